@@ -1,0 +1,334 @@
+//! What the compiler asks of a database. Each engine implements [`Catalog`] over a copy of its schema, so that
+//! nothing the compiler does can change the user's data.
+
+use std::rc::Rc;
+
+use crate::diagnostic::{Diagnostic, Spanned};
+use crate::sql::{Dialect, OnConflict, TableName, ident};
+
+pub trait Catalog {
+    /// A table or view. A name with no schema is looked for in the main file first.
+    fn table(&self, name: &TableName) -> Option<Rc<Table>>;
+
+    /// Every table and view of the user's, in all files.
+    fn tables(&self) -> Vec<Rc<Table>>;
+
+    /// Has the engine compile a statement, without running it. Text in double quotes must be a name.
+    fn validate(&self, sql: &str) -> Result<(), SqlError>;
+
+    /// Changes the copy of the schema.
+    fn apply(&mut self, ddl: &str) -> Result<(), SqlError>;
+
+    /// Forgets temporary objects, as the end of a step does.
+    fn end_step(&mut self);
+
+    /// The tables that a statement goes through without a key from the batch to go by.
+    fn scans(&self, sql: &str) -> Vec<Scan>;
+
+    /// Whether the table has so many rows that reading them all for each batch would hurt.
+    fn is_large(&self, table: &Table) -> bool;
+
+    /// Whether a sample of the column holds numbers; absent if there is nothing to go by.
+    fn holds_numbers(&self, table: &Table, column: &str) -> Option<bool>;
+
+    /// The types of a query's results, on an engine where they are fixed.
+    fn result_types(&self, _query: &str) -> Result<Vec<String>, SqlError> {
+        Ok(Vec::new())
+    }
+
+    /// Whether a function that SQLite does not have is an aggregate.
+    fn is_aggregate(&self, _function: &str) -> bool {
+        false
+    }
+
+    /// False when there is no database and no schema file, so that a missing table is no error.
+    fn is_complete(&self) -> bool;
+}
+
+pub struct Scan {
+    /// The table's name as the statement spells it.
+    pub label: String,
+    /// Whether it is to make the list for an `IN (SELECT …)`.
+    pub is_listed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SqlError {
+    pub message: String,
+    /// The byte of the statement that the engine points at.
+    pub offset: Option<usize>,
+}
+
+pub const MAIN: &str = "main";
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub dialect: Dialect,
+    pub schema: String,
+    pub name: String,
+    pub kind: TableKind,
+    pub columns: Vec<Column>,
+    /// The column that is the rowid: an `INTEGER PRIMARY KEY`, or else a hidden one under a name that is free.
+    pub rowid: Option<String>,
+    pub autoincrement: bool,
+    pub on_conflict: Option<OnConflict>,
+    pub indexes: Vec<Index>,
+    pub foreign_keys: Vec<ForeignKey>,
+    pub triggers: Vec<Trigger>,
+    /// What a write sets off that the rules cannot look inside, such as "trigger `audit`".
+    pub unseen: Vec<String>,
+    /// The tables that show this one's rows as their own: those that it is a partition or an heir of.
+    pub ancestors: Vec<String>,
+    /// What it is, if a write to it does not commit with the checkpoint, such as "an unlogged table".
+    pub unsafe_to_write: Option<&'static str>,
+    /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
+    pub is_distributed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum TableKind {
+    #[default]
+    Ordinary,
+    /// With its `CREATE VIEW`.
+    View(String),
+    /// A virtual table, with the table whose rows it shows, or one of its shadow tables, with its owner.
+    Virtual(Option<String>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Column {
+    pub name: String,
+    pub declared_type: String,
+    pub affinity: Affinity,
+    /// In capitals; absent for the default, `BINARY`.
+    pub collation: Option<String>,
+    pub not_null: bool,
+    /// Left out of `SELECT *`.
+    pub hidden: bool,
+    pub has_default: bool,
+    /// Whether its default is the next number of a sequence.
+    pub counts: bool,
+    /// For a generated column, the names in its expression.
+    pub generated_from: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Affinity {
+    Integer,
+    Real,
+    Numeric,
+    Text,
+    #[default]
+    Blob,
+}
+
+#[derive(Clone, Debug)]
+pub struct Index {
+    pub name: String,
+    /// In the order in which the index sorts. The row's own key follows the `declared` ones. An expression is absent.
+    pub columns: Vec<Option<KeyColumn>>,
+    pub declared: usize,
+    pub unique: bool,
+    pub partial: bool,
+    pub primary: bool,
+    /// Every column that the entry of a row depends on.
+    pub depends_on: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyColumn {
+    pub name: String,
+    pub descending: bool,
+    /// In capitals; absent for `BINARY`.
+    pub collation: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    pub parent_schema: String,
+    pub parent: String,
+    /// Empty means the parent's primary key.
+    pub parent_columns: Vec<String>,
+    pub on_delete: Reaction,
+    pub on_update: Reaction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reaction {
+    /// `NO ACTION` or `RESTRICT`.
+    Forbid,
+    Cascade,
+    SetNull,
+    SetDefault,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trigger {
+    pub name: String,
+    pub sql: String,
+}
+
+impl Affinity {
+    pub fn of(declared_type: &str) -> Self {
+        let declared = declared_type.to_ascii_uppercase();
+        let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
+        match () {
+            () if has(&["INT"]) => Self::Integer,
+            () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
+            () if has(&["BLOB"]) || declared.is_empty() => Self::Blob,
+            () if has(&["REAL", "FLOA", "DOUB"]) => Self::Real,
+            () => Self::Numeric,
+        }
+    }
+
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Integer | Self::Real | Self::Numeric)
+    }
+}
+
+impl Column {
+    /// The definition of a column, with no constraints, that stores and compares as this one does.
+    pub fn mirror(&self, dialect: Dialect, name: &str) -> String {
+        if dialect.is_postgres() {
+            let collation = self.collation.as_ref().map(|collation| format!(" COLLATE {}", dialect.ident(collation)));
+            return format!("{} {}{}", dialect.ident(name), self.declared_type, collation.unwrap_or_default());
+        }
+        let plain = self.declared_type.chars().all(|c| c.is_ascii_alphanumeric() || " (),".contains(c));
+        let declared = match self.affinity {
+            affinity if plain && affinity == Affinity::of(&self.declared_type) => self.declared_type.clone(),
+            affinity => format!("{affinity:?}").to_uppercase(),
+        };
+        let collation = self.collation.as_ref().map(|collation| format!(" COLLATE {}", ident(collation)));
+        format!("{} {declared}", ident(name)).trim_end().to_owned() + &collation.unwrap_or_default()
+    }
+}
+
+impl Index {
+    /// The declared columns, unless one is an expression.
+    pub fn plain_columns(&self) -> Option<Vec<&KeyColumn>> {
+        self.columns[..self.declared].iter().map(Option::as_ref).collect()
+    }
+
+    pub fn starts_with(&self, column: &str) -> bool {
+        !self.partial && self.columns[0].as_ref().is_some_and(|first| first.name == column)
+    }
+}
+
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        let same =
+            |one: &str, other: &str| one == other || (!self.dialect.is_postgres() && one.eq_ignore_ascii_case(other));
+        same(&self.name, &other.name) && same(&self.schema, &other.schema)
+    }
+}
+
+impl Table {
+    pub const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
+
+    /// A stand-in for a table that there is no schema for.
+    pub(crate) fn assumed(name: &TableName) -> Self {
+        let rowid = Column { name: "rowid".to_owned(), hidden: true, not_null: true, ..Column::default() };
+        Self {
+            schema: name.schema.clone().unwrap_or(MAIN.to_owned()),
+            name: name.name.clone(),
+            rowid: Some(rowid.name.clone()),
+            columns: vec![rowid],
+            ..Self::default()
+        }
+    }
+
+    /// The column that a name reaches, in any letter case and through any alias of the rowid.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        let exact = |name: &str| self.columns.iter().find(|column| column.name == name);
+        let named = |name: &str| {
+            exact(name).or_else(|| self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)))
+        };
+        let is_alias = Self::ROWID_NAMES.iter().any(|alias| alias.eq_ignore_ascii_case(name));
+        named(name).or_else(|| named(self.rowid.as_ref().filter(|_| is_alias)?))
+    }
+
+    /// The columns that a clause of the job names.
+    pub(crate) fn named_columns(&self, names: &[Spanned<String>]) -> Result<Vec<&Column>, Diagnostic> {
+        let unknown = |name: &Spanned<String>| {
+            let error = Diagnostic::error(format!("`{}` has no column `{}`", self.name, name.value)).at(name.span);
+            error.suggest(&name.value, self.visible_columns().map(|column| &column.name))
+        };
+        names.iter().map(|name| self.column(&name.value).ok_or_else(|| unknown(name))).collect()
+    }
+
+    /// The column's name as the schema spells it.
+    pub(crate) fn spelling(&self, name: &str) -> String {
+        self.column(name).map_or(name, |column| &column.name).to_owned()
+    }
+
+    pub fn visible_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| !column.hidden)
+    }
+
+    /// The `INTEGER PRIMARY KEY` column.
+    pub fn integer_key(&self) -> Option<&Column> {
+        self.column(self.rowid.as_ref()?).filter(|column| !column.hidden)
+    }
+
+    pub fn primary_key(&self) -> Vec<String> {
+        let index = self.indexes.iter().find(|index| index.primary).and_then(Index::plain_columns);
+        let declared = index.into_iter().flatten().map(|column| column.name.clone());
+        self.integer_key().map(|column| column.name.clone()).into_iter().chain(declared).collect()
+    }
+
+    /// The sets of columns in which no two rows are equal, as `=` compares them. They may hold NULLs.
+    pub(crate) fn unique_keys(&self) -> Vec<Vec<String>> {
+        let as_strict = |key: &KeyColumn| {
+            self.column(&key.name).is_some_and(|column| column.collation.is_none() || column.collation == key.collation)
+        };
+        let indexes =
+            self.indexes.iter().filter(|index| index.unique && !index.partial).filter_map(Index::plain_columns);
+        let keys = indexes
+            .filter(|key| key.iter().all(|column| as_strict(column)))
+            .map(|key| key.iter().map(|column| column.name.clone()).collect());
+        self.rowid.iter().map(|rowid| vec![rowid.clone()]).chain(keys).collect()
+    }
+
+    /// The name for SQL and for messages: with its schema unless it is in SQLite's main file.
+    pub fn sql(&self) -> String {
+        let name = self.dialect.ident(&self.name);
+        if self.schema.is_empty() || (self.schema == MAIN && !self.dialect.is_postgres()) {
+            name
+        } else {
+            format!("{}.{name}", self.dialect.ident(&self.schema))
+        }
+    }
+
+    /// Whether a row of one can be a row of the other.
+    pub(crate) fn overlaps(&self, other: &Table) -> bool {
+        let is_below = |one: &Table, two: &Table| !one.ancestors.is_empty() && one.ancestors.contains(&two.sql());
+        self == other || is_below(self, other) || is_below(other, self)
+    }
+
+    /// The name of another table of the same file.
+    pub(crate) fn sibling(&self, name: &str) -> TableName {
+        TableName { schema: Some(self.schema.clone()), ..TableName::bare(name) }
+    }
+}
+
+impl ForeignKey {
+    /// Each column of the child with the column of the parent that it refers to.
+    pub(crate) fn pairs(&self, child: &Table, parent: &Table) -> Vec<(String, String)> {
+        let referred = if self.parent_columns.is_empty() { parent.primary_key() } else { self.parent_columns.clone() };
+        self.columns.iter().zip(referred).map(|(own, theirs)| (child.spelling(own), parent.spelling(&theirs))).collect()
+    }
+
+    pub(crate) fn refers(&self, parent: &Table) -> bool {
+        self.parent_schema == parent.schema && self.parent.eq_ignore_ascii_case(&parent.name)
+    }
+}
+
+/// Every foreign key that refers to a table, with the table that it belongs to.
+pub(crate) fn children(catalog: &dyn Catalog, parent: &Table) -> Vec<(Rc<Table>, ForeignKey)> {
+    let keys = |child: Rc<Table>| {
+        let keys = child.foreign_keys.iter().filter(|key| key.refers(parent));
+        keys.map(|key| (child.clone(), key.clone())).collect::<Vec<_>>()
+    };
+    catalog.tables().into_iter().flat_map(keys).collect()
+}

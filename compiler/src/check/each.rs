@@ -1,0 +1,119 @@
+//! Checks and bounds the statements of `each chunk`.
+
+use super::walk::{Outlined, Walking};
+use super::{Checked, Checker};
+use crate::diagnostic::Diagnostic;
+use crate::effects::{Effects, Via};
+use crate::generate::{self, Aggregate, PARTIALS, Reach, Rows, Scratch, Splicer};
+use crate::program::{Labour, Pass};
+use crate::rules::{Kind, Rule};
+use crate::sql::Sql;
+use crate::sql::tree::Statement;
+
+impl Checker<'_> {
+    pub fn each(&mut self, walking: &Walking, block: &Sql) -> Checked<Pass> {
+        let statements = self.changes(block, "each chunk")?;
+        let effects = self.effects(walking, &statements)?;
+        if let Some(span) = aggregates(&statements, &effects).filter(|_| !super::allows(self.step, Rule::WholeResult)) {
+            return self.aggregate(walking, &statements[0], &effects, span);
+        }
+        self.judge(walking, &effects, Kind::Statements, &[])?;
+        let route = &walking.route;
+        let splicers: Vec<_> = statements
+            .iter()
+            .zip(&effects.shapes)
+            .map(|((sql, statement), shape)| Splicer { route, sql, statement, shape })
+            .collect();
+        let is_direct = matches!(splicers.as_slice(), [only] if only.can_be_direct(walking.filter()));
+        let reach = if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked };
+        let draws_numbers = statements.iter().any(|(sql, _)| sql.tokens().iter().any(|token| token.is("nextval")));
+        let minds_order =
+            effects.minds_order().or_else(|| draws_numbers.then(|| "draws numbers from a sequence".to_owned()));
+        // On SQLite the order is free of cost, and shows in a table's hidden rowids.
+        let is_ordered = minds_order.is_some() || !block.dialect.is_postgres();
+        let bounded =
+            splicers.iter().map(|splicer| splicer.bound(reach, splicer.key_order().filter(|_| is_ordered))).collect();
+        let own_scout = splicers[0].scout(walking.filter().filter(|_| is_direct)).filter(|_| is_direct);
+        let own_scout = own_scout.filter(|scout| self.catalog.validate(&route.fill(scout, Rows::Review)).is_ok());
+        let lock = statements.len() > 1
+            || effects.writes.iter().any(|write| write.via == Via::Direct && write.table == walking.source);
+        let pass = Pass {
+            batch: (!is_direct).then(|| walking.batch(&statements, &effects, lock)),
+            scout: own_scout.or_else(|| walking.filter_scout()),
+            minds_order,
+            ..walking.pass(Labour::Statements(bounded))
+        };
+        self.warn_if_slow(&pass, &effects);
+        Ok(pass)
+    }
+
+    /// The statements of a block that must all change rows.
+    pub fn changes(&self, block: &Sql, clause: &str) -> Checked<Vec<Outlined>> {
+        let misfit = |sql: &Sql| {
+            let error = Diagnostic::error(format!("`{clause}` takes UPDATE, DELETE and INSERT"))
+                .at(sql.locate(sql.tokens()[0].span));
+            Err(error.help("put DDL in a `once` step, and a SELECT in a `check` step or `rowmill query`").into())
+        };
+        if let Some(ddl) = block.statements().iter().find(|sql| super::deferral::is_ddl(sql)) {
+            return misfit(ddl);
+        }
+        let statements = self.outlines(block)?;
+        for (sql, statement) in &statements {
+            if matches!(statement, Statement::Select(_)) {
+                return misfit(sql);
+            }
+            refuse_returning(sql, statement)?;
+        }
+        Ok(statements)
+    }
+
+    fn aggregate(
+        &mut self,
+        walking: &Walking,
+        (sql, statement): &Outlined,
+        effects: &Effects,
+        span: crate::diagnostic::Span,
+    ) -> Checked<Pass> {
+        let refuse = |reason: String| {
+            let refusal = Rule::WholeResult
+                .refuse(span, format!("this cannot be split into partial aggregates and a merge: {reason}"));
+            Vec::from(refusal.help(
+                "count, sum, total, avg, min and max over grouped columns can; else run it in one go with `once { … }`",
+            ))
+        };
+        self.judge(walking, effects, Kind::Aggregate, &[])?;
+        let split = generate::split(self.catalog, sql, statement).map_err(refuse)?;
+        self.make_scratch(&Scratch::new(sql.dialect, PARTIALS, &split.definitions, ""), span)?;
+        self.catalog
+            .validate(&split.merge)
+            .and_then(|()| self.catalog.validate(&split.partial.text))
+            .map_err(|error| refuse(error.message))?;
+        let partial = [(split.partial.clone(), self.outline(&split.partial)?)];
+        let effects = self.effects(walking, &partial)?;
+        let splicer =
+            Splicer { route: &walking.route, sql: &partial[0].0, statement: &partial[0].1, shape: &effects.shapes[0] };
+        let is_direct = splicer.can_be_direct(walking.filter());
+        let bounded = splicer.bound(if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked }, None);
+        let labour =
+            Labour::Aggregate(Aggregate { definitions: split.definitions, partial: bounded, merge: split.merge });
+        let pass =
+            Pass { batch: (!is_direct).then(|| walking.batch(&partial, &effects, false)), ..walking.pass(labour) };
+        self.warn_if_slow(&pass, &effects);
+        Ok(pass)
+    }
+}
+
+/// Where a lone `INSERT … SELECT` groups or aggregates the source.
+fn aggregates(statements: &[Outlined], effects: &Effects) -> Option<crate::diagnostic::Span> {
+    let ([(_, Statement::Change(change))], [shape]) = (statements, effects.shapes.as_slice()) else { return None };
+    (change.is_insert() && shape.source_item.is_some() && shape.chunks.is_empty()).then_some(())?;
+    let mut operators = shape.levels.iter().flat_map(|level| &level.operators);
+    operators.find(|(_, name)| ["`GROUP BY`", "an aggregate"].contains(name)).map(|(span, _)| *span)
+}
+
+pub fn refuse_returning(sql: &Sql, statement: &Statement) -> Checked<()> {
+    let Statement::Change(change) = statement else { return Ok(()) };
+    let Some(span) = change.returning else { return Ok(()) };
+    let error = Diagnostic::error("nothing would read what RETURNING gives").at(sql.locate(span));
+    Err(error.help("remove it; to keep the rows, insert them into a table first, or use `move to`").into())
+}

@@ -1,0 +1,238 @@
+//! What every chunked step has: a source, its key and its filters.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::validate::cannot_read;
+use super::{Checked, Checker};
+use crate::catalog::{Table, TableKind};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::effects::{Effects, Subject};
+use crate::generate::{BatchTable, Route, Scratch, fallible_last};
+use crate::job::{Walk, Work};
+use crate::key::Key;
+use crate::program::{Labour, Pass, Picks};
+use crate::rules::{self, Facts, Kind};
+use crate::sql::tree::{Expr, Statement};
+use crate::sql::{Sql, TableName, clock, ddl, outline};
+
+pub struct Walking<'a> {
+    pub walk: &'a Walk<Sql>,
+    pub source: Rc<Table>,
+    pub route: Route,
+    filter: Option<(Sql, Expr)>,
+    filter_once: Option<(Sql, Expr)>,
+}
+
+/// A statement that has been validated and outlined.
+pub type Outlined = (Sql, Statement);
+
+impl Walking<'_> {
+    pub fn filter(&self) -> Option<(&Sql, &Expr)> {
+        self.filter.as_ref().map(|(sql, expr)| (sql, expr))
+    }
+
+    /// The batch table for statements with these effects.
+    pub fn batch(&self, statements: &[Outlined], effects: &Effects, lock: bool) -> BatchTable {
+        // Any column that is so much as named goes in: one that was missing could bind to an outer table.
+        let users = statements.iter().zip(&effects.shapes).filter(|(_, shape)| !shape.chunks.is_empty());
+        let mut wanted: BTreeSet<_> =
+            users.flat_map(|((sql, _), _)| ddl::names(&sql.text)).map(|name| self.source.spelling(&name)).collect();
+        wanted.extend(effects.chunk_columns.iter().cloned());
+        BatchTable::new(&self.route, &wanted, enclosed(&self.filter).as_deref(), lock)
+    }
+
+    /// A pass with no batch table and no scout, for the caller to add.
+    pub fn pass(&self, labour: Labour) -> Pass {
+        let picks =
+            self.filter_once.is_some().then(|| Picks { filter_once: enclosed(&self.filter_once), groups: None });
+        Pass {
+            route: self.route.clone(),
+            filter: enclosed(&self.filter),
+            picks,
+            chunk_by: None,
+            batch: None,
+            scout: None,
+            labour,
+            minds_order: None,
+        }
+    }
+
+    /// A query for the rows that pass the filter.
+    pub fn filter_scout(&self) -> Option<crate::generate::Bounded> {
+        Some(self.route.in_order(&self.route.place_and_key(""), Some(&enclosed(&self.filter)?)))
+    }
+}
+
+pub fn refuse_at<T>(message: String, help: &str, span: Span) -> Checked<T> {
+    Err(Diagnostic::error(message).at(span).help(help).into())
+}
+
+fn enclosed(filter: &Option<(Sql, Expr)>) -> Option<String> {
+    filter.as_ref().map(|(sql, _)| format!("({})", sql.text))
+}
+
+impl Checker<'_> {
+    pub fn walk(&mut self, walk: &Walk<Sql>) -> Checked<Pass> {
+        let source = self.table(&walk.source.table)?;
+        let refuse = |message: String, help: &str| refuse_at(message, help, walk.source.table.span);
+        if matches!(source.kind, TableKind::View(_)) {
+            return refuse(
+                format!("`{}` is a view, which has no key to walk", source.name),
+                "name the table behind it",
+            );
+        }
+        let Some(row_key) = Key::of_rows(&source) else {
+            return refuse(
+                format!("`{}` has no key that names its rows", source.name),
+                "give it a primary key, or a unique index on NOT NULL columns",
+            );
+        };
+        let key =
+            if self.catalog.is_complete() { Key::of_source(&source, &row_key, &walk.source)? } else { row_key.clone() };
+        let route = Route { table: Table::clone(&source), key, row_key };
+        let filters = [&walk.filter, &walk.filter_once]
+            .map(|filter| filter.as_ref().map(|filter| self.filter(&source, filter)).transpose());
+        let chunk_by = walk.chunk_by.as_ref().map(|block| self.question(block, "chunk by")).transpose();
+        let every_column = source.columns.iter().map(|column| column.name.clone()).collect();
+        self.make_scratch(&BatchTable::new(&route, &every_column, None, false).table, walk.source.table.span)?;
+        let [filter, filter_once] = filters;
+        let early: Vec<_> = [filter.as_ref().err(), filter_once.as_ref().err(), chunk_by.as_ref().err()]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .cloned()
+            .collect();
+        let walking = Walking {
+            walk,
+            source,
+            route,
+            filter: filter.unwrap_or_default(),
+            filter_once: filter_once.unwrap_or_default(),
+        };
+        let pass = match &walk.work {
+            // Without its filter the rules would judge another step, so only the SQL itself is worth a word.
+            Work::Each(block) if !early.is_empty() => Err(self.outlines(block).err().unwrap_or_default()),
+            _ if !early.is_empty() => Err(Vec::new()),
+            Work::Each(block) => self.each(&walking, block),
+            Work::Move { to, children } => self.moving(&walking, to, children),
+            Work::Pipe(pipe) => self.pipe(&walking, pipe),
+        };
+        let mut pass = pass.map_err(|errors| [early, errors].concat())?;
+        pass.chunk_by = chunk_by?;
+        if walking.source.is_distributed && (pass.batch.is_some() || pass.picks.is_some()) {
+            let message = format!(
+                "this step must lock the rows of each batch, which Citus cannot do across the shards of `{}`",
+                walking.source.name
+            );
+            return refuse_at(
+                message,
+                "give each statement a step of its own, with its table as the `source`, and no `filter once`",
+                walk.source.table.span,
+            );
+        }
+        // A second look at a row must give the same answer, and only SQLite's one writer gains from a first.
+        let definition = self.rendered.definition(self.index);
+        let is_random = ddl::names(&(definition.rows + &definition.work))
+            .iter()
+            .any(|name| crate::effects::RANDOM.contains(&name.to_lowercase().as_str()));
+        let is_allowed = self.step.allows.iter().any(|allow| allow.rule.value != rules::Rule::UnorderedSteps);
+        pass.scout.take_if(|_| is_random || is_allowed || pass.picks.is_some() || walking.source.dialect.is_postgres());
+        Ok(pass)
+    }
+
+    /// Makes a table of rowmill's own in the copy of the schema.
+    pub fn make(&mut self, ddl: &str, span: Span) -> Checked<()> {
+        self.catalog.apply(ddl).map_err(|error| Diagnostic::error(error.message).at(span).into())
+    }
+
+    pub fn make_scratch(&mut self, table: &Scratch, span: Span) -> Checked<()> {
+        let statements = if self.rendered.job.dialect.is_postgres() {
+            vec![table.create.clone()]
+        } else {
+            table.sqlite_setup().into()
+        };
+        statements.iter().try_for_each(|sql| self.make(sql, span))
+    }
+
+    pub fn table(&self, name: &TableName) -> Checked<Rc<Table>> {
+        let assumed = || (!self.catalog.is_complete()).then(|| Rc::new(Table::assumed(name)));
+        self.catalog.table(name).or_else(assumed).ok_or_else(|| {
+            let tables = self.catalog.tables();
+            let help = if tables.is_empty() {
+                "the database has no tables; is `--db` the right one?"
+            } else {
+                "name a table of the database, or make it in an earlier `once` step"
+            };
+            let error = Diagnostic::error(format!("no such table: {name}")).at(name.span).help(help);
+            error.suggest(&name.name, tables.iter().map(|table| table.dialect.ident(&table.name))).into()
+        })
+    }
+
+    /// A filter is validated alone, so that none of its names can be another table's.
+    fn filter(&self, source: &Table, block: &Sql) -> Checked<(Sql, Expr)> {
+        let sql = clock::fixed(block).trimmed();
+        if let Some(word) = sql.tokens().first().filter(|word| word.is_any(&["WHERE", "SELECT"])) {
+            return Err(Diagnostic::error("a filter is a condition alone")
+                .at(sql.locate(word.span))
+                .help("write only what would follow WHERE")
+                .into());
+        }
+        let head = format!("SELECT 1 FROM {} WHERE (", source.sql());
+        self.validate(&sql.edited(vec![(Span::at(0), head), (Span::at(sql.text.len()), ")".to_owned())]))?;
+        let outline = |sql: &Sql| outline::expression(sql).map_err(|unreadable| cannot_read(sql, &unreadable));
+        let sql = if source.indexes.is_empty() { sql } else { sql.edited(fallible_last(&sql, &outline(&sql)?)) };
+        let expr = outline(&sql)?;
+        Ok((sql, expr))
+    }
+
+    pub fn outlines(&self, block: &Sql) -> Checked<Vec<Outlined>> {
+        let mut errors = Vec::new();
+        let statements = clock::fixed(block).statements().into_iter();
+        let outlined = statements
+            .filter_map(|sql| {
+                self.outline(&sql).map(|statement| (sql, statement)).map_err(|more| errors.extend(more)).ok()
+            })
+            .collect();
+        if errors.is_empty() { Ok(outlined) } else { Err(errors) }
+    }
+
+    pub fn effects(&self, walking: &Walking, statements: &[Outlined]) -> Checked<Effects> {
+        let subject = Subject {
+            source: &walking.source,
+            filter: walking.filter(),
+            filter_once: walking.filter_once.as_ref().map(|(sql, expr)| (sql, expr)),
+            statements: statements.iter().map(|(sql, statement)| (sql, statement)).collect(),
+            foreign_keys: self.rendered.job.foreign_keys,
+        };
+        let effects = Effects::of_step(self.catalog, &subject);
+        if effects.errors.is_empty() { Ok(effects) } else { Err(effects.errors) }
+    }
+
+    /// Has the rules judge a step. Nothing is generated for one that they refuse.
+    pub fn judge(&mut self, walking: &Walking, effects: &Effects, kind: Kind, moved: &[Rc<Table>]) -> Checked<()> {
+        let (route, by) = (&walking.route, &walking.walk.source.by);
+        let facts = Facts {
+            catalog: self.catalog,
+            source: &walking.source,
+            key: &route.key,
+            row_key: &route.row_key,
+            by: by
+                .first()
+                .zip(by.last())
+                .filter(|_| route.key.index != route.row_key.index)
+                .map(|(first, last)| (first.span.to(last.span), by.len())),
+            effects,
+            foreign_keys: self.rendered.job.foreign_keys,
+            moved,
+            kind,
+        };
+        let mut refusals = rules::check(&facts, |rule| super::allows(self.step, rule));
+        refusals.retain(|refusal| !refusal.rule.is_some_and(|rule| super::allows(self.step, rule)));
+        self.note(effects);
+        for write in effects.writes.iter().filter(|write| kind != Kind::Move || moved.contains(&write.table)) {
+            self.refuse_attached(&write.table.schema, write.span)?;
+        }
+        if refusals.is_empty() { Ok(()) } else { Err(refusals) }
+    }
+}

@@ -1,0 +1,104 @@
+//! Lists a write, and follows it through foreign keys and triggers.
+
+use std::rc::Rc;
+
+use super::change::with_generated;
+use super::scope::{Binding, Role, Scope};
+use super::walker::Walker;
+use super::{NewValue, ReadKind, Row, Via, Write, WriteKind};
+use crate::catalog::{self, Reaction, Table, Trigger};
+use crate::diagnostic::Span;
+use crate::sql::ddl::{self, Event};
+
+impl Walker<'_> {
+    pub fn write(&mut self, table: &Rc<Table>, kind: WriteKind, row: Row, via: Via, span: Span) {
+        let statement = self.statement.unwrap_or_default();
+        let writes = &self.gathered.effects.writes;
+        let is_known = |write: &Write| {
+            (write.statement, &write.table, &write.kind, &write.row, &write.via)
+                == (statement, table, &kind, &row, &via)
+        };
+        if writes.iter().any(is_known) || !self.may_expand() {
+            return;
+        }
+        let index = self.gathered.effects.writes.len();
+        let write = Write {
+            table: table.clone(),
+            kind: kind.clone(),
+            row: row.clone(),
+            via: via.clone(),
+            statement,
+            span,
+            fires_trigger: false,
+        };
+        self.gathered.effects.writes.push(write);
+        if table.autoincrement && matches!(kind, WriteKind::Insert { .. }) {
+            let counter = WriteKind::Update(vec![("seq".to_owned(), NewValue::Counted)]);
+            let sequences = self.context.catalog.table(&table.sibling("sqlite_sequence"));
+            sequences.inspect(|sequences| self.write(sequences, counter, Row::default(), via.clone(), span));
+        }
+        if self.context.foreign_keys {
+            self.cascade(table, &kind, &row, span);
+        }
+        // A trigger does not fire itself, and `REPLACE` fires none.
+        for trigger in
+            table.triggers.iter().filter(|trigger| via != Via::Replace && via != Via::Trigger(trigger.name.clone()))
+        {
+            self.gathered.effects.writes[index].fires_trigger |= self.fire(table, trigger, &kind, &row, span);
+        }
+    }
+
+    fn cascade(&mut self, parent: &Rc<Table>, kind: &WriteKind, row: &Row, span: Span) {
+        for (child, key) in catalog::children(self.context.catalog, parent) {
+            let pairs = key.pairs(&child, parent);
+            let reaction = match kind {
+                WriteKind::Delete => key.on_delete,
+                WriteKind::Update(columns)
+                    if pairs.iter().any(|(_, theirs)| columns.iter().any(|(name, _)| name == theirs)) =>
+                {
+                    key.on_update
+                }
+                _ => continue,
+            };
+            let values = pairs.iter().filter_map(|(own, theirs)| Some((own.clone(), row.symbol(theirs)?)));
+            let children = self.context.ties.row(&child, values);
+            let set = |value: NewValue| {
+                WriteKind::Update(with_generated(
+                    &child,
+                    pairs.iter().map(|(own, _)| (own.clone(), value.clone())).collect(),
+                ))
+            };
+            let kind = match (reaction, kind) {
+                (Reaction::Forbid, _) => continue,
+                (Reaction::Cascade, WriteKind::Delete) => WriteKind::Delete,
+                (Reaction::SetNull, _) => set(NewValue::Null),
+                _ => set(NewValue::Other),
+            };
+            self.write(&child, kind, children, Via::Cascade, span);
+        }
+    }
+
+    /// Walks a trigger if this write fires it, and says whether it does.
+    fn fire(&mut self, table: &Rc<Table>, trigger: &Trigger, kind: &WriteKind, row: &Row, span: Span) -> bool {
+        let Ok(outline) = ddl::trigger(&trigger.sql) else {
+            self.cannot_follow(&format!("trigger `{}`", trigger.name), span);
+            return true;
+        };
+        let fires = match (&outline.event, kind) {
+            (Event::Insert, WriteKind::Insert { .. }) | (Event::Delete, WriteKind::Delete) => true,
+            (Event::Update(of), WriteKind::Update(columns)) => {
+                of.is_empty() || of.iter().any(|name| columns.iter().any(|(column, _)| *column == table.spelling(name)))
+            }
+            _ => false,
+        };
+        if fires {
+            let mut walker = self.inside(table, &trigger.sql, Via::Trigger(trigger.name.clone()), span);
+            walker.reads_as = ReadKind::Running;
+            let bindings = ["new", "old"].map(|label| Binding::of_table(label, table, Role::Pseudo, row.clone(), span));
+            walker.scopes.push(Scope { bindings: bindings.into(), ..Scope::default() });
+            outline.when.iter().for_each(|when| walker.items(&when.items));
+            outline.body.iter().for_each(|statement| walker.statement(statement));
+        }
+        fires
+    }
+}

@@ -1,0 +1,289 @@
+//! What a step reads and writes, through views, triggers, cascades and full-text tables.
+//!
+//! This module only gathers facts; the [`rules`](crate::rules) judge them. Every fact errs on one side: a read or
+//! write may be listed that never happens, but none that happens is missing, and a row is tied to a source row
+//! only where that is certain.
+
+mod change;
+mod consequences;
+mod equality;
+mod expression;
+mod from;
+mod query;
+mod scope;
+mod shape;
+mod tie;
+mod walker;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::rc::Rc;
+
+pub(crate) use self::expression::RANDOM;
+pub(crate) use self::tie::Row;
+use self::tie::Ties;
+use self::walker::Walker;
+use crate::catalog::{Catalog, Table, TableKind};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::sql::Sql;
+use crate::sql::tree::{Expr, Statement};
+
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub reads: Vec<Read>,
+    pub writes: Vec<Write>,
+    /// One for each statement.
+    pub shapes: Vec<Shape>,
+    /// The source's columns that are read through `{{ chunk }}`.
+    pub chunk_columns: BTreeSet<String>,
+    /// Calls whose value is one for a whole statement, and would be another in each batch.
+    pub volatile: Vec<Span>,
+    pub comparisons: Vec<Comparison>,
+    /// What could not be followed, or cannot be what was meant.
+    pub errors: Vec<Diagnostic>,
+}
+
+pub(crate) struct Read {
+    pub table: Rc<Table>,
+    pub columns: BTreeSet<String>,
+    pub row: Row,
+    pub kind: ReadKind,
+    pub via: Via,
+    /// Absent for a filter.
+    pub statement: Option<usize>,
+    pub span: Span,
+    /// The name by which the statement knows the table.
+    pub label: String,
+    /// The columns that are compared for equality with another table's.
+    pub joined_on: Vec<String>,
+    /// Whether a NULL in a row that is tied to nothing can change the answer, as in `NOT IN`.
+    pub minds_nulls: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReadKind {
+    /// The row that an `UPDATE` or `DELETE` is about to change.
+    Target,
+    /// In one go, this sees the data as it was before the statement.
+    Snapshot,
+    /// That of `filter once`, which ends before the first change.
+    Before,
+    /// A trigger's. In one go too, this sees what earlier rows have done.
+    Running,
+    /// The look-up behind a unique key. `settles` if a clash is ignored, replaced or upserted, and not an error.
+    Probe { settles: bool },
+}
+
+pub(crate) struct Write {
+    pub table: Rc<Table>,
+    pub kind: WriteKind,
+    pub row: Row,
+    pub via: Via,
+    pub statement: usize,
+    pub span: Span,
+    pub fires_trigger: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum WriteKind {
+    Insert { columns: Vec<String> },
+    Update(Vec<(String, NewValue)>),
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum NewValue {
+    Null,
+    /// The same for every row; with its SQL.
+    Constant(String),
+    /// The old value, plus or minus something.
+    Counted,
+    Other,
+}
+
+/// How a statement reaches a table.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Via {
+    Direct,
+    View(String),
+    Trigger(String),
+    Cascade,
+    Replace,
+}
+
+/// How one statement reaches the rows of the batch.
+#[derive(Default)]
+pub(crate) struct Shape {
+    pub head: Span,
+    /// The queries from the statement's own down to the one that names the source or `{{ chunk }}`.
+    pub levels: Vec<Level>,
+    /// The place of the source in the outermost `FROM`, where the target of an `UPDATE` or `DELETE` is the first.
+    pub source_item: Option<usize>,
+    /// Whether each row that it changes or inserts belongs to one source row.
+    pub tied: bool,
+    /// Whether changing a row twice is as good as once.
+    pub idempotent: bool,
+    /// Each `{{ chunk }}`, and whether it stands for the source row at hand alone.
+    pub chunks: Vec<(Span, bool)>,
+    /// A term of the outermost `WHERE` that is not about `{{ chunk }}`.
+    pub own_condition: Option<Span>,
+    /// For each item of the outermost `FROM` that is a table.
+    pub items: Vec<Option<ItemUse>>,
+}
+
+pub(crate) struct ItemUse {
+    pub table: Rc<Table>,
+    /// The columns by which it is reached from the batch.
+    pub joined_on: Vec<String>,
+    /// The columns that a `WHERE` or `ON` mentions.
+    pub tested: BTreeSet<String>,
+}
+
+/// What one query does to more than a row at a time. Whatever works within one source row is left out.
+#[derive(Default)]
+pub(crate) struct Level {
+    pub operators: Vec<(Span, &'static str)>,
+    /// Each term as a column of the source and whether it descends, if it is one.
+    pub order_by: Vec<(Span, Option<(String, bool)>)>,
+    /// The source, if an outer join can fill it with NULLs.
+    pub nullable: Option<Span>,
+}
+
+/// A column, or with none an expression that gives a number, compared with a literal.
+pub(crate) struct Comparison {
+    pub column: Option<(Rc<Table>, String)>,
+    pub literal: Span,
+    pub span: Span,
+}
+
+/// The SQL of a chunked step.
+pub(crate) struct Subject<'a> {
+    pub source: &'a Rc<Table>,
+    pub filter: Option<(&'a Sql, &'a Expr)>,
+    pub filter_once: Option<(&'a Sql, &'a Expr)>,
+    pub statements: Vec<(&'a Sql, &'a Statement)>,
+    pub foreign_keys: bool,
+}
+
+impl Effects {
+    pub fn of_step(catalog: &dyn Catalog, subject: &Subject) -> Self {
+        // A column that the step changes ties nothing, and which those are is only known after a first pass.
+        let first = Self::gather(catalog, subject, &Ties::default());
+        Self::gather(catalog, subject, &Ties::without(&first.writes))
+    }
+
+    fn gather(catalog: &dyn Catalog, subject: &Subject, ties: &Ties) -> Self {
+        let mut gathered = walker::Gathered::default();
+        let context =
+            walker::Context { catalog, ties, source: Some(subject.source), foreign_keys: subject.foreign_keys };
+        if let Some((sql, filter)) = subject.filter_once {
+            Walker::new(&context, &mut gathered, sql, None).filter(subject.source, filter, true);
+        }
+        if let Some((sql, filter)) = subject.filter {
+            Walker::new(&context, &mut gathered, sql, None).filter(subject.source, filter, false);
+        }
+        for (index, (sql, statement)) in subject.statements.iter().enumerate() {
+            let mut walker = Walker::new(&context, &mut gathered, sql, Some(index));
+            walker.statement(statement);
+            let shape = walker.shape;
+            gathered.effects.shapes.push(shape);
+        }
+        gathered.effects
+    }
+
+    /// The effects of a statement that runs in one go.
+    pub fn of_statement(catalog: &dyn Catalog, sql: &Sql, statement: &Statement, foreign_keys: bool) -> Self {
+        let mut gathered = walker::Gathered::default();
+        let context = walker::Context { catalog, ties: &Ties::default(), source: None, foreign_keys };
+        Walker::new(&context, &mut gathered, sql, Some(0)).statement(statement);
+        gathered.effects
+    }
+}
+
+impl Write {
+    pub fn updates(&self, column: &str) -> bool {
+        matches!(&self.kind, WriteKind::Update(columns) if columns.iter().any(|(name, _)| name == column))
+    }
+
+    /// Whether it makes rows whose ids the database picks, in the order in which they come.
+    pub fn numbers_rows(&self) -> bool {
+        let WriteKind::Insert { columns } = &self.kind else { return false };
+        let counters = self.table.columns.iter().filter(|column| column.counts);
+        counters.chain(self.table.integer_key()).any(|counter| !columns.contains(&counter.name))
+    }
+
+    /// Whether a read may give another answer for one source row after this write for another.
+    pub fn disturbs(&self, read: &Read) -> bool {
+        let overlaps = match &self.kind {
+            WriteKind::Update(columns) if self.table.kind == TableKind::Ordinary => {
+                columns.iter().any(|(name, _)| read.columns.contains(name))
+            }
+            _ => true,
+        };
+        self.table.overlaps(&read.table)
+            && overlaps
+            && (!self.row.shares_tie(&read.row) || (read.minds_nulls && self.makes_nulls(read)))
+    }
+
+    fn makes_nulls(&self, read: &Read) -> bool {
+        match &self.kind {
+            WriteKind::Insert { .. } => read.joined_on.iter().any(|column| self.row.may_be_null(column)),
+            WriteKind::Update(_) => read.joined_on.iter().any(|column| self.updates(column)),
+            WriteKind::Delete => false,
+        }
+    }
+
+    /// Whether the two leave the same result in either order, when they are for different source rows.
+    pub fn commutes(&self, other: &Write) -> bool {
+        let renumbers = |one: &Write, two: &Write| {
+            one.numbers_rows()
+                && (matches!(two.kind, WriteKind::Insert { .. })
+                    || (two.kind == WriteKind::Delete && !one.table.autoincrement))
+        };
+        if self.table != other.table || matches!(self.table.kind, TableKind::View(_)) {
+            return true;
+        }
+        if renumbers(self, other) || renumbers(other, self) {
+            return false;
+        }
+        self.row.shares_tie(&other.row)
+            || match (&self.kind, &other.kind) {
+                (WriteKind::Insert { .. }, WriteKind::Insert { .. }) => {
+                    self.table.kind == TableKind::Ordinary || std::ptr::eq(self, other)
+                }
+                (WriteKind::Delete, WriteKind::Delete) => true,
+                (WriteKind::Update(ours), WriteKind::Update(theirs)) => {
+                    let agree = |(name, value): &(String, NewValue)| {
+                        theirs
+                            .iter()
+                            .all(|(other, theirs)| name != other || (value == theirs && *value != NewValue::Other))
+                    };
+                    ours.iter().all(agree)
+                }
+                _ => false,
+            }
+    }
+
+    /// Such as "deletes from `t` through trigger `tidy`".
+    pub fn describe(&self) -> String {
+        let verb = match self.kind {
+            WriteKind::Insert { .. } => "inserts into",
+            WriteKind::Update(_) => "updates",
+            WriteKind::Delete => "deletes from",
+        };
+        format!("{verb} `{}`{}", self.table.sql(), self.via)
+    }
+}
+
+/// Nothing, or a space and a phrase.
+impl fmt::Display for Via {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Direct => Ok(()),
+            Self::View(name) => write!(f, " through `{name}`"),
+            Self::Trigger(name) => write!(f, " through trigger `{name}`"),
+            Self::Cascade => f.write_str(" through a foreign key"),
+            Self::Replace => f.write_str(" through REPLACE"),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! SQL with a gap for the rows of a batch. The runtime and the reviewer's listing fill the same gap, so what is
+//! reviewed is what runs.
+
+use super::Scratch;
+use crate::catalog::Table;
+use crate::diagnostic::Span;
+use crate::key::{Key, Segment, all_of};
+
+/// The temporary table that lists a batch's rows when they were found beforehand.
+pub const KEYS: &str = "rowmill_keys";
+
+#[derive(Clone, Debug, Default)]
+pub struct Bounded(pub(super) Vec<Piece>);
+
+#[derive(Clone, Debug)]
+pub(super) enum Piece {
+    Text(String),
+    /// The index hint of the source.
+    Pin,
+    /// The condition on the source's key, with the share of rows that the planner is told it keeps.
+    Rows {
+        prefix: String,
+        likelihood: Option<&'static str>,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub enum Rows<'a> {
+    /// Any range, as a reviewer reads it.
+    Review,
+    Range(&'a Segment),
+    /// Those in [`KEYS`].
+    Keys,
+}
+
+/// A table, and the order in which it is walked.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub table: Table,
+    pub key: Key,
+    /// What names a row.
+    pub row_key: Key,
+}
+
+impl Bounded {
+    pub(super) fn text(text: impl Into<String>) -> Self {
+        Self(vec![Piece::Text(text.into())])
+    }
+
+    pub(super) fn then(mut self, more: Bounded) -> Self {
+        self.0.extend(more.0);
+        self
+    }
+
+    pub(super) fn push(self, text: impl Into<String>) -> Self {
+        self.then(Self::text(text))
+    }
+
+    /// A part of a text, with those of the edits that fall inside it. They must not overlap.
+    pub(super) fn spliced(text: &str, part: Span, edits: &[(Span, Bounded)]) -> Self {
+        let mut edits: Vec<_> = edits.iter().filter(|(span, _)| part.contains(*span)).collect();
+        edits.sort_by_key(|(span, _)| *span);
+        let mut spliced = Self::default();
+        let mut done = part.start;
+        for (span, edit) in edits {
+            spliced = spliced.push(&text[done..span.start]).then(edit.clone());
+            done = span.end;
+        }
+        spliced.push(&text[done..part.end])
+    }
+}
+
+impl Route {
+    pub fn fill(&self, sql: &Bounded, rows: Rows) -> String {
+        let piece = |piece: &Piece| match (piece, rows) {
+            (Piece::Text(text), _) => text.clone(),
+            (Piece::Pin, Rows::Keys) => self.row_key.pin(),
+            (Piece::Pin, _) => self.key.pin(),
+            (Piece::Rows { prefix, .. }, Rows::Keys) => {
+                self.row_key.is_in(prefix, KEYS, &self.row_key.numbered('r', None))
+            }
+            (Piece::Rows { prefix, likelihood }, Rows::Review) => likely(self.key.review_terms(prefix), *likelihood),
+            (Piece::Rows { prefix, likelihood }, Rows::Range(segment)) => {
+                likely(self.key.terms(prefix, segment), *likelihood)
+            }
+        };
+        sql.0.iter().map(piece).collect()
+    }
+
+    pub fn keys_table(&self) -> Scratch {
+        let key = self.row_key.numbered('r', self.row_key.index.clone());
+        Scratch::keyed(KEYS, &key, key.parts.iter().map(|part| &part.column))
+    }
+
+    /// `SELECT results FROM source`, for the rows of the batch that pass a filter.
+    pub fn select(&self, results: &str, filter: Option<&str>) -> Bounded {
+        let head = Bounded::text(format!("SELECT {results} FROM {}", self.table.sql()));
+        // Without the hint, a filter on the key could be taken for the range to read.
+        let names_key = |filter: &str| {
+            crate::sql::ddl::names(filter)
+                .iter()
+                .any(|name| self.key.names().any(|key| self.table.spelling(name) == key))
+        };
+        let likelihood =
+            (!self.key.dialect.is_postgres() && filter.is_some_and(names_key)).then_some(super::splice::SURELY_NARROW);
+        let rows = Bounded(vec![
+            Piece::Pin,
+            Piece::Text("\nWHERE ".to_owned()),
+            Piece::Rows { prefix: String::new(), likelihood },
+        ]);
+        head.then(rows).push(filter.map(|filter| format!("\n  AND {filter}")).unwrap_or_default())
+    }
+
+    /// The same, in the order of the walk.
+    pub fn in_order(&self, results: &str, filter: Option<&str>) -> Bounded {
+        self.select(results, filter).push(format!("\nORDER BY {}", self.key.order_by("")))
+    }
+
+    /// The results that give a row's place and, where that is another thing, its key.
+    pub fn place_and_key(&self, prefix: &str) -> String {
+        if self.key.index == self.row_key.index {
+            self.key.bound(prefix)
+        } else {
+            format!("{}, {}", self.key.bound(prefix), self.row_key.bound(prefix))
+        }
+    }
+}
+
+fn likely(terms: Vec<String>, likelihood: Option<&str>) -> String {
+    let hint = |term: String| likelihood.map_or(term.clone(), |likelihood| format!("likelihood({term}, {likelihood})"));
+    all_of(terms.into_iter().map(hint).collect())
+}

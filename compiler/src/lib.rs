@@ -1,0 +1,38 @@
+//! Turns the text of a job file into checked, key-bounded SQL, and that into a DAG of chunks.
+//!
+//! ```text
+//! text --parse--> Job --render--> Rendered --check--> Program --plan--> Dag
+//!        nom            minijinja               ^ Catalog         ^ boundaries, from the runtime
+//! ```
+//!
+//! [`check`] outlines each statement ([`sql`]), lists what it reads and writes (`effects`), has the [`rules`] judge
+//! that, and splices in the bounds ([`generate`]). A [`Program`] can only come from it.
+//!
+//! There is no database driver here, no clock and no thread.
+
+pub mod catalog;
+mod check;
+pub mod dag;
+pub mod diagnostic;
+mod effects;
+pub mod generate;
+pub mod job;
+pub mod key;
+pub mod limits;
+pub mod listing;
+pub mod order;
+pub mod pacing;
+pub mod params;
+pub mod parse;
+pub mod program;
+mod render;
+pub mod rules;
+pub mod script;
+pub mod sql;
+mod template;
+pub mod value;
+
+pub use self::check::check;
+pub use self::parse::parse;
+pub use self::program::Program;
+pub use self::render::{Definition, Rendered, render};

@@ -1,0 +1,161 @@
+//! A job that has passed every check, with the SQL that will run. Only [`check`](crate::check) makes one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::diagnostic::Diagnostic;
+use crate::effects::{Effects, ReadKind, Via, WriteKind};
+use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
+use crate::job::Allow;
+use crate::key::Key;
+use crate::order::StepOrder;
+use crate::pacing::Pacing;
+use crate::params::Values;
+use crate::sql::Dialect;
+
+#[non_exhaustive]
+pub struct Program {
+    pub name: String,
+    pub dialect: Dialect,
+    pub foreign_keys: bool,
+    pub values: Values,
+    /// The name of each attached file, and its path as the job writes it.
+    pub attachments: Vec<(String, String)>,
+    pub steps: Vec<Step>,
+    pub order: StepOrder,
+    pub warnings: Vec<Diagnostic>,
+}
+
+#[non_exhaustive]
+pub struct Step {
+    pub name: String,
+    pub task: Task,
+    pub pacing: Pacing,
+    pub gate: Option<String>,
+    pub throttle_while: Vec<String>,
+    pub allows: Vec<Allow>,
+    pub footprint: Footprint,
+}
+
+pub enum Task {
+    /// Done by an earlier `run`, and not checked again: the schema that it was written for may be gone.
+    Finished,
+    /// On PostgreSQL, it depends on DDL that has not run yet, and is checked when that has. With its definition.
+    Deferred(String),
+    Once(Once),
+    Check(String),
+    Pass(Box<Pass>),
+}
+
+#[derive(Default)]
+pub struct Once {
+    pub statements: Vec<String>,
+    /// A lone statement that no transaction can hold.
+    pub outside_transaction: bool,
+    /// The index that a `CREATE INDEX CONCURRENTLY` builds, and its table.
+    pub builds_index: Option<(String, String)>,
+    /// It drops a table that others refer to, so foreign keys are off while it runs. Those of these tables are
+    /// checked before it commits.
+    pub checked_keys: Option<Vec<String>>,
+}
+
+/// One pass over a source, in chunks.
+pub struct Pass {
+    pub route: Route,
+    /// In parentheses.
+    pub filter: Option<String>,
+    pub picks: Option<Picks>,
+    pub chunk_by: Option<String>,
+    pub batch: Option<BatchTable>,
+    /// Lists the place and the key of each row that the work would act on, if workers may do that ahead of the writer.
+    pub scout: Option<Bounded>,
+    pub labour: Labour,
+    /// Why the result depends on the order of the rows, if it does.
+    pub minds_order: Option<String>,
+}
+
+/// The keys that a step saves before its first change, for `filter once` or to bring a pipe's groups together.
+pub struct Picks {
+    /// In parentheses.
+    pub filter_once: Option<String>,
+    /// The columns that make a pipe's groups.
+    pub groups: Option<Key>,
+}
+
+pub enum Labour {
+    Statements(Vec<Bounded>),
+    Move(Move),
+    Aggregate(Aggregate),
+    Pipe(Pipe),
+}
+
+/// The tables that a step touches, each with the ways in which it does.
+#[derive(Default)]
+pub struct Footprint {
+    pub reads: BTreeMap<String, BTreeSet<String>>,
+    pub writes: BTreeMap<String, BTreeSet<String>>,
+    /// What a reviewer should know beside.
+    pub notes: Vec<String>,
+}
+
+impl Step {
+    pub fn pass(&self) -> Option<&Pass> {
+        match &self.task {
+            Task::Pass(pass) => Some(pass),
+            _ => None,
+        }
+    }
+}
+
+impl Pass {
+    /// The order in which chunks and batches are cut.
+    pub fn order(&self) -> &Key {
+        self.picks.as_ref().and_then(|picks| picks.groups.as_ref()).unwrap_or(&self.route.key)
+    }
+
+    /// What one batch runs on the database, in order. For a pipe, that is up to the program.
+    pub fn statements(&self, rows: Rows) -> Vec<String> {
+        let fill = |sql: &Bounded| self.route.fill(sql, rows);
+        let work = match &self.labour {
+            Labour::Statements(statements) => statements.iter().map(fill).collect(),
+            Labour::Move(labour) if self.route.key.dialect.is_postgres() => labour.postgres_statements(),
+            Labour::Move(labour) => labour.statements(),
+            Labour::Aggregate(aggregate) => vec![format!("INSERT INTO {PARTIALS}\n{}", fill(&aggregate.partial))],
+            Labour::Pipe(pipe) => vec![fill(&pipe.read)],
+        };
+        self.batch.iter().map(|batch| fill(&batch.fill)).chain(work).collect()
+    }
+
+    pub fn pipe(&self) -> Option<&Pipe> {
+        match &self.labour {
+            Labour::Pipe(pipe) => Some(pipe),
+            _ => None,
+        }
+    }
+}
+
+impl Footprint {
+    pub(crate) fn add(&mut self, effects: &Effects) {
+        let way = |via: &Via| via.to_string().replace('`', "");
+        for read in effects
+            .reads
+            .iter()
+            .filter(|read| !matches!(read.kind, ReadKind::Probe { .. }) && !read.table.schema.is_empty())
+        {
+            self.reads.entry(read.table.sql()).or_default().insert(way(&read.via).trim_start().to_owned());
+        }
+        for write in effects.writes.iter().filter(|write| write.table.name != "sqlite_sequence") {
+            let verb = match &write.kind {
+                WriteKind::Insert { .. } => "insert".to_owned(),
+                WriteKind::Update(columns) => {
+                    format!("update {}", columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", "))
+                }
+                WriteKind::Delete => "delete".to_owned(),
+            };
+            self.write(write.table.sql(), &(verb + &way(&write.via)));
+        }
+    }
+
+    pub(crate) fn write(&mut self, table: String, how: &str) {
+        self.writes.entry(table).or_default().insert(how.to_owned());
+    }
+}

@@ -1,0 +1,35 @@
+//! `{{ chunk }}` is only safe where each row that a statement changes belongs to one source row.
+
+use super::{Facts, Rule};
+use crate::diagnostic::Diagnostic;
+use crate::effects::{NewValue, Shape, Via, WriteKind};
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    let key = facts.row_key.columns("");
+    facts.effects.shapes.iter().enumerate().find_map(|(statement, shape)| {
+        if let Some((span, _)) = shape.chunks.iter().find(|(_, at_hand)| !at_hand) {
+            let help = format!("use it in the outermost FROM, or as a term of its own: `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}}) AND …`");
+            let refusal = Rule::ChunkUse.refuse(*span, "here `{{ chunk }}` does not confine the statement to the batch");
+            return Some(refusal.label("the result would depend on which rows share a batch").help(help));
+        }
+        if shape.levels.is_empty() || shape.tied || is_harmless_twice(facts, statement, shape) {
+            return None;
+        }
+        let message = format!("the rows of this statement are not tied to a unique key of `{}`", facts.source.sql());
+        let help = format!("match them on `{key}`, or give the statement a step of its own, with its table as the `source`");
+        Some(Rule::ChunkUse.refuse(shape.head, message).label("several batches could reach the same row").help(help))
+    })
+}
+
+fn is_harmless_twice(facts: &Facts, statement: usize, shape: &Shape) -> bool {
+    let mut writes = facts.effects.writes.iter().filter(|write| write.statement == statement);
+    let deletes = writes.clone().any(|write| write.via == Via::Direct && write.kind == WriteKind::Delete);
+    let stamps = |columns: &[(String, NewValue)]| {
+        columns.iter().all(|(_, value)| matches!(value, NewValue::Constant(_) | NewValue::Null))
+    };
+    shape.idempotent
+        && (deletes
+            || writes.all(|write| {
+                write.via == Via::Direct || matches!(&write.kind, WriteKind::Update(columns) if stamps(columns))
+            }))
+}

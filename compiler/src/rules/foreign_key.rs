@@ -1,0 +1,64 @@
+//! Foreign keys are checked when a batch ends. A reference that one batch breaks and a later one would mend
+//! passes in one go, but stops the job halfway.
+
+use super::{Facts, IN_ONE_GO, Rule};
+use crate::catalog::Reaction;
+use crate::diagnostic::Diagnostic;
+use crate::effects::{NewValue, Write, WriteKind};
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    let writes = facts.effects.writes.iter().filter(|_| facts.foreign_keys);
+    let mut pairs = writes.clone().flat_map(|child| writes.clone().map(move |parent| (child, parent)));
+    let (child, parent) = pairs.find(|(child, parent)| breaks_between_batches(facts, child, parent))?;
+    let message = if child.table == parent.table {
+        format!("`{}` refers to itself, and this statement {}", child.table.sql(), parent.describe())
+    } else {
+        format!(
+            "`{}` refers to `{}`, and the step {} and {}",
+            child.table.sql(),
+            parent.table.sql(),
+            parent.describe(),
+            child.describe()
+        )
+    };
+    let help = format!(
+        "deal with the referring rows in a step of their own, or say `foreign keys off` and end the job with a `check`; or {IN_ONE_GO}"
+    );
+    Some(
+        Rule::ForeignKey
+            .refuse(parent.span, message)
+            .label("a row and the row it refers to could fall in different batches")
+            .help(help),
+    )
+}
+
+fn breaks_between_batches(facts: &Facts, child: &Write, parent: &Write) -> bool {
+    let both_moved =
+        child.table != parent.table && [child, parent].iter().all(|write| facts.moved.contains(&write.table));
+    child.table.foreign_keys.iter().filter(|key| !both_moved && key.refers(&parent.table)).any(|key| {
+        let pairs = key.pairs(&child.table, &parent.table);
+        let rekeys = pairs.iter().any(|(_, theirs)| parent.updates(theirs));
+        let repoints = pairs.iter().any(|(own, _)| child.updates(own));
+        let orphans = (parent.kind == WriteKind::Delete && key.on_delete == Reaction::Forbid)
+            || (rekeys && key.on_update == Reaction::Forbid);
+        let lets_go = child.kind == WriteKind::Delete || repoints;
+        let refers = match &child.kind {
+            WriteKind::Insert { columns } => pairs.iter().all(|(own, _)| {
+                columns.contains(own) || child.table.column(own).is_some_and(|column| column.has_default)
+            }),
+            WriteKind::Update(columns) => {
+                child.via != crate::effects::Via::Cascade
+                    && columns
+                        .iter()
+                        .any(|(name, value)| *value != NewValue::Null && pairs.iter().any(|(own, _)| own == name))
+            }
+            WriteKind::Delete => false,
+        };
+        let provides = matches!(parent.kind, WriteKind::Insert { .. }) || rekeys;
+        let together = pairs
+            .iter()
+            .all(|(own, theirs)| child.row.symbol(own).is_some_and(|symbol| Some(symbol) == parent.row.symbol(theirs)));
+        // What is known of an updated row is its old values, which say nothing of where it points next.
+        (orphans && lets_go && !together) || (refers && provides && (!together || repoints))
+    })
+}

@@ -1,0 +1,27 @@
+//! Changing the key, or inserting into the source: rows land ahead of the walk and are met again.
+
+use super::{Facts, IN_ONE_GO, Rule};
+use crate::diagnostic::Diagnostic;
+use crate::effects::WriteKind;
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    facts.source_writes().find_map(|write| {
+        let source = facts.source.sql();
+        let refusal = if matches!(write.kind, WriteKind::Insert { .. }) {
+            Rule::KeyChange
+                .refuse(write.span, format!("this statement {}, the table that the step walks", write.describe()))
+                .help(format!("copy the rows to a new table in one step and walk that in the next, or {IN_ONE_GO}"))
+        } else {
+            let column = facts.key.names().chain(facts.row_key.names()).find(|column| write.updates(column))?;
+            let names_rows = facts.row_key.names().any(|name| name == column);
+            let help = if names_rows {
+                format!("copy the rows to a new table with their new keys, or {IN_ONE_GO}")
+            } else {
+                "leave `by` out, or walk by other columns".to_owned()
+            };
+            let message = format!("this statement changes `{column}`{}, by which the step walks `{source}`", write.via);
+            Rule::KeyChange.refuse(write.span, message).help(help)
+        };
+        Some(refusal.label("rows could land ahead of the walk, and be met again"))
+    })
+}

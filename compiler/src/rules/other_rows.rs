@@ -1,0 +1,29 @@
+//! One source row's change must not remove or alter source rows of other batches.
+//!
+//! A lone statement that walks in the table's own order makes the same changes in the same order as in one go. For
+//! it, such writes matter only if something reads them (`self_read`) or a foreign key minds them (`foreign_key`).
+
+use super::{Facts, IN_ONE_GO, Rule};
+use crate::diagnostic::Diagnostic;
+use crate::effects::{Via, Write, WriteKind};
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    let in_order =
+        facts.effects.shapes.len() == 1 && facts.effects.shapes[0].source_item == Some(0) && facts.by.is_none();
+    let is_ordinary = |write: &Write| match write.kind {
+        WriteKind::Insert { .. } => true,
+        WriteKind::Update(_) => in_order,
+        WriteKind::Delete => in_order && write.via == Via::Cascade,
+    };
+    let write = facts.source_writes().find(|write| !write.row.is_at_hand() && !is_ordinary(write))?;
+    let help = match write.via {
+        Via::Replace => format!("settle the clashes in an earlier step and write `UPDATE OR ABORT`, or {IN_ONE_GO}"),
+        Via::Cascade => {
+            format!("clear the references in an earlier step, then say `allow other_rows \"…\"`; or {IN_ONE_GO}")
+        }
+        _ => IN_ONE_GO.to_owned(),
+    };
+    let refusal =
+        Rule::OtherRows.refuse(write.span, format!("this statement {}, beyond the row at hand", write.describe()));
+    Some(refusal.label("one batch could change the rows of another").help(help))
+}

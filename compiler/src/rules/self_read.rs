@@ -1,0 +1,47 @@
+//! Reading what the step writes, other than what belongs to the row at hand: later batches would see earlier ones.
+
+use super::{Facts, Rule};
+use crate::diagnostic::Diagnostic;
+use crate::effects::{Read, ReadKind, Via, Write, WriteKind};
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    let effects = facts.effects;
+    let pairs = effects.reads.iter().flat_map(|read| effects.writes.iter().map(move |write| (read, write)));
+    let (read, write) = pairs.into_iter().find(|(read, write)| write.disturbs(read) && matters(facts, read, write))?;
+    let reader = if read.statement.is_some() { "statement" } else { "filter" };
+    let table = read.table.sql();
+    let message = match (&write.kind, &write.via) {
+        (WriteKind::Delete, Via::Direct) => {
+            format!("this {reader} reads `{table}`{}, which the step deletes from", read.via)
+        }
+        _ => format!("this {reader} reads `{table}`{}, and the step {}", read.via, write.describe()),
+    };
+    let help = match read.statement {
+        _ if read.row.shares_tie(&write.row) => "write `NOT EXISTS (…)`, which a NULL in another row cannot upset".to_owned(),
+        None => "write `filter once { … }` to pick the rows before anything changes".to_owned(),
+        Some(_) if read.kind == ReadKind::Running => "give each statement a step of its own".to_owned(),
+        Some(_) => "to pick rows, move the condition into `filter once { … }`; for values, save them to a table in an earlier `once` step".to_owned(),
+    };
+    Some(Rule::SelfRead.refuse(read.span, message).label("later chunks would see earlier chunks' changes").help(help))
+}
+
+fn matters(facts: &Facts, read: &Read, write: &Write) -> bool {
+    let same_statement = read.statement == Some(write.statement);
+    let is_moved = facts.is_move() && read.statement.is_some() && read.via == Via::Direct;
+    // A row that is deleted on another's account is simply gone; whether that is safe is for `other_rows`.
+    let just_gone = read.row.is_at_hand() && write.kind == WriteKind::Delete && !read.minds_nulls;
+    match read.kind {
+        _ if is_moved || just_gone => false,
+        ReadKind::Before | ReadKind::Probe { .. } => false,
+        ReadKind::Running => !same_statement,
+        ReadKind::Target => !(same_statement && write.via == Via::Direct) && !both_delete(facts, read, write),
+        ReadKind::Snapshot => true,
+    }
+}
+
+/// A row that two deletes are after is gone whichever comes first.
+fn both_delete(facts: &Facts, read: &Read, write: &Write) -> bool {
+    let mut own =
+        facts.effects.writes.iter().filter(|own| Some(own.statement) == read.statement && own.via == Via::Direct);
+    write.kind == WriteKind::Delete && own.all(|own| own.kind == WriteKind::Delete)
+}

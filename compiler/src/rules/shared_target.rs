@@ -1,0 +1,48 @@
+//! Two statements that write one table: in one go the first ends before the second starts, but batches take turns.
+
+use super::{Facts, Rule};
+use crate::diagnostic::Diagnostic;
+use crate::effects::{ReadKind, Via, Write, WriteKind};
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    let writes = &facts.effects.writes;
+    let pairs = writes.iter().flat_map(|first| writes.iter().map(move |second| (first, second)));
+    let mut pairs = pairs.filter(|(first, second)| first.statement < second.statement && first.table == second.table);
+    let (first, second) = pairs.find(|(first, second)| clash(facts, first, second))?;
+    let message = format!("this statement {}, and an earlier one {}", second.describe(), first.describe());
+    let (label, help) = if first.numbers_rows() || second.numbers_rows() {
+        (
+            "new rows would get other ids than in one go",
+            "give each statement a step of its own, or if the ids do not matter say `allow shared_target \"…\"`",
+        )
+    } else {
+        (
+            "one batch could undo or meet what another wrote",
+            "tie both to the source's key, or give each a step of its own",
+        )
+    };
+    Some(Rule::SharedTarget.refuse(second.span, message).label(label).help(help))
+}
+
+fn clash(facts: &Facts, first: &Write, second: &Write) -> bool {
+    let both_moved = facts.is_move()
+        && [first, second]
+            .iter()
+            .all(|write| matches!(write.via, Via::Direct | Via::Cascade) && write.kind == WriteKind::Delete);
+    // A trigger sees the whole row, whichever columns were set.
+    let watched = (first.fires_trigger || second.fires_trigger)
+        && !first.row.shares_tie(&second.row)
+        && first.kind != second.kind;
+    !both_moved && (!first.commutes(second) || watched || meets(facts, first, second) || meets(facts, second, first))
+}
+
+/// Whether the unique keys that one write looks up are changed by the other.
+fn meets(facts: &Facts, looker: &Write, other: &Write) -> bool {
+    let mut reads =
+        facts.effects.reads.iter().filter(|read| read.statement == Some(looker.statement) && other.disturbs(read));
+    reads.any(|read| match read.kind {
+        // Two plain inserts of one key fail in either order.
+        ReadKind::Probe { settles } => settles || !matches!(other.kind, WriteKind::Insert { .. }),
+        _ => false,
+    })
+}

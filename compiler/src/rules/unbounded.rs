@@ -1,0 +1,14 @@
+//! A statement with nothing to bound would run whole in every batch.
+
+use super::{Facts, Rule};
+use crate::diagnostic::Diagnostic;
+
+pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    let shape = facts.effects.shapes.iter().find(|shape| shape.levels.is_empty() && shape.chunks.is_empty())?;
+    let (source, key) = (facts.source.sql(), facts.row_key.columns(""));
+    let message = format!("this statement has `{source}` neither as its target nor in its outermost FROM");
+    let help = format!(
+        "tie it to the batch, as in `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}})`, or move it to a `once` step"
+    );
+    Some(Rule::Unbounded.refuse(shape.head, message).label("it would run whole in every batch").help(help))
+}

@@ -1,0 +1,172 @@
+//! A plan as a script for the `sqlite3` shell or `psql`: one transaction for each chunk, and no checkpoints.
+
+use crate::dag::{Chunk, Dag};
+use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
+use crate::key::KeyRange;
+use crate::program::{Labour, Once, Pass, Program, Step, Task};
+use crate::sql::{Dialect, comment, ident, string};
+
+const PICKS: &str = "rowmill_picks";
+
+struct Script<'a> {
+    text: String,
+    program: &'a Program,
+    now: &'a str,
+}
+
+/// `attachments` has the name and path of each attached file. The error says what a script cannot do.
+pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], now: &str) -> Result<String, String> {
+    let mut script = Script { text: comment(&format!("job {}", program.name)) + "\n", program, now };
+    script.text += "-- This script keeps no checkpoints: run it once, with no other writer.\n";
+    if program.dialect.is_postgres() {
+        script.text += "\\set ON_ERROR_STOP on\n";
+    } else {
+        script.text += ".bail on\n";
+        script.foreign_keys(program.foreign_keys);
+    }
+    attachments.iter().for_each(|(name, path)| script.run(&format!("ATTACH {} AS {}", string(path), ident(name))));
+    for &index in program.order.sequence() {
+        let step = &program.steps[index];
+        script.text += &format!("\n{}\n", comment(&format!("step {}", step.name)));
+        match &step.task {
+            Task::Finished => script.text += "-- Finished already.\n",
+            Task::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
+            Task::Once(once) => script.once(once),
+            Task::Check(query) => script.check(query, "check"),
+            Task::Pass(pass) if pass.pipe().is_some() => return Err(format!("step `{}` runs a program", step.name)),
+            Task::Pass(pass) => script.pass(step, pass, &dag.steps[index].chunks),
+        }
+    }
+    Ok(script.text)
+}
+
+impl Script<'_> {
+    fn dialect(&self) -> Dialect {
+        self.program.dialect
+    }
+
+    fn run(&mut self, sql: &str) {
+        self.run_on(sql, &KeyRange::default());
+    }
+
+    fn run_on(&mut self, sql: &str, range: &KeyRange) {
+        let literal = |name: &str| {
+            if name == ":now" {
+                Some(string(self.now))
+            } else {
+                range.parameter(name).map(|value| value.literal(self.program.dialect))
+            }
+        };
+        self.text += &(self.program.dialect.with_literals(sql, literal) + ";\n");
+    }
+
+    fn foreign_keys(&mut self, on: bool) {
+        self.run(if on { "PRAGMA foreign_keys = ON" } else { "PRAGMA foreign_keys = OFF" });
+    }
+
+    fn once(&mut self, once: &Once) {
+        let suspends_keys = once.checked_keys.is_some();
+        if suspends_keys {
+            self.foreign_keys(false);
+        }
+        let (begin, commit) =
+            (Some("BEGIN").filter(|_| !once.outside_transaction), Some("COMMIT").filter(|_| !once.outside_transaction));
+        begin.into_iter().chain(once.statements.iter().map(String::as_str)).for_each(|sql| self.run(sql));
+        for table in once.checked_keys.iter().flatten() {
+            self.check(&format!("SELECT * FROM pragma_foreign_key_check({})", string(table)), "foreign key check");
+        }
+        commit.into_iter().for_each(|sql| self.run(sql));
+        if suspends_keys {
+            self.foreign_keys(true);
+        }
+    }
+
+    /// Stops the script if a query returns a row.
+    fn check(&mut self, query: &str, what: &str) {
+        self.run(&format!(
+            "CREATE TEMP TABLE rowmill_check (found INTEGER CONSTRAINT \"the {what} returned rows\" CHECK (found = 0))"
+        ));
+        self.run(&format!("INSERT INTO rowmill_check SELECT count(*) FROM (\n{query}\n) AS found"));
+        self.run("DROP TABLE rowmill_check");
+    }
+
+    fn pass(&mut self, step: &Step, pass: &Pass, chunks: &[Chunk]) {
+        let route = &pass.route;
+        let mut made: Vec<&str> = Vec::new();
+        let once = pass.picks.as_ref().and_then(|picks| picks.filter_once.as_ref());
+        let (place, row) = (route.key.numbered('k', None), route.row_key.numbered('r', None));
+        if let Some(filter) = once {
+            self.run(&format!("CREATE TEMP TABLE {PICKS} ({}, {})", place.definitions(), row.definitions()));
+            self.run(&format!(
+                "INSERT INTO {PICKS} SELECT {}, {} FROM {}\nWHERE {filter}",
+                route.key.columns(""),
+                route.row_key.columns(""),
+                route.table.sql()
+            ));
+            self.run(&format!("CREATE INDEX {PICKS}_order ON {PICKS} ({})", place.order_by("")));
+            made.push(PICKS);
+        }
+        match &pass.labour {
+            Labour::Move(labour) => labour
+                .tables
+                .iter()
+                .flat_map(|table| MovedTable::create(&table.from, &table.destination()).into_iter().take(1))
+                .for_each(|sql| self.run(&sql)),
+            Labour::Aggregate(aggregate) => {
+                self.run(&format!("CREATE TEMP TABLE {PARTIALS} ({})", aggregate.definitions));
+                made.push(PARTIALS);
+            }
+            _ => {}
+        }
+        let scratch: Vec<Scratch> = once
+            .map(|_| route.keys_table())
+            .into_iter()
+            .chain(pass.batch.iter().map(|batch| batch.table.clone()))
+            .collect();
+        if !self.dialect().is_postgres() {
+            scratch.iter().flat_map(Scratch::sqlite_setup).for_each(|sql| self.run(&sql));
+            made.extend(scratch.iter().map(|table| table.name));
+        }
+        for (index, chunk) in chunks.iter().enumerate() {
+            self.text += &format!(
+                "\n{}\nBEGIN;\n",
+                comment(&format!("chunk {} of {}, wave {}", chunk.number, chunks.len(), chunk.wave))
+            );
+            for table in &scratch {
+                self.run(&if self.dialect().is_postgres() {
+                    table.create.clone()
+                } else {
+                    format!("DELETE FROM {}", table.name)
+                });
+            }
+            for segment in chunk.segments.iter().filter(|_| once.is_some()) {
+                self.run_on(
+                    &format!(
+                        "INSERT INTO {KEYS} SELECT {} FROM {PICKS} WHERE {}",
+                        row.columns(""),
+                        place.condition("", segment)
+                    ),
+                    &chunk.range,
+                );
+            }
+            // Only the first statement has the range in it: it is alone, or it fills the batch table.
+            let each_segment = chunk
+                .segments
+                .iter()
+                .filter(|_| once.is_none())
+                .map(|segment| pass.statements(Rows::Range(segment)).swap_remove(0));
+            let rest = pass.statements(Rows::Keys).into_iter().skip(usize::from(once.is_none()));
+            each_segment.chain(rest).for_each(|sql| self.run_on(&sql, &chunk.range));
+            self.run("COMMIT");
+            if let Some(gate) =
+                step.gate.as_ref().filter(|_| chunks.get(index + 1).is_none_or(|next| next.wave != chunk.wave))
+            {
+                self.check(gate, "gate");
+            }
+        }
+        if let Labour::Aggregate(aggregate) = &pass.labour {
+            self.run(&aggregate.merge);
+        }
+        made.iter().for_each(|table| self.run(&format!("DROP TABLE {table}")));
+    }
+}

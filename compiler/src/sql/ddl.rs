@@ -1,0 +1,185 @@
+//! What rowmill needs to know from `CREATE`, `DROP` and `ALTER` statements, which the engine's own listings omit.
+
+use super::lexer::{Kind, Token};
+use super::outline::{Outlined, Outliner};
+use super::tree::{Expr, OnConflict, Query, Statement, TableName};
+use super::{Dialect, Sql, unquote};
+use crate::diagnostic::Span;
+
+fn outliner(dialect: Dialect, sql: &str) -> Outliner<'_> {
+    Outliner::new(dialect, sql, Span::new(0, sql.len()))
+}
+
+fn words(sql: &str) -> Vec<Token<'_>> {
+    Dialect::Sqlite.significant(sql, Span::new(0, sql.len()))
+}
+
+/// A statement of a `once` step, as far as the checks tell them apart.
+#[derive(Clone, Debug)]
+pub(crate) enum Kinded {
+    /// With the span of its query, for `CREATE TABLE … AS`.
+    CreateTable(TableName, Option<Span>),
+    DropTable(TableName),
+    RenameTable(TableName, String),
+    /// Any other change of the schema, with the table that it is about.
+    Schema(Option<TableName>),
+    Pragma(String),
+    /// `BEGIN`, `COMMIT`, `SAVEPOINT` and the like.
+    Transaction,
+    Attach,
+    Vacuum,
+    /// `ANALYZE`, `REINDEX`, or something that only the engine can judge.
+    Other,
+    Rows,
+}
+
+pub(crate) fn classify(sql: &Sql) -> Kinded {
+    try_classify(&mut outliner(sql.dialect, &sql.text), sql.whole()).unwrap_or(Kinded::Other)
+}
+
+fn try_classify(words: &mut Outliner, part: Span) -> Outlined<Kinded> {
+    let first = words.take()?.text.to_ascii_uppercase();
+    Ok(match first.as_str() {
+        "CREATE" => {
+            let _ = words.eat("TEMP") || words.eat("TEMPORARY") || words.eat("VIRTUAL") || words.eat("UNLOGGED");
+            if words.eat("TABLE") {
+                words.eat("IF NOT EXISTS");
+                let name = words.table_name()?;
+                return Ok(Kinded::CreateTable(name, words.eat("AS").then(|| words.here().to(part))));
+            }
+            if !words.sees(&["INDEX", "UNIQUE", "TRIGGER"]) {
+                return Ok(Kinded::Schema(None));
+            }
+            while !words.take()?.is("ON") {}
+            words.eat_in_postgres("ONLY");
+            Kinded::Schema(Some(words.table_name()?))
+        }
+        "DROP" if words.eat("TABLE") => {
+            words.eat("IF EXISTS");
+            Kinded::DropTable(words.table_name()?)
+        }
+        "DROP" => Kinded::Schema(None),
+        "ALTER" if !words.sees(&["TABLE"]) => Kinded::Schema(None),
+        "ALTER" => {
+            words.expect("TABLE")?;
+            words.eat("IF EXISTS");
+            words.eat_in_postgres("ONLY");
+            let name = words.table_name()?;
+            if words.eat("RENAME TO") { Kinded::RenameTable(name, words.name()?) } else { Kinded::Schema(Some(name)) }
+        }
+        "DO" | "CALL" => Kinded::Schema(None),
+        "PRAGMA" => Kinded::Pragma(words.table_name()?.name.to_ascii_lowercase()),
+        "BEGIN" | "COMMIT" | "END" | "ROLLBACK" | "SAVEPOINT" | "RELEASE" | "START" | "ABORT" | "PREPARE" => {
+            Kinded::Transaction
+        }
+        "ATTACH" | "DETACH" => Kinded::Attach,
+        "VACUUM" => Kinded::Vacuum,
+        "SELECT" | "VALUES" | "WITH" | "INSERT" | "REPLACE" | "UPDATE" | "DELETE" => Kinded::Rows,
+        _ => Kinded::Other,
+    })
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Event {
+    Insert,
+    Delete,
+    /// With the columns of `UPDATE OF`, if any.
+    Update(Vec<String>),
+}
+
+#[derive(Debug)]
+pub(crate) struct TriggerOutline {
+    pub event: Event,
+    pub when: Option<Expr>,
+    pub body: Vec<Statement>,
+}
+
+pub(crate) fn trigger(sql: &str) -> Outlined<TriggerOutline> {
+    let mut words = outliner(Dialect::Sqlite, sql);
+    while !words.sees(&["INSERT", "UPDATE", "DELETE"]) {
+        words.take()?;
+    }
+    let event = match words.take()? {
+        word if word.is("INSERT") => Event::Insert,
+        word if word.is("DELETE") => Event::Delete,
+        _ => Event::Update(if words.eat("OF") { words.commas(Outliner::name)? } else { Vec::new() }),
+    };
+    words.expect("ON")?;
+    words.table_name()?;
+    words.eat("FOR EACH ROW");
+    let when = words.eat("WHEN").then(|| words.expr()).transpose()?;
+    words.expect("BEGIN")?;
+    let mut body = Vec::new();
+    while !words.eat("END") {
+        body.push(words.statement()?);
+        words.expect(";")?;
+    }
+    Ok(TriggerOutline { event, when, body })
+}
+
+pub(crate) fn view(dialect: Dialect, sql: &str) -> Outlined<Query> {
+    let mut words = outliner(dialect, sql);
+    while !words.take()?.is("AS") {}
+    words.query()
+}
+
+/// Every name in a text. More than it refers to, but never less.
+pub fn names(sql: &str) -> Vec<String> {
+    names_among(&words(sql))
+}
+
+fn names_among(tokens: &[Token]) -> Vec<String> {
+    tokens
+        .iter()
+        .filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted))
+        .map(|token| unquote(token.text))
+        .collect()
+}
+
+/// The comma-separated parts inside the first parentheses.
+fn definitions(sql: &str) -> Vec<Vec<Token<'_>>> {
+    let mut parts = vec![Vec::new()];
+    let mut depth = 0;
+    for token in words(sql).into_iter().skip_while(|token| !token.is("(")).skip(1) {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        match parts.last_mut() {
+            _ if depth < 0 => break,
+            Some(part) if depth > 0 || !token.is(",") => part.push(token),
+            _ => parts.push(Vec::new()),
+        }
+    }
+    parts
+}
+
+/// The names in the expression of a generated column.
+pub fn generated_from(create_table: &str, column: &str) -> Vec<String> {
+    let defines = |part: &Vec<Token>| part.first().is_some_and(|name| unquote(name.text).eq_ignore_ascii_case(column));
+    let part = definitions(create_table).into_iter().find(defines).unwrap_or_default();
+    names_among(&part.into_iter().skip_while(|token| !token.is("AS")).collect::<Vec<_>>())
+}
+
+/// The strongest way in which a table's own `ON CONFLICT` clauses settle a clash of keys.
+pub fn on_conflict(create_table: &str) -> OnConflict {
+    let words = words(create_table);
+    let says = |how| words.windows(4).any(|w| !w[0].is("NULL") && w[1].is("ON") && w[2].is("CONFLICT") && w[3].is(how));
+    match (says("REPLACE"), says("IGNORE")) {
+        (true, _) => OnConflict::Replace,
+        (_, true) => OnConflict::Ignore,
+        _ => OnConflict::Fail,
+    }
+}
+
+/// The table whose rows a virtual table shows: the `content` of an FTS table, or what a vocabulary table is about.
+pub fn virtual_content(create_table: &str) -> Option<String> {
+    let parts = definitions(create_table);
+    if words(create_table).iter().any(|word| word.is_any(&["fts5vocab", "fts4aux"])) {
+        let named = parts.iter().rev().filter_map(|part| part.first()).map(|token| unquote(token.text));
+        return named
+            .into_iter()
+            .find(|name| !["row", "col", "instance"].contains(&name.to_ascii_lowercase().as_str()));
+    }
+    parts.iter().find_map(|part| match part.as_slice() {
+        [option, equals, table] if option.is("content") && equals.is("=") => Some(unquote(table.text)),
+        _ => None,
+    })
+}

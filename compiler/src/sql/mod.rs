@@ -1,0 +1,20 @@
+//! The user's SQL. It is lexed, outlined and spliced at byte offsets, but never reprinted: a general SQL parser
+//! would reject or alter valid SQLite. Whether it is valid is for the engine to say.
+
+pub(crate) mod clock;
+pub mod ddl;
+mod dialect;
+mod expression;
+pub mod lexer;
+pub(crate) mod outline;
+mod postgres;
+mod quote;
+mod split;
+mod text;
+pub(crate) mod tree;
+
+pub use self::dialect::Dialect;
+pub(crate) use self::quote::quoted_ident;
+pub use self::quote::{comment, ident, string, unquote};
+pub(crate) use self::text::{Edit, Sql};
+pub use self::tree::{OnConflict, TableName};
