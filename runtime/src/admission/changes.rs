@@ -1,0 +1,108 @@
+//! Compares the job file with the run that it would continue.
+
+use rowmill_compiler::sql::Dialect;
+
+use crate::engine::Connection;
+use crate::records::chunks;
+use crate::records::runs::{RunRecord, RunState};
+use crate::records::steps::{StepKind, StepRecord, StepState};
+use crate::{Error, Request};
+
+/// Says whether anything has changed, and refuses a change that may not be made. Adds the steps that an amendment
+/// starts over, or takes away.
+pub fn review(
+    connection: &mut dyn Connection,
+    request: &Request,
+    old: &RunRecord,
+    new: &RunRecord,
+    resets: &mut Vec<i64>,
+    removals: &mut Vec<i64>,
+) -> Result<bool, Error> {
+    let dialect = request.job.dialect;
+    let refuse = |message: String, help: &str| {
+        Err(Error::differs(
+            message,
+            (&format!("run {}", old.number), &describe(dialect, old, None)),
+            ("now", &describe(dialect, new, Some(old))),
+            help,
+        ))
+    };
+    let now = |step: &StepRecord| new.steps.iter().find(|other| other.id == step.id);
+    let is_same = |step: &StepRecord| now(step).is_some_and(|now| same(dialect, step, now));
+    if old.values == new.values
+        && old.settings == new.settings
+        && old.steps.len() == new.steps.len()
+        && old.steps.iter().all(is_same)
+    {
+        return Ok(false);
+    }
+    let job = &old.job;
+    if !request.options.amend {
+        let what = if old.values == new.values { "SQL" } else { "values" };
+        return match old.state {
+            RunState::Done => refuse(
+                format!("job `{job}` has finished, with other {what}"),
+                "run it anew with --again, or add steps to it with --amend",
+            ),
+            _ => refuse(
+                format!("job `{job}` was started with other {what}"),
+                "go back to those, or carry on from the checkpoints with --amend",
+            ),
+        };
+    }
+    for step in old.steps.iter().filter(|step| !is_same(step) || old.settings != new.settings) {
+        let (name, is_redone) = (&step.name, resets.contains(&step.id));
+        // Until its merge, an aggregate has changed nothing.
+        let has_changed_rows = step.state == StepState::Started
+            && step.kind != StepKind::Aggregate
+            && chunks::has_progress(connection, step.id)?;
+        let is_moving = step.state == StepState::Started && step.kind == StepKind::Move;
+        match now(step) {
+            _ if is_same(step) && !is_moving => {}
+            _ if step.state == StepState::Done && !is_redone => {
+                return refuse(
+                    format!("step `{name}` has finished, so it cannot be amended"),
+                    &format!("put it back, and correct its result in a new step; or add --redo {name}"),
+                );
+            }
+            None if has_changed_rows || is_moving => {
+                return refuse(
+                    format!("step `{name}` has started, so it cannot be taken away"),
+                    "put it back, or give the run up with `rowmill forget --force`",
+                );
+            }
+            None => removals.push(step.id),
+            Some(now) if (has_changed_rows || is_moving) && !is_redone => {
+                if !dialect.same_tokens(&step.definition.rows, &now.definition.rows)
+                    || (is_moving && old.settings != new.settings)
+                {
+                    return refuse(
+                        format!("step `{name}` has started, so its source, filter and destination cannot change"),
+                        "put them back, or give the run up with `rowmill forget --force`",
+                    );
+                }
+            }
+            Some(_) => resets.push(step.id),
+        }
+    }
+    Ok(true)
+}
+
+fn same(dialect: Dialect, one: &StepRecord, other: &StepRecord) -> bool {
+    dialect.same_tokens(&one.definition.rows, &other.definition.rows)
+        && dialect.same_tokens(&one.definition.work, &other.definition.work)
+}
+
+/// A run as text to compare. A step that differs from its like in `model` only in layout is written as there.
+fn describe(dialect: Dialect, run: &RunRecord, model: Option<&RunRecord>) -> String {
+    let mut text: String = run.values.iter().map(|(name, value)| format!("param {name} = {value}\n")).collect();
+    text += &run.settings;
+    for step in &run.steps {
+        let like =
+            model.and_then(|model| model.steps.iter().find(|other| other.id == step.id && same(dialect, step, other)));
+        let definition = &like.unwrap_or(step).definition;
+        text += &format!("step {}\n", step.name);
+        text.extend(definition.rows.lines().chain(definition.work.lines()).map(|line| format!("  {line}\n")));
+    }
+    text
+}

@@ -1,0 +1,276 @@
+//! The seam between a run and a database. Everything above it is the same for SQLite and PostgreSQL.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::generate::{Move, Route, Scratch};
+use rowmill_compiler::key::{Bound, KeyRange};
+use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::value::Value;
+
+use crate::presence::{Control, Live, Presence};
+use crate::{Error, Fault};
+
+/// The kind of database that a `--db` names.
+pub fn dialect(target: &str) -> Dialect {
+    if ["postgres://", "postgresql://"].iter().any(|scheme| target.starts_with(scheme)) {
+        Dialect::Postgres
+    } else {
+        Dialect::Sqlite
+    }
+}
+
+fn is_foreign(target: &str) -> bool {
+    target.contains("://") || target.contains("password=")
+}
+
+/// A `--db` as it may be shown: without its password.
+pub fn shown(target: &str) -> String {
+    if is_foreign(target) { crate::postgres::without_password(target) } else { target.to_owned() }
+}
+
+/// With `create`, a missing SQLite file is made when there is first something to write.
+pub fn open(target: &str, create: bool) -> Result<Box<dyn Engine>, Error> {
+    Ok(match dialect(target) {
+        // It is not repeated, since it may hold a password.
+        Dialect::Sqlite if is_foreign(target) => {
+            return Err(Error::refused(
+                "--db is neither a file nor a postgres:// URL",
+                "write PATH, or postgres://USER@HOST/DATABASE",
+            ));
+        }
+        Dialect::Sqlite => Box::new(crate::sqlite::Sqlite::open(target.as_ref(), create)?),
+        Dialect::Postgres => Box::new(crate::postgres::Postgres::open(target)?),
+    })
+}
+
+pub trait Engine: Send + Sync {
+    fn dialect(&self) -> Dialect;
+
+    /// The value of `{{ db_name }}`.
+    fn name(&self) -> String;
+
+    /// False for a file that is yet to be made.
+    fn exists(&self) -> bool;
+
+    fn connect(&self, setup: &Setup) -> Result<Box<dyn Connection>, Fault>;
+
+    fn catalog(&self, attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error>;
+
+    /// Whether several processes can work on one job. Then a batch is claimed before it is prepared.
+    fn is_shared(&self) -> bool;
+
+    /// How many more connections there is room for, if there is a limit.
+    fn capacity(&self) -> Result<Option<usize>, Fault>;
+
+    /// Announces a run, for as long as the result lives. Refused if the database cannot be written, or the job is
+    /// live and cannot be shared.
+    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error>;
+
+    /// What each live process of a job last said.
+    fn live(&self, job: &str) -> Result<Vec<Live>, Fault>;
+
+    /// Changes what a live job's processes are asked to do.
+    fn steer(&self, job: &str, change: &dyn Fn(&mut Control)) -> Result<(), Fault>;
+}
+
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub purpose: Purpose,
+    pub foreign_keys: bool,
+    /// The value of `:now`.
+    pub now: String,
+    pub attachments: Vec<(String, PathBuf)>,
+    /// The attached file that the step moves rows to.
+    pub destination: Option<String>,
+    /// Ends the statement that is running when it is set.
+    pub interrupt: Arc<AtomicBool>,
+}
+
+impl Setup {
+    pub fn of(purpose: Purpose) -> Self {
+        Self { purpose, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Purpose {
+    /// Statements of any size, which wait some seconds for a lock.
+    #[default]
+    Whole,
+    /// A few short statements that are not worth a wait.
+    Brief,
+    /// A query that reads much, on one of so many connections.
+    Query { workers: usize },
+    /// Short batches, on one of so many connections. `scans` if reading is most of their work.
+    Batches { workers: usize, scans: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// May write temporary tables only. It can be nested in a claim, and leaves no lock behind.
+    Read,
+    Write,
+    /// A write to the records of runs, by one process at a time.
+    Records,
+}
+
+/// The values of a statement's parameters, by name.
+pub trait Params {
+    fn get(&self, name: &str) -> Option<&Value>;
+}
+
+impl Params for KeyRange {
+    fn get(&self, name: &str) -> Option<&Value> {
+        self.parameter(name)
+    }
+}
+
+/// `:1`, `:2` and so on.
+impl Params for Vec<Value> {
+    fn get(&self, name: &str) -> Option<&Value> {
+        self.as_slice().get(name[1..].parse::<usize>().ok()?.checked_sub(1)?)
+    }
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &Vec::<rowmill_compiler::value::Value>::from([$($value.into()),*]) };
+}
+pub(crate) use params;
+
+#[derive(Clone, Debug, Default)]
+pub struct Grid {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Value>>,
+}
+
+/// A result column. PostgreSQL's values are all text, and the type tells how to read them.
+#[derive(Clone)]
+pub struct Heading {
+    pub name: String,
+    pub ty: String,
+}
+
+/// Names the batch of a move between files: the step, its last batch that committed, and this one.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub step: i64,
+    pub last: i64,
+    pub next: i64,
+}
+
+pub trait Connection: Send {
+    fn dialect(&self) -> Dialect;
+
+    /// Runs a statement, and hands over its rows for as long as `row` says so. Gives the rows changed directly.
+    fn each(&mut self, sql: &str, params: &dyn Params, row: &mut dyn FnMut(&[Value]) -> bool) -> Result<u64, Fault>;
+
+    /// Runs some statements in turn for each set of values.
+    fn repeat(&mut self, statements: &[String], values: &mut dyn Iterator<Item = &dyn Params>) -> Result<u64, Fault>;
+
+    fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault>;
+
+    fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault>;
+
+    fn has_table(&mut self, name: &str) -> Result<bool, Fault>;
+
+    fn begin(&mut self, access: Access) -> Result<(), Fault>;
+
+    /// Fails, and does not commit, if the transaction has already ended by itself.
+    fn commit(&mut self) -> Result<(), Fault>;
+
+    fn rollback(&mut self);
+
+    /// Statements fail as `TooLong` once this much time has passed.
+    fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault>;
+
+    /// Whether a reader keeps writers waiting, so that reads must be as short as batches.
+    fn readers_block(&self) -> bool;
+
+    /// Takes one of a step's places for this transaction, so that its degree holds across hosts.
+    fn take_slot(&mut self, step: i64, degree: usize) -> Result<bool, Fault>;
+
+    /// Makes a temporary table empty, for this transaction.
+    fn scratch(&mut self, table: &Scratch) -> Result<(), Fault>;
+
+    /// Tells the planner that a temporary table has been filled.
+    fn filled(&mut self, table: &str) -> Result<(), Fault>;
+
+    /// Keys that lie about `spacing(pages)` storage pages apart, found without reading the rows. They need not be
+    /// sorted, or be those of rows that exist. Absent if the storage cannot tell.
+    fn landmarks(&mut self, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault>;
+
+    /// What it will take to see that a source's keys still name the same rows, with `near` as the checkpoint.
+    /// Absent if that is as it was when the step started.
+    fn witness(&mut self, route: &Route, near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault>;
+
+    /// Fails if the source has been renumbered or rebuilt since it was witnessed.
+    fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault>;
+
+    /// What a throttle on the database's own state is waiting for, if anything.
+    fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault>;
+
+    /// Makes the destinations that are missing.
+    fn open_move(&mut self, labour: &Move) -> Result<(), Fault>;
+
+    /// Copies and deletes the rows of the batch table, and gives their number.
+    fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault>;
+
+    /// Takes back the copies of a batch whose deletes never committed. With `is_over`, forgets the step.
+    fn settle_move(&mut self, step: i64, last: i64, is_over: bool) -> Result<(), Fault>;
+
+    /// Readies a build of an index outside a transaction, and says whether one that was cut short had in fact ended.
+    fn recover_index(&mut self, name: &str, table: &str) -> Result<bool, Fault>;
+
+    /// Starts to count the changes of this transaction to some tables, by whatever way they come.
+    fn watch(&mut self, tables: &[String]) -> Result<(), Fault>;
+
+    /// For each table that has changed, its name and the rows inserted, updated and deleted.
+    fn tally(&mut self) -> Result<Vec<Vec<Value>>, Fault>;
+}
+
+impl dyn Connection + '_ {
+    pub fn execute(&mut self, sql: &str, params: &dyn Params) -> Result<u64, Fault> {
+        self.each(sql, params, &mut |_| true)
+    }
+
+    pub fn rows(&mut self, sql: &str, params: &dyn Params) -> Result<Vec<Vec<Value>>, Fault> {
+        self.first_rows(sql, params, usize::MAX)
+    }
+
+    pub fn row(&mut self, sql: &str, params: &dyn Params) -> Result<Option<Vec<Value>>, Fault> {
+        Ok(self.first_rows(sql, params, 1)?.pop())
+    }
+
+    pub fn first_rows(&mut self, sql: &str, params: &dyn Params, most: usize) -> Result<Vec<Vec<Value>>, Fault> {
+        let mut rows = Vec::new();
+        self.each(sql, params, &mut |row| {
+            rows.push(row.to_vec());
+            rows.len() < most
+        })?;
+        Ok(rows)
+    }
+
+    /// The first value of a query as a count; 0 for none.
+    pub fn count(&mut self, sql: &str, params: &dyn Params) -> Result<u64, Fault> {
+        Ok(self.row(sql, params)?.and_then(|row| row[0].int()).unwrap_or_default() as u64)
+    }
+
+    /// Commits what `work` did if it succeeds, and else rolls it back.
+    pub fn within<T, E: From<Fault>>(
+        &mut self,
+        access: Access,
+        work: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.begin(access)?;
+        let result = work(self).and_then(|value| Ok(self.commit().map(|()| value)?));
+        if result.is_err() {
+            self.rollback();
+        }
+        result
+    }
+}

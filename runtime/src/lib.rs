@@ -1,0 +1,43 @@
+//! Runs a compiled job on a database. It emits [`Event`]s, and never prints.
+//!
+//! ```text
+//! run ─ admission     new, resumed or refused; compiles the job
+//!     └ coordinator   hands the scheduler's orders to workers, and listens for `pause` and `tune`
+//!         ├ scheduler a pure state machine over steps, waves and chunks
+//!         └ work      carries out one order; the pacer sizes its batches, and the brakes hold it back
+//!             ├ records  the `rowmill_*` tables
+//!             └ engine   sqlite or postgres
+//! ```
+
+mod admission;
+mod brakes;
+mod coordinator;
+pub mod engine;
+mod error;
+mod event;
+mod forget;
+pub mod json;
+mod meter;
+mod pacer;
+mod pipe;
+pub mod plan;
+mod planner;
+mod postgres;
+pub mod presence;
+pub mod query;
+mod records;
+mod request;
+mod run;
+mod scheduler;
+mod seek;
+pub mod sqlite;
+pub mod status;
+pub mod trial;
+mod window;
+mod work;
+
+pub use self::error::{Error, Failure, Fault, FaultKind, Refusal};
+pub use self::event::{Event, Progress};
+pub use self::forget::forget;
+pub use self::request::{Options, Request, cpus};
+pub use self::run::{Ending, Outcome, run};

@@ -1,0 +1,49 @@
+//! Sends one batch through the user's program: JSON lines in, JSON lines out.
+
+mod output;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+
+use rowmill_compiler::generate::Pipe;
+use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::sql::lexer::Kind;
+
+pub use self::output::Output;
+use crate::{Error, Fault, FaultKind};
+
+/// The file that a command would run.
+pub fn locate(command: &[String], folder: &Path) -> Result<PathBuf, Error> {
+    let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
+    which::which_in(&command[0], std::env::var_os("PATH"), &folder).map_err(|_| {
+        let help = match folder.join(&command[0]).is_file() {
+            true if command[0].contains('/') => format!("make it executable: chmod +x {}", command[0]),
+            true => format!("write ./{} for the file beside the job", command[0]),
+            false => "install it, or give its path, which is relative to the job file".to_owned(),
+        };
+        Error::refused(format!("cannot find the program `{}`", command[0]), help)
+    })
+}
+
+/// `writes` are the statements that the output is for.
+pub fn run(
+    pipe: &Pipe,
+    writes: &[String],
+    dialect: Dialect,
+    folder: &Path,
+    input: Vec<u8>,
+    interrupt: &AtomicBool,
+) -> Result<Output, Fault> {
+    let parameters = writes
+        .iter()
+        .flat_map(|sql| dialect.tokens(sql))
+        .filter(|token| token.kind == Kind::Parameter && token.text != ":now");
+    let mut output = Output::new(dialect, parameters.map(|token| token.text));
+    if !input.is_empty() {
+        let program = locate(&pipe.command, folder).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
+        process::Process { program: &program, pipe, folder, interrupt }.run(&input, &mut |line| output.push(line))?;
+    }
+    output.input = input;
+    Ok(output)
+}

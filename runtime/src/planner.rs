@@ -1,0 +1,165 @@
+//! Cuts a source into chunks. It only reads, and never for longer than one chunk's worth of keys at a time.
+
+use rowmill_compiler::dag::Chunk;
+use rowmill_compiler::generate::{Route, Rows};
+use rowmill_compiler::key::{Bound, KeyRange};
+use rowmill_compiler::limits;
+use rowmill_compiler::pacing::{Chunking, Pacing};
+use rowmill_compiler::program::Pass;
+use rowmill_compiler::value::Value;
+
+use crate::engine::{Connection, params};
+use crate::{Fault, FaultKind, seek};
+
+/// Up to this many rows, counting them is quick and gives evener chunks than going by pages.
+const SMALL: u64 = 200_000;
+const CHUNKS_PER_WORKER: u64 = 8;
+/// Each chunk of a pipe starts the program at least once.
+const PIPE_CHUNKS_PER_WORKER: u64 = 3;
+const LEAST_ROWS: u64 = 100;
+const MOST_PAGES: u64 = 8_192;
+
+pub struct Planner<'a> {
+    pub connection: &'a mut dyn Connection,
+    /// The table whose rows are counted: the source, or the keys that were saved from it.
+    pub route: &'a Route,
+}
+
+impl Planner<'_> {
+    /// `filter` is that of the rows which count as matches.
+    pub fn chunks(
+        &mut self,
+        pass: &Pass,
+        filter: Option<&str>,
+        pacing: &Pacing,
+        degree: usize,
+    ) -> Result<Vec<Chunk>, Fault> {
+        let Some(top) = seek::last(self.connection, self.route, &KeyRange::default())? else {
+            return Ok(if pacing.catch_up {
+                vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]
+            } else {
+                Vec::new()
+            });
+        };
+        let cuts = match pacing.chunking {
+            Chunking::Rows(rows) => self.every(&top, None, std::iter::repeat(rows))?,
+            Chunking::Matches(matches) => self.every(&top, filter, std::iter::repeat(matches))?,
+            Chunking::Ways(ways) => self.evenly(&top, None, ways, 1)?,
+            Chunking::Blocks(blocks) => self.by_pages(&top, &|_| blocks, blocks.saturating_mul(40))?,
+            Chunking::By => self.at_values(&top, pass.chunk_by.as_deref().unwrap_or_default())?,
+            Chunking::Auto if pass.pipe().is_some() => {
+                self.auto(&top, filter, degree as u64 * PIPE_CHUNKS_PER_WORKER, 1)?
+            }
+            Chunking::Auto => self.auto(&top, None, degree as u64 * CHUNKS_PER_WORKER, LEAST_ROWS)?,
+        };
+        let ranges = ranges(cuts, Some(top).filter(|_| !pacing.catch_up))?.into_iter().zip(pacing.waves.numbers());
+        Ok((1..)
+            .zip(ranges)
+            .map(|(number, (range, wave))| Chunk { number, wave, range, segments: Vec::new() })
+            .collect())
+    }
+
+    /// The ends of about so many chunks, but for the last; of more if the table is huge.
+    pub fn auto(
+        &mut self,
+        top: &Bound,
+        filter: Option<&str>,
+        chunks: u64,
+        least_rows: u64,
+    ) -> Result<Vec<Bound>, Fault> {
+        if seek::nth(self.connection, self.route, None, &KeyRange::default(), SMALL)?.is_some() {
+            return self.by_pages(
+                top,
+                &|pages| pages.div_ceil(chunks).clamp(1, MOST_PAGES),
+                SMALL / chunks.min(LEAST_ROWS),
+            );
+        }
+        // A filter that fails on some row is for the step's `on error` to deal with.
+        match self.evenly(top, filter, chunks, least_rows) {
+            Err(fault) if fault.kind == FaultKind::Data && filter.is_some() => {
+                self.evenly(top, None, chunks, least_rows)
+            }
+            cuts => cuts,
+        }
+    }
+
+    pub fn evenly(
+        &mut self,
+        top: &Bound,
+        filter: Option<&str>,
+        ways: u64,
+        least_rows: u64,
+    ) -> Result<Vec<Bound>, Fault> {
+        let rows = seek::count(self.connection, self.route, filter, &KeyRange::default())?;
+        let ways = ways.min(rows / least_rows).max(1);
+        self.every(top, filter, (1..ways).map(|way| rows / ways + u64::from(way <= rows % ways)))
+    }
+
+    fn every(
+        &mut self,
+        top: &Bound,
+        filter: Option<&str>,
+        sizes: impl Iterator<Item = u64>,
+    ) -> Result<Vec<Bound>, Fault> {
+        let mut cuts: Vec<Bound> = Vec::new();
+        let mut range = KeyRange { lo: None, hi: Some(top.clone()) };
+        for size in sizes.take(limits::CHUNKS + 1) {
+            let Some(cut) = seek::nth(self.connection, self.route, filter, &range, size)? else { break };
+            range.lo = Some(cut.clone());
+            cuts.push(cut);
+        }
+        // What is left after the last cut is a chunk only if it has something to do.
+        if !cuts.is_empty() && seek::nth(self.connection, self.route, filter, &range, 1)?.is_none() {
+            cuts.pop();
+        }
+        Ok(cuts)
+    }
+
+    fn by_pages(&mut self, top: &Bound, spacing: &dyn Fn(u64) -> u64, else_rows: u64) -> Result<Vec<Bound>, Fault> {
+        match self.connection.landmarks(self.route, spacing)? {
+            Some(places) => seek::sorted_below(self.connection, &self.route.key, places, top),
+            None => self.every(top, None, std::iter::repeat(else_rows)),
+        }
+    }
+
+    /// Each value starts a chunk, so the chunk before ends at the last row that comes before it.
+    fn at_values(&mut self, top: &Bound, query: &str) -> Result<Vec<Bound>, Fault> {
+        let (key, first) = (&self.route.key, &self.route.key.parts[0]);
+        let source = self.route.fill(&self.route.select(&key.bound(""), None), Rows::Range(&Default::default()));
+        let sql = format!(
+            "{source} AND {} {} :1{} ORDER BY {} LIMIT 1",
+            first.sql(),
+            if first.descending { ">" } else { "<" },
+            first.collate(),
+            key.reverse_order_by("")
+        );
+        let mut cuts = Vec::new();
+        for row in self
+            .connection
+            .first_rows(query, params![], limits::CHUNKS + 1)?
+            .into_iter()
+            .filter(|row| row[0] != Value::Null)
+        {
+            cuts.extend(self.connection.row(&sql, &row)?.map(Bound));
+        }
+        seek::sorted_below(self.connection, key, cuts, top)
+    }
+}
+
+/// Ranges that leave no gap and do not overlap.
+pub fn ranges(cuts: Vec<Bound>, top: Option<Bound>) -> Result<Vec<KeyRange>, Fault> {
+    if cuts.len() >= limits::CHUNKS {
+        return Err(FaultKind::Fatal.fault(format!(
+            "this makes more than {} chunks; ask for bigger ones, and use `batch N rows` for small commits",
+            limits::CHUNKS
+        )));
+    }
+    let los = std::iter::once(None).chain(cuts.clone().into_iter().map(Some));
+    Ok(los.zip(cuts.into_iter().map(Some).chain([top])).map(|(lo, hi)| KeyRange { lo, hi }).collect())
+}
+
+/// Both of a step's filters, for a look at its source before anything has changed.
+pub fn matches(pass: &Pass) -> Option<String> {
+    let once = pass.picks.as_ref().and_then(|picks| picks.filter_once.clone());
+    once.into_iter().chain(pass.filter.clone()).reduce(|once, filter| format!("{once} AND {filter}"))
+}

@@ -1,0 +1,162 @@
+//! Asks the server itself, inside one transaction that is never committed. The only DDL that the compiler applies
+//! here makes tables of rowmill's own, so no lock on the application's is ever stronger than a statement's.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use postgres::error::ErrorPosition;
+use rowmill_compiler::catalog::{Catalog, Scan, SqlError, Table};
+use rowmill_compiler::sql::{Dialect, TableName};
+
+use super::connection::Link;
+use super::schema;
+use crate::Fault;
+use crate::engine::{Connection, params};
+
+const UNDO: &str = "ROLLBACK TO asking; RELEASE asking";
+
+pub struct ServerCatalog {
+    link: RefCell<Link>,
+    tables: Vec<(Rc<Table>, bool)>,
+    aggregates: HashSet<String>,
+    temporary: Vec<String>,
+}
+
+fn sql_error(fault: Fault) -> SqlError {
+    SqlError { message: fault.message, offset: None }
+}
+
+impl ServerCatalog {
+    pub fn new(mut link: Link) -> Result<Self, Fault> {
+        link.session.send("BEGIN; SET LOCAL lock_timeout = '30s'; SET LOCAL jit = off")?;
+        let aggregates = link
+            .as_dyn()
+            .rows("SELECT DISTINCT proname FROM pg_proc WHERE prokind = 'a'", params![])?
+            .iter()
+            .filter_map(|row| row[0].text())
+            .collect();
+        let mut catalog = Self { link: RefCell::new(link), tables: Vec::new(), aggregates, temporary: Vec::new() };
+        catalog.read_tables()?;
+        Ok(catalog)
+    }
+
+    fn read_tables(&mut self) -> Result<(), Fault> {
+        self.tables = schema::tables(self.link.get_mut())?
+            .into_iter()
+            .map(|(table, is_visible)| (Rc::new(table), is_visible))
+            .collect();
+        Ok(())
+    }
+
+    /// Neither an error nor a lock outlasts the question.
+    fn asking<T>(&self, ask: impl FnOnce(&mut Link) -> T) -> Result<T, SqlError> {
+        let link = &mut *self.link.borrow_mut();
+        link.session.send("SAVEPOINT asking").map_err(sql_error)?;
+        let answer = ask(link);
+        link.session.send(UNDO).map(|_| answer).map_err(sql_error)
+    }
+}
+
+/// With NULL for each parameter, which takes its type from where it stands.
+fn with_nulls(sql: &str) -> String {
+    Dialect::Postgres.with_literals(sql, |name| Some(format!("{:1$}", "NULL", name.len())))
+}
+
+impl Drop for ServerCatalog {
+    fn drop(&mut self) {
+        let _ = self.link.get_mut().session.send("ROLLBACK");
+    }
+}
+
+impl Catalog for ServerCatalog {
+    fn table(&self, name: &TableName) -> Option<Rc<Table>> {
+        let reaches = |(table, is_visible): &&(Rc<Table>, bool)| {
+            table.name == name.name && name.schema.as_ref().map_or(*is_visible, |schema| table.schema == *schema)
+        };
+        self.tables.iter().find(reaches).map(|(table, _)| table.clone())
+    }
+
+    fn tables(&self) -> Vec<Rc<Table>> {
+        self.tables.iter().map(|(table, _)| table.clone()).filter(|table| !table.name.starts_with("rowmill_")).collect()
+    }
+
+    fn validate(&self, sql: &str) -> Result<(), SqlError> {
+        const ASKING: &str = "EXPLAIN ";
+        let written = with_nulls(sql);
+        let Err(error) = self.asking(|link| link.session.try_send(&format!("{ASKING}{written}")))? else {
+            return Ok(());
+        };
+        let Some(error) = error.as_db_error() else {
+            return Err(SqlError { message: error.to_string(), offset: None });
+        };
+        // A pipe's fields get their types from the program's output, and rowmill's views come with the first run.
+        let is_about_types = ["42725", "42P18", "42804", "42883"].contains(&error.code().code())
+            && written != Dialect::Postgres.with_literals(sql, |name| (name == ":now").then(|| "NULL".to_owned()));
+        if is_about_types
+            || ["chunks", "skipped"]
+                .iter()
+                .any(|view| error.message() == format!("relation \"rowmill_{view}\" does not exist"))
+        {
+            return Ok(());
+        }
+        let position = if let Some(ErrorPosition::Original(position)) = error.position() {
+            (*position as usize).checked_sub(ASKING.len() + 1)
+        } else {
+            None
+        };
+        Err(SqlError {
+            message: error.message().to_owned(),
+            offset: position.and_then(|position| Some(written.char_indices().nth(position)?.0)),
+        })
+    }
+
+    fn apply(&mut self, ddl: &str) -> Result<(), SqlError> {
+        let session = &mut self.link.get_mut().session;
+        session.send("SAVEPOINT asking").map_err(sql_error)?;
+        let applied = session.send(ddl);
+        session.send(if applied.is_ok() { "RELEASE asking" } else { UNDO }).and(applied).map_err(sql_error)?;
+        match ddl.strip_prefix("CREATE TEMP TABLE ").and_then(|rest| rest.split(' ').next()) {
+            Some(name) => self.temporary.push(name.to_owned()),
+            None => self.read_tables().map_err(sql_error)?,
+        }
+        Ok(())
+    }
+
+    fn end_step(&mut self) {
+        for name in self.temporary.drain(..) {
+            let _ = self.link.get_mut().session.send(&format!("DROP TABLE pg_temp.{name}"));
+        }
+    }
+
+    fn scans(&self, _sql: &str) -> Vec<Scan> {
+        Vec::new()
+    }
+
+    fn is_large(&self, table: &Table) -> bool {
+        let sql = format!("SELECT 1 FROM {} LIMIT 1 OFFSET 10000", table.sql());
+        self.asking(|link| link.as_dyn().row(&sql, params![])).is_ok_and(|row| row.is_ok_and(|row| row.is_some()))
+    }
+
+    /// The server refuses to compare a number with a date.
+    fn holds_numbers(&self, _table: &Table, _column: &str) -> Option<bool> {
+        Some(false)
+    }
+
+    fn result_types(&self, query: &str) -> Result<Vec<String>, SqlError> {
+        Ok(self
+            .asking(|link| link.headings(&with_nulls(query)))?
+            .map_err(sql_error)?
+            .into_iter()
+            .map(|heading| heading.ty)
+            .collect())
+    }
+
+    fn is_aggregate(&self, function: &str) -> bool {
+        self.aggregates.contains(function)
+    }
+
+    fn is_complete(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,331 @@
+//! One connection to the job's database.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::key::Bound;
+use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::value::Value;
+
+use super::address::Address;
+use super::lag::History;
+use super::session::Session;
+use crate::engine::{Access, Connection, Grid, Heading, Params, Setup, Ticket, params};
+use crate::{Fault, FaultKind};
+
+const DIALECT: Dialect = Dialect::Postgres;
+/// The advisory lock on the records of runs: "rowmill" in ASCII.
+const RECORDS_LOCK: i64 = 0x0072_6f77_6d69_6c6c;
+/// Statements or rows in one message.
+const AT_ONCE: usize = 1_000;
+
+pub struct Link {
+    pub(super) session: Session,
+    now: Value,
+    /// The open transaction, and a read that is nested in it.
+    open: Vec<Access>,
+    /// A statement has failed, after which the server would answer a `COMMIT` by rolling back.
+    is_broken: bool,
+    headings: HashMap<String, Vec<Heading>>,
+    watched: Vec<(String, Vec<Value>)>,
+    lag: Arc<History>,
+}
+
+impl Link {
+    pub fn open(address: &Address, setup: &Setup, lag: Arc<History>) -> Result<Self, Fault> {
+        let session = Session::open(address, setup.interrupt.clone())?;
+        Ok(Self {
+            session,
+            now: setup.now.as_str().into(),
+            open: Vec::new(),
+            is_broken: false,
+            headings: HashMap::new(),
+            watched: Vec::new(),
+            lag,
+        })
+    }
+
+    pub fn as_dyn(&mut self) -> &mut dyn Connection {
+        self
+    }
+
+    fn written_out(&self, sql: &str, params: &dyn Params) -> String {
+        DIALECT.with_literals(sql, |name| {
+            if name == ":now" { Some(&self.now) } else { params.get(name) }.map(|value| value.literal(DIALECT))
+        })
+    }
+
+    fn send(&mut self, sql: &str) -> Result<(Grid, u64), Fault> {
+        self.session.send(sql).inspect_err(|_| self.is_broken = !self.open.is_empty())
+    }
+
+    /// The rows that this connection has inserted, updated and deleted in a table and its partitions.
+    fn counts(&mut self, table: &str) -> Result<Vec<Value>, Fault> {
+        let sql = "SELECT sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_del) FROM pg_stat_xact_user_tables \
+                   WHERE relid = to_regclass(:1) OR relid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";
+        Ok(self.as_dyn().row(sql, params![table])?.unwrap_or_default())
+    }
+}
+
+impl Connection for Link {
+    fn dialect(&self) -> Dialect {
+        DIALECT
+    }
+
+    fn each(&mut self, sql: &str, params: &dyn Params, each: &mut dyn FnMut(&[Value]) -> bool) -> Result<u64, Fault> {
+        let (grid, changed) = self.send(&self.written_out(sql, params))?;
+        grid.rows.iter().find(|row| !each(row));
+        Ok(changed)
+    }
+
+    fn repeat(&mut self, statements: &[String], values: &mut dyn Iterator<Item = &dyn Params>) -> Result<u64, Fault> {
+        let written: Vec<_> = values
+            .flat_map(|params| statements.iter().map(|sql| self.written_out(sql, params)).collect::<Vec<_>>())
+            .collect();
+        written.chunks(AT_ONCE).map(|statements| Ok(self.send(&statements.join(";\n"))?.1)).sum()
+    }
+
+    fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault> {
+        let row = |values: &Vec<Value>| {
+            format!("({})", values.iter().map(|value| value.literal(DIALECT)).collect::<Vec<_>>().join(", "))
+        };
+        rows.chunks(AT_ONCE).try_for_each(|rows| {
+            self.send(&format!("INSERT INTO {table} VALUES {}", rows.iter().map(row).collect::<Vec<_>>().join(", ")))
+                .map(drop)
+        })
+    }
+
+    /// The simple protocol gives no types, so they are asked of a row of NULLs.
+    fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault> {
+        if let Some(known) = self.headings.get(query) {
+            return Ok(known.clone());
+        }
+        let none = format!("SELECT * FROM (\n{}\n) AS asked LIMIT 0", self.written_out(query, params![]));
+        let names = self.send(&none)?.0.columns;
+        let columns: Vec<_> = (0..names.len()).map(|column| format!("c{column}")).collect();
+        let types: Vec<_> = columns.iter().map(|column| format!("format_type(pg_typeof({column}), -1)")).collect();
+        let types = self
+            .send(&format!(
+                "SELECT {} FROM (SELECT 1) AS one LEFT JOIN ({none}) AS asked ({}) ON true",
+                types.join(", "),
+                columns.join(", ")
+            ))?
+            .0
+            .rows
+            .concat();
+        let headings: Vec<_> = names
+            .into_iter()
+            .zip(types)
+            .map(|(name, ty)| Heading { name, ty: ty.text().unwrap_or_default() })
+            .collect();
+        self.headings.insert(query.to_owned(), headings.clone());
+        Ok(headings)
+    }
+
+    fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
+        // Not `to_regclass`, whose cache can miss a table that was made while this transaction waited for a lock.
+        let sql = "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = :1 AND nspname = ANY (current_schemas(false))";
+        Ok(self.as_dyn().row(sql, params![name])?.is_some())
+    }
+
+    fn begin(&mut self, access: Access) -> Result<(), Fault> {
+        // With a short wait for locks, the application never queues behind a statement of ours for long.
+        let write = [
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
+            "SET LOCAL lock_timeout = '250ms'",
+            "SET LOCAL jit = off",
+            "SET LOCAL idle_in_transaction_session_timeout = 0",
+        ];
+        match access {
+            Access::Read if self.open.is_empty() => self.session.queue("BEGIN ISOLATION LEVEL REPEATABLE READ"),
+            Access::Read => self.session.queue("SAVEPOINT rowmill"),
+            Access::Write => write.into_iter().for_each(|sql| self.session.queue(sql)),
+            Access::Records => {
+                [write[0], "SET LOCAL lock_timeout = '30s'", &format!("SELECT pg_advisory_xact_lock({RECORDS_LOCK})")]
+                    .into_iter()
+                    .for_each(|sql| self.session.queue(sql))
+            }
+        }
+        self.open.push(access);
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        if self.is_broken {
+            return Err(FaultKind::Passing.fault("the transaction has ended by itself"));
+        }
+        self.send(match self.open.as_slice() {
+            [_, _] => "ROLLBACK TO rowmill; RELEASE rowmill",
+            [Access::Read] => "ROLLBACK",
+            _ => "COMMIT",
+        })?;
+        self.open.pop();
+        Ok(())
+    }
+
+    fn rollback(&mut self) {
+        if self.open.pop().is_some() && self.open.is_empty() {
+            self.session.clear_queue();
+            self.is_broken = false;
+            // If even this fails, the connection is gone, and the transaction with it.
+            let _ = self.session.send("ROLLBACK");
+        }
+    }
+
+    fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
+        self.session.queue(format!(
+            "SET LOCAL statement_timeout TO {}",
+            time.map_or("DEFAULT".to_owned(), |time| time.as_millis().clamp(1, i32::MAX as u128).to_string())
+        ));
+        Ok(())
+    }
+
+    fn readers_block(&self) -> bool {
+        false
+    }
+
+    fn take_slot(&mut self, step: i64, degree: usize) -> Result<bool, Fault> {
+        let sql = "SELECT slot FROM generate_series(1, :2) AS slot WHERE pg_try_advisory_xact_lock(:1, slot) LIMIT 1";
+        Ok(self.as_dyn().row(sql, params![step % i64::from(i32::MAX), degree])?.is_some())
+    }
+
+    fn scratch(&mut self, table: &Scratch) -> Result<(), Fault> {
+        self.session.queue(&table.create);
+        Ok(())
+    }
+
+    fn filled(&mut self, table: &str) -> Result<(), Fault> {
+        self.session.queue(format!("ANALYZE {table}"));
+        Ok(())
+    }
+
+    /// Rows move between pages here, so this takes evenly spaced keys from a sample.
+    fn landmarks(&mut self, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault> {
+        const PAGES_FOR_A_CHUNK: f64 = 64.0;
+        let table = route.table.sql();
+        let size = "SELECT sum(pg_relation_size(oid))::bigint / current_setting('block_size')::int FROM pg_class WHERE oid = to_regclass(:1) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";
+        let pages = self.as_dyn().count(size, params![&*table])?;
+        if pages == 0 || route.table.is_distributed {
+            return Ok(None);
+        }
+        let (chunks, percent) =
+            (pages.div_ceil(spacing(pages)), (100.0 * PAGES_FOR_A_CHUNK / spacing(pages) as f64).min(10.0));
+        let (key, order) = (route.key.columns(""), route.key.order_by(""));
+        let sample = format!(
+            "SELECT {key}, ntile({chunks}) OVER (ORDER BY {order}) AS rowmill_tile FROM {table} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)"
+        );
+        let sql = format!(
+            "SELECT DISTINCT ON (rowmill_tile) {} FROM ({sample}) AS sample WHERE rowmill_tile > 1 ORDER BY rowmill_tile, {order}",
+            route.key.bound("")
+        );
+        Ok(Some(self.as_dyn().rows(&sql, params![])?.into_iter().map(Bound).collect()))
+    }
+
+    /// Keys are never renumbered here, but a table can be made anew. A restore makes rowmill's tables anew as well.
+    fn witness(&mut self, route: &Route, _near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault> {
+        let sql = "SELECT concat(to_regclass('rowmill_step')::oid, ' ', to_regclass(:1)::oid)";
+        Ok(if is_first {
+            self.as_dyn().row(sql, params![route.table.sql()])?.and_then(|row| row[0].text())
+        } else {
+            None
+        })
+    }
+
+    fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault> {
+        let now = self.witness(route, None, true)?.unwrap_or_default();
+        if now != witness && now.split(' ').next() == witness.split(' ').next() {
+            return Err(FaultKind::Fatal.fault(format!(
+                "`{}` has been replaced by another table, so the checkpoints may not say which rows are done",
+                route.table.sql()
+            )));
+        }
+        Ok(())
+    }
+
+    fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {
+        let Throttle::Lag(most) = throttle else { return Ok(None) };
+        self.lag.clone().reason(self, most)
+    }
+
+    fn open_move(&mut self, labour: &Move) -> Result<(), Fault> {
+        self.as_dyn().within(Access::Records, |connection| {
+            for table in &labour.tables {
+                let is_there = connection
+                    .row(
+                        "SELECT 1 FROM pg_tables WHERE schemaname = :1 AND tablename = :2",
+                        params![&*table.to.schema, &*table.to.name],
+                    )?
+                    .is_some();
+                let statements =
+                    if is_there { Vec::new() } else { MovedTable::create(&table.from, &table.destination()) };
+                statements.iter().try_for_each(|sql| connection.execute(sql, params![]).map(drop))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn move_rows(&mut self, labour: &Move, _ticket: Ticket) -> Result<u64, Fault> {
+        let mut counts = Vec::new();
+        for sql in labour.postgres_statements() {
+            counts = self
+                .as_dyn()
+                .row(&sql, params![])?
+                .unwrap_or_default()
+                .iter()
+                .map(|count| count.int().unwrap_or_default() as u64)
+                .collect();
+        }
+        labour
+            .tables
+            .iter()
+            .zip(counts.chunks(2))
+            .map(|(table, counts)| crate::work::check_move(table, counts[1], counts[0]).map(|()| counts[0]))
+            .sum()
+    }
+
+    fn settle_move(&mut self, _step: i64, _last: i64, _is_over: bool) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn recover_index(&mut self, name: &str, table: &str) -> Result<bool, Fault> {
+        // The server goes on with a build whose client has died.
+        if self
+            .as_dyn()
+            .row("SELECT 1 FROM pg_stat_progress_create_index WHERE relid = to_regclass(:1)", params![table])?
+            .is_some()
+        {
+            std::thread::sleep(Duration::from_millis(250));
+            return Err(FaultKind::Waiting.fault(format!("an earlier build of an index on {table} to end")));
+        }
+        let sql = "SELECT indisvalid, indexrelid::regclass FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid = to_regclass(:2) AND relname = :1";
+        match self.as_dyn().row(sql, params![name, table])?.as_deref() {
+            Some([is_valid, _]) if *is_valid == "t".into() => Ok(true),
+            Some([_, index]) => {
+                self.send(&format!("DROP INDEX CONCURRENTLY {}", index.text().unwrap_or_default())).map(|_| false)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn watch(&mut self, tables: &[String]) -> Result<(), Fault> {
+        self.watched =
+            tables.iter().map(|table| Ok((table.clone(), self.counts(table)?))).collect::<Result<_, Fault>>()?;
+        Ok(())
+    }
+
+    fn tally(&mut self) -> Result<Vec<Vec<Value>>, Fault> {
+        let watched = std::mem::take(&mut self.watched);
+        let since = |(table, before): (String, Vec<Value>)| {
+            let counts = self
+                .counts(&table)?
+                .into_iter()
+                .zip(before)
+                .map(|(now, then)| Value::Int(now.int().unwrap_or_default() - then.int().unwrap_or_default()));
+            Ok(std::iter::once(table.into()).chain(counts).collect())
+        };
+        watched.into_iter().map(since).collect()
+    }
+}

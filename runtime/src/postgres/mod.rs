@@ -1,0 +1,109 @@
+//! The PostgreSQL engine.
+//!
+//! It must work through PgBouncer in transaction mode: only the simple query protocol, `SET LOCAL`, and locks and
+//! temporary tables that end with their transaction. There are no leases: a dead worker's claims go with its connection.
+
+mod address;
+mod catalog;
+mod connection;
+mod lag;
+mod presence;
+mod schema;
+mod session;
+mod tls;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::sql::Dialect;
+
+use self::address::Address;
+pub use self::address::without_password;
+use self::connection::Link;
+use crate::engine::{Connection, Engine, Setup, params};
+use crate::presence::{Control, Live, Presence};
+use crate::{Error, Fault};
+
+#[derive(Clone)]
+pub struct Postgres {
+    address: Arc<Address>,
+    lag: Arc<lag::History>,
+    name: String,
+}
+
+impl Postgres {
+    pub fn open(url: &str) -> Result<Self, Error> {
+        let cannot = |why: String| {
+            Error::refused(
+                format!("cannot connect to {}: {why}", without_password(url)),
+                "check the URL, the PG* variables and ~/.pgpass",
+            )
+        };
+        let mut engine =
+            Self { address: Arc::new(Address::parse(url).map_err(cannot)?), lag: Arc::default(), name: String::new() };
+        let name = engine
+            .connect(&Setup::default())
+            .and_then(|mut connection| connection.row("SELECT current_database()", params![]));
+        engine.name = name.map_err(|fault| cannot(fault.message))?.and_then(|row| row[0].text()).unwrap_or_default();
+        Ok(engine)
+    }
+
+    fn link(&self, setup: &Setup) -> Result<Link, Fault> {
+        Link::open(&self.address, setup, self.lag.clone())
+    }
+}
+
+impl Engine for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn exists(&self) -> bool {
+        true
+    }
+
+    fn connect(&self, setup: &Setup) -> Result<Box<dyn Connection>, Fault> {
+        Ok(Box::new(self.link(setup)?))
+    }
+
+    fn catalog(&self, _attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error> {
+        Ok(Box::new(catalog::ServerCatalog::new(self.link(&Setup::default())?)?))
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    /// Less what this process needs beside its workers.
+    fn capacity(&self) -> Result<Option<usize>, Fault> {
+        let free = self.connect(&Setup::default())?.row(include_str!("capacity.sql"), params![])?;
+        Ok(free.and_then(|row| row[0].int()).map(|free| (free - 1).max(1) as usize))
+    }
+
+    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+        if self
+            .connect(&Setup::default())?
+            .row("SHOW transaction_read_only", params![])?
+            .is_some_and(|row| row[0] == "on".into())
+        {
+            return Err(Error::refused(
+                format!("database {} is read-only", self.name),
+                "connect to the primary, as a role that may write",
+            ));
+        }
+        Ok(Box::new(presence::Post::new(self.clone(), job)))
+    }
+
+    fn live(&self, job: &str) -> Result<Vec<Live>, Fault> {
+        presence::read(&mut self.link(&Setup::default())?, job)
+    }
+
+    fn steer(&self, job: &str, change: &dyn Fn(&mut Control)) -> Result<(), Fault> {
+        presence::steer(&mut self.link(&Setup::default())?, job, change)
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds places in a key's order, by asking the database. Nothing here compares two keys itself.
+
+use rowmill_compiler::generate::{Route, Rows, Scratch};
+use rowmill_compiler::key::{Bound, Key, KeyRange, Segment};
+
+use crate::Fault;
+use crate::engine::{Access, Connection, params};
+
+pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) -> Result<Vec<Segment>, Fault> {
+    let shared = match (&range.lo, &range.hi) {
+        (Some(lo), Some(hi)) if lo == hi => key.parts.len(),
+        (Some(_), Some(_)) if key.parts.len() > 1 => {
+            let agreement = connection.row(&key.agreement(), range)?.unwrap_or_default();
+            agreement.iter().take_while(|same| same.int() == Some(1)).count()
+        }
+        _ => 0,
+    };
+    Ok(key.segments(range, shared))
+}
+
+/// The place of the `n`th row of a range that passes a filter, counted from 1.
+pub fn nth(
+    connection: &mut dyn Connection,
+    route: &Route,
+    filter: Option<&str>,
+    range: &KeyRange,
+    mut n: u64,
+) -> Result<Option<Bound>, Fault> {
+    let mut segments = segments(connection, &route.key, range)?.into_iter().peekable();
+    let query = route.in_order(&route.key.bound(""), filter);
+    while let Some(segment) = segments.next() {
+        let sql = route.fill(&query, Rows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
+        if let Some(row) = connection.row(&sql, &Offset(range, (n - 1).into()))? {
+            return Ok(Some(Bound(row)));
+        }
+        if segments.peek().is_some() {
+            let passed =
+                connection.count(&route.fill(&route.select("count(*)", filter), Rows::Range(&segment)), range)?;
+            n = n.saturating_sub(passed).max(1);
+        }
+    }
+    Ok(None)
+}
+
+struct Offset<'a>(&'a KeyRange, rowmill_compiler::value::Value);
+
+impl crate::engine::Params for Offset<'_> {
+    fn get(&self, name: &str) -> Option<&rowmill_compiler::value::Value> {
+        if name == ":offset" { Some(&self.1) } else { self.0.parameter(name) }
+    }
+}
+
+/// The place of the last row of a range.
+pub fn last(connection: &mut dyn Connection, route: &Route, range: &KeyRange) -> Result<Option<Bound>, Fault> {
+    for segment in segments(connection, &route.key, range)?.iter().rev() {
+        let rows = route.fill(&route.select(&route.key.bound(""), None), Rows::Range(segment));
+        if let Some(row) =
+            connection.row(&format!("{rows} ORDER BY {} LIMIT 1", route.key.reverse_order_by("")), range)?
+        {
+            return Ok(Some(Bound(row)));
+        }
+    }
+    Ok(None)
+}
+
+pub fn count(
+    connection: &mut dyn Connection,
+    route: &Route,
+    filter: Option<&str>,
+    range: &KeyRange,
+) -> Result<u64, Fault> {
+    let query = route.select("count(*)", filter);
+    segments(connection, &route.key, range)?
+        .iter()
+        .map(|segment| connection.count(&route.fill(&query, Rows::Range(segment)), range))
+        .sum()
+}
+
+/// Those of some places that come before `top`, in order and without repeats.
+pub fn sorted_below(
+    connection: &mut dyn Connection,
+    key: &Key,
+    places: Vec<Bound>,
+    top: &Bound,
+) -> Result<Vec<Bound>, Fault> {
+    const TABLE: &str = "rowmill_places";
+    let key = key.numbered('k', None);
+    let range = KeyRange { lo: None, hi: Some(top.clone()) };
+    let rows: Vec<_> = places.into_iter().chain([top.clone()]).map(|bound| bound.0).collect();
+    connection.within(Access::Read, |connection| {
+        connection.scratch(&Scratch::new(key.dialect, TABLE, &key.definitions(), ""))?;
+        connection.insert(TABLE, &rows)?;
+        let mut sorted = Vec::new();
+        for segment in key.segments(&range, 0) {
+            let sql = format!(
+                "SELECT {} FROM {TABLE} WHERE {} GROUP BY {} ORDER BY {}",
+                key.bound(""),
+                key.condition("", &segment),
+                key.columns(""),
+                key.order_by("")
+            );
+            sorted.extend(connection.rows(&sql, &range)?.into_iter().map(Bound));
+        }
+        sorted.pop();
+        connection.execute(&format!("DROP TABLE {TABLE}"), params![])?;
+        Ok(sorted)
+    })
+}

@@ -1,0 +1,373 @@
+//! One connection to the job's database.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::key::Bound;
+use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::sql::{Dialect, ident, string};
+use rowmill_compiler::value::Value;
+
+use super::gate::{Gate, Visitor};
+use super::handle::{self, lend, own, unprepared};
+use super::transfer::Destination;
+use super::{CommitHook, pages, witness};
+use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Ticket, params};
+use crate::work::lock;
+use crate::{Fault, FaultKind};
+
+/// For all the connections of a step together. More was measured to be slower.
+const CACHE_KB: usize = 64 << 10;
+
+pub struct Link {
+    pub(super) db: rusqlite::Connection,
+    /// After `db`, so that it is dropped after it.
+    visitor: Visitor,
+    destination: Option<Destination>,
+    purpose: Purpose,
+    is_wal: bool,
+    now: Value,
+    interrupt: Arc<AtomicBool>,
+    deadline: Arc<Mutex<Option<Instant>>>,
+    log_pages: Arc<AtomicU64>,
+    /// The open transaction, and since when it has had the write lock, if it has.
+    transaction: Option<Option<Instant>>,
+    /// The file's data version and the number of this process's transactions, after this connection's last one.
+    last_seen: Option<(u64, u64)>,
+    /// The schema version under which the source's keys were last seen to be sound.
+    pub(super) vouched: Option<u64>,
+    hook: Option<CommitHook>,
+}
+
+impl Link {
+    pub fn open(gate: &Arc<Gate>, setup: &Setup, create: bool, hook: Option<CommitHook>) -> Result<Self, Fault> {
+        let visitor = gate.visit();
+        let mut db = handle::open(&gate.path, if create { "rwc" } else { "rw" }, patience(setup.purpose))?;
+        let mode: String =
+            db.query_row(if create { "PRAGMA journal_mode = WAL" } else { "PRAGMA journal_mode" }, [], |row| {
+                row.get(0)
+            })?;
+        let is_wal = mode == "wal";
+        let mut pragmas = vec![format!("foreign_keys = {}", setup.foreign_keys)];
+        let (workers, scans) = match setup.purpose {
+            Purpose::Batches { workers, scans } => (workers, scans),
+            Purpose::Query { workers } => (workers, true),
+            Purpose::Whole | Purpose::Brief => (1, false),
+        };
+        pragmas.push(format!("cache_size = -{}", (CACHE_KB / workers).max(512)));
+        pragmas.extend(scans.then(|| format!("mmap_size = {}", i32::MAX)));
+        let log_pages = Arc::new(AtomicU64::new(0));
+        if matches!(setup.purpose, Purpose::Batches { .. }) {
+            pragmas.push("temp_store = MEMORY".to_owned());
+            // In WAL mode a power cut can then lose the last batches, whole and with their checkpoints, but cannot
+            // corrupt the file. A move between files needs each commit to last.
+            pragmas.extend((is_wal && setup.destination.is_none()).then(|| "synchronous = NORMAL".to_owned()));
+            let pages = log_pages.clone();
+            db.wal_hook(Some(move |_: &mut _, count: i32| {
+                pages.store(count as u64, Relaxed);
+                Ok(())
+            }))?;
+        }
+        pragmas.iter().try_for_each(|pragma| db.execute_batch(&format!("PRAGMA {pragma}")))?;
+        let mut destination = None;
+        for (name, path) in &setup.attachments {
+            if setup.destination.as_ref().is_some_and(|destination| destination.eq_ignore_ascii_case(name)) {
+                destination = Some(Destination::open(path, setup.foreign_keys, patience(setup.purpose), hook.clone())?);
+            } else if path.exists() {
+                db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)))?;
+            }
+        }
+        let deadline: Arc<Mutex<Option<Instant>>> = Arc::default();
+        let (interrupt, limit) = (setup.interrupt.clone(), deadline.clone());
+        db.progress_handler(
+            4_000,
+            Some(move || interrupt.load(Relaxed) || lock(&limit).is_some_and(|limit| limit < Instant::now())),
+        )?;
+        let (purpose, now, interrupt) = (setup.purpose, setup.now.as_str().into(), setup.interrupt.clone());
+        Ok(Self {
+            db,
+            visitor,
+            destination,
+            purpose,
+            is_wal,
+            now,
+            interrupt,
+            deadline,
+            log_pages,
+            transaction: None,
+            last_seen: None,
+            vouched: None,
+            hook,
+        })
+    }
+
+    pub fn as_dyn(&mut self) -> &mut dyn Connection {
+        self
+    }
+
+    fn gate(&self) -> &Gate {
+        &self.visitor.0
+    }
+
+    fn is_batching(&self) -> bool {
+        self.is_wal && matches!(self.purpose, Purpose::Batches { .. })
+    }
+
+    /// Runs statements only while the transaction that they are meant for is still open.
+    fn guarded<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+        if self.transaction.is_some() && self.db.is_autocommit() {
+            return Err(FaultKind::Passing.fault("the transaction has ended by itself"));
+        }
+        work().map_err(|fault| {
+            if fault.kind == FaultKind::TooLong && self.interrupt.load(Relaxed) { Fault::stopped() } else { fault }
+        })
+    }
+
+    fn value<'a>(&'a self, params: &'a dyn Params, name: &str) -> Result<&'a Value, Fault> {
+        let value = if name == ":now" { Some(&self.now) } else { params.get(name) };
+        value.ok_or_else(|| FaultKind::Fatal.fault(format!("nothing gives the parameter {name} a value")))
+    }
+
+    fn lock_file(&mut self) -> Result<(), Fault> {
+        if self.is_batching() {
+            self.gate().keeper()?.make_room()?;
+        }
+        self.gate().wait_out_gap();
+        self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        self.transaction = Some(Some(Instant::now()));
+        if !self.is_wal {
+            let (version, ours) = (self.as_dyn().count("PRAGMA data_version", params![])?, self.gate().transactions());
+            if self.last_seen.replace((version, ours + 1)).is_some_and(|(seen, then)| seen != version && then == ours) {
+                self.gate().saw_company();
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) {
+        if let Some(Some(since)) = self.transaction.take() {
+            self.gate().leave(Some(since.elapsed()), self.is_wal);
+        }
+    }
+}
+
+/// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives way.
+fn patience(purpose: Purpose) -> Duration {
+    Duration::from_millis(if matches!(purpose, Purpose::Whole | Purpose::Query { .. }) { 5_000 } else { 250 })
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.rollback();
+    }
+}
+
+impl Connection for Link {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn each(&mut self, sql: &str, params: &dyn Params, each: &mut dyn FnMut(&[Value]) -> bool) -> Result<u64, Fault> {
+        self.guarded(|| {
+            let mut statement = self.db.prepare_cached(sql).map_err(unprepared)?;
+            for index in 1..=statement.parameter_count() {
+                let value = self.value(params, statement.parameter_name(index).unwrap_or("?"))?;
+                statement.raw_bind_parameter(index, lend(value))?;
+            }
+            let (before, mut values) = (self.db.total_changes(), Vec::new());
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next()? {
+                values.clear();
+                values.extend((0..row.as_ref().column_count()).map(|column| own(row.get_ref_unwrap(column))));
+                if !each(&values) {
+                    break;
+                }
+            }
+            Ok(if self.db.total_changes() == before { 0 } else { self.db.changes() })
+        })
+    }
+
+    fn repeat(&mut self, statements: &[String], values: &mut dyn Iterator<Item = &dyn Params>) -> Result<u64, Fault> {
+        self.guarded(|| {
+            let mut prepared = Vec::new();
+            for sql in statements {
+                let statement = self.db.prepare_cached(sql).map_err(unprepared)?;
+                let names: Vec<_> = (1..=statement.parameter_count())
+                    .map(|index| statement.parameter_name(index).unwrap_or("?").to_owned())
+                    .collect();
+                prepared.push((statement, names));
+            }
+            let mut changed = 0;
+            for params in values {
+                for (statement, names) in &mut prepared {
+                    (1..).zip(names).try_for_each(|(index, name): (usize, _)| {
+                        Ok::<_, Fault>(statement.raw_bind_parameter(index, lend(self.value(params, name)?))?)
+                    })?;
+                    changed += statement.raw_execute()? as u64;
+                }
+            }
+            Ok(changed)
+        })
+    }
+
+    fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault> {
+        let Some(first) = rows.first() else { return Ok(()) };
+        self.guarded(|| {
+            let mut statement = self
+                .db
+                .prepare_cached(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; first.len()].join(", ")))?;
+            rows.iter()
+                .try_for_each(|row| statement.execute(rusqlite::params_from_iter(row.iter().map(lend))).map(drop))
+                .map_err(Fault::from)
+        })
+    }
+
+    fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault> {
+        let statement = self.db.prepare_cached(query).map_err(unprepared)?;
+        Ok(statement
+            .column_names()
+            .into_iter()
+            .map(|name| Heading { name: name.to_owned(), ty: String::new() })
+            .collect())
+    }
+
+    fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
+        Ok(self
+            .as_dyn()
+            .row("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = :1 COLLATE NOCASE", params![name])?
+            .is_some())
+    }
+
+    fn begin(&mut self, access: Access) -> Result<(), Fault> {
+        if access == Access::Read {
+            self.db.prepare_cached("BEGIN")?.execute([])?;
+            self.transaction = Some(None);
+            return Ok(());
+        }
+        self.gate().enter(patience(self.purpose).min(Duration::from_secs(1)))?;
+        self.lock_file().inspect_err(|fault| {
+            if fault.kind == FaultKind::Busy {
+                self.gate().saw_company();
+            }
+            if self.transaction.is_some() { self.rollback() } else { self.gate().leave(None, self.is_wal) }
+        })
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        let hook = self.hook.clone().filter(|_| self.transaction != Some(None));
+        hook.iter().try_for_each(|hook| hook())?;
+        self.guarded(|| Ok(self.db.prepare_cached("COMMIT")?.execute([])?))?;
+        self.end();
+        if let pages @ 1.. = self.log_pages.swap(0, Relaxed)
+            && self.is_batching()
+        {
+            self.gate().keeper()?.committed(pages);
+        }
+        hook.iter().try_for_each(|hook| hook())
+    }
+
+    fn rollback(&mut self) {
+        *lock(&self.deadline) = None;
+        if !self.db.is_autocommit() {
+            // If even this fails, closing the connection does it.
+            let _ = self.db.execute_batch("ROLLBACK");
+        }
+        self.end();
+    }
+
+    fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
+        *lock(&self.deadline) = time.map(|time| Instant::now() + time);
+        Ok(())
+    }
+
+    fn readers_block(&self) -> bool {
+        !self.is_wal
+    }
+
+    fn take_slot(&mut self, _step: i64, _degree: usize) -> Result<bool, Fault> {
+        Ok(true)
+    }
+
+    fn scratch(&mut self, table: &Scratch) -> Result<(), Fault> {
+        let exists =
+            self.as_dyn().row("SELECT 1 FROM temp.sqlite_master WHERE name = :1", params![table.name])?.is_some();
+        let statements =
+            if exists { vec![format!("DELETE FROM temp.{}", table.name)] } else { table.sqlite_setup().into() };
+        statements.iter().try_for_each(|sql| self.as_dyn().execute(sql, params![]).map(drop))
+    }
+
+    fn filled(&mut self, _table: &str) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn landmarks(&mut self, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault> {
+        self.as_dyn().begin(Access::Read)?;
+        let landmarks = pages::landmarks(self, route, spacing);
+        self.rollback();
+        landmarks
+    }
+
+    fn witness(&mut self, route: &Route, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {
+        witness::take(self, route, near).map(Some)
+    }
+
+    fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault> {
+        witness::vouch(self, route, witness)
+    }
+
+    fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {
+        let Throttle::WalBytes(most) = throttle else { return Ok(None) };
+        let is_over = self.is_wal && self.gate().beside("-wal").metadata().is_ok_and(|log| log.len() > most);
+        Ok((is_over && !self.gate().keeper()?.start_over("TRUNCATE")?)
+            .then(|| format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
+    }
+
+    fn open_move(&mut self, labour: &Move) -> Result<(), Fault> {
+        if let Some(destination) = &mut self.destination {
+            return destination.create(labour);
+        }
+        self.as_dyn().within(Access::Write, |connection| {
+            for table in &labour.tables {
+                let statements = if connection.has_table(&table.to.name)? {
+                    Vec::new()
+                } else {
+                    MovedTable::create(&table.from, &table.destination())
+                };
+                statements.iter().try_for_each(|sql| connection.execute(sql, params![]).map(drop))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault> {
+        let mut destination = self.destination.take();
+        let moved = super::transfer::move_rows(self, destination.as_mut(), labour, ticket);
+        self.destination = destination;
+        moved
+    }
+
+    fn settle_move(&mut self, step: i64, last: i64, is_over: bool) -> Result<(), Fault> {
+        self.destination.as_mut().map_or(Ok(()), |destination| destination.settle(&self.db, step, last, is_over))
+    }
+
+    fn recover_index(&mut self, _name: &str, _table: &str) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    fn watch(&mut self, tables: &[String]) -> Result<(), Fault> {
+        self.db.execute_batch("CREATE TEMP TABLE rowmill_tally (name, verb)")?;
+        for (number, table) in tables.iter().enumerate() {
+            for verb in ["INSERT", "UPDATE", "DELETE"] {
+                // Views and virtual tables take no such trigger, and go uncounted.
+                let _ = self.db.execute_batch(&format!("CREATE TEMP TRIGGER rowmill_{verb}_{number} AFTER {verb} ON {table} BEGIN INSERT INTO rowmill_tally VALUES ({}, '{verb}'); END", string(table)));
+            }
+        }
+        Ok(())
+    }
+
+    fn tally(&mut self) -> Result<Vec<Vec<Value>>, Fault> {
+        self.as_dyn().rows("SELECT name, sum(verb = 'INSERT'), sum(verb = 'UPDATE'), sum(verb = 'DELETE') FROM rowmill_tally GROUP BY name", params![])
+    }
+}

@@ -1,0 +1,99 @@
+//! rusqlite's connections, values and errors in rowmill's terms.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use rowmill_compiler::value::Value;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
+
+use crate::{Fault, FaultKind};
+
+/// `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
+pub fn open(path: &Path, mode: &str, patience: Duration) -> Result<Connection, Fault> {
+    static CONFIGURE: Once = Once::new();
+    // SAFETY: it only sets a flag, and is refused harmlessly if SQLite is already in use.
+    // Counting allocations takes one mutex for all threads, which costs all that parallel readers gain.
+    CONFIGURE.call_once(|| unsafe {
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+    });
+    let mut db = Connection::open_with_flags(uri(path, mode), OpenFlags::default())?;
+    set_patience(&mut db, patience)?;
+    db.set_prepared_statement_cache_capacity(64);
+    super::functions::register(&db)?;
+    Ok(db)
+}
+
+/// It asks often, since the lock goes to whoever asks first.
+pub fn set_patience(db: &mut Connection, patience: Duration) -> Result<(), Fault> {
+    let mut since = Instant::now();
+    Ok(db.busy_handler(Some(move |tries| {
+        if tries == 0 {
+            since = Instant::now();
+        }
+        std::thread::sleep(Duration::from_micros(500));
+        since.elapsed() < patience
+    }))?)
+}
+
+pub fn uri(path: &Path, mode: &str) -> String {
+    let escape = |byte: &u8| {
+        if byte.is_ascii_alphanumeric() || b"/._-".contains(byte) {
+            char::from(*byte).to_string()
+        } else {
+            format!("%{byte:02x}")
+        }
+    };
+    format!("file:{}?mode={mode}", path.as_os_str().as_bytes().iter().map(escape).collect::<String>())
+}
+
+pub fn lend(value: &Value) -> ValueRef<'_> {
+    match value {
+        Value::Null => ValueRef::Null,
+        Value::Int(int) => ValueRef::Integer(*int),
+        Value::Real(bits) => ValueRef::Real(f64::from_bits(*bits)),
+        Value::Text(bytes) => ValueRef::Text(bytes),
+        Value::Blob(bytes) => ValueRef::Blob(bytes),
+    }
+}
+
+pub fn own(value: ValueRef) -> Value {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(int) => Value::Int(int),
+        ValueRef::Real(real) => Value::Real(real.to_bits()),
+        ValueRef::Text(bytes) => Value::Text(bytes.to_vec()),
+        ValueRef::Blob(bytes) => Value::Blob(bytes.to_vec()),
+    }
+}
+
+/// SQLite's own words, without the statement that rusqlite appends.
+pub fn message(error: &rusqlite::Error) -> String {
+    match error {
+        rusqlite::Error::SqlInputError { msg, .. } | rusqlite::Error::SqliteFailure(_, Some(msg)) => msg.clone(),
+        other => other.to_string(),
+    }
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        use ErrorCode::*;
+        let (kind, hint) = match error.sqlite_error_code() {
+            Some(DatabaseBusy | DatabaseLocked) => (FaultKind::Busy, ""),
+            Some(OperationInterrupted) => (FaultKind::TooLong, ""),
+            Some(SystemIoFailure) => (FaultKind::Passing, " (the disk may be full, or a limit on file size reached)"),
+            Some(DiskFull | CannotOpen | OutOfMemory | FileLockingProtocolFailed) => (FaultKind::Passing, ""),
+            Some(ConstraintViolation | TypeMismatch | TooBig | Unknown) => (FaultKind::Data, ""),
+            _ => (FaultKind::Fatal, ""),
+        };
+        kind.fault(message(&error) + hint)
+    }
+}
+
+/// A statement that does not compile is wrong for every row.
+pub fn unprepared(error: rusqlite::Error) -> Fault {
+    let fault = Fault::from(error);
+    if fault.kind == FaultKind::Data { Fault { kind: FaultKind::Fatal, ..fault } } else { fault }
+}

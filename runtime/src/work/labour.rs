@@ -1,0 +1,279 @@
+//! What each kind of step does to one range of its source. It knows nothing of checkpoints, locks or pace.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+
+use rowmill_compiler::catalog::Table;
+use rowmill_compiler::generate::{Bounded, KEYS, MovedTable, PARTIALS, Pipe, Route, Rows};
+use rowmill_compiler::key::{Bound, KeyRange, Segment};
+use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::value::Value;
+
+use crate::engine::{Access, Connection, Params, Ticket};
+use crate::pipe::{self, Output};
+use crate::records::steps;
+use crate::{Fault, FaultKind, json, seek};
+
+/// What has been prepared for a batch's commit.
+pub enum Load {
+    /// Nothing: the statements find the rows in the range themselves.
+    Range,
+    /// The keys of the rows that matched. The statements test them again.
+    Keys(Vec<Bound>),
+    /// Partial aggregates, and the number of saved rows that they cover.
+    Partials(Vec<Vec<Value>>, u64),
+    Output(Output),
+}
+
+pub struct Labourer<'a> {
+    pub connection: &'a mut dyn Connection,
+    pub pass: &'a Pass,
+    pub step: i64,
+    pub digested: &'a [String],
+    /// For a trial, the rows to take in place of saved ones.
+    pub chosen: Option<&'a [Bound]>,
+    pub folder: &'a Path,
+    pub interrupt: &'a AtomicBool,
+}
+
+/// The rows of a batch, once they are picked.
+pub struct Picked {
+    /// Absent if they are in a temporary table.
+    segments: Option<Vec<Segment>>,
+    /// How many saved rows were still as they were saved.
+    unchanged: u64,
+}
+
+/// The table that a step's batches are cut from: the saved keys if there are any, and else the source.
+pub fn track(pass: &Pass, step: i64) -> Cow<'_, Route> {
+    if pass.picks.is_none() {
+        return Cow::Borrowed(&pass.route);
+    }
+    let name = steps::picks_table(step);
+    let key = pass.order().numbered('k', Some(format!("{name}_order")));
+    Cow::Owned(Route { table: Table { dialect: key.dialect, name, ..Table::default() }, row_key: key.clone(), key })
+}
+
+impl Labourer<'_> {
+    /// `lines` is set to the number of rows that a program was given, even if it then fails.
+    pub fn prepare(&mut self, range: &KeyRange, is_shared: bool, lines: &mut u64) -> Result<Load, Fault> {
+        Ok(match &self.pass.labour {
+            Labour::Aggregate(aggregate) if !is_shared => {
+                let mut rows = Vec::new();
+                let read = self.reading(|this| {
+                    let picked = this.pick(range, None)?;
+                    this.run(&aggregate.partial, range, &picked, &mut |row| {
+                        rows.push(row.to_vec());
+                        true
+                    })?;
+                    Ok(picked.unchanged)
+                });
+                // The sum of a part may overflow where that of the whole does not. That of one row never does.
+                let shrink = |fault: Fault| {
+                    if fault.message == "integer overflow" { FaultKind::TooLong.fault(fault.message) } else { fault }
+                };
+                Load::Partials(rows, read.map_err(shrink)?)
+            }
+            Labour::Pipe(pipe) => {
+                let (input, _) = self.reading(|this| this.read(pipe, range, None))?;
+                *lines = input.iter().filter(|byte| **byte == b'\n').count() as u64;
+                Load::Output(pipe::run(
+                    pipe,
+                    &self.writes(pipe),
+                    self.connection.dialect(),
+                    self.folder,
+                    input,
+                    self.interrupt,
+                )?)
+            }
+            _ => Load::Range,
+        })
+    }
+
+    fn reading<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.connection.begin(Access::Read)?;
+        let result = read(self).and_then(|value| self.connection.commit().map(|()| value));
+        if result.is_err() {
+            self.connection.rollback();
+        }
+        result
+    }
+
+    /// Does the work, inside the caller's transaction. Gives the rows changed and the saved rows left alone, and
+    /// says whether the ticket was used.
+    pub fn apply(&mut self, range: &KeyRange, load: &Load, ticket: Ticket) -> Result<((u64, u64), bool), Fault> {
+        let keys = if let Load::Keys(keys) = load { Some(keys.as_slice()) } else { None };
+        let (rows, unchanged) = match (&self.pass.labour, load) {
+            _ if keys.is_some_and(<[_]>::is_empty) => return Ok(((0, 0), false)),
+            (_, Load::Partials(rows, unchanged)) => {
+                (self.connection.insert(&steps::partials_table(self.step), rows).map(|()| 0)?, *unchanged)
+            }
+            (Labour::Pipe(pipe), Load::Output(output)) => {
+                let (input, unchanged) = self.read(pipe, range, Some(&output.input))?;
+                if input != output.input {
+                    return Err(FaultKind::Stale.fault("rows changed while the program had them"));
+                }
+                let lines: Vec<_> = output.lines().collect();
+                (
+                    self.connection.repeat(&self.writes(pipe), &mut lines.iter().map(|line| line as &dyn Params))?,
+                    unchanged,
+                )
+            }
+            (labour, _) => {
+                let picked = self.pick(range, keys)?;
+                let rows = match labour {
+                    Labour::Statements(statements) => statements
+                        .iter()
+                        .map(|sql| self.run(sql, range, &picked, &mut |_| true))
+                        .sum::<Result<_, _>>()?,
+                    Labour::Move(labour) => self.connection.move_rows(labour, ticket)?,
+                    Labour::Aggregate(aggregate) => {
+                        let table = steps::partials_table(self.step);
+                        self.statements(&aggregate.partial, &picked).iter().try_for_each(|sql| {
+                            self.connection.execute(&format!("INSERT INTO {table} {sql}"), range).map(drop)
+                        })?;
+                        0
+                    }
+                    Labour::Pipe(_) => return Err(FaultKind::Fatal.fault("a pipe's batch was not prepared")),
+                };
+                (rows, picked.unchanged)
+            }
+        };
+        Ok(((rows, self.use_up_picks(range)?.saturating_sub(unchanged)), matches!(self.pass.labour, Labour::Move(_))))
+    }
+
+    /// An aggregate's last statement, over this step's own partial rows.
+    pub fn merge(&mut self) -> Result<u64, Fault> {
+        let Labour::Aggregate(aggregate) = &self.pass.labour else { return Ok(0) };
+        let table = steps::partials_table(self.step);
+        let sql: String = self
+            .connection
+            .dialect()
+            .tokens(&aggregate.merge)
+            .map(|token| if token.text == PARTIALS { &table } else { token.text })
+            .collect();
+        self.connection.execute(&sql, &KeyRange::default())
+    }
+
+    fn writes(&self, pipe: &Pipe) -> Vec<String> {
+        pipe.write.iter().map(|sql| self.pass.route.fill(sql, Rows::Keys)).collect()
+    }
+
+    /// A pipe's rows as JSON lines. `like` is what they are expected to be.
+    fn read(&mut self, pipe: &Pipe, range: &KeyRange, like: Option<&Vec<u8>>) -> Result<(Vec<u8>, u64), Fault> {
+        let picked = self.pick(range, None)?;
+        let headings = self.connection.headings(&self.pass.route.fill(&pipe.read, Rows::Keys))?;
+        let (mut input, mut written) = (Vec::with_capacity(like.map_or(0, Vec::len)), Ok(()));
+        self.run(&pipe.read, range, &picked, &mut |row| {
+            written = json::write_object(&mut input, &headings, row);
+            input.push(b'\n');
+            written.is_ok()
+        })?;
+        written.map(|()| (input, picked.unchanged))
+    }
+
+    /// Fills the temporary tables that the statements go by.
+    pub fn pick(&mut self, range: &KeyRange, keys: Option<&[Bound]>) -> Result<Picked, Fault> {
+        let (route, keys) = (&self.pass.route, keys.or(self.chosen));
+        let mut picked = Picked { segments: None, unchanged: 0 };
+        if keys.is_some() || self.pass.picks.is_some() {
+            self.connection.scratch(&route.keys_table())?;
+            match keys {
+                Some(keys) => {
+                    self.connection.insert(KEYS, &keys.iter().map(|key| key.0.clone()).collect::<Vec<_>>())?
+                }
+                None => picked.unchanged = self.list_unchanged(range)?,
+            }
+            self.connection.filled(KEYS)?;
+        } else {
+            picked.segments = Some(seek::segments(self.connection, &route.key, range)?);
+        }
+        if let Some(batch) = &self.pass.batch {
+            self.connection.scratch(&batch.table)?;
+            self.run(&batch.fill, range, &picked, &mut |_| true)?;
+            self.connection.filled(batch.table.name)?;
+            picked.segments = None;
+        }
+        Ok(picked)
+    }
+
+    fn statements(&self, sql: &Bounded, picked: &Picked) -> Vec<String> {
+        let route = &self.pass.route;
+        picked.segments.as_ref().map_or_else(
+            || vec![route.fill(sql, Rows::Keys)],
+            |segments| segments.iter().map(|segment| route.fill(sql, Rows::Range(segment))).collect(),
+        )
+    }
+
+    fn run(
+        &mut self,
+        sql: &Bounded,
+        range: &KeyRange,
+        picked: &Picked,
+        row: &mut dyn FnMut(&[Value]) -> bool,
+    ) -> Result<u64, Fault> {
+        self.statements(sql, picked).iter().map(|sql| self.connection.each(sql, range, row)).sum()
+    }
+
+    /// Lists the saved rows of a range that are still there, in the same group, and with the same digest if they have one.
+    fn list_unchanged(&mut self, range: &KeyRange) -> Result<u64, Fault> {
+        let (route, track, dialect) = (&self.pass.route, track(self.pass, self.step), self.connection.dialect());
+        let mut tests = vec![route.row_key.equals("s.", |part| format!("p.r{}", part + 1))];
+        let groups = self.pass.picks.iter().flat_map(|picks| &picks.groups).flat_map(|groups| &groups.parts);
+        tests.extend(
+            (1..)
+                .zip(groups)
+                .map(|(number, part): (usize, _)| dialect.same(&format!("s.{}", part.sql()), &format!("p.k{number}"))),
+        );
+        let columns: Vec<_> = self.digested.iter().map(|column| format!("s.{}", dialect.ident(column))).collect();
+        tests.extend((!columns.is_empty()).then(|| format!("p.digest = {}", dialect.digest(&columns))));
+        let is_unchanged = format!(
+            "EXISTS (SELECT 1 FROM {} AS s WHERE {}{})",
+            route.table.sql(),
+            tests.join(" AND "),
+            dialect.row_lock()
+        );
+        let head = format!(
+            "INSERT INTO {KEYS} SELECT DISTINCT {} FROM {} AS p",
+            route.row_key.numbered('r', None).columns("p."),
+            track.table.name
+        );
+        let segments = seek::segments(self.connection, &track.key, range)?;
+        segments
+            .iter()
+            .map(|segment| {
+                self.connection
+                    .execute(&format!("{head} WHERE {} AND {is_unchanged}", track.key.condition("p.", segment)), range)
+            })
+            .sum()
+    }
+
+    /// Removes a range's saved keys, so that no big table is left to drop at the end. Gives their number.
+    fn use_up_picks(&mut self, range: &KeyRange) -> Result<u64, Fault> {
+        let track = track(self.pass, self.step);
+        let segments = if self.pass.picks.is_some() && self.chosen.is_none() {
+            seek::segments(self.connection, &track.key, range)?
+        } else {
+            Vec::new()
+        };
+        segments
+            .iter()
+            .map(|segment| {
+                self.connection.execute(
+                    &format!("DELETE FROM {} WHERE {}", track.table.name, track.key.condition("", segment)),
+                    range,
+                )
+            })
+            .sum()
+    }
+}
+
+/// A row that the destination ignores, or that a trigger keeps in the source, must never be counted as moved.
+pub fn check_move(table: &MovedTable, copied: u64, deleted: u64) -> Result<(), Fault> {
+    if copied == deleted {
+        return Ok(());
+    }
+    let (from, to) = (table.from.sql(), table.to.sql());
+    Err(FaultKind::Data.fault(format!("`{to}` took {copied} rows and `{from}` gave up {deleted}, so none were moved; look for a trigger that ignores rows")))
+}

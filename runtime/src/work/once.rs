@@ -1,0 +1,110 @@
+//! The one chunk of a `once` or `check` step.
+
+use rowmill_compiler::program::{Once, Task};
+use rowmill_compiler::sql::string;
+
+use super::{Attempt, Cursor, Shift};
+use crate::engine::{Connection, Grid, Purpose, Setup, params};
+use crate::records::chunks::{self, Advance, ChunkState};
+use crate::records::{self, steps};
+use crate::scheduler::Report;
+use crate::{Fault, FaultKind};
+
+/// How many of a check's rows are shown.
+const SHOWN: usize = 10;
+
+impl Shift<'_> {
+    pub(super) fn once(&mut self, cursor: &mut Cursor) -> Attempt {
+        let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
+        self.wait_for_brakes(0)?;
+        cursor.advance.started_at = records::now();
+        if chunks::claim(self.connection, id, 1)?.is_some_and(|(state, _)| state.has_ended()) {
+            return Ok(Some(Report::Done));
+        }
+        let mut was_begun = false;
+        let mut dangling = 0;
+        match &self.step.task {
+            Task::Check(query) => self.ask(query, "the check", cursor)?,
+            Task::Once(once) if once.outside_transaction && !is_shared => drop(run(self.connection, once)?),
+            Task::Once(once) if once.outside_transaction => {
+                was_begun = self.transact(|shift| match chunks::claim(shift.connection, id, 1)? {
+                    Some((ChunkState::Pending, _)) => {
+                        chunks::advance(shift.connection, id, 1, None, ChunkState::Running, &cursor.advance)
+                            .map(|()| false)
+                    }
+                    _ => Ok(true),
+                })?;
+            }
+            Task::Once(once) => dangling = dangling_keys(self.connection, once)?,
+            _ => {}
+        }
+        self.transact(|shift| {
+            match chunks::claim(shift.connection, id, 1)? {
+                None => return Ok(Some(Report::Taken)),
+                Some((state, _)) if state.has_ended() => return Ok(Some(Report::Done)),
+                Some(_) => {}
+            }
+            let rows = match &shift.step.task {
+                Task::Once(once) if !once.outside_transaction => {
+                    let rows = run(shift.connection, once)?;
+                    match dangling_keys(shift.connection, once)?.saturating_sub(dangling) {
+                        0 => rows,
+                        more => return Err(FaultKind::Data.fault(format!("it would leave {more} rows that refer to a row which is gone; deal with them in an earlier step"))),
+                    }
+                }
+                Task::Once(once) if is_shared => shift.beside_the_claim(once, was_begun)?,
+                _ => 0,
+            };
+            chunks::advance(shift.connection, id, 1, None, ChunkState::Done, &Advance { rows, ..cursor.advance.clone() })?;
+            // The step ends with its work, since the schema that it was checked against may be gone.
+            steps::finish(shift.connection, id).map(|()| Some(Report::Done))
+        })
+    }
+
+    /// Runs a statement that no transaction can hold on a second connection, while this one keeps other hosts off.
+    fn beside_the_claim(&mut self, once: &Once, was_begun: bool) -> Result<u64, Fault> {
+        let mut second = self.crew.engine.connect(&Setup { purpose: Purpose::Whole, ..self.crew.setup.clone() })?;
+        match &once.builds_index {
+            Some((name, table)) if second.recover_index(name, table)? && was_begun => Ok(0),
+            _ => run(&mut *second, once),
+        }
+    }
+
+    /// Fails if a query returns a row.
+    pub(super) fn ask(&mut self, query: &str, what: &str, cursor: &mut Cursor) -> Result<(), Fault> {
+        // PostgreSQL would send every row before the first could be looked at.
+        let first = if self.connection.dialect().is_postgres() {
+            format!("SELECT * FROM (\n{query}\n) AS found LIMIT {}", SHOWN + 1)
+        } else {
+            query.to_owned()
+        };
+        let mut rows = self.connection.first_rows(&first, params![], SHOWN + 1)?;
+        let count = match rows.len() {
+            0 => return Ok(()),
+            1 => "a row".to_owned(),
+            count if count > SHOWN => format!("more than {SHOWN} rows"),
+            count => format!("{count} rows"),
+        };
+        rows.truncate(SHOWN);
+        cursor.rows = Some(Grid {
+            columns: self.connection.headings(query)?.into_iter().map(|heading| heading.name).collect(),
+            rows,
+        });
+        Err(FaultKind::Fatal.fault(format!("{what} returned {count}")))
+    }
+}
+
+fn run(connection: &mut dyn Connection, once: &Once) -> Result<u64, Fault> {
+    once.statements.iter().map(|sql| connection.execute(sql, params![])).sum()
+}
+
+/// The references that are broken in the tables which a step puts at risk.
+fn dangling_keys(connection: &mut dyn Connection, once: &Once) -> Result<u64, Fault> {
+    let count = |table: &String| match connection.has_table(table)? {
+        true => {
+            connection.count(&format!("SELECT count(*) FROM pragma_foreign_key_check({})", string(table)), params![])
+        }
+        false => Ok(0),
+    };
+    once.checked_keys.iter().flatten().map(count).sum()
+}

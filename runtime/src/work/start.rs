@@ -1,0 +1,167 @@
+//! Starts a step: plans its chunks and stores them, or loads those that an earlier run or another host has stored.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use rowmill_compiler::dag::Chunk;
+use rowmill_compiler::key::KeyRange;
+use rowmill_compiler::program::{Labour, Pass};
+
+use super::{Attempt, Cursor, Plan, Shift, ahead};
+use crate::engine::params;
+use crate::planner::{self, Planner};
+use crate::records::chunks::{self, ChunkRecord};
+use crate::records::{self, steps, steps::StepState};
+use crate::scheduler::{Layout, Report, Slot};
+use crate::{Event, Fault, FaultKind, seek};
+
+/// The chunks that one transaction stores, so that a big plan holds the write lock no longer than a batch.
+const STORED_AT_ONCE: usize = 10_000;
+
+impl Shift<'_> {
+    pub(super) fn start(&mut self, cursor: &mut Cursor) -> Attempt {
+        let (id, since, started_at) = (self.site.id, Instant::now(), records::now());
+        let pass = self.step.pass();
+        if steps::load(self.connection, id)?.state == StepState::Pending {
+            self.wait_for_brakes(0)?;
+            if let Some((pass, picks)) =
+                pass.and_then(|pass| Some((pass, pass.picks.as_ref()?))).filter(|_| !cursor.staging.is_over)
+            {
+                return Ok((!self.stage(pass, picks, &mut cursor.staging)?).then_some(Report::Taken));
+            }
+            let chunks =
+                pass.map_or(Ok(vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]), |pass| self.cut_up(pass))?;
+            if !self.store(&chunks, &started_at)? {
+                return Ok(Some(Report::Taken));
+            }
+        }
+        let (record, chunks) = (steps::load(self.connection, id)?, chunks::of_step(self.connection, id)?);
+        let mut layout = Layout {
+            chunks: chunks.iter().map(slot).collect(),
+            gated: record.gated,
+            is_serial: true,
+            is_ordered: false,
+        };
+        let mut scouts = false;
+        if let Some(pass) = pass {
+            if let Labour::Move(labour) = &pass.labour
+                && record.state != StepState::Done
+            {
+                self.connection.open_move(labour)?;
+            }
+            scouts = self.few_match(pass, &chunks)?;
+            layout.is_ordered = pass.minds_order.is_some();
+            let has_reading = scouts || matches!(pass.labour, Labour::Aggregate(_) | Labour::Pipe(_));
+            layout.is_serial = if self.crew.engine.is_shared() { layout.is_ordered } else { !has_reading };
+        }
+        self.site.rows.store(chunks.iter().map(|chunk| chunk.rows).sum(), Relaxed);
+        let workers = if layout.is_serial {
+            1
+        } else {
+            self.crew.degree(self.step).min(self.crew.request.options.max_workers.unwrap_or(usize::MAX))
+        };
+        self.crew.tell(Event::StepStarted {
+            step: self.step.name.clone(),
+            chunks: pass.map(|_| chunks.len()),
+            workers,
+        });
+        if let Some((_, Some(only))) =
+            self.crew.request.options.only.as_ref().filter(|(_, only)| only.is_some_and(|only| only > chunks.len()))
+        {
+            return Err(FaultKind::Fatal.fault(format!("--only names chunk {only}, and the step has {}", chunks.len())));
+        }
+        self.site.plan.get_or_init(|| Plan {
+            chunks,
+            scouts,
+            is_serial: layout.is_serial,
+            digested: record.digested,
+            since,
+        });
+        Ok(Some(Report::Started(layout)))
+    }
+
+    fn cut_up(&mut self, pass: &Pass) -> Result<Vec<Chunk>, Fault> {
+        let degree = self.crew.degree(self.step);
+        let has_groups = pass.picks.as_ref().is_some_and(|picks| picks.groups.is_some());
+        let (route, filter) = if has_groups {
+            (super::labour::track(pass, self.site.id).into_owned(), None)
+        } else {
+            (pass.route.clone(), planner::matches(pass))
+        };
+        Planner { connection: self.connection, route: &route }.chunks(
+            pass,
+            filter.as_deref(),
+            &self.step.pacing,
+            degree,
+        )
+    }
+
+    /// False if another host is storing a plan of its own.
+    fn store(&mut self, chunks: &[Chunk], started_at: &str) -> Result<bool, Fault> {
+        let (id, pass) = (self.site.id, self.step.pass());
+        let at_once = if self.crew.engine.is_shared() { usize::MAX } else { STORED_AT_ONCE };
+        let parts = chunks.len().div_ceil(at_once).max(1);
+        for part in 0..parts {
+            let is_ours = self.transact(|shift| {
+                let Some(record) = steps::claim(shift.connection, id)? else { return Ok(false) };
+                if record.state != StepState::Pending {
+                    return Ok(true);
+                }
+                if part == 0 {
+                    chunks::clear(shift.connection, id)?;
+                }
+                chunks::store(shift.connection, id, chunks.chunks(at_once).nth(part).unwrap_or_default())?;
+                if part + 1 < parts {
+                    return Ok(true);
+                }
+                if let Some(pass) = pass {
+                    if let Labour::Aggregate(aggregate) = &pass.labour {
+                        shift.connection.execute(
+                            &format!("CREATE TABLE {} ({})", steps::partials_table(id), aggregate.definitions),
+                            params![],
+                        )?;
+                    }
+                    shift.guard(pass)?;
+                    shift.bear_witness(pass, record.ticket)?;
+                }
+                steps::start(shift.connection, id, pass.map(|pass| pass.order().to_string()), started_at).map(|()| true)
+            })?;
+            if !is_ours {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(super) fn bear_witness(&mut self, pass: &Pass, ticket: i64) -> Result<(), Fault> {
+        let witness = self.connection.witness(&pass.route, None, true)?;
+        witness.map_or(Ok(()), |witness| steps::set_guards(self.connection, self.site.id, witness, ticket))
+    }
+
+    /// Whether so few rows match, in a sample from across the source, that it pays to find them ahead of the writer.
+    fn few_match(&mut self, pass: &Pass, chunks: &[ChunkRecord]) -> Result<bool, Fault> {
+        const PLACES: usize = 16;
+        const ROWS: u64 = 200;
+        const ONE_IN: u64 = 4;
+        let Some(scout) = &pass.scout else { return Ok(false) };
+        let open: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
+        let (mut rows, mut matches) = (0, 0);
+        for chunk in open.iter().step_by(open.len().div_ceil(PLACES).max(1)) {
+            let mut range =
+                KeyRange { lo: chunk.reached.clone().or(chunk.range.lo.clone()), hi: chunk.range.hi.clone() };
+            range.hi = seek::nth(self.connection, &pass.route, None, &range, ROWS)?.or(range.hi);
+            rows += seek::count(self.connection, &pass.route, None, &range)?;
+            matches += match ahead::scout(self.connection, pass, scout, &range) {
+                Err(fault) if fault.kind == FaultKind::Data => return Ok(false),
+                found => found?.len() as u64,
+            };
+        }
+        Ok(matches * ONE_IN <= rows)
+    }
+}
+
+fn slot(chunk: &ChunkRecord) -> Slot {
+    let started =
+        chunk.started_at.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok()?.as_duration().try_into().ok());
+    Slot { wave: chunk.wave, is_open: !chunk.state.has_ended(), started }
+}

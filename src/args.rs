@@ -1,0 +1,299 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use rowmill_compiler::{limits, parse};
+
+const EXIT_CODES: &str = "\
+Example:
+  rowmill run purge.mill --db shop.db --set cutoff=2023-01-01
+
+Exit codes:
+  0  finished, now or earlier
+  1  failed; what was committed stays, and `run` resumes
+  2  refused, or a wrong call; nothing was changed
+  3  stopped early on request; `run` resumes
+  4  went as far as it can, with skipped chunks or rows";
+
+/// Runs a big SQL change in chunks, exactly once, while the application stays up
+#[derive(Parser)]
+#[command(name = "rowmill", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check a job, and print the SQL that it becomes
+    #[command(
+        after_help = "Examples:\n  rowmill compile purge.mill --db shop.db\n  rowmill compile purge.mill --schema schema.sql --check purge.sql"
+    )]
+    Compile(Compile),
+    /// Show the chunks that a job would run, with their real bounds
+    #[command(after_help = "Example:\n  rowmill plan purge.mill --db shop.db --format mermaid")]
+    Plan(Plan),
+    /// Run a sample and roll it back, to see what changes and how long it will take
+    #[command(after_help = "Example:\n  rowmill try purge.mill --db shop.db")]
+    Try(Try),
+    /// Start a job, or resume it
+    #[command(after_help = EXIT_CODES)]
+    Run(Run),
+    /// Show how jobs stand
+    #[command(after_help = "Example:\n  rowmill status purge_invoices --db shop.db --watch")]
+    Status(Status),
+    /// Make a live run wait at its next boundary
+    #[command(after_help = "Example:\n  rowmill pause purge_invoices --db shop.db")]
+    Pause(Named),
+    /// Let a paused run go on
+    #[command(after_help = "Example:\n  rowmill unpause purge_invoices --db shop.db")]
+    Unpause(Named),
+    /// Change the pace of a live run
+    #[command(after_help = "Example:\n  rowmill tune purge_invoices --db shop.db --hold 10ms --rate 5000")]
+    Tune(Tune),
+    /// Remove a job's records from the database
+    #[command(after_help = "Example:\n  rowmill forget purge_invoices --db shop.db")]
+    Forget(Forget),
+    /// Run a read-only query on SQLite, in parallel
+    #[command(
+        after_help = "Example:\n  rowmill query --db shop.db \"SELECT country, sum(total) FROM orders GROUP BY country\""
+    )]
+    Query(Query),
+    /// Write a web page about a job's last run
+    #[command(after_help = "Example:\n  rowmill report purge_invoices --db shop.db -o purge.html")]
+    Report(Report),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  rowmill completions bash > ~/.local/share/bash-completion/completions/rowmill")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Job {
+    /// The job file
+    #[arg(value_name = "JOB")]
+    pub file: PathBuf,
+    /// Give a parameter a value
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Database {
+    /// A SQLite file, or a postgres:// URL
+    #[arg(long, env = "ROWMILL_DB", hide_env_values = true)]
+    pub db: String,
+}
+
+#[derive(Args)]
+pub struct Databases {
+    /// A SQLite file, a glob of them, or a postgres:// URL; may be repeated
+    #[arg(long, env = "ROWMILL_DB", hide_env_values = true, required = true)]
+    pub db: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The job's name, or its file
+    pub job: String,
+    #[command(flatten)]
+    pub database: Database,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    pub job: Job,
+    /// Take the schema from this SQLite file or postgres:// URL [default: $ROWMILL_DB]
+    #[arg(long, conflicts_with = "schema")]
+    pub db: Option<String>,
+    /// Take the schema from SQLite DDL, such as the output of `.schema`
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+    /// Write the SQL to this file
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Fail, with a diff, unless this file holds the SQL
+    #[arg(long, value_name = "FILE", conflicts_with = "output")]
+    pub check: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub database: Database,
+    #[arg(long, value_enum, default_value_t = PlanFormat::Text)]
+    pub format: PlanFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    /// A script for the sqlite3 shell or psql
+    Sql,
+    Json,
+    Dot,
+    Mermaid,
+}
+
+#[derive(Args)]
+pub struct Try {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub database: Database,
+    /// Also send samples through a pipe's program, whose own effects are not rolled back
+    #[arg(long)]
+    pub run_programs: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub databases: Databases,
+    /// Make the database if it is missing
+    #[arg(long)]
+    pub create: bool,
+    /// Run a finished job anew; an unfinished one is resumed
+    #[arg(long)]
+    pub again: bool,
+    /// Carry on from the checkpoints with a corrected statement or new steps
+    #[arg(long)]
+    pub amend: bool,
+    /// Stop cleanly after this long, such as 90s or 2h
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
+    pub time: Option<Duration>,
+    /// Stop cleanly after this many chunks
+    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
+    pub max_chunks: Option<usize>,
+    /// Run one unfinished step or chunk
+    #[arg(long, value_name = "STEP[:CHUNK]", value_parser = only)]
+    pub only: Option<(String, Option<usize>)>,
+    /// Run a finished step anew, and those after it
+    #[arg(long, value_name = "STEP", conflicts_with = "again")]
+    pub redo: Option<String>,
+    /// Run the rows and chunks that were skipped
+    #[arg(long)]
+    pub retry_skipped: bool,
+    /// Go on without the rows and chunks that were skipped
+    #[arg(long, conflicts_with = "retry_skipped")]
+    pub accept_skipped: bool,
+    /// The workers for each step, in place of the job's `degree`
+    #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
+    pub degree: Option<usize>,
+    /// The most workers, for all steps and databases together
+    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
+    pub max_workers: Option<usize>,
+    /// With many databases, go on to the others after one has failed
+    #[arg(long)]
+    pub keep_going: bool,
+    /// Refuse unless the SQL about to run is that of this file, from `compile`
+    #[arg(long, value_name = "FILE")]
+    pub reviewed: Option<PathBuf>,
+    /// `json` writes one event a line to standard error
+    #[arg(long, value_enum, default_value_t = TextOrJson::Text)]
+    pub log: TextOrJson,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum TextOrJson {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// The job's name, or its file; without it, every job
+    pub job: Option<String>,
+    #[command(flatten)]
+    pub databases: Databases,
+    #[arg(long, value_enum, default_value_t = TextOrJson::Text)]
+    pub format: TextOrJson,
+    /// Show a map of the chunks, and keep it fresh for as long as the job runs
+    #[arg(long)]
+    pub watch: bool,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("change").args(["degree", "hold", "rate"]).required(true).multiple(true))]
+pub struct Tune {
+    #[command(flatten)]
+    pub named: Named,
+    /// The workers for each step
+    #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
+    pub degree: Option<usize>,
+    /// The time for which a batch aims to hold the write lock, such as 10ms
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    pub hold: Option<Duration>,
+    /// The most rows a second; 0 for no limit
+    #[arg(long, value_name = "N")]
+    pub rate: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Forget {
+    #[command(flatten)]
+    pub named: Named,
+    /// Forget it even though it has not finished
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Query {
+    /// One SELECT
+    #[arg(allow_hyphen_values = true)]
+    pub sql: String,
+    #[command(flatten)]
+    pub database: Database,
+    /// The readers [default: the CPU count]
+    #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
+    pub degree: Option<usize>,
+    /// Cut the table into this many even chunks
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..limits::CHUNKS as u64))]
+    pub chunks: Option<u64>,
+    #[arg(long, value_enum, default_value_t = RowFormat::Table)]
+    pub format: RowFormat,
+    /// Show how it would run, and do not run it
+    #[arg(long)]
+    pub explain: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RowFormat {
+    Table,
+    Csv,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub named: Named,
+    /// The page to write
+    #[arg(short, long, value_name = "FILE.html")]
+    pub output: PathBuf,
+}
+
+fn count(most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    let wanted = if most == usize::MAX {
+        "write a whole number, from 1".to_owned()
+    } else {
+        format!("write a number from 1 to {most}")
+    };
+    move |text| text.replace('_', "").parse().ok().filter(|count| (1..=most).contains(count)).ok_or(wanted.clone())
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+}
+
+fn only(text: &str) -> Result<(String, Option<usize>), String> {
+    let Some((step, chunk)) = text.split_once(':') else { return Ok((text.to_owned(), None)) };
+    Ok((step.to_owned(), Some(count(usize::MAX)(chunk)?)))
+}

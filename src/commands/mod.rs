@@ -1,0 +1,24 @@
+//! One file for each command.
+
+pub mod compile;
+pub mod forget;
+pub mod plan;
+pub mod query;
+pub mod report;
+pub mod run;
+pub mod status;
+pub mod steer;
+pub mod trial;
+
+use rowmill_runtime::engine::{self, Engine};
+
+use crate::args::Named;
+use crate::job_file::job_name;
+use crate::problem::Problem;
+
+/// The database and the name of the job that a command is about.
+fn open(args: &Named) -> Result<(Box<dyn Engine>, String), Problem> {
+    let engine = engine::open(&args.database.db, false)?;
+    let job = job_name(&args.job, engine.dialect())?;
+    Ok((engine, job))
+}
