@@ -1,0 +1,43 @@
+-- job purge_orders
+--   param   cutoff = "2022-01-01"
+--
+-- Written by `rowmill compile`. To change it, edit the job file.
+
+-- ----------------------------------------------------------------------------
+-- step purge
+--   reads   order_lines, orders
+--   writes  order_lines (delete; delete through a foreign key), orders (delete)
+--   paced   chunk 8 ways, hold 45ms, degree auto, waves 4 chunks, retry 3 backoff 1s
+
+-- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
+CREATE TEMP TABLE rowmill_batch (id INTEGER PRIMARY KEY);
+
+INSERT INTO rowmill_batch (id)
+SELECT id FROM orders NOT INDEXED
+WHERE id > :lo AND id <= :hi
+  AND (placed_at < '2022-01-01');
+
+DELETE FROM order_lines WHERE order_id IN (SELECT id FROM rowmill_batch);
+
+DELETE FROM orders NOT INDEXED
+WHERE id IN (SELECT id FROM rowmill_batch);
+
+-- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
+SELECT id FROM orders NOT INDEXED
+WHERE id > :lo AND id <= :hi
+  AND (placed_at < '2022-01-01')
+ORDER BY id;
+
+-- and the writer tests them again, with this in place of the first statement above.
+INSERT INTO rowmill_batch (id)
+SELECT id FROM orders NOT INDEXED
+WHERE id IN (SELECT r1 FROM rowmill_keys)
+  AND (placed_at < '2022-01-01');
+
+-- ----------------------------------------------------------------------------
+-- step verify
+--   after   purge
+--   reads   orders
+
+-- The job fails here if this returns a row.
+SELECT id FROM orders WHERE placed_at < '2022-01-01';

@@ -1,0 +1,108 @@
+//! Split aggregates, as steps and as queries, against SQLite's own answers on seeded data.
+
+use rowmill_compiler::value::Value;
+use rowmill_runtime::query::Query;
+use rowmill_runtime::{Ending, Options};
+
+use crate::support::{Scene, counters, series};
+
+fn pick<'a>(random: &mut fastrand::Rng, choices: &[&'a str]) -> &'a str {
+    choices[random.usize(..choices.len())]
+}
+
+fn data(random: &mut fastrand::Rng) -> String {
+    let mut sql = "CREATE TABLE t (id INTEGER PRIMARY KEY, g INTEGER, word TEXT COLLATE NOCASE, x, big INTEGER); CREATE TABLE u (g INTEGER PRIMARY KEY, name TEXT);
+        INSERT INTO u VALUES (1, 'one'), (2, 'two');".to_owned();
+    let big = [&["1", "NULL"][..], &["0", "0", "0", "0", "0", "4611686018427387904"]][usize::from(random.u8(..5) == 0)];
+    for _ in 0..[0, 1, 9, 40][random.usize(..4)] {
+        let (g, word) = (pick(random, &["NULL", "1", "2", "3"]), pick(random, &["NULL", "'a'", "'A'", "'B'", "'c'"]));
+        let x = pick(random, &["NULL", "1", "-7", "2.5", "0.25", "'12'", "'text'", "x'00'"]);
+        sql += &format!("INSERT INTO t VALUES (NULL, {g}, {word}, {x}, {});", pick(random, big));
+    }
+    sql
+}
+
+/// Which of two values that are equal under a collation stands for both is open, so such text is made small.
+fn query(random: &mut fastrand::Rng) -> String {
+    let aggregate = |random: &mut fastrand::Rng| {
+        let call = match pick(random, &["count", "sum", "total", "avg", "min", "max", "*", "word", "big"]) {
+            "*" => "count(*)".to_owned(),
+            "word" => format!("{}word)", pick(random, &["min(", "max(", "count(DISTINCT "])),
+            "big" => "sum(big)".to_owned(),
+            name => {
+                format!("{name}({}{})", pick(random, &["", "", "DISTINCT "]), pick(random, &["x", "t.g", "id * 2"]))
+            }
+        };
+        let call = call + pick(random, &["", "", " FILTER (WHERE id % 2)"]);
+        if call.contains("word)") { format!("lower({call})") } else { call }
+    };
+    let (shown, group) =
+        [("1", ""), ("t.g", "t.g"), ("lower(word)", "word"), ("id / 10 * 10", "id / 10"), ("x", "1"), ("t.g % 2", "k")]
+            [random.usize(..6)];
+    let mut sql = format!("SELECT {shown} AS k, {} AS a, {} FROM t", aggregate(random), aggregate(random));
+    sql += pick(random, &["", "", " JOIN u USING (g)", " LEFT JOIN u ON u.g = t.g"]);
+    sql += pick(random, &["", " WHERE id > 3", " WHERE x IS NULL OR t.g = 1"]);
+    if !group.is_empty() {
+        sql +=
+            &format!(" GROUP BY {group}{}", pick(random, &["", "", " HAVING count(*) > 2", " HAVING a IS NOT NULL"]));
+        sql += pick(random, &[" ORDER BY 1", " ORDER BY count(*) DESC, k LIMIT 2"]);
+    }
+    sql
+}
+
+#[test]
+fn split_aggregates_agree_with_sqlite() {
+    const CASES: u64 = 400;
+    let mut split = 0;
+    for seed in 0..CASES {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (scene, sql) = (Scene::new(&(data(random) + "CREATE TABLE answer (k, a, b)")), query(random));
+        let insert = format!("INSERT INTO answer {sql}");
+        let wanted = scene.db.try_after(&insert);
+
+        let engine = rowmill_runtime::engine::open(&scene.db.target(), false).unwrap();
+        let query = Query::new(&*engine, &sql, Some(3), Some(random.u64(1..8))).unwrap();
+        split += u64::from(query.plan.is_ok());
+        let mut inserts = String::new();
+        let read = query.run(&mut |row| {
+            inserts += &format!(
+                "INSERT INTO answer VALUES ({});",
+                row.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
+            );
+            true
+        });
+        assert_eq!(read.map(|()| scene.db.after(&inserts)).ok().as_ref(), wanted.as_ref().ok(), "seed {seed}: {sql}");
+
+        let (ending, _) = scene
+            .step(&format!("source t\neach chunk {{ {insert} }}\nchunk 4 rows\ndegree 3"))
+            .run_here(Options::default(), None);
+        assert_eq!(
+            matches!(ending, Ok(Ending::Finished)).then(|| scene.db.contents()),
+            wanted.ok(),
+            "seed {seed}: {sql}: {ending:?}"
+        );
+    }
+    assert_eq!(split, CASES);
+}
+
+#[test]
+fn a_part_may_overflow_where_the_whole_does_not() {
+    let scene = Scene::new(
+        &(counters(4) + "UPDATE t SET n = iif(id = 1, -9e18, iif(id > 2, 9e18, 0)); CREATE TABLE answer (total)"),
+    );
+    scene.rowmill("query --chunks 2 --format csv 'SELECT sum(n) FROM t'").exits(0).says("9000000000000000000");
+    scene
+        .step("source t\neach chunk { INSERT INTO answer SELECT sum(n) FROM t }\nchunk 2 rows")
+        .equals("", "INSERT INTO answer SELECT sum(n) FROM t");
+}
+
+#[test]
+fn an_aggregate_may_upsert_and_show_columns_that_its_group_fixes() {
+    let scene = Scene::new(&format!(
+        "{} CREATE TABLE u (id INTEGER PRIMARY KEY, name TEXT); {} INSERT INTO u SELECT i, 'u' || i FROM s; CREATE TABLE sums (name PRIMARY KEY, total); INSERT INTO sums VALUES ('u1', 5)",
+        counters(30),
+        series(3)
+    ));
+    let insert = "INSERT INTO sums SELECT u.name, sum(t.id) FROM t JOIN u ON u.id = t.id % 4 GROUP BY u.id ON CONFLICT DO UPDATE SET total = total + excluded.total";
+    scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 7 rows")).equals("", insert);
+}

@@ -1,0 +1,141 @@
+//! Exactly once, through kills, rivals, signals, a full disk and a failure at every commit.
+
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use rowmill_runtime::{Ending, FaultKind, Options};
+
+use crate::support::{BUMP, Running, Scene, counters, eventually};
+
+/// Kills `run --again` at seeded moments until so many kills have hit a live process, and then lets it finish.
+pub fn kill_often(scene: &Scene, kills: usize, longest_ms: u64, mut between: impl FnMut(&mut fastrand::Rng)) {
+    let (mut random, mut hits) = (fastrand::Rng::with_seed(7), 0);
+    while hits < kills {
+        let running = scene.start("--again --degree 4");
+        eventually(|| random.u8(..4) == 0 || !running.said().is_empty());
+        std::thread::sleep(Duration::from_micros(random.u64(..longest_ms * 1_000)));
+        let output = running.signal(libc::SIGKILL);
+        assert!(matches!(output.code, None | Some(0)), "{}", output.err);
+        hits += usize::from(output.code.is_none());
+        between(&mut random);
+    }
+    scene.run("").exits(0);
+}
+
+#[test]
+fn a_hundred_kills_change_every_row_once_in_each_run() {
+    for (mode, filter) in [("WAL", "1"), ("DELETE", "1"), ("WAL", "id % 10 = 0")] {
+        let scene = Scene::journaled(mode, &counters(10_000));
+        scene.step(&format!("{BUMP}\nfilter {{ {filter} }}\nchunk 500 rows\nbatch 20 rows"));
+        kill_often(&scene, 100, 25, |_| ());
+        assert_eq!(
+            scene.ask(&format!("SELECT count(*) FROM t WHERE n <> ({filter}) * (SELECT max(run) FROM rowmill_chunks)")),
+            "0"
+        );
+        assert_eq!(scene.ask("PRAGMA integrity_check"), "ok");
+    }
+}
+
+#[test]
+fn three_processes_at_once_change_every_row_once() {
+    let scene = Scene::new(&counters(20_000));
+    scene.step(&format!("{BUMP}\nbatch 50 rows"));
+    let codes = [scene.start(""), scene.start(""), scene.start("")].map(|running| running.wait().code);
+    assert!(codes.contains(&Some(0)) && codes.iter().all(|code| matches!(code, Some(0 | 2))), "{codes:?}");
+    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+}
+
+#[test]
+fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
+    let job = "step a {\nonce { CREATE TABLE sums (odd, total); UPDATE t SET n = n + 1 }\nretry 1 backoff 1ms\n}
+        step b {\nsource t\nfilter once { id > (SELECT avg(id) FROM t) }\neach chunk { UPDATE t SET n = n + 10 }\nchunk 3 rows\nwaves 1 chunk\ngate { SELECT 1 WHERE 0 }\nretry 1 backoff 1ms\n}
+        step c {\nsource t\neach chunk { INSERT INTO sums SELECT id % 2, sum(n) FROM t GROUP BY 1 }\nchunk 3 rows\nretry 1 backoff 1ms\n}
+        step d {\ncheck { SELECT 1 FROM t WHERE n = 0 }\nretry 1 backoff 1ms\n}";
+    let in_one_go = "UPDATE t SET n = 1 + 10 * (id > 3); CREATE TABLE sums AS SELECT id % 2, sum(n) FROM t GROUP BY 1";
+    for kind in [FaultKind::Fatal, FaultKind::Passing] {
+        let is_reached = |moment: &usize| {
+            let scene = Scene::new(&counters(6));
+            let wanted = scene.job(job).db.after(in_one_go);
+            let (ending, is_reached) = scene.run_here(Options::default(), Some((*moment, kind)));
+            assert!(
+                kind == FaultKind::Fatal || matches!(ending, Ok(Ending::Finished | Ending::AlreadyFinished)),
+                "{moment}: {ending:?}"
+            );
+            assert!(matches!(
+                scene.run_here(Options::default(), None).0,
+                Ok(Ending::Finished | Ending::AlreadyFinished)
+            ));
+            assert_eq!(scene.db.contents(), wanted, "{kind:?} at {moment}");
+            is_reached
+        };
+        assert!((0..).take_while(is_reached).count() > 30);
+    }
+}
+
+#[test]
+fn a_signal_stops_the_run_cleanly() {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let scene = Scene::new(&counters(1_000));
+        let running = scene.step(&format!("{BUMP}\nthrottle 20 rows/s")).start("");
+        eventually(|| scene.status()["rows"].as_u64() > Some(0));
+        scene.run("").exits(2).says("already running");
+        running.signal(signal).exits(3).says("carry on with: rowmill run job.mill");
+        assert_eq!(scene.status()["state"], "stopped");
+        scene.step(BUMP).equals("", "UPDATE t SET n = 1");
+    }
+}
+
+#[test]
+fn a_signal_rolls_a_long_once_step_back() {
+    let scene = Scene::new(&counters(3));
+    let running = scene.step("once { UPDATE t SET n = 1; WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s) SELECT count(*) FROM s }").start("");
+    eventually(|| scene.status()["steps"][0]["state"] == "running");
+    running.signal(libc::SIGINT).exits(3);
+    assert_eq!(scene.ask("SELECT sum(n) FROM t"), "0");
+}
+
+#[test]
+fn a_statement_that_ends_or_half_does_its_transaction_moves_no_checkpoint() {
+    let raise = "CREATE TRIGGER no BEFORE UPDATE ON t WHEN old.v = 'row 30' BEGIN SELECT RAISE(ROLLBACK, 'no'); END";
+    for (setup, verb) in [("", "UPDATE OR ROLLBACK"), ("", "UPDATE OR FAIL"), (raise, "UPDATE")] {
+        let scene = Scene::new(&(counters(50) + setup));
+        scene
+            .step(&format!("source t\neach chunk {{ {verb} t SET n = iif(v = 'row 30', NULL, n + 1) }}"))
+            .run("")
+            .exits(1)
+            .never_says("retry");
+        scene.sql("DROP TRIGGER IF EXISTS no; UPDATE t SET v = '' WHERE id = 30").equals("", "UPDATE t SET n = 1");
+    }
+}
+
+/// No file may grow past a size, which SQLite meets as it would a full disk.
+#[cfg(target_os = "linux")]
+fn on_a_full_disk(scene: &Scene) -> Running {
+    let limit = libc::rlimit { rlim_cur: 400_000, rlim_max: libc::RLIM_INFINITY };
+    let mut command = scene.command("run job.mill");
+    // SAFETY: a plain system call, which may be made between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            (libc::setrlimit(libc::RLIMIT_FSIZE, &limit) == 0).then_some(()).ok_or_else(std::io::Error::last_os_error)
+        })
+    };
+    Running::start(&mut command)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_fails_the_run_or_is_waited_out() {
+    const GROW: &str = "UPDATE t SET n = n + 1, v = printf('%1000d', id)";
+    for mode in ["WAL", "DELETE"] {
+        let scene = Scene::journaled(mode, &counters(2_000));
+        let wanted = scene.db.after(GROW);
+        on_a_full_disk(scene.step(&format!("source t\neach chunk {{ {GROW} }}\nretry 0"))).wait().exits(1).says("disk");
+        let running = on_a_full_disk(scene.step(&format!("source t\neach chunk {{ {GROW} }}\nretry 30 backoff 5ms")));
+        eventually(|| running.said().contains("retry 2"));
+        let unlimited = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: a plain system call, on a child that has not been waited for.
+        unsafe { libc::prlimit(running.id(), libc::RLIMIT_FSIZE, &unlimited, std::ptr::null_mut()) };
+        running.wait().exits(0);
+        assert_eq!(scene.db.contents(), wanted);
+    }
+}

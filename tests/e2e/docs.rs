@@ -1,0 +1,50 @@
+//! The docs keep to the product.
+
+use std::path::Path;
+
+use rowmill_compiler::rules::Rule;
+
+use crate::support::ROOT;
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
+}
+
+fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
+}
+
+#[test]
+fn every_job_in_the_docs_compiles_on_the_example_shop() {
+    let scene = crate::examples::shop();
+    let pages = std::fs::read_dir(Path::new(ROOT).join("docs"))
+        .unwrap()
+        .map(|file| format!("docs/{}", file.unwrap().file_name().display()));
+    let pages: Vec<_> =
+        pages.filter(|name| name.ends_with(".md")).chain(["README.md".to_owned()]).map(|name| page(&name)).collect();
+    let jobs: Vec<_> = pages.iter().flat_map(|page| blocks(page, "mill")).collect();
+    for job in &jobs {
+        scene.write("job.mill", job).rowmill("compile job.mill").exits(0);
+    }
+    assert!(jobs.len() >= 5);
+}
+
+#[test]
+fn the_readme_shows_the_sql_that_its_job_becomes() {
+    let readme = page("README.md");
+    crate::examples::shop()
+        .write("job.mill", blocks(&readme, "mill")[0])
+        .rowmill("compile job.mill")
+        .exits(0)
+        .says(blocks(&readme, "sql")[0]);
+}
+
+#[test]
+fn every_rule_and_flag_has_its_entry() {
+    let (rules, commands) = (page("docs/rules.md"), page("docs/commands.md"));
+    Rule::ALL.iter().for_each(|rule| assert!(rules.contains(&format!("### {}\n", rule.name())), "{rule:?}"));
+    let completions = crate::support::Scene::new("").rowmill("completions fish").exits(0).out;
+    for flag in completions.split(" -l ").skip(1).filter_map(|rest| rest.split_whitespace().next()) {
+        assert!(commands.contains(&format!("--{flag}")), "--{flag}");
+    }
+}

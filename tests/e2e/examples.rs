@@ -1,0 +1,119 @@
+//! Each example is compiled, planned and run, and its script leaves what its run leaves.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{Database, ROOT, Running, Scene, snapshot};
+
+/// The examples that build a database of their own, with the setting that keeps it small.
+const BUILDERS: [(&str, &str); 2] = [("quickstart", "--set visitors=50"), ("shop", "--set customers=120")];
+
+/// With a copy of the examples.
+fn empty() -> Scene {
+    let scene = Scene::new("");
+    for file in std::fs::read_dir(Path::new(ROOT).join("examples"))
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|file| file.path().is_file())
+    {
+        std::fs::copy(file.path(), scene.path(file.file_name().to_str().unwrap())).unwrap();
+    }
+    scene
+}
+
+pub fn shop() -> Scene {
+    let scene = empty();
+    scene.rowmill(&format!("run shop.mill {}", BUILDERS[1].1)).exits(0);
+    scene.rowmill("forget shop").exits(0);
+    scene
+}
+
+/// What the example must leave, as plain SQL. A builder's own checks and script stand for that.
+fn in_one_go(name: &str) -> &'static str {
+    match name {
+        "purge_orders" | "archive_orders" => "DELETE FROM orders WHERE placed_at < '2022-01-01'",
+        "purge_by_copy" => {
+            "DELETE FROM events WHERE customer_id IN (SELECT id FROM customers WHERE closed_at NOTNULL OR region_id IN (2, 4))"
+        }
+        "dedupe" => "DELETE FROM subscribers WHERE id NOT IN (SELECT min(id) FROM subscribers GROUP BY email)",
+        "refund_fee" => "UPDATE orders SET cents = cents - 150 WHERE placed_at LIKE '2021%' AND cents >= 150",
+        "nightly_purge" => "DELETE FROM events WHERE kind = 'search' AND at < date('now', '-90 days')",
+        "add_column" => {
+            "ALTER TABLE orders ADD region_id; UPDATE orders SET region_id = (SELECT c.region_id FROM customers c WHERE c.id = customer_id)"
+        }
+        "monthly_totals" => {
+            "CREATE TABLE monthly_totals AS SELECT substr(placed_at, 1, 7), name, count(*), sum(cents), avg(cents) FROM orders JOIN customers c ON c.id = customer_id JOIN regions r ON r.id = region_id GROUP BY 1, 2"
+        }
+        "enrich" => "UPDATE customers SET phone = printf('+1555%07d', id)",
+        "running_balance" => {
+            "UPDATE ledger SET balance = (SELECT sum(cents) FROM ledger l WHERE l.account = ledger.account AND (l.at, l.id) <= (ledger.at, ledger.id))"
+        }
+        _ => panic!("say what {name} must leave"),
+    }
+}
+
+#[test]
+fn every_example_does_what_it_says() {
+    // A zone in which it is now the small hours, for the example that only works at night.
+    let night = format!("AAA{}", jiff::Timestamp::now().strftime("%H").to_string().parse::<i8>().unwrap() - 1);
+    let files = std::fs::read_dir(Path::new(ROOT).join("examples"))
+        .unwrap()
+        .map(|file| file.unwrap().file_name().into_string().unwrap());
+    for name in files.filter_map(|file| file.strip_suffix(".mill").map(str::to_owned)) {
+        let small = BUILDERS.iter().find(|(builder, _)| *builder == name).map(|(_, setting)| *setting);
+        let [scene, scripted] = [(); 2].map(|()| if small.is_some() { empty() } else { shop() });
+        let compile = format!("compile {name}.mill {}", if small.is_some() { "" } else { "--schema schema.sql" });
+        scene.rowmill(&format!("{compile} --check {name}.sql")).exits(0).never_says("warning");
+        snapshot(&format!("example_{name}_sql"), &scene.rowmill(&format!("compile {name}.mill")).exits(0).out);
+        snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).out);
+
+        let job = format!("{name}.mill {}", small.unwrap_or_default());
+        let wanted = small.is_none().then(|| scene.db.after(in_one_go(&name)));
+        Running::start(scene.command(&format!("run {job}")).env("TZ", &night)).wait().exits(if name == "refund_fee" {
+            4
+        } else {
+            0
+        });
+        let mut left = scene.db.contents();
+        left.remove("refunds");
+        assert!(wanted.is_none_or(|wanted| wanted == left), "{name}");
+
+        let script = scripted.rowmill(&format!("plan {job} --format sql"));
+        if scene.read(&format!("{name}.mill")).contains("through \"") {
+            script.exits(2).says("runs a program");
+            continue;
+        }
+        let shell = Running::start(
+            Command::new("sqlite3")
+                .arg(scripted.write("script.sql", script.exits(0).out).path("app.db"))
+                .arg(".read script.sql")
+                .current_dir(scripted.folder.path()),
+        )
+        .wait();
+        if name == "refund_fee" {
+            shell.exits(1).says("CHECK constraint failed");
+            continue;
+        }
+        shell.exits(0);
+        let both = |scene: &Scene| (scene.db.contents(), Database::Sqlite(scene.path("app-archive.db")).contents());
+        assert!(both(&scene) == both(&scripted), "{name}");
+    }
+}
+
+#[test]
+fn a_plan_comes_in_five_formats() {
+    let scene = shop();
+    for format in ["sql", "json", "dot", "mermaid"] {
+        snapshot(
+            &format!("plan_{format}"),
+            &scene
+                .write(
+                    "small.mill",
+                    scene.read("purge_orders.mill").replace("8 ways", "3 ways").replace("4 chunks", "2 chunks"),
+                )
+                .rowmill(&format!("plan small.mill --format {format}"))
+                .exits(0)
+                .out,
+        );
+    }
+}

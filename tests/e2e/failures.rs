@@ -1,0 +1,110 @@
+//! Checks, gates, retries and skips.
+
+use crate::support::{BUMP, Scene, counters, eventually};
+
+const FRAGILE: &str = "source t\neach chunk { UPDATE t SET n = iif(v = 'bad', NULL, n + 1) }\nchunk 25 rows\n";
+const NEXT: &str = "step next { once { UPDATE t SET v = 'next' WHERE id = 1 } }";
+
+fn with_bad_rows(policy: &str) -> Scene {
+    let scene = Scene::new(&(counters(100) + "UPDATE t SET v = 'bad' WHERE id IN (30, 31, 75)"));
+    scene.job(&format!("step s {{\n{FRAGILE}{policy}\n}}\n{NEXT}"));
+    scene
+}
+
+#[test]
+fn a_failure_says_where_what_is_committed_and_how_to_go_on() {
+    let scene = with_bad_rows("batch 1 rows");
+    let output = scene.run("").exits(1);
+    crate::support::snapshot("failure", &output.err[output.err.find("error").unwrap()..]);
+    assert_eq!(
+        scene.ask("SELECT state, attempts, error FROM rowmill_chunks WHERE chunk = 2"),
+        "failed 1 NOT NULL constraint failed: t.n"
+    );
+    assert_eq!(scene.status()["state"], "failed");
+}
+
+#[test]
+fn a_check_shows_its_rows_and_is_asked_again() {
+    let scene = Scene::new(&counters(30));
+    scene.step("check { SELECT id, v FROM t WHERE n = 0 }").run("").exits(1).says("more than 10 rows").says("row 10");
+    scene.sql("UPDATE t SET n = 1").run("").exits(0);
+}
+
+#[test]
+fn a_gate_stops_the_job_after_its_wave_and_is_asked_first_next_time() {
+    let scene = Scene::new(&(counters(30) + "CREATE TABLE alarms (a); INSERT INTO alarms VALUES ('smoke')"));
+    scene.step(&format!("{BUMP}\nchunk 5 rows\nwaves 1 chunk, 3 chunks\ngate {{ SELECT a FROM alarms }}"));
+    for _ in 0..2 {
+        scene.run("").exits(1).says("after wave 1, the gate returned a row").says("smoke");
+        assert_eq!(scene.ask("SELECT sum(n) FROM t"), "5");
+    }
+    scene.sql("DELETE FROM alarms").equals("", "UPDATE t SET n = 1");
+}
+
+#[test]
+fn bad_rows_are_set_aside_and_can_be_retried() {
+    let scene = with_bad_rows("on error skip rows up to 3");
+    scene.run("").exits(4).says("--retry-skipped");
+    assert_eq!(scene.ask("SELECT step, key, error LIKE 'NOT NULL%' FROM rowmill_skipped"), "s 30 1, s 31 1, s 75 1");
+    assert_eq!(scene.ask("SELECT sum(n), sum(v = 'next') FROM t"), "97 0");
+    scene.run("").exits(4);
+    scene.sql("UPDATE t SET v = '' WHERE id < 50").run("--retry-skipped").exits(4);
+    scene.run("--accept-skipped").exits(0);
+    assert_eq!(
+        scene.ask("SELECT sum(n), max(n), sum(v = 'next'), (SELECT key FROM rowmill_skipped) FROM t"),
+        "99 1 1 75"
+    );
+}
+
+#[test]
+fn the_limit_on_skips_counts_over_the_whole_run() {
+    let scene = with_bad_rows("on error skip rows up to 2");
+    scene.run("--max-chunks 2").exits(3);
+    scene.run("").exits(1).says("one bad row more than the 2");
+}
+
+#[test]
+fn a_row_on_which_the_filter_fails_is_set_aside_too() {
+    let scene = Scene::new(&(counters(5_000) + "UPDATE t SET v = id % 10; UPDATE t SET v = '{' WHERE id = 4321"));
+    scene
+        .step(&format!("{BUMP}\nfilter {{ json_extract(v, '$') = 3 }}\nchunk 2 ways\non error skip rows up to 1"))
+        .run("")
+        .exits(4);
+    assert_eq!(scene.ask("SELECT sum(n), max(n), (SELECT key FROM rowmill_skipped) FROM t"), "500 1 4321");
+}
+
+#[test]
+fn a_skipped_chunk_resumes_from_its_checkpoint() {
+    let scene = with_bad_rows("on error skip chunk");
+    scene.run("").exits(4);
+    assert_eq!(scene.ask("SELECT group_concat(state) FROM rowmill_chunks"), "done,skipped,skipped,done");
+    scene.sql("UPDATE t SET v = ''").run("--only s:3").exits(4);
+    scene.run("--retry-skipped").exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) FROM rowmill_skipped) FROM t"), "1 0");
+}
+
+#[test]
+fn a_lock_is_waited_for_and_named() {
+    let scene = Scene::new(&(counters(30) + "CREATE TABLE brake (a); INSERT INTO brake VALUES (1)"));
+    let running = scene
+        .step(&format!(
+            "{BUMP}\nthrottle while {{ SELECT a FROM brake WHERE EXISTS (SELECT 1 FROM t WHERE n) }}\nretry 9"
+        ))
+        .start("");
+    eventually(|| scene.status()["state"] == "throttled");
+    let app = scene.db.sqlite();
+    app.execute_batch("DELETE FROM brake; BEGIN IMMEDIATE").unwrap();
+    eventually(|| running.said().contains("waiting for a lock") || scene.status()["state"] == "finished");
+    app.execute_batch("COMMIT").unwrap();
+    running.wait().exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+}
+
+#[test]
+fn a_batch_that_runs_far_too_long_is_made_smaller() {
+    let slow = "WITH RECURSIVE s(i) AS (SELECT t.id UNION ALL SELECT i + 1 FROM s WHERE i < t.id + iif(t.id > 2900, 5000, 0)) SELECT count(*) > 0 FROM s";
+    let scene = Scene::new(&counters(3_000));
+    scene
+        .step(&format!("source t\neach chunk {{ UPDATE t SET n = n + ({slow}) }}\nchunk 1 ways\nhold 5ms"))
+        .equals("", "UPDATE t SET n = 1");
+}

@@ -1,0 +1,79 @@
+//! Beside an application that goes on reading and writing.
+
+use crate::support::{BUMP, Scene, counters, eventually};
+
+/// This process is the application. It notes each of its writes in `app`, in the same transaction.
+pub fn loses_no_write(scene: &Scene, filter: &str) {
+    scene.sql("ALTER TABLE t ADD COLUMN edits INTEGER NOT NULL DEFAULT 0; CREATE TABLE app (id INTEGER, verb TEXT, n_then INTEGER)");
+    let mut running = scene
+        .step(&format!(
+            "{BUMP}\nfilter {{ v <> 'spared' AND {filter} }}\nchunk 20 ways\nbatch 20 rows\nthrottle 4000 rows/s"
+        ))
+        .start("--degree 4");
+    eventually(|| scene.status()["rows"].as_u64() > Some(0));
+    let (mut random, mut writes) = (fastrand::Rng::with_seed(3), 0);
+    while !running.has_ended() {
+        let id = random.u32(1..=5_000);
+        let (verb, change) = [
+            ("edit", "UPDATE t SET edits = edits + 1"),
+            ("spare", "UPDATE t SET v = 'spared'"),
+            ("delete", "DELETE FROM t"),
+        ][writes % 3];
+        writes += 1;
+        let note = format!(
+            "UPDATE t SET n = n WHERE id = {id}; INSERT INTO app SELECT id, '{verb}', n FROM t WHERE id = {id}"
+        );
+        scene.sql(&format!(
+            "BEGIN; {note}; {change} WHERE id = {id}; INSERT INTO t VALUES ({}, 0, 'new', 0); COMMIT",
+            10_000 + writes
+        ));
+    }
+    running.wait().exits(0);
+    let wanted = format!(
+        "coalesce((SELECT min(n_then) FROM app WHERE app.id = t.id AND verb = 'spare'), CASE WHEN id <= 5000 AND {filter} THEN 1 ELSE 0 END)"
+    );
+    assert_eq!(scene.ask(&format!("SELECT id FROM t WHERE n <> {wanted} OR edits <> (SELECT count(*) FROM app WHERE app.id = t.id AND verb = 'edit')")), "");
+    assert_eq!(
+        scene.ask("SELECT count(*) + (SELECT count(*) FROM app WHERE verb = 'delete') FROM t"),
+        (5_000 + writes).to_string()
+    );
+    assert!(writes > 3);
+}
+
+#[test]
+fn each_row_that_stays_is_changed_once_and_no_write_is_lost() {
+    for (mode, filter) in [("WAL", "id > 0"), ("WAL", "id % 5 = 0"), ("DELETE", "id > 0")] {
+        loses_no_write(&Scene::journaled(mode, &counters(5_000)), filter);
+    }
+}
+
+#[test]
+fn catch_up_takes_in_the_rows_that_were_added() {
+    for (clause, wanted) in [("", "10"), ("catch up", "12")] {
+        let scene = Scene::new(&counters(10));
+        scene.step(&format!("{BUMP}\nchunk 5 rows\n{clause}")).run("--max-chunks 1").exits(3);
+        scene.sql("INSERT INTO t (n) VALUES (0), (0)").run("").exits(0);
+        assert_eq!(scene.ask("SELECT sum(n) FROM t"), wanted);
+    }
+}
+
+#[test]
+fn a_long_reader_makes_the_job_wait_and_not_the_wal_grow() {
+    for (throttle, reason, most) in [("", "a long read", 64 << 20), ("throttle wal 1MB", "the WAL to shrink", 4 << 20)]
+    {
+        let scene = Scene::new(&counters(30_000));
+        let reader = scene.db.sqlite();
+        reader.execute_batch("BEGIN; UPDATE t SET n = n WHERE 0; COMMIT; BEGIN").unwrap();
+        reader.query_row("SELECT count(*) FROM t", [], |_| Ok(())).unwrap();
+        let running = scene
+            .step(&format!(
+                "source t\neach chunk {{ UPDATE t SET n = n + 1, v = zeroblob(3000) }}\nbatch 500 rows\n{throttle}"
+            ))
+            .start("");
+        eventually(|| running.said().contains(reason));
+        assert!(scene.path("app.db-wal").metadata().unwrap().len() < most);
+        drop(reader);
+        running.wait().exits(0);
+        assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+    }
+}

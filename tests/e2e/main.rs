@@ -1,0 +1,26 @@
+//! End-to-end tests: real databases, the real binary and real kills. The oracle is the single statement on a copy.
+//! Those that need a PostgreSQL server are ignored, unless asked for with `cargo test -- --ignored`.
+
+mod aggregates;
+mod control;
+mod crashes;
+mod diagnostics;
+mod docs;
+mod examples;
+mod failures;
+mod grammar;
+mod input;
+mod keys;
+mod live;
+mod many;
+mod moving;
+mod pipes;
+mod planning;
+mod postgres;
+mod property;
+mod query;
+mod resume;
+mod review;
+mod rules;
+mod statements;
+mod support;

@@ -1,0 +1,56 @@
+//! One job over many databases.
+
+use crate::support::{BUMP, Database, Scene, counters};
+
+fn tenants(broken: &[usize]) -> Scene {
+    let scene = Scene::new("");
+    for number in 1..=5 {
+        Database::Sqlite(scene.path(&format!("tenant{number}.db"))).sql(&if broken.contains(&number) {
+            "CREATE TABLE other (a)".to_owned()
+        } else {
+            counters(10)
+        });
+    }
+    scene.step(BUMP);
+    scene
+}
+
+fn done(scene: &Scene) -> String {
+    let sum = |number| {
+        Database::Sqlite(scene.path(&format!("tenant{number}.db")))
+            .contents()
+            .get("t")
+            .is_some_and(|rows| rows[0].starts_with("1 1"))
+    };
+    (1..=5).map(|number| if sum(number) { '#' } else { '.' }).collect()
+}
+
+#[test]
+fn a_glob_runs_each_database_once() {
+    let scene = tenants(&[]);
+    scene
+        .write("tenant1.db-wal", "")
+        .run("--db 'tenant*' --db ./tenant2.db --max-workers 2")
+        .exits(0)
+        .says("on 5 databases: 5 finished; 50 rows");
+    assert_eq!(done(&scene), "#####");
+    assert_eq!(scene.rowmill("status j --db 'tenant*.db'").exits(0).out.matches("finished").count(), 5);
+    scene.run("--db 'nobody*.db'").exits(2).says("no file matches");
+}
+
+#[test]
+fn none_starts_after_a_failure_unless_asked() {
+    let scene = tenants(&[1, 3]);
+    scene.run("--db 'tenant*.db'").exits(2).says("1 refused, 4 not started");
+    assert_eq!(done(&scene), ".....");
+    scene.run("--db 'tenant*.db' --keep-going").exits(2).says("refused  tenant3.db");
+    assert_eq!(done(&scene), ".#.##");
+}
+
+#[test]
+fn a_failure_outweighs_a_refusal() {
+    let scene = tenants(&[2]);
+    Database::Sqlite(scene.path("tenant4.db"))
+        .sql("CREATE TRIGGER no BEFORE UPDATE ON t BEGIN SELECT RAISE(ABORT, 'no'); END");
+    scene.run("--db 'tenant*.db' --keep-going").exits(1).says("3 finished, 1 refused, 1 failed");
+}

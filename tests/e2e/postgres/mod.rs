@@ -1,0 +1,31 @@
+//! The same jobs on PostgreSQL. These start their own servers, and fail if PostgreSQL or PgBouncer is not installed.
+
+mod connecting;
+mod hosts;
+mod steps;
+
+use std::sync::LazyLock;
+
+use crate::property::{Case, holds, seeds};
+use crate::support::Scene;
+use crate::support::server::Server;
+
+const QUICK: &str = "fsync = off\nshared_buffers = 32MB";
+
+fn scene(setup: &str) -> Scene {
+    static SERVER: LazyLock<Server> = LazyLock::new(|| Server::start(&format!("{QUICK}\nmax_connections = 500")));
+    Scene::on(&SERVER, setup)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_job_equals_its_one_go_result_or_is_refused() {
+    let (scene, seeds) = (scene(""), seeds(200));
+    let accepted = seeds.clone().filter(|seed| {
+        let case = Case::new(*seed, true);
+        holds(*seed, &case, scene.sql(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {}", case.setup)))
+    });
+    let (accepted, all) = (accepted.count(), seeds.count());
+    println!("{accepted} of {all} accepted");
+    assert!(accepted * 3 > all * 2);
+}

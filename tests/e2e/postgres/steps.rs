@@ -1,0 +1,176 @@
+//! Every kind of step, key and command.
+
+use super::scene;
+use crate::support::server::program;
+use crate::support::{BUMP, Running, counters, eventually};
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_dialect_is_understood() {
+    let setup = counters(20)
+        + "CREATE TABLE u (id int PRIMARY KEY, tags text[], doc jsonb); INSERT INTO u SELECT id, ARRAY['a]', v], '{\"k\": [1]}' FROM t WHERE id % 2 = 0";
+    for statement in [
+        r"UPDATE t SET v = $x$ it's } ; $$ $x$ || E'\'}\\' /* a /* nested } */ comment */",
+        "UPDATE t x SET n = (x.id::numeric(8, 2) / 3)::int + ('{1,2,3}'::int[])[2] WHERE id = ANY (ARRAY[1, 5, 9]) OR v ILIKE 'ROW 2%'",
+        "DELETE FROM t USING u WHERE u.id = t.id AND u.doc ? 'k' AND u.doc #>> '{k,0}' = '1' AND u.tags[1:1] @> ARRAY['a]']",
+        "UPDATE t SET v = extract(year FROM DATE '2020-01-01' + id * INTERVAL '1 year')::text WHERE v IS DISTINCT FROM pg_catalog.lower('x')",
+        "INSERT INTO u (id) SELECT id * 100 + g FROM t, LATERAL generate_series(1, 2) AS s (g) ON CONFLICT ON CONSTRAINT u_pkey DO NOTHING",
+    ] {
+        scene(&setup).step(&format!("source t\neach chunk {{ {statement} }}\nchunk 3 rows")).equals("", statement);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn any_key_schema_or_partitioning_is_walked_once() {
+    let partitions = "PARTITION BY HASH (k); CREATE TABLE p0 PARTITION OF @ FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE p1 PARTITION OF @ FOR VALUES WITH (MODULUS 2, REMAINDER 1)";
+    for (ty, value, key, more, by) in [
+        ("uuid", "md5(i::text)::uuid", "k", "", ""),
+        ("text", r"E'\\''é' || i", "k", "", ""),
+        ("timestamptz", "'2024-03-31'::timestamptz + i % 7 * interval '1.000001 hours'", "k, \"J\"", "", ""),
+        ("numeric", "round(i % 3, i % 4)", "k, \"J\"", "", ""),
+        ("bytea", "int4send(i)", "k", partitions, ""),
+        ("float8", "nullif(i % 5, 0) / 3.0", "\"J\"", "; CREATE INDEX ON @ (k DESC)", " by k"),
+        ("int", "nullif(i % 5, 0)", "\"J\"", "; CREATE INDEX ON @ (k, \"J\")", " by k"),
+    ] {
+        let setup = format!(
+            "CREATE SCHEMA \"Shop\"; CREATE TABLE @ (k {ty}, \"J\" int, n int, PRIMARY KEY ({key})) {more}; INSERT INTO @ SELECT {value}, i, 0 FROM generate_series(1, 40) i"
+        );
+        let table = |text: &str| text.replace('@', "\"Shop\".\"order\"");
+        scene(&table(&setup))
+            .step(&table(&format!("source @{by}\neach chunk {{ UPDATE @ SET n = n + 1 }}\nchunk 7 rows\nbatch 3 rows")))
+            .equals("--degree 3", &table("UPDATE @ SET n = 1"));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_big_table_is_planned_from_a_sample() {
+    let scene = scene(&counters(250_000));
+    scene.step(BUMP).run("--degree 2").exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) BETWEEN 8 AND 32 FROM rowmill_chunks) FROM t"), "1 t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_step_that_needs_earlier_ddl_is_checked_when_it_starts() {
+    let scene = scene(&counters(30));
+    let job = "step a { once { ALTER TABLE t ADD COLUMN at timestamptz } }\nstep b {\nsource t\neach chunk { UPDATE t SET at = now() }\nchunk 10 rows\n}
+        step c { once { CREATE INDEX CONCURRENTLY by_at ON t (at) } }\nstep d { check { SELECT 1 FROM t WHERE at IS NULL } }";
+    scene.job(&job.replace("SET at", "SET ta")).run("").exits(1).says("did you mean `at`?");
+    scene.job(job).run("--amend --max-chunks 1").exits(3);
+    scene.run("").exits(0);
+    assert_eq!(
+        scene.ask(
+            "SELECT count(DISTINCT at), (SELECT indisvalid FROM pg_index WHERE indexrelid = 'by_at'::regclass) FROM t"
+        ),
+        "1 t"
+    );
+    scene.rowmill("forget j").exits(0);
+    assert_eq!(scene.ask("SELECT relname FROM pg_class WHERE relname LIKE 'rowmill%'"), "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_index_that_was_left_invalid_is_built_again() {
+    let scene = scene(&counters(30));
+    scene.step("once { CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS by_n ON t (n) }").run("").exits(1);
+    scene.sql("UPDATE t SET n = id").run("").exits(0);
+    assert_eq!(scene.ask("SELECT indisvalid FROM pg_index WHERE indexrelid = 'by_n'::regclass"), "t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn moves_aggregates_and_scripts_leave_the_one_go_result() {
+    let setup = counters(30) + "CREATE TABLE line (id int PRIMARY KEY, t_id int REFERENCES t ON DELETE CASCADE); INSERT INTO line SELECT id, id FROM t;
+        CREATE TABLE note (line_id int REFERENCES line); INSERT INTO note SELECT id FROM line; CREATE TABLE sums (k text, a numeric, b numeric, c int, d text)";
+    let insert = "INSERT INTO sums SELECT right(v, 1), avg(id), sum(id) / count(*), count(DISTINCT id / 20), max(v) FROM t GROUP BY 1";
+    let moved = "CREATE TABLE t_old AS SELECT * FROM t WHERE id > 9; CREATE TABLE line_old AS SELECT * FROM line WHERE id > 9;
+        CREATE TABLE note_old AS SELECT * FROM note WHERE line_id > 9; DELETE FROM note WHERE line_id > 9; DELETE FROM t WHERE id > 9";
+    for (clauses, in_one_go) in [
+        ("filter { id > 9 }\nmove to t_old\nwith line to line_old\nwith note to note_old".to_owned(), moved),
+        (format!("each chunk {{ {insert} }}"), insert),
+    ] {
+        let [run, scripted] = [scene(&setup), scene(&setup)];
+        let step = format!("source t\n{clauses}\nchunk 4 rows");
+        run.step(&step).equals("--degree 3", in_one_go);
+        scripted.write("script.sql", scripted.step(&step).rowmill("plan job.mill --format sql").exits(0).out);
+        Running::start(
+            std::process::Command::new(program("psql"))
+                .arg(scripted.db.target())
+                .arg("-Xf")
+                .arg(scripted.path("script.sql")),
+        )
+        .wait()
+        .exits(0);
+        assert_eq!(scripted.db.contents(), run.db.contents());
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn gates_and_skips_work() {
+    let scene = scene(&(counters(40) + "UPDATE t SET v = 'bad' WHERE id = 33"));
+    let gate = "waves 1 chunk\ngate { SELECT 1 FROM t WHERE n > 0 AND v = 'row 15' }\non error skip rows up to 1";
+    scene
+        .step(&format!(
+            "source t\neach chunk {{ UPDATE t SET n = n + 1 + 0 * substr(v, 4)::int }}\nchunk 10 rows\n{gate}"
+        ))
+        .run("")
+        .exits(1)
+        .says("after wave 2");
+    scene.sql("UPDATE t SET v = 'row 0' WHERE id = 15").run("").exits(4);
+    assert_eq!(scene.ask("SELECT key FROM rowmill_skipped"), "33");
+    scene.sql("UPDATE t SET v = 'row 0' WHERE id = 33").equals("--retry-skipped", "UPDATE t SET n = 1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn pipes_keep_values_and_groups_and_write_nothing_stale() {
+    crate::pipes::never_writes_a_stale_result(&scene(&counters(3)));
+    let scene = scene(
+        r"CREATE TABLE t (id int PRIMARY KEY, k int, a bigint, b numeric, c float8, d bool, e bytea, f text);
+        INSERT INTO t SELECT i, nullif(i % 3, 0), 9223372036854775807, 0.12345678901234567890123, -0.1, true, '\x00ff', E'é\\''' FROM generate_series(1, 9) i; CREATE TABLE u (LIKE t)",
+    );
+    scene.step("source t\nread { SELECT * FROM t }\nthrough \"cat\"\nwrite { INSERT INTO u VALUES (:id, :k, :a, :b, :c, :d, :e, :f) }\ncluster by (k)").equals("", "INSERT INTO u TABLE t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_run_can_be_tried_steered_and_shares_the_table_with_the_application() {
+    crate::review::is_tried(&scene(&crate::review::to_try()));
+    crate::control::is_steered(&scene(&counters(50_000)));
+    crate::live::loses_no_write(&scene(&counters(5_000)), "id > 0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_copy_and_delete_loses_no_concurrent_update() {
+    let scene = scene(&(counters(5) + "CREATE TABLE kept (LIKE t)"));
+    let mut app = scene.db.postgres();
+    app.batch_execute("BEGIN; UPDATE t SET v = 'edited' WHERE id = 3").unwrap();
+    let running =
+        scene.step("source t\neach chunk { INSERT INTO kept SELECT * FROM t; DELETE FROM t }\nretry 9").start("");
+    eventually(|| running.said().contains("waiting for a lock"));
+    app.batch_execute("COMMIT").unwrap();
+    running.wait().exits(0);
+    assert_eq!(scene.ask("SELECT v FROM kept WHERE id = 3"), "edited");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_has_no_meaning_or_cannot_be_seen_is_said() {
+    let scene = scene(&(counters(3) + "CREATE UNLOGGED TABLE u (id int); CREATE TABLE keyless (n int);
+        CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN new; END'; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()"));
+    scene.job(&format!("attach a \"a.db\"\nstep s {{\n{BUMP}\n}}")).refused("", "`attach` opens a SQLite file");
+    scene.step(&format!("{BUMP}\nchunk 5 blocks")).refused("", "has no meaning on PostgreSQL");
+    scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").refused("", "an unlogged table");
+    scene.step("source keyless\neach chunk { DELETE FROM keyless }").refused("", "give it a primary key");
+    scene.step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }").refused("", "error[self_read]");
+    scene.rowmill("query 'SELECT 1'").exits(2).says("use psql");
+    scene.step(BUMP).rowmill("compile job.mill").exits(0).says("cannot see inside trigger `g`");
+    // A stand-in for the one table by which Citus is recognised.
+    scene.sql("CREATE TABLE pg_dist_partition AS SELECT 't'::regclass AS logicalrelid, 'h' AS partmethod");
+    scene.step("source t\nmove to old").refused("", "Citus cannot do across the shards");
+    scene.step(BUMP).equals("", "UPDATE t SET n = 1");
+}

@@ -1,0 +1,66 @@
+//! Seeded tests over generated input. `ROWMILL_SEEDS=FIRST..END` runs other seeds, or more of them.
+
+mod case;
+mod fuzz;
+
+use std::ops::Range;
+
+use rowmill_runtime::{Ending, Error, FaultKind, Options};
+
+pub use self::case::Case;
+use crate::support::Scene;
+
+pub fn seeds(usual: u64) -> Range<u64> {
+    let asked = std::env::var("ROWMILL_SEEDS").ok();
+    asked
+        .as_ref()
+        .and_then(|seeds| seeds.split_once(".."))
+        .map_or(0..usual, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
+}
+
+/// Runs a case with stops and crashes on the way, and says whether it was accepted.
+pub fn holds(seed: u64, case: &Case, scene: &Scene) -> bool {
+    let random = &mut fastrand::Rng::with_seed(seed);
+    let (before, wanted) = (scene.db.contents(), scene.db.try_after(&case.in_one_go));
+    let story = |ending: &dyn std::fmt::Debug| {
+        format!("seed {seed}: {ending:?}\n{}\n{}\n{}", case.setup, case.step, case.in_one_go)
+    };
+    scene.step(&case.step);
+    let mut stops = random.usize(..3);
+    let ending = loop {
+        let options = Options { max_chunks: (stops > 0).then(|| random.usize(1..4)), ..Options::default() };
+        let crash = (stops > 0 && random.bool()).then(|| (random.usize(..16), FaultKind::Fatal));
+        match scene.run_here(options, crash) {
+            (Ok(Ending::Stopped), _) | (_, true) => stops -= 1,
+            (ending, _) => break ending,
+        }
+    };
+    match (&ending, wanted) {
+        (Err(Error::Job(errors)), _) => {
+            assert!(
+                errors.iter().all(|error| error.rule.is_some()) && scene.db.contents() == before,
+                "{}",
+                story(errors)
+            );
+            return false;
+        }
+        (Ok(Ending::Finished | Ending::AlreadyFinished), Ok(wanted)) => {
+            assert_eq!(scene.db.contents(), wanted, "{}", story(&ending))
+        }
+        (Ok(Ending::Failed(_)), Err(_)) => {}
+        (_, wanted) => panic!("{}\nin one go: {:?}", story(&ending), wanted.err()),
+    }
+    true
+}
+
+#[test]
+fn a_job_equals_its_one_go_result_or_is_refused() {
+    let seeds = seeds(400);
+    let accepted = seeds.clone().filter(|seed| {
+        let case = Case::new(*seed, false);
+        holds(*seed, &case, &Scene::new(&case.setup))
+    });
+    let (accepted, all) = (accepted.count(), seeds.count());
+    println!("{accepted} of {all} accepted");
+    assert!(accepted * 3 > all * 2);
+}

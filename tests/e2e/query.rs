@@ -1,0 +1,86 @@
+//! The `query` command.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use crate::support::{Scene, counters, eventually, snapshot};
+
+#[test]
+fn each_format_shows_every_type() {
+    let scene = Scene::new(
+        "CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 'x, \"y\"'), (2.5, NULL), (-9007199254740993, x'00ff')",
+    );
+    let formats = ["table", "csv", "json"].map(|format| {
+        scene.rowmill(&format!("query --chunks 2 --format {format} 'SELECT a, b AS \"the b\" FROM t'")).exits(0).out
+    });
+    snapshot("query_formats", &formats.join("\n"));
+}
+
+#[test]
+fn explain_shows_both_layers_or_says_why_not() {
+    let scene = Scene::new(&counters(100));
+    let queries = [
+        "SELECT n, avg(id), count(DISTINCT v) FROM t GROUP BY n HAVING count(*) > 1",
+        "SELECT v FROM t WHERE n = 0",
+        "SELECT group_concat(v) FROM t",
+        "SELECT v FROM t ORDER BY v",
+    ];
+    snapshot(
+        "query_explain",
+        &queries
+            .map(|sql| scene.rowmill(&format!("query --explain --degree 2 --chunks 4 '{sql}'")).exits(0).out)
+            .join("\n"),
+    );
+}
+
+#[test]
+fn many_groups_run_as_one_statement() {
+    Scene::new(&counters(30_000))
+        .rowmill("query --explain 'SELECT v, count(*) FROM t GROUP BY v'")
+        .exits(0)
+        .says("would save nothing");
+}
+
+#[test]
+fn it_changes_nothing() {
+    let scene = Scene::new(&counters(3));
+    for sql in
+        ["DELETE FROM t", "WITH x AS (SELECT 1) DELETE FROM t", "SELECT 1; DELETE FROM t", "PRAGMA user_version = 1"]
+    {
+        scene.rowmill(&format!("query '{sql}'")).exits(2).says("takes one SELECT");
+    }
+    assert_eq!(scene.ask("SELECT count(*) FROM t"), "3");
+}
+
+#[test]
+fn a_scan_streams_in_key_order_and_a_closed_pipe_ends_it_quietly() {
+    let scene = Scene::new(&counters(50_000));
+    let ids = scene.rowmill("query --degree 3 --format csv 'SELECT id FROM t'").exits(0).out;
+    assert!(ids.lines().skip(1).map(|id| id.parse::<u32>().unwrap()).eq(1..=50_000));
+    let mut child =
+        scene.command("query 'SELECT * FROM t'").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
+
+#[test]
+fn all_workers_read_one_snapshot() {
+    let scene = Scene::new(&counters(20_000));
+    let app = scene.db.sqlite();
+    for _ in 0..10 {
+        let mut query = crate::support::Running::start(
+            &mut scene.command("query --degree 4 --chunks 8 --format csv 'SELECT sum(n) FROM t'"),
+        );
+        eventually(|| {
+            (0..20).for_each(|_| {
+                app.execute_batch(
+                    "PRAGMA synchronous = OFF; UPDATE t SET n = n + iif(id = 1, 1, -1) WHERE id IN (1, 20000)",
+                )
+                .unwrap()
+            });
+            query.has_ended()
+        });
+        assert_eq!(query.wait().exits(0).out, "sum(n)\n0\n");
+    }
+}

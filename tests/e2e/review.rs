@@ -1,0 +1,125 @@
+//! The way from a pull request to a report: `compile --check`, `--reviewed`, `try` and `report`.
+
+use crate::support::{BUMP, Scene, counters};
+
+const CHILDREN: &str = "CREATE TABLE c (t_id INTEGER REFERENCES t ON DELETE CASCADE); CREATE INDEX by_t ON c (t_id); INSERT INTO c SELECT id FROM t, (VALUES (1), (2));";
+
+#[test]
+fn the_sql_from_a_schema_file_is_that_from_the_database_and_a_stale_file_fails() {
+    let scene = Scene::new(
+        &(counters(50)
+            + CHILDREN
+            + "CREATE VIRTUAL TABLE words USING fts5(v); CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT); ANALYZE"),
+    );
+    let schema =
+        std::process::Command::new("sqlite3").arg(scene.path("app.db")).arg(".schema").output().unwrap().stdout;
+    scene.write("schema.sql", schema).step("source t\neach chunk { DELETE FROM t WHERE id > 5 }");
+    scene.rowmill("compile job.mill -o job.sql").exits(0);
+    assert!(scene.read("job.sql").contains("c (delete through a foreign key)"));
+    scene
+        .write("job.sql", scene.read("job.sql").replace('\n', "\r\n"))
+        .rowmill("compile job.mill --schema schema.sql --check job.sql")
+        .exits(0);
+    scene
+        .step("source t\neach chunk { DELETE FROM t WHERE id > 4 }")
+        .rowmill("compile job.mill --schema schema.sql --check job.sql")
+        .exits(1)
+        .says("+  AND (id > 4)");
+    scene.rowmill("compile job.mill -o app.db").exits(2).says("would be overwritten");
+}
+
+#[test]
+fn a_reviewed_run_refuses_other_sql_and_resumes_after_its_own_ddl() {
+    let scene = Scene::new(&counters(20));
+    scene.job("param by: int = 1\nstep a { once { ALTER TABLE t ADD COLUMN more } }\nstep b {\nsource t\neach chunk { UPDATE t SET more = {{ by }} }\nchunk 2 ways\n}");
+    scene.rowmill("compile job.mill -o job.sql").exits(0);
+    scene.refused("--reviewed job.sql --set by=2", "not the reviewed SQL");
+    scene.run("--reviewed job.sql --max-chunks 1").exits(3);
+    scene.equals("--reviewed job.sql", "UPDATE t SET more = 1");
+}
+
+pub fn is_tried(scene: &Scene) {
+    let before = scene.db.contents();
+    scene.step("source t\nfilter { id % 2 = 0 }\neach chunk { DELETE FROM t }");
+    let output = scene.rowmill("try job.mill").exits(0).says(": deleted (id ");
+    let estimate = |table: &str| {
+        output
+            .out
+            .lines()
+            .find(|line| line.trim_start().trim_start_matches("public.").starts_with(table))
+            .unwrap()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .replace(',', "")
+            .parse::<u32>()
+            .unwrap()
+    };
+    assert!((400..600).contains(&estimate("t ")) && (800..1_200).contains(&estimate("c ")), "{}", output.out);
+    scene
+        .step("source t\neach chunk { UPDATE t SET n = nullif(id, 1) }")
+        .rowmill("try job.mill")
+        .exits(1)
+        .says("would fail in keys up to");
+    assert_eq!(scene.db.contents(), before);
+    scene.rowmill("status").says("no job has run");
+}
+
+pub fn to_try() -> String {
+    counters(1_000) + &CHILDREN.replace("(2))", "(2)) AS two")
+}
+
+#[test]
+fn try_shows_changes_and_cascades_and_leaves_nothing() {
+    let scene = Scene::new(&to_try());
+    is_tried(&scene);
+    scene.job("step a {\nonce { ALTER TABLE t ADD COLUMN more }\n}\nstep b {\nsource t\neach chunk { UPDATE t SET more = id * 2 }\nhold 1s\n}");
+    scene.rowmill("try job.mill").exits(0).says("row 1: more NULL -> 2").says("about 1,000 rows would change");
+}
+
+#[test]
+fn try_makes_no_archive() {
+    let scene = Scene::new(&counters(100));
+    scene
+        .job("attach old \"old.db\"\nstep s {\nsource t\nmove to old.t\n}")
+        .rowmill("try job.mill")
+        .exits(0)
+        .says("about 100 rows");
+    assert!(!scene.path("old.db").exists());
+}
+
+#[test]
+fn a_report_keeps_data_as_text_and_stays_small() {
+    let scene = Scene::new(
+        &(counters(3_000)
+            + "CREATE TRIGGER no BEFORE UPDATE ON t WHEN old.id = 7 BEGIN SELECT RAISE(ABORT, '<script>alert(1)</script>'); END"),
+    );
+    scene.step(&format!("{BUMP}\nchunk 1 rows\nwaves 30 chunks\non error skip rows up to 1")).run("").exits(4);
+    scene.rowmill("report j -o report.html").exits(0);
+    let page = scene.read("report.html");
+    assert!(
+        page.contains("&lt;script&gt;alert(1)")
+            && !page.contains("<script")
+            && !page.contains("src=")
+            && !page.contains("http:")
+    );
+    assert!(page.contains("3,000 of 3,000") && page.contains("Each bar is 30 chunks") && page.len() < 60_000);
+}
+
+#[test]
+fn every_command_has_an_example_and_completions() {
+    let scene = Scene::new("");
+    let help = scene.rowmill("--help").exits(0).out;
+    let commands = help
+        .split("Commands:\n")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .map_while(|line| line.split_whitespace().next())
+        .filter(|command| *command != "help");
+    let completions = scene.rowmill("completions bash").exits(0).out;
+    for command in commands {
+        scene.rowmill(&format!("{command} --help")).exits(0).says(&format!("\n  rowmill {command} "));
+        assert!(completions.contains(command));
+    }
+}

@@ -1,0 +1,205 @@
+//! Each safety rule on both sides: a harmful step that it refuses, and ordinary neighbours that it must let through.
+
+use rowmill_compiler::rules::Rule;
+
+use crate::support::{Scene, series, snapshot};
+
+fn scene(more: &str) -> Scene {
+    let s = series(20);
+    Scene::new(&format!(
+        "CREATE TABLE owner (id INTEGER PRIMARY KEY, total INTEGER NOT NULL DEFAULT 0);
+        CREATE TABLE t (id INTEGER PRIMARY KEY, owner_id INTEGER REFERENCES owner, n INTEGER, at TEXT, up INTEGER);
+        CREATE TABLE child (t_id INTEGER REFERENCES t ON DELETE CASCADE, v);
+        CREATE TABLE other (id INTEGER PRIMARY KEY, a, b);
+        CREATE INDEX by_n ON t (n);
+        INSERT INTO owner (id) VALUES (1), (2), (3);
+        {s} INSERT INTO t SELECT i, i % 3 + 1, i * 7 % 5, date('2024-01-01', i || ' days'), nullif(i + 1, 21) FROM s;
+        INSERT INTO child SELECT id, n FROM t UNION ALL SELECT id, -n FROM t; {more}"
+    ))
+}
+
+fn each(statements: &str) -> String {
+    format!("step s {{\n  source t\n  each chunk {{ {statements} }}\n  chunk 3 rows\n}}")
+}
+
+const SELF_KEY: &str =
+    "CREATE TABLE node (id INTEGER PRIMARY KEY, up REFERENCES node); INSERT INTO node SELECT id, up FROM t";
+const COPY: &str = "step make { once { CREATE TABLE t2 (id INTEGER PRIMARY KEY, owner_id, n, at, up) } }\nstep copy {\n  source t\n  each chunk { INSERT INTO t2 SELECT * FROM t }\n}\n";
+
+fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
+    match rule {
+        Rule::SelfRead => vec![
+            ("", each("UPDATE t SET n = n - (SELECT avg(n) FROM t)")),
+            ("CREATE VIEW best AS SELECT max(n) AS n FROM t", each("DELETE FROM t WHERE n = (SELECT n FROM best)")),
+            ("", "step s {\n  source t\n  filter { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\n  each chunk { DELETE FROM t }\n}".to_owned()),
+            ("", each("DELETE FROM t WHERE n IN (SELECT v FROM child)")),
+        ],
+        Rule::KeyChange => vec![("", each("UPDATE t SET oid = oid + 100")), ("", each("INSERT INTO t (n) SELECT n FROM t"))],
+        Rule::WholeResult => vec![
+            ("", each("INSERT INTO other (a) SELECT n FROM t LIMIT 5")),
+            ("", each("INSERT INTO other (a) SELECT DISTINCT n FROM t")),
+            ("", each("INSERT INTO other (a) SELECT group_concat(n) FROM t")),
+        ],
+        Rule::OuterJoin => vec![("", each("INSERT INTO other (a, b) SELECT o.id, t.id FROM owner o LEFT JOIN t ON t.owner_id = o.id"))],
+        Rule::Unbounded => vec![("", each("UPDATE owner SET total = total + 1"))],
+        Rule::ChunkUse => vec![
+            ("", each("DELETE FROM child WHERE t_id NOT IN (SELECT id FROM {{ chunk }})")),
+            ("", each("UPDATE owner SET total = total + 1 WHERE id IN (SELECT owner_id FROM {{ chunk }})")),
+        ],
+        Rule::OtherRows => vec![("CREATE UNIQUE INDEX by_at ON t (at)", each("UPDATE OR REPLACE t SET at = date(at, '+4 days')"))],
+        Rule::OwnWhere => vec![("", each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }}); DELETE FROM t WHERE n = 1"))],
+        Rule::SharedTarget => vec![("", each("DELETE FROM other WHERE a IN (SELECT n FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t"))],
+        Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n}".to_owned())],
+        Rule::RowOrder => vec![("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n"))],
+        Rule::Volatile => vec![("", each("UPDATE t SET n = (SELECT random())"))],
+        Rule::LossyMove => vec![
+            ("", "step s {\n  source t\n  move to t_old\n}".to_owned()),
+            ("CREATE TABLE child_old (t_id INTEGER)", "step s {\n  source child\n  move to child_old\n}".to_owned()),
+        ],
+        Rule::DateNumber => vec![("", format!("param day: date = \"2024-01-05\"\n{}", each("DELETE FROM t WHERE n < {{ day }}")))],
+        Rule::Swap => vec![("", format!("{COPY}step swap {{ once {{ DROP TABLE t; ALTER TABLE t2 RENAME TO t }} }}"))],
+        Rule::Repoint => vec![("", format!("{COPY}step swap {{\n  once {{ ALTER TABLE t RENAME TO t_old; ALTER TABLE t2 RENAME TO t }}\n  allow swap \"stopped\"\n}}"))],
+        Rule::UnorderedSteps => vec![("", each("UPDATE t SET n = 1") + "\nstep r {\n  after nothing\n  check { SELECT id FROM t WHERE n <> 1 }\n}")],
+    }
+}
+
+#[test]
+fn each_rule_refuses_what_is_harmful() {
+    for rule in Rule::ALL {
+        let refusals = harmful(rule)
+            .into_iter()
+            .map(|(more, job)| scene(more).job(&job).refused("", &format!("error[{}]", rule.name())).err);
+        snapshot(&format!("rule_{}", rule.name()), &refusals.collect::<Vec<_>>().join("\n"));
+    }
+}
+
+#[test]
+fn ordinary_statements_pass() {
+    const STAMP: &str =
+        "CREATE TRIGGER stamp AFTER UPDATE OF n ON t BEGIN UPDATE t SET at = 'touched' WHERE id = new.id; END";
+    const AUDIT: &str = "CREATE TRIGGER audit AFTER DELETE ON t BEGIN INSERT INTO other (a) VALUES (old.id); END";
+    const COUNTER: &str = "CREATE TRIGGER counter AFTER DELETE ON t BEGIN UPDATE owner SET total = total - old.n WHERE id = old.owner_id; END";
+    const SEARCH: &str = "CREATE VIRTUAL TABLE words USING fts5(at, content = t, content_rowid = id); INSERT INTO words (words) VALUES ('rebuild');
+        CREATE TRIGGER upkeep AFTER DELETE ON t BEGIN INSERT INTO words (words, rowid, at) VALUES ('delete', old.id, old.at); END";
+    for (more, statement) in [
+        (STAMP, "UPDATE t SET n = n + 1"),
+        (AUDIT, "DELETE FROM t WHERE id % 2"),
+        (COUNTER, "DELETE FROM t WHERE n > 1"),
+        (SEARCH, "DELETE FROM t WHERE n = 2"),
+        (SELF_KEY, "UPDATE t SET n = (SELECT count(*) FROM node WHERE node.up = t.id)"),
+        ("", "UPDATE t SET n = (SELECT max(id) FROM t)"),
+        ("", "DELETE FROM t WHERE EXISTS (SELECT 1 FROM child WHERE t_id = t.id AND v > 2)"),
+        ("", "UPDATE t SET up = random() * 0"),
+        ("", "INSERT INTO other (a, b) SELECT t.id, o.id FROM t LEFT JOIN owner o ON o.id = t.n ORDER BY t.id"),
+        ("", "INSERT INTO other SELECT t.id, count(*), sum(v) FROM t JOIN child ON t_id = t.id GROUP BY t.id"),
+        ("", "INSERT INTO other (id, a) SELECT n, 1 FROM t WHERE true ON CONFLICT DO UPDATE SET a = a + 1"),
+        ("", "INSERT OR REPLACE INTO other (id, a) SELECT n, id FROM t ORDER BY id"),
+    ] {
+        scene(more).job(&each(statement)).equals("--degree 4", statement);
+    }
+}
+
+#[test]
+fn ordinary_steps_of_several_statements_pass() {
+    for (statements, in_one_go) in [
+        ("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }}); DELETE FROM t", "DELETE FROM t"),
+        (
+            "DELETE FROM other WHERE id IN (SELECT id FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t",
+            "INSERT INTO other SELECT id, n, 0 FROM t",
+        ),
+        ("UPDATE owner SET total = 1 WHERE id IN (SELECT owner_id FROM {{ chunk }})", "UPDATE owner SET total = 1"),
+    ] {
+        scene("").job(&each(statements)).equals("", in_one_go);
+    }
+}
+
+#[test]
+fn the_way_out_of_each_refusal_works() {
+    let by_n = each("UPDATE t SET up = 0").replace("source t", "source t by n");
+    scene("").job(&by_n).equals("", "UPDATE t SET up = 0");
+    let dated = format!(
+        "param day: date = \"2024-01-05\"\n{}",
+        each("DELETE FROM t WHERE at < {{ day }} OR n > unixepoch({{ day }})")
+    );
+    scene("").job(&dated).equals("", "DELETE FROM t WHERE at < '2024-01-05'");
+    let side_by_side =
+        each("UPDATE t SET n = 1") + "\nstep r {\n  after nothing\n  once { INSERT INTO other (a) VALUES (1) }\n}";
+    scene("").job(&side_by_side).equals("", "UPDATE t SET n = 1; INSERT INTO other (a) VALUES (1)");
+    let duplicates = "DELETE FROM t WHERE id NOT IN (SELECT min(id) FROM t GROUP BY n)";
+    scene("").step("source t\nfilter once { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\neach chunk { DELETE FROM t }\nchunk 3 rows").equals("", duplicates);
+}
+
+#[test]
+fn allow_lifts_one_rule_and_shows_its_reason() {
+    let scene = scene("");
+    let step = "source t\neach chunk { UPDATE owner SET total = 1 }\n";
+    scene.step(&format!("{step}allow self_read \"another rule\"")).refused("", "error[unbounded]");
+    scene.step(&format!("{step}allow unbounded \"it is idempotent\"")).equals("", "UPDATE owner SET total = 1");
+    scene.rowmill("compile job.mill").exits(0).says("unbounded: \"it is idempotent\"");
+}
+
+#[test]
+fn every_step_is_checked_before_the_first_runs() {
+    let job = "step a { once { CREATE TABLE made AS SELECT * FROM t } }\nstep b {\nsource made\neach chunk { UPDATE made SET n = (SELECT sum(n) FROM made) }\n}";
+    scene("").job(job).refused("", "error[self_read]");
+}
+
+#[test]
+fn a_swap_cascades_nowhere_and_names_what_is_lost() {
+    let swap = "step swap {\nonce { DROP TABLE t; ALTER TABLE t2 RENAME TO t }\nallow swap \"stopped\"\n}";
+    let (whole, partial) = (scene(""), scene(""));
+    whole.job(&format!("{COPY}{swap}")).run("").exits(0).says("lacks what the old one had: index `by_n`");
+    assert_eq!(
+        whole.ask("SELECT count(*), (SELECT \"table\" FROM pragma_foreign_key_list('child')) FROM child"),
+        "40 t"
+    );
+    partial
+        .job(&format!("{}{swap}", COPY.replace("* FROM t", "* FROM t WHERE id > 1")))
+        .run("")
+        .exits(1)
+        .says("2 rows that refer to a row which is gone");
+    assert_eq!(partial.ask("SELECT count(*), (SELECT count(*) FROM child) FROM t"), "20 40");
+}
+
+#[test]
+fn work_that_every_batch_repeats_gets_a_warning_with_its_cure() {
+    let scene = scene(&format!("{} INSERT INTO other SELECT i, i, 0 FROM s", series(11_000)));
+    scene.job(&each("DELETE FROM other WHERE a IN (SELECT id FROM {{ chunk }})"));
+    scene
+        .rowmill("compile job.mill")
+        .exits(0)
+        .says("every batch reads `other` again")
+        .says("CREATE INDEX other_a ON other(a);");
+    scene.sql("CREATE INDEX other_a ON other(a)").rowmill("compile job.mill").exits(0).never_says("warning");
+    scene
+        .job(&each("UPDATE t SET n = 0 WHERE up IN (SELECT a FROM other WHERE b = 0)"))
+        .rowmill("compile job.mill")
+        .exits(0)
+        .says("EXISTS");
+}
+
+#[test]
+fn a_batch_reads_its_own_range_whatever_index_tempts() {
+    let scene = scene("CREATE INDEX by_v ON child (v); CREATE INDEX by_t ON child (t_id)");
+    for statement in [
+        "DELETE FROM t WHERE n = 1",
+        "INSERT INTO other SELECT t.id, v, 0 FROM child JOIN t ON t.id = t_id WHERE v = 3",
+    ] {
+        let listing = scene.job(&each(statement)).rowmill("compile job.mill").exits(0).out;
+        let sql = listing
+            .split_once("no :lo.\n")
+            .unwrap()
+            .1
+            .split(';')
+            .next()
+            .unwrap()
+            .replace(":lo", "3")
+            .replace(":hi", "6");
+        let plan = scene.ask(&format!("EXPLAIN QUERY PLAN {sql}"));
+        assert!(
+            plan.split(", ").next().unwrap().ends_with("SEARCH t USING INTEGER PRIMARY KEY (rowid>? AND rowid<?)")
+                && !plan.contains("by_v"),
+            "{plan}"
+        );
+    }
+}

@@ -1,0 +1,174 @@
+//! The one builder that the tests use, so that each reads as database, job, outcome.
+
+mod database;
+mod process;
+pub mod server;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rowmill_runtime::sqlite::Sqlite;
+use rowmill_runtime::{Ending, Error, FaultKind, Options, Request};
+
+pub use self::database::Database;
+pub use self::process::{Output, Running};
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const BUMP: &str = "source t\n each chunk { UPDATE t SET n = n + 1 }";
+
+/// A folder with a job file in it, and a database.
+pub struct Scene {
+    pub folder: tempfile::TempDir,
+    pub db: Database,
+}
+
+/// The table `t`, with ids from 1 and a count of 0 in each row.
+pub fn counters(rows: u32) -> String {
+    format!(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER NOT NULL, v TEXT); {} INSERT INTO t SELECT i, 0, 'row ' || i FROM s;",
+        series(rows)
+    )
+}
+
+/// Starts a statement that can read `i` from `s`.
+pub fn series(rows: u32) -> String {
+    format!("WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < {rows})")
+}
+
+pub fn snapshot(name: &str, text: &str) {
+    insta::with_settings!({snapshot_path => Path::new(ROOT).join("snapshots"), prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(name, text);
+    });
+}
+
+/// Waits for something that another process brings about. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn eventually(mut is_so: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_so() {
+        assert!(began.elapsed() < Duration::from_secs(90), "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+impl Scene {
+    pub fn new(setup: &str) -> Self {
+        Self::journaled("WAL", setup)
+    }
+
+    pub fn journaled(mode: &str, setup: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Database::Sqlite(folder.path().join("app.db"));
+        db.sql(&format!("PRAGMA synchronous = OFF; PRAGMA journal_mode = {mode}; {setup}"));
+        Self { folder, db }
+    }
+
+    pub fn on(server: &server::Server, setup: &str) -> Self {
+        let db = Database::Postgres(server.new_database());
+        db.sql(setup);
+        Self { folder: tempfile::tempdir().unwrap(), db }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        std::fs::write(self.path(name), bytes).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Writes the job `j`.
+    pub fn job(&self, text: &str) -> &Self {
+        self.write("job.mill", format!("job j\n{text}\n"))
+    }
+
+    /// Writes a job with the one step `s`.
+    pub fn step(&self, clauses: &str) -> &Self {
+        self.job(&format!("step s {{\n{clauses}\n}}"))
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rowmill"));
+        command
+            .args(shell_words::split(arguments).unwrap())
+            .current_dir(self.folder.path())
+            .env("ROWMILL_DB", self.db.target());
+        command.env("NO_COLOR", "1").env_remove("CLICOLOR_FORCE");
+        command
+    }
+
+    pub fn rowmill(&self, arguments: &str) -> Output {
+        Running::start(&mut self.command(arguments)).wait()
+    }
+
+    pub fn run(&self, flags: &str) -> Output {
+        self.start(flags).wait()
+    }
+
+    pub fn start(&self, flags: &str) -> Running {
+        Running::start(&mut self.command(&format!("run job.mill {flags}")))
+    }
+
+    /// Null until the job has records.
+    pub fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.rowmill("status j --format json").out).unwrap_or_default()
+    }
+
+    pub fn sql(&self, sql: &str) -> &Self {
+        self.db.sql(sql);
+        self
+    }
+
+    pub fn ask(&self, query: &str) -> String {
+        self.db.ask(query)
+    }
+
+    /// Runs the job, and asserts that it leaves what some SQL leaves on a copy.
+    #[track_caller]
+    pub fn equals(&self, flags: &str, in_one_go: &str) -> Output {
+        let wanted = self.db.after(in_one_go);
+        let output = self.run(flags).exits(0);
+        assert_eq!(self.db.contents(), wanted, "{}", self.read("job.mill"));
+        output
+    }
+
+    /// Runs the job, and asserts that it is refused with nothing changed.
+    #[track_caller]
+    pub fn refused(&self, flags: &str, words: &str) -> Output {
+        let before = self.db.contents();
+        let output = self.run(flags).exits(2).says(words);
+        assert_eq!(self.db.contents(), before);
+        output
+    }
+
+    /// Runs the job in this process. On SQLite it fails at the `failing`th moment just before or after a commit.
+    /// Also says whether it came that far.
+    pub fn run_here(&self, options: Options, failing: Option<(usize, FaultKind)>) -> (Result<Ending, Error>, bool) {
+        let moments = Arc::new(AtomicUsize::new(0));
+        let seen = moments.clone();
+        // After a fatal fault nothing more commits, as after a crash.
+        let hook = move || match (failing, seen.fetch_add(1, Relaxed)) {
+            (Some((at, kind)), moment) if moment == at || (moment > at && kind == FaultKind::Fatal) => {
+                Err(kind.fault("injected"))
+            }
+            _ => Ok(()),
+        };
+        let engine = match &self.db {
+            Database::Sqlite(path) => Box::new(Sqlite::open(path, false).unwrap().around_commits(Arc::new(hook))),
+            Database::Postgres(url) => rowmill_runtime::engine::open(url, false).unwrap(),
+        };
+        let job = rowmill_compiler::parse(&self.read("job.mill"), engine.dialect()).unwrap();
+        let request =
+            Request { job: &job, folder: self.folder.path(), settings: &[], options, interrupt: Arc::default() };
+        let ending = rowmill_runtime::run(&*engine, &request, &mut drop).map(|outcome| outcome.ending);
+        (ending, failing.is_some_and(|(at, _)| moments.load(Relaxed) > at))
+    }
+}
