@@ -14,7 +14,7 @@ ALTER TABLE orders ADD COLUMN region_id INTEGER REFERENCES regions;
 --   after   add
 --   reads   customers, orders
 --   writes  orders (update region_id)
---   paced   chunk 4 ways, hold 45ms, degree auto, retry 3 backoff 1s, catch up
+--   paced   chunk 4 ways, degree auto, retry 3 backoff 1s, catch up
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 UPDATE orders NOT INDEXED SET region_id = c.region_id FROM customers c WHERE likelihood(orders.id > :lo, 0.03) AND likelihood(orders.id <= :hi, 0.03)

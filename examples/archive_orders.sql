@@ -9,7 +9,7 @@
 --   reads   order_lines, orders
 --   writes  archive.order_lines (insert), archive.orders (insert),
 --           order_lines (delete; delete through a foreign key), orders (delete)
---   paced   chunk 4 ways, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk 4 ways, degree auto, retry 3 backoff 1s
 
 -- A destination that is missing is made.
 CREATE TABLE IF NOT EXISTS archive.orders (

@@ -6,7 +6,7 @@
 -- step dedupe
 --   reads   subscribers
 --   writes  subscribers (delete)
---   paced   chunk 4 ways, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk 4 ways, degree auto, retry 3 backoff 1s
 
 -- First these keys are saved, from one snapshot. Each batch lists its share in rowmill_keys, less any
 -- row that has changed since.

@@ -6,7 +6,7 @@
 -- step normalise
 --   reads   customers
 --   writes  customers (update phone)
---   paced   chunk 4 ways, hold 45ms, degree 4, retry 3 backoff 1s
+--   paced   chunk 4 ways, degree 4, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 CREATE TEMP TABLE rowmill_batch (id INTEGER PRIMARY KEY);

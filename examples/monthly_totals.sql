@@ -14,7 +14,7 @@ CREATE TABLE monthly_totals (month TEXT, region TEXT, orders INTEGER, cents INTE
 --   after   prepare
 --   reads   customers, orders, regions
 --   writes  monthly_totals (insert)
---   paced   chunk 8 ways, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk 8 ways, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO rowmill_partials

@@ -8,7 +8,7 @@
 -- step purge
 --   reads   events
 --   writes  events (delete)
---   paced   chunk 4 ways, hold 45ms, degree auto, retry 3 backoff 1s, window 22:00..06:00
+--   paced   chunk 4 ways, degree auto, retry 3 backoff 1s, window 22:00..06:00
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 DELETE FROM events NOT INDEXED

@@ -14,7 +14,7 @@ CREATE TABLE events_kept (id INTEGER PRIMARY KEY, customer_id INTEGER NOT NULL, 
 --   after   prepare
 --   reads   customers, events, regions
 --   writes  events_kept (insert)
---   paced   chunk 200 ways, hold 45ms, degree auto, waves 30 chunks, retry 3 backoff 1s
+--   paced   chunk 200 ways, degree auto, waves 30 chunks, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO events_kept

@@ -7,7 +7,7 @@
 -- step purge
 --   reads   order_lines, orders
 --   writes  order_lines (delete; delete through a foreign key), orders (delete)
---   paced   chunk 8 ways, hold 45ms, degree auto, waves 4 chunks, retry 3 backoff 1s
+--   paced   chunk 8 ways, degree auto, waves 4 chunks, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 CREATE TEMP TABLE rowmill_batch (id INTEGER PRIMARY KEY);

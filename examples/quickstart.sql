@@ -28,7 +28,7 @@ SELECT i, 'visitor' || i || '@example.com', substr('USDEFRJPBRINGBNG', i * 7 % 8
 --   after   tables
 --   reads   visitors
 --   writes  views (insert)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 -- Thirty views for each visitor, spread over 2024.
@@ -44,7 +44,7 @@ ORDER BY v.id;
 --   after   fill
 --   reads   views
 --   writes  views (delete)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 DELETE FROM views NOT INDEXED
@@ -67,7 +67,7 @@ WHERE id IN (SELECT r1 FROM rowmill_keys)
 --   after   purge
 --   reads   views, visitors
 --   writes  views (update country)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 UPDATE views NOT INDEXED SET country = (SELECT country FROM visitors WHERE visitors.id = views.visitor_id)

@@ -16,7 +16,7 @@ CREATE TABLE refunds (order_id INTEGER PRIMARY KEY, cents_before INTEGER NOT NUL
 --   after   prepare
 --   reads   orders
 --   writes  orders (update cents), refunds (insert)
---   paced   chunk 10 ways, hold 45ms, degree auto, waves 1 then 3 chunks, retry 3 backoff 1s,
+--   paced   chunk 10 ways, degree auto, waves 1 then 3 chunks, retry 3 backoff 1s,
 --           on error skip rows up to 10
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.

@@ -6,7 +6,7 @@
 -- step balance
 --   reads   ledger
 --   writes  ledger (update balance)
---   paced   chunk 4 ways, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk 4 ways, degree auto, retry 3 backoff 1s
 
 -- First these keys are saved, sorted by account, in short batches. Each batch lists its share in
 -- rowmill_keys, less any row that has changed since.

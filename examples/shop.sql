@@ -56,7 +56,7 @@ FROM n;
 --   after   tables
 --   reads   customers
 --   writes  orders (insert)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 9)
@@ -71,7 +71,7 @@ ORDER BY c.id;
 --   after   orders
 --   reads   orders, regions
 --   writes  order_lines (insert)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO order_lines SELECT o.id, r.id, 'SKU-' || (o.id * r.id % 9973) FROM orders o NOT INDEXED CROSS JOIN regions r WHERE likelihood(o.id > :lo, 0.03) AND likelihood(o.id <= :hi, 0.03)
@@ -93,7 +93,7 @@ ORDER BY o.id;
 --   after   order_lines
 --   reads   orders, regions
 --   writes  events (insert)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO events (customer_id, kind, at)
@@ -117,7 +117,7 @@ ORDER BY o.id;
 --   after   events
 --   reads   orders
 --   writes  ledger (insert)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO ledger (account, at, cents) SELECT id % 997, placed_at, iif(id % 3 = 0, -cents, cents) FROM orders NOT INDEXED
@@ -129,7 +129,7 @@ ORDER BY orders.id;
 --   after   ledger
 --   reads   customers
 --   writes  subscribers (insert)
---   paced   chunk auto, hold 45ms, degree auto, retry 3 backoff 1s
+--   paced   chunk auto, degree auto, retry 3 backoff 1s
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO subscribers (email) SELECT 'reader' || (id * 3 / 4) || '@example.com' FROM customers NOT INDEXED

@@ -35,6 +35,11 @@ pub fn say(line: &str) {
 
 /// Text that is already harmless, with colours for a terminal.
 pub fn styled(text: &str) {
+    // A URL that was given in the wrong place may be repeated in an error.
+    let urls = std::env::args_os()
+        .filter_map(|argument| argument.into_string().ok())
+        .filter(|argument| argument.contains("://"));
+    let text = urls.fold(text.to_owned(), |text, url| text.replace(&url, &rowmill_runtime::engine::shown(&url)));
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 

@@ -40,7 +40,14 @@ impl Exit {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            console::styled(&error.render().ansi().to_string());
+            std::process::exit(Exit::Refused.code().into());
+        }
+        error.exit()
+    });
+    let result = match cli.command {
         Command::Compile(args) => commands::compile::compile(&args),
         Command::Plan(args) => commands::plan::plan(&args),
         Command::Try(args) => commands::trial::trial(&args),

@@ -41,6 +41,11 @@ pub trait Catalog {
         false
     }
 
+    /// The source text of the user's own functions of some name, and of those that they call.
+    fn function_text(&self, _function: &str) -> Option<String> {
+        None
+    }
+
     /// False when there is no database and no schema file, so that a missing table is no error.
     fn is_complete(&self) -> bool;
 }
@@ -75,12 +80,13 @@ pub struct Table {
     pub indexes: Vec<Index>,
     pub foreign_keys: Vec<ForeignKey>,
     pub triggers: Vec<Trigger>,
-    /// What a write sets off that the rules cannot look inside, such as "trigger `audit`".
-    pub unseen: Vec<String>,
+    pub routines: Vec<Routine>,
     /// The tables that show this one's rows as their own: those that it is a partition or an heir of.
     pub ancestors: Vec<String>,
     /// What it is, if a write to it does not commit with the checkpoint, such as "an unlogged table".
     pub unsafe_to_write: Option<&'static str>,
+    /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.
+    pub has_heirs: bool,
     /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
     pub is_distributed: bool,
 }
@@ -167,6 +173,18 @@ pub enum Reaction {
 pub struct Trigger {
     pub name: String,
     pub sql: String,
+}
+
+/// A trigger or a rule of PostgreSQL's.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Routine {
+    /// Such as "trigger `audit`".
+    pub name: String,
+    pub function: Option<String>,
+    pub is_per_statement: bool,
+    pub on_insert: bool,
+    pub on_update: bool,
+    pub on_delete: bool,
 }
 
 impl Affinity {

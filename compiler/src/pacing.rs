@@ -115,7 +115,7 @@ impl fmt::Display for Window {
 }
 
 impl Pacing {
-    /// The pacing in the job language's own words, defaults included.
+    /// The pacing in the job language's own words, with the defaults that it has words for.
     pub fn clauses(&self) -> Vec<String> {
         let mut clauses = vec![match self.chunking {
             Chunking::Auto => "chunk auto".to_owned(),
@@ -125,7 +125,7 @@ impl Pacing {
             Chunking::Blocks(blocks) => format!("chunk {blocks} blocks"),
             Chunking::By => "chunk by a query".to_owned(),
         }];
-        clauses.push(format!("hold {}", spell_duration(self.hold.unwrap_or(DEFAULT_HOLD))));
+        clauses.extend(self.hold.map(|hold| format!("hold {}", spell_duration(hold))));
         clauses.extend(self.batch_rows.map(|rows| format!("batch {rows} rows")));
         let workers = self.degree.workers.map_or("auto".to_owned(), |workers| workers.to_string());
         let least = self.degree.min_percent.map(|percent| format!(" min {percent}%"));

@@ -121,6 +121,13 @@ impl<'a> Templates<'a> {
         let mut source = String::new();
         let mut errors = Vec::new();
         for token in self.dialect.tokens(block.of(self.job)) {
+            if token.kind == Kind::Tag && token.text.len() > limits::TAG_BYTES && !token.text.starts_with("{#") {
+                let error = Diagnostic::error(format!("this template tag is longer than {} bytes", limits::TAG_BYTES));
+                return Err(error
+                    .at(Span::new(block.start + token.span.start, block.start + token.span.start + 2))
+                    .help("put a long list into a `param`")
+                    .into());
+            }
             if !matches!(token.kind, Kind::String | Kind::Quoted | Kind::Comment) {
                 source.push_str(token.text);
                 continue;
@@ -202,7 +209,9 @@ fn to_template(value: &ParamValue) -> Value {
     match value {
         ParamValue::Int(int) => Value::from(*int),
         ParamValue::Real(real) => Value::from(*real),
-        ParamValue::Text(text) | ParamValue::Date(text) => Value::from(text),
+        ParamValue::Text(text) => Value::from(text),
+        // Nothing is escaped here, so the mark is free to tell a date from other text.
+        ParamValue::Date(date) => Value::from_safe_string(date.clone()),
         ParamValue::Bool(flag) => Value::from(*flag),
         ParamValue::List(items) => items.iter().map(to_template).collect(),
     }
@@ -225,6 +234,9 @@ fn literal(dialect: Dialect, value: &Value) -> Result<String, Error> {
             "{:?}",
             f64::try_from(value.clone()).ok().filter(|real| real.is_finite()).ok_or_else(unfit)?
         )),
+        ValueKind::String if dialect.is_postgres() && value.is_safe() => {
+            format!("DATE {}", dialect.string(value.as_str().ok_or_else(unfit)?))
+        }
         ValueKind::String => dialect.string(value.as_str().filter(|text| !text.contains('\0')).ok_or_else(unfit)?),
         ValueKind::Seq | ValueKind::Iterable => {
             let mut meter = Meter(0);
@@ -233,6 +245,12 @@ fn literal(dialect: Dialect, value: &Value) -> Result<String, Error> {
                 let item = literal(dialect, &item)?;
                 meter.count(item.len()).map_err(|_| Error::from(ErrorKind::WriteFailure))?;
                 items.push(item);
+            }
+            if items.is_empty() && dialect.is_postgres() {
+                return Err(Error::new(
+                    ErrorKind::InvalidOperation,
+                    "this list is empty, which PostgreSQL has no way to write; guard it with {% if … %}",
+                ));
             }
             format!("({})", items.join(", "))
         }

@@ -67,8 +67,10 @@ pub trait Engine: Send + Sync {
     /// How many more connections there is room for, if there is a limit.
     fn capacity(&self) -> Result<Option<usize>, Fault>;
 
-    /// Announces a run, for as long as the result lives. Refused if the database cannot be written, or the job is
-    /// live and cannot be shared.
+    /// Refused if the database cannot be written.
+    fn check_writable(&self) -> Result<(), Error>;
+
+    /// Announces a run, for as long as the result lives. Refused if the job is live and cannot be shared.
     fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error>;
 
     /// What each live process of a job last said.
@@ -187,6 +189,12 @@ pub trait Connection: Send {
 
     /// Statements fail as `TooLong` once this much time has passed.
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault>;
+
+    /// Whether batches may run long: they scatter their writes, so that short ones write the same pages again and
+    /// again, and nobody else is there. If somebody comes, a batch with a [`limit`](Self::limit) is given up at once.
+    fn may_linger(&self) -> bool {
+        false
+    }
 
     /// Whether a reader keeps writers waiting, so that reads must be as short as batches.
     fn readers_block(&self) -> bool;

@@ -69,9 +69,9 @@ pub(crate) fn read_value(dialect: Dialect, json: &str) -> Option<Value> {
             Value::Blob(hex.as_bytes().chunks(2).map(byte).collect::<Option<_>>()?)
         }
         b'-' | b'0'..=b'9' => match (json.parse(), json.parse::<f64>().ok()?) {
-            (Ok(int), _) => Value::Int(int),
-            // A `numeric` may have more digits than a float.
-            (_, real) if dialect.is_postgres() && format!("{real:?}") != json => json.into(),
+            (Ok(int), _) if json != "-0" => Value::Int(int),
+            // A `numeric` may have more digits than a float, and has no negative zero.
+            (_, real) if dialect.is_postgres() && (format!("{real:?}") != json || json == "-0.0") => json.into(),
             (_, real) => Value::Real(real.to_bits()),
         },
         _ => json.into(),

@@ -98,7 +98,7 @@ impl Compiled<'_> {
     }
 }
 
-fn cut_up(
+pub(crate) fn cut_up(
     connection: &mut dyn Connection,
     pass: &Pass,
     step: &rowmill_compiler::program::Step,

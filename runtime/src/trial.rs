@@ -21,7 +21,7 @@ const EXAMPLES: usize = 5;
 /// The rows of each place that are compared before and after.
 const COMPARED: u64 = 500;
 /// A batch that is rolled back writes nothing out. With its commit it was measured to take about this much longer.
-const COMMIT_FACTOR: f64 = 1.3;
+const COMMIT_FACTOR: f64 = 1.8;
 
 pub enum Trial {
     /// With the reason.
@@ -58,6 +58,7 @@ pub fn trial<'a>(
     compiled: &'a Compiled,
     runs_programs: bool,
 ) -> Result<Vec<(&'a Step, Trial)>, Error> {
+    engine.check_writable()?;
     let program = &compiled.program;
     let setup = Setup {
         purpose: Purpose::Batches { workers: 1, scans: false },
@@ -98,8 +99,9 @@ pub fn trial<'a>(
                 .map_or(Ok(()), |pipe| crate::pipe::locate(&pipe.command, request.folder).map(drop))
                 .map(|()| bench.pass(pass))?,
         };
-        let skipped =
-            earlier().find(|(step, trial)| !matches!((&step.task, trial), (Task::Check(_), _) | (_, Trial::Quick)));
+        let skipped = earlier().find(|(step, trial)| {
+            matches!(step.task, Task::Once(_) | Task::Deferred(_)) && !matches!(trial, Trial::Quick)
+        });
         let trial = trial.unwrap_or_else(|fault| match skipped {
             Some((step, _)) if fault.kind == FaultKind::Fatal => {
                 Trial::Untried(format!("it needs what step `{}` makes", step.name))

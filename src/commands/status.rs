@@ -43,7 +43,7 @@ pub fn status(args: &args::Status) -> Result<Exit, Problem> {
         };
         console::print(&format!("{}{}", if redraws { "\x1b[H\x1b[2J" } else { "" }, console::harmless(&text)))?;
         if !args.watch || !entries.iter().flat_map(|(_, status)| status).any(|status| status.state.is_live()) {
-            return Ok(Exit::Finished);
+            return Ok(if entries.iter().all(|(_, status)| status.is_ok()) { Exit::Finished } else { Exit::Refused });
         }
         // A big plan takes a while to read, and watching it must not keep a core busy.
         std::thread::sleep((began.elapsed() * 10).max(Duration::from_millis(if redraws { 500 } else { 1_000 })));

@@ -86,6 +86,20 @@ fn split_aggregates_agree_with_sqlite() {
 }
 
 #[test]
+fn a_written_collation_and_the_mark_of_json_are_not_lost() {
+    let scene = Scene::new(&counters(9));
+    for sql in [
+        "SELECT max(v COLLATE NOCASE) = 'ROW 9' FROM t",
+        "SELECT json_array(json_array(n)) || count(*) FROM t GROUP BY json_array(n)",
+    ] {
+        assert_eq!(
+            scene.rowmill(&format!("query --chunks 3 \"{sql}\"")).exits(0).out.lines().nth(1).unwrap().trim(),
+            scene.ask(sql)
+        );
+    }
+}
+
+#[test]
 fn a_part_may_overflow_where_the_whole_does_not() {
     let scene = Scene::new(
         &(counters(4) + "UPDATE t SET n = iif(id = 1, -9e18, iif(id > 2, 9e18, 0)); CREATE TABLE answer (total)"),

@@ -16,6 +16,7 @@ fn a_job_means_the_same_however_it_was_saved() {
         .replace("text", "Text");
     let variants = [
         JOB.replace('\n', "\r\n"),
+        JOB.replace('\n', "\r"),
         format!("\u{feff}{JOB}"),
         JOB.replace("  ", "\t"),
         JOB.replace(" {\n", "\n{\n"),
@@ -62,7 +63,8 @@ fn what_is_past_a_limit_is_refused() {
             "runs too long",
         ),
         (format!("SELECT 1 {{% for a in range(9999) %}}{}{{% endfor %}}", " + 1".repeat(5_000)), "writes too much"),
-        (format!("SELECT {{{{ {}1{} }}}}", "(".repeat(9_999), ")".repeat(9_999)), "in this template"),
+        (format!("SELECT {{{{ {}1{} }}}}", "(".repeat(9_999), ")".repeat(9_999)), "tag is longer than"),
+        (format!("SELECT {{{{ {}1 }}}} +", "-".repeat(1_990)), "error"),
         (format!("SELECT 1 {}", " ".repeat(5 << 20)), "larger than 4 MB"),
     ] {
         scene.step(&format!("check {{ {sql} }}")).refused("", words);
@@ -85,8 +87,10 @@ fn a_database_that_cannot_be_used_is_named_and_left_alone() {
     bytes[100..4_096].fill(0xff);
     scene.write("torn.db", bytes).run("--db torn.db").exits(2).says("malformed");
     scene.run("--db mysql://ann:secret@127.0.0.1/shop").exits(2).says("neither a file nor").never_says("secret");
+    scene.run("postgres://ann:secret@127.0.0.1/shop").exits(2).says("unexpected argument").never_says("secret");
     std::fs::set_permissions(scene.path("app.db"), std::fs::Permissions::from_mode(0o444)).unwrap();
     scene.run("").exits(2).says("is read-only");
+    scene.rowmill("try job.mill").exits(2).says("is read-only");
     scene.rowmill("plan job.mill").exits(0);
 }
 

@@ -48,6 +48,20 @@ fn each_row_that_stays_is_changed_once_and_no_write_is_lost() {
 }
 
 #[test]
+fn a_newcomer_cuts_a_long_batch_short_and_nothing_is_lost() {
+    let scene = Scene::new(
+        &(counters(150_000)
+            + "UPDATE t SET v = hex(randomblob(40)); CREATE INDEX scattered ON t (v); CREATE TABLE app (a)"),
+    );
+    let mut running =
+        scene.step("source t\neach chunk { UPDATE t SET n = n + 1, v = hex(randomblob(40)) }\nchunk 1 ways").start("");
+    eventually(|| running.said().contains("rows/s") || running.has_ended());
+    scene.sql("INSERT INTO app VALUES (1)");
+    running.wait().exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) FROM app) FROM t"), "1 1");
+}
+
+#[test]
 fn catch_up_takes_in_the_rows_that_were_added() {
     for (clause, wanted) in [("", "10"), ("catch up", "12")] {
         let scene = Scene::new(&counters(10));

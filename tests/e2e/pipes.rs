@@ -61,7 +61,7 @@ fn a_parameter_stays_inside_its_word_and_only_run_starts_the_program() {
 #[test]
 fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
     let scene = Scene::new(&counters(5));
-    scene.step(&format!("{ADD}through \"no-such-program\"")).refused("", "cannot find the program");
+    scene.step(&format!("{ADD}through \"no-such-program\"")).refused("", "cannot run the program");
     for (text, words) in [
         ("cat; echo 'out of luck' >&2; exit 3", "exit status: 3; its standard error ended with:\nout of luck"),
         ("cat; kill -9 $$", "signal: 9"),

@@ -60,6 +60,7 @@ fn only_runs_one_chunk_and_redo_runs_a_step_anew() {
     let scene = Scene::new(&counters(30));
     scene.job(&format!("step a {{\n{BUMP}\nchunk 10 rows\n}}\nstep b {{ once {{ UPDATE t SET v = n }} }}"));
     scene.refused("--only b", "waits for step `a`");
+    scene.refused("--only a:9", "has no chunk 9");
     scene.run("--only a:2").exits(3);
     assert_eq!(scene.ask("SELECT min(id), max(id) FROM t WHERE n = 1"), "11 20");
     scene.run("").exits(0);

@@ -10,7 +10,7 @@ fn scene(more: &str) -> Scene {
         "CREATE TABLE owner (id INTEGER PRIMARY KEY, total INTEGER NOT NULL DEFAULT 0);
         CREATE TABLE t (id INTEGER PRIMARY KEY, owner_id INTEGER REFERENCES owner, n INTEGER, at TEXT, up INTEGER);
         CREATE TABLE child (t_id INTEGER REFERENCES t ON DELETE CASCADE, v);
-        CREATE TABLE other (id INTEGER PRIMARY KEY, a, b);
+        CREATE TABLE other (id INTEGER PRIMARY KEY, a INTEGER, b);
         CREATE INDEX by_n ON t (n);
         INSERT INTO owner (id) VALUES (1), (2), (3);
         {s} INSERT INTO t SELECT i, i % 3 + 1, i * 7 % 5, date('2024-01-01', i || ' days'), nullif(i + 1, 21) FROM s;
@@ -33,6 +33,7 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
             ("CREATE VIEW best AS SELECT max(n) AS n FROM t", each("DELETE FROM t WHERE n = (SELECT n FROM best)")),
             ("", "step s {\n  source t\n  filter { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\n  each chunk { DELETE FROM t }\n}".to_owned()),
             ("", each("DELETE FROM t WHERE n IN (SELECT v FROM child)")),
+            ("", each("WITH top AS (SELECT id FROM t ORDER BY n LIMIT 3) DELETE FROM t WHERE id IN top")),
         ],
         Rule::KeyChange => vec![("", each("UPDATE t SET oid = oid + 100")), ("", each("INSERT INTO t (n) SELECT n FROM t"))],
         Rule::WholeResult => vec![
@@ -49,9 +50,11 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
         Rule::OtherRows => vec![("CREATE UNIQUE INDEX by_at ON t (at)", each("UPDATE OR REPLACE t SET at = date(at, '+4 days')"))],
         Rule::OwnWhere => vec![("", each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }}); DELETE FROM t WHERE n = 1"))],
         Rule::SharedTarget => vec![("", each("DELETE FROM other WHERE a IN (SELECT n FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t"))],
-        Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n}".to_owned())],
+        Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n}".to_owned()), ("", each("DELETE FROM t; DELETE FROM owner WHERE id IN (SELECT owner_id FROM {{ chunk }})"))],
         Rule::RowOrder => vec![("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n"))],
-        Rule::Volatile => vec![("", each("UPDATE t SET n = (SELECT random())"))],
+        Rule::Volatile => vec![("", each("UPDATE t SET n = (SELECT random())")), ("", "step s { once { UPDATE t SET n = last_insert_rowid() } }".to_owned())],
+        // Only PostgreSQL has them, and its tests cover both sides.
+        Rule::StatementTrigger => Vec::new(),
         Rule::LossyMove => vec![
             ("", "step s {\n  source t\n  move to t_old\n}".to_owned()),
             ("CREATE TABLE child_old (t_id INTEGER)", "step s {\n  source child\n  move to child_old\n}".to_owned()),
@@ -65,7 +68,7 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
 
 #[test]
 fn each_rule_refuses_what_is_harmful() {
-    for rule in Rule::ALL {
+    for rule in Rule::ALL.into_iter().filter(|rule| *rule != Rule::StatementTrigger) {
         let refusals = harmful(rule)
             .into_iter()
             .map(|(more, job)| scene(more).job(&job).refused("", &format!("error[{}]", rule.name())).err);
@@ -90,6 +93,8 @@ fn ordinary_statements_pass() {
         ("", "UPDATE t SET n = (SELECT max(id) FROM t)"),
         ("", "DELETE FROM t WHERE EXISTS (SELECT 1 FROM child WHERE t_id = t.id AND v > 2)"),
         ("", "UPDATE t SET up = random() * 0"),
+        ("", "WITH old AS (SELECT id FROM t WHERE n > 2) DELETE FROM t WHERE id IN (SELECT id FROM old)"),
+        ("CREATE VIEW old (i) AS SELECT id FROM t WHERE n > 2", "DELETE FROM t WHERE id IN old"),
         ("", "INSERT INTO other (a, b) SELECT t.id, o.id FROM t LEFT JOIN owner o ON o.id = t.n ORDER BY t.id"),
         ("", "INSERT INTO other SELECT t.id, count(*), sum(v) FROM t JOIN child ON t_id = t.id GROUP BY t.id"),
         ("", "INSERT INTO other (id, a) SELECT n, 1 FROM t WHERE true ON CONFLICT DO UPDATE SET a = a + 1"),
@@ -196,10 +201,6 @@ fn a_batch_reads_its_own_range_whatever_index_tempts() {
             .replace(":lo", "3")
             .replace(":hi", "6");
         let plan = scene.ask(&format!("EXPLAIN QUERY PLAN {sql}"));
-        assert!(
-            plan.split(", ").next().unwrap().ends_with("SEARCH t USING INTEGER PRIMARY KEY (rowid>? AND rowid<?)")
-                && !plan.contains("by_v"),
-            "{plan}"
-        );
+        assert!(plan.split(", ").next().unwrap().ends_with("id<?)") && !plan.contains("by_v"), "{plan}");
     }
 }

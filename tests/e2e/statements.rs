@@ -113,7 +113,7 @@ fn a_function_that_only_the_application_has_matters_only_where_it_is_used() {
     let scene = Scene::new(&counters(5));
     let app = scene.db.sqlite();
     app.create_collation("theirs", |one, other| one.cmp(other)).unwrap();
-    app.execute_batch("CREATE TABLE u (id INTEGER PRIMARY KEY, name TEXT COLLATE theirs UNIQUE)").unwrap();
+    app.execute_batch("CREATE TABLE u (id INTEGER PRIMARY KEY, name TEXT COLLATE theirs UNIQUE); ALTER TABLE t ADD COLUMN more COLLATE theirs").unwrap();
     drop(app);
     scene.step("source u\neach chunk { UPDATE u SET name = 'x' }").run("").exits(2).says("theirs");
     scene.step("source t\neach chunk { UPDATE t SET n = 1 }").run("").exits(0);
@@ -126,6 +126,17 @@ fn foreign_keys_are_enforced_unless_the_job_says_not() {
     scene
         .job("foreign keys off\nstep s {\nsource t\neach chunk { DELETE FROM t }\n}")
         .equals("--amend", "PRAGMA foreign_keys = OFF; DELETE FROM t");
+}
+
+#[test]
+fn what_would_not_last_into_the_next_step_is_refused() {
+    for sql in [
+        "PRAGMA case_sensitive_like = ON",
+        "PRAGMA legacy_alter_table = ON",
+        "CREATE TEMP TRIGGER x AFTER UPDATE ON t BEGIN SELECT 1; END",
+    ] {
+        Scene::new(&counters(1)).step(&format!("once {{ {sql} }}")).refused("", "each step has its own");
+    }
 }
 
 #[test]

@@ -39,10 +39,14 @@ pub fn deferred(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {
 }
 
 pub fn is_ddl(sql: &Sql) -> bool {
+    let selects_into = || {
+        sql.dialect.is_postgres()
+            && sql.tokens().windows(2).any(|pair| pair[1].is("INTO") && !pair[0].is_any(&["INSERT", "MERGE"]))
+    };
     matches!(
         ddl::classify(sql),
         Kinded::CreateTable(..) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_)
-    )
+    ) || selects_into()
 }
 
 fn names(text: &str) -> BTreeSet<String> {

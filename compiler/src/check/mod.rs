@@ -260,14 +260,14 @@ impl Checker<'_> {
                 let error = Diagnostic::error(format!("rowmill cannot see what a write to the view `{name}` changes"));
                 self.findings.push(error.at(write.span).help("write to the table behind it"));
             }
-            let unseen = table.unseen.iter().map(|unseen| format!("rowmill cannot see inside {unseen} of `{name}`"));
-            for message in unseen.filter(|_| matches!(self.step.action, Action::Walk(_))) {
-                if self.findings.iter().all(|finding| finding.message != message) {
-                    self.footprint.notes.push(message.replace('`', ""));
-                    let help =
-                        "the result is the single statement's if that touches only the row at hand, a log or a counter";
-                    self.findings.push(Diagnostic::warning(message).at(write.span).help(help));
-                }
+        }
+        for (unseen, span) in effects.unseen.iter().filter(|_| matches!(self.step.action, Action::Walk(_))) {
+            let message = format!("rowmill cannot see inside {unseen}, beyond the plain SQL in its text");
+            if self.findings.iter().all(|finding| finding.message != message) {
+                self.footprint.notes.push(message.replace('`', ""));
+                let help =
+                    "make sure that it changes no key, and neither reads nor writes other rows that this step changes";
+                self.findings.push(Diagnostic::warning(message).at(*span).help(help));
             }
         }
     }

@@ -85,7 +85,7 @@ impl Checker<'_> {
         }
         self.findings.extend(lossy_move::reach(&effects, &moved, &destinations));
         self.judge(walking, &effects, Kind::Move, &moved)?;
-        let batch = Some(walking.batch(&statements, &effects, true));
+        let batch = Some(walking.batch(&[], &effects, true));
         let pass = Pass {
             batch,
             scout: walking.filter_scout(),

@@ -7,13 +7,17 @@ use crate::diagnostic::{Diagnostic, Span, listed};
 use crate::effects::Effects;
 use crate::job::Action;
 use crate::program::Once;
-use crate::rules::repoint;
+use crate::rules::{repoint, volatile};
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::{Sql, TableName, clock, outline};
 
-/// The pragmas that work inside a transaction, and roll back with it or end with the step.
+/// The pragmas that work inside a transaction, and end with the step (the first two) or roll back with it.
 const TRANSACTIONAL: [&str; 5] =
-    ["user_version", "application_id", "defer_foreign_keys", "legacy_alter_table", "foreign_key_check"];
+    ["defer_foreign_keys", "legacy_alter_table", "user_version", "application_id", "foreign_key_check"];
+
+/// Those that act on the file, and need no transaction. Any other sets up one connection, which ends with its step.
+const LASTING: [&str; 6] =
+    ["journal_mode", "wal_checkpoint", "optimize", "incremental_vacuum", "integrity_check", "quick_check"];
 
 impl Checker<'_> {
     pub fn once(&mut self, block: &Sql) -> Checked<Once> {
@@ -22,9 +26,11 @@ impl Checker<'_> {
         let removed_before = self.removed.len();
         // On PostgreSQL nothing is replayed, so what follows DDL is left for the server to judge.
         let (mut is_known, mut drops_parent) = (true, false);
-        for sql in &statements {
+        self.findings.extend(volatile::in_one_go(&statements));
+        for (place, sql) in statements.iter().enumerate() {
             let kind = ddl::classify(sql);
-            if needs_own_step(sql, &kind)? {
+            refuse_fleeting(sql, &kind, &statements[place + 1..])?;
+            if needs_own_step(sql, &kind) {
                 if statements.len() > 1 {
                     let error =
                         Diagnostic::error("this statement cannot run inside a transaction").at(sql.locate(sql.whole()));
@@ -160,19 +166,51 @@ impl Checker<'_> {
     }
 }
 
-fn needs_own_step(sql: &Sql, kind: &Kinded) -> Checked<bool> {
+/// Refuses what sets up a connection for later steps, each of which has connections of its own.
+fn refuse_fleeting(sql: &Sql, kind: &Kinded, later: &[Sql]) -> Checked<()> {
     let tokens = sql.tokens();
-    Ok(match kind {
+    let starts = |sql: &Sql, words: [&str; 2]| {
+        sql.tokens().iter().zip(words).filter(|(token, word)| token.is(word)).count() == 2
+    };
+    let has = |words: &[&str]| tokens.iter().take(6).any(|token| token.is_any(words));
+    let help = match kind {
         Kinded::Pragma(name) if name == "foreign_keys" => {
-            let error = Diagnostic::error("a step cannot turn foreign keys on or off").at(sql.locate(sql.whole()));
-            return Err(error.help("remove it: a step that drops a table runs with them off and checks them; else say `foreign keys off` at the top of the job").into());
+            "remove it: a step that drops a table runs with them off and checks them; else say `foreign keys off` at the top of the job"
         }
+        Kinded::Pragma(name) if TRANSACTIONAL[..2].contains(&name.as_str()) && later.is_empty() => {
+            "put it first in the step that needs it"
+        }
+        Kinded::Pragma(name) if !TRANSACTIONAL.contains(&name.as_str()) && !LASTING.contains(&name.as_str()) => {
+            "remove it, and write the SQL so that it does not depend on it"
+        }
+        Kinded::Schema(_)
+            if has(&["TRIGGER"])
+                && has(&["TEMP", "TEMPORARY"])
+                && !later.iter().any(|sql| starts(sql, ["DROP", "TRIGGER"])) =>
+        {
+            "make an ordinary trigger, and drop it in the job's last step"
+        }
+        _ if tokens[0].is("SET") && !has(&["LOCAL", "CONSTRAINTS"]) => {
+            "write SET LOCAL for this step alone, or put it into PGOPTIONS for the whole job"
+        }
+        _ => return Ok(()),
+    };
+    super::walk::refuse_at(
+        "this would only hold for one connection, and each step has its own".to_owned(),
+        help,
+        sql.locate(sql.whole()),
+    )
+}
+
+fn needs_own_step(sql: &Sql, kind: &Kinded) -> bool {
+    let tokens = sql.tokens();
+    match kind {
         Kinded::Pragma(name) => !TRANSACTIONAL.contains(&name.as_str()),
         Kinded::Vacuum => true,
         _ => {
             sql.dialect.is_postgres() && !tokens[0].is("REFRESH") && tokens.iter().any(|token| token.is("CONCURRENTLY"))
         }
-    })
+    }
 }
 
 /// A build that is cut short leaves an invalid index behind, which a resume must find by its name.

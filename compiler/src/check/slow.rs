@@ -13,6 +13,7 @@ impl Checker<'_> {
     pub fn warn_if_slow(&mut self, pass: &Pass, effects: &Effects) {
         let statements = pass.statements(Rows::Review);
         let scanned: Vec<_> = statements.iter().flat_map(|sql| self.catalog.scans(sql)).collect();
+        let searches = statements.iter().any(|sql| pass.route.key.dialect.tokens(sql).any(|token| token.is("MATCH")));
         let mut found: Vec<(Rc<Table>, Vec<String>, bool, Span)> = Vec::new();
         for read in effects.reads.iter().filter(|read| matches!(read.kind, ReadKind::Snapshot | ReadKind::Target)) {
             // PostgreSQL's plan depends on the data, so there it goes by the indexes alone.
@@ -25,9 +26,10 @@ impl Checker<'_> {
             }
             let scan = scanned.iter().find(|scan| scan.label.eq_ignore_ascii_case(&read.label));
             if let Some(scan) = scan.filter(|scan| {
-                (scan.is_listed || !read.row.is_at_hand())
+                !read.table.schema.is_empty()
+                    && (scan.is_listed || !read.row.is_at_hand())
                     && read.label != crate::template::BATCH
-                    && read.table.kind == TableKind::Ordinary
+                    && (read.table.kind == TableKind::Ordinary || searches)
             }) {
                 found.push((read.table.clone(), read.joined_on.clone(), scan.is_listed, read.span));
             }
@@ -57,6 +59,9 @@ impl Checker<'_> {
             let rewrite =
                 "write `IN (SELECT …)` as `EXISTS (SELECT 1 … WHERE …)`, so that each row looks up its own match";
             let help = match (columns.is_empty(), is_indexed(&table, &columns)) {
+                _ if table.kind != TableKind::Ordinary => {
+                    "search once, with `filter once { KEY IN (SELECT rowid FROM … WHERE … MATCH …) }`".to_owned()
+                }
                 (true, _) => "compute this once, into a table with a key, in an earlier `once` step".to_owned(),
                 (_, true) if is_listed => rewrite.to_owned(),
                 (_, true) => "compare columns of the same type and collation, so that its index can be used".to_owned(),

@@ -83,10 +83,12 @@ impl Checker<'_> {
             );
         }
         let Some(row_key) = Key::of_rows(&source) else {
-            return refuse(
-                format!("`{}` has no key that names its rows", source.name),
-                "give it a primary key, or a unique index on NOT NULL columns",
-            );
+            let help = if source.has_heirs {
+                "its keys do not hold across the tables that inherit from it; give each of those a step"
+            } else {
+                "give it a primary key, or a unique index on NOT NULL columns"
+            };
+            return refuse(format!("`{}` has no key that names its rows", source.name), help);
         };
         let key =
             if self.catalog.is_complete() { Key::of_source(&source, &row_key, &walk.source)? } else { row_key.clone() };
@@ -95,7 +97,15 @@ impl Checker<'_> {
             .map(|filter| filter.as_ref().map(|filter| self.filter(&source, filter)).transpose());
         let chunk_by = walk.chunk_by.as_ref().map(|block| self.question(block, "chunk by")).transpose();
         let every_column = source.columns.iter().map(|column| column.name.clone()).collect();
-        self.make_scratch(&BatchTable::new(&route, &every_column, None, false).table, walk.source.table.span)?;
+        let mut make = |route: &Route| {
+            self.make_scratch(&BatchTable::new(route, &every_column, None, false).table, walk.source.table.span)
+        };
+        // A collation that only the application has must not stand in the way of a step that never uses it.
+        make(&route).or_else(|_| {
+            let mut plain = route.clone();
+            plain.table.columns.iter_mut().for_each(|column| column.collation = None);
+            make(&plain)
+        })?;
         let [filter, filter_once] = filters;
         let early: Vec<_> = [filter.as_ref().err(), filter_once.as_ref().err(), chunk_by.as_ref().err()]
             .into_iter()

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::change::with_generated;
-use super::scope::{Binding, Role, Scope};
+use super::scope::Scope;
 use super::walker::Walker;
 use super::{NewValue, ReadKind, Row, Via, Write, WriteKind};
 use crate::catalog::{self, Reaction, Table, Trigger};
@@ -40,6 +40,7 @@ impl Walker<'_> {
         if self.context.foreign_keys {
             self.cascade(table, &kind, &row, span);
         }
+        self.run_routines(table, &kind, &row, &via, span);
         // A trigger does not fire itself, and `REPLACE` fires none.
         for trigger in
             table.triggers.iter().filter(|trigger| via != Via::Replace && via != Via::Trigger(trigger.name.clone()))
@@ -94,8 +95,7 @@ impl Walker<'_> {
         if fires {
             let mut walker = self.inside(table, &trigger.sql, Via::Trigger(trigger.name.clone()), span);
             walker.reads_as = ReadKind::Running;
-            let bindings = ["new", "old"].map(|label| Binding::of_table(label, table, Role::Pseudo, row.clone(), span));
-            walker.scopes.push(Scope { bindings: bindings.into(), ..Scope::default() });
+            walker.scopes.push(Scope::of_trigger(table, row, span));
             outline.when.iter().for_each(|when| walker.items(&when.items));
             outline.body.iter().for_each(|statement| walker.statement(statement));
         }

@@ -59,9 +59,8 @@ impl<'a> Walker<'a> {
                 self.scopes[owner].aggregate.get_or_insert(span);
             }
             name if RANDOM.contains(&name) => drop(self.scope().random.get_or_insert(span)),
-            "changes" | "total_changes" | "last_insert_rowid" if self.is_own_sql() => {
-                self.gathered.effects.volatile.push(span)
-            }
+            "total_changes" => self.gathered.effects.volatile.push(span),
+            "changes" | "last_insert_rowid" if self.is_own_sql() => self.gathered.effects.volatile.push(span),
             "bm25" | "matchinfo" => {
                 let indexes =
                     self.scope().bindings.iter_mut().filter(|binding| {
@@ -69,7 +68,7 @@ impl<'a> Walker<'a> {
                     });
                 indexes.for_each(|binding| binding.read.extend(["rank".to_owned()]));
             }
-            _ => {}
+            name => self.read_by_function(name, span),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::query::Demand;
 use super::scope::{Binding, Role, Scope};
+use super::tie::Symbol;
 use super::walker::Walker;
 use super::{Row, Via};
 use crate::catalog::{Table, TableKind};
@@ -9,24 +10,59 @@ use crate::diagnostic::Span;
 use crate::sql::tree::{Core, Cte, Output, Query, Relation};
 use crate::sql::{TableName, ddl};
 
+/// A column of a `FROM` item, or with no name its only one, and the value of the rows that matter.
+pub type Wanted = (Option<String>, Symbol);
+
+/// In `x IN (SELECT y FROM wrapper)` only the wrapper's rows with `y = x` matter.
+pub fn wanted(query: &Query, core: &Core, demand: &Demand) -> Vec<Wanted> {
+    let is_plain = core.from.len() == 1
+        && core.group_by.is_empty()
+        && core.having.is_none()
+        && query.limit.is_empty()
+        && query.order_by.is_empty()
+        && !demand.minds_nulls;
+    let name = |output: &Output| output.expr().map_or(Some(None), |expr| Some(Some(expr.column()?.name.clone())));
+    let names: Option<Vec<_>> = core.results.iter().map(name).collect();
+    names
+        .filter(|_| is_plain)
+        .into_iter()
+        .flatten()
+        .zip(&demand.results)
+        .filter_map(|(name, symbol)| Some((name, symbol.clone()?)))
+        .collect()
+}
+
+/// `names` are those that the query's results are given from outside, if any.
+fn narrowed(query: &Query, names: &[String], wanted: &[Wanted]) -> Demand {
+    let results = &query.cores[0].results;
+    let value = |(place, output): (usize, &Output)| {
+        let name = names.get(place).map(String::as_str).or(output.name())?;
+        let is_meant = |asked: &Option<String>| {
+            asked.as_ref().map_or(results.len() == 1, |asked| asked.eq_ignore_ascii_case(name))
+        };
+        wanted.iter().find(|(asked, _)| is_meant(asked) && output.expr().is_some()).map(|(_, symbol)| symbol.clone())
+    };
+    Demand { results: results.iter().enumerate().map(value).collect(), ..Demand::default() }
+}
+
 impl<'a> Walker<'a> {
-    pub fn bind(&mut self, core: &'a Core, index: usize, is_target: bool) -> Binding {
+    pub fn bind(&mut self, core: &'a Core, index: usize, is_target: bool, wanted: &[Wanted]) -> Binding {
         let item = &core.from[index];
         let span = self.locate(item.span);
         let label = item.label().unwrap_or_default();
         let derived =
             |derived_columns| Binding { label: label.to_owned(), derived_columns, span, ..Binding::default() };
         let binding = match &item.relation {
-            Relation::Query(query) => derived(self.derive(query)),
+            Relation::Query(query) => derived(self.derive(query, &narrowed(query, &[], wanted))),
             Relation::Table { name, .. } => match (self.cte(name).filter(|_| !is_target), self.context.source) {
-                (Some((depth, cte)), _) => derived(self.expand(depth, cte)),
+                (Some((depth, cte)), _) => derived(self.expand(depth, cte, wanted)),
                 (None, Some(source)) if self.is_chunk(name) => {
                     Binding::of_table(label, source, Role::Chunk, Row::default(), span)
                 }
                 (None, _) => self.table(name).map_or_else(
                     || derived(Vec::new()),
                     |table| {
-                        self.read_view(&table, span);
+                        self.read_view(&table, wanted, span);
                         Binding::of_table(
                             label,
                             &table,
@@ -42,9 +78,9 @@ impl<'a> Walker<'a> {
     }
 
     /// Walks a subquery of a `FROM`, and names its columns.
-    fn derive(&mut self, query: &'a Query) -> Vec<String> {
+    fn derive(&mut self, query: &'a Query, demand: &Demand) -> Vec<String> {
         self.scopes.push(Scope::default());
-        let answer = self.query(query, &Demand::default());
+        let answer = self.query(query, demand);
         self.close();
         answer.columns.into_iter().map(|given| given.name).collect()
     }
@@ -55,7 +91,7 @@ impl<'a> Walker<'a> {
     }
 
     /// A common table expression sees the columns of the place where it is used, but the tables of its own.
-    fn expand(&mut self, depth: usize, cte: &'a Cte) -> Vec<String> {
+    fn expand(&mut self, depth: usize, cte: &'a Cte, wanted: &[Wanted]) -> Vec<String> {
         let mut columns = Vec::new();
         if self.expanding.iter().any(|outer| std::ptr::eq(*outer, cte)) {
             columns = cte.query.cores[0].results.iter().filter_map(Output::name).map(str::to_owned).collect();
@@ -64,19 +100,22 @@ impl<'a> Walker<'a> {
         } else if self.may_expand() {
             let inner = self.ctes.split_off(depth + 1);
             self.expanding.push(cte);
-            columns = self.derive(&cte.query);
+            // The later rows of a recursive one come from all its earlier ones.
+            let wanted = if cte.query.compound.is_some() { &[] } else { wanted };
+            columns = self.derive(&cte.query, &narrowed(&cte.query, &cte.columns, wanted));
             self.expanding.pop();
             self.ctes.extend(inner);
         }
         if cte.columns.is_empty() { columns } else { cte.columns.clone() }
     }
 
-    pub fn read_view(&mut self, view: &Table, site: Span) {
+    pub fn read_view(&mut self, view: &Table, wanted: &[Wanted], site: Span) {
         let TableKind::View(text) = &view.kind else { return };
         let via = if self.via == Via::Direct { Via::View(view.name.clone()) } else { self.via.clone() };
         match ddl::view(view.dialect, text) {
             Ok(query) if self.may_expand() => {
-                drop(self.inside(view, text, via, site).query(&query, &Demand::default()))
+                let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
+                self.inside(view, text, via, site).query(&query, &narrowed(&query, &names, wanted));
             }
             Ok(_) => {}
             Err(_) => self.cannot_follow(&format!("view `{}`", view.name), site),

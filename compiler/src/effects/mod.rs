@@ -10,6 +10,7 @@ mod equality;
 mod expression;
 mod from;
 mod query;
+mod routine;
 mod scope;
 mod shape;
 mod tie;
@@ -39,6 +40,8 @@ pub(crate) struct Effects {
     /// Calls whose value is one for a whole statement, and would be another in each batch.
     pub volatile: Vec<Span>,
     pub comparisons: Vec<Comparison>,
+    /// The functions and triggers that may do more than their text shows.
+    pub unseen: Vec<(String, Span)>,
     /// What could not be followed, or cannot be what was meant.
     pub errors: Vec<Diagnostic>,
 }

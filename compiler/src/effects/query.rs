@@ -58,7 +58,9 @@ impl<'a> Walker<'a> {
         inside: impl FnOnce(&mut Self),
     ) -> Answer {
         let is_outermost = demand.driving && self.scopes.is_empty();
-        let bindings = (0..core.from.len()).map(|item| self.bind(core, item, demand.has_target && item == 0)).collect();
+        let wanted = super::from::wanted(query, core, demand);
+        let bindings =
+            (0..core.from.len()).map(|item| self.bind(core, item, demand.has_target && item == 0, &wanted)).collect();
         let aliases = core.results.iter().filter_map(|output| match output {
             Output::Value { alias, .. } => alias.clone(),
             Output::All { .. } => None,

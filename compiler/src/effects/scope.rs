@@ -79,6 +79,16 @@ impl Binding {
 }
 
 impl Scope {
+    /// `NEW` and `OLD`.
+    pub fn of_trigger(table: &Rc<Table>, row: &Row, span: Span) -> Self {
+        Self {
+            bindings: ["new", "old"]
+                .map(|label| Binding::of_table(label, table, Role::Pseudo, row.clone(), span))
+                .into(),
+            ..Self::default()
+        }
+    }
+
     pub fn of_row(table: &Rc<Table>, row: Row, span: Span) -> Self {
         Self { bindings: vec![Binding::of_table(&table.name, table, Role::Table, row, span)], ..Self::default() }
     }
@@ -196,7 +206,7 @@ impl Walker<'_> {
         let row = self.context.ties.row(&content, content.rowid.clone().zip(rowid));
         let via = if read.via == Via::Direct { Via::View(read.table.name.clone()) } else { read.via.clone() };
         let behind = Read { via, ..self.read_of(&content, row, read.span) };
-        self.read_view(&content, read.span);
+        self.read_view(&content, &[], read.span);
         self.read_behind(&behind, depth + 1);
         self.gathered.effects.reads.push(behind);
     }

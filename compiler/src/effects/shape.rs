@@ -111,7 +111,7 @@ impl<'a> Walker<'a> {
         let located = |span: Option<Span>| span.map(|span| self.locate(span));
         let operators = [
             (located(query.compound), "a set operator"),
-            (located(query.limit.first().map(|limit| limit.span)), "`LIMIT`"),
+            (located(query.limit.first().map(|limit| limit.span)), "`LIMIT` or `OFFSET`"),
             (
                 located(core.distinct.filter(|_| (is_outermost || !core.distinct_on.is_empty()) && !distinct_by_row)),
                 "`DISTINCT`",
@@ -121,11 +121,9 @@ impl<'a> Walker<'a> {
             (scope.window, "a window function"),
         ];
         let order_by = query.order_by.iter().filter(|_| is_outermost).map(|ordering| {
-            let column = symbol(&ordering.expr).filter(|_| !ordering.places_nulls);
-            (
-                self.locate(ordering.expr.span),
-                column.and_then(|symbol| Some((symbol.source_column()?.to_owned(), ordering.descending))),
-            )
+            let column = symbol(&ordering.expr).and_then(|symbol| self.context.source?.column(symbol.source_column()?));
+            let column = column.filter(|column| column.not_null || !ordering.places_nulls);
+            (self.locate(ordering.expr.span), column.map(|column| (column.name.clone(), ordering.descending)))
         });
         let operators = operators.into_iter().filter_map(|(span, name)| Some((span?, name))).collect();
         let level = Level { operators, order_by: order_by.collect(), nullable: None };

@@ -37,7 +37,7 @@ pub struct Walker<'a> {
     sql: Option<&'a Sql>,
     /// What to point at in the job file for anything inside a view or trigger.
     pub site: Span,
-    /// The file whose view or trigger this is.
+    /// The SQLite file whose view or trigger this is.
     home: Option<String>,
     pub via: Via,
     pub reads_as: ReadKind,
@@ -80,7 +80,7 @@ impl<'a> Walker<'a> {
             text,
             sql: None,
             site,
-            home: Some(table.schema.clone()),
+            home: (!table.dialect.is_postgres()).then(|| table.schema.clone()),
             via,
             reads_as: self.reads_as,
             statement: self.statement,

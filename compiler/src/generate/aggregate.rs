@@ -51,11 +51,14 @@ pub(crate) fn split(catalog: &dyn Catalog, sql: &Sql, statement: &Statement) -> 
     // Without a clause between them, SQLite would take `ON CONFLICT` for the start of a join's condition.
     merger.edits.push((rows, if has_upsert { format!("{PARTIALS} WHERE true") } else { PARTIALS.to_owned() }));
     let (definitions, partial) = merger.partial()?;
-    Ok(Split {
-        definitions,
-        partial: Sql::generated(sql.dialect, &partial, sql.locate(query.span)),
-        merge: sql.edited(merger.edits).text,
-    })
+    let merge = sql.edited(merger.edits);
+    if merger.holds_json
+        && !sql.dialect.is_postgres()
+        && merge.tokens().windows(2).any(|call| call[0].text.to_lowercase().starts_with("json") && call[1].is("("))
+    {
+        return Err("JSON would pass from one layer to the other as plain text".to_owned());
+    }
+    Ok(Split { definitions, partial: Sql::generated(sql.dialect, &partial, sql.locate(query.span)), merge: merge.text })
 }
 
 fn rewrite<'a>(merger: &mut Merger<'a>, query: &'a Query) -> Result<(), String> {

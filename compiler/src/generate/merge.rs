@@ -18,6 +18,8 @@ pub struct Merger<'a> {
     groups: Vec<(&'a [Item], String)>,
     columns: Vec<PartialColumn>,
     pub edits: Vec<Edit>,
+    /// Whether a partial column may hold what SQLite marks as JSON, a mark that no table keeps.
+    pub holds_json: bool,
 }
 
 struct PartialColumn {
@@ -40,8 +42,17 @@ impl<'a> Merger<'a> {
             catalog.table(item.table()?).filter(|table| !matches!(table.kind, TableKind::View(_)))
         };
         let tables = core.from.iter().map(table).collect();
-        let mut merger =
-            Self { catalog, sql, core, rows, tables, groups: Vec::new(), columns: Vec::new(), edits: Vec::new() };
+        let mut merger = Self {
+            catalog,
+            sql,
+            core,
+            rows,
+            tables,
+            groups: Vec::new(),
+            columns: Vec::new(),
+            edits: Vec::new(),
+            holds_json: false,
+        };
         for term in &core.group_by {
             let position = term
                 .span
@@ -79,17 +90,28 @@ impl<'a> Merger<'a> {
 
     /// Adds a partial column that compares as `like` does, and gives its name.
     fn add(&mut self, role: &str, value: String, like: Option<&[Item]>, is_grouped: bool) -> Result<String, String> {
-        if let Some(known) = self.columns.iter().find(|known| known.value == value && known.is_grouped == is_grouped) {
-            return Ok(known.column.name.clone());
-        }
         let typed = like.map_or(Some(Column::default()), |items| self.typing(items));
         let typed = typed.ok_or_else(|| format!("rowmill cannot tell how `{value}` compares"))?;
+        // A collation that is written out reaches further than a column's does.
+        let is_collated = like.is_some_and(|items| items.iter().any(|item| item.any(&|item| item.is("COLLATE"))));
+        let collate = typed
+            .collation
+            .as_ref()
+            .filter(|_| is_collated)
+            .map(|name| format!(" COLLATE {}", crate::sql::ident(name)))
+            .unwrap_or_default();
+        if let Some(known) = self.columns.iter().find(|known| known.value == value && known.is_grouped == is_grouped) {
+            return Ok(known.column.name.clone() + &collate);
+        }
+        let makes_json =
+            |item: &Item| item.is("->") || matches!(&item.kind, ItemKind::Call(call) if call.name.starts_with("json"));
+        self.holds_json |= like.is_some_and(|items| items.iter().any(|item| item.any(&makes_json)));
         let mut name = format!("{role}_{}", self.columns.len() + 1);
         while self.sql.text.to_lowercase().contains(&name) {
             name.push('_');
         }
         self.columns.push(PartialColumn { column: Column { name: name.clone(), ..typed }, value, is_grouped });
-        Ok(name)
+        Ok(name + &collate)
     }
 
     /// A column with the affinity and collation that SQLite gives an expression.
@@ -107,7 +129,7 @@ impl<'a> Merger<'a> {
             [plus, operand] if plus.is("+") => {
                 Some(Column { collation: self.typing(std::slice::from_ref(operand))?.collation, ..Column::default() })
             }
-            [Item { kind: ItemKind::Call(call), .. }] if call.name == "cast" => {
+            [Item { kind: ItemKind::Call(call), .. }] if call.name == "cast" && !self.sql.dialect.is_postgres() => {
                 let inside = &call.arguments.first()?.items;
                 let (operand, declared) = inside.split_at(inside.iter().position(|item| item.is("AS"))?);
                 // A numeric column would turn the 1.0 that `CAST(… AS NUMERIC)` can give into 1.
@@ -179,8 +201,9 @@ impl<'a> Merger<'a> {
     fn bare_column(&mut self, name: &ColumnName, item: &'a Item, sees_aliases: bool) -> Result<(), String> {
         let Some((place, _)) = self.resolve(name) else {
             let is_constant = ["true", "false"].iter().any(|word| name.name.eq_ignore_ascii_case(word));
-            let is_alias =
-                sees_aliases && self.tables.iter().all(Option::is_some) && aliased(self.core, &name.name).is_some();
+            // PostgreSQL has bare words of its own, as in `extract(epoch FROM …)`, and never takes one for text.
+            let is_alias = self.tables.iter().all(Option::is_some)
+                && (self.sql.dialect.is_postgres() || (sees_aliases && aliased(self.core, &name.name).is_some()));
             return if is_constant || is_alias {
                 Ok(())
             } else {

@@ -21,7 +21,7 @@ const JOB_CLAUSES: [&str; 6] = ["job", "param", "repeatable", "attach", "foreign
 
 /// The text of a job file with the marks of other systems' editors removed. Spans point into this.
 pub fn clean(text: &str) -> String {
-    text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n")
+    text.strip_prefix('\u{feff}').unwrap_or(text).replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n")
 }
 
 pub fn parse(text: &str, dialect: Dialect) -> Result<Job, Vec<Diagnostic>> {

@@ -59,6 +59,6 @@ fn breaks_between_batches(facts: &Facts, child: &Write, parent: &Write) -> bool 
             .iter()
             .all(|(own, theirs)| child.row.symbol(own).is_some_and(|symbol| Some(symbol) == parent.row.symbol(theirs)));
         // What is known of an updated row is its old values, which say nothing of where it points next.
-        (orphans && lets_go && !together) || (refers && provides && (!together || repoints))
+        (orphans && lets_go && !(together && parent.row.is_tied())) || (refers && provides && (!together || repoints))
     })
 }

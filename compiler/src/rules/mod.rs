@@ -13,10 +13,11 @@ pub(crate) mod repoint;
 mod row_order;
 mod self_read;
 mod shared_target;
+mod statement_trigger;
 pub(crate) mod swap;
 mod unbounded;
 pub(crate) mod unordered_steps;
-mod volatile;
+pub(crate) mod volatile;
 mod whole_result;
 
 use std::rc::Rc;
@@ -40,6 +41,7 @@ pub enum Rule {
     ForeignKey,
     RowOrder,
     Volatile,
+    StatementTrigger,
     LossyMove,
     DateNumber,
     Swap,
@@ -48,7 +50,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    pub const ALL: [Rule; 17] = [
+    pub const ALL: [Rule; 18] = [
         Self::SelfRead,
         Self::KeyChange,
         Self::WholeResult,
@@ -61,6 +63,7 @@ impl Rule {
         Self::ForeignKey,
         Self::RowOrder,
         Self::Volatile,
+        Self::StatementTrigger,
         Self::LossyMove,
         Self::DateNumber,
         Self::Swap,
@@ -82,6 +85,7 @@ impl Rule {
             Self::ForeignKey => "foreign_key",
             Self::RowOrder => "row_order",
             Self::Volatile => "volatile",
+            Self::StatementTrigger => "statement_trigger",
             Self::LossyMove => "lossy_move",
             Self::DateNumber => "date_number",
             Self::Swap => "swap",
@@ -151,6 +155,7 @@ pub(crate) fn check(facts: &Facts, is_allowed: impl Fn(Rule) -> bool) -> Vec<Dia
         shared_target::check,
         foreign_key::check,
         row_order::check,
+        statement_trigger::check,
     ];
     let stages: Vec<&[Check]> = match facts.kind {
         Kind::Aggregate => vec![&[outer_join::check, volatile::check]],

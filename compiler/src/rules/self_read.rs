@@ -33,7 +33,8 @@ fn matters(facts: &Facts, read: &Read, write: &Write) -> bool {
     match read.kind {
         _ if is_moved || just_gone => false,
         ReadKind::Before | ReadKind::Probe { .. } => false,
-        ReadKind::Running => !same_statement,
+        // SQLite only stores its counters when a statement ends.
+        ReadKind::Running => !same_statement || read.table.name == "sqlite_sequence",
         ReadKind::Target => !(same_statement && write.via == Via::Direct) && !both_delete(facts, read, write),
         ReadKind::Snapshot => true,
     }

@@ -8,7 +8,7 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     facts.effects.shapes.iter().flat_map(|shape| &shape.levels).find_map(|level| {
         let Some((span, operator)) = level.operators.first() else { return misordered(facts, level) };
         let help = match *operator {
-            "`LIMIT`" => "pick the rows with `filter once { KEY IN (SELECT … LIMIT …) }`".to_owned(),
+            "`LIMIT` or `OFFSET`" => "pick the rows with `filter once { KEY IN (SELECT … LIMIT …) }`".to_owned(),
             "`DISTINCT`" => "write it as `GROUP BY`, which rowmill can split and merge".to_owned(),
             "a set operator" => format!("give each side of a `UNION ALL` a step of its own, or {IN_ONE_GO}"),
             "`GROUP BY`" | "an aggregate" => format!(

@@ -13,6 +13,8 @@ struct Group<'a> {
     argument: usize,
     /// Whether the group's value is used as a time.
     is_time: bool,
+    /// Whether it lists the columns of a table.
+    is_list: bool,
 }
 
 impl Group<'_> {
@@ -41,6 +43,7 @@ pub fn fixed(sql: &Sql) -> Sql {
 /// `clock_timestamp()` is left alone: it moves on within one statement too.
 fn postgres_edits(tokens: &[Token]) -> Vec<Edit> {
     const NOW: &str = "CAST(:now AS timestamptz)";
+    const FUNCTIONS: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
     let keywords = [
         ("CURRENT_TIMESTAMP", "timestamptz"),
         ("LOCALTIMESTAMP", "timestamp"),
@@ -56,6 +59,11 @@ fn postgres_edits(tokens: &[Token]) -> Vec<Edit> {
         let moment = days.map(|days| format!("(CAST({NOW} AS date) + {})", days as i32 - 1));
         let moment = moment.or_else(|| token.text.eq_ignore_ascii_case("'now'").then(|| NOW.to_owned()));
         match (keyword, moment, &tokens[at + 1..]) {
+            (_, _, [dot, name, open, close, ..])
+                if token.is("pg_catalog") && dot.is(".") && name.is_any(&FUNCTIONS) && open.is("(") =>
+            {
+                Some((token.span.to(close.span), NOW.to_owned()))
+            }
             _ if before.is_some_and(|before| before.is_any(&[".", "AS"])) => None,
             (Some(ty), _, [open, digits, close, ..]) if open.is("(") => {
                 Some((token.span.to(close.span), format!("CAST({NOW} AS {ty}({}))", digits.text)))
@@ -68,11 +76,7 @@ fn postgres_edits(tokens: &[Token]) -> Vec<Edit> {
             (_, Some(moment), _) => {
                 before.filter(is_type).map(|ty| (ty.span.to(token.span), format!("CAST({moment} AS {})", ty.text)))
             }
-            (_, _, [open, close, ..])
-                if open.is("(")
-                    && close.is(")")
-                    && token.is_any(&["now", "transaction_timestamp", "statement_timestamp"]) =>
-            {
+            (_, _, [open, close, ..]) if open.is("(") && close.is(")") && token.is_any(&FUNCTIONS) => {
                 Some((token.span.to(close.span), NOW.to_owned()))
             }
             _ => None,
@@ -86,7 +90,10 @@ fn postgres_edits(tokens: &[Token]) -> Vec<Edit> {
 fn sqlite_edits(tokens: &[Token]) -> Vec<Edit> {
     let mut edits = Vec::new();
     let mut groups: Vec<Group> = Vec::new();
+    let mut is_assigning = false;
     for (index, token) in tokens.iter().enumerate() {
+        is_assigning = token.is("SET")
+            || (is_assigning && !token.is(";") && !(groups.is_empty() && token.is_any(&["FROM", "WHERE"])));
         let before = index.checked_sub(1).map(|index| &tokens[index]);
         let follows = |words: &[&str]| before.is_some_and(|before| before.is_any(words));
         let precedes = |words: &[&str]| tokens.get(index + 1).is_some_and(|next| next.is_any(words));
@@ -95,7 +102,12 @@ fn sqlite_edits(tokens: &[Token]) -> Vec<Edit> {
             // `INSERT INTO date(…)` names a table.
             let names_table = index >= 2 && tokens[index - 2].is_any(&["INTO", "TABLE"]);
             let function = before.filter(|before| before.kind == Kind::Word && !names_table);
-            groups.push(Group { function, argument: 0, is_time });
+            groups.push(Group {
+                function,
+                argument: 0,
+                is_time,
+                is_list: names_table || (follows(&["SET", ","]) && is_assigning && groups.is_empty()),
+            });
         } else if token.is(",") {
             groups.last_mut().into_iter().for_each(|group| group.argument += 1);
         } else if token.is(")") {
@@ -115,7 +127,9 @@ fn sqlite_edits(tokens: &[Token]) -> Vec<Edit> {
                 "'subsec'" | "'subsecond'" if direct => edits.push((token.span, ":now, 'subsec'".to_owned())),
                 _ => {}
             }
-        } else if !follows(&[".", "AS"]) {
+        } else if !(follows(&[".", "AS"])
+            || groups.last().map_or(is_assigning && follows(&["SET", ","]), |group| group.is_list))
+        {
             let keywords = [("CURRENT_TIMESTAMP", "datetime"), ("CURRENT_DATE", "date"), ("CURRENT_TIME", "time")];
             let function = keywords.iter().find(|(keyword, _)| token.is(keyword));
             edits.extend(function.map(|(_, function)| (token.span, format!("{function}(:now)"))));
@@ -145,7 +159,13 @@ mod tests {
     }
 
     #[test]
-    fn now_as_data_stays() {
+    fn now_as_data_or_as_a_name_stays() {
+        for text in [
+            "UPDATE t SET current_date = 1, (a, current_time) = (1, 2)",
+            "INSERT INTO time (current_time) SELECT t.current_date FROM t",
+        ] {
+            assert_eq!(fixed(text), text);
+        }
         let text = "note = 'now', strftime('now', a), date(replace(a, 'now', b)), date(CASE a WHEN 'now' THEN b END)";
         assert_eq!(fixed(text), text);
     }

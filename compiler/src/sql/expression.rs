@@ -72,7 +72,7 @@ impl Outliner<'_> {
         let token = self.peek().ok_or_else(|| self.stuck())?;
         let next = self.ahead(1);
         let next_is = |word| next.is_some_and(|next| next.is(word));
-        let kind = if token.is("(") && (next_is("SELECT") || next_is("VALUES") || next_is("WITH")) {
+        let kind = if token.is("(") && (next_is("SELECT") || next_is("VALUES") || next_is("WITH") || next_is("TABLE")) {
             self.take()?;
             let query = self.query()?;
             self.expect(")")?;
@@ -122,7 +122,7 @@ impl Outliner<'_> {
 
     pub fn call(&mut self) -> Outlined<Call> {
         let name = unquote(self.take()?.text).to_ascii_lowercase();
-        let takes_query = self.ahead(1).is_some_and(|next| next.is_any(&["SELECT", "WITH"]));
+        let takes_query = self.ahead(1).is_some_and(|next| next.is_any(&["SELECT", "WITH", "VALUES", "TABLE"]));
         let arguments = if takes_query {
             vec![self.operand(false).map(|item| Expr { span: item.span, items: vec![item] })?]
         } else {

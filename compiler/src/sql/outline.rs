@@ -164,7 +164,7 @@ impl<'a> Outliner<'a> {
     }
 
     pub fn sees_query(&self) -> bool {
-        self.sees(&["SELECT", "VALUES", "WITH"])
+        self.sees(&["SELECT", "VALUES", "WITH", "TABLE"])
     }
 
     pub fn statement(&mut self) -> Outlined<Statement> {
@@ -186,6 +186,7 @@ impl<'a> Outliner<'a> {
         if !word.is("UPDATE") {
             self.expect(if word.is("DELETE") { "FROM" } else { "INTO" })?;
         }
+        self.eat_in_postgres("ONLY");
         let name = self.table_name()?;
         let head = word.span.to(name.span);
         let alias = if word.is_any(&["UPDATE", "DELETE"]) { self.alias()? } else { self.after("AS", Self::name)? };
@@ -248,10 +249,16 @@ impl<'a> Outliner<'a> {
 
     fn assignment(&mut self) -> Outlined<Assignment> {
         let columns = if self.sees(&["("]) { self.names()? } else { vec![self.name()?] };
+        let mut subscripts = Vec::new();
+        while self.sees(&["["]) {
+            subscripts.extend(self.brackets()?.into_iter().flat_map(|expr| expr.items));
+        }
         if !self.eat("==") {
             self.expect("=")?;
         }
-        Ok(Assignment { columns, value: self.expr()? })
+        let mut value = self.expr()?;
+        value.items.extend(subscripts);
+        Ok(Assignment { columns, value })
     }
 
     fn ctes(&mut self) -> Outlined<Vec<Cte>> {
@@ -310,6 +317,11 @@ impl<'a> Outliner<'a> {
                 let results = this.group()?.into_iter().map(|expr| Output::Value { expr, alias: None }).collect();
                 Ok(Core { results, span: start.to(this.last()), ..Core::default() })
             });
+        }
+        if self.eat("TABLE") {
+            self.eat("ONLY");
+            let core = self.table_as_query()?.cores.remove(0);
+            return Ok(vec![Core { span: start.to(self.last()), ..core }]);
         }
         self.expect("SELECT")?;
         let distinct = (!self.eat("ALL") && self.eat("DISTINCT")).then(|| self.last());
@@ -394,6 +406,7 @@ impl<'a> Outliner<'a> {
     fn joined_item(&mut self) -> Outlined<FromItem> {
         let lateral = self.eat_in_postgres("LATERAL");
         let start = self.here();
+        self.eat_in_postgres("ONLY");
         let relation = if self.eat("(") {
             let query = if self.sees_query() { self.query()? } else { Query::all_of(self.nested(Self::joins)?) };
             self.expect(")")?;

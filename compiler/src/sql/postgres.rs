@@ -38,13 +38,14 @@ impl Outliner<'_> {
     pub fn postgres_operator(&mut self, items: &mut Vec<Item>) -> Outlined<Option<bool>> {
         let start = self.here();
         if self.sees(&["::", "."]) {
-            items.push(self.word()?);
+            let word = self.word()?;
             self.table_name()?;
             self.type_words()?;
             if self.sees(&["("]) {
                 self.group()?;
                 self.type_words()?;
             }
+            items.push(Item { span: start.to(self.last()), ..word });
             return Ok(Some(false));
         }
         if self.sees(&["["]) {
@@ -65,7 +66,7 @@ impl Outliner<'_> {
         Ok(())
     }
 
-    fn brackets(&mut self) -> Outlined<Vec<Expr>> {
+    pub fn brackets(&mut self) -> Outlined<Vec<Expr>> {
         self.expect("[")?;
         let list = if self.sees(&["]"]) { Vec::new() } else { self.nested(|this| this.commas(Self::loose_expr))? };
         self.expect("]")?;

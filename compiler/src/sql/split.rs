@@ -17,7 +17,7 @@ impl Dialect {
                 Kind::Space => trailing &= !token.text.contains('\n'),
                 Kind::Comment if trailing => {}
                 Kind::Comment => start = start.or(Some(token.span.start)),
-                _ if token.is(";") && (self.is_postgres() || !inside_trigger(&words)) => {
+                _ if token.is(";") && !self.inside_body(&words) => {
                     spans.extend(start.zip(words.last()).map(|(start, last)| Span::new(start, last.span.end)));
                     (start, trailing) = (None, true);
                     words.clear();
@@ -31,13 +31,19 @@ impl Dialect {
         spans.extend(start.zip(words.last()).map(|(start, last)| Span::new(start, last.span.end)));
         spans
     }
-}
 
-/// A trigger's body holds semicolons of its own, and ends at `; END`.
-fn inside_trigger(words: &[Token]) -> bool {
-    let is_trigger = words.first().is_some_and(|first| first.is("CREATE"))
-        && words[1..].iter().find(|word| !word.is_any(&["TEMP", "TEMPORARY"])).is_some_and(|word| word.is("TRIGGER"));
-    is_trigger && !matches!(words, [.., semicolon, end] if semicolon.is(";") && end.is("END"))
+    /// The body of a SQLite trigger, or of a PostgreSQL function, holds semicolons of its own and ends at `; END`.
+    fn inside_body(self, words: &[Token]) -> bool {
+        let has_body = words.first().is_some_and(|first| first.is("CREATE"))
+            && match self {
+                Self::Sqlite => words[1..]
+                    .iter()
+                    .find(|word| !word.is_any(&["TEMP", "TEMPORARY"]))
+                    .is_some_and(|word| word.is("TRIGGER")),
+                Self::Postgres => words.windows(2).any(|pair| pair[0].is("BEGIN") && pair[1].is("ATOMIC")),
+            };
+        has_body && !matches!(words, [.., semicolon, end] if semicolon.is(";") && end.is("END"))
+    }
 }
 
 #[cfg(test)]

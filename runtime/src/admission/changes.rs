@@ -40,6 +40,10 @@ pub fn review(
     if !request.options.amend {
         let what = if old.values == new.values { "SQL" } else { "values" };
         return match old.state {
+            _ if request.options.redo.is_some() => refuse(
+                format!("job `{job}` was run with other {what}"),
+                "add --amend to redo the steps as they are now",
+            ),
             RunState::Done => refuse(
                 format!("job `{job}` has finished, with other {what}"),
                 "run it anew with --again, or add steps to it with --amend",

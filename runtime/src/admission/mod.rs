@@ -230,6 +230,13 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
                 help,
             ));
         }
+        if let Some(column) = record.digested.iter().find(|column| pass.route.table.column(column).is_none()) {
+            let message = format!(
+                "step `{}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone",
+                step.name
+            );
+            return Err(Error::refused(message, help));
+        }
         let mut connection = engine.connect(&request.setup(&admitted.rendered, ""))?;
         match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&pass.route, witness)) {
             Err(fault) if fault.kind == FaultKind::Fatal => {
@@ -241,7 +248,11 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
     Ok(())
 }
 
-fn check_only(engine: &dyn Engine, request: &Request, Admitted { program, run, .. }: &Admitted) -> Result<(), Error> {
+fn check_only(
+    engine: &dyn Engine,
+    request: &Request,
+    Admitted { program, run, rendered, .. }: &Admitted,
+) -> Result<(), Error> {
     let Some((name, chunk)) = &request.options.only else { return Ok(()) };
     let index = step_named(request, name)?;
     let refuse = |message: String| {
@@ -257,14 +268,18 @@ fn check_only(engine: &dyn Engine, request: &Request, Admitted { program, run, .
     }
     let Some(number) = *chunk else { return Ok(()) };
     let is_planned = run.steps[index].state == StepState::Started;
-    let chunks = if is_planned {
-        chunks::of_step(&mut *engine.connect(&Setup::default())?, run.steps[index].id)?
+    let (step, mut connection) = (&program.steps[index], engine.connect(&request.setup(rendered, &run.started_at))?);
+    let chunks = if is_planned { chunks::of_step(&mut *connection, run.steps[index].id)? } else { Vec::new() };
+    let count = if is_planned {
+        chunks.len()
     } else {
-        Vec::new()
+        step.pass().map_or(Ok(1), |pass| {
+            crate::plan::cut_up(&mut *connection, pass, step, request).map(|chunks| chunks.len())
+        })?
     };
     let is_next = number == 1 + chunks.iter().take_while(|chunk| chunk.state.has_ended()).count();
-    match (chunks.get(number - 1), program.steps[index].pass().and_then(|pass| pass.minds_order.as_ref())) {
-        (None, _) if is_planned => refuse(format!("step `{name}` has {} chunks", chunks.len())),
+    match (chunks.get(number - 1), step.pass().and_then(|pass| pass.minds_order.as_ref())) {
+        _ if number > count => refuse(format!("step `{name}` has no chunk {number}; it has {count}")),
         (Some(chunk), _) if chunk.state == ChunkState::Done => {
             refuse(format!("chunk {number} of step `{name}` has finished"))
         }

@@ -22,7 +22,7 @@ pub fn locate(command: &[String], folder: &Path) -> Result<PathBuf, Error> {
             true => format!("write ./{} for the file beside the job", command[0]),
             false => "install it, or give its path, which is relative to the job file".to_owned(),
         };
-        Error::refused(format!("cannot find the program `{}`", command[0]), help)
+        Error::refused(format!("cannot run the program `{}`", command[0]), help)
     })
 }
 

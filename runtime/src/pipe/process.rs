@@ -102,10 +102,14 @@ impl Process<'_> {
     /// Waits for the end, and says what went wrong, if anything.
     fn watch(&self, news: &mpsc::Receiver<News>, guard: &Guard) -> Result<Option<String>, Fault> {
         let (began, mut exited, mut is_drained) = (Instant::now(), None, false);
+        // Told last, since a program that has printed rubbish dies when nobody reads on.
+        let mut bad_end = None;
         while !(is_drained && exited.is_some()) {
             match news.recv_timeout(Duration::from_millis(25)) {
-                Ok(News::Exited(Ok(status))) if status.success() => exited = Some(Instant::now()),
-                Ok(News::Exited(Ok(status))) => return Ok(Some(format!("ended with {status}"))),
+                Ok(News::Exited(Ok(status))) => {
+                    (exited, bad_end) =
+                        (Some(Instant::now()), (!status.success()).then(|| format!("ended with {status}")))
+                }
                 Ok(News::Exited(Err(error))) => return Ok(Some(format!("was lost: {error}"))),
                 Ok(News::Drained(Ok(()))) => is_drained = true,
                 Ok(News::Drained(Err(problem))) => return Ok(Some(problem)),
@@ -117,19 +121,25 @@ impl Process<'_> {
                 return Ok(Some(format!("took longer than its timeout of {}", spell_duration(timeout))));
             }
         }
-        Ok(None)
+        Ok(bad_end)
     }
 }
 
 fn drain(output: impl Read, each: &mut dyn FnMut(&[u8]) -> Result<(), String>) -> Result<(), String> {
     let mut reader = BufReader::with_capacity(1 << 16, output).take(MOST_OUTPUT);
-    let mut line = Vec::new();
+    const FEW_LINES: usize = 16;
+    let (mut line, mut lines) = (Vec::new(), 0);
     while reader.read_until(b'\n', &mut line).map_err(|error| format!("could not be read: {error}"))? > 0 {
         if reader.limit() == 0 {
             return Err(format!("printed more than {} GB for one batch", MOST_OUTPUT >> 30));
         }
         each(&line)?;
+        lines += 1;
         line.clear();
+        // A program that flushes each line would otherwise wake this thread for each.
+        if reader.get_ref().buffer().is_empty() && std::mem::take(&mut lines) < FEW_LINES {
+            std::thread::sleep(Duration::from_micros(500));
+        }
     }
     Ok(())
 }

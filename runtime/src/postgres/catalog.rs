@@ -2,12 +2,12 @@
 //! here makes tables of rowmill's own, so no lock on the application's is ever stronger than a statement's.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use postgres::error::ErrorPosition;
 use rowmill_compiler::catalog::{Catalog, Scan, SqlError, Table};
-use rowmill_compiler::sql::{Dialect, TableName};
+use rowmill_compiler::sql::{Dialect, TableName, ddl};
 
 use super::connection::Link;
 use super::schema;
@@ -20,6 +20,7 @@ pub struct ServerCatalog {
     link: RefCell<Link>,
     tables: Vec<(Rc<Table>, bool)>,
     aggregates: HashSet<String>,
+    functions: HashMap<String, String>,
     temporary: Vec<String>,
 }
 
@@ -36,7 +37,11 @@ impl ServerCatalog {
             .iter()
             .filter_map(|row| row[0].text())
             .collect();
-        let mut catalog = Self { link: RefCell::new(link), tables: Vec::new(), aggregates, temporary: Vec::new() };
+        let named = |row: &Vec<rowmill_compiler::value::Value>| Some((row[0].text()?.to_lowercase(), row[1].text()?));
+        let functions =
+            link.as_dyn().rows(include_str!("functions.sql"), params![])?.iter().filter_map(named).collect();
+        let mut catalog =
+            Self { link: RefCell::new(link), tables: Vec::new(), aggregates, functions, temporary: Vec::new() };
         catalog.read_tables()?;
         Ok(catalog)
     }
@@ -154,6 +159,18 @@ impl Catalog for ServerCatalog {
 
     fn is_aggregate(&self, function: &str) -> bool {
         self.aggregates.contains(function)
+    }
+
+    fn function_text(&self, function: &str) -> Option<String> {
+        let mut texts = vec![self.functions.get(&function.to_lowercase())?];
+        let mut next = 0;
+        while let Some(text) = texts.get(next) {
+            for called in ddl::names(text).iter().filter_map(|name| self.functions.get(&name.to_lowercase())) {
+                texts.extend((!texts.contains(&called)).then_some(called));
+            }
+            next += 1;
+        }
+        Some(texts.iter().map(|text| format!("{text}\n;\n")).collect())
     }
 
     fn is_complete(&self) -> bool {

@@ -85,7 +85,7 @@ impl Engine for Postgres {
         Ok(free.and_then(|row| row[0].int()).map(|free| (free - 1).max(1) as usize))
     }
 
-    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+    fn check_writable(&self) -> Result<(), Error> {
         if self
             .connect(&Setup::default())?
             .row("SHOW transaction_read_only", params![])?
@@ -96,6 +96,11 @@ impl Engine for Postgres {
                 "connect to the primary, as a role that may write",
             ));
         }
+        Ok(())
+    }
+
+    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+        self.check_writable()?;
         Ok(Box::new(presence::Post::new(self.clone(), job)))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rowmill_compiler::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, Reaction, Table, TableKind};
+use rowmill_compiler::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, Reaction, Routine, Table, TableKind};
 use rowmill_compiler::key::Key;
 use rowmill_compiler::sql::{Dialect, ddl};
 use serde::Deserialize;
@@ -25,7 +25,7 @@ struct Relation {
     columns: Vec<Attribute>,
     indexes: Vec<IndexEntry>,
     keys: Vec<Constraint>,
-    unseen: Vec<String>,
+    routines: Vec<Routine>,
 }
 
 #[derive(Deserialize)]
@@ -101,7 +101,8 @@ pub fn tables(connection: &mut dyn Connection) -> Result<Vec<(Table, bool)>, Fau
                 .into_iter()
                 .filter_map(|key| foreign_key(names.get(&key.parent)?, key).into())
                 .collect(),
-            unseen: relation.unseen,
+            routines: relation.routines,
+            has_heirs: relation.has_heirs,
             ancestors: relation.ancestors.iter().filter_map(|oid| names.get(oid)).map(Table::sql).collect(),
             unsafe_to_write: relation
                 .is_foreign

@@ -64,12 +64,16 @@ SELECT json_build_object(
     FROM pg_constraint k
     WHERE k.conrelid = c.oid AND k.contype = 'f' AND (k.conparentid = 0 OR NOT c.relispartition)
     ORDER BY k.conname),
-  'unseen', ARRAY(
-    SELECT 'trigger `' || tgname || '`' FROM pg_trigger
-    WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)
-    UNION
-    SELECT 'rule `' || rulename || '`' FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'
-    ORDER BY 1))
+  'routines', ARRAY(
+    SELECT to_json(routine) FROM (
+      SELECT 'trigger `' || tgname || '`' AS name, proname::text AS function, tgtype & 1 = 0 AS is_per_statement,
+        tgtype & 4 > 0 AS on_insert, tgtype & 16 > 0 AS on_update, tgtype & 8 > 0 AS on_delete
+      FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+      WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)
+      UNION
+      SELECT 'rule `' || rulename || '`', NULL, true, ev_type = '3', ev_type = '2', ev_type = '4'
+      FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'
+      ORDER BY 1) AS routine))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
 ORDER BY n.nspname, c.relname

@@ -109,6 +109,10 @@ impl SchemaCopy {
         };
         let objects: Vec<_> =
             file.prepare(sql)?.query_map([], |row| Ok((text(row, 0), text(row, 1))))?.collect::<Result<_, _>>()?;
+        if file.prepare("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")?.exists([])? {
+            // This makes the tables of statistics, and leaves them empty.
+            self.db.execute_batch(&format!("ANALYZE {}.sqlite_master", ident(schema)))?;
+        }
         for (name, mut sql) in objects {
             let kind = Dialect::Sqlite.tokens(&sql).find(|token| token.is_any(&["TABLE", "INDEX", "VIEW", "TRIGGER"]));
             if let Some(end) = kind.filter(|_| schema != MAIN).map(|kind| kind.span.end) {

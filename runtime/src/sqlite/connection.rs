@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::Bound;
-use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::pacing::{DEFAULT_HOLD, Throttle};
 use rowmill_compiler::sql::{Dialect, ident, string};
 use rowmill_compiler::value::Value;
 
@@ -21,6 +21,8 @@ use crate::{Fault, FaultKind};
 /// For all the connections of a step together. More was measured to be slower.
 const CACHE_KB: usize = 64 << 10;
 
+type Deadline = (Instant, Option<Instant>);
+
 pub struct Link {
     pub(super) db: rusqlite::Connection,
     /// After `db`, so that it is dropped after it.
@@ -30,7 +32,11 @@ pub struct Link {
     is_wal: bool,
     now: Value,
     interrupt: Arc<AtomicBool>,
-    deadline: Arc<Mutex<Option<Instant>>>,
+    /// When to give the batch up, and for a long one, when next to look for company.
+    deadline: Arc<Mutex<Option<Deadline>>>,
+    /// The rows changed before this transaction, and whether a batch has written a page for every few rows.
+    changes_before: u64,
+    scatters: bool,
     log_pages: Arc<AtomicU64>,
     /// The open transaction, and since when it has had the write lock, if it has.
     transaction: Option<Option<Instant>>,
@@ -79,11 +85,13 @@ impl Link {
                 db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)))?;
             }
         }
-        let deadline: Arc<Mutex<Option<Instant>>> = Arc::default();
-        let (interrupt, limit) = (setup.interrupt.clone(), deadline.clone());
+        let deadline: Arc<Mutex<Option<Deadline>>> = Arc::default();
+        let (interrupt, limit, looker) = (setup.interrupt.clone(), deadline.clone(), gate.clone());
         db.progress_handler(
             4_000,
-            Some(move || interrupt.load(Relaxed) || lock(&limit).is_some_and(|limit| limit < Instant::now())),
+            Some(move || {
+                interrupt.load(Relaxed) || lock(&limit).as_mut().is_some_and(|deadline| is_over(deadline, &looker))
+            }),
         )?;
         let (purpose, now, interrupt) = (setup.purpose, setup.now.as_str().into(), setup.interrupt.clone());
         Ok(Self {
@@ -95,6 +103,8 @@ impl Link {
             now,
             interrupt,
             deadline,
+            changes_before: 0,
+            scatters: false,
             log_pages,
             transaction: None,
             last_seen: None,
@@ -136,7 +146,7 @@ impl Link {
         }
         self.gate().wait_out_gap();
         self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        self.transaction = Some(Some(Instant::now()));
+        (self.transaction, self.changes_before) = (Some(Some(Instant::now())), self.db.total_changes());
         if !self.is_wal {
             let (version, ours) = (self.as_dyn().count("PRAGMA data_version", params![])?, self.gate().transactions());
             if self.last_seen.replace((version, ours + 1)).is_some_and(|(seen, then)| seen != version && then == ours) {
@@ -151,6 +161,12 @@ impl Link {
             self.gate().leave(Some(since.elapsed()), self.is_wal);
         }
     }
+}
+
+fn is_over((end, next_look): &mut Deadline, gate: &Gate) -> bool {
+    let now = Instant::now();
+    let look = next_look.as_mut().filter(|look| **look < now).map(|look| *look = now + Duration::from_millis(5));
+    *end < now || (look.is_some() && gate.has_company())
 }
 
 /// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives way.
@@ -263,7 +279,9 @@ impl Connection for Link {
         if let pages @ 1.. = self.log_pages.swap(0, Relaxed)
             && self.is_batching()
         {
-            self.gate().keeper()?.committed(pages);
+            let (written, rows) =
+                (self.gate().keeper()?.committed(pages), self.db.total_changes() - self.changes_before);
+            self.scatters |= written > 500 && written * 4 > rows;
         }
         hook.iter().try_for_each(|hook| hook())
     }
@@ -278,8 +296,13 @@ impl Connection for Link {
     }
 
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
-        *lock(&self.deadline) = time.map(|time| Instant::now() + time);
+        *lock(&self.deadline) =
+            time.map(|time| (Instant::now() + time, self.may_linger().then(|| Instant::now() + DEFAULT_HOLD)));
         Ok(())
+    }
+
+    fn may_linger(&self) -> bool {
+        self.scatters && self.gate().has_been_alone()
     }
 
     fn readers_block(&self) -> bool {

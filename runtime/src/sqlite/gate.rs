@@ -103,9 +103,23 @@ impl Gate {
         lock(&self.turn).expects_company_until = Some(Instant::now() + SEEN_FOR);
     }
 
+    /// In WAL mode.
+    pub fn has_company(&self) -> bool {
+        let is_connected = self.another_process_is_connected();
+        if is_connected {
+            self.saw_company();
+        }
+        is_connected
+    }
+
+    /// In WAL mode, whether no other process has been seen lately.
+    pub fn has_been_alone(&self) -> bool {
+        lock(&self.turn).expects_company_until.is_none_or(|until| until < Instant::now())
+    }
+
     /// `held` is how long the write lock was held, if it was had at all.
     pub fn leave(&self, held: Option<Duration>, is_wal: bool) {
-        let is_connected = held.is_some() && is_wal && self.another_process_is_connected();
+        let is_connected = held.is_some() && is_wal && self.has_company();
         let (mut turn, now) = (lock(&self.turn), Instant::now());
         if let Some(held) = held {
             turn.transactions += 1;

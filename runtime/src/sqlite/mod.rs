@@ -120,7 +120,7 @@ impl Engine for Sqlite {
         Ok(None)
     }
 
-    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+    fn check_writable(&self) -> Result<(), Error> {
         // The superuser could write all the same, but a file that is marked so is not meant to change.
         let is_marked = self.path().metadata().is_ok_and(|file| file.permissions().readonly());
         if is_marked
@@ -132,6 +132,11 @@ impl Engine for Sqlite {
                 "make it writable, or run as a user who may write it",
             ));
         }
+        Ok(())
+    }
+
+    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+        self.check_writable()?;
         Ok(Box::new(presence::Post::take(self.path(), job)?))
     }
 

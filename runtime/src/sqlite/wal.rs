@@ -53,12 +53,13 @@ impl Keeper {
         Ok(Self { db, page_bytes, bytes: AtomicU64::new(0), thread: Some((nudge, thread)) })
     }
 
-    /// A commit has left so many pages in the log.
-    pub fn committed(&self, pages: u64) {
-        self.bytes.store(pages * self.page_bytes, Relaxed);
+    /// A commit has left so many pages in the log. Gives about the number that it wrote.
+    pub fn committed(&self, pages: u64) -> u64 {
+        let before = self.bytes.swap(pages * self.page_bytes, Relaxed) / self.page_bytes;
         if let Some((nudge, _)) = self.thread.as_ref().filter(|_| pages * self.page_bytes >= COPY_AT) {
             let _ = nudge.try_send(());
         }
+        pages.checked_sub(before).unwrap_or(pages)
     }
 
     /// Before a batch.

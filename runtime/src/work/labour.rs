@@ -77,7 +77,7 @@ impl Labourer<'_> {
             }
             Labour::Pipe(pipe) => {
                 let (input, _) = self.reading(|this| this.read(pipe, range, None))?;
-                *lines = input.iter().filter(|byte| **byte == b'\n').count() as u64;
+                *lines = input.split(|byte| *byte == b'\n').count() as u64 - 1;
                 Load::Output(pipe::run(
                     pipe,
                     &self.writes(pipe),

@@ -292,7 +292,12 @@ impl<'a> Shift<'a> {
     }
 
     fn hold(&self) -> Duration {
-        lock(&self.crew.control).hold.or(self.step.pacing.hold).unwrap_or(DEFAULT_HOLD)
+        // Short enough for `pause` to take effect within a second.
+        const LINGERING_HOLD: Duration = Duration::from_millis(500);
+        let is_plain =
+            self.step.pass().is_some_and(|pass| matches!(pass.labour, Labour::Statements(_) | Labour::Move(_)));
+        let usual = if is_plain && self.connection.may_linger() { LINGERING_HOLD } else { DEFAULT_HOLD };
+        lock(&self.crew.control).hold.or(self.step.pacing.hold).unwrap_or(usual)
     }
 
     /// Commits what `work` did if it succeeds, and else rolls it back.

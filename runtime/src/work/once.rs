@@ -47,6 +47,10 @@ impl Shift<'_> {
             let rows = match &shift.step.task {
                 Task::Once(once) if !once.outside_transaction => {
                     let rows = run(shift.connection, once)?;
+                    if is_shared {
+                        // The step's own settings must not hide the records.
+                        shift.connection.execute("SET LOCAL search_path TO DEFAULT; SET LOCAL role TO DEFAULT", params![])?;
+                    }
                     match dangling_keys(shift.connection, once)?.saturating_sub(dangling) {
                         0 => rows,
                         more => return Err(FaultKind::Data.fault(format!("it would leave {more} rows that refer to a row which is gone; deal with them in an earlier step"))),

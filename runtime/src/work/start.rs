@@ -65,11 +65,6 @@ impl Shift<'_> {
             chunks: pass.map(|_| chunks.len()),
             workers,
         });
-        if let Some((_, Some(only))) =
-            self.crew.request.options.only.as_ref().filter(|(_, only)| only.is_some_and(|only| only > chunks.len()))
-        {
-            return Err(FaultKind::Fatal.fault(format!("--only names chunk {only}, and the step has {}", chunks.len())));
-        }
         self.site.plan.get_or_init(|| Plan {
             chunks,
             scouts,

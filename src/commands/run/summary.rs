@@ -79,7 +79,8 @@ fn failed(args: &args::Run, failure: &Failure, status: Option<&JobStatus>) -> Pr
     }
     let mut help = format!("once the cause is mended, carry on with: {}", command(args));
     if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Program) && failure.batch.is_some() {
-        help += "\nadd --amend if you correct the SQL; `on error skip rows up to N` in the step sets bad rows aside";
+        help +=
+            "\nadd --amend if you correct the job file; `on error skip rows up to N` in the step sets bad rows aside";
     }
     Problem { exit: Exit::Failed, ..Error::Refused(Refusal { message: failure.to_string(), detail, help }).into() }
 }

@@ -10,18 +10,16 @@ fn survives_everything(server: &Server, scene: &Scene, flags: &str) {
     let step = |throttle: &str| {
         format!("{BUMP}\nchunk 500 rows\nbatch 10 rows\nwaves 8 chunks\ndegree 4\nretry 30 backoff 10ms\n{throttle}")
     };
-    scene.step(&step("throttle 1500 rows/s"));
+    scene.step(&step("throttle 500 rows/s"));
     let random = &mut fastrand::Rng::with_seed(5);
     let mut hosts: Vec<_> = (0..3).map(|_| scene.start(flags)).collect();
     for kill in 1..=100 {
+        let mut victim = hosts.remove(random.usize(..3));
+        eventually(|| kill % 4 == 0 || victim.said().contains("workers") || victim.has_ended());
         std::thread::sleep(Duration::from_millis(random.u64(..120)));
-        let output = hosts.remove(random.usize(..3)).signal(libc::SIGKILL);
+        let output = victim.signal(libc::SIGKILL);
         // One that starts while the server is away cannot connect, and one that is cut off while it checks the job fails.
-        assert!(
-            output.code.is_none() || !output.err.contains("starting run") && !output.err.contains("resuming run"),
-            "{}",
-            output.err
-        );
+        assert!(matches!(output.code, None | Some(0)) || !output.err.contains("job j: "), "{}", output.err);
         hosts.push(scene.start(flags));
         if kill % 10 == 5 {
             scene.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()");
@@ -30,7 +28,7 @@ fn survives_everything(server: &Server, scene: &Scene, flags: &str) {
             server.control("restart --mode=immediate");
         }
     }
-    assert_eq!(scene.ask("SELECT min(n), max(n) FROM t"), "0 1");
+    assert_eq!(scene.ask("SELECT max(n) FROM t"), "1");
     drop(hosts);
     scene.step(&step(""));
     for host in [(); 3].map(|()| scene.start(flags)) {

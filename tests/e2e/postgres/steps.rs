@@ -15,6 +15,8 @@ fn the_dialect_is_understood() {
         "DELETE FROM t USING u WHERE u.id = t.id AND u.doc ? 'k' AND u.doc #>> '{k,0}' = '1' AND u.tags[1:1] @> ARRAY['a]']",
         "UPDATE t SET v = extract(year FROM DATE '2020-01-01' + id * INTERVAL '1 year')::text WHERE v IS DISTINCT FROM pg_catalog.lower('x')",
         "INSERT INTO u (id) SELECT id * 100 + g FROM t, LATERAL generate_series(1, 2) AS s (g) ON CONFLICT ON CONSTRAINT u_pkey DO NOTHING",
+        "UPDATE u SET tags[2] = t.v FROM ONLY t WHERE t.id = u.id",
+        "INSERT INTO u (id, tags) SELECT (id % 3 + 100)::int, ARRAY[avg(id::real)::text, extract(epoch FROM max(id * INTERVAL '1s'))::text] FROM t GROUP BY 1",
     ] {
         scene(&setup).step(&format!("source t\neach chunk {{ {statement} }}\nchunk 3 rows")).equals("", statement);
     }
@@ -155,6 +157,41 @@ fn a_copy_and_delete_loses_no_concurrent_update() {
     app.batch_execute("COMMIT").unwrap();
     running.wait().exits(0);
     assert_eq!(scene.ask("SELECT v FROM kept WHERE id = 3"), "edited");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_rules_read_the_text_of_functions_and_triggers() {
+    let trigger = |when: &str, each: &str, body: &str| {
+        format!(
+            "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN new; END $$; CREATE TRIGGER g {when} ON t FOR EACH {each} EXECUTE FUNCTION f()"
+        )
+    };
+    let least = "CREATE FUNCTION inner_one() RETURNS int STABLE BEGIN ATOMIC SELECT min(n) FROM t; END; CREATE FUNCTION least_n() RETURNS int STABLE LANGUAGE sql AS 'SELECT inner_one()'";
+    for (setup, value, rule) in [
+        (least.to_owned(), "least_n()", Some("self_read")),
+        (String::new(), "(SELECT min(n) FROM (TABLE t) AS x)", Some("self_read")),
+        (trigger("BEFORE UPDATE", "ROW", "new.id = new.id + 100"), "1", Some("key_change")),
+        (trigger("AFTER UPDATE", "STATEMENT", "INSERT INTO log VALUES (0)"), "1", Some("statement_trigger")),
+        (trigger("AFTER DELETE", "STATEMENT", "INSERT INTO log VALUES (0)"), "1", None),
+        (trigger("BEFORE UPDATE", "ROW", "new.v := 'touched'; INSERT INTO log VALUES (new.id)"), "1", None),
+    ] {
+        let (scene, update) = (
+            scene(&format!("{} CREATE TABLE log (id int); {setup}", counters(9))),
+            format!("UPDATE t SET n = n + {value}"),
+        );
+        scene.step(&format!("source t\neach chunk {{ {update} }}\nchunk 2 rows"));
+        rule.map_or_else(|| scene.equals("", &update), |rule| scene.refused("", &format!("error[{rule}]")));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_once_step_may_have_its_own_settings_and_a_date_is_a_date() {
+    let scene = scene("CREATE SCHEMA other");
+    scene.step("once { SET search_path = other }").refused("", "write SET LOCAL");
+    scene.job("param day: date = 2024-02-28\nstep a { once { SET LOCAL search_path = other; SELECT {{ day }} + 1 AS day INTO made } }\nstep b { check { SELECT 1 FROM other.made WHERE day IS NULL } }").run("").exits(0);
+    assert_eq!(scene.ask("TABLE other.made"), "2024-02-29");
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
 }
 
 impl Case {
-    /// On PostgreSQL there are no triggers, since the rules cannot see inside them, and no ids that count up.
+    /// On PostgreSQL no ids count up, since the oracle's rollback would not reset them, and no trigger minds the order of rows.
     pub fn new(seed: u64, is_postgres: bool) -> Self {
         let random = &mut Rng::with_seed(seed);
         let (id, ending, order) = KEYS[random.usize(..KEYS.len())];
@@ -160,10 +160,11 @@ fn schema(random: &mut Rng, id: &str, ending: &str, is_postgres: bool) -> String
             ],
         )
     };
+    let counter = if is_postgres { "" } else { "id INTEGER PRIMARY KEY, " };
     let mut sql = format!(
         "BEGIN; CREATE TABLE parent (id INTEGER PRIMARY KEY, total INTEGER);
 CREATE TABLE t ({id}, a INTEGER, b TEXT NOT NULL, n INTEGER, p INTEGER {to_parent}, up {ty} {to_self}, stamp INTEGER DEFAULT 0{ending};
-CREATE TABLE child (t_id {ty} {to_source}, v INTEGER); CREATE TABLE dest ({dest}); CREATE TABLE log (id INTEGER PRIMARY KEY, t_id {ty}, note INTEGER);
+CREATE TABLE child (t_id {ty} {to_source}, v INTEGER); CREATE TABLE dest ({dest}); CREATE TABLE log ({counter}t_id {ty}, note INTEGER);
 INSERT INTO parent VALUES (1, 5), (2, 15), (3, 25);\n"
     );
     let mut ids: Vec<_> = (-20..40).collect();
@@ -179,12 +180,18 @@ INSERT INTO parent VALUES (1, 5), (2, 15), (3, 25);\n"
     for index in ["t (n)", "t (p, a)", "child (t_id)", "child (v)"].into_iter().enumerate().filter(|_| random.bool()) {
         sql += &format!("\nCREATE INDEX i{} ON {};", index.0, index.1);
     }
-    for (number, trigger) in TRIGGERS
-        .iter()
-        .enumerate()
-        .filter(|(number, _)| !is_postgres && random.u8(..if *number < 5 { 6 } else { 20 }) == 0)
-    {
-        sql += &format!("\nCREATE TRIGGER g{number} {trigger};");
+    let triggers = TRIGGERS.iter().enumerate().take(if is_postgres { 7 } else { TRIGGERS.len() });
+    for (number, trigger) in triggers.filter(|(number, _)| random.u8(..if *number < 5 { 6 } else { 20 }) == 0) {
+        let (event, body) = trigger.split_at(trigger.find("BEGIN").unwrap());
+        let function = format!(
+            "CREATE FUNCTION f{number}() RETURNS trigger LANGUAGE plpgsql AS $$ {} $$;",
+            body.replace("END", "RETURN NULL; END")
+        );
+        sql += &if is_postgres {
+            format!("\n{function} CREATE TRIGGER g{number} {event} FOR EACH ROW EXECUTE FUNCTION f{number}();")
+        } else {
+            format!("\nCREATE TRIGGER g{number} {trigger};")
+        };
     }
     sql + "COMMIT;"
 }

@@ -1,0 +1,63 @@
+//! Rows through a Python program: one that is slow for each row, and one that is cheap.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use crate::live::{APP_TABLE, Waits};
+use crate::race::{Arena, race, table, time};
+
+const CHECK: &str = "SELECT count(*) || ' ' || sum(doc = upper(doc)) FROM t";
+
+fn program(seconds_a_row: f64) -> String {
+    let pause = if seconds_a_row > 0.0 { format!("    time.sleep({seconds_a_row})\n") } else { String::new() };
+    format!(
+        "import json, sys, time\nfor line in sys.stdin:\n    row = json.loads(line)\n{pause}    row['doc'] = row['doc'].upper()\n    sys.stdout.write(json.dumps(row) + '\\n')\n"
+    )
+}
+
+/// The same, with one call to parse and one to print.
+const BULK: &str = r#"import json, sys
+rows = json.loads("[" + ",".join(sys.stdin) + "]")
+text = json.encoder.encode_basestring
+sys.stdout.write("".join([f'{{"id":{row["id"]},"doc":{text(row["doc"].upper())}}}\n' for row in rows]))
+"#;
+
+const PIPE: &str =
+    "read { SELECT id, doc FROM t }\nthrough \"python3 upper.py\"\nwrite { UPDATE t SET doc = :doc WHERE id = :id }";
+
+pub fn slow(arena: &Arena) {
+    const ROWS: u64 = 7_200;
+    const SECONDS_A_ROW: f64 = 0.05;
+    arena.build("WAL", &table(ROWS));
+    std::fs::write(arena.path("upper.py"), program(SECONDS_A_ROW)).unwrap();
+    let seconds = race("7,200 rows at 50 ms each", 3, &["rowmill, degree 40"], |_| {
+        let db = arena.fresh("copy.db");
+        let lap = time(arena.job(&format!("{PIPE}\ndegree 40"), &db)).checked(&db, CHECK);
+        assert_eq!(lap.result, format!("{ROWS} {ROWS}"));
+        lap
+    });
+    println!(
+        "  {:.1} times faster than the 360 s that the pauses alone take, one after another",
+        ROWS as f64 * SECONDS_A_ROW / seconds[0]
+    );
+}
+
+pub fn cheap(arena: &Arena) {
+    arena.build("WAL", &(table(1_000_000) + APP_TABLE));
+    let mut waits = BTreeMap::<String, Waits>::new();
+    race(
+        "upper() of a million rows, beside a live writer",
+        3,
+        &["sqlite-utils", "rowmill, line by line", "rowmill, in bulk"],
+        |name| {
+            std::fs::write(arena.path("upper.py"), if name.ends_with("bulk") { BULK.to_owned() } else { program(0.0) })
+                .unwrap();
+            let db = arena.fresh("copy.db");
+            let mut convert = Command::new("sqlite-utils");
+            convert.arg("convert").arg(&db).args(["t", "doc", "value.upper()"]);
+            let command = if name.starts_with("rowmill") { arena.job(PIPE, &db) } else { convert };
+            waits.entry(name.to_owned()).or_default().during(&db, || time(command)).checked(&db, CHECK)
+        },
+    );
+    waits.iter().for_each(|(name, waits)| waits.print(name));
+}
