@@ -77,7 +77,7 @@ pub fn live(arena: &Arena) {
         ("DELETE of half of 400,000 rows under two indexes", table(400_000) + INDEXES, DELETE),
     ] {
         arena.build("WAL", &(setup + APP_TABLE));
-        let names = ["single", "keyset", "rowmill", "rowmill, hold 15ms", "rowmill, hold 10ms"];
+        let names = ["single", "keyset", "rowmill", "rowmill, hold 10ms"];
         let mut waits = BTreeMap::<String, Waits>::new();
         race(&format!("{title}, beside a live writer"), 3, &names, |name| {
             let db = arena.fresh("copy.db");

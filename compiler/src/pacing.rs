@@ -6,10 +6,6 @@ use std::time::Duration;
 
 use jiff::civil::Time;
 
-/// SQLite's stock busy handler tries at 33 ms and again at 53 ms, so a batch that ends between the two lets a
-/// waiting writer in by 53 ms, and one that overruns by half still lets it in by 78 ms.
-pub const DEFAULT_HOLD: Duration = Duration::from_millis(45);
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pacing {
     pub chunking: Chunking,

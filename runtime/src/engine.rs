@@ -190,10 +190,10 @@ pub trait Connection: Send {
     /// Statements fail as `TooLong` once this much time has passed.
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault>;
 
-    /// Whether batches may run long: they scatter their writes, so that short ones write the same pages again and
-    /// again, and nobody else is there. If somebody comes, a batch with a [`limit`](Self::limit) is given up at once.
-    fn may_linger(&self) -> bool {
-        false
+    /// The `hold` of a step that names none. With `can_give_way`, its batches have a [`limit`](Self::limit) and may
+    /// be given up at any moment.
+    fn usual_hold(&self, _can_give_way: bool) -> Duration {
+        crate::pacer::USUAL_HOLD
     }
 
     /// Whether a reader keeps writers waiting, so that reads must be as short as batches.

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use rowmill_compiler::pacing::Retry;
 
+/// Long enough for the cost of a commit not to count.
+pub const USUAL_HOLD: Duration = Duration::from_millis(45);
 const MOST_GROWTH: f64 = 8.0;
 
 /// Sizes batches so that each takes about a target time.

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::generate::{MovedTable, Rows};
 use rowmill_compiler::key::{Bound, KeyRange};
-use rowmill_compiler::pacing::DEFAULT_HOLD;
 use rowmill_compiler::program::{Labour, Once, Pass, Step, Task};
 use rowmill_compiler::value::Value;
 
 use crate::engine::{Access, Connection, Engine, Purpose, Setup, Ticket, params};
-use crate::pacer::Pacer;
+use crate::pacer::{Pacer, USUAL_HOLD};
 use crate::plan::Compiled;
 use crate::planner::{self, Planner};
 use crate::work::{Labourer, Load};
@@ -80,7 +79,7 @@ pub fn trial<'a>(
                 },
             )
             .collect();
-        let hold = step.pacing.hold.unwrap_or(DEFAULT_HOLD);
+        let hold = step.pacing.hold.unwrap_or(USUAL_HOLD);
         let mut bench = Bench { connection: &mut *engine.connect(&setup)?, request, step, prelude, hold, range: None };
         let untried = |reason: &str| Ok(Trial::Untried(reason.to_owned()));
         let trial = match &step.task {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::Bound;
-use rowmill_compiler::pacing::{DEFAULT_HOLD, Throttle};
+use rowmill_compiler::pacing::Throttle;
 use rowmill_compiler::sql::{Dialect, ident, string};
 use rowmill_compiler::value::Value;
 
@@ -15,11 +15,17 @@ use super::handle::{self, lend, own, unprepared};
 use super::transfer::Destination;
 use super::{CommitHook, pages, witness};
 use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Ticket, params};
+use crate::pacer::USUAL_HOLD;
 use crate::work::lock;
 use crate::{Fault, FaultKind};
 
 /// For all the connections of a step together. More was measured to be slower.
 const CACHE_KB: usize = 64 << 10;
+
+/// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
+const SHARED_HOLD: Duration = Duration::from_millis(28);
+/// Short enough for `pause` to take effect within a second.
+const LINGERING_HOLD: Duration = Duration::from_millis(500);
 
 type Deadline = (Instant, Option<Instant>);
 
@@ -119,6 +125,12 @@ impl Link {
 
     fn gate(&self) -> &Gate {
         &self.visitor.0
+    }
+
+    /// Short batches that scatter their writes write the same pages again and again, so they may run long while
+    /// nobody else is there. One that is under way when somebody comes is given up.
+    fn may_linger(&self) -> bool {
+        self.scatters && self.gate().has_been_alone()
     }
 
     fn is_batching(&self) -> bool {
@@ -297,12 +309,16 @@ impl Connection for Link {
 
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
         *lock(&self.deadline) =
-            time.map(|time| (Instant::now() + time, self.may_linger().then(|| Instant::now() + DEFAULT_HOLD)));
+            time.map(|time| (Instant::now() + time, self.may_linger().then(|| Instant::now() + SHARED_HOLD)));
         Ok(())
     }
 
-    fn may_linger(&self) -> bool {
-        self.scatters && self.gate().has_been_alone()
+    fn usual_hold(&self, can_give_way: bool) -> Duration {
+        match can_give_way {
+            true if self.may_linger() => LINGERING_HOLD,
+            true if self.is_wal && !self.gate().has_been_alone() => SHARED_HOLD,
+            _ => USUAL_HOLD,
+        }
     }
 
     fn readers_block(&self) -> bool {

@@ -23,7 +23,6 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::Program;
 use rowmill_compiler::key::{Bound, KeyRange};
-use rowmill_compiler::pacing::DEFAULT_HOLD;
 use rowmill_compiler::program::{Labour, Step, Task};
 
 pub(crate) use self::labour::{Labourer, Load, check_move};
@@ -292,12 +291,10 @@ impl<'a> Shift<'a> {
     }
 
     fn hold(&self) -> Duration {
-        // Short enough for `pause` to take effect within a second.
-        const LINGERING_HOLD: Duration = Duration::from_millis(500);
         let is_plain =
             self.step.pass().is_some_and(|pass| matches!(pass.labour, Labour::Statements(_) | Labour::Move(_)));
-        let usual = if is_plain && self.connection.may_linger() { LINGERING_HOLD } else { DEFAULT_HOLD };
-        lock(&self.crew.control).hold.or(self.step.pacing.hold).unwrap_or(usual)
+        let asked = lock(&self.crew.control).hold.or(self.step.pacing.hold);
+        asked.unwrap_or_else(|| self.connection.usual_hold(is_plain))
     }
 
     /// Commits what `work` did if it succeeds, and else rolls it back.
