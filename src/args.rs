@@ -254,7 +254,7 @@ pub struct Query {
     /// The readers [default: the CPU count]
     #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
     pub degree: Option<usize>,
-    /// Cut the table into this many even chunks
+    /// Cut the table into about this many even chunks
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..limits::CHUNKS as u64))]
     pub chunks: Option<u64>,
     #[arg(long, value_enum, default_value_t = RowFormat::Table)]

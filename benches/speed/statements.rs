@@ -83,7 +83,8 @@ pub fn filter(arena: &Arena) {
 
 pub fn scan(arena: &Arena) {
     arena.build("WAL", &table(ROWS));
-    query(arena, "Chunked scan at degree 1", "--degree 1", "SELECT max(y) FROM t");
+    query(arena, "Scan at degree 1", "--degree 1", "SELECT max(y) FROM t");
+    query(arena, "Scan at degree 1, in 16 chunks", "--degree 1 --chunks 16", "SELECT max(y) FROM t");
 }
 
 pub fn group(arena: &Arena) {

@@ -8,8 +8,8 @@ use rowmill_compiler::program::Step;
 
 use crate::Fault;
 use crate::engine::{Connection, params};
+use crate::mutex::lock;
 use crate::presence::Control;
-use crate::work::lock;
 
 /// What a step is waiting for, if it may not start a batch now.
 pub fn reason(step: &Step, connection: &mut dyn Connection) -> Result<Option<String>, Fault> {

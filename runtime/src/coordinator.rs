@@ -11,9 +11,10 @@ use rowmill_compiler::program::Task;
 use crate::admission::{self, Admitted};
 use crate::engine::Engine;
 use crate::meter::Meter;
+use crate::mutex::lock;
 use crate::presence::{Live, Presence};
 use crate::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
-use crate::work::{Crew, Message, Worker, lock};
+use crate::work::{Crew, Message, Worker};
 use crate::{Event, Failure, Request};
 
 const TICK: Duration = Duration::from_millis(100);

@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use rowmill_compiler::catalog::Catalog;
-use rowmill_compiler::generate::{Move, Route, Scratch};
+use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::pacing::Throttle;
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::value::Value;
 
 use crate::presence::{Control, Live, Presence};
-use crate::{Error, Fault};
+use crate::{Error, Fault, FaultKind};
 
 /// The kind of database that a `--db` names.
 pub fn dialect(target: &str) -> Dialect {
@@ -165,6 +165,9 @@ pub struct Ticket {
     pub next: i64,
 }
 
+/// From a table's size in pages, how many pages apart to cut it, if it is to be cut by pages at all.
+pub type Spacing<'a> = &'a dyn Fn(u64) -> Option<u64>;
+
 pub trait Connection: Send {
     fn dialect(&self) -> Dialect;
 
@@ -208,9 +211,9 @@ pub trait Connection: Send {
     /// Tells the planner that a temporary table has been filled.
     fn filled(&mut self, table: &str) -> Result<(), Fault>;
 
-    /// Keys that lie about `spacing(pages)` storage pages apart, found without reading the rows. They need not be
+    /// Keys that lie about so many storage pages apart, found without reading the rows. They need not be
     /// sorted, or be those of rows that exist. Absent if the storage cannot tell.
-    fn landmarks(&mut self, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault>;
+    fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault>;
 
     /// What it will take to see that a source's keys still name the same rows, with `near` as the checkpoint.
     /// Absent if that is as it was when the step started.
@@ -281,4 +284,13 @@ impl dyn Connection + '_ {
         }
         result
     }
+}
+
+/// A row that the destination ignores, or that a trigger keeps in the source, must never be counted as moved.
+pub(crate) fn check_move(table: &MovedTable, copied: u64, deleted: u64) -> Result<(), Fault> {
+    if copied == deleted {
+        return Ok(());
+    }
+    let (from, to) = (table.from.sql(), table.to.sql());
+    Err(FaultKind::Data.fault(format!("`{to}` took {copied} rows and `{from}` gave up {deleted}, so none were moved; look for a trigger that ignores rows")))
 }

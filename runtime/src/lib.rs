@@ -18,6 +18,7 @@ mod event;
 mod forget;
 pub mod json;
 mod meter;
+mod mutex;
 mod pacer;
 mod pipe;
 pub mod plan;

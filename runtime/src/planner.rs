@@ -8,11 +8,14 @@ use rowmill_compiler::pacing::{Chunking, Pacing};
 use rowmill_compiler::program::Pass;
 use rowmill_compiler::value::Value;
 
-use crate::engine::{Connection, params};
+use crate::engine::{Connection, Spacing, params};
 use crate::{Fault, FaultKind, seek};
 
-/// Up to this many rows, counting them is quick and gives evener chunks than going by pages.
-const SMALL: u64 = 200_000;
+/// Up to this size, counting the rows is quick and gives evener chunks than going by pages.
+const FEW_PAGES: u64 = 1_000;
+const SMALL: u64 = 500_000;
+/// A guess, for storage that cannot be looked into.
+const ROWS_IN_A_PAGE: u64 = 40;
 const CHUNKS_PER_WORKER: u64 = 8;
 /// Each chunk of a pipe starts the program at least once.
 const PIPE_CHUNKS_PER_WORKER: u64 = 3;
@@ -45,7 +48,10 @@ impl Planner<'_> {
             Chunking::Rows(rows) => self.every(&top, None, std::iter::repeat(rows))?,
             Chunking::Matches(matches) => self.every(&top, filter, std::iter::repeat(matches))?,
             Chunking::Ways(ways) => self.evenly(&top, None, ways, 1)?,
-            Chunking::Blocks(blocks) => self.by_pages(&top, &|_| blocks, blocks.saturating_mul(40))?,
+            Chunking::Blocks(blocks) => match self.by_pages(&top, &|_| Some(blocks))? {
+                Some(cuts) => cuts,
+                None => self.every(&top, None, std::iter::repeat(blocks.saturating_mul(ROWS_IN_A_PAGE)))?,
+            },
             Chunking::By => self.at_values(&top, pass.chunk_by.as_deref().unwrap_or_default())?,
             Chunking::Auto if pass.pipe().is_some() => {
                 self.auto(&top, filter, degree as u64 * PIPE_CHUNKS_PER_WORKER, 1)?
@@ -67,12 +73,11 @@ impl Planner<'_> {
         chunks: u64,
         least_rows: u64,
     ) -> Result<Vec<Bound>, Fault> {
+        if let Some(cuts) = self.if_big(top, &|pages| pages.div_ceil(chunks).min(MOST_PAGES))? {
+            return Ok(cuts);
+        }
         if seek::nth(self.connection, self.route, None, &KeyRange::default(), SMALL)?.is_some() {
-            return self.by_pages(
-                top,
-                &|pages| pages.div_ceil(chunks).clamp(1, MOST_PAGES),
-                SMALL / chunks.min(LEAST_ROWS),
-            );
+            return self.every(top, None, std::iter::repeat(SMALL / chunks.min(LEAST_ROWS)));
         }
         // A filter that fails on some row is for the step's `on error` to deal with.
         match self.evenly(top, filter, chunks, least_rows) {
@@ -115,11 +120,14 @@ impl Planner<'_> {
         Ok(cuts)
     }
 
-    fn by_pages(&mut self, top: &Bound, spacing: &dyn Fn(u64) -> u64, else_rows: u64) -> Result<Vec<Bound>, Fault> {
-        match self.connection.landmarks(self.route, spacing)? {
-            Some(places) => seek::sorted_below(self.connection, &self.route.key, places, top),
-            None => self.every(top, None, std::iter::repeat(else_rows)),
-        }
+    /// Cuts so many pages apart, unless the table is small or its storage cannot tell.
+    pub fn if_big(&mut self, top: &Bound, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault> {
+        self.by_pages(top, &|pages| (pages >= FEW_PAGES).then(|| spacing(pages)))
+    }
+
+    fn by_pages(&mut self, top: &Bound, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+        let places = self.connection.landmarks(self.route, spacing)?;
+        places.map(|places| seek::sorted_below(self.connection, &self.route.key, places, top)).transpose()
     }
 
     /// Each value starts a chunk, so the chunk before ends at the last row that comes before it.

@@ -147,7 +147,12 @@ fn cut_up(
     }
     let mut planner = Planner { connection, route: &plan.route };
     let cuts = match chunks {
-        Some(chunks) => planner.evenly(&top, None, chunks, 1)?,
+        Some(chunks) => match planner.if_big(&top, &|pages| pages.div_ceil(chunks))? {
+            Some(cuts) => cuts,
+            None => planner.evenly(&top, None, chunks, 1)?,
+        },
+        // One reader with nothing to sort would only pay for the bounds.
+        None if degree == 1 && !is_grouped => Vec::new(),
         // Many small sorts beat one large one, as long as each has far more rows than groups.
         None => planner.auto(&top, None, degree * if is_grouped && groups < SAMPLE / 50 { 64 } else { 4 }, 1_000)?,
     };

@@ -58,7 +58,7 @@ fn kind(step: &Step) -> &'static str {
     }
 }
 
-fn after<'a>(program: &'a Program, step: usize) -> Vec<&'a str> {
+fn after(program: &Program, step: usize) -> Vec<&str> {
     program.order.after(step).iter().map(|earlier| program.steps[*earlier].name.as_str()).collect()
 }
 

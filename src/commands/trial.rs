@@ -44,6 +44,11 @@ fn describe(step: &str, sample: &Sample) -> String {
         format::roughly(sample.source_rows),
         format::many(sample.rows_changed, "row")
     );
+    text.extend(
+        sample.skips.first().map(|error| {
+            format!("  would skip rows at {}, as for: {error}\n", format::many(sample.skips.len(), "place"))
+        }),
+    );
     text.extend(sample.examples.iter().map(example));
     let reached = sample.reach.iter().filter(|(_, counts)| counts.iter().any(|count| *count > 0.0));
     let rows: Vec<_> = reached

@@ -51,7 +51,7 @@ fn step(step: &StepStatus) -> serde_json::Value {
         "took": took(step.started_at.as_ref(), step.ended_at.as_ref()),
         "waves": step.chunk_records.last().map_or(0, |last| last.wave),
         "definition": step.definition,
-        "timeline": timeline::layout(&step.chunk_records).filter(|_| step.kind.is_chunked()),
+        "timeline": timeline::layout(&step.chunk_records, &step.skips).filter(|_| step.kind.is_chunked()),
         "retries": retries.collect::<Vec<_>>(),
         "troubled": troubled.len(),
         "skips": skips.collect::<Vec<_>>(),

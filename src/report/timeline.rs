@@ -1,6 +1,6 @@
 //! Lays a step's chunks and its throughput out over one axis of time. Its size does not grow with the chunks.
 
-use rowmill_runtime::status::{ChunkRecord, ChunkState};
+use rowmill_runtime::status::{ChunkRecord, ChunkState, Skip};
 use serde_json::{Value, json};
 
 use super::seconds;
@@ -57,16 +57,19 @@ fn round(number: f64) -> f64 {
 }
 
 /// Absent if no chunk has started.
-pub fn layout(chunks: &[ChunkRecord]) -> Option<Value> {
+pub fn layout(chunks: &[ChunkRecord], skips: &[Skip]) -> Option<Value> {
     let axis = Axis::new(chunks.iter().filter_map(span).collect())?;
+    let with_skips: std::collections::HashSet<_> = skips.iter().map(|skip| skip.chunk).collect();
     let each = chunks.len().div_ceil(MOST_BARS);
     let rows: Vec<_> = chunks.chunks(each).collect();
     let pitch = (240.0 / rows.len() as f64).clamp(2.4, 20.0);
-    let (mut labels, mut bars): (Vec<(f64, usize)>, Vec<Value>) = Default::default();
+    let (mut labels, mut bars): (Vec<(f64, f64, usize)>, Vec<Value>) = Default::default();
     for (row, chunks) in rows.iter().enumerate() {
         let (y, first) = (row as f64 * pitch, &chunks[0]);
-        if labels.last().is_none_or(|(last, wave)| *wave != first.wave && y - last >= 14.0) {
-            labels.push((y, first.wave));
+        // A label goes where its wave starts, or a little lower if there is no room.
+        let text_y = labels.last().map_or(0.0, |(_, last, _)| last + 13.0).max(y + 10.0);
+        if (row == 0 || rows[row - 1][0].wave != first.wave) && text_y <= y + 10.0 + pitch / 2.0 {
+            labels.push((y, text_y, first.wave));
         }
         let Some((from, to)) =
             chunks.iter().filter_map(span).reduce(|(from, to), (start, end)| (from.min(start), to.max(end)))
@@ -88,9 +91,13 @@ pub fn layout(chunks: &[ChunkRecord]) -> Option<Value> {
             format::many(chunks.iter().map(|chunk| chunk.rows).sum::<u64>(), "row"),
             format::duration(to - from)
         );
-        let is_retried = state == ChunkState::Done && chunks.iter().any(|chunk| chunk.faults > 0);
+        let is_retried = state == ChunkState::Done
+            && chunks.iter().any(|chunk| chunk.faults > 0 || with_skips.contains(&chunk.number));
         let (x, width) = (axis.x(from), (axis.x(to) - axis.x(from)).max(2.0));
-        bars.push(json!({"x": round(x), "y": round(y), "width": round(width), "state": state, "is_retried": is_retried, "is_even": each == 1 && first.wave % 2 == 0, "title": title}));
+        bars.push(json!({
+            "x": round(x), "y": round(y), "width": round(width), "state": state, "is_retried": is_retried,
+            "is_even": each == 1 && first.wave % 2 == 0, "title": title,
+        }));
     }
     let (rates, peak) = rates(chunks, &axis);
     let end = chunks.iter().filter_map(span).map(|(_, end)| end).fold(axis.start, f64::max);
@@ -99,7 +106,7 @@ pub fn layout(chunks: &[ChunkRecord]) -> Option<Value> {
         "thickness": round(pitch * if pitch > 4.0 { 0.8 } else { 1.0 }),
         "each": each,
         "bars": bars,
-        "labels": labels.iter().map(|(y, wave)| json!({"y": round(*y), "wave": wave})).collect::<Vec<_>>(),
+        "labels": labels.iter().map(|(y, text_y, wave)| json!({"y": round(*y), "text_y": round(*text_y), "wave": wave})).collect::<Vec<_>>(),
         "pauses": axis.pauses.iter().take(MOST_BARS).map(|(from, length)| json!({"x": round(axis.x(*from)), "width": round(axis.narrow / axis.length * WIDTH), "took": format::duration(*length)})).collect::<Vec<_>>(),
         "rates": rates,
         "peak": format::roughly(peak),

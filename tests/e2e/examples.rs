@@ -54,6 +54,28 @@ fn in_one_go(name: &str) -> &'static str {
 
 #[test]
 fn every_example_does_what_it_says() {
+    examples_hold(|scene| {
+        scene
+            .db
+            .sqlite()
+            .execute_batch(&scene.read("script.sql").replace(".bail on", ""))
+            .map_err(|error| error.to_string())
+    });
+}
+
+#[test]
+#[ignore = "needs the sqlite3 shell"]
+fn the_sqlite3_shell_runs_their_scripts_too() {
+    examples_hold(|scene| {
+        let shell = Running::start(
+            Command::new("sqlite3").args(["app.db", ".read script.sql"]).current_dir(scene.folder.path()),
+        )
+        .wait();
+        if shell.code == Some(0) { Ok(()) } else { Err(shell.err) }
+    });
+}
+
+fn examples_hold(run_script: fn(&Scene) -> Result<(), String>) {
     // A zone in which it is now the small hours, for the example that only works at night.
     let night = format!("AAA{}", jiff::Timestamp::now().strftime("%H").to_string().parse::<i8>().unwrap() - 1);
     let files = std::fs::read_dir(Path::new(ROOT).join("examples"))
@@ -83,18 +105,11 @@ fn every_example_does_what_it_says() {
             script.exits(2).says("runs a program");
             continue;
         }
-        let shell = Running::start(
-            Command::new("sqlite3")
-                .arg(scripted.write("script.sql", script.exits(0).out).path("app.db"))
-                .arg(".read script.sql")
-                .current_dir(scripted.folder.path()),
-        )
-        .wait();
-        if name == "refund_fee" {
-            shell.exits(1).says("CHECK constraint failed");
+        scripted.write("script.sql", script.exits(0).out);
+        if let Err(error) = run_script(&scripted) {
+            assert!(name == "refund_fee" && error.contains("CHECK constraint failed"), "{name}: {error}");
             continue;
         }
-        shell.exits(0);
         let both = |scene: &Scene| (scene.db.contents(), Database::Sqlite(scene.path("app-archive.db")).contents());
         assert!(both(&scene) == both(&scripted), "{name}");
     }

@@ -1,5 +1,5 @@
 //! End-to-end tests: real databases, the real binary and real kills. The oracle is the single statement on a copy.
-//! Those that need a PostgreSQL server are ignored, unless asked for with `cargo test -- --ignored`.
+//! Those that need PostgreSQL or the `sqlite3` shell are ignored, unless asked for with `cargo test -- --ignored`.
 
 mod aggregates;
 mod control;

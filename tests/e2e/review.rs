@@ -11,8 +11,8 @@ fn the_sql_from_a_schema_file_is_that_from_the_database_and_a_stale_file_fails()
             + CHILDREN
             + "CREATE VIRTUAL TABLE words USING fts5(v); CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT); ANALYZE"),
     );
-    let schema =
-        std::process::Command::new("sqlite3").arg(scene.path("app.db")).arg(".schema").output().unwrap().stdout;
+    // As `.schema` prints it, with SQLite's own tables and those behind the full-text index.
+    let schema = scene.ask("SELECT group_concat(sql, ';') FROM sqlite_master");
     scene.write("schema.sql", schema).step("source t\neach chunk { DELETE FROM t WHERE id > 5 }");
     scene.rowmill("compile job.mill -o job.sql").exits(0);
     assert!(scene.read("job.sql").contains("c (delete through a foreign key)"));
@@ -75,6 +75,13 @@ fn try_shows_changes_and_cascades_and_leaves_nothing() {
     is_tried(&scene);
     scene.job("step a {\nonce { ALTER TABLE t ADD COLUMN more }\n}\nstep b {\nsource t\neach chunk { UPDATE t SET more = id * 2 }\nhold 1s\n}");
     scene.rowmill("try job.mill").exits(0).says("row 1: more NULL -> 2").says("about 1,000 rows would change");
+}
+
+#[test]
+fn try_goes_on_past_rows_that_the_step_would_skip() {
+    let scene = Scene::new(&counters(1_000));
+    scene.step("source t\neach chunk { UPDATE t SET n = nullif(id, 1) }\non error skip rows up to 1\nhold 1s");
+    scene.rowmill("try job.mill").exits(0).says("about 1,000 rows would change").says("would skip rows at 1 place");
 }
 
 #[test]

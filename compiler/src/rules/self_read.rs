@@ -35,7 +35,7 @@ fn matters(facts: &Facts, read: &Read, write: &Write) -> bool {
         ReadKind::Before | ReadKind::Probe { .. } => false,
         // SQLite only stores its counters when a statement ends.
         ReadKind::Running => !same_statement || read.table.name == "sqlite_sequence",
-        ReadKind::Target => !(same_statement && write.via == Via::Direct) && !both_delete(facts, read, write),
+        ReadKind::Target => !((same_statement && write.via == Via::Direct) || both_delete(facts, read, write)),
         ReadKind::Snapshot => true,
     }
 }

@@ -2,7 +2,7 @@
 //! expression; where an operand is due, a word is a name. That is how SQLite lets keywords be names.
 
 use super::lexer::Kind;
-use super::outline::{Outlined, Outliner};
+use super::outliner::{Outlined, Outliner};
 use super::tree::{Call, ColumnName, Expr, Item, ItemKind};
 use super::unquote;
 

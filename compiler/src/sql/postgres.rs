@@ -1,7 +1,7 @@
 //! The operands and operators that only PostgreSQL has.
 
 use super::lexer::Kind;
-use super::outline::{Outlined, Outliner};
+use super::outliner::{Outlined, Outliner};
 use super::tree::{Call, Expr, Item, ItemKind};
 
 /// What can follow the first word of a type's name, or an interval's text.

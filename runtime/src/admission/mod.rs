@@ -2,17 +2,17 @@
 //! every check has passed.
 
 mod changes;
+mod checks;
 
 use rowmill_compiler::params::{Values, bind};
-use rowmill_compiler::program::Task;
-use rowmill_compiler::{Program, Rendered, diagnostic, listing, render};
+use rowmill_compiler::{Program, Rendered, diagnostic, render};
 
 use crate::engine::{Access, Connection, Engine, Setup};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepKind, StepRecord, StepState};
 use crate::records::{self, skips};
-use crate::{Error, FaultKind, Request};
+use crate::{Error, Request};
 
 pub struct Admitted<'a> {
     pub rendered: Rendered<'a>,
@@ -107,10 +107,7 @@ fn decide<'a>(
         record.kind = kind;
     }
     let admitted = Admitted { rendered, program, run, is_resumed: earlier.is_some(), resets, removals };
-    check_reviewed(request, &admitted.program)?;
-    check_means(engine, request, &admitted.program)?;
-    check_sources(engine, request, &admitted)?;
-    check_only(engine, request, &admitted)?;
+    checks::all(engine, request, &admitted)?;
     Ok(Some(admitted))
 }
 
@@ -172,123 +169,6 @@ fn redone(
         .filter(|step| *step == first || rendered.order.precedes(first, *step))
         .map(|step| run.steps[step].id)
         .collect())
-}
-
-pub fn check_reviewed(request: &Request, program: &Program) -> Result<(), Error> {
-    let Some(reviewed) = &request.options.reviewed else { return Ok(()) };
-    let (reviewed, compiled) = listing::still_to_run(program, reviewed);
-    if reviewed == compiled {
-        return Ok(());
-    }
-    let help = "the job, its values or the schema have changed: write the file again with `rowmill compile -o`, and have it reviewed";
-    Err(Error::differs(
-        "the SQL about to run is not the reviewed SQL",
-        ("reviewed", &reviewed),
-        ("about to run", &compiled),
-        help,
-    ))
-}
-
-/// Whether the steps can have the programs and the workers that they need.
-fn check_means(engine: &dyn Engine, request: &Request, program: &Program) -> Result<(), Error> {
-    let most = request.options.max_workers.into_iter().chain(engine.capacity()?).min().unwrap_or(usize::MAX);
-    for step in program.steps.iter().filter(|step| !matches!(step.task, Task::Finished)) {
-        if let Some(pipe) = step.pass().and_then(|pass| pass.pipe()) {
-            crate::pipe::locate(&pipe.command, request.folder)?;
-        }
-        let wanted = request.degree(step.pacing.degree);
-        if let Some(percent) =
-            step.pacing.degree.min_percent.filter(|percent| (most.min(wanted) * 100) < wanted * *percent as usize)
-        {
-            let message = format!("step `{}` needs {percent}% of {wanted} workers, and can have {most}", step.name);
-            return Err(Error::refused(
-                message,
-                "raise --max-workers or the server's connection limit, or lower `degree` or its `min`",
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Whether the checkpoints of started steps still mean what they meant.
-fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
-    for (record, step) in
-        admitted.run.steps.iter().zip(&admitted.program.steps).filter(|(record, _)| record.state == StepState::Started)
-    {
-        let Some(pass) = step.pass() else { continue };
-        let help = format!(
-            "see which rows are done, narrow the filter to the others, and start over after `rowmill forget {} --force`",
-            request.job.name
-        );
-        if let Some(walk) = record.walk.as_ref().filter(|walk| **walk != pass.order().to_string()) {
-            return Err(Error::refused(
-                format!(
-                    "step `{}` was walking by {walk}, and the key of its source is now {}",
-                    step.name,
-                    pass.order()
-                ),
-                help,
-            ));
-        }
-        if let Some(column) = record.digested.iter().find(|column| pass.route.table.column(column).is_none()) {
-            let message = format!(
-                "step `{}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone",
-                step.name
-            );
-            return Err(Error::refused(message, help));
-        }
-        let mut connection = engine.connect(&request.setup(&admitted.rendered, ""))?;
-        match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&pass.route, witness)) {
-            Err(fault) if fault.kind == FaultKind::Fatal => {
-                return Err(Error::refused(format!("step `{}` cannot carry on: {fault}", step.name), help));
-            }
-            other => other?,
-        }
-    }
-    Ok(())
-}
-
-fn check_only(
-    engine: &dyn Engine,
-    request: &Request,
-    Admitted { program, run, rendered, .. }: &Admitted,
-) -> Result<(), Error> {
-    let Some((name, chunk)) = &request.options.only else { return Ok(()) };
-    let index = step_named(request, name)?;
-    let refuse = |message: String| {
-        Err(Error::refused(message, "leave --only out to run all that is left, or see `rowmill status`"))
-    };
-    if let Some(earlier) = (0..run.steps.len())
-        .find(|earlier| program.order.precedes(*earlier, index) && run.steps[*earlier].state != StepState::Done)
-    {
-        return refuse(format!("step `{name}` waits for step `{}`, which has not finished", run.steps[earlier].name));
-    }
-    if run.steps[index].state == StepState::Done {
-        return Err(Error::refused(format!("step `{name}` has finished"), format!("run it anew with --redo {name}")));
-    }
-    let Some(number) = *chunk else { return Ok(()) };
-    let is_planned = run.steps[index].state == StepState::Started;
-    let (step, mut connection) = (&program.steps[index], engine.connect(&request.setup(rendered, &run.started_at))?);
-    let chunks = if is_planned { chunks::of_step(&mut *connection, run.steps[index].id)? } else { Vec::new() };
-    let count = if is_planned {
-        chunks.len()
-    } else {
-        step.pass().map_or(Ok(1), |pass| {
-            crate::plan::cut_up(&mut *connection, pass, step, request).map(|chunks| chunks.len())
-        })?
-    };
-    let is_next = number == 1 + chunks.iter().take_while(|chunk| chunk.state.has_ended()).count();
-    match (chunks.get(number - 1), step.pass().and_then(|pass| pass.minds_order.as_ref())) {
-        _ if number > count => refuse(format!("step `{name}` has no chunk {number}; it has {count}")),
-        (Some(chunk), _) if chunk.state == ChunkState::Done => {
-            refuse(format!("chunk {number} of step `{name}` has finished"))
-        }
-        (Some(chunk), _) if chunk.state == ChunkState::Skipped => Ok(()),
-        (_, Some(reason)) if !is_next => {
-            refuse(format!("the chunks of step `{name}` must run in order, since it {reason}"))
-        }
-        _ => Ok(()),
-    }
 }
 
 fn store(connection: &mut dyn Connection, request: &Request, admitted: &Admitted) -> Result<(), Error> {

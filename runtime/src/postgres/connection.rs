@@ -13,7 +13,7 @@ use rowmill_compiler::value::Value;
 use super::address::Address;
 use super::lag::History;
 use super::session::Session;
-use crate::engine::{Access, Connection, Grid, Heading, Params, Setup, Ticket, params};
+use crate::engine::{Access, Connection, Grid, Heading, Params, Setup, Spacing, Ticket, params};
 use crate::{Fault, FaultKind};
 
 const DIALECT: Dialect = Dialect::Postgres;
@@ -203,16 +203,13 @@ impl Connection for Link {
     }
 
     /// Rows move between pages here, so this takes evenly spaced keys from a sample.
-    fn landmarks(&mut self, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault> {
+    fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         const PAGES_FOR_A_CHUNK: f64 = 64.0;
         let table = route.table.sql();
         let size = "SELECT sum(pg_relation_size(oid))::bigint / current_setting('block_size')::int FROM pg_class WHERE oid = to_regclass(:1) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";
         let pages = self.as_dyn().count(size, params![&*table])?;
-        if pages == 0 || route.table.is_distributed {
-            return Ok(None);
-        }
-        let (chunks, percent) =
-            (pages.div_ceil(spacing(pages)), (100.0 * PAGES_FOR_A_CHUNK / spacing(pages) as f64).min(10.0));
+        let Some(spacing) = spacing(pages).filter(|_| !route.table.is_distributed) else { return Ok(None) };
+        let (chunks, percent) = (pages.div_ceil(spacing), (100.0 * PAGES_FOR_A_CHUNK / spacing as f64).min(10.0));
         let (key, order) = (route.key.columns(""), route.key.order_by(""));
         let sample = format!(
             "SELECT {key}, ntile({chunks}) OVER (ORDER BY {order}) AS rowmill_tile FROM {table} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)"
@@ -282,7 +279,7 @@ impl Connection for Link {
             .tables
             .iter()
             .zip(counts.chunks(2))
-            .map(|(table, counts)| crate::work::check_move(table, counts[1], counts[0]).map(|()| counts[0]))
+            .map(|(table, counts)| crate::engine::check_move(table, counts[1], counts[0]).map(|()| counts[0]))
             .sum()
     }
 

@@ -150,7 +150,7 @@ pub fn advance(
         by.left_alone,
         by.faults,
         by.error.clone(),
-        &*by.started_at,
+        Some(&*by.started_at).filter(|time| !time.is_empty()),
         ended_at
     ];
     connection.execute(sql, values).map(drop)

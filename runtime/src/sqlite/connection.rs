@@ -14,9 +14,9 @@ use super::gate::{Gate, Visitor};
 use super::handle::{self, lend, own, unprepared};
 use super::transfer::Destination;
 use super::{CommitHook, pages, witness};
-use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Ticket, params};
+use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Spacing, Ticket, params};
+use crate::mutex::lock;
 use crate::pacer::USUAL_HOLD;
-use crate::work::lock;
 use crate::{Fault, FaultKind};
 
 /// For all the connections of a step together. More was measured to be slower.
@@ -24,6 +24,8 @@ const CACHE_KB: usize = 64 << 10;
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
 const SHARED_HOLD: Duration = Duration::from_millis(28);
+/// Each commit to a rollback journal waits for the disk three times.
+const JOURNAL_HOLD: Duration = Duration::from_millis(120);
 /// Short enough for `pause` to take effect within a second.
 const LINGERING_HOLD: Duration = Duration::from_millis(500);
 
@@ -254,11 +256,7 @@ impl Connection for Link {
 
     fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault> {
         let statement = self.db.prepare_cached(query).map_err(unprepared)?;
-        Ok(statement
-            .column_names()
-            .into_iter()
-            .map(|name| Heading { name: name.to_owned(), ty: String::new() })
-            .collect())
+        Ok(statement.column_names().map(|name| Heading { name: name.to_owned(), ty: String::new() }).collect())
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
@@ -317,6 +315,7 @@ impl Connection for Link {
         match can_give_way {
             true if self.may_linger() => LINGERING_HOLD,
             true if self.is_wal && !self.gate().has_been_alone() => SHARED_HOLD,
+            true if !self.is_wal && self.gate().has_been_alone() => JOURNAL_HOLD,
             _ => USUAL_HOLD,
         }
     }
@@ -341,7 +340,7 @@ impl Connection for Link {
         Ok(())
     }
 
-    fn landmarks(&mut self, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault> {
+    fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         self.as_dyn().begin(Access::Read)?;
         let landmarks = pages::landmarks(self, route, spacing);
         self.rollback();

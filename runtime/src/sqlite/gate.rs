@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::wal::Keeper;
-use crate::work::lock;
+use crate::mutex::lock;
 use crate::{Fault, FaultKind, pacer};
 
 /// A rollback journal shows another writer only once it has got in. So every transaction gets its gap for a while

@@ -15,7 +15,7 @@ use rusqlite::ffi;
 
 use super::connection::Link;
 use crate::Fault;
-use crate::engine::params;
+use crate::engine::{Spacing, params};
 
 const INTERIOR_INDEX: u8 = 2;
 const INTERIOR_TABLE: u8 = 5;
@@ -30,7 +30,7 @@ struct Tree {
 }
 
 /// The caller has a read transaction open, which keeps the file handle alive.
-pub fn landmarks(link: &mut Link, route: &Route, spacing: &dyn Fn(u64) -> u64) -> Result<Option<Vec<Bound>>, Fault> {
+pub fn landmarks(link: &mut Link, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
     let (connection, schema) = (link.as_dyn(), ident(&route.table.schema));
     // The primary key of a WITHOUT ROWID table is the table itself.
     let sql = format!(
@@ -66,7 +66,7 @@ pub fn landmarks(link: &mut Link, route: &Route, spacing: &dyn Fn(u64) -> u64) -
 }
 
 impl Tree {
-    fn landmarks(&self, root: u32, spacing: &dyn Fn(u64) -> u64) -> Option<Vec<Bound>> {
+    fn landmarks(&self, root: u32, spacing: Spacing) -> Option<Vec<Bound>> {
         let mut depth = 0;
         let mut page = self.read(root)?;
         while page[0] == self.kind && depth < DEEPEST {
@@ -75,7 +75,7 @@ impl Tree {
         }
         let mut leaves = 1;
         self.visit(root, depth, &mut HashSet::new(), &mut |_| leaves += 1)?;
-        let (every, mut passed, mut places) = (spacing(leaves), 0, Vec::new());
+        let (every, mut passed, mut places) = (spacing(leaves)?, 0, Vec::new());
         self.visit(root, depth, &mut HashSet::new(), &mut |cell| {
             passed += 1;
             if let Some(place) = (passed >= every).then(|| self.key(cell)).flatten() {

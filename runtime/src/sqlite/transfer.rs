@@ -72,7 +72,7 @@ pub fn move_rows(
 
 fn delete(source: &mut Link, labour: &Move, copied: Vec<u64>) -> Result<u64, Fault> {
     for (table, copied) in labour.tables.iter().zip(&copied).rev() {
-        crate::work::check_move(table, *copied, source.as_dyn().execute(&table.delete(), params![])?)?;
+        crate::engine::check_move(table, *copied, source.as_dyn().execute(&table.delete(), params![])?)?;
     }
     Ok(copied.iter().sum())
 }

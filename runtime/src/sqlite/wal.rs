@@ -10,7 +10,7 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 use super::handle;
-use crate::work::lock;
+use crate::mutex::lock;
 use crate::{Fault, FaultKind};
 
 /// Past this the thread copies after every commit.

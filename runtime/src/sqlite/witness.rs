@@ -14,6 +14,9 @@ use super::connection::Link;
 use crate::engine::{Connection, params};
 use crate::{Fault, FaultKind, records};
 
+/// The key of a row, and a digest of each of its columns.
+type Sample = (Vec<Value>, Vec<u32>);
+
 /// Stored with the step, so it is part of the state format.
 #[derive(Serialize, Deserialize)]
 struct Witness {
@@ -21,8 +24,7 @@ struct Witness {
     root: u64,
     mark: u64,
     columns: Vec<String>,
-    /// The key of each sample, and a digest of each of its columns.
-    samples: Vec<(Vec<Value>, Vec<u32>)>,
+    samples: Vec<Sample>,
 }
 
 fn version(connection: &mut dyn Connection, route: &Route) -> Result<u64, Fault> {
@@ -54,7 +56,7 @@ fn sample(
     columns: &[String],
     tail: &str,
     values: &Vec<Value>,
-) -> Result<Vec<(Vec<Value>, Vec<u32>)>, Fault> {
+) -> Result<Vec<Sample>, Fault> {
     let digests: String = columns
         .iter()
         .map(|column| {

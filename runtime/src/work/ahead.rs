@@ -6,8 +6,9 @@ use rowmill_compiler::generate::{Bounded, Rows};
 use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Pass};
 
-use super::{Cursor, Cut, Load, Shift, lock};
+use super::{Cursor, Cut, Load, Shift};
 use crate::engine::Connection;
+use crate::mutex::lock;
 use crate::records::chunks::ChunkRecord;
 use crate::{Fault, FaultKind, seek};
 

@@ -8,8 +8,9 @@ use rowmill_compiler::pacing::OnError;
 use rowmill_compiler::program::{Labour, Pass};
 
 use super::labour::track;
-use super::{Attempt, Cursor, Cut, Labourer, Load, Shift, lock};
+use super::{Attempt, Cursor, Cut, Labourer, Load, Shift};
 use crate::engine::Ticket;
+use crate::mutex::lock;
 use crate::records::chunks::{self, Advance, ChunkRecord, ChunkState};
 use crate::records::skips::{self, Skip};
 use crate::records::{self, steps};
@@ -104,9 +105,9 @@ impl<'a> Shift<'a> {
             }
             locked_at = Instant::now();
             let (Some(cut), Some(load)) = (&cursor.cut, &cursor.load) else { return Ok(Err(None)) };
-            let limit = lock(&shift.site.writes)
-                .limit(cut.size, shift.hold())
-                .filter(|_| matches!(load, Load::Range | Load::Keys(_)));
+            // What was costly to prepare is not thrown away, nor the numbers that PostgreSQL has drawn from a sequence.
+            let may_give_up = matches!(load, Load::Range | Load::Keys(_)) && !(is_shared && pass.minds_order.is_some());
+            let limit = lock(&shift.site.writes).limit(cut.size, shift.hold()).filter(|_| may_give_up);
             let (rows, left_alone) = shift.apply(pass, &cut.range, load, limit)?;
             let state = if cut.ends_chunk { ChunkState::Done } else { ChunkState::Running };
             chunks::advance(

@@ -11,9 +11,9 @@ use crate::{Event, Fault, FaultKind};
 impl Shift<'_> {
     pub(super) fn gate(&mut self, wave: usize, cursor: &mut Cursor) -> Attempt {
         let id = self.site.id;
-        if let Some(gate) = self.step.gate.as_ref().filter(|_| {
-            steps::load(self.connection, id).is_ok_and(|record| record.gated < wave) || !self.crew.engine.is_shared()
-        }) {
+        // Another host may have asked already.
+        let is_due = steps::load(self.connection, id)?.gated < wave;
+        if let Some(gate) = self.step.gate.as_ref().filter(|_| is_due) {
             self.ask(gate, &format!("after wave {wave}, the gate"), cursor)?;
             self.transact(|shift| steps::pass_gate(shift.connection, id, wave))?;
             self.crew.tell(Event::GatePassed { step: self.step.name.clone(), wave });

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use rowmill_compiler::catalog::Table;
-use rowmill_compiler::generate::{Bounded, KEYS, MovedTable, PARTIALS, Pipe, Route, Rows};
+use rowmill_compiler::generate::{Bounded, KEYS, PARTIALS, Pipe, Route, Rows};
 use rowmill_compiler::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::program::{Labour, Pass};
 use rowmill_compiler::value::Value;
@@ -267,13 +267,4 @@ impl Labourer<'_> {
             })
             .sum()
     }
-}
-
-/// A row that the destination ignores, or that a trigger keeps in the source, must never be counted as moved.
-pub fn check_move(table: &MovedTable, copied: u64, deleted: u64) -> Result<(), Fault> {
-    if copied == deleted {
-        return Ok(());
-    }
-    let (from, to) = (table.from.sql(), table.to.sql());
-    Err(FaultKind::Data.fault(format!("`{to}` took {copied} rows and `{from}` gave up {deleted}, so none were moved; look for a trigger that ignores rows")))
 }

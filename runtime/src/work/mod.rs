@@ -10,37 +10,37 @@ mod labour;
 mod line;
 mod once;
 mod recovery;
+mod shift;
 mod stage;
 mod start;
+mod worker;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::mpsc::{Receiver, Sender};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::mpsc::Sender;
+use std::sync::{Mutex, OnceLock};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::Program;
 use rowmill_compiler::key::{Bound, KeyRange};
-use rowmill_compiler::program::{Labour, Step, Task};
+use rowmill_compiler::program::{Labour, Step};
 
-pub(crate) use self::labour::{Labourer, Load, check_move};
+pub(crate) use self::labour::{Labourer, Load};
 use self::line::Line;
+use self::shift::{Attempt, Shift};
+pub use self::worker::Worker;
 use crate::admission::Admitted;
-use crate::brakes::{self, Allowance};
-use crate::engine::{Access, Connection, Engine, Grid, Purpose, Setup};
+use crate::brakes::Allowance;
+use crate::engine::{Engine, Grid, Setup};
+use crate::mutex::lock;
 use crate::pacer::Pacer;
 use crate::presence::Control;
 use crate::records::chunks::{Advance, ChunkRecord};
 use crate::records::skips::Skip;
-use crate::scheduler::{Duty, Order, Report};
+use crate::scheduler::{Order, Report};
 use crate::{Event, Failure, Fault, Request};
-
-/// What a mutex guards here stays sound even if a thread has panicked with it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub enum Message {
     Event(Event),
@@ -191,154 +191,5 @@ impl<'a> Crew<'a> {
 
     fn degree(&self, step: &Step) -> usize {
         lock(&self.control).degree.unwrap_or_else(|| self.request.degree(step.pacing.degree))
-    }
-}
-
-pub struct Worker<'a> {
-    crew: &'a Crew<'a>,
-    /// With the step and the purpose that it was made for.
-    connection: Option<(usize, Purpose, Box<dyn Connection>)>,
-}
-
-impl<'a> Worker<'a> {
-    pub fn new(crew: &'a Crew) -> Self {
-        Self { crew, connection: None }
-    }
-
-    pub fn serve(mut self, orders: Receiver<Order>) {
-        for order in orders {
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.carry_out(order)))
-                .unwrap_or_else(|_| {
-                    self.connection = None;
-                    let fault = crate::FaultKind::Fatal.fault("a bug in rowmill stopped this worker");
-                    Err(Box::new(Failure {
-                        step: self.crew.program.steps[order.step].name.clone(),
-                        batch: None,
-                        fault,
-                        rows: None,
-                    }))
-                });
-            // Whoever is next in line must see that the run has halted before it sees its turn.
-            if matches!(result, Err(_) | Ok(Report::Halted)) {
-                self.crew.halt();
-            }
-            if let Duty::Chunk(chunk) = order.duty {
-                self.crew.sites[order.step].line.leave(chunk);
-            }
-            self.crew.set_wait(None);
-            let _ = self.crew.messages.send(Message::Ended(order, result));
-        }
-    }
-
-    fn shift(&mut self, order: Order) -> Result<Shift<'_>, Fault> {
-        let crew = self.crew;
-        let (step, site) = (&crew.program.steps[order.step], &crew.sites[order.step]);
-        let purpose = match (order.duty, step.pass(), site.plan.get()) {
-            (Duty::Chunk(_), Some(pass), Some(plan)) => {
-                let workers = if plan.is_serial { 1 } else { crew.degree(step) };
-                Purpose::Batches { workers, scans: plan.scouts || matches!(pass.labour, Labour::Aggregate(_)) }
-            }
-            _ => Purpose::Whole,
-        };
-        // A gate is asked on whatever connection is at hand, so that a wave does not end with a cold cache.
-        let fits = |(old_step, old, _): &(usize, Purpose, _)| {
-            *old_step == order.step && (*old == purpose || matches!(order.duty, Duty::Gate(_)))
-        };
-        let (_, _, connection) = match self.connection.take().filter(fits) {
-            Some(kept) => self.connection.insert(kept),
-            None => {
-                let suspends_keys = matches!(&step.task, Task::Once(once) if once.checked_keys.is_some());
-                let destination = step
-                    .pass()
-                    .and_then(|pass| if let Labour::Move(labour) = &pass.labour { labour.file.clone() } else { None });
-                let setup = Setup {
-                    purpose,
-                    foreign_keys: crew.setup.foreign_keys && !suspends_keys,
-                    destination,
-                    ..crew.setup.clone()
-                };
-                self.connection.insert((order.step, purpose, crew.engine.connect(&setup)?))
-            }
-        };
-        Ok(Shift { crew, step, site, connection: &mut **connection })
-    }
-}
-
-/// One attempt at an order.
-struct Shift<'a> {
-    crew: &'a Crew<'a>,
-    step: &'a Step,
-    site: &'a Site,
-    connection: &'a mut dyn Connection,
-}
-
-/// A report ends the order. Without one, the attempt has got somewhere and there is more to do.
-type Attempt = Result<Option<Report>, Fault>;
-
-impl<'a> Shift<'a> {
-    fn attempt(&mut self, duty: Duty, cursor: &mut Cursor) -> Attempt {
-        match (duty, &self.step.task) {
-            (Duty::Start, _) => self.start(cursor),
-            (Duty::Chunk(chunk), Task::Pass(pass)) => self.batch(pass, chunk, cursor),
-            (Duty::Chunk(_), _) => self.once(cursor),
-            (Duty::Gate(wave), _) => self.gate(wave, cursor),
-            (Duty::Finish, _) => self.finish(cursor),
-        }
-    }
-
-    fn plan(&self) -> Result<&'a Plan, Fault> {
-        self.site.plan.get().ok_or_else(|| crate::FaultKind::Fatal.fault("the step has no plan"))
-    }
-
-    fn hold(&self) -> Duration {
-        let is_plain =
-            self.step.pass().is_some_and(|pass| matches!(pass.labour, Labour::Statements(_) | Labour::Move(_)));
-        let asked = lock(&self.crew.control).hold.or(self.step.pacing.hold);
-        asked.unwrap_or_else(|| self.connection.usual_hold(is_plain))
-    }
-
-    /// Commits what `work` did if it succeeds, and else rolls it back.
-    fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        self.connection.begin(Access::Write)?;
-        lock(&self.crew.waits)
-            .retain(|worker, (_, is_throttled)| *is_throttled || *worker != std::thread::current().id());
-        let result = work(self).and_then(|value| self.connection.commit().map(|()| value));
-        if result.is_err() {
-            self.connection.rollback();
-        }
-        result
-    }
-
-    fn wait_while_paused(&self) -> Result<(), Fault> {
-        while lock(&self.crew.control).paused {
-            self.crew.sleep(Duration::from_millis(50))?;
-        }
-        self.crew.go_on()
-    }
-
-    /// Waits until the step may change so many rows, and gives the number taken from its allowance.
-    fn wait_for_brakes(&mut self, rows: u64) -> Result<u64, Fault> {
-        const POLL: Duration = Duration::from_millis(200);
-        let mut is_rationed = false;
-        loop {
-            self.wait_while_paused()?;
-            let rate = brakes::rate(self.step, &lock(&self.crew.control)).filter(|_| rows > 0);
-            let (reason, time) = match (brakes::reason(self.step, self.connection)?, rate) {
-                (Some(reason), _) => (reason, POLL),
-                (None, Some(rate)) if let Err(time) = self.site.allowance.take(rows, rate) => {
-                    is_rationed = true;
-                    (format!("the limit of {rate} rows/s"), time.min(POLL))
-                }
-                // A step that is held to a rate stays "throttled" while its batch runs.
-                (None, _) if is_rationed => return Ok(rows),
-                (None, _) => {
-                    lock(&self.crew.waits)
-                        .retain(|worker, (_, is_throttled)| !*is_throttled || *worker != std::thread::current().id());
-                    return Ok(if rate.is_some() { rows } else { 0 });
-                }
-            };
-            self.crew.set_wait(Some((reason, true)));
-            self.crew.sleep(time)?;
-        }
     }
 }

@@ -6,7 +6,8 @@ use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::pacing::OnError;
 use rowmill_compiler::program::Pass;
 
-use super::{Cursor, Worker, lock};
+use super::{Cursor, Worker};
+use crate::mutex::lock;
 use crate::records::chunks::{self, ChunkRecord, ChunkState};
 use crate::records::skips::Skip;
 use crate::records::{self, steps};

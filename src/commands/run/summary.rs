@@ -95,7 +95,7 @@ pub fn of_all(args: &args::Run, job: &str, summaries: &[Summary], databases: usi
         .min()
         .unwrap_or(Exit::Finished);
     let totals = format!(
-        "{} in {}",
+        "{} in all; this command took {}",
         format::many(summaries.iter().map(Summary::rows).sum::<u64>(), "row"),
         format::duration(took.as_secs_f64())
     );

@@ -1,0 +1,89 @@
+//! One attempt at an order: what every kind of attempt shares.
+
+use std::time::Duration;
+
+use rowmill_compiler::program::{Labour, Step, Task};
+
+use super::{Crew, Cursor, Plan, Site};
+use crate::engine::{Access, Connection};
+use crate::mutex::lock;
+use crate::scheduler::{Duty, Report};
+use crate::{Fault, brakes};
+
+pub(super) struct Shift<'a> {
+    pub crew: &'a Crew<'a>,
+    pub step: &'a Step,
+    pub site: &'a Site,
+    pub connection: &'a mut dyn Connection,
+}
+
+/// A report ends the order. Without one, the attempt has got somewhere and there is more to do.
+pub type Attempt = Result<Option<Report>, Fault>;
+
+impl<'a> Shift<'a> {
+    pub(super) fn attempt(&mut self, duty: Duty, cursor: &mut Cursor) -> Attempt {
+        match (duty, &self.step.task) {
+            (Duty::Start, _) => self.start(cursor),
+            (Duty::Chunk(chunk), Task::Pass(pass)) => self.batch(pass, chunk, cursor),
+            (Duty::Chunk(_), _) => self.once(cursor),
+            (Duty::Gate(wave), _) => self.gate(wave, cursor),
+            (Duty::Finish, _) => self.finish(cursor),
+        }
+    }
+
+    pub(super) fn plan(&self) -> Result<&'a Plan, Fault> {
+        self.site.plan.get().ok_or_else(|| crate::FaultKind::Fatal.fault("the step has no plan"))
+    }
+
+    pub(super) fn hold(&self) -> Duration {
+        let is_plain =
+            self.step.pass().is_some_and(|pass| matches!(pass.labour, Labour::Statements(_) | Labour::Move(_)));
+        let asked = lock(&self.crew.control).hold.or(self.step.pacing.hold);
+        asked.unwrap_or_else(|| self.connection.usual_hold(is_plain))
+    }
+
+    /// Commits what `work` did if it succeeds, and else rolls it back.
+    pub(super) fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.connection.begin(Access::Write)?;
+        lock(&self.crew.waits)
+            .retain(|worker, (_, is_throttled)| *is_throttled || *worker != std::thread::current().id());
+        let result = work(self).and_then(|value| self.connection.commit().map(|()| value));
+        if result.is_err() {
+            self.connection.rollback();
+        }
+        result
+    }
+
+    pub(super) fn wait_while_paused(&self) -> Result<(), Fault> {
+        while lock(&self.crew.control).paused {
+            self.crew.sleep(Duration::from_millis(50))?;
+        }
+        self.crew.go_on()
+    }
+
+    /// Waits until the step may change so many rows, and gives the number taken from its allowance.
+    pub(super) fn wait_for_brakes(&mut self, rows: u64) -> Result<u64, Fault> {
+        const POLL: Duration = Duration::from_millis(200);
+        let mut is_rationed = false;
+        loop {
+            self.wait_while_paused()?;
+            let rate = brakes::rate(self.step, &lock(&self.crew.control)).filter(|_| rows > 0);
+            let (reason, time) = match (brakes::reason(self.step, self.connection)?, rate) {
+                (Some(reason), _) => (reason, POLL),
+                (None, Some(rate)) if let Err(time) = self.site.allowance.take(rows, rate) => {
+                    is_rationed = true;
+                    (format!("the limit of {rate} rows/s"), time.min(POLL))
+                }
+                // A step that is held to a rate stays "throttled" while its batch runs.
+                (None, _) if is_rationed => return Ok(rows),
+                (None, _) => {
+                    lock(&self.crew.waits)
+                        .retain(|worker, (_, is_throttled)| !*is_throttled || *worker != std::thread::current().id());
+                    return Ok(if rate.is_some() { rows } else { 0 });
+                }
+            };
+            self.crew.set_wait(Some((reason, true)));
+            self.crew.sleep(time)?;
+        }
+    }
+}
