@@ -30,10 +30,10 @@ CREATE TABLE IF NOT EXISTS archive.order_lines (
 CREATE INDEX IF NOT EXISTS archive.order_lines_key ON order_lines (order_id, line);
 
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
-CREATE TEMP TABLE rowmill_batch (id INTEGER PRIMARY KEY, customer_id INTEGER, placed_at TEXT, cents INTEGER);
+CREATE TEMP TABLE rowmill_batch (id INTEGER PRIMARY KEY);
 
-INSERT INTO rowmill_batch (id, customer_id, placed_at, cents)
-SELECT id, customer_id, placed_at, cents FROM orders NOT INDEXED
+INSERT INTO rowmill_batch (id)
+SELECT id FROM orders NOT INDEXED
 WHERE id > :lo AND id <= :hi
   AND (placed_at < '2022-01-01');
 
@@ -61,8 +61,8 @@ WHERE id > :lo AND id <= :hi
 ORDER BY id;
 
 -- and the writer tests them again, with this in place of the first statement above.
-INSERT INTO rowmill_batch (id, customer_id, placed_at, cents)
-SELECT id, customer_id, placed_at, cents FROM orders NOT INDEXED
+INSERT INTO rowmill_batch (id)
+SELECT id FROM orders NOT INDEXED
 WHERE id IN (SELECT r1 FROM rowmill_keys)
   AND (placed_at < '2022-01-01');
 

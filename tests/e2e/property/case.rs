@@ -46,7 +46,7 @@ const ORDINARY: [&str; 14] = [
     "INSERT INTO dest (x, y) SELECT a, n FROM t WHERE @^",
     "INSERT INTO dest (x, y) SELECT t.n, parent.id FROM parent JOIN t ON t.p = parent.id WHERE @^",
     "INSERT INTO dest (x, y) SELECT a, n FROM t WHERE @ AND n > 1^ ON CONFLICT DO NOTHING",
-    "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a",
+    "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a ORDER BY a",
     "UPDATE parent SET total = 7 WHERE id IN (SELECT p FROM {{ chunk }})",
 ];
 
