@@ -44,7 +44,8 @@ fn every_rule_and_flag_has_its_entry() {
     let (rules, commands) = (page("docs/rules.md"), page("docs/commands.md"));
     Rule::ALL.iter().for_each(|rule| assert!(rules.contains(&format!("### {}\n", rule.name())), "{rule:?}"));
     let completions = crate::support::Scene::new("").rowmill("completions fish").exits(0).out;
-    for flag in completions.split(" -l ").skip(1).filter_map(|rest| rest.split_whitespace().next()) {
+    let flags = completions.lines().filter_map(|line| line.strip_prefix("complete")?.split_once(" -l "));
+    for flag in flags.filter_map(|(_, rest)| rest.split_whitespace().next()) {
         assert!(commands.contains(&format!("--{flag}")), "--{flag}");
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use rowmill_compiler::catalog::Table;
+use rowmill_compiler::catalog::{MAIN, Table};
 use rowmill_compiler::generate::{Bounded, KEYS, PARTIALS, Pipe, Route, Rows};
 use rowmill_compiler::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::program::{Labour, Pass};
@@ -52,7 +52,13 @@ pub fn track(pass: &Pass, step: i64) -> Cow<'_, Route> {
     }
     let name = steps::picks_table(step);
     let key = pass.order().numbered('k', Some(format!("{name}_order")));
-    Cow::Owned(Route { table: Table { dialect: key.dialect, name, ..Table::default() }, row_key: key.clone(), key })
+    // On PostgreSQL the search path finds it.
+    let schema = if key.dialect.is_postgres() { String::new() } else { MAIN.to_owned() };
+    Cow::Owned(Route {
+        table: Table { dialect: key.dialect, schema, name, ..Table::default() },
+        row_key: key.clone(),
+        key,
+    })
 }
 
 impl Labourer<'_> {
