@@ -1,10 +1,10 @@
 //! Rows through a Python program: one that is slow for each row, and one that is cheap.
 
 use std::collections::BTreeMap;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::live::{APP_TABLE, Waits};
-use crate::race::{Arena, race, table, time};
+use crate::race::{Arena, median, race, table, time};
 
 const CHECK: &str = "SELECT count(*) || ' ' || sum(doc = upper(doc)) FROM t";
 
@@ -40,6 +40,12 @@ pub fn slow(arena: &Arena) {
         "  {:.1} times faster than the 360 s that the pauses alone take, one after another",
         ROWS as f64 * SECONDS_A_ROW / seconds[0]
     );
+    let start = || {
+        let mut python = Command::new("python3");
+        python.arg(arena.path("upper.py")).stdin(Stdio::null());
+        time(python).seconds
+    };
+    println!("  the program takes {:.0} ms to start", median(std::iter::repeat_with(start).take(21)) * 1e3);
 }
 
 pub fn cheap(arena: &Arena) {

@@ -88,9 +88,15 @@ pub fn scan(arena: &Arena) {
 }
 
 pub fn group(arena: &Arena) {
-    arena.build("WAL", &table(ROWS));
-    query(arena, "GROUP BY, 100 groups", "", "SELECT g, count(*) AS c, sum(x) AS s, max(y) AS m FROM t GROUP BY g");
-    query(arena, "GROUP BY, 500,000 groups", "", "SELECT x % 500000 AS k, count(*) AS c FROM t GROUP BY k");
+    arena.build("WAL", &(table(ROWS) + "CREATE TABLE totals (k, c, s, m)"));
+    for (groups, key) in [("100", "g"), ("500,000", "x % 500000")] {
+        let sql = format!("SELECT {key} AS k, count(*) AS c, sum(x) AS s, max(y) AS m FROM t GROUP BY k");
+        query(arena, &format!("GROUP BY, {groups} groups: query"), "", &sql);
+        race(&format!("GROUP BY, {groups} groups: a step that inserts them"), ROUNDS, &["single", "rowmill"], |name| {
+            let check = "SELECT count(*) || ' ' || sum(c * k) || ' ' || sum(s) || ' ' || sum(m) FROM totals";
+            change(arena, name, &format!("INSERT INTO totals {sql}"), check)
+        });
+    }
 }
 
 /// The whole command is timed, start-up included, so the table is five times the usual size.

@@ -106,10 +106,18 @@ pub enum Purpose {
     Whole,
     /// A few short statements that are not worth a wait.
     Brief,
-    /// A query that reads much, on one of so many connections.
-    Query { workers: usize },
-    /// Short batches, on one of so many connections. `scans` if reading is most of their work.
-    Batches { workers: usize, scans: bool },
+    /// A query that reads much.
+    Query,
+    /// Short batches, on one of so many connections.
+    Batches { workers: usize, reading: Reading },
+}
+
+/// What a step's batches do besides writing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    Little,
+    Scans,
+    Sorts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -55,7 +55,7 @@ impl<'a> Query<'a> {
             .validate(sql)
             .map_err(|error| Error::refused(error.message, "text goes in single quotes, and names in double quotes"))?;
         let degree = degree.unwrap_or_else(crate::request::cpus);
-        let setup = Setup { now: records::now(), ..Setup::of(Purpose::Query { workers: degree }) };
+        let setup = Setup { now: records::now(), ..Setup::of(Purpose::Query) };
         let mut connection = engine.connect(&setup)?;
         let program = connection
             .rows(&format!("EXPLAIN {sql}"), params![])
@@ -100,8 +100,8 @@ impl<'a> Query<'a> {
         }
     }
 
+    /// Without `PRAGMA threads`, under which a big sort no longer keeps equal rows in their order.
     fn in_one_go(&mut self, sink: Sink) -> Result<(), Fault> {
-        self.connection.execute(&format!("PRAGMA threads = {}", self.degree - 1), params![])?;
         self.connection.each(self.sql, params![], sink).map(drop)
     }
 }

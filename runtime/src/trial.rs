@@ -9,7 +9,7 @@ use rowmill_compiler::pacing::OnError;
 use rowmill_compiler::program::{Labour, Once, Pass, Step, Task};
 use rowmill_compiler::value::Value;
 
-use crate::engine::{Access, Connection, Engine, Purpose, Setup, Ticket, params};
+use crate::engine::{Access, Connection, Engine, Purpose, Reading, Setup, Ticket, params};
 use crate::pacer::{Pacer, USUAL_HOLD};
 use crate::plan::Compiled;
 use crate::planner::{self, Planner};
@@ -63,7 +63,7 @@ pub fn trial<'a>(
     engine.check_writable()?;
     let program = &compiled.program;
     let setup = Setup {
-        purpose: Purpose::Batches { workers: 1, scans: false },
+        purpose: Purpose::Batches { workers: 1, reading: Reading::Little },
         ..request.setup(&compiled.rendered, &compiled.now())
     };
     let mut trials: Vec<(usize, Trial)> = Vec::new();

@@ -120,3 +120,16 @@ fn an_aggregate_may_upsert_and_show_columns_that_its_group_fixes() {
     let insert = "INSERT INTO sums SELECT u.name, sum(t.id) FROM t JOIN u ON u.id = t.id % 4 GROUP BY u.id ON CONFLICT DO UPDATE SET total = total + excluded.total";
     scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 7 rows")).equals("", insert);
 }
+
+#[test]
+fn a_batch_that_is_read_in_pieces_counts_each_row_once_and_skips_only_the_bad_one() {
+    let scene =
+        Scene::new(&(counters(60_000) + "UPDATE t SET v = id WHERE id <> 41000; CREATE TABLE answer (k, rows, total)"));
+    let insert = "INSERT INTO answer SELECT id % 7, count(*), sum(json(v)) FROM t GROUP BY 1";
+    let wanted = scene.db.after(&insert.replace("GROUP", "WHERE id <> 41000 GROUP"));
+    scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 3 ways\ndegree 3\non error skip rows up to 1"));
+    scene.run("").exits(4);
+    assert_eq!(scene.ask("SELECT key FROM rowmill_skipped"), "41000");
+    scene.run("--accept-skipped").exits(0);
+    assert_eq!(scene.db.contents(), wanted);
+}

@@ -42,6 +42,15 @@ fn many_groups_run_as_one_statement() {
 }
 
 #[test]
+fn a_sort_too_big_for_memory_keeps_equal_rows_in_key_order_at_any_degree() {
+    let scene = Scene::new(&(counters(20_000) + "UPDATE t SET v = id || hex(zeroblob(500))"));
+    let sql = "SELECT id, v FROM t ORDER BY id % 2";
+    let rows = scene.rowmill(&format!("query --degree 4 --format csv '{sql}'")).exits(0).out;
+    let ids = rows.lines().skip(1).map(|row| row.split(',').next().unwrap().parse::<u32>().unwrap());
+    assert!(ids.eq((2..=20_000).step_by(2).chain((1..20_000).step_by(2))));
+}
+
+#[test]
 fn it_changes_nothing() {
     let scene = Scene::new(&counters(3));
     for sql in

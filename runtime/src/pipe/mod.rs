@@ -1,5 +1,6 @@
 //! Sends one batch through the user's program: JSON lines in, JSON lines out.
 
+mod launch;
 mod output;
 mod process;
 
@@ -9,9 +10,33 @@ use std::sync::atomic::AtomicBool;
 use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
+use rowmill_compiler::value::Value;
 
 pub use self::output::Output;
-use crate::{Error, Fault, FaultKind};
+use crate::engine::Heading;
+use crate::{Error, Fault, FaultKind, json};
+
+/// The rows of a batch, as `read` gave them.
+pub struct Input {
+    pub headings: Vec<Heading>,
+    /// Row after row.
+    pub values: Vec<Value>,
+}
+
+impl Input {
+    pub fn rows(&self) -> std::slice::Chunks<'_, Value> {
+        self.values.chunks(self.headings.len().max(1))
+    }
+
+    fn lines(&self) -> Result<Vec<u8>, Fault> {
+        let mut lines = Vec::new();
+        for row in self.rows() {
+            json::write_object(&mut lines, &self.headings, row)?;
+            lines.push(b'\n');
+        }
+        Ok(lines)
+    }
+}
 
 /// The file that a command would run.
 pub fn locate(command: &[String], folder: &Path) -> Result<PathBuf, Error> {
@@ -32,18 +57,18 @@ pub fn run(
     writes: &[String],
     dialect: Dialect,
     folder: &Path,
-    input: Vec<u8>,
+    input: &Input,
     interrupt: &AtomicBool,
 ) -> Result<Output, Fault> {
     let parameters = writes
         .iter()
         .flat_map(|sql| dialect.tokens(sql))
         .filter(|token| token.kind == Kind::Parameter && token.text != ":now");
-    let mut output = Output::new(dialect, parameters.map(|token| token.text));
-    if !input.is_empty() {
+    let lines = input.lines()?;
+    let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
+    if !lines.is_empty() {
         let program = locate(&pipe.command, folder).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
-        process::Process { program: &program, pipe, folder, interrupt }.run(&input, &mut |line| output.push(line))?;
+        process::Process { program: &program, pipe, folder, interrupt }.run(&lines, &mut |line| output.push(line))?;
     }
-    output.input = input;
     Ok(output)
 }

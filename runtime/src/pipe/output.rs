@@ -12,15 +12,14 @@ use crate::engine::Params;
 use crate::json;
 
 pub struct Output {
-    /// What the program was given.
-    pub input: Vec<u8>,
     dialect: Dialect,
     /// Each with its colon.
     parameters: Vec<String>,
     /// For each line in turn, one for each parameter.
     values: Vec<Value>,
     lines: usize,
-    printed: usize,
+    /// Those sent and those printed.
+    pub bytes: usize,
 }
 
 pub struct Line<'a> {
@@ -35,17 +34,17 @@ impl Params for Line<'_> {
 }
 
 impl Output {
-    pub(super) fn new<'a>(dialect: Dialect, parameters: impl Iterator<Item = &'a str>) -> Self {
+    pub(super) fn new<'a>(dialect: Dialect, parameters: impl Iterator<Item = &'a str>, bytes_sent: usize) -> Self {
         let mut parameters: Vec<_> = parameters.map(str::to_owned).collect();
         parameters.sort();
         parameters.dedup();
-        Self { input: Vec::new(), dialect, parameters, values: Vec::new(), lines: 0, printed: 0 }
+        Self { dialect, parameters, values: Vec::new(), lines: 0, bytes: bytes_sent }
     }
 
     /// The error says what is wrong with the line.
     pub(super) fn push(&mut self, line: &[u8]) -> Result<(), String> {
         const SHOWN: usize = 200;
-        self.printed += line.len();
+        self.bytes += line.len();
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
@@ -71,11 +70,6 @@ impl Output {
         let width = self.parameters.len();
         (0..self.lines)
             .map(move |line| Line { parameters: &self.parameters, values: &self.values[line * width..][..width] })
-    }
-
-    /// Those sent and those printed.
-    pub fn bytes(&self) -> usize {
-        self.input.len() + self.printed
     }
 }
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::pacing::spell_duration;
 
+use super::launch::Launch;
 use crate::{Fault, FaultKind};
 
 /// The most that one process may print.
@@ -65,9 +66,13 @@ impl Process<'_> {
     pub fn run(&self, input: &[u8], line: &mut (dyn FnMut(&[u8]) -> Result<(), String> + Send)) -> Result<(), Fault> {
         let name = shell_words::join(&self.pipe.command);
         let cannot_start = |error: io::Error| FaultKind::Passing.fault(format!("cannot start `{name}`: {error}"));
+        let launch = Launch::queue();
         let guard = Guard::new().map_err(cannot_start)?;
         // This end of the input stays open here too, to see whether the program has read it all.
         let (mut unread, mut feed) = io::pipe().map_err(cannot_start)?;
+        // Any pipe takes this much with nobody reading.
+        let (head, rest) = input.split_at(input.len().min(libc::PIPE_BUF));
+        feed.write_all(head).map_err(cannot_start)?;
         let mut child = Command::new(self.program)
             .args(&self.pipe.command[1..])
             .current_dir(self.folder.join("."))
@@ -77,11 +82,12 @@ impl Process<'_> {
             .process_group(guard.0.id() as i32)
             .spawn()
             .map_err(cannot_start)?;
+        launch.end_at_first_read(&unread, head.len());
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let (sender, news) = mpsc::channel();
         let (problem, errors) = std::thread::scope(|scope| {
             let exits = sender.clone();
-            scope.spawn(move || feed.write_all(input));
+            scope.spawn(move || feed.write_all(rest));
             scope.spawn(move || exits.send(News::Exited(child.wait())));
             scope.spawn(move || sender.send(News::Drained(stdout.map_or(Ok(()), |stdout| drain(stdout, line)))));
             let errors = scope.spawn(move || stderr.map(tail).unwrap_or_default());

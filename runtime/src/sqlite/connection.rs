@@ -11,15 +11,16 @@ use rowmill_compiler::sql::{Dialect, ident, string};
 use rowmill_compiler::value::Value;
 
 use super::gate::{Gate, Visitor};
-use super::handle::{self, lend, own, unprepared};
+use super::handle::{self, lend, refill, unprepared};
 use super::transfer::Destination;
 use super::{CommitHook, pages, witness};
-use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Spacing, Ticket, params};
+use crate::engine::{Access, Connection, Heading, Params, Purpose, Reading, Setup, Spacing, Ticket, params};
 use crate::mutex::lock;
 use crate::pacer::USUAL_HOLD;
 use crate::{Fault, FaultKind};
 
-/// For all the connections of a step together. More was measured to be slower.
+/// For all the connections of a step's batches together. More was measured to be slower. Whatever may sort many rows
+/// keeps SQLite's small default, since the cache's size is also that of a sort's runs, and big runs take twice as long.
 const CACHE_KB: usize = 64 << 10;
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
@@ -65,16 +66,15 @@ impl Link {
             })?;
         let is_wal = mode == "wal";
         let mut pragmas = vec![format!("foreign_keys = {}", setup.foreign_keys)];
-        let (workers, scans) = match setup.purpose {
-            Purpose::Batches { workers, scans } => (workers, scans),
-            Purpose::Query { workers } => (workers, true),
-            Purpose::Whole | Purpose::Brief => (1, false),
-        };
-        pragmas.push(format!("cache_size = -{}", (CACHE_KB / workers).max(512)));
-        pragmas.extend(scans.then(|| format!("mmap_size = {}", i32::MAX)));
+        if let Purpose::Batches { workers, reading: Reading::Little | Reading::Scans } = setup.purpose {
+            pragmas.push(format!("cache_size = -{}", (CACHE_KB / workers).max(512)));
+            pragmas.push("temp_store = MEMORY".to_owned());
+        }
+        if let Purpose::Query | Purpose::Batches { reading: Reading::Scans | Reading::Sorts, .. } = setup.purpose {
+            pragmas.push(format!("mmap_size = {}", i32::MAX));
+        }
         let log_pages = Arc::new(AtomicU64::new(0));
         if matches!(setup.purpose, Purpose::Batches { .. }) {
-            pragmas.push("temp_store = MEMORY".to_owned());
             // In WAL mode a power cut can then lose the last batches, whole and with their checkpoints, but cannot
             // corrupt the file. A move between files needs each commit to last.
             pragmas.extend((is_wal && setup.destination.is_none()).then(|| "synchronous = NORMAL".to_owned()));
@@ -185,7 +185,7 @@ fn is_over((end, next_look): &mut Deadline, gate: &Gate) -> bool {
 
 /// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives way.
 fn patience(purpose: Purpose) -> Duration {
-    Duration::from_millis(if matches!(purpose, Purpose::Whole | Purpose::Query { .. }) { 5_000 } else { 250 })
+    Duration::from_millis(if matches!(purpose, Purpose::Whole | Purpose::Query) { 5_000 } else { 250 })
 }
 
 impl Drop for Link {
@@ -209,8 +209,8 @@ impl Connection for Link {
             let (before, mut values) = (self.db.total_changes(), Vec::new());
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next()? {
-                values.clear();
-                values.extend((0..row.as_ref().column_count()).map(|column| own(row.get_ref_unwrap(column))));
+                values.resize(row.as_ref().column_count(), Value::Null);
+                values.iter_mut().enumerate().for_each(|(column, value)| refill(value, row.get_ref_unwrap(column)));
                 if !each(&values) {
                     break;
                 }

@@ -69,6 +69,16 @@ pub fn own(value: ValueRef) -> Value {
     }
 }
 
+/// As [`own`], but into the last row's buffer where that fits.
+pub fn refill(place: &mut Value, value: ValueRef) {
+    match (place, value) {
+        (Value::Text(buffer), ValueRef::Text(bytes)) | (Value::Blob(buffer), ValueRef::Blob(bytes)) => {
+            bytes.clone_into(buffer)
+        }
+        (place, value) => *place = own(value),
+    }
+}
+
 /// SQLite's own words, without the statement that rusqlite appends.
 pub fn message(error: &rusqlite::Error) -> String {
     match error {

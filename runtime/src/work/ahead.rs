@@ -12,8 +12,10 @@ use crate::mutex::lock;
 use crate::records::chunks::ChunkRecord;
 use crate::{Fault, FaultKind, seek};
 
-/// The most matches that a worker keeps waiting for the writer.
+/// The most matches or partial rows that a worker keeps waiting for the writer.
 const MOST_FOUND: usize = 50_000;
+/// Many small sorts beat one large one, as long as each has this many rows to a group.
+const SMALL_SORT: (Duration, u64) = (Duration::from_millis(8), 20);
 /// About the most that goes to and comes from one process.
 const PIPE_BYTES: f64 = (16 << 20) as f64;
 
@@ -61,7 +63,7 @@ impl<'a> Shift<'a> {
         }
         if matches!(pass.labour, Labour::Aggregate(_)) && !self.crew.engine.is_shared() {
             self.wait_for_brakes(0)?;
-            return self.prepare(pass, chunk, self.size(pass, cursor), cursor);
+            return self.gather(pass, index, cursor);
         }
         let Some(query) = self.scout_of(pass, chunk, cursor) else { return Ok(()) };
         let (began, mut has_news) = (Instant::now(), false);
@@ -87,6 +89,33 @@ impl<'a> Shift<'a> {
             }
             lock(&self.site.reads).observe(size, cut.is_full, since.elapsed(), self.read_time());
             (cursor.scouted, has_news) = ((cut.range.hi, cut.ends_chunk), true);
+        }
+        Ok(())
+    }
+
+    /// Aggregates a batch piece by piece, and goes on with it for as long as another chunk has the turn.
+    fn gather(&mut self, pass: &'a Pass, index: usize, cursor: &mut Cursor) -> Result<(), Fault> {
+        let (chunk, most, began) = (&self.plan()?.chunks[index], self.size(pass, cursor), Instant::now());
+        let reads = &self.site.reads;
+        let piece = |done: u64| lock(reads).size().min(most - done);
+        self.prepare(pass, chunk, piece(0), cursor)?;
+        while let (Some(cut), Some(Load::Partials(rows, unchanged))) = (&mut cursor.cut, &mut cursor.load) {
+            let is_due = began.elapsed() > self.read_time() && self.site.line.is_first(index, Duration::ZERO);
+            if is_due || !cut.is_full || cut.ends_chunk || cut.size == most || rows.len() >= MOST_FOUND {
+                break;
+            }
+            self.wait_while_paused()?;
+            let mut next = Cursor { reached: cut.range.hi.clone(), ..Cursor::default() };
+            let prepared = self.prepare(pass, chunk, piece(cut.size), &mut next);
+            // The next batch starts with a piece that fails, and deals with it.
+            let (Ok(()), Some(more), Some(Load::Partials(more_rows, more_unchanged))) = (prepared, next.cut, next.load)
+            else {
+                break;
+            };
+            *cut =
+                Cut { range: KeyRange { lo: cut.range.lo.take(), ..more.range }, size: cut.size + more.size, ..more };
+            rows.extend(more_rows);
+            *unchanged += more_unchanged;
         }
         Ok(())
     }
@@ -127,9 +156,12 @@ impl<'a> Shift<'a> {
         }
         let load = cursor.load.insert(load?);
         let (took, target) = match (load, pass.pipe()) {
-            (Load::Output(output), Some(pipe)) => {
+            (Load::Piped(_, output), Some(pipe)) => {
                 let target = pipe.timeout.map_or(Duration::MAX, |timeout| timeout / 3).min(Duration::from_secs(5));
-                (since.elapsed().max(target.mul_f64(output.bytes() as f64 / PIPE_BYTES)), target)
+                (since.elapsed().max(target.mul_f64(output.bytes as f64 / PIPE_BYTES)), target)
+            }
+            (Load::Partials(rows, _), _) if rows.len() as u64 * SMALL_SORT.1 < cut.size => {
+                (since.elapsed(), SMALL_SORT.0)
             }
             _ => (since.elapsed(), self.read_time()),
         };

@@ -140,9 +140,7 @@ impl<'a> Shift<'a> {
 
     /// The most rows that the next batch may have.
     pub(super) fn size(&self, pass: &Pass, cursor: &Cursor) -> u64 {
-        let reads_first = matches!(pass.labour, Labour::Pipe(_))
-            || (matches!(pass.labour, Labour::Aggregate(_)) && !self.crew.engine.is_shared());
-        let reads = reads_first.then(|| lock(&self.site.reads).size());
+        let reads = pass.pipe().map(|_| lock(&self.site.reads).size());
         let rate = brakes::rate(self.step, &lock(&self.crew.control)).map(|rate| rate.div_ceil(10));
         [reads, rate, self.step.pacing.batch_rows, cursor.ceiling]
             .into_iter()

@@ -11,9 +11,9 @@ use rowmill_compiler::program::{Labour, Pass};
 use rowmill_compiler::value::Value;
 
 use crate::engine::{Access, Connection, Params, Ticket};
-use crate::pipe::{self, Output};
+use crate::pipe::{self, Input, Output};
 use crate::records::steps;
-use crate::{Fault, FaultKind, json, seek};
+use crate::{Fault, FaultKind, seek};
 
 /// What has been prepared for a batch's commit.
 pub enum Load {
@@ -23,7 +23,8 @@ pub enum Load {
     Keys(Vec<Bound>),
     /// Partial aggregates, and the number of saved rows that they cover.
     Partials(Vec<Vec<Value>>, u64),
-    Output(Output),
+    /// What a program was given, and what it printed.
+    Piped(Input, Output),
 }
 
 pub struct Labourer<'a> {
@@ -82,16 +83,11 @@ impl Labourer<'_> {
                 Load::Partials(rows, read.map_err(shrink)?)
             }
             Labour::Pipe(pipe) => {
-                let (input, _) = self.reading(|this| this.read(pipe, range, None))?;
-                *lines = input.split(|byte| *byte == b'\n').count() as u64 - 1;
-                Load::Output(pipe::run(
-                    pipe,
-                    &self.writes(pipe),
-                    self.connection.dialect(),
-                    self.folder,
-                    input,
-                    self.interrupt,
-                )?)
+                let input = self.reading(|this| this.read(pipe, range))?;
+                *lines = input.rows().len() as u64;
+                let dialect = self.connection.dialect();
+                let output = pipe::run(pipe, &self.writes(pipe), dialect, self.folder, &input, self.interrupt)?;
+                Load::Piped(input, output)
             }
             _ => Load::Range,
         })
@@ -115,11 +111,8 @@ impl Labourer<'_> {
             (_, Load::Partials(rows, unchanged)) => {
                 (self.connection.insert(&steps::partials_table(self.step), rows).map(|()| 0)?, *unchanged)
             }
-            (Labour::Pipe(pipe), Load::Output(output)) => {
-                let (input, unchanged) = self.read(pipe, range, Some(&output.input))?;
-                if input != output.input {
-                    return Err(FaultKind::Stale.fault("rows changed while the program had them"));
-                }
+            (Labour::Pipe(pipe), Load::Piped(input, output)) => {
+                let unchanged = self.read_again(pipe, range, input)?;
                 let lines: Vec<_> = output.lines().collect();
                 (
                     self.connection.repeat(&self.writes(pipe), &mut lines.iter().map(|line| line as &dyn Params))?,
@@ -166,17 +159,28 @@ impl Labourer<'_> {
         pipe.write.iter().map(|sql| self.pass.route.fill(sql, Rows::Keys)).collect()
     }
 
-    /// A pipe's rows as JSON lines. `like` is what they are expected to be.
-    fn read(&mut self, pipe: &Pipe, range: &KeyRange, like: Option<&Vec<u8>>) -> Result<(Vec<u8>, u64), Fault> {
+    fn read(&mut self, pipe: &Pipe, range: &KeyRange) -> Result<Input, Fault> {
         let picked = self.pick(range, None)?;
         let headings = self.connection.headings(&self.pass.route.fill(&pipe.read, Rows::Keys))?;
-        let (mut input, mut written) = (Vec::with_capacity(like.map_or(0, Vec::len)), Ok(()));
+        let mut values = Vec::new();
         self.run(&pipe.read, range, &picked, &mut |row| {
-            written = json::write_object(&mut input, &headings, row);
-            input.push(b'\n');
-            written.is_ok()
+            values.extend_from_slice(row);
+            true
         })?;
-        written.map(|()| (input, picked.unchanged))
+        Ok(Input { headings, values })
+    }
+
+    /// Fails unless a pipe's rows are still those that its program was given. Gives the saved rows that are unchanged.
+    fn read_again(&mut self, pipe: &Pipe, range: &KeyRange, input: &Input) -> Result<u64, Fault> {
+        let (picked, mut given, mut is_same) = (self.pick(range, None)?, input.rows(), true);
+        self.run(&pipe.read, range, &picked, &mut |row| {
+            is_same &= given.next() == Some(row);
+            is_same
+        })?;
+        if !is_same || given.next().is_some() {
+            return Err(FaultKind::Stale.fault("rows changed while the program had them"));
+        }
+        Ok(picked.unchanged)
     }
 
     /// Fills the temporary tables that the statements go by.

@@ -127,7 +127,7 @@ impl<'a> Crew<'a> {
         let site = |(step, record): (&Step, &crate::records::steps::StepRecord)| {
             // Each batch of a pipe starts a program, so it skips the smallest sizes unless they might time out.
             let (reads, writes) = match step.pass().map(|pass| &pass.labour) {
-                Some(Labour::Pipe(pipe)) => (if pipe.timeout.is_some() { 1 } else { 16 }, 256),
+                Some(Labour::Pipe(pipe)) => (if pipe.timeout.is_some() { 1 } else { 32 }, 256),
                 Some(Labour::Aggregate(_)) if !engine.is_shared() => (256, 256),
                 _ => (256, 1),
             };

@@ -5,7 +5,7 @@ use std::sync::mpsc::Receiver;
 use rowmill_compiler::program::{Labour, Task};
 
 use super::{Crew, Message, Shift};
-use crate::engine::{Connection, Purpose, Setup};
+use crate::engine::{Connection, Purpose, Reading, Setup};
 use crate::scheduler::{Duty, Order, Report};
 use crate::{Failure, Fault};
 
@@ -51,7 +51,12 @@ impl<'a> Worker<'a> {
         let purpose = match (order.duty, step.pass(), site.plan.get()) {
             (Duty::Chunk(_), Some(pass), Some(plan)) => {
                 let workers = if plan.is_serial { 1 } else { crew.degree(step) };
-                Purpose::Batches { workers, scans: plan.scouts || matches!(pass.labour, Labour::Aggregate(_)) }
+                let reading = match pass.labour {
+                    Labour::Aggregate(_) => Reading::Sorts,
+                    _ if plan.scouts => Reading::Scans,
+                    _ => Reading::Little,
+                };
+                Purpose::Batches { workers, reading }
             }
             _ => Purpose::Whole,
         };
