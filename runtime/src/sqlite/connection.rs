@@ -12,16 +12,13 @@ use rowmill_compiler::value::Value;
 
 use super::gate::{Gate, Visitor};
 use super::handle::{self, lend, refill, unprepared};
+use super::settings::{self, patience};
 use super::transfer::Destination;
 use super::{CommitHook, pages, witness};
-use crate::engine::{Access, Connection, Heading, Params, Purpose, Reading, Setup, Spacing, Ticket, params};
+use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Spacing, Ticket, params};
 use crate::mutex::lock;
 use crate::pacer::USUAL_HOLD;
 use crate::{Fault, FaultKind};
-
-/// For all the connections of a step's batches together. More was measured to be slower. Whatever may sort many rows
-/// keeps SQLite's small default, since the cache's size is also that of a sort's runs, and big runs take twice as long.
-const CACHE_KB: usize = 64 << 10;
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
 const SHARED_HOLD: Duration = Duration::from_millis(28);
@@ -65,26 +62,15 @@ impl Link {
                 row.get(0)
             })?;
         let is_wal = mode == "wal";
-        let mut pragmas = vec![format!("foreign_keys = {}", setup.foreign_keys)];
-        if let Purpose::Batches { workers, reading: Reading::Little | Reading::Scans } = setup.purpose {
-            pragmas.push(format!("cache_size = -{}", (CACHE_KB / workers).max(512)));
-            pragmas.push("temp_store = MEMORY".to_owned());
-        }
-        if let Purpose::Query | Purpose::Batches { reading: Reading::Scans | Reading::Sorts, .. } = setup.purpose {
-            pragmas.push(format!("mmap_size = {}", i32::MAX));
-        }
+        settings::pragmas(setup, is_wal).iter().try_for_each(|pragma| db.execute_batch(&format!("PRAGMA {pragma}")))?;
         let log_pages = Arc::new(AtomicU64::new(0));
         if matches!(setup.purpose, Purpose::Batches { .. }) {
-            // In WAL mode a power cut can then lose the last batches, whole and with their checkpoints, but cannot
-            // corrupt the file. A move between files needs each commit to last.
-            pragmas.extend((is_wal && setup.destination.is_none()).then(|| "synchronous = NORMAL".to_owned()));
             let pages = log_pages.clone();
             db.wal_hook(Some(move |_: &mut _, count: i32| {
                 pages.store(count as u64, Relaxed);
                 Ok(())
             }))?;
         }
-        pragmas.iter().try_for_each(|pragma| db.execute_batch(&format!("PRAGMA {pragma}")))?;
         let mut destination = None;
         for (name, path) in &setup.attachments {
             if setup.destination.as_ref().is_some_and(|destination| destination.eq_ignore_ascii_case(name)) {
@@ -181,11 +167,6 @@ fn is_over((end, next_look): &mut Deadline, gate: &Gate) -> bool {
     let now = Instant::now();
     let look = next_look.as_mut().filter(|look| **look < now).map(|look| *look = now + Duration::from_millis(5));
     *end < now || (look.is_some() && gate.has_company())
-}
-
-/// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives way.
-fn patience(purpose: Purpose) -> Duration {
-    Duration::from_millis(if matches!(purpose, Purpose::Whole | Purpose::Query) { 5_000 } else { 250 })
 }
 
 impl Drop for Link {

@@ -10,6 +10,7 @@ mod handle;
 mod pages;
 mod presence;
 mod schema;
+mod settings;
 mod transfer;
 mod wal;
 mod witness;

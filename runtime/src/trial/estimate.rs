@@ -1,0 +1,106 @@
+//! Samples a step at places across its source, and scales the counts and times up to the whole.
+
+use std::time::Duration;
+
+use rowmill_compiler::key::KeyRange;
+use rowmill_compiler::pacing::OnError;
+use rowmill_compiler::program::Pass;
+
+use super::bench::Bench;
+use super::watch::COMPARED;
+use super::{Sample, Trial};
+use crate::pacer::Pacer;
+use crate::planner::{self, Planner};
+use crate::{Fault, FaultKind, brakes, seek};
+
+const PLACES: usize = 16;
+/// A batch that is rolled back writes nothing out. With its commit it was measured to take about this much longer.
+const COMMIT_FACTOR: f64 = 1.8;
+
+impl Bench<'_> {
+    pub fn pass(&mut self, pass: &Pass) -> Result<Trial, Fault> {
+        let route = &pass.route;
+        let Some(top) = seek::last(self.connection, route, &KeyRange::default())? else {
+            return Ok(Trial::Untried("its source has no rows yet".to_owned()));
+        };
+        let cuts = Planner { connection: self.connection, route }.auto(&top, None, PLACES as u64, 50)?;
+        let ranges = planner::ranges(cuts, Some(top))?;
+        let places: Vec<_> = ranges.iter().step_by(ranges.len().div_ceil(PLACES * 2)).collect();
+        let weight = ranges.len() as f64 / places.len() as f64;
+        let mut sample = Sample { places: places.len(), ..Sample::default() };
+        let (mut pacer, mut seconds) = (Pacer::new(1), 0.0);
+        for place in &places {
+            match self.place(pass, place, weight, &mut pacer, &mut sample) {
+                Ok(share) => seconds += share,
+                Err(fault)
+                    if matches!(fault.kind, FaultKind::Data | FaultKind::Program)
+                        && self.step.pacing.on_error != OnError::Stop
+                        && sample.skips.len() + 1 < places.len() =>
+                {
+                    sample.skips.push(fault.message)
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        // The places that were sampled stand for those with bad rows too.
+        let share = places.len() as f64 / (places.len() - sample.skips.len()) as f64;
+        let counts = sample.reach.values_mut().flatten();
+        counts
+            .chain([&mut sample.source_rows, &mut sample.estimated_rows, &mut seconds])
+            .for_each(|count| *count *= share);
+        let workers = if pass.pipe().is_some() { self.request.degree(self.step.pacing.degree) } else { 1 };
+        let rationed =
+            brakes::rate(self.step, &Default::default()).map_or(0.0, |rate| sample.estimated_rows / rate as f64);
+        sample.estimated_time = Duration::from_secs_f64((seconds * COMMIT_FACTOR / workers as f64).max(rationed));
+        Ok(Trial::Sampled(sample))
+    }
+
+    /// Adds one place to the sample, and gives the seconds that the `weight` places which it stands for would take.
+    fn place(
+        &mut self,
+        pass: &Pass,
+        place: &KeyRange,
+        weight: f64,
+        pacer: &mut Pacer,
+        sample: &mut Sample,
+    ) -> Result<f64, Fault> {
+        let route = &pass.route;
+        // A program's time is not the lock's, and each of its samples may be slow.
+        let target = if pass.pipe().is_some() { Duration::from_millis(300) } else { self.hold };
+        let rows = seek::count(self.connection, route, None, place)?;
+        let (range, size, (changed, took)) = loop {
+            let size = pacer.size().min(rows).max(1);
+            let range = KeyRange {
+                lo: place.lo.clone(),
+                hi: seek::nth(self.connection, route, None, place, size)?.or(place.hi.clone()),
+            };
+            match self.batch(pass, &range, pacer.limit(size, self.hold), None) {
+                Err(fault) if fault.kind == FaultKind::TooLong && size > 1 => pacer.overran(size),
+                result => {
+                    let result = result?;
+                    pacer.observe(size, true, result.1, target);
+                    if pacer.size() < size * 4 || size >= rows {
+                        break (range, size, result);
+                    }
+                }
+            }
+        };
+        let scale = weight * rows as f64 / size as f64;
+        (sample.rows_read, sample.rows_changed) = (sample.rows_read + size, sample.rows_changed + changed);
+        sample.source_rows += weight * rows as f64;
+        sample.estimated_rows += changed as f64 * scale;
+        // Watching slows the batch down, so it is done apart and on fewer rows.
+        let watched = size.div_ceil(4).max(size.min(COMPARED));
+        let range =
+            KeyRange { hi: seek::nth(self.connection, route, None, &range, watched)?.or(range.hi.clone()), ..range };
+        match self.batch(
+            pass,
+            &range,
+            pacer.limit(watched, self.hold),
+            Some((sample, scale * size as f64 / watched as f64)),
+        ) {
+            Err(fault) if fault.kind != FaultKind::TooLong => Err(fault),
+            _ => Ok(took.as_secs_f64() * scale),
+        }
+    }
+}
