@@ -29,7 +29,9 @@ pub trait Catalog {
     fn is_large(&self, table: &Table) -> bool;
 
     /// Whether a sample of the column holds numbers; absent if there is nothing to go by.
-    fn holds_numbers(&self, table: &Table, column: &str) -> Option<bool>;
+    fn holds_numbers(&self, _table: &Table, _column: &str) -> Option<bool> {
+        None
+    }
 
     /// The types of a query's results, on an engine where they are fixed.
     fn result_types(&self, _query: &str) -> Result<Vec<String>, SqlError> {
@@ -112,6 +114,8 @@ pub struct Column {
     /// Left out of `SELECT *`.
     pub hidden: bool,
     pub has_default: bool,
+    /// The names in its default, on an engine where that may call a function of the user's.
+    pub default_names: Vec<String>,
     /// Whether its default is the next number of a sequence.
     pub counts: bool,
     /// For a generated column, the names in its expression.
@@ -137,6 +141,8 @@ pub struct Index {
     pub unique: bool,
     pub partial: bool,
     pub primary: bool,
+    /// Whether a clash is only an error if it is still there when the statement or the transaction ends.
+    pub deferrable: bool,
     /// Every column that the entry of a row depends on.
     pub depends_on: Vec<String>,
 }

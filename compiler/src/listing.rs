@@ -9,6 +9,7 @@ use crate::sql::comment;
 
 /// Starts each step's part of a listing.
 const RULE: &str = "-- ----------------------------------------------------------------------------\n-- step ";
+const ABOUT_NOW: &str = "-- :now is the moment at which the run started.\n";
 const WIDTH: usize = 100;
 
 pub fn listing(program: &Program) -> String {
@@ -16,20 +17,14 @@ pub fn listing(program: &Program) -> String {
     std::iter::once(heading(program)).chain(steps).collect::<Vec<_>>().join("\n")
 }
 
-/// A reviewed listing without the steps that are finished, whose SQL is not about to run, and this program's own.
-pub fn still_to_run(program: &Program, reviewed: &str) -> (String, String) {
+/// A listing without what is about the steps that are finished, whose SQL is not about to run.
+pub fn still_to_run(program: &Program, listing: &str) -> String {
     let is_finished = |part: &str| {
         program.steps.iter().any(|step| matches!(step.task, Task::Finished) && part.lines().next() == Some(&step.name))
     };
-    let open = |text: &str| {
-        text.split(RULE)
-            .filter(|part| !is_finished(part))
-            .map(str::trim_end)
-            .collect::<Vec<_>>()
-            .join(&format!("\n\n{RULE}"))
-            + "\n"
-    };
-    (open(reviewed), open(&listing(program)))
+    let listing = listing.replacen(ABOUT_NOW, "", 1);
+    let parts: Vec<_> = listing.split(RULE).filter(|part| !is_finished(part)).map(str::trim_end).collect();
+    parts.join(&format!("\n\n{RULE}")) + "\n"
 }
 
 #[derive(Default)]
@@ -80,7 +75,7 @@ fn heading(program: &Program) -> String {
         .iter()
         .any(|step| program.dialect.tokens(&step_listing(program, *step)).any(|token| token.text == ":now"))
     {
-        page.0 += "-- :now is the moment at which the run started.\n";
+        page.0 += ABOUT_NOW;
     }
     page.0
 }

@@ -54,6 +54,11 @@ pub trait Engine: Send + Sync {
     /// The value of `{{ db_name }}`.
     fn name(&self) -> String;
 
+    /// A line for each setting of the session that gives the job's SQL another meaning. A run keeps to its first.
+    fn settings(&self) -> &str {
+        ""
+    }
+
     /// False for a file that is yet to be made.
     fn exists(&self) -> bool;
 

@@ -30,8 +30,11 @@ fn the_sql_from_a_schema_file_is_that_from_the_database_and_a_stale_file_fails()
 
 #[test]
 fn a_reviewed_run_refuses_other_sql_and_resumes_after_its_own_ddl() {
-    let scene = Scene::new(&counters(20));
-    scene.job("param by: int = 1\nstep a { once { ALTER TABLE t ADD COLUMN more } }\nstep b {\nsource t\neach chunk { UPDATE t SET more = {{ by }} }\nchunk 2 ways\n}");
+    is_held_to_its_review(&Scene::new(&counters(20)));
+}
+
+pub fn is_held_to_its_review(scene: &Scene) {
+    scene.job("param by: int = 1\nstep a { once { ALTER TABLE t ADD COLUMN more int; DELETE FROM t WHERE CURRENT_DATE IS NULL } }\nstep b {\nsource t\neach chunk { UPDATE t SET more = {{ by }} }\nchunk 2 ways\n}");
     scene.rowmill("compile job.mill -o job.sql").exits(0);
     scene.refused("--reviewed job.sql --set by=2", "not the reviewed SQL");
     scene.run("--reviewed job.sql --max-chunks 1").exits(3);
@@ -73,7 +76,7 @@ pub fn to_try() -> String {
 fn try_shows_changes_and_cascades_and_leaves_nothing() {
     let scene = Scene::new(&to_try());
     is_tried(&scene);
-    scene.job("step a {\nonce { ALTER TABLE t ADD COLUMN more }\n}\nstep b {\nsource t\neach chunk { UPDATE t SET more = id * 2 }\nhold 1s\n}");
+    scene.job("step a {\nonce { ALTER TABLE t ADD COLUMN more int; DELETE FROM t WHERE CURRENT_DATE IS NULL }\n}\nstep b {\nsource t\neach chunk { UPDATE t SET more = id * 2 }\nhold 1s\n}");
     scene.rowmill("try job.mill").exits(0).says("row 1: more NULL -> 2").says("about 1,000 rows would change");
 }
 

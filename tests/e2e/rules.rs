@@ -24,6 +24,7 @@ fn each(statements: &str) -> String {
 
 const SELF_KEY: &str =
     "CREATE TABLE node (id INTEGER PRIMARY KEY, up REFERENCES node); INSERT INTO node SELECT id, up FROM t";
+const CHILD_LOG: &str = "CREATE TRIGGER log AFTER DELETE ON child BEGIN INSERT INTO other (a) VALUES (old.v); END";
 const COPY: &str = "step make { once { CREATE TABLE t2 (id INTEGER PRIMARY KEY, owner_id, n, at, up) } }\nstep copy {\n  source t\n  each chunk { INSERT INTO t2 SELECT * FROM t }\n}\n";
 
 fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
@@ -34,6 +35,10 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
             ("", "step s {\n  source t\n  filter { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\n  each chunk { DELETE FROM t }\n}".to_owned()),
             ("", each("DELETE FROM t WHERE n IN (SELECT v FROM child)")),
             ("", each("WITH top AS (SELECT id FROM t ORDER BY n LIMIT 3) DELETE FROM t WHERE id IN top")),
+            (
+                "CREATE TABLE node (id INTEGER PRIMARY KEY, up REFERENCES node ON DELETE SET NULL)",
+                "step s {\n  source node\n  filter once { id < 5 }\n  each chunk { DELETE FROM node }\n}".to_owned(),
+            ),
         ],
         Rule::KeyChange => vec![("", each("UPDATE t SET oid = oid + 100")), ("", each("INSERT INTO t (n) SELECT n FROM t"))],
         Rule::WholeResult => vec![
@@ -51,13 +56,25 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
         Rule::OwnWhere => vec![("", each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }}); DELETE FROM t WHERE n = 1"))],
         Rule::SharedTarget => vec![("", each("DELETE FROM other WHERE a IN (SELECT n FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t"))],
         Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n}".to_owned()), ("", each("DELETE FROM t; DELETE FROM owner WHERE id IN (SELECT owner_id FROM {{ chunk }})"))],
-        Rule::RowOrder => vec![("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n"))],
-        Rule::Volatile => vec![("", each("UPDATE t SET n = (SELECT random())")), ("", "step s { once { UPDATE t SET n = last_insert_rowid() } }".to_owned())],
+        Rule::RowOrder => vec![
+            ("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n")),
+            (CHILD_LOG, each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }})")),
+            ("CREATE TABLE tag (t_id INTEGER, name UNIQUE)", each("UPDATE OR IGNORE tag SET name = 0 WHERE t_id IN (SELECT id FROM {{ chunk }})")),
+        ],
+        Rule::Volatile => vec![
+            ("", each("UPDATE t SET n = (SELECT random())")),
+            ("", "step s { once { UPDATE t SET n = last_insert_rowid() } }".to_owned()),
+            ("CREATE TRIGGER log AFTER UPDATE ON t BEGIN INSERT INTO other (a) VALUES (changes()); END", each("UPDATE t SET n = 0")),
+        ],
         // Only PostgreSQL has them, and its tests cover both sides.
         Rule::StatementTrigger => Vec::new(),
         Rule::LossyMove => vec![
             ("", "step s {\n  source t\n  move to t_old\n}".to_owned()),
             ("CREATE TABLE child_old (t_id INTEGER)", "step s {\n  source child\n  move to child_old\n}".to_owned()),
+            (
+                "CREATE TRIGGER tidy AFTER DELETE ON child BEGIN DELETE FROM other WHERE a = old.rowid; END",
+                "step s {\n  source child\n  move to child_old\n}".to_owned(),
+            ),
         ],
         Rule::DateNumber => vec![("", format!("param day: date = \"2024-01-05\"\n{}", each("DELETE FROM t WHERE n < {{ day }}")))],
         Rule::Swap => vec![("", format!("{COPY}step swap {{ once {{ DROP TABLE t; ALTER TABLE t2 RENAME TO t }} }}"))],
@@ -98,10 +115,18 @@ fn ordinary_statements_pass() {
         ("", "INSERT INTO other (a, b) SELECT t.id, o.id FROM t LEFT JOIN owner o ON o.id = t.n ORDER BY t.id"),
         ("", "INSERT INTO other SELECT t.id, count(*), sum(v) FROM t JOIN child ON t_id = t.id GROUP BY t.id"),
         ("", "INSERT INTO other (id, a) SELECT n, 1 FROM t WHERE true ON CONFLICT DO UPDATE SET a = a + 1"),
+        ("", "INSERT INTO other (a, b) SELECT date(t.at, 'weekday 0'), count(*) FROM t GROUP BY date(at, 'weekday 0')"),
         ("", "INSERT OR REPLACE INTO other (id, a) SELECT n, id FROM t ORDER BY id"),
     ] {
         scene(more).job(&each(statement)).equals("--degree 4", statement);
     }
+}
+
+#[test]
+fn a_full_text_source_may_be_called_as_a_function() {
+    let insert = "INSERT INTO other (a) SELECT at FROM words('2024')";
+    let scene = scene("CREATE VIRTUAL TABLE words USING fts5(at); INSERT INTO words SELECT at FROM t");
+    scene.job(&each(insert).replace("source t", "source words")).equals("", insert);
 }
 
 #[test]
@@ -119,9 +144,52 @@ fn ordinary_steps_of_several_statements_pass() {
 }
 
 #[test]
+fn a_purge_may_meet_a_child_by_two_paths() {
+    let scene = scene(
+        "CREATE TABLE pay (id INTEGER PRIMARY KEY, owner_id INTEGER REFERENCES owner, t_id INTEGER REFERENCES t ON DELETE SET NULL, at);
+        INSERT INTO pay SELECT id, id / 7 + 1, id, 0 FROM t;
+        CREATE TRIGGER stamp AFTER UPDATE ON pay BEGIN UPDATE pay SET at = 1 WHERE rowid = new.rowid; END",
+    );
+    let purge = "DELETE FROM pay WHERE owner_id IN (@); DELETE FROM t WHERE owner_id IN (@); DELETE FROM owner";
+    let step = format!(
+        "source owner\nfilter {{ id < 3 }}\neach chunk {{ {} }}\nchunk 1 rows",
+        purge.replace('@', "SELECT id FROM {{ chunk }}")
+    );
+    scene.sql("CREATE TRIGGER log AFTER UPDATE ON pay BEGIN INSERT INTO other (a) VALUES (old.id); END");
+    scene.step(&step).refused("", "error[shared_target]");
+    scene.sql("DROP TRIGGER log").equals("", &(purge.replace('@', "1, 2") + " WHERE id < 3"));
+}
+
+#[test]
+fn a_date_is_not_compared_with_a_number_however_that_is_made() {
+    let scene = scene("");
+    let job = |condition: &str| {
+        format!("param day: date = 2024-01-05\n{}", each(&format!("UPDATE t SET up = 0 WHERE {condition}")))
+    };
+    for condition in [
+        "coalesce(at, n) < {{ day }}",
+        "{{ day }} > n / 1000",
+        "CAST(at AS INTEGER) NOT BETWEEN 0 AND date({{ day }}, '+1 day')",
+        "(SELECT max(v) FROM child WHERE t_id = t.id) < {{ day }}",
+        "id IN (SELECT t_id FROM child GROUP BY t_id HAVING max(v) < {{ day }})",
+    ] {
+        scene.job(&job(condition)).refused("", "error[date_number]");
+    }
+    for condition in [
+        "coalesce(at, '') < {{ day }}",
+        "n + 1 > 0 AND date(n / 1000, 'unixepoch') < {{ day }}",
+        "n || '-01' < {{ day }}",
+    ] {
+        scene.job(&job(condition)).rowmill("compile job.mill").exits(0);
+    }
+}
+
+#[test]
 fn the_way_out_of_each_refusal_works() {
     let by_n = each("UPDATE t SET up = 0").replace("source t", "source t by n");
     scene("").job(&by_n).equals("", "UPDATE t SET up = 0");
+    let children = "DELETE FROM child WHERE t_id IN (SELECT id FROM t WHERE n = 1)";
+    scene(CHILD_LOG).job(&each(children).replace("source t", "source child")).equals("", children);
     let dated = format!(
         "param day: date = \"2024-01-05\"\n{}",
         each("DELETE FROM t WHERE at < {{ day }} OR n > unixepoch({{ day }})")

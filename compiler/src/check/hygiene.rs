@@ -38,7 +38,16 @@ fn block(sql: &Sql, has_fields: bool) -> Option<Diagnostic> {
             Diagnostic::error(format!("this SQL is nested more than {} deep", limits::SQL_DEPTH))
                 .help("put part of it into a table in an earlier step")
         };
-        if let Some(error) = (depth > limits::SQL_DEPTH).then(too_deep).or_else(|| misfit(token, has_fields)) {
+        let cast = || {
+            (token.kind == Kind::Parameter && !sql.dialect.is_postgres() && sql.text[..token.span.start].ends_with(':'))
+                .then(|| {
+                    Diagnostic::error("`::` is PostgreSQL's cast, and this job is being read as SQLite's")
+                        .help("add `--db postgres://…`, or write CAST(… AS TYPE)")
+                })
+        };
+        if let Some(error) =
+            (depth > limits::SQL_DEPTH).then(too_deep).or_else(cast).or_else(|| misfit(token, has_fields))
+        {
             return Some(error.at(sql.locate(token.span)));
         }
     }

@@ -85,5 +85,5 @@ pub fn cannot_read(sql: &Sql, unreadable: &Unreadable) -> Diagnostic {
     };
     Diagnostic::error(message)
         .at(sql.locate(*span))
-        .help("`each chunk` takes UPDATE, DELETE and INSERT … SELECT; anything else runs in one go, with `once { … }`")
+        .help("write it as a plainer UPDATE, DELETE or INSERT … SELECT, or run it in one go with `once { … }`")
 }

@@ -131,6 +131,8 @@ impl<'a> Walker<'a> {
                 self.upsert(table, bindings, upsert, span);
             }
         }
+        let defaulted = table.columns.iter().filter(|column| !columns.contains(&column.name));
+        defaulted.flat_map(|column| &column.default_names).for_each(|name| self.read_by_function(name, span));
         self.write(table, WriteKind::Insert { columns }, row, self.via.clone(), span);
     }
 

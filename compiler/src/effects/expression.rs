@@ -1,15 +1,14 @@
 //! Walks an expression: its columns, calls and subqueries.
 
-use super::Comparison;
+use super::comparison::COMPARISONS;
 use super::query::Demand;
 use super::walker::Walker;
 use crate::catalog::TableKind;
 use crate::diagnostic::Span;
 use crate::sql::tree::{Call, Expr, Item, ItemKind, span_of};
 
-const COMPARISONS: [&str; 11] = ["<", "<=", ">", ">=", "=", "==", "<>", "!=", "IS", "IN", "BETWEEN"];
 /// What can stand before an operand without taking it from the comparison that follows.
-const LOOSE: [&str; 7] = ["AND", "OR", "NOT", "WHEN", "THEN", "ELSE", "WHERE"];
+pub const LOOSE: [&str; 7] = ["AND", "OR", "NOT", "WHEN", "THEN", "ELSE", "WHERE"];
 
 /// Functions that give another value at every call.
 pub const RANDOM: [&str; 6] =
@@ -31,7 +30,17 @@ impl<'a> Walker<'a> {
     fn walk(&mut self, items: &'a [Item], minds_nulls: bool) {
         for (index, item) in items.iter().enumerate() {
             match &item.kind {
-                ItemKind::Column(name) => self.mention_name(name),
+                ItemKind::Column(name) => {
+                    self.mention_name(name);
+                    // To PostgreSQL, `t.f` is also `f(t)`.
+                    if name.table.is_some() && self.resolve(name).is_none() {
+                        self.read_by_function(&name.name, self.locate(item.span));
+                    }
+                }
+                ItemKind::Word(_) if item.is(".") => {
+                    let field = crate::sql::unquote(item.span.of(self.text)[1..].trim());
+                    self.read_by_function(&field, self.locate(item.span));
+                }
                 ItemKind::Group(list) => list.iter().for_each(|expr| self.items(&expr.items)),
                 ItemKind::Call(call) => self.call(call, item.span),
                 ItemKind::Subquery(query) => {
@@ -61,6 +70,10 @@ impl<'a> Walker<'a> {
             name if RANDOM.contains(&name) => drop(self.scope().random.get_or_insert(span)),
             "total_changes" => self.gathered.effects.volatile.push(span),
             "changes" | "last_insert_rowid" if self.is_own_sql() => self.gathered.effects.volatile.push(span),
+            // Until a trigger has changed something itself, this is about the statement before the one that fired it.
+            "changes" if self.gathered.effects.writes.iter().all(|write| write.via != self.via) => {
+                self.gathered.effects.volatile.push(span)
+            }
             "bm25" | "matchinfo" => {
                 let indexes =
                     self.scope().bindings.iter_mut().filter(|binding| {
@@ -69,23 +82,6 @@ impl<'a> Walker<'a> {
                 indexes.for_each(|binding| binding.read.extend(["rank".to_owned()]));
             }
             name => self.read_by_function(name, span),
-        }
-    }
-
-    fn comparison(&mut self, items: &[Item], at: usize) {
-        let (Some(left), Some(right)) = (operand_before(&items[..=at]), items.get(at + 1)) else { return };
-        if items.get(at + 2).is_some_and(|next| !next.is_any(&LOOSE)) {
-            return;
-        }
-        let upper = items.get(at + 3).filter(|_| items[at].is("BETWEEN"));
-        for (subject, other) in [(left, Some(right)), (right, Some(left)), (left, upper)] {
-            let column = subject.column().and_then(|name| self.resolve(name));
-            let column = column.and_then(|place| Some((self.binding(&place).table.clone()?, place.column)));
-            let is_number = matches!(&subject.kind, ItemKind::Call(call) if matches!(call.name.as_str(), "unixepoch" | "julianday"));
-            if let Some(literal) = other.and_then(text_literal).filter(|_| column.is_some() || is_number) {
-                let comparison = Comparison { column, literal: self.locate(literal), span: self.locate(subject.span) };
-                self.gathered.effects.comparisons.push(comparison);
-            }
         }
     }
 }
@@ -107,15 +103,4 @@ fn operand_before(items: &[Item]) -> Option<&Item> {
         [.., last] => last.is_any(&LOOSE) && !open_between,
     };
     is_whole.then_some(operand)
-}
-
-/// The literal that an item is, or starts a list with, or moves about with `date()`.
-fn text_literal(item: &Item) -> Option<Span> {
-    let first = match &item.kind {
-        ItemKind::Literal => return Some(item.span),
-        ItemKind::Group(list) => list.first()?,
-        ItemKind::Call(call) if matches!(call.name.as_str(), "date" | "datetime") => call.arguments.first()?,
-        _ => return None,
-    };
-    if let [only] = first.items.as_slice() { text_literal(only) } else { None }
 }

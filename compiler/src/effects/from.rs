@@ -59,19 +59,15 @@ impl<'a> Walker<'a> {
                 (None, Some(source)) if self.is_chunk(name) => {
                     Binding::of_table(label, source, Role::Chunk, Row::default(), span)
                 }
-                (None, _) => self.table(name).map_or_else(
-                    || derived(Vec::new()),
-                    |table| {
-                        self.read_view(&table, wanted, span);
-                        Binding::of_table(
-                            label,
-                            &table,
-                            if is_target { Role::Target } else { Role::Table },
-                            Row::default(),
-                            span,
-                        )
-                    },
-                ),
+                (None, _) if let Some(table) = self.table(name) => {
+                    self.read_view(&table, wanted, span);
+                    let role = if is_target { Role::Target } else { Role::Table };
+                    Binding::of_table(label, &table, role, Row::default(), span)
+                }
+                (None, _) => {
+                    self.read_by_function(&name.name, span);
+                    derived(Vec::new())
+                }
             },
         };
         Binding { nullable: core.is_nullable(index), ..binding }

@@ -5,6 +5,7 @@
 //! only where that is certain.
 
 mod change;
+mod comparison;
 mod consequences;
 mod equality;
 mod expression;
@@ -71,6 +72,8 @@ pub(crate) enum ReadKind {
     Snapshot,
     /// That of `filter once`, which ends before the first change.
     Before,
+    /// The check that a row which `filter once` saved is still as it was.
+    Saved,
     /// A trigger's. In one go too, this sees what earlier rows have done.
     Running,
     /// The look-up behind a unique key. `settles` if a clash is ignored, replaced or upserted, and not an error.
@@ -275,6 +278,12 @@ impl Write {
             WriteKind::Delete => "deletes from",
         };
         format!("{verb} `{}`{}", self.table.sql(), self.via)
+    }
+}
+
+impl Via {
+    pub fn is_trigger_of(&self, table: &Table) -> bool {
+        matches!(self, Self::Trigger(name) if table.triggers.iter().any(|trigger| trigger.name == *name))
     }
 }
 

@@ -35,8 +35,11 @@ impl Walker<'_> {
     }
 
     fn read_named(&mut self, tokens: &[Token], via: &Via, span: Span) {
-        // A table may also be named inside the text of a dynamic statement.
+        // A table may also be named inside the text of a dynamic statement: `EXECUTE`, or another language's like.
+        let is_dynamic =
+            tokens.iter().any(|token| token.kind == Kind::Word && token.text.to_lowercase().contains("exec"));
         let words = tokens.iter().flat_map(|token| match token.kind {
+            Kind::String if !is_dynamic => Vec::new(),
             Kind::String => token.text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned).collect(),
             _ => vec![Dialect::Postgres.name(*token)],
         });

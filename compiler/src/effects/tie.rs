@@ -94,6 +94,12 @@ impl Row {
         self.values.get(column).cloned().or_else(own)
     }
 
+    /// Whether both are one and the same row of a table.
+    pub fn is_same(&self, other: &Row, table: &Table) -> bool {
+        let agree = |column: &String| self.symbol(column).is_some_and(|own| Some(own) == other.symbol(column));
+        table.unique_keys().iter().any(|key| key.iter().all(agree))
+    }
+
     pub fn may_be_null(&self, column: &str) -> bool {
         !self.values.get(column).and_then(Symbol::definition).is_some_and(|column| column.not_null)
     }

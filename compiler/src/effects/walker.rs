@@ -161,7 +161,7 @@ impl<'a> Walker<'a> {
             let saved = self.read_of(source, Row::at_hand(source), self.locate(filter.span));
             let effects = &mut self.gathered.effects;
             effects.reads[reads..].iter_mut().for_each(|read| read.kind = ReadKind::Before);
-            effects.reads.push(saved);
+            effects.reads.push(Read { kind: ReadKind::Saved, ..saved });
             effects.volatile.truncate(volatile);
         }
     }

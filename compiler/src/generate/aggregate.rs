@@ -5,7 +5,7 @@ use super::merge::Merger;
 use crate::catalog::Catalog;
 use crate::diagnostic::Span;
 use crate::sql::Sql;
-use crate::sql::tree::{Output, Query, Statement};
+use crate::sql::tree::{Expr, ItemKind, Output, Query, Statement};
 
 /// The table of partial rows. The runtime gives it a name of the step's own.
 pub const PARTIALS: &str = "rowmill_partials";
@@ -36,12 +36,14 @@ pub(crate) fn split(catalog: &dyn Catalog, sql: &Sql, statement: &Statement) -> 
         }
     };
     let core = &query.cores[0];
+    let is_several = |term: &Expr| matches!(&term.items[0].kind, ItemKind::Call(call) if ["rollup", "cube"].contains(&call.name.as_str()));
     match () {
         () if query.compound.is_some() => return Err("it has a set operator".to_owned()),
         () if has_ctes || !query.ctes.is_empty() => return Err("it has a WITH clause".to_owned()),
         () if !core.windows.is_empty() || !core.distinct_on.is_empty() => {
             return Err("it has a WINDOW or DISTINCT ON clause".to_owned());
         }
+        () if core.group_by.iter().any(is_several) => return Err("it has ROLLUP or CUBE".to_owned()),
         () => {}
     }
     let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
@@ -68,7 +70,7 @@ fn rewrite<'a>(merger: &mut Merger<'a>, query: &'a Query) -> Result<(), String> 
         merger.rewrite(expr, false)?;
     }
     core.having.iter().try_for_each(|having| merger.rewrite(having, true))?;
-    let names_result = |expr: &crate::sql::tree::Expr| {
+    let names_result = |expr: &Expr| {
         let bare = expr.items[0]
             .column()
             .filter(|name| name.table.is_none() && expr.items.get(1).is_none_or(|next| next.is("COLLATE")));

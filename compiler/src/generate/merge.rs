@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::catalog::{Affinity, Catalog, Column, Table, TableKind};
-use crate::sql::tree::{Call, ColumnName, Core, Expr, Item, ItemKind, Output, span_of};
+use crate::sql::tree::{Call, ColumnName, Core, Expr, FromItem, Item, ItemKind, Output, Relation, span_of};
 use crate::sql::{Edit, Sql};
 
 pub struct Merger<'a> {
@@ -38,9 +38,8 @@ pub fn aliased<'a>(core: &'a Core, name: &str) -> Option<&'a Expr> {
 
 impl<'a> Merger<'a> {
     pub fn new(catalog: &'a dyn Catalog, sql: &'a Sql, core: &'a Core, rows: &'a str) -> Result<Self, String> {
-        let table = |item: &crate::sql::tree::FromItem| {
-            catalog.table(item.table()?).filter(|table| !matches!(table.kind, TableKind::View(_)))
-        };
+        let table =
+            |item: &FromItem| catalog.table(item.table()?).filter(|table| !matches!(table.kind, TableKind::View(_)));
         let tables = core.from.iter().map(table).collect();
         let mut merger = Self {
             catalog,
@@ -118,9 +117,12 @@ impl<'a> Merger<'a> {
     fn typing(&self, items: &[Item]) -> Option<Column> {
         let collates = |item: &Item| item.any(&|item| item.is("COLLATE"));
         match items {
-            [Item { kind: ItemKind::Column(name), .. }] => Some(self.resolve(name)?.1.clone()),
+            [Item { kind: ItemKind::Column(name), .. }] => self
+                .resolve(name)
+                .map(|(_, column)| column.clone())
+                .or_else(|| self.has_plain_functions().then(Column::default)),
             [Item { kind: ItemKind::Group(list), .. }] if list.len() == 1 => self.typing(&list[0].items),
-            [Item { kind: ItemKind::Subquery(_), .. }] => None,
+            [Item { kind: ItemKind::Subquery(_) | ItemKind::Group(_), .. }] => None,
             [operand, collate, name] if collate.is("COLLATE") && !self.sql.dialect.is_postgres() => {
                 let collation = Some(crate::sql::unquote(self.text(std::slice::from_ref(name))).to_uppercase());
                 Some(Column { collation, ..self.typing(std::slice::from_ref(operand))? })
@@ -148,6 +150,16 @@ impl<'a> Merger<'a> {
                     .then(Column::default)
             }
         }
+    }
+
+    /// Whether a column that is no table's must be a function's, such as `unnest`, with no collation to pass on.
+    fn has_plain_functions(&self) -> bool {
+        let is_plain = |(item, table): (&FromItem, &Option<Rc<Table>>)| match (&item.relation, table) {
+            (_, Some(table)) => table.columns.iter().all(|column| column.collation.is_none()),
+            (Relation::Table { arguments, .. }, None) => !arguments.is_empty(),
+            (Relation::Query(_), None) => false,
+        };
+        self.sql.dialect.is_postgres() && self.core.from.iter().zip(&self.tables).all(is_plain)
     }
 
     /// `sees_aliases` where a bare name may be that of a result.
@@ -179,22 +191,35 @@ impl<'a> Merger<'a> {
     /// The length and partial column of the `GROUP BY` term that starts here, if it is a whole operand.
     fn group_at(&self, before: Option<&Item>, items: &[Item]) -> Option<(usize, String)> {
         const PRODUCTS: [&str; 3] = ["*", "/", "%"];
-        let same_column = |one: &Item, other: &Item| {
-            let place = |item: &Item| self.resolve(item.column()?).map(|(item, column)| (item, &column.name));
-            place(one).is_some() && place(one) == place(other)
-        };
         self.groups.iter().find_map(|(term, name)| {
             let here = items.get(..term.len())?;
-            let same = self.sql.dialect.same_tokens(self.text(term), self.text(here))
-                || (term.len() == 1 && same_column(&term[0], &here[0]));
             let is_product = term.iter().all(|item| !matches!(item.kind, ItemKind::Word(_)) || item.is_any(&PRODUCTS));
             let binds_first = |next: &Item| {
                 is_product && (next.is_any(&PRODUCTS) || next.is_any(&["+", "-", "=", "<", ">", "<=", ">=", "<>"]))
             };
             let is_whole = (term.len() == 1 && !matches!(term[0].kind, ItemKind::Literal))
                 || (before.is_none() && items.get(term.len()).is_none_or(binds_first));
-            (same && is_whole).then(|| (term.len(), name.clone()))
+            (self.are_same(term, here) && is_whole).then(|| (term.len(), name.clone()))
         })
+    }
+
+    /// Whether two expressions differ only in their layout, and in how they name their columns.
+    fn are_same(&self, one: &[Item], other: &[Item]) -> bool {
+        let place = |name| self.resolve(name).map(|(item, column)| (item, &column.name));
+        let lists = |one: &[Expr], other: &[Expr]| {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| self.are_same(&one.items, &other.items))
+        };
+        one.len() == other.len()
+            && one.iter().zip(other).all(|(one, other)| match (&one.kind, &other.kind) {
+                _ if self.sql.dialect.same_tokens(one.span.of(&self.sql.text), other.span.of(&self.sql.text)) => true,
+                (ItemKind::Column(one), ItemKind::Column(other)) => place(one).is_some() && place(one) == place(other),
+                (ItemKind::Group(one), ItemKind::Group(other)) => lists(one, other),
+                (ItemKind::Call(one), ItemKind::Call(other)) => {
+                    one.name == other.name && !other.is_window && lists(&one.arguments, &other.arguments)
+                }
+                _ => false,
+            })
     }
 
     /// A column outside every aggregate has one value in a group only if the group names a row of its table.

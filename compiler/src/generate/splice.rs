@@ -4,7 +4,7 @@ use super::bounded::{Bounded, Piece, Route};
 use crate::diagnostic::Span;
 use crate::effects::{ItemUse, Shape};
 use crate::sql::Sql;
-use crate::sql::tree::{Core, Expr, Item, ItemKind, Query, Statement, span_of};
+use crate::sql::tree::{Core, Expr, Item, ItemKind, Query, Relation, Statement, span_of};
 use crate::template::BATCH;
 
 /// Makes SQLite prefer the range to any other condition on the same key.
@@ -146,6 +146,8 @@ impl Splicer<'_> {
         for (index, (item, used)) in core.from.iter().zip(&self.shape.items).enumerate() {
             let pin = match reach {
                 Reach::Within => None,
+                // A table that is called as a function takes no hint.
+                _ if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) => None,
                 Reach::Direct(_) if self.shape.source_item == Some(index) => Some(Bounded(vec![Piece::Pin])),
                 Reach::Picked if self.shape.source_item == Some(index) => Some(Bounded::text(self.route.row_key.pin())),
                 _ => used.as_ref().filter(|_| item.hint.start == item.hint.end).and_then(join_pin).map(Bounded::text),

@@ -8,7 +8,10 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let key = facts.row_key.columns("");
     facts.effects.shapes.iter().enumerate().find_map(|(statement, shape)| {
         if let Some((span, _)) = shape.chunks.iter().find(|(_, at_hand)| !at_hand) {
-            let help = format!("use it in the outermost FROM, or as a term of its own: `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}}) AND …`");
+            let help = match shape.source_item {
+                Some(_) => "a statement on the source reaches only the batch's own rows; give it a step of its own, without `{{ chunk }}`".to_owned(),
+                None => format!("use it in the outermost FROM, or as a term of its own: `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}}) AND …`"),
+            };
             let refusal = Rule::ChunkUse.refuse(*span, "here `{{ chunk }}` does not confine the statement to the batch");
             return Some(refusal.label("the result would depend on which rows share a batch").help(help));
         }

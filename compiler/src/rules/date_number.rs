@@ -9,7 +9,8 @@ use crate::params::Scalar;
 use crate::sql::ddl;
 
 pub fn check(job: &Job, catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
-    effects.comparisons.iter().find_map(|comparison| {
+    // PostgreSQL refuses such a comparison itself.
+    effects.comparisons.iter().filter(|_| !job.dialect.is_postgres()).find_map(|comparison| {
         let names = ddl::names(job.text.get(comparison.literal.start..comparison.literal.end)?);
         let param =
             job.params.iter().find(|param| param.ty.scalar == Scalar::Date && names.contains(&param.name.value))?;

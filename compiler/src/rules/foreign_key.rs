@@ -21,8 +21,13 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
             child.describe()
         )
     };
+    let unchecked = if facts.source.dialect.is_postgres() {
+        ""
+    } else {
+        "say `foreign keys off` and end the job with a `check`; or "
+    };
     let help = format!(
-        "deal with the referring rows in a step of their own, or say `foreign keys off` and end the job with a `check`; or {IN_ONE_GO}"
+        "deal with the references in a step of their own, and say `allow foreign_key \"…\"`; or {unchecked}{IN_ONE_GO}"
     );
     Some(
         Rule::ForeignKey

@@ -77,6 +77,17 @@ pub fn reach(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>])
                 };
                 (format!("the delete would cascade to rows of `{name}` that are not moved"), help)
             }
+            // The upkeep of a full-text index loses nothing.
+            WriteKind::Delete
+                if write.via != Via::Cascade
+                    && write.table.kind == TableKind::Ordinary
+                    && !moved.contains(&write.table) =>
+            {
+                (
+                    format!("the move {}, and those rows are not moved", write.describe()),
+                    "move them in an earlier step if you want them kept, and say `allow lossy_move \"…\"`".to_owned(),
+                )
+            }
             _ => return None,
         };
         Some(Rule::LossyMove.refuse(write.span, message).help(help))

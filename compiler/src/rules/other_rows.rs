@@ -5,9 +5,29 @@
 
 use super::{Facts, IN_ONE_GO, Rule};
 use crate::diagnostic::Diagnostic;
-use crate::effects::{Via, Write, WriteKind};
+use crate::effects::{NewValue, Via, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    reaches_others(facts).or_else(|| shifts_key(facts))
+}
+
+/// `SET place = place + 1` passes in one go under a deferrable unique key, but not at the end of each batch.
+fn shifts_key(facts: &Facts) -> Option<Diagnostic> {
+    facts.effects.writes.iter().find_map(|write| {
+        let WriteKind::Update(columns) = &write.kind else { return None };
+        let shifts = |name: &String| columns.contains(&(name.clone(), NewValue::Counted));
+        let index = write.table.indexes.iter().find(|index| index.deferrable && index.depends_on.iter().any(shifts))?;
+        let message = format!("this shifts the values of the deferrable unique key `{}`", index.name);
+        let refusal =
+            Rule::OtherRows.refuse(write.span, message).label("they would clash with those of the next batch");
+        Some(
+            refusal
+                .help(format!("if they move clear of all the old ones, say `allow other_rows \"…\"`; or {IN_ONE_GO}")),
+        )
+    })
+}
+
+fn reaches_others(facts: &Facts) -> Option<Diagnostic> {
     let in_order =
         facts.effects.shapes.len() == 1 && facts.effects.shapes[0].source_item == Some(0) && facts.by.is_none();
     let is_ordinary = |write: &Write| match write.kind {

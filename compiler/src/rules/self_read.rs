@@ -1,5 +1,6 @@
 //! Reading what the step writes, other than what belongs to the row at hand: later batches would see earlier ones.
 
+use super::shared_target::is_moot;
 use super::{Facts, Rule};
 use crate::diagnostic::Diagnostic;
 use crate::effects::{Read, ReadKind, Via, Write, WriteKind};
@@ -8,6 +9,12 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let effects = facts.effects;
     let pairs = effects.reads.iter().flat_map(|read| effects.writes.iter().map(move |write| (read, write)));
     let (read, write) = pairs.into_iter().find(|(read, write)| write.disturbs(read) && matters(facts, read, write))?;
+    if read.kind == ReadKind::Saved {
+        let message = format!("the step {}, beyond the row at hand", write.describe());
+        let refusal =
+            Rule::SelfRead.refuse(read.span, message).label("a saved row that it changed would be left alone");
+        return Some(refusal.help("save the keys to a table in an earlier `once` step, and `filter` by that table"));
+    }
     let reader = if read.statement.is_some() { "statement" } else { "filter" };
     let table = read.table.sql();
     let message = match (&write.kind, &write.via) {
@@ -33,11 +40,26 @@ fn matters(facts: &Facts, read: &Read, write: &Write) -> bool {
     match read.kind {
         _ if is_moved || just_gone => false,
         ReadKind::Before | ReadKind::Probe { .. } => false,
+        ReadKind::Running if stamps_doomed_row(facts, read, write) => false,
         // SQLite only stores its counters when a statement ends.
         ReadKind::Running => !same_statement || read.table.name == "sqlite_sequence",
         ReadKind::Target => !((same_statement && write.via == Via::Direct) || both_delete(facts, read, write)),
-        ReadKind::Snapshot => true,
+        ReadKind::Snapshot | ReadKind::Saved => true,
     }
+}
+
+/// A trigger that only touches its own row does not run once that is deleted, and is not missed.
+fn stamps_doomed_row(facts: &Facts, read: &Read, delete: &Write) -> bool {
+    let fires_it = |update: &&Write| {
+        Some(update.statement) == read.statement
+            && update.table == read.table
+            && update.via != read.via
+            && matches!(update.kind, WriteKind::Update(_))
+    };
+    let mut updates = facts.effects.writes.iter().filter(fires_it).peekable();
+    read.via.is_trigger_of(&read.table)
+        && updates.peek().is_some()
+        && updates.all(|update| read.row.is_same(&update.row, &read.table) && is_moot(facts, update, delete))
 }
 
 /// A row that two deletes are after is gone whichever comes first.

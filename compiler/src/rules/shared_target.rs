@@ -15,6 +15,11 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
             "new rows would get other ids than in one go",
             "give each statement a step of its own, or if the ids do not matter say `allow shared_target \"…\"`",
         )
+    } else if facts.is_move() {
+        (
+            "a row could be changed by one batch before another copies it",
+            "if these rows only ever refer to rows of their own source row, say `allow shared_target \"…\"`",
+        )
     } else {
         (
             "one batch could undo or meet what another wrote",
@@ -33,7 +38,25 @@ fn clash(facts: &Facts, first: &Write, second: &Write) -> bool {
     let watched = (first.fires_trigger || second.fires_trigger)
         && !first.row.shares_tie(&second.row)
         && first.kind != second.kind;
-    !both_moved && (!first.commutes(second) || watched || meets(facts, first, second) || meets(facts, second, first))
+    let is_moot = is_moot(facts, first, second) || is_moot(facts, second, first);
+    !both_moved
+        && !is_moot
+        && (!first.commutes(second) || watched || meets(facts, first, second) || meets(facts, second, first))
+}
+
+/// Whether it is all one if a foreign key or trigger updates a row before a statement deletes it.
+pub fn is_moot(facts: &Facts, update: &Write, delete: &Write) -> bool {
+    let (table, WriteKind::Update(columns)) = (&update.table, &update.kind) else { return false };
+    let stays_in_row = |write: &Write| {
+        matches!(write.kind, WriteKind::Update(_)) && write.table == *table && write.row.is_same(&update.row, table)
+    };
+    let is_by_own_trigger = |write: &&Write| write.statement == update.statement && write.via.is_trigger_of(table);
+    (&delete.kind, &delete.via, delete.fires_trigger) == (&WriteKind::Delete, &Via::Direct, false)
+        && update.via != Via::Direct
+        && !facts.is_move()
+        && table.routines.is_empty()
+        && columns.iter().all(|(name, _)| !table.unique_keys().iter().flatten().any(|key| key == name))
+        && facts.effects.writes.iter().filter(is_by_own_trigger).all(stays_in_row)
 }
 
 /// Whether the unique keys that one write looks up are changed by the other.

@@ -8,7 +8,7 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let (source, key) = (facts.source.sql(), facts.row_key.columns(""));
     let message = format!("this statement has `{source}` neither as its target nor in its outermost FROM");
     let help = format!(
-        "tie it to the batch, as in `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}})`, or move it to a `once` step"
+        "pick the source's rows with `filter {{ … }}` and tie it to them, as in `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}})`; or move it to a `once` step"
     );
     Some(Rule::Unbounded.refuse(shape.head, message).label("it would run whole in every batch").help(help))
 }

@@ -7,6 +7,7 @@ use super::tree::{Call, ColumnName, Expr, Item, ItemKind};
 use super::unquote;
 
 const PREFIXES: [&str; 5] = ["NOT", "EXISTS", "-", "+", "~"];
+const POSTGRES_PREFIXES: [&str; 5] = ["@", "|/", "||/", "SYMMETRIC", "ASYMMETRIC"];
 const INFIXES: [&str; 10] = ["AND", "OR", "IS", "IN", "LIKE", "GLOB", "REGEXP", "MATCH", "BETWEEN", "ESCAPE"];
 /// Words that stand between the expressions in a call, a window or a `CASE`.
 const SEPARATORS: [&str; 11] =
@@ -17,7 +18,7 @@ impl Outliner<'_> {
         let start = self.here();
         let mut items = Vec::new();
         loop {
-            while self.sees(&PREFIXES) {
+            while self.sees(&PREFIXES) || (self.dialect.is_postgres() && self.sees(&POSTGRES_PREFIXES)) {
                 items.push(self.word()?);
             }
             let after_in = items.last().is_some_and(|last: &Item| last.is("IN"));
@@ -85,6 +86,9 @@ impl Outliner<'_> {
             kind
         } else if after_in && !self.dialect.is_postgres() {
             ItemKind::Subquery(Box::new(self.table_as_query()?))
+        } else if token.is_any(&["SELECT", "TABLE"]) {
+            // Taken for a name, it would hide a query and all that it reads.
+            return Err(self.stuck());
         } else if token.is("CASE") {
             ItemKind::Group(vec![self.nested(Self::case)?])
         } else if token.is("NULL") {
@@ -160,7 +164,7 @@ impl Outliner<'_> {
             if self.sees(&["ORDER", "PARTITION"]) && self.ahead(1).is_some_and(|next| next.is("BY")) {
                 items.extend([self.word()?, self.word()?]);
             } else if self.sees(&["AS"]) {
-                while self.peek().is_some_and(|token| token.is_name()) {
+                while self.peek().is_some_and(|token| token.is_name() || token.is(".")) {
                     items.push(self.word()?);
                 }
             } else if self.sees(&SEPARATORS) {

@@ -73,9 +73,15 @@ impl Outliner<'_> {
     }
 
     fn insert(&mut self) -> Outlined<Verb> {
-        let columns = self.names()?;
+        let opens_query =
+            |this: &Self| this.sees(&["("]) && this.ahead(1).is_some_and(|next| next.is_any(&["SELECT", "WITH"]));
+        let columns = if self.dialect.is_postgres() && opens_query(self) { Vec::new() } else { self.names()? };
         self.eat("OVERRIDING SYSTEM VALUE");
+        let is_enclosed = self.eat_in_postgres("(");
         let query = if self.eat("DEFAULT VALUES") { None } else { Some(self.query()?) };
+        if is_enclosed {
+            self.expect(")")?;
+        }
         let mut upserts = Vec::new();
         while self.eat("ON CONFLICT") {
             if self.sees(&["("]) {

@@ -5,8 +5,21 @@ use super::outliner::{Outlined, Outliner};
 use super::tree::{Call, Expr, Item, ItemKind};
 
 /// What can follow the first word of a type's name, or an interval's text.
-const TYPE_WORDS: [&str; 12] =
-    ["PRECISION", "VARYING", "WITH", "WITHOUT", "TIME", "ZONE", "YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"];
+const TYPE_WORDS: [&str; 13] = [
+    "PRECISION",
+    "VARYING",
+    "WITH",
+    "WITHOUT",
+    "TIME",
+    "ZONE",
+    "YEAR",
+    "MONTH",
+    "DAY",
+    "HOUR",
+    "MINUTE",
+    "SECOND",
+    "TO",
+];
 
 fn array(arguments: Vec<Expr>) -> ItemKind {
     ItemKind::Call(Box::new(Call { name: "array".to_owned(), arguments, trailing: Vec::new(), is_window: false }))
@@ -16,7 +29,8 @@ impl Outliner<'_> {
     /// `ARRAY[…]`, a literal with its type, or a function with its schema.
     pub fn postgres_operand(&mut self) -> Outlined<Option<ItemKind>> {
         let is = |by: usize, word: &str| self.ahead(by).is_some_and(|token| token.is(word));
-        let has_text = self.ahead(1).is_some_and(|token| token.kind == Kind::String);
+        let text_at = (1..).find(|by| !self.ahead(*by).is_some_and(|token| token.is_any(&TYPE_WORDS))).unwrap_or(1);
+        let has_text = self.ahead(text_at).is_some_and(|token| token.kind == Kind::String);
         Ok(Some(if is(0, "[") || (is(0, "ARRAY") && is(1, "[")) {
             self.eat("ARRAY");
             array(self.brackets()?)
@@ -26,6 +40,7 @@ impl Outliner<'_> {
             ItemKind::Call(Box::new(self.call()?))
         } else if self.sees_kind(Kind::Word) && has_text && !is(0, "CASE") {
             self.take()?;
+            self.type_words()?;
             self.take()?;
             self.type_words()?;
             ItemKind::Literal
@@ -52,6 +67,11 @@ impl Outliner<'_> {
             let kind = array(self.brackets()?);
             items.push(Item { kind, span: start.to(self.last()) });
             return Ok(Some(false));
+        }
+        if self.eat("OPERATOR (") {
+            while !self.take()?.is(")") {}
+            items.push(Item { kind: ItemKind::Word("OPERATOR".to_owned()), span: start.to(self.last()) });
+            return Ok(Some(true));
         }
         let operator = ["ILIKE", "SIMILAR TO", "AT TIME ZONE", "OVERLAPS"].into_iter().find(|words| self.eat(words));
         items

@@ -1,7 +1,7 @@
 //! Reads a query: its `WITH`, its results, its joins and what follows them.
 
 use super::outliner::{Outlined, Outliner};
-use super::tree::{Core, Cte, FromItem, Join, Ordering, Output, Query, Relation};
+use super::tree::{Core, Cte, Expr, FromItem, Join, Ordering, Output, Query, Relation};
 use crate::diagnostic::Span;
 
 /// Words that end a table or a result column, where anything else would be its alias.
@@ -69,10 +69,24 @@ impl Outliner<'_> {
 
     pub(super) fn order_and_limit(&mut self, mut query: Query) -> Outlined<Query> {
         query.order_by = self.after("ORDER BY", |this| this.commas(Self::ordering))?.unwrap_or_default();
-        query.limit = self.after("LIMIT", |this| this.commas(Self::expr))?.unwrap_or_default();
-        query.limit.extend(self.after("OFFSET", Self::expr)?);
+        while self.sees(&["LIMIT", "OFFSET", "FETCH"]) {
+            query.limit.extend(self.limit()?);
+        }
         query.span = query.span.to(self.last());
         Ok(query)
+    }
+
+    fn limit(&mut self) -> Outlined<Vec<Expr>> {
+        let fetches = self.eat("FETCH");
+        let word = self.word()?;
+        // With no count, `FETCH FIRST` is a limit all the same.
+        let has_count = !(fetches && self.sees(&["ROW", "ROWS"]));
+        let counts =
+            if has_count { self.commas(Self::expr)? } else { vec![Expr { span: word.span, items: vec![word] }] };
+        for words in ["ROW", "ROWS", "ONLY", "WITH TIES"] {
+            self.eat_in_postgres(words);
+        }
+        Ok(counts)
     }
 
     fn ordering(&mut self) -> Outlined<Ordering> {
@@ -97,7 +111,8 @@ impl Outliner<'_> {
         self.expect("SELECT")?;
         let distinct = (!self.eat("ALL") && self.eat("DISTINCT")).then(|| self.last());
         let distinct_on = self.after("ON", Self::group)?.unwrap_or_default();
-        let results = self.commas(Self::output)?;
+        let is_empty = self.dialect.is_postgres() && self.sees(&["FROM", "WHERE", ")"]);
+        let results = if is_empty { Vec::new() } else { self.commas(Self::output)? };
         let from = self.after("FROM", Self::joins)?.unwrap_or_default();
         let condition_at = self.last().end;
         let condition = self.after("WHERE", Self::expr)?;

@@ -38,7 +38,11 @@ pub fn review(
     }
     let job = &old.job;
     if !request.options.amend {
-        let what = if old.values == new.values { "SQL" } else { "values" };
+        let what = match () {
+            () if old.values != new.values => "values",
+            () if old.settings != new.settings => "settings",
+            () => "SQL",
+        };
         return match old.state {
             _ if request.options.redo.is_some() => refuse(
                 format!("job `{job}` was run with other {what}"),

@@ -10,16 +10,26 @@ use crate::records::steps::StepState;
 use crate::{Error, FaultKind, Request};
 
 pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
-    check_reviewed(request, &admitted.program)?;
+    check_reviewed(engine, request, admitted)?;
     check_means(engine, request, &admitted.program)?;
     check_sources(engine, request, admitted)?;
     check_only(engine, request, admitted)
 }
 
-fn check_reviewed(request: &Request, program: &Program) -> Result<(), Error> {
+fn check_reviewed(
+    engine: &dyn Engine,
+    request: &Request,
+    Admitted { program, rendered, .. }: &Admitted,
+) -> Result<(), Error> {
     let Some(reviewed) = &request.options.reviewed else { return Ok(()) };
-    let (reviewed, compiled) = listing::still_to_run(program, reviewed);
-    if reviewed == compiled {
+    let open = |whole: &Program| listing::still_to_run(program, &listing::listing(whole));
+    let (reviewed, compiled) = (listing::still_to_run(program, reviewed), open(program));
+    // On PostgreSQL, a step that was waiting for the job's own DDL was reviewed as it is written.
+    let is_as_written = || {
+        let fresh = request.check(engine, rendered, &vec![false; program.steps.len()]);
+        fresh.is_ok_and(|fresh| open(&fresh) == reviewed)
+    };
+    if reviewed == compiled || (engine.dialect().is_postgres() && is_as_written()) {
         return Ok(());
     }
     let help = "the job, its values or the schema have changed: write the file again with `rowmill compile -o`, and have it reviewed";

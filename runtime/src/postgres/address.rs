@@ -26,6 +26,10 @@ const VARIABLES: [(&str, &str); 16] = [
     ("channel_binding", "PGCHANNELBINDING"),
 ];
 
+/// libpq would connect elsewhere or check more with these, so they cannot be ignored.
+const UNSUPPORTED: [&str; 3] = ["PGSERVICE", "PGSSLCRL", "PGSSLCRLDIR"];
+const OF_SESSION: [(&str, &str); 2] = [("TimeZone", "PGTZ"), ("DateStyle", "PGDATESTYLE")];
+
 pub type Settings = BTreeMap<String, String>;
 
 /// Not `Debug`, so that its password cannot be printed by accident.
@@ -33,6 +37,8 @@ pub struct Address {
     /// To be tried in turn.
     pub configs: Vec<postgres::Config>,
     pub tls: MakeRustlsConnect,
+    /// To be set on each connection. PgBouncer carries these from one transaction to the next.
+    pub session: Vec<(&'static str, String)>,
 }
 
 /// A URL's scheme, its user and password, and the rest. A password may hold anything, escaped or not.
@@ -87,12 +93,18 @@ pub fn in_home(name: &str) -> PathBuf {
     std::env::home_dir().unwrap_or_default().join(name)
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 impl Address {
     pub fn parse(url: &str) -> Result<Self, String> {
+        if let Some(name) = UNSUPPORTED.into_iter().find(|name| variable(name).is_some()) {
+            return Err(format!("{name} is set, and rowmill does not support it"));
+        }
         let mut settings = settings_of(url);
-        let from_variables = VARIABLES.iter().filter_map(|(key, variable)| {
-            Some((*key, std::env::var(variable).ok().filter(|value| !value.is_empty())?))
-        });
+        let given = |(key, name): (&'static str, &str)| Some((key, variable(name)?));
+        let from_variables = VARIABLES.into_iter().filter_map(given);
         let defaults =
             [("application_name", "rowmill"), ("connect_timeout", "10"), ("keepalives_idle", "30"), ("port", "5432")]
                 .map(|(key, value)| (key, value.to_owned()));
@@ -123,6 +135,7 @@ impl Address {
         Ok(Self {
             configs: modes.into_iter().map(|mode: SslMode| config.clone().ssl_mode(mode).clone()).collect(),
             tls,
+            session: OF_SESSION.into_iter().filter_map(given).collect(),
         })
     }
 }

@@ -143,11 +143,6 @@ impl Catalog for ServerCatalog {
         self.asking(|link| link.as_dyn().row(&sql, params![])).is_ok_and(|row| row.is_ok_and(|row| row.is_some()))
     }
 
-    /// The server refuses to compare a number with a date.
-    fn holds_numbers(&self, _table: &Table, _column: &str) -> Option<bool> {
-        Some(false)
-    }
-
     fn result_types(&self, query: &str) -> Result<Vec<String>, SqlError> {
         Ok(self
             .asking(|link| link.headings(&with_nulls(query)))?

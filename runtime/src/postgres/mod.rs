@@ -30,6 +30,7 @@ pub struct Postgres {
     address: Arc<Address>,
     lag: Arc<lag::History>,
     name: String,
+    settings: String,
 }
 
 impl Postgres {
@@ -40,12 +41,14 @@ impl Postgres {
                 "check the URL, the PG* variables and ~/.pgpass",
             )
         };
-        let mut engine =
-            Self { address: Arc::new(Address::parse(url).map_err(cannot)?), lag: Arc::default(), name: String::new() };
-        let name = engine
-            .connect(&Setup::default())
-            .and_then(|mut connection| connection.row("SELECT current_database()", params![]));
-        engine.name = name.map_err(|fault| cannot(fault.message))?.and_then(|row| row[0].text()).unwrap_or_default();
+        let address = Arc::new(Address::parse(url).map_err(cannot)?);
+        let mut engine = Self { address, lag: Arc::default(), name: String::new(), settings: String::new() };
+        let sql =
+            "SELECT current_database(), array_to_string(current_schemas(false), ', '), current_setting('TimeZone')";
+        let row = engine.connect(&Setup::default()).and_then(|mut connection| connection.rows(sql, params![]));
+        let row = row.map_err(|fault| cannot(fault.message))?.concat();
+        let text = |column: usize| row[column].text().unwrap_or_default();
+        (engine.name, engine.settings) = (text(0), format!("search path {}\ntime zone {}\n", text(1), text(2)));
         Ok(engine)
     }
 
@@ -61,6 +64,10 @@ impl Engine for Postgres {
 
     fn name(&self) -> String {
         self.name.clone()
+    }
+
+    fn settings(&self) -> &str {
+        &self.settings
     }
 
     fn exists(&self) -> bool {
@@ -101,6 +108,18 @@ impl Engine for Postgres {
 
     fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
         self.check_writable()?;
+        let sql = "SELECT quote_ident(current_schema()), quote_ident(current_user) WHERE to_regclass('rowmill_format') IS NULL AND NOT has_schema_privilege(current_schema(), 'CREATE')";
+        if let Some(row) = self.connect(&Setup::default())?.row(sql, params![])? {
+            let [schema, role] = [0, 1].map(|column| row[column].text().unwrap_or_default());
+            return Err(Error::refused(
+                format!(
+                    "rowmill keeps its checkpoints in tables of its own, and {role} may not create any in schema {schema}"
+                ),
+                format!(
+                    "GRANT CREATE ON SCHEMA {schema} TO {role}; or put a schema where it may first in the search_path"
+                ),
+            ));
+        }
         Ok(Box::new(presence::Post::new(self.clone(), job)))
     }
 

@@ -45,6 +45,7 @@ struct IndexEntry {
     name: String,
     unique: bool,
     primary: bool,
+    is_deferrable: bool,
     is_partial: bool,
     expressions: String,
     parts: Vec<IndexPart>,
@@ -130,6 +131,7 @@ fn column(attribute: Attribute) -> Column {
         not_null: attribute.not_null,
         hidden: false,
         has_default: default.is_some() || attribute.is_identity,
+        default_names: default.map(ddl::names).unwrap_or_default(),
         counts: attribute.is_identity || default.is_some_and(|default| default.contains("nextval(")),
         generated_from: default.filter(|_| attribute.is_generated).map(ddl::names),
         name: attribute.name,
@@ -152,6 +154,7 @@ fn index(table: &Table, entry: IndexEntry, has_heirs: bool) -> Index {
         unique: entry.unique,
         partial,
         primary: entry.primary,
+        deferrable: entry.is_deferrable,
         depends_on,
     }
 }

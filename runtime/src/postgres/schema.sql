@@ -37,6 +37,7 @@ SELECT json_build_object(
       'name', x.relname,
       'unique', i.indisunique,
       'primary', i.indisprimary,
+      'is_deferrable', NOT i.indimmediate,
       'is_partial', i.indpred IS NOT NULL OR x.relam <> (SELECT oid FROM pg_am WHERE amname = 'btree'),
       'expressions', concat(pg_get_expr(i.indexprs, c.oid), ' ', pg_get_expr(i.indpred, c.oid)),
       'parts', ARRAY(

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use postgres::{Client, SimpleQueryMessage};
+use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::value::Value;
 
 use super::address::Address;
@@ -45,7 +46,11 @@ impl Session {
                 }
             }
         });
-        Ok(Self { client, queued: Vec::new(), interrupt, _watch: watch })
+        let mut session = Self { client, queued: Vec::new(), interrupt, _watch: watch };
+        for (name, value) in &address.session {
+            session.send(&format!("SET {name} = {}", Dialect::Postgres.string(value)))?;
+        }
+        Ok(session)
     }
 
     pub fn queue(&mut self, statement: impl Into<String>) {

@@ -132,6 +132,7 @@ fn columns(db: &Connection, listed: &Listed, sql: &str) -> Result<Vec<(Column, b
                 not_null: row.get(2)?,
                 hidden: hidden == 1,
                 has_default: row.get(3)?,
+                default_names: Vec::new(),
                 counts: false,
                 generated_from: (hidden > 1).then(|| ddl::generated_from(sql, &name)),
                 name,
@@ -173,7 +174,7 @@ fn indexes(db: &Connection, table: &Table, without_rowid: bool) -> Result<Vec<In
                 let sql = definition(db, &table.schema, &name)?;
                 depends_on.extend(ddl::names(&sql).iter().filter_map(|name| Some(table.column(name)?.name.clone())));
             }
-            Ok(Index { name, columns, declared, unique: row.get(1)?, partial, primary, depends_on })
+            Ok(Index { name, columns, declared, unique: row.get(1)?, partial, primary, deferrable: false, depends_on })
         },
     )
 }

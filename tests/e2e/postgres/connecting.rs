@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::QUICK;
 use crate::support::server::{Server, succeed, unprivileged};
-use crate::support::{Running, Scene, counters};
+use crate::support::{BUMP, Running, Scene, counters};
 
 const PASSWORD: &str = "s3cr:et";
 
@@ -73,4 +73,36 @@ fn tls_and_passwords_work_as_with_libpq() {
         .exits(1)
         .says("carry on with: rowmill run job.mill --db postgres://ann@");
     assert_eq!(scene.ask("SELECT count(*) FROM rowmill_run r, rowmill_step s WHERE concat(r, s) LIKE '%s3cr%'"), "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_session_is_the_one_that_psql_would_have_and_a_run_keeps_to_it() {
+    let scene = super::scene(&(counters(4) + "CREATE SCHEMA tenant; CREATE TABLE tenant.t (LIKE t INCLUDING ALL)"));
+    scene.step(
+        "source t\neach chunk { UPDATE t SET n = extract(hour FROM timestamptz '2022-01-01 00:00Z') }\nchunk 2 ways",
+    );
+    let run = |flags: &str, variables: &[(&str, &str)]| {
+        Running::start(scene.command(&format!("run job.mill {flags}")).envs(variables.iter().copied())).wait()
+    };
+    let tokyo = ("PGTZ", "Asia/Tokyo");
+    run("", &[("PGSERVICE", "elsewhere")]).exits(2).says("PGSERVICE is set");
+    run("--max-chunks 1", &[tokyo]).exits(3);
+    run("", &[("PGTZ", "Europe/Paris")]).exits(2).says("+time zone Europe/Paris");
+    run("", &[tokyo]).exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "9");
+    run("", &[tokyo, ("PGOPTIONS", "-c search_path=tenant,public")]).exits(2).says("+search path tenant, public");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_role_that_cannot_store_checkpoints_is_told_what_to_grant() {
+    let scene = super::scene(
+        &(counters(3) + "CREATE ROLE clerk; GRANT ALL ON t TO clerk; REVOKE CREATE ON SCHEMA public FROM public"),
+    );
+    scene.step(BUMP);
+    let run = || Running::start(scene.command("run job.mill").env("PGOPTIONS", "-c role=clerk")).wait();
+    run().exits(2).says("GRANT CREATE ON SCHEMA public TO clerk");
+    scene.sql("GRANT CREATE ON SCHEMA public TO clerk");
+    run().exits(0);
 }

@@ -15,6 +15,11 @@ fn the_dialect_is_understood() {
         "DELETE FROM t USING u WHERE u.id = t.id AND u.doc ? 'k' AND u.doc #>> '{k,0}' = '1' AND u.tags[1:1] @> ARRAY['a]']",
         "UPDATE t SET v = extract(year FROM DATE '2020-01-01' + id * INTERVAL '1 year')::text WHERE v IS DISTINCT FROM pg_catalog.lower('x')",
         "INSERT INTO u (id) SELECT id * 100 + g FROM t, LATERAL generate_series(1, 2) AS s (g) ON CONFLICT ON CONSTRAINT u_pkey DO NOTHING",
+        "DELETE FROM t WHERE NOT EXISTS (SELECT FROM public.u x WHERE x.id = t.id) AND @ id BETWEEN SYMMETRIC 9 AND 2",
+        "UPDATE t SET v = CAST(TIMESTAMP WITH TIME ZONE '2021-01-01' + '1:00'::interval hour to minute AS pg_catalog.text) WHERE id OPERATOR(pg_catalog.>) 4",
+        "UPDATE t SET n = (SELECT id FROM u ORDER BY id OFFSET (t.id % 3) ROWS FETCH FIRST ROW ONLY) + (SELECT 1 FROM u OFFSET 1 LIMIT 1)",
+        "INSERT INTO u (SELECT id + 100 FROM t)",
+        "INSERT INTO u (id) (SELECT 100 + g * 100 + count(*) FROM t, unnest(ARRAY[n, id % 2]) AS g GROUP BY g)",
         "UPDATE u SET tags[2] = t.v FROM ONLY t WHERE t.id = u.id",
         "INSERT INTO u (id, tags) SELECT (id % 3 + 100)::int, ARRAY[avg(id::real)::text, extract(epoch FROM max(id * INTERVAL '1s'))::text] FROM t GROUP BY 1",
     ] {
@@ -141,6 +146,7 @@ fn pipes_keep_values_and_groups_and_write_nothing_stale() {
 #[ignore = "needs PostgreSQL"]
 fn a_run_can_be_tried_steered_and_shares_the_table_with_the_application() {
     crate::review::is_tried(&scene(&crate::review::to_try()));
+    crate::review::is_held_to_its_review(&scene(&counters(20)));
     crate::control::is_steered(&scene(&counters(50_000)));
     crate::live::loses_no_write(&scene(&counters(5_000)), "id > 0");
 }
@@ -171,6 +177,21 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
     for (setup, value, rule) in [
         (least.to_owned(), "least_n()", Some("self_read")),
         (String::new(), "(SELECT min(n) FROM (TABLE t) AS x)", Some("self_read")),
+        (String::new(), "(EXISTS (SELECT FROM t WHERE n = 1))::int", Some("self_read")),
+        (least.to_owned(), "(SELECT x FROM least_n() AS x)", Some("self_read")),
+        (
+            "CREATE FUNCTION low(t) RETURNS int STABLE RETURN (SELECT min(n) FROM t)".to_owned(),
+            "t.low",
+            Some("self_read"),
+        ),
+        (
+            "CREATE FUNCTION low(t) RETURNS int STABLE RETURN (SELECT min(n) FROM t)".to_owned(),
+            "(t).low",
+            Some("self_read"),
+        ),
+        ("UPDATE t SET n = id; ALTER TABLE t ADD UNIQUE (n) DEFERRABLE".to_owned(), "1", Some("other_rows")),
+        (trigger("AFTER UPDATE", "ROW", "EXECUTE 'SELECT min(n) FROM t'"), "1", Some("self_read")),
+        (trigger("AFTER UPDATE", "ROW", "PERFORM pg_notify('t', 'changed t')"), "1", None),
         (trigger("BEFORE UPDATE", "ROW", "new.id = new.id + 100"), "1", Some("key_change")),
         (trigger("AFTER UPDATE", "STATEMENT", "INSERT INTO log VALUES (0)"), "1", Some("statement_trigger")),
         (trigger("AFTER DELETE", "STATEMENT", "INSERT INTO log VALUES (0)"), "1", None),
@@ -183,6 +204,19 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
         scene.step(&format!("source t\neach chunk {{ {update} }}\nchunk 2 rows"));
         rule.map_or_else(|| scene.equals("", &update), |rule| scene.refused("", &format!("error[{rule}]")));
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn no_read_hides_in_a_default_or_a_set_operator() {
+    let scene = scene(&(counters(9) + "CREATE TABLE z (id int, place int);
+        CREATE FUNCTION next_place() RETURNS int STABLE RETURN (SELECT count(*) FROM z); ALTER TABLE z ALTER place SET DEFAULT next_place()"));
+    scene.step("source t\neach chunk { INSERT INTO z (id) SELECT id FROM t }").refused("", "error[self_read]");
+    scene
+        .step("source t\neach chunk { DELETE FROM t WHERE id IN ((SELECT 0) UNION SELECT min(id) FROM t) }")
+        .refused("", "cannot follow");
+    let insert = "INSERT INTO z SELECT id, 0 FROM t";
+    scene.step(&format!("source t\neach chunk {{ {insert} }}")).equals("", insert);
 }
 
 #[test]
