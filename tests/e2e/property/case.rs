@@ -20,7 +20,7 @@ const KEYS: [(&str, &str, &str); 6] = [
     ("id INTEGER NOT NULL UNIQUE", ", PRIMARY KEY (b DESC, id)) WITHOUT ROWID", "b DESC, id"),
 ];
 
-const TRIGGERS: [&str; 10] = [
+const TRIGGERS: [&str; 13] = [
     "AFTER UPDATE OF n ON t BEGIN UPDATE t SET stamp = stamp + 1 WHERE id = new.id; END",
     "AFTER UPDATE OF n, a ON t BEGIN INSERT INTO log (t_id, note) VALUES (new.id, new.n); END",
     "AFTER DELETE ON t BEGIN INSERT INTO log (t_id, note) VALUES (old.id, old.n); END",
@@ -31,6 +31,9 @@ const TRIGGERS: [&str; 10] = [
     "AFTER UPDATE OF n ON t BEGIN UPDATE t SET a = new.n WHERE id = new.up; END",
     "AFTER DELETE ON t BEGIN DELETE FROM t WHERE up = old.id; END",
     "AFTER INSERT ON dest BEGIN UPDATE parent SET total = new.y WHERE id = 1; END",
+    "AFTER DELETE ON child BEGIN INSERT INTO log (t_id, note) VALUES (old.t_id, old.v); END",
+    "AFTER UPDATE ON child BEGIN UPDATE parent SET total = new.v WHERE id = 2; END",
+    "AFTER UPDATE OF other ON child BEGIN UPDATE child SET v = v + 1 WHERE rowid = new.rowid; END",
 ];
 
 const ORDINARY: [&str; 14] = [
@@ -147,6 +150,7 @@ fn schema(random: &mut Rng, id: &str, ending: &str, is_postgres: bool) -> String
         _ => String::new(),
     };
     let (to_parent, to_self, to_source) = (reference("parent", 2), reference("t", 8), reference("t", 2));
+    let to_other = reference("t", 6);
     let dest = if is_postgres {
         "x INTEGER, y INTEGER"
     } else {
@@ -164,7 +168,7 @@ fn schema(random: &mut Rng, id: &str, ending: &str, is_postgres: bool) -> String
     let mut sql = format!(
         "BEGIN; CREATE TABLE parent (id INTEGER PRIMARY KEY, total INTEGER);
 CREATE TABLE t ({id}, a INTEGER, b TEXT NOT NULL, n INTEGER, p INTEGER {to_parent}, up {ty} {to_self}, stamp INTEGER DEFAULT 0{ending};
-CREATE TABLE child (t_id {ty} {to_source}, v INTEGER); CREATE TABLE dest ({dest}); CREATE TABLE log ({counter}t_id {ty}, note INTEGER);
+CREATE TABLE child (t_id {ty} {to_source}, v INTEGER, other {ty} {to_other}); CREATE TABLE dest ({dest}); CREATE TABLE log ({counter}t_id {ty}, note INTEGER);
 INSERT INTO parent VALUES (1, 5), (2, 15), (3, 25);\n"
     );
     let mut ids: Vec<_> = (-20..40).collect();
@@ -175,7 +179,10 @@ INSERT INTO parent VALUES (1, 5), (2, 15), (3, 25);\n"
         let (a, b) = (pick(random, &["NULL", "1", "2", "3"]), pick(random, &["a", "b", "B"]));
         sql +=
             &format!("INSERT INTO t VALUES ('{id}', {a}, '{b}', {}, {}, {up}, 0); ", random.u8(..9), random.u8(1..4));
-        sql.extend((0..random.u8(..3)).map(|_| format!("INSERT INTO child VALUES ('{id}', {}); ", random.u8(..6))));
+        for _ in 0..random.u8(..3) {
+            let parent = ids[random.usize(..=place)];
+            sql += &format!("INSERT INTO child VALUES ('{parent}', {}, {up}); ", random.u8(..6));
+        }
     }
     for index in ["t (n)", "t (p, a)", "child (t_id)", "child (v)"].into_iter().enumerate().filter(|_| random.bool()) {
         sql += &format!("\nCREATE INDEX i{} ON {};", index.0, index.1);
