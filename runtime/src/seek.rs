@@ -26,6 +26,9 @@ pub fn nth(
     range: &KeyRange,
     mut n: u64,
 ) -> Result<Option<Bound>, Fault> {
+    if most_rows(&route.key, range).is_some_and(|most| most < n) {
+        return Ok(None);
+    }
     let mut segments = segments(connection, &route.key, range)?.into_iter().peekable();
     let query = route.in_order(&route.key.bound(""), filter);
     while let Some(segment) = segments.next() {
@@ -40,6 +43,12 @@ pub fn nth(
         }
     }
     Ok(None)
+}
+
+/// Between two rowids there is room for only so many rows, which can save a scan.
+fn most_rows(key: &Key, range: &KeyRange) -> Option<u64> {
+    let rowid = |end: &Option<Bound>| end.as_ref().filter(|_| key.index.is_none())?.0[0].int();
+    Some(rowid(&range.hi)?.abs_diff(rowid(&range.lo)?))
 }
 
 struct Offset<'a>(&'a KeyRange, rowmill_compiler::value::Value);
