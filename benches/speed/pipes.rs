@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
 use crate::live::{APP_TABLE, Waits};
-use crate::race::{Arena, median, race, table, time};
+use crate::race::{Arena, Lap, median, race, table, time};
 
 const CHECK: &str = "SELECT count(*) || ' ' || sum(doc = upper(doc)) FROM t";
 
@@ -50,14 +50,17 @@ pub fn slow(arena: &Arena) {
 
 pub fn cheap(arena: &Arena) {
     arena.build("WAL", &(table(1_000_000) + APP_TABLE));
+    let write_program = |name: &str| {
+        let text = if name.ends_with("bulk") { BULK.to_owned() } else { program(0.0) };
+        std::fs::write(arena.path("upper.py"), text).unwrap();
+    };
     let mut waits = BTreeMap::<String, Waits>::new();
     race(
         "upper() of a million rows, beside a live writer",
         3,
         &["sqlite-utils", "rowmill, line by line", "rowmill, in bulk"],
         |name| {
-            std::fs::write(arena.path("upper.py"), if name.ends_with("bulk") { BULK.to_owned() } else { program(0.0) })
-                .unwrap();
+            write_program(name);
             let db = arena.fresh("copy.db");
             let mut convert = Command::new("sqlite-utils");
             convert.arg("convert").arg(&db).args(["t", "doc", "value.upper()"]);
@@ -66,4 +69,13 @@ pub fn cheap(arena: &Arena) {
         },
     );
     waits.iter().for_each(|(name, waits)| waits.print(name));
+    let lines = "SELECT group_concat(json_object('id', id, 'doc', doc), char(10)) FROM t";
+    std::fs::write(arena.path("rows.json"), Lap::default().checked(&arena.fresh("copy.db"), lines).result).unwrap();
+    race("The programs alone, over those rows in a file", 3, &["line by line", "in bulk"], |name| {
+        write_program(name);
+        let mut python = Command::new("python3");
+        python.arg(arena.path("upper.py")).stdin(std::fs::File::open(arena.path("rows.json")).unwrap());
+        let lap = time(python);
+        Lap { result: lap.result.replace(' ', ""), ..lap }
+    });
 }
