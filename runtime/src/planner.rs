@@ -18,9 +18,35 @@ const SMALL: u64 = 500_000;
 const ROWS_IN_A_PAGE: u64 = 40;
 const CHUNKS_PER_WORKER: u64 = 8;
 /// Each chunk of a pipe starts the program at least once.
-const PIPE_CHUNKS_PER_WORKER: u64 = 3;
+const PIPE_CHUNKS_PER_WORKER: u64 = 4;
 const LEAST_ROWS: u64 = 100;
 const MOST_PAGES: u64 = 8_192;
+
+/// How counted rows are shared out between chunks.
+#[derive(Clone, Copy)]
+pub enum Shares {
+    Even {
+        least_rows: u64,
+    },
+    /// From a fifth over the mean to a fifth under it. Programs start one after another, and this leaves less for the
+    /// workers that come late, so that all end together.
+    Tapering,
+}
+
+impl Shares {
+    fn all_but_last(self, rows: u64, ways: u64) -> impl Iterator<Item = u64> {
+        let (least_rows, taper) = match self {
+            Self::Even { least_rows } => (least_rows, 0.0),
+            Self::Tapering => (1, 0.2),
+        };
+        let ways = ways.min(rows / least_rows).max(1);
+        (1..ways).map(move |way| {
+            let lead = ((ways + 1) as f64 - 2.0 * way as f64) / (ways - 1) as f64;
+            let even = rows / ways + u64::from(way <= rows % ways);
+            even.saturating_add_signed(((rows / ways) as f64 * taper * lead) as i64)
+        })
+    }
+}
 
 pub struct Planner<'a> {
     pub connection: &'a mut dyn Connection,
@@ -47,16 +73,18 @@ impl Planner<'_> {
         let cuts = match pacing.chunking {
             Chunking::Rows(rows) => self.every(&top, None, std::iter::repeat(rows))?,
             Chunking::Matches(matches) => self.every(&top, filter, std::iter::repeat(matches))?,
-            Chunking::Ways(ways) => self.evenly(&top, None, ways, 1)?,
+            Chunking::Ways(ways) => self.divide(&top, None, ways, Shares::Even { least_rows: 1 })?,
             Chunking::Blocks(blocks) => match self.by_pages(&top, &|_| Some(blocks))? {
                 Some(cuts) => cuts,
                 None => self.every(&top, None, std::iter::repeat(blocks.saturating_mul(ROWS_IN_A_PAGE)))?,
             },
             Chunking::By => self.at_values(&top, pass.chunk_by.as_deref().unwrap_or_default())?,
             Chunking::Auto if pass.pipe().is_some() => {
-                self.auto(&top, filter, degree as u64 * PIPE_CHUNKS_PER_WORKER, 1)?
+                self.auto(&top, filter, degree as u64 * PIPE_CHUNKS_PER_WORKER, Shares::Tapering)?
             }
-            Chunking::Auto => self.auto(&top, None, degree as u64 * CHUNKS_PER_WORKER, LEAST_ROWS)?,
+            Chunking::Auto => {
+                self.auto(&top, None, degree as u64 * CHUNKS_PER_WORKER, Shares::Even { least_rows: LEAST_ROWS })?
+            }
         };
         let ranges = ranges(cuts, Some(top).filter(|_| !pacing.catch_up))?.into_iter().zip(pacing.waves.numbers());
         Ok((1..)
@@ -71,7 +99,7 @@ impl Planner<'_> {
         top: &Bound,
         filter: Option<&str>,
         chunks: u64,
-        least_rows: u64,
+        shares: Shares,
     ) -> Result<Vec<Bound>, Fault> {
         if let Some(cuts) = self.if_big(top, &|pages| pages.div_ceil(chunks).min(MOST_PAGES))? {
             return Ok(cuts);
@@ -80,24 +108,21 @@ impl Planner<'_> {
             return self.every(top, None, std::iter::repeat(SMALL / chunks.min(LEAST_ROWS)));
         }
         // A filter that fails on some row is for the step's `on error` to deal with.
-        match self.evenly(top, filter, chunks, least_rows) {
-            Err(fault) if fault.kind == FaultKind::Data && filter.is_some() => {
-                self.evenly(top, None, chunks, least_rows)
-            }
+        match self.divide(top, filter, chunks, shares) {
+            Err(fault) if fault.kind == FaultKind::Data && filter.is_some() => self.divide(top, None, chunks, shares),
             cuts => cuts,
         }
     }
 
-    pub fn evenly(
+    pub fn divide(
         &mut self,
         top: &Bound,
         filter: Option<&str>,
         ways: u64,
-        least_rows: u64,
+        shares: Shares,
     ) -> Result<Vec<Bound>, Fault> {
         let rows = seek::count(self.connection, self.route, filter, &KeyRange::default())?;
-        let ways = ways.min(rows / least_rows).max(1);
-        self.every(top, filter, (1..ways).map(|way| rows / ways + u64::from(way <= rows % ways)))
+        self.every(top, filter, shares.all_but_last(rows, ways))
     }
 
     fn every(
@@ -170,4 +195,19 @@ pub fn ranges(cuts: Vec<Bound>, top: Option<Bound>) -> Result<Vec<KeyRange>, Fau
 pub fn matches(pass: &Pass) -> Option<String> {
     let once = pass.picks.as_ref().and_then(|picks| picks.filter_once.clone());
     once.into_iter().chain(pass.filter.clone()).reduce(|once, filter| format!("{once} AND {filter}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tapering_chunks_shrink_and_leave_rows_for_the_last() {
+        assert_eq!(Vec::from_iter(Shares::Tapering.all_but_last(500, 5)), [120, 110, 100, 90]);
+        for rows in 1..2_000 {
+            let mut sizes = Vec::from_iter(Shares::Tapering.all_but_last(rows, 160));
+            sizes.push(rows - sizes.iter().sum::<u64>());
+            assert!(sizes.is_sorted_by(|a, b| a >= b) && !sizes.contains(&0), "{rows}: {sizes:?}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::value::Value;
 
 use crate::engine::{Access, Connection, Engine, Heading, Purpose, Setup, params};
-use crate::planner::{self, Planner};
+use crate::planner::{self, Planner, Shares};
 use crate::{Error, Fault, FaultKind, records, seek};
 
 /// The rows in the sample that shows how many groups there are.
@@ -149,12 +149,15 @@ fn cut_up(
     let cuts = match chunks {
         Some(chunks) => match planner.if_big(&top, &|pages| pages.div_ceil(chunks))? {
             Some(cuts) => cuts,
-            None => planner.evenly(&top, None, chunks, 1)?,
+            None => planner.divide(&top, None, chunks, Shares::Even { least_rows: 1 })?,
         },
         // One reader with nothing to sort would only pay for the bounds.
         None if degree == 1 && !is_grouped => Vec::new(),
         // Many small sorts beat one large one, as long as each has far more rows than groups.
-        None => planner.auto(&top, None, degree * if is_grouped && groups < SAMPLE / 50 { 64 } else { 4 }, 1_000)?,
+        None => {
+            let each = if is_grouped && groups < SAMPLE / 50 { 64 } else { 4 };
+            planner.auto(&top, None, degree * each, Shares::Even { least_rows: 1_000 })?
+        }
     };
     // The last chunk is open, so that the cuts do for any snapshot.
     Ok(Ok(planner::ranges(cuts, None)?))

@@ -10,7 +10,7 @@ use super::bench::Bench;
 use super::watch::COMPARED;
 use super::{Sample, Trial};
 use crate::pacer::Pacer;
-use crate::planner::{self, Planner};
+use crate::planner::{self, Planner, Shares};
 use crate::{Fault, FaultKind, brakes, seek};
 
 const PLACES: usize = 16;
@@ -23,7 +23,12 @@ impl Bench<'_> {
         let Some(top) = seek::last(self.connection, route, &KeyRange::default())? else {
             return Ok(Trial::Untried("its source has no rows yet".to_owned()));
         };
-        let cuts = Planner { connection: self.connection, route }.auto(&top, None, PLACES as u64, 50)?;
+        let cuts = Planner { connection: self.connection, route }.auto(
+            &top,
+            None,
+            PLACES as u64,
+            Shares::Even { least_rows: 50 },
+        )?;
         let ranges = planner::ranges(cuts, Some(top))?;
         let places: Vec<_> = ranges.iter().step_by(ranges.len().div_ceil(PLACES * 2)).collect();
         let weight = ranges.len() as f64 / places.len() as f64;
