@@ -1,7 +1,7 @@
 //! Starts a step: plans its chunks and stores them, or loads those that an earlier run or another host has stored.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rowmill_compiler::dag::Chunk;
 use rowmill_compiler::key::KeyRange;
@@ -49,7 +49,7 @@ impl Shift<'_> {
             {
                 self.connection.open_move(labour)?;
             }
-            scouts = self.few_match(pass, &chunks)?;
+            scouts = self.pays_to_scout(pass, &chunks)?;
             layout.is_ordered = pass.minds_order.is_some();
             let has_reading = scouts || matches!(pass.labour, Labour::Aggregate(_) | Labour::Pipe(_));
             layout.is_serial = if self.crew.engine.is_shared() { layout.is_ordered } else { !has_reading };
@@ -133,25 +133,29 @@ impl Shift<'_> {
         witness.map_or(Ok(()), |witness| steps::set_guards(self.connection, self.site.id, witness, ticket))
     }
 
-    /// Whether so few rows match, in a sample from across the source, that it pays to find them ahead of the writer.
-    fn few_match(&mut self, pass: &Pass, chunks: &[ChunkRecord]) -> Result<bool, Fault> {
+    /// Whether to find the matching rows ahead of the writer, by a sample from across the source. The writer reads them
+    /// again, so they must be few; or less few, where reading is costly and there are workers to share it.
+    fn pays_to_scout(&mut self, pass: &Pass, chunks: &[ChunkRecord]) -> Result<bool, Fault> {
         const PLACES: usize = 16;
         const ROWS: u64 = 200;
-        const ONE_IN: u64 = 4;
+        const COSTLY_ROW: Duration = Duration::from_micros(1);
         let Some(scout) = &pass.scout else { return Ok(false) };
         let open: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
-        let (mut rows, mut matches) = (0, 0);
+        let (mut rows, mut matches, mut took) = (0, 0, Duration::ZERO);
         for chunk in open.iter().step_by(open.len().div_ceil(PLACES).max(1)) {
             let mut range =
                 KeyRange { lo: chunk.reached.clone().or(chunk.range.lo.clone()), hi: chunk.range.hi.clone() };
             range.hi = seek::nth(self.connection, &pass.route, None, &range, ROWS)?.or(range.hi);
             rows += seek::count(self.connection, &pass.route, None, &range)?;
+            let since = Instant::now();
             matches += match ahead::scout(self.connection, pass, scout, &range) {
                 Err(fault) if fault.kind == FaultKind::Data => return Ok(false),
                 found => found?.len() as u64,
             };
+            took += since.elapsed();
         }
-        Ok(matches * ONE_IN <= rows)
+        let is_costly = took > COSTLY_ROW * rows as u32 && self.crew.degree(self.step) > 1;
+        Ok(matches * if is_costly { 2 } else { 4 } <= rows)
     }
 }
 
