@@ -4,7 +4,7 @@ use rowmill_compiler::value::Value;
 use rowmill_runtime::query::Query;
 use rowmill_runtime::{Ending, Options};
 
-use crate::support::{Scene, counters, series};
+use crate::support::{Running, Scene, counters, series};
 
 fn pick<'a>(random: &mut fastrand::Rng, choices: &[&'a str]) -> &'a str {
     choices[random.usize(..choices.len())]
@@ -132,4 +132,14 @@ fn a_batch_that_is_read_in_pieces_counts_each_row_once_and_skips_only_the_bad_on
     assert_eq!(scene.ask("SELECT key FROM rowmill_skipped"), "41000");
     scene.run("--accept-skipped").exits(0);
     assert_eq!(scene.db.contents(), wanted);
+}
+
+#[test]
+fn an_unfinished_aggregate_is_named_even_with_no_schema() {
+    for call in ["avg()", "count(DISTINCT)", "sum(DISTINCT)"] {
+        let scene = Scene::new("");
+        scene.step(&format!("source t\neach chunk {{ INSERT INTO answer SELECT {call} FROM t }}"));
+        let mut command = scene.command("compile job.mill");
+        Running::start(command.env_remove("ROWMILL_DB")).wait().exits(2).says(&format!("`{call}` has no argument"));
+    }
 }

@@ -268,6 +268,10 @@ impl<'a> Merger<'a> {
         } else {
             argument
         };
+        // With no schema at hand, the engine has not yet said so.
+        if argument.is_empty() && (name != "count" || is_distinct) {
+            return Err(format!("`{whole}` has no argument"));
+        }
         let condition = call.trailing.first().map(|filter| self.text(&filter.items[1..]));
         let filter = condition.map(|condition| format!(" FILTER (WHERE {condition})")).unwrap_or_default();
         // PostgreSQL widens the type at each sum, and the merge must give that of the first.
