@@ -203,6 +203,10 @@ pub trait Connection: Send {
 
     fn rollback(&mut self);
 
+    /// Whether the open transaction may stay idle for long, from its next statement on. If not, a server takes this
+    /// process for dead, and frees its locks.
+    fn allow_silence(&mut self, is_allowed: bool);
+
     /// Statements fail as `TooLong` once this much time has passed.
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault>;
 

@@ -26,6 +26,16 @@ const VARIABLES: [(&str, &str); 16] = [
     ("channel_binding", "PGCHANNELBINDING"),
 ];
 
+/// With these a server that cannot be reached is noticed in seconds, even in the middle of a statement.
+const DEFAULTS: [(&str, &str); 6] = [
+    ("application_name", "rowmill"),
+    ("port", "5432"),
+    ("connect_timeout", "10"),
+    ("keepalives_idle", "5"),
+    ("keepalives_interval", "5"),
+    ("tcp_user_timeout", "15000"),
+];
+
 /// libpq would connect elsewhere or check more with these, so they cannot be ignored.
 const UNSUPPORTED: [&str; 3] = ["PGSERVICE", "PGSSLCRL", "PGSSLCRLDIR"];
 const OF_SESSION: [(&str, &str); 2] = [("TimeZone", "PGTZ"), ("DateStyle", "PGDATESTYLE")];
@@ -105,9 +115,7 @@ impl Address {
         let mut settings = settings_of(url);
         let given = |(key, name): (&'static str, &str)| Some((key, variable(name)?));
         let from_variables = VARIABLES.into_iter().filter_map(given);
-        let defaults =
-            [("application_name", "rowmill"), ("connect_timeout", "10"), ("keepalives_idle", "30"), ("port", "5432")]
-                .map(|(key, value)| (key, value.to_owned()));
+        let defaults = DEFAULTS.map(|(key, value)| (key, value.to_owned()));
         for (key, value) in from_variables.chain(defaults).chain(std::env::var("USER").map(|user| ("user", user))) {
             settings.entry(key.to_owned()).or_insert(value);
         }

@@ -21,6 +21,10 @@ const DIALECT: Dialect = Dialect::Postgres;
 const RECORDS_LOCK: i64 = 0x0072_6f77_6d69_6c6c;
 /// Statements or rows in one message.
 const AT_ONCE: usize = 1_000;
+/// By default the server would keep the locks of a host that has vanished for over two hours. These are set for each
+/// transaction, since a pooler shares its sessions.
+const PROBE_HOST: &str =
+    "SET LOCAL tcp_keepalives_idle = 5; SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_user_timeout = '15s'";
 
 pub struct Link {
     pub(super) session: Session,
@@ -133,12 +137,7 @@ impl Connection for Link {
 
     fn begin(&mut self, access: Access) -> Result<(), Fault> {
         // With a short wait for locks, the application never queues behind a statement of ours for long.
-        let write = [
-            "BEGIN ISOLATION LEVEL READ COMMITTED",
-            "SET LOCAL lock_timeout = '250ms'",
-            "SET LOCAL jit = off",
-            "SET LOCAL idle_in_transaction_session_timeout = 0",
-        ];
+        let write = ["BEGIN ISOLATION LEVEL READ COMMITTED", "SET LOCAL lock_timeout = '250ms'", "SET LOCAL jit = off"];
         match access {
             Access::Read if self.open.is_empty() => self.session.queue("BEGIN ISOLATION LEVEL REPEATABLE READ"),
             Access::Read => self.session.queue("SAVEPOINT rowmill"),
@@ -149,8 +148,22 @@ impl Connection for Link {
                     .for_each(|sql| self.session.queue(sql))
             }
         }
+        if self.open.is_empty() {
+            self.session.queue(PROBE_HOST);
+        }
         self.open.push(access);
+        if access == Access::Write {
+            self.allow_silence(false);
+        }
         Ok(())
+    }
+
+    /// Probes do not notice a process that is suspended, nor a host behind a pooler.
+    fn allow_silence(&mut self, is_allowed: bool) {
+        if self.open.contains(&Access::Write) {
+            let most = if is_allowed { "0" } else { "'10s'" };
+            self.session.queue(format!("SET LOCAL idle_in_transaction_session_timeout = {most}"));
+        }
     }
 
     fn commit(&mut self) -> Result<(), Fault> {

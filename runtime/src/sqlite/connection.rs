@@ -286,6 +286,8 @@ impl Connection for Link {
         self.end();
     }
 
+    fn allow_silence(&mut self, _is_allowed: bool) {}
+
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
         *lock(&self.deadline) =
             time.map(|time| (Instant::now() + time, self.may_linger().then(|| Instant::now() + SHARED_HOLD)));

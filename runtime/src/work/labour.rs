@@ -83,10 +83,12 @@ impl Labourer<'_> {
                 Load::Partials(rows, read.map_err(shrink)?)
             }
             Labour::Pipe(pipe) => {
+                self.connection.allow_silence(true);
                 let input = self.reading(|this| this.read(pipe, range))?;
                 *lines = input.rows().len() as u64;
                 let dialect = self.connection.dialect();
                 let output = pipe::run(pipe, &self.writes(pipe), dialect, self.folder, &input, self.interrupt)?;
+                self.connection.allow_silence(false);
                 Load::Piped(input, output)
             }
             _ => Load::Range,

@@ -65,6 +65,31 @@ fn so_they_do_through_pgbouncer_in_transaction_mode() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_host_that_falls_silent_loses_its_locks() {
+    let scene = scene(&counters(4));
+    let slowly = "UPDATE t SET n = n + (SELECT 1 FROM pg_sleep(0.5 + id * 0))";
+    scene.step(&format!("source t\neach chunk {{ {slowly} }}\nchunk 1 rows\ndegree 1\nretry 3 backoff 10ms"));
+    let frozen = scene.start("");
+    let sleepers =
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    eventually(|| scene.ask(sleepers) == "1");
+    frozen.send(libc::SIGSTOP);
+    scene.run("").exits(0);
+    frozen.signal(libc::SIGCONT).exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_slow_program_is_not_taken_for_a_silent_host() {
+    let scene = scene(&counters(1));
+    let write = "write { UPDATE t SET n = n + 1 WHERE id = :id }";
+    scene.step(&format!("source t\nread {{ SELECT id FROM t }}\nthrough \"sh -c 'sleep 11; cat'\"\n{write}\nretry 0"));
+    scene.equals("", "UPDATE t SET n = n + 1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn the_degree_and_the_waves_hold_across_hosts() {
     let scene = scene(&(counters(24) + "CREATE TABLE spans (id int, began timestamptz, ended timestamptz)"));
     let insert =

@@ -34,9 +34,13 @@ impl Running {
         self.child.id() as i32
     }
 
-    pub fn signal(self, signal: i32) -> Output {
+    pub fn send(&self, signal: i32) {
         // SAFETY: a plain system call, on a child that has not been waited for.
         unsafe { libc::kill(self.id(), signal) };
+    }
+
+    pub fn signal(self, signal: i32) -> Output {
+        self.send(signal);
         self.wait()
     }
 
