@@ -25,6 +25,13 @@ sys.stdout.write("".join([f'{{"id":{row["id"]},"doc":{text(row["doc"].upper())}}
 const PIPE: &str =
     "read { SELECT id, doc FROM t }\nthrough \"python3 upper.py\"\nwrite { UPDATE t SET doc = :doc WHERE id = :id }";
 
+/// The program with no rowmill around it.
+fn alone(arena: &Arena, input: impl Into<Stdio>) -> Lap {
+    let mut python = Command::new("python3");
+    python.arg(arena.path("upper.py")).stdin(input);
+    time(python)
+}
+
 pub fn slow(arena: &Arena) {
     const ROWS: u64 = 7_200;
     const SECONDS_A_ROW: f64 = 0.05;
@@ -40,11 +47,7 @@ pub fn slow(arena: &Arena) {
         "  {:.1} times faster than the 360 s that the pauses alone take, one after another",
         ROWS as f64 * SECONDS_A_ROW / seconds[0]
     );
-    let start = || {
-        let mut python = Command::new("python3");
-        python.arg(arena.path("upper.py")).stdin(Stdio::null());
-        time(python).seconds
-    };
+    let start = || alone(arena, Stdio::null()).seconds;
     println!("  the program takes {:.0} ms to start", median(std::iter::repeat_with(start).take(21)) * 1e3);
 }
 
@@ -73,9 +76,7 @@ pub fn cheap(arena: &Arena) {
     std::fs::write(arena.path("rows.json"), Lap::default().checked(&arena.fresh("copy.db"), lines).result).unwrap();
     race("The programs alone, over those rows in a file", 3, &["line by line", "in bulk"], |name| {
         write_program(name);
-        let mut python = Command::new("python3");
-        python.arg(arena.path("upper.py")).stdin(std::fs::File::open(arena.path("rows.json")).unwrap());
-        let lap = time(python);
+        let lap = alone(arena, std::fs::File::open(arena.path("rows.json")).unwrap());
         Lap { result: lap.result.replace(' ', ""), ..lap }
     });
 }

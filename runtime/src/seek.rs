@@ -26,9 +26,6 @@ pub fn nth(
     range: &KeyRange,
     mut n: u64,
 ) -> Result<Option<Bound>, Fault> {
-    if most_rows(&route.key, range).is_some_and(|most| most < n) {
-        return Ok(None);
-    }
     let mut segments = segments(connection, &route.key, range)?.into_iter().peekable();
     let query = route.in_order(&route.key.bound(""), filter);
     while let Some(segment) = segments.next() {
@@ -45,10 +42,10 @@ pub fn nth(
     Ok(None)
 }
 
-/// Between two rowids there is room for only so many rows, which can save a scan.
-fn most_rows(key: &Key, range: &KeyRange) -> Option<u64> {
-    let rowid = |end: &Option<Bound>| end.as_ref().filter(|_| key.index.is_none())?.0[0].int();
-    Some(rowid(&range.hi)?.abs_diff(rowid(&range.lo)?))
+/// The part of a range that holds its first `rows` rows.
+pub fn head(connection: &mut dyn Connection, route: &Route, range: &KeyRange, rows: u64) -> Result<KeyRange, Fault> {
+    let hi = nth(connection, route, None, range, rows)?.or_else(|| range.hi.clone());
+    Ok(KeyRange { lo: range.lo.clone(), hi })
 }
 
 struct Offset<'a>(&'a KeyRange, rowmill_compiler::value::Value);

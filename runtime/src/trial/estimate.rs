@@ -75,10 +75,7 @@ impl Bench<'_> {
         let rows = seek::count(self.connection, route, None, place)?;
         let (range, size, (changed, took)) = loop {
             let size = pacer.size().min(rows).max(1);
-            let range = KeyRange {
-                lo: place.lo.clone(),
-                hi: seek::nth(self.connection, route, None, place, size)?.or(place.hi.clone()),
-            };
+            let range = seek::head(self.connection, route, place, size)?;
             match self.batch(pass, &range, pacer.limit(size, self.hold), None) {
                 Err(fault) if fault.kind == FaultKind::TooLong && size > 1 => pacer.overran(size),
                 result => {
@@ -96,8 +93,7 @@ impl Bench<'_> {
         sample.estimated_rows += changed as f64 * scale;
         // Watching slows the batch down, so it is done apart and on fewer rows.
         let watched = size.div_ceil(4).max(size.min(COMPARED));
-        let range =
-            KeyRange { hi: seek::nth(self.connection, route, None, &range, watched)?.or(range.hi.clone()), ..range };
+        let range = seek::head(self.connection, route, &range, watched)?;
         match self.batch(
             pass,
             &range,

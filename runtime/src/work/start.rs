@@ -143,9 +143,8 @@ impl Shift<'_> {
         let open: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
         let (mut rows, mut matches, mut took) = (0, 0, Duration::ZERO);
         for chunk in open.iter().step_by(open.len().div_ceil(PLACES).max(1)) {
-            let mut range =
-                KeyRange { lo: chunk.reached.clone().or(chunk.range.lo.clone()), hi: chunk.range.hi.clone() };
-            range.hi = seek::nth(self.connection, &pass.route, None, &range, ROWS)?.or(range.hi);
+            let rest = KeyRange { lo: chunk.reached.clone().or(chunk.range.lo.clone()), hi: chunk.range.hi.clone() };
+            let range = seek::head(self.connection, &pass.route, &rest, ROWS)?;
             rows += seek::count(self.connection, &pass.route, None, &range)?;
             let since = Instant::now();
             matches += match ahead::scout(self.connection, pass, scout, &range) {
