@@ -8,6 +8,7 @@ mod diagnostics;
 mod docs;
 mod examples;
 mod failures;
+mod format_1;
 mod grammar;
 mod input;
 mod keys;

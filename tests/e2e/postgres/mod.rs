@@ -6,6 +6,7 @@ mod steps;
 
 use std::sync::LazyLock;
 
+use crate::format_1;
 use crate::property::{Case, holds, seeds};
 use crate::support::Scene;
 use crate::support::server::Server;
@@ -28,4 +29,10 @@ fn a_job_equals_its_one_go_result_or_is_refused() {
     let (accepted, all) = (accepted.count(), seeds.count());
     println!("{accepted} of {all} accepted");
     assert!(accepted * 2 > all);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn every_kind_of_step_that_format_1_stored_is_resumed() {
+    format_1::assert_resumes(&scene(&format_1::fixture_text("postgres.sql")), &scene(""));
 }

@@ -1,0 +1,73 @@
+//! Runs that rowmill 0.1.0 stopped halfway are resumed to the single statements' result.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::{Database, ROOT, Running, Scene};
+
+/// The jobs that both engines have, with the flags that take each to its end.
+const JOBS: [(&str, &str); 10] = [
+    ("statement", ""),
+    ("text_key", ""),
+    ("filter_once", ""),
+    ("aggregate", ""),
+    ("move", ""),
+    ("pipe", ""),
+    ("partitioned_pipe", ""),
+    ("steps", ""),
+    ("skips", "--accept-skipped"),
+    ("finished", ""),
+];
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(ROOT).join("tests/fixtures/format-1").join(name)
+}
+
+pub fn fixture_text(name: &str) -> String {
+    std::fs::read_to_string(fixture(name)).unwrap()
+}
+
+fn copy_jobs(scene: &Scene) {
+    for file in std::fs::read_dir(fixture("jobs")).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), scene.folder.path().join(file.file_name())).unwrap();
+    }
+}
+
+/// `scene` has the stopped runs, and `untouched` is an empty database of the same engine.
+pub fn assert_resumes(scene: &Scene, untouched: &Scene) {
+    copy_jobs(scene);
+    let before = scene.db.contents();
+    scene.rowmill("status statement").exits(0).says("stopped");
+    for (job, flags) in JOBS {
+        Running::start(scene.command(&format!("run {job}.mill {flags}")).env("PGTZ", "UTC")).wait().exits(0);
+    }
+    let mut wanted = untouched.sql(&fixture_text("setup.sql")).db.after(&fixture_text("result.sql"));
+    for (name, rows) in wanted.iter_mut().filter(|(name, _)| ["events", "logs"].contains(&name.as_str())) {
+        rows.clone_from(&before[name]);
+    }
+    assert_eq!(scene.db.contents(), wanted);
+    assert_eq!(scene.ask("SELECT DISTINCT run, state FROM rowmill_chunks WHERE job NOT LIKE 'between%'"), "1 done");
+    assert_eq!(scene.ask("SELECT job, \"key\" FROM rowmill_skipped"), "skips 3");
+}
+
+pub fn on_sqlite() -> Scene {
+    let scene = Scene::journaled("DELETE", "");
+    std::fs::copy(fixture("app.sqlite"), scene.db.target()).unwrap();
+    copy_jobs(&scene);
+    scene
+}
+
+#[test]
+fn every_kind_of_step_is_resumed_on_sqlite() {
+    assert_resumes(&on_sqlite(), &Scene::new(""));
+}
+
+#[test]
+fn a_move_between_files_is_resumed_even_between_its_two_commits() {
+    let scene = on_sqlite();
+    for (job, table) in [("between_files", "events"), ("between_commits", "logs")] {
+        scene.rowmill(&format!("run {job}.mill")).exits(0);
+        let archive = Database::Sqlite(scene.path(&format!("{table}.sqlite")));
+        assert_eq!(archive.ask(&format!("SELECT count(*), count(DISTINCT id) FROM {table}")), "20 20");
+        assert_eq!(scene.ask(&format!("SELECT count(*) FROM {table}")), "0");
+    }
+}
