@@ -39,7 +39,7 @@ pub fn styled(text: &str) {
     let urls = std::env::args_os()
         .filter_map(|argument| argument.into_string().ok())
         .filter(|argument| argument.contains("://"));
-    let text = urls.fold(text.to_owned(), |text, url| text.replace(&url, &rowmill_runtime::engine::shown(&url)));
+    let text = urls.fold(text.to_owned(), |text, url| text.replace(&url, &rowmill_runtime::target::shown(&url)));
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 

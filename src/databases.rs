@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use rowmill_runtime::Error;
-use rowmill_runtime::engine::dialect;
+use rowmill_runtime::target::dialect;
 
 /// In the order given, each glob sorted, and each database once.
 pub fn expand(given: &[String]) -> Result<Vec<String>, Error> {

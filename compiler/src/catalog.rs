@@ -74,6 +74,8 @@ pub struct Table {
     pub schema: String,
     pub name: String,
     pub kind: TableKind,
+    /// On SQLite, its `CREATE` statement.
+    pub definition: String,
     pub columns: Vec<Column>,
     /// The column that is the rowid: an `INTEGER PRIMARY KEY`, or else a hidden one under a name that is free.
     pub rowid: Option<String>,
@@ -145,6 +147,8 @@ pub struct Index {
     pub deferrable: bool,
     /// Every column that the entry of a row depends on.
     pub depends_on: Vec<String>,
+    /// On SQLite, the `CREATE INDEX` of one that is partial or has an expression.
+    pub definition: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -18,6 +18,7 @@ pub struct Job {
     pub repeatable: bool,
     pub attachments: Vec<Attach>,
     pub foreign_keys: bool,
+    pub settings: Vec<SettingClause>,
     pub steps: Vec<Step>,
 }
 
@@ -25,6 +26,14 @@ pub struct Job {
 pub struct Attach {
     pub name: Spanned<String>,
     pub path: Spanned<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SettingClause {
+    /// In lower case.
+    pub name: Spanned<String>,
+    /// Those between the commas. They may hold parameters.
+    pub values: Vec<Spanned<String>>,
 }
 
 /// A step. `B` is a SQL block: a span of the job file at first, and rendered SQL later.
@@ -103,6 +112,10 @@ pub struct Allow {
 }
 
 impl<B> Step<B> {
+    pub fn allows(&self, rule: Rule) -> bool {
+        self.allows.iter().any(|allow| allow.rule.value == rule)
+    }
+
     /// The same step with every block converted.
     pub(crate) fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> Step<C> {
         let action = match &self.action {

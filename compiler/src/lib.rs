@@ -28,6 +28,7 @@ pub mod program;
 mod render;
 pub mod rules;
 pub mod script;
+pub mod setting;
 pub mod sql;
 mod template;
 pub mod value;

@@ -68,6 +68,7 @@ fn heading(program: &Program) -> String {
     program.values.iter().for_each(|(name, value)| page.field("param", [format!("{name} = {value}")]));
     program.attachments.iter().for_each(|(name, path)| page.field("attach", [format!("{name} {path:?}")]));
     page.field("keys", (!program.foreign_keys).then(|| "foreign keys are off".to_owned()));
+    program.settings.iter().for_each(|setting| page.field("setting", [setting.to_string()]));
     page.0 += "--\n-- Written by `rowmill compile`. To change it, edit the job file.\n";
     if program
         .order

@@ -10,6 +10,7 @@ use crate::key::Key;
 use crate::order::StepOrder;
 use crate::pacing::Pacing;
 use crate::params::Values;
+use crate::setting::Setting;
 use crate::sql::Dialect;
 
 #[non_exhaustive]
@@ -17,6 +18,7 @@ pub struct Program {
     pub name: String,
     pub dialect: Dialect,
     pub foreign_keys: bool,
+    pub settings: Vec<Setting>,
     pub values: Values,
     /// The name of each attached file, and its path as the job writes it.
     pub attachments: Vec<(String, String)>,

@@ -5,6 +5,7 @@ use crate::diagnostic::Diagnostic;
 use crate::job::{Action, Job, Step, Walk, Work};
 use crate::order::StepOrder;
 use crate::params::Values;
+use crate::setting::Setting;
 use crate::sql::{self, Dialect, Sql};
 use crate::template::Templates;
 
@@ -14,6 +15,7 @@ pub struct Rendered<'a> {
     pub order: StepOrder,
     /// The name and path of each attached file.
     pub attachments: Vec<(String, String)>,
+    pub settings: Vec<Setting>,
     pub(crate) steps: Vec<Step<Sql>>,
     /// For each step, the words of its pipe's command.
     pub(crate) commands: Vec<Vec<String>>,
@@ -53,18 +55,34 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
             Err(error) => errors.push(error),
         }
     }
+    let mut settings = Vec::new();
+    for clause in &job.settings {
+        let values: Result<Vec<_>, _> = clause.values.iter().map(|value| templates.plain(value, db_name)).collect();
+        match values.and_then(|values| Setting::new(job.dialect, &clause.name.value, &values, clause.name.span)) {
+            Ok(setting) => settings.push(setting),
+            Err(error) => errors.push(error),
+        }
+    }
     match StepOrder::of(&job.steps) {
-        Ok(order) if errors.is_empty() => Ok(Rendered { job, values, order, attachments, steps, commands }),
+        Ok(order) if errors.is_empty() => Ok(Rendered { job, values, order, attachments, settings, steps, commands }),
         order => Err(errors.into_iter().chain(order.err().unwrap_or_default()).collect()),
     }
 }
 
 impl Rendered<'_> {
     /// The job's own clauses that bear on its result.
-    pub fn settings(&self) -> String {
+    pub fn clauses(&self) -> String {
         let attached =
             self.attachments.iter().map(|(name, path)| format!("attach {} {}\n", sql::ident(name), sql::string(path)));
-        attached.chain((!self.job.foreign_keys).then(|| "foreign keys off\n".to_owned())).collect()
+        let foreign_keys = (!self.job.foreign_keys).then(|| "foreign keys off\n".to_owned());
+        let mut settings: Vec<_> = self.settings.iter().map(|setting| format!("setting {setting}\n")).collect();
+        settings.sort();
+        attached.chain(foreign_keys).chain(settings).collect()
+    }
+
+    /// The value that a `setting` clause gives. On SQLite a switch is `on` or `off`.
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.iter().find(|setting| setting.name == name).map(|setting| setting.value.as_str())
     }
 
     pub fn definition(&self, step: usize) -> Definition {

@@ -23,7 +23,9 @@ pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], no
     } else {
         script.text += ".bail on\n";
         script.foreign_keys(program.foreign_keys);
+        script.run("PRAGMA secure_delete = on");
     }
+    program.settings.iter().for_each(|setting| script.run(&setting.statement(program.dialect)));
     attachments.iter().for_each(|(name, path)| script.run(&format!("ATTACH {} AS {}", string(path), ident(name))));
     for &index in program.order.sequence() {
         let step = &program.steps[index];

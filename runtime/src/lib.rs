@@ -33,6 +33,7 @@ mod scheduler;
 mod seek;
 pub mod sqlite;
 pub mod status;
+pub mod target;
 pub mod trial;
 mod window;
 mod work;

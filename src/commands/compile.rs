@@ -6,7 +6,7 @@ use rowmill_compiler::listing::listing;
 use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::{Program, check, render};
 use rowmill_runtime::sqlite::SchemaCopy;
-use rowmill_runtime::{Error, engine, plan};
+use rowmill_runtime::{Error, plan, target};
 
 use crate::job_file::{JobFile, read_text};
 use crate::problem::Problem;
@@ -17,9 +17,9 @@ pub const SQL_FILE_BYTES: usize = 256 << 20;
 
 pub fn compile(args: &args::Compile) -> Result<Exit, Problem> {
     let db = args.db.clone().or(std::env::var("ROWMILL_DB").ok().filter(|db| args.schema.is_none() && !db.is_empty()));
-    let file = JobFile::load(&args.job.file, db.as_deref().map(engine::dialect).unwrap_or_default())?;
+    let file = JobFile::load(&args.job.file, db.as_deref().map(target::dialect).unwrap_or_default())?;
     let program = match &db {
-        Some(db) => engine::open(db, false)
+        Some(db) => target::open(db, false)
             .and_then(|engine| plan::compile(&*engine, &file.request(&args.job)))
             .map(|compiled| compiled.program),
         None => without_database(&file, args),

@@ -10,7 +10,8 @@ pub mod status;
 pub mod steer;
 pub mod trial;
 
-use rowmill_runtime::engine::{self, Engine};
+use rowmill_runtime::engine::Engine;
+use rowmill_runtime::target;
 
 use crate::args::Named;
 use crate::job_file::job_name;
@@ -18,7 +19,7 @@ use crate::problem::Problem;
 
 /// The database and the name of the job that a command is about.
 fn open(args: &Named) -> Result<(Box<dyn Engine>, String), Problem> {
-    let engine = engine::open(&args.database.db, false)?;
+    let engine = target::open(&args.database.db, false)?;
     let job = job_name(&args.job, engine.dialect())?;
     Ok((engine, job))
 }

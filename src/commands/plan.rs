@@ -5,7 +5,7 @@ use rowmill_compiler::dag::{Dag, Node, StepPlan};
 use rowmill_compiler::key::Bound;
 use rowmill_compiler::program::{Step, Task};
 use rowmill_compiler::script::script;
-use rowmill_runtime::{Error, engine, plan};
+use rowmill_runtime::{Error, plan, target};
 use serde_json::json;
 
 use crate::args::{self, PlanFormat};
@@ -17,7 +17,7 @@ use crate::{Exit, console, format};
 const ENDS: usize = 10;
 
 pub fn plan(args: &args::Plan) -> Result<Exit, Problem> {
-    let engine = engine::open(&args.database.db, false)?;
+    let engine = target::open(&args.database.db, false)?;
     let file = JobFile::load(&args.job.file, engine.dialect())?;
     let request = file.request(&args.job);
     let compiled = plan::remainder(&*engine, &request).map_err(|error| file.source.blame(error))?;

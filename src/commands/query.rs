@@ -4,8 +4,9 @@ use std::io::{self, BufWriter, Write};
 
 use rowmill_compiler::generate::Rows;
 use rowmill_compiler::value::Value;
-use rowmill_runtime::engine::{self, Heading};
+use rowmill_runtime::engine::Heading;
 use rowmill_runtime::query::Query;
+use rowmill_runtime::target;
 use rowmill_runtime::{Fault, json};
 
 use crate::args::{self, RowFormat};
@@ -17,7 +18,7 @@ use crate::{Exit, console};
 const MEASURED: usize = 1_000;
 
 pub fn query(args: &args::Query) -> Result<Exit, Problem> {
-    let engine = engine::open(&args.database.db, false)?;
+    let engine = target::open(&args.database.db, false)?;
     let query = Query::new(&*engine, &args.sql, args.degree, args.chunks)?;
     if args.explain {
         return console::print(&explain(&query, &args.sql)).map(|()| Exit::Finished);

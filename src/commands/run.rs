@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use rowmill_runtime::{Options, Request, engine};
+use rowmill_runtime::{Options, Request, target};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 use self::summary::Summary;
@@ -46,7 +46,7 @@ pub fn run(args: &args::Run) -> Exit {
 
 fn prepare(args: &args::Run) -> Result<(Vec<String>, JobFile, Options), Problem> {
     let targets = databases::expand(&args.databases.db)?;
-    let file = JobFile::load(&args.job.file, engine::dialect(&targets[0]))?;
+    let file = JobFile::load(&args.job.file, target::dialect(&targets[0]))?;
     let options = Options {
         again: args.again,
         amend: args.amend,
@@ -90,9 +90,9 @@ impl Runner<'_> {
     }
 
     fn one(&self, target: &str, max_workers: Option<usize>) -> Summary {
-        let db = engine::shown(target);
+        let db = target::shown(target);
         let mut events = |event| self.show(|display| display.event(&db, event));
-        let outcome = engine::open(target, self.args.create)
+        let outcome = target::open(target, self.args.create)
             .and_then(|engine| rowmill_runtime::run(&*engine, &self.request(max_workers), &mut events));
         let (summary, problem) = Summary::of(self.args, db, outcome.map_err(|error| self.file.source.blame(error)));
         self.show(|display| {

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use rowmill_runtime::status::{self, ChunkRecord, ChunkState, JobStatus, State, StepStatus};
-use rowmill_runtime::{Error, engine};
+use rowmill_runtime::{Error, target};
 use serde_json::json;
 
 use crate::args::{self, TextOrJson};
@@ -20,7 +20,7 @@ type Entry = (String, Result<JobStatus, Error>);
 
 pub fn status(args: &args::Status) -> Result<Exit, Problem> {
     let targets = databases::expand(&args.databases.db)?;
-    let job = args.job.as_ref().map(|job| job_name(job, engine::dialect(&targets[0]))).transpose()?;
+    let job = args.job.as_ref().map(|job| job_name(job, target::dialect(&targets[0]))).transpose()?;
     let redraws = args.watch && args.format == TextOrJson::Text && std::io::stdout().is_terminal();
     loop {
         let began = Instant::now();
@@ -51,14 +51,14 @@ pub fn status(args: &args::Status) -> Result<Exit, Problem> {
 }
 
 fn read(target: &str, job: Option<&str>) -> Vec<Entry> {
-    let statuses = engine::open(target, false).and_then(|engine| {
+    let statuses = target::open(target, false).and_then(|engine| {
         let jobs = job.map_or_else(|| status::jobs(&*engine), |job| Ok(vec![job.to_owned()]))?;
         Ok(jobs.iter().map(|job| status::of_job(&*engine, job)).collect())
     });
     statuses
         .unwrap_or_else(|error| vec![Err(error)])
         .into_iter()
-        .map(|status| (engine::shown(target), status))
+        .map(|status| (target::shown(target), status))
         .collect()
 }
 

@@ -2,7 +2,7 @@
 
 use rowmill_compiler::value::Value;
 use rowmill_runtime::trial::{self, Example, Sample, Trial};
-use rowmill_runtime::{Request, engine, plan};
+use rowmill_runtime::{Request, plan, target};
 
 use crate::job_file::JobFile;
 use crate::problem::Problem;
@@ -12,7 +12,7 @@ const VALUE_WIDTH: usize = 40;
 const LINE_WIDTH: usize = 110;
 
 pub fn trial(args: &args::Try) -> Result<Exit, Problem> {
-    let engine = engine::open(&args.database.db, false)?;
+    let engine = target::open(&args.database.db, false)?;
     let file = JobFile::load(&args.job.file, engine.dialect())?;
     let request = Request { interrupt: super::run::interrupt(), ..file.request(&args.job) };
     let compiled = plan::remainder(&*engine, &request).map_err(|error| file.source.blame(error))?;

@@ -60,7 +60,7 @@ fn split_aggregates_agree_with_sqlite() {
         let insert = format!("INSERT INTO answer {sql}");
         let wanted = scene.db.try_after(&insert);
 
-        let engine = rowmill_runtime::engine::open(&scene.db.target(), false).unwrap();
+        let engine = rowmill_runtime::target::open(&scene.db.target(), false).unwrap();
         let query = Query::new(&*engine, &sql, Some(3), Some(random.u64(1..8))).unwrap();
         split += u64::from(query.plan.is_ok());
         let mut inserts = String::new();

@@ -67,7 +67,9 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
             ("CREATE TRIGGER log AFTER UPDATE ON t BEGIN INSERT INTO other (a) VALUES (changes()); END", each("UPDATE t SET n = 0")),
         ],
         // Only PostgreSQL has them, and its tests cover both sides.
-        Rule::StatementTrigger => Vec::new(),
+        Rule::StatementTrigger | Rule::RowSecurity | Rule::Publication => Vec::new(),
+        // These have test files of their own.
+        Rule::SqliteVersion | Rule::SharedArchive | Rule::WiderAccess => Vec::new(),
         Rule::LossyMove => vec![
             ("", "step s {\n  source t\n  move to t_old\n}".to_owned()),
             ("CREATE TABLE child_old (t_id INTEGER)", "step s {\n  source child\n  move to child_old\n}".to_owned()),
@@ -85,7 +87,7 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
 
 #[test]
 fn each_rule_refuses_what_is_harmful() {
-    for rule in Rule::ALL.into_iter().filter(|rule| *rule != Rule::StatementTrigger) {
+    for rule in Rule::ALL.into_iter().filter(|rule| !harmful(*rule).is_empty()) {
         let refusals = harmful(rule)
             .into_iter()
             .map(|(more, job)| scene(more).job(&job).refused("", &format!("error[{}]", rule.name())).err);

@@ -14,7 +14,7 @@ impl Checker<'_> {
     pub fn each(&mut self, walking: &Walking, block: &Sql) -> Checked<Pass> {
         let statements = self.changes(block, "each chunk")?;
         let effects = self.effects(walking, &statements)?;
-        if let Some(span) = aggregates(&statements, &effects).filter(|_| !super::allows(self.step, Rule::WholeResult)) {
+        if let Some(span) = aggregates(&statements, &effects).filter(|_| !self.step.allows(Rule::WholeResult)) {
             return self.aggregate(walking, &statements[0], &effects, span);
         }
         self.judge(walking, &effects, Kind::Statements, &[])?;

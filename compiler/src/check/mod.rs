@@ -2,6 +2,7 @@
 
 mod deferral;
 mod each;
+mod generated;
 mod hygiene;
 mod moving;
 mod once;
@@ -62,7 +63,7 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
             checker.check(deferred[index])
         };
         let mut own = checker.findings;
-        own.retain(|finding| !finding.rule.is_some_and(|rule| allows(step, rule)));
+        own.retain(|finding| !finding.rule.is_some_and(|rule| step.allows(rule)));
         catalog.end_step();
         let stops = checked.is_err() && matches!(step.action, Action::Once(_));
         match checked {
@@ -88,6 +89,7 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
         name: job.name.clone(),
         dialect: job.dialect,
         foreign_keys: job.foreign_keys,
+        settings: rendered.settings.clone(),
         values: rendered.values.clone(),
         attachments: job
             .attachments
@@ -104,12 +106,8 @@ fn errors_of(findings: Vec<Diagnostic>) -> Vec<Diagnostic> {
     findings.into_iter().filter(Diagnostic::is_error).collect()
 }
 
-fn allows(step: &job::Step<Sql>, rule: Rule) -> bool {
-    step.allows.iter().any(|allow| allow.rule.value == rule)
-}
-
 fn unordered(rendered: &Rendered, steps: &[Option<Step>]) -> Vec<Diagnostic> {
-    let is_free = |index: usize| !allows(&rendered.steps[index], Rule::UnorderedSteps);
+    let is_free = |index: usize| !rendered.steps[index].allows(Rule::UnorderedSteps);
     let clash = |later: usize| {
         let mut rivals = (0..later).filter(|other| {
             is_free(*other) && !rendered.order.precedes(*other, later) && !rendered.order.precedes(later, *other)
@@ -244,6 +242,7 @@ impl Checker<'_> {
     /// Adds to the step's footprint, and applies the checks that hold for any statement.
     fn note(&mut self, effects: &Effects) {
         self.footprint.add(effects);
+        self.findings.extend(rules::sqlite_version::check(self.catalog, effects));
         self.findings.extend(rules::date_number::check(self.rendered.job, self.catalog, effects));
         for write in &effects.writes {
             let (table, name) = (&write.table, write.table.sql());

@@ -148,6 +148,7 @@ impl Checker<'_> {
             .any(|name| crate::effects::RANDOM.contains(&name.to_lowercase().as_str()));
         let is_allowed = self.step.allows.iter().any(|allow| allow.rule.value != rules::Rule::UnorderedSteps);
         pass.scout.take_if(|_| is_random || is_allowed || pass.picks.is_some() || walking.source.dialect.is_postgres());
+        self.validate_generated(&pass, walk.source.table.span)?;
         Ok(pass)
     }
 
@@ -237,8 +238,8 @@ impl Checker<'_> {
             moved,
             kind,
         };
-        let mut refusals = rules::check(&facts, |rule| super::allows(self.step, rule));
-        refusals.retain(|refusal| !refusal.rule.is_some_and(|rule| super::allows(self.step, rule)));
+        let mut refusals = rules::check(&facts, |rule| self.step.allows(rule));
+        refusals.retain(|refusal| !refusal.rule.is_some_and(|rule| self.step.allows(rule)));
         self.note(effects);
         for write in effects.writes.iter().filter(|write| kind != Kind::Move || moved.contains(&write.table)) {
             self.refuse_attached(&write.table.schema, write.span)?;

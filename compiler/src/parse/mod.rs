@@ -2,6 +2,7 @@
 
 mod atoms;
 mod clause;
+mod setting;
 mod step;
 mod value;
 
@@ -17,7 +18,7 @@ use crate::job::{Attach, Job};
 use crate::limits;
 use crate::sql::Dialect;
 
-const JOB_CLAUSES: [&str; 6] = ["job", "param", "repeatable", "attach", "foreign", "step"];
+const JOB_CLAUSES: [&str; 7] = ["job", "param", "repeatable", "attach", "foreign", "setting", "step"];
 
 /// The text of a job file with the marks of other systems' editors removed. Spans point into this.
 pub fn clean(text: &str) -> String {
@@ -37,6 +38,7 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Job, Vec<Diagnostic>> {
         repeatable: false,
         attachments: Vec::new(),
         foreign_keys: true,
+        settings: Vec::new(),
         steps: Vec::new(),
     };
     let mut reader = Reader { file: File { text, dialect }, errors: Vec::new() };
@@ -50,6 +52,7 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Job, Vec<Diagnostic>> {
     }
     errors.extend(repeats("parameter", job.params.iter().map(|param| &param.name)));
     errors.extend(repeats("attached file", job.attachments.iter().map(|attach| &attach.name)));
+    errors.extend(repeats("setting", job.settings.iter().map(|setting| &setting.name)));
     errors.extend(repeats("step", job.steps.iter().map(|step| &step.name)));
     if errors.is_empty() { Ok(job) } else { Err(errors) }
 }
@@ -117,6 +120,14 @@ fn job_clause<'a>(reader: &mut Reader<'a>, input: Input<'a>, job: &mut Job) -> P
             let (rest, _) = keyword("keys")(rest)?;
             let (rest, setting) = atoms::one_of(rest, "setting", &["off", "on"])?;
             job.foreign_keys = setting == "on";
+            rest
+        }
+        "setting" => {
+            let (rest, clause) = setting::clause(file, rest)?;
+            match crate::setting::switch(&clause.values[0].value) {
+                Some(is_on) if clause.name.value == "foreign_keys" => job.foreign_keys = is_on,
+                _ => job.settings.push(clause),
+            }
             rest
         }
         _ => {

@@ -13,6 +13,7 @@ pub(crate) mod repoint;
 mod row_order;
 mod self_read;
 mod shared_target;
+pub(crate) mod sqlite_version;
 mod statement_trigger;
 pub(crate) mod swap;
 mod unbounded;
@@ -47,10 +48,15 @@ pub enum Rule {
     Swap,
     Repoint,
     UnorderedSteps,
+    RowSecurity,
+    SqliteVersion,
+    SharedArchive,
+    WiderAccess,
+    Publication,
 }
 
 impl Rule {
-    pub const ALL: [Rule; 18] = [
+    pub const ALL: [Rule; 23] = [
         Self::SelfRead,
         Self::KeyChange,
         Self::WholeResult,
@@ -69,6 +75,11 @@ impl Rule {
         Self::Swap,
         Self::Repoint,
         Self::UnorderedSteps,
+        Self::RowSecurity,
+        Self::SqliteVersion,
+        Self::SharedArchive,
+        Self::WiderAccess,
+        Self::Publication,
     ];
 
     pub fn name(self) -> &'static str {
@@ -91,10 +102,15 @@ impl Rule {
             Self::Swap => "swap",
             Self::Repoint => "repoint",
             Self::UnorderedSteps => "unordered_steps",
+            Self::RowSecurity => "row_security",
+            Self::SqliteVersion => "sqlite_version",
+            Self::SharedArchive => "shared_archive",
+            Self::WiderAccess => "wider_access",
+            Self::Publication => "publication",
         }
     }
 
-    pub(crate) fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
+    pub fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
         Diagnostic { rule: Some(self), ..Diagnostic::error(message).at(span) }
     }
 }

@@ -71,7 +71,7 @@ fn decide<'a>(
         number: earlier.map_or(last.map_or(1, |run| run.number + 1), |run| run.number),
         state: RunState::Running,
         values: rendered.values.clone(),
-        settings: rendered.settings() + engine.settings(),
+        settings: rendered.clauses() + engine.settings(),
         redoing: options.redo.clone(),
         started_at: earlier.map_or_else(records::now, |run| run.started_at.clone()),
         ended_at: None,

@@ -156,6 +156,7 @@ fn index(table: &Table, entry: IndexEntry, has_heirs: bool) -> Index {
         primary: entry.primary,
         deferrable: entry.is_deferrable,
         depends_on,
+        definition: String::new(),
     }
 }
 

@@ -66,6 +66,7 @@ pub fn table(db: &Connection, listed: &Listed) -> Result<Table> {
         schema: schema.clone(),
         name: name.clone(),
         kind,
+        definition: sql.clone(),
         on_conflict: Some(ddl::on_conflict(&sql)),
         ..Table::default()
     };
@@ -170,11 +171,22 @@ fn indexes(db: &Connection, table: &Table, without_rowid: bool) -> Result<Vec<In
                 .collect();
             let mut depends_on: Vec<_> =
                 columns[..declared].iter().flatten().map(|column| column.name.clone()).collect();
+            let mut sql = String::new();
             if partial || depends_on.len() < declared {
-                let sql = definition(db, &table.schema, &name)?;
+                sql = definition(db, &table.schema, &name)?;
                 depends_on.extend(ddl::names(&sql).iter().filter_map(|name| Some(table.column(name)?.name.clone())));
             }
-            Ok(Index { name, columns, declared, unique: row.get(1)?, partial, primary, deferrable: false, depends_on })
+            Ok(Index {
+                name,
+                columns,
+                declared,
+                unique: row.get(1)?,
+                partial,
+                primary,
+                deferrable: false,
+                depends_on,
+                definition: sql,
+            })
         },
     )
 }

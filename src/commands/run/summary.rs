@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rowmill_runtime::status::{JobStatus, State};
-use rowmill_runtime::{Ending, Error, Failure, FaultKind, Outcome, Refusal, engine};
+use rowmill_runtime::{Ending, Error, Failure, FaultKind, Outcome, Refusal, target};
 
 use crate::problem::Problem;
 use crate::{Exit, args, format};
@@ -42,7 +42,7 @@ fn command(args: &args::Run) -> String {
     let mut words = vec!["rowmill".to_owned(), "run".to_owned(), args.job.file.display().to_string()];
     let is_from_variable = std::env::var("ROWMILL_DB").is_ok_and(|db| args.databases.db == [db]);
     words.extend(
-        args.databases.db.iter().filter(|_| !is_from_variable).flat_map(|db| ["--db".to_owned(), engine::shown(db)]),
+        args.databases.db.iter().filter(|_| !is_from_variable).flat_map(|db| ["--db".to_owned(), target::shown(db)]),
     );
     words.extend(args.job.settings.iter().flat_map(|(name, value)| ["--set".to_owned(), format!("{name}={value}")]));
     words.extend(args.reviewed.iter().flat_map(|path| ["--reviewed".to_owned(), path.display().to_string()]));

@@ -2,7 +2,9 @@
 
 mod connecting;
 mod hosts;
+mod rules;
 mod steps;
+mod trial;
 
 use std::sync::LazyLock;
 

@@ -163,7 +163,7 @@ impl Scene {
         };
         let engine = match &self.db {
             Database::Sqlite(path) => Box::new(Sqlite::open(path, false).unwrap().around_commits(Arc::new(hook))),
-            Database::Postgres(url) => rowmill_runtime::engine::open(url, false).unwrap(),
+            Database::Postgres(url) => rowmill_runtime::target::open(url, false).unwrap(),
         };
         let job = rowmill_compiler::parse(&self.read("job.mill"), engine.dialect()).unwrap();
         let request =

@@ -25,7 +25,7 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// From the PATH, or from where Debian keeps it.
+/// From the folder that `ROWMILL_TEST_PG_BIN` names, from where Debian keeps it, or from the PATH.
 pub fn program(name: &str) -> PathBuf {
     let versions = std::fs::read_dir("/usr/lib/postgresql")
         .into_iter()
@@ -33,8 +33,13 @@ pub fn program(name: &str) -> PathBuf {
         .flatten()
         .map(|version| version.path().join("bin"));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut places =
-        versions.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]).map(|folder| folder.join(name));
+    let chosen = std::env::var_os("ROWMILL_TEST_PG_BIN").map(PathBuf::from);
+    let mut places = chosen
+        .into_iter()
+        .chain(versions)
+        .chain(std::env::split_paths(&path))
+        .chain(["/usr/sbin".into()])
+        .map(|folder| folder.join(name));
     places
         .find(|place| place.exists())
         .unwrap_or_else(|| panic!("{name} is not installed; `.ci/run` shows the packages"))

@@ -1,0 +1,1 @@
+//! What reaches a terminal, a CSV file or a log stays text, and holds no password.

@@ -1,0 +1,1 @@
+//! What the rules see in PostgreSQL's catalog.

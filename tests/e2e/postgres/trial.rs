@@ -1,0 +1,1 @@
+//! `try` leaves nothing behind.

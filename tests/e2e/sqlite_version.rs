@@ -1,0 +1,1 @@
+//! The application's SQLite may be older than rowmill's.
