@@ -6,7 +6,7 @@ mod catalog;
 mod connection;
 mod functions;
 mod gate;
-mod handle;
+pub(crate) mod handle;
 mod pages;
 mod presence;
 mod schema;
