@@ -43,6 +43,7 @@ const OF_SESSION: [(&str, &str); 2] = [("TimeZone", "PGTZ"), ("DateStyle", "PGDA
 pub type Settings = BTreeMap<String, String>;
 
 /// Not `Debug`, so that its password cannot be printed by accident.
+#[derive(Clone)]
 pub struct Address {
     /// To be tried in turn.
     pub configs: Vec<postgres::Config>,
@@ -108,6 +109,23 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Address {
+    /// The startup `options` in force, from the URL or `PGOPTIONS`.
+    #[allow(dead_code)]
+    pub fn options(&self) -> &str {
+        self.configs.first().and_then(postgres::Config::get_options).unwrap_or_default()
+    }
+
+    /// The same address, with more startup options after those in force.
+    #[allow(dead_code)]
+    pub fn with_options(&self, more: &str) -> Address {
+        let options = format!("{} {more}", self.options());
+        let mut address = self.clone();
+        for config in &mut address.configs {
+            config.options(options.trim_start());
+        }
+        address
+    }
+
     pub fn parse(url: &str) -> Result<Self, String> {
         if let Some(name) = UNSUPPORTED.into_iter().find(|name| variable(name).is_some()) {
             return Err(format!("{name} is set, and rowmill does not support it"));
