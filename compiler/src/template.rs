@@ -1,10 +1,13 @@
 //! Runs the templates in SQL blocks. Whatever `{{ … }}` gives is one literal or one quoted name, never SQL.
 
+mod assembly;
+
 use std::io;
 
 use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, OutputSpanKind, UndefinedBehavior, Value};
 
+use self::assembly::{Piece, assemble};
 use crate::diagnostic::{Diagnostic, Span, Spanned, listed};
 use crate::job::Job;
 use crate::limits;
@@ -40,7 +43,8 @@ impl<'a> Templates<'a> {
     }
 
     pub fn render(&self, block: Span) -> Result<Sql, Vec<Diagnostic>> {
-        let source = self.masked(block)?;
+        let written = self.with_plain_line_ends(block)?;
+        let source = self.masked(&written, block)?;
         let environment = environment(self.dialect);
         let failed = |error: Error| self.explain(&error, block);
         let template = environment.template_from_str(&source).map_err(failed)?;
@@ -56,25 +60,15 @@ impl<'a> Templates<'a> {
         // A first pass into nowhere, so that a runaway loop cannot fill the memory.
         template.render_captured_to(self.context.clone(), Meter(0)).map_err(failed)?;
         let (output, parts) = template.render_with_spans(self.context.clone()).map_err(failed)?;
-        let mut sql = Sql::empty(self.dialect, block);
-        let mut after_value = false;
+        let mut pieces = Vec::new();
         for part in parts {
             let origin = Span::new(block.start + part.source_range().start, block.start + part.source_range().end);
             let is_value = part.kind() != OutputSpanKind::Raw;
-            let text = &output[part.output_range()];
-            // `x{{ a }}` must not fuse into a blob, nor `'a'{{ b }}` into one string.
-            let fuses = |c: char| c.is_alphanumeric() || matches!(c, '_' | '\'' | '"' | '$');
-            if (is_value || after_value) && sql.text.ends_with(fuses) && text.starts_with(fuses) {
-                sql.push_made(" ", origin);
-            }
-            if is_value {
-                sql.push_made(text, origin)
-            } else {
-                sql.push_copied(self.job, origin)
-            }
-            after_value = is_value;
+            // The template's own copy of the job's text has its braces masked.
+            let text = if is_value { &output[part.output_range()] } else { &written[part.source_range()] };
+            pieces.push(Piece { text, origin, is_value });
         }
-        Ok(sql)
+        Ok(assemble(self.dialect, block, &pieces)?)
     }
 
     /// A path or a word of a command, with its parameters filled in as plain text.
@@ -116,11 +110,34 @@ impl<'a> Templates<'a> {
         words.into_iter().map(|value| self.plain(&Spanned { value, span: command.span }, "{{db_name}}")).collect()
     }
 
-    /// The block with the braces in its strings, names and comments hidden from the template engine.
-    fn masked(&self, block: Span) -> Result<String, Vec<Diagnostic>> {
+    /// The block's text, at its own length, with a line feed for each carriage return that ends a `--` comment.
+    /// PostgreSQL ends one there. SQLite does not, though an editor shows what follows on a line of its own.
+    fn with_plain_line_ends(&self, block: Span) -> Result<String, Diagnostic> {
+        let mut text = String::new();
+        let mut rest = block.of(self.job);
+        let has_return = |token: &Token| {
+            token.kind == Kind::Comment && token.text.starts_with("--") && token.text.trim_end().contains('\r')
+        };
+        while let Some(comment) = self.dialect.tokens(rest).find(has_return) {
+            let at = comment.span.start + comment.text.find('\r').unwrap_or_default();
+            if !self.dialect.is_postgres() {
+                let start = block.start + text.len() + at;
+                return Err(Diagnostic::error("this carriage return does not end the comment for SQLite")
+                    .at(Span::new(start, start + 1))
+                    .help("replace it with a line break, or with a space if the comment goes on"));
+            }
+            text.push_str(&rest[..at]);
+            text.push('\n');
+            rest = &rest[at + 1..];
+        }
+        Ok(text + rest)
+    }
+
+    /// A block's text with the braces in its strings, names and comments hidden from the template engine.
+    fn masked(&self, text: &str, block: Span) -> Result<String, Vec<Diagnostic>> {
         let mut source = String::new();
         let mut errors = Vec::new();
-        for token in self.dialect.tokens(block.of(self.job)) {
+        for token in self.dialect.tokens(text) {
             if token.kind == Kind::Tag && token.text.len() > limits::TAG_BYTES && !token.text.starts_with("{#") {
                 let error = Diagnostic::error(format!("this template tag is longer than {} bytes", limits::TAG_BYTES));
                 return Err(error

@@ -84,7 +84,7 @@ impl Route {
                 likely(self.key.terms(prefix, segment), *likelihood)
             }
         };
-        sql.0.iter().map(piece).collect()
+        self.key.dialect.joined(sql.0.iter().map(piece))
     }
 
     pub fn keys_table(&self) -> Scratch {

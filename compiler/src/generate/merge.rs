@@ -133,7 +133,13 @@ impl<'a> Merger<'a> {
             }
             [Item { kind: ItemKind::Call(call), .. }] if call.name == "cast" && !self.sql.dialect.is_postgres() => {
                 let inside = &call.arguments.first()?.items;
-                let (operand, declared) = inside.split_at(inside.iter().position(|item| item.is("AS"))?);
+                let keyword = inside.iter().position(|item| item.is("AS"))?;
+                let operand = &inside[..keyword];
+                // Without the `AS`, since a comment after it could hold the name of a type.
+                let declared = &inside[keyword + 1..];
+                if declared.is_empty() {
+                    return None;
+                }
                 // A numeric column would turn the 1.0 that `CAST(… AS NUMERIC)` can give into 1.
                 let affinity =
                     Some(Affinity::of(self.text(declared))).filter(|affinity| *affinity != Affinity::Numeric)?;

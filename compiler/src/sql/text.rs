@@ -1,5 +1,9 @@
 //! SQL text that remembers where in the job file each of its bytes came from.
 
+mod join;
+
+use std::borrow::Cow;
+
 use super::Dialect;
 use super::lexer::{Kind, Token};
 use super::quote::unquote;
@@ -30,10 +34,10 @@ impl Sql {
         sql
     }
 
-    /// Appends a part of the job file as it stands.
-    pub fn push_copied(&mut self, job: &str, part: Span) {
-        self.text.push_str(part.of(job));
-        self.origins.extend((part.start..part.end).map(|at| (at as u32, at as u32 + 1)));
+    /// Appends text that stands in the job file from `start` on.
+    pub fn push_copied(&mut self, text: &str, start: usize) {
+        self.text.push_str(text);
+        self.origins.extend((start..start + text.len()).map(|at| (at as u32, at as u32 + 1)));
     }
 
     /// Appends text that stands for a part of the job file.
@@ -92,15 +96,28 @@ impl Sql {
         }
     }
 
-    /// The text with edits that do not overlap.
+    /// The text with edits that do not overlap, and that start and end between tokens. No edit runs into the text
+    /// beside it.
     pub fn edited(&self, mut edits: Vec<Edit>) -> Self {
         edits.sort_by_key(|(span, _)| *span);
+        edits.push((Span::at(self.text.len()), String::new()));
         let mut edited = Self::empty(self.dialect, self.block);
+        let mut last_piece = "";
         let mut done = 0;
-        for (span, text) in edits.into_iter().chain([(Span::at(self.text.len()), String::new())]) {
-            edited.text.push_str(&self.text[done..span.start]);
-            edited.origins.extend(&self.origins[done..span.start]);
-            edited.push_made(&text, self.locate(span));
+        for (span, text) in &edits {
+            let origin = self.locate(*span);
+            let kept = &self.text[done..span.start];
+            if !kept.is_empty() {
+                edited.push_made(self.dialect.separator(last_piece, kept), origin);
+                edited.text.push_str(kept);
+                edited.origins.extend(&self.origins[done..span.start]);
+                last_piece = kept;
+            }
+            if !text.is_empty() {
+                edited.push_made(self.dialect.separator(last_piece, text), origin);
+                edited.push_made(text, origin);
+                last_piece = text;
+            }
             done = span.end;
         }
         edited
@@ -136,14 +153,17 @@ impl Dialect {
 
     /// The SQL with each parameter that `literal` knows written out.
     pub fn with_literals(self, sql: &str, literal: impl Fn(&str) -> Option<String>) -> String {
-        self.tokens(sql)
-            .map(|token| {
-                (token.kind == Kind::Parameter)
-                    .then(|| literal(token.text))
-                    .flatten()
-                    .unwrap_or_else(|| token.text.to_owned())
-            })
-            .collect()
+        let mut pieces = Vec::new();
+        let mut done = 0;
+        for token in self.tokens(sql).filter(|token| token.kind == Kind::Parameter) {
+            if let Some(literal) = literal(token.text) {
+                pieces.push(Cow::Borrowed(&sql[done..token.span.start]));
+                pieces.push(Cow::Owned(literal));
+                done = token.span.end;
+            }
+        }
+        pieces.push(Cow::Borrowed(&sql[done..]));
+        self.joined(pieces)
     }
 }
 

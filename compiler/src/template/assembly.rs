@@ -1,0 +1,161 @@
+//! Makes one text of what a template gave. A tag never changes where a token or a comment begins or ends, and each
+//! value is exactly its own tokens. Where that cannot be had, or the author may have meant otherwise, it is an error.
+
+use crate::diagnostic::{Diagnostic, Span};
+use crate::sql::lexer::{Kind, Token};
+use crate::sql::{Dialect, Sql};
+
+/// Words that are never half of a name.
+const RESERVED: [&str; 38] = [
+    "ALL", "AND", "AS", "ASC", "BETWEEN", "BY", "CASE", "COLLATE", "DELETE", "DESC", "DISTINCT", "ELSE", "END",
+    "EXISTS", "FROM", "GROUP", "HAVING", "IN", "INSERT", "INTO", "IS", "JOIN", "LIKE", "LIMIT", "NOT", "NULL", "ON",
+    "OR", "ORDER", "SELECT", "SET", "THEN", "UNION", "UPDATE", "USING", "VALUES", "WHEN", "WHERE",
+];
+
+/// A stretch of the job file between two tags, or the value of a `{{ … }}`. It is never empty.
+pub struct Piece<'a> {
+    pub text: &'a str,
+    /// Its place in the job file.
+    pub origin: Span,
+    pub is_value: bool,
+}
+
+pub fn assemble(dialect: Dialect, block: Span, pieces: &[Piece]) -> Result<Sql, Diagnostic> {
+    let mut sql = Sql::empty(dialect, block);
+    let mut starts = Vec::new();
+    let mut previous: Option<&Piece> = None;
+    for piece in pieces {
+        if let Some(previous) = previous {
+            let separator = dialect.separator(previous.text, piece.text);
+            if separator == " " && !previous.is_value && !piece.is_value {
+                refuse_split_token(dialect, previous, piece)?;
+            }
+            sql.push_made(separator, piece.origin);
+        }
+        starts.push(sql.text.len());
+        if piece.is_value {
+            sql.push_made(piece.text, piece.origin);
+        } else {
+            sql.push_copied(piece.text, piece.origin.start);
+        }
+        previous = Some(piece);
+    }
+    refuse_changed_tokens(&sql, pieces, &starts)?;
+    if dialect.is_postgres() {
+        refuse_continued_strings(&sql, &starts)?;
+    }
+    Ok(sql)
+}
+
+/// `orders{% if old %}_old{% endif %}` could be one name, or a table and its alias. Either guess can change the
+/// wrong rows.
+fn refuse_split_token(dialect: Dialect, before: &Piece, after: &Piece) -> Result<(), Diagnostic> {
+    let (Some(left), Some(right)) = (dialect.tokens(before.text).last(), dialect.tokens(after.text).next()) else {
+        return Ok(());
+    };
+    if are_plainly_two(left, right) {
+        return Ok(());
+    }
+    let message = format!("only a template tag stands between `{}` and `{}`", left.text, right.text);
+    Err(Diagnostic::error(message)
+        .at(Span::new(after.origin.start, after.origin.start + right.text.len()))
+        .label("this could be one token with what comes before it, or two")
+        .help("for two, put a space between them that no `-` in a tag trims; for one, write it whole in each branch"))
+}
+
+fn are_plainly_two(left: Token, right: Token) -> bool {
+    if left.is_any(&RESERVED) || right.is_any(&RESERVED) {
+        return true;
+    }
+    match left.kind {
+        Kind::String | Kind::Quoted | Kind::Blob => left.text.chars().last() != right.text.chars().next(),
+        Kind::Symbol => left.is(":") || right.is_any(&["-", "+"]) || right.kind == Kind::Comment,
+        _ => right.kind == Kind::Quoted,
+    }
+}
+
+/// Reads the finished text again: each piece must start and end with a token of it, and a value must have in it the
+/// tokens that it has alone.
+fn refuse_changed_tokens(sql: &Sql, pieces: &[Piece], starts: &[usize]) -> Result<(), Diagnostic> {
+    let mut tokens = sql.dialect.tokens(&sql.text).filter(|token| token.kind != Kind::Space).peekable();
+    for (piece, start) in pieces.iter().zip(starts) {
+        let end = start + piece.text.len();
+        let mut found = Vec::new();
+        while let Some(token) = tokens.next_if(|token| token.span.start < end) {
+            found.push(token);
+        }
+        let runs_over = found.last().is_some_and(|last| last.span.end > end);
+        if runs_over || (piece.is_value && !is_own_tokens(sql.dialect, piece.text, &found)) {
+            return Err(Diagnostic::error("a template tag here would become part of a string, a name or a comment")
+                .at(piece.origin)
+                .help("close the quotes or the comment before the tag, and put a space on each side of it"));
+        }
+    }
+    Ok(())
+}
+
+fn is_own_tokens(dialect: Dialect, value: &str, found: &[Token]) -> bool {
+    let alone = dialect.tokens(value).filter(|token| token.kind != Kind::Space);
+    let is_literal = |token: &Token| match token.kind {
+        Kind::String | Kind::Quoted | Kind::Number => true,
+        _ => token.is_any(&["(", ")", ",", "-", "NULL", "true", "false", "DATE", super::BATCH]),
+    };
+    found.iter().all(is_literal) && alone.map(|token| token.text).eq(found.iter().map(|token| token.text))
+}
+
+/// PostgreSQL reads two strings with only a line break between them as one, with the escapes of the first.
+fn refuse_continued_strings(sql: &Sql, starts: &[usize]) -> Result<(), Diagnostic> {
+    let piece_of = |token: &Token| starts.partition_point(|start| *start <= token.span.start);
+    let tokens = sql.tokens();
+    for strings in tokens.chunk_by(|one, next| one.kind == Kind::String && next.kind == Kind::String) {
+        let has_escapes = strings[0].text.starts_with(['e', 'E']);
+        for string in &strings[1..] {
+            // rowmill would take `\'` for the end of this string, and the server would not.
+            let may_end_elsewhere = has_escapes && string.text.contains("\\'");
+            if may_end_elsewhere || piece_of(string) != piece_of(&strings[0]) {
+                return Err(Diagnostic::error("PostgreSQL would read this as more of the string before it")
+                    .at(sql.locate(string.span))
+                    .help("put a comma between the two, or join them with ||"));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every second text is a value.
+    fn assembled(dialect: Dialect, texts: &[&str]) -> Result<String, String> {
+        let mut pieces = Vec::new();
+        for (place, text) in texts.iter().enumerate() {
+            if !text.is_empty() {
+                pieces.push(Piece { text, origin: Span::new(0, text.len()), is_value: place % 2 == 1 });
+            }
+        }
+        assemble(dialect, Span::default(), &pieces).map(|sql| sql.text).map_err(|error| error.message)
+    }
+
+    #[test]
+    fn a_value_must_be_a_literal_and_stand_outside_strings_and_comments() {
+        assert_eq!(assembled(Dialect::Sqlite, &["a = -- why", "'x'", "AND b"]).unwrap(), "a = -- why\n'x' AND b");
+        for texts in [["a = '", "'x'", "'"], ["/* ", "1", " */"], ["a = ", "1 OR b", ""], ["a = ", "1 -- b", ""]] {
+            assert!(assembled(Dialect::Sqlite, &texts).is_err(), "{texts:?}");
+        }
+    }
+
+    #[test]
+    fn only_the_authors_own_text_may_continue_a_string() {
+        assert!(assembled(Dialect::Postgres, &["'a'\n'b' || ", "'c'"]).is_ok());
+        assert!(assembled(Dialect::Postgres, &["'a' -- and\n", "'b'"]).is_err());
+        assert!(assembled(Dialect::Postgres, &["", "'a'", "\n", "'b'"]).is_err());
+        assert!(assembled(Dialect::Postgres, &["E'a'\n'\\' || ", "'b'"]).is_err());
+    }
+
+    #[test]
+    fn a_slice_may_have_values_for_its_ends() {
+        assert_eq!(assembled(Dialect::Postgres, &["a[", "1", ":n]"]).unwrap(), "a[1:n]");
+        assert_eq!(assembled(Dialect::Postgres, &["a[:", "2", "]"]).unwrap(), "a[: 2]");
+    }
+}
