@@ -4,6 +4,7 @@ use crate::dag::{Chunk, Dag};
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
 use crate::key::KeyRange;
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
+use crate::sql::lexer::Kind;
 use crate::sql::{Dialect, comment, ident, string};
 
 const PICKS: &str = "rowmill_picks";
@@ -19,7 +20,7 @@ pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], no
     let mut script = Script { text: comment(&format!("job {}", program.name)) + "\n", program, now };
     script.text += "-- This script keeps no checkpoints: run it once, with no other writer.\n";
     if program.dialect.is_postgres() {
-        script.text += "\\set ON_ERROR_STOP on\n";
+        script.text += "\\set ON_ERROR_STOP on\n\\encoding UTF8\n";
     } else {
         script.text += ".bail on\n";
         script.foreign_keys(program.foreign_keys);
@@ -42,6 +43,25 @@ pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], no
     Ok(script.text)
 }
 
+/// The same statement, in a form that the `sqlite3` shell hands to SQLite as it is. The shell drops a carriage return
+/// at the end of a line, even inside a string, and takes a line with only `/` or `go` on it for a semicolon.
+fn for_sqlite_shell(sql: &str) -> String {
+    let mut text = String::new();
+    let mut starts_line = false;
+    for token in Dialect::Sqlite.tokens(sql) {
+        if starts_line && token.is_any(&["/", "go"]) {
+            text += "/**/ ";
+        }
+        if token.kind == Kind::String && token.text.contains("\r\n") {
+            text += &format!("({})", token.text.replace("\r\n", "' || char(13, 10) || '"));
+        } else {
+            text += token.text;
+        }
+        starts_line = token.kind == Kind::Space && token.text.contains('\n');
+    }
+    text
+}
+
 impl Script<'_> {
     fn dialect(&self) -> Dialect {
         self.program.dialect
@@ -59,7 +79,9 @@ impl Script<'_> {
                 range.parameter(name).map(|value| value.literal(self.program.dialect))
             }
         };
-        self.text += &(self.program.dialect.with_literals(sql, literal) + ";\n");
+        let sql = self.dialect().with_literals(sql, literal);
+        self.text += &if self.dialect().is_postgres() { sql } else { for_sqlite_shell(&sql) };
+        self.text += ";\n";
     }
 
     fn foreign_keys(&mut self, on: bool) {
