@@ -4,10 +4,16 @@
 //! source's key, and `^` where it sorts by that key.
 
 use fastrand::Rng;
+use rowmill_compiler::sql::Dialect;
+
+use super::layout;
 
 pub struct Case {
     pub setup: String,
+    /// With its SQL in a layout of its own.
     pub step: String,
+    /// The same step, plainly written.
+    pub plain_step: String,
     pub in_one_go: String,
 }
 
@@ -110,16 +116,24 @@ impl Case {
             .replace(" WHERE @^ ON", " WHERE true ON")
             .replace(" WHERE @", "")
             .replace(['~', '^'], "");
-        let mut step = format!("source t{}\neach chunk {{\n{own}\n}}\n", if by { " by a" } else { "" });
-        step.extend(filter.map(|filter| format!("filter {}{{ {filter} }}\n", pick(random, &["", "", "once "]))));
-        step += &format!(
-            "chunk {} {}\nbatch {} rows\ndegree {}\n",
+        let filter_once = filter.is_some() && random.usize(..3) == 2;
+        let pacing = format!(
+            "chunk {} {}\nbatch {} rows\ndegree {}\nretry 20 backoff 1ms",
             random.u8(1..7),
             pick(random, &["rows", "ways", "matches"]),
             random.u8(1..9),
             random.u8(1..5)
         );
-        step += "retry 20 backoff 1ms";
+        let write_step = |write: &mut dyn FnMut(&str) -> String| {
+            let mut step = format!("source t{}\neach chunk {{\n{}\n}}\n", if by { " by a" } else { "" }, write(&own));
+            if let Some(filter) = filter {
+                step += &format!("filter {}{{ {} }}\n", if filter_once { "once " } else { "" }, write(filter));
+            }
+            step + &pacing
+        };
+        let dialect = if is_postgres { Dialect::Postgres } else { Dialect::Sqlite };
+        let step = write_step(&mut |sql| layout::varied(sql, dialect, random));
+        let plain_step = write_step(&mut str::to_owned);
 
         let (row, pin) =
             if order == "rowid" { ("rowid", " NOT INDEXED") } else { ("id", " INDEXED BY sqlite_autoindex_t_1") };
@@ -136,7 +150,7 @@ impl Case {
             "CREATE TEMP TABLE picked AS SELECT {row} AS place, * FROM t WHERE {};\n{whole}",
             filter.unwrap_or("true")
         );
-        Self { setup, step, in_one_go }
+        Self { setup, step, plain_step, in_one_go }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod case;
 mod fuzz;
+mod layout;
 
 use std::ops::Range;
 
@@ -42,6 +43,8 @@ pub fn holds(seed: u64, case: &Case, scene: &Scene) -> bool {
                 "{}",
                 story(errors)
             );
+            let (plain, _) = scene.step(&case.plain_step).run_here(Options::default(), None);
+            assert!(matches!(plain, Err(Error::Job(_))), "only its layout was refused: {}", story(errors));
             return false;
         }
         (Ok(Ending::Finished | Ending::AlreadyFinished), Ok(wanted)) => {
