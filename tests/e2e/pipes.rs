@@ -1,5 +1,9 @@
 //! Rows through the user's program.
 
+use std::os::unix::fs::PermissionsExt;
+
+use rowmill_runtime::{Ending, Options};
+
 use crate::support::{Scene, counters, eventually, series};
 
 pub const ADD: &str =
@@ -66,12 +70,14 @@ fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
         ("cat; echo 'out of luck' >&2; exit 3", "exit status: 3; its standard error ended with:\nout of luck"),
         ("cat; kill -9 $$", "signal: 9"),
         ("cat; echo rubbish", "not a JSON object: rubbish"),
+        ("cat; printf '{\"id\": 1, \"n\": 1'", "a line that was cut short"),
+        ("cat; sleep 600 &", "kept its output open for longer than its timeout"),
         ("yes", "not a JSON object: y"),
         ("cat >/dev/null; echo '{\"id\": 1}'", "no field \"n\""),
         ("true", "exited before it had read all its rows"),
         ("cat; sleep 600", "longer than its timeout"),
     ] {
-        script(&scene, text, &format!("{ADD}timeout {}", if text.contains("sleep") { "200ms" } else { "1m" }));
+        script(&scene, text, &format!("{ADD}timeout {}", if text.contains("sleep") { "2s" } else { "1m" }));
         scene.run("").exits(1).says(words);
         assert_eq!(scene.ask("SELECT sum(n) FROM t"), "0");
     }
@@ -86,17 +92,59 @@ fn a_row_that_the_program_fails_on_can_be_set_aside() {
     scene.write("program.sh", "cat").equals("--retry-skipped", "UPDATE t SET n = 1");
 }
 
+/// Leaves a process in a session of its own, with no parent, and with its id in the file `pid`.
+const DAEMON: &str = "(setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' >/dev/null &)
+    while [ ! -e pid ]; do sleep 0.01; done";
+
 #[test]
 fn no_child_or_grandchild_outlives_the_run() {
-    for signal in [libc::SIGINT, libc::SIGKILL] {
-        let scene = Scene::new(&counters(1));
-        script(&scene, "sleep 600 & echo $! > pid.new; mv pid.new pid; wait", ADD);
-        let running = scene.start("");
-        eventually(|| scene.path("pid").exists());
-        assert!(is_alive(&scene, "pid"));
-        running.signal(signal);
-        eventually(|| !is_alive(&scene, "pid"));
+    let in_own_group = "timeout 600 sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600'";
+    for text in ["sleep 600 & echo $! > pid.new; mv pid.new pid; wait", in_own_group, &format!("{DAEMON}; sleep 600")] {
+        for signal in [libc::SIGINT, libc::SIGKILL] {
+            let scene = Scene::new(&counters(1));
+            script(&scene, text, ADD);
+            let running = scene.start("");
+            eventually(|| scene.path("pid").exists());
+            assert!(is_alive(&scene, "pid"));
+            running.signal(signal);
+            eventually(|| !is_alive(&scene, "pid"));
+        }
     }
+}
+
+#[test]
+fn a_daemon_ends_with_its_batch_even_when_the_runtime_is_a_library() {
+    let scene = Scene::new(&counters(1));
+    script(&scene, &format!("{DAEMON}; cat"), ADD);
+    let (ending, _) = scene.run_here(Options::default(), None);
+    assert!(matches!(ending, Ok(Ending::Finished)), "{ending:?}");
+    assert_eq!(scene.ask("SELECT n FROM t"), "1");
+    assert!(!is_alive(&scene, "pid"));
+}
+
+#[test]
+fn output_that_comes_after_the_program_has_exited_is_waited_for() {
+    let scene = Scene::new(&counters(3));
+    let late = r#"cat > rows; (head -n 1 rows; sleep 2; printf %s "$(tail -n +2 rows)") &"#;
+    script(&scene, late, &format!("{ADD}chunk 1 ways"));
+    scene.equals("", "UPDATE t SET n = 1");
+}
+
+#[test]
+fn a_daemon_that_keeps_the_output_open_fails_the_batch_with_no_timeout_set() {
+    let scene = Scene::new(&counters(1));
+    script(&scene, &format!("{}; cat", DAEMON.replace(" >/dev/null", "")), ADD);
+    scene.run("").exits(1).says("kept its output open").says(">/dev/null");
+    assert_eq!(scene.ask("SELECT n FROM t"), "0");
+    assert!(!is_alive(&scene, "pid"));
+}
+
+#[test]
+fn a_program_whose_interpreter_is_missing_is_named() {
+    let scene = Scene::new(&counters(1));
+    scene.write("program", "#!/no/such/interpreter\n").step(&format!("{ADD}through \"./program\""));
+    std::fs::set_permissions(scene.path("program"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    scene.run("").exits(1).says("cannot start `./program`: No such file");
 }
 
 pub fn never_writes_a_stale_result(scene: &Scene) {

@@ -3,11 +3,10 @@
 //! Starting an interpreter keeps a CPU busy. Forty that start together are all late, end together, and are late again
 //! with their next batches. One after another, they stay out of each other's way from then on.
 
-use std::io::{self, PipeReader};
-use std::os::fd::AsRawFd;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::streams::Feed;
 use crate::mutex::lock;
 use crate::request::cpus;
 
@@ -30,9 +29,9 @@ impl Launch {
     }
 
     /// Ends the turn when the program has read any of the `sent` bytes.
-    pub fn end_at_first_read(self, input: &PipeReader, sent: usize) {
+    pub fn end_at_first_read(self, input: &Feed, sent: usize) {
         let began = Instant::now();
-        while began.elapsed() < LONGEST_START && unread(input).is_ok_and(|unread| unread == sent) {
+        while began.elapsed() < LONGEST_START && input.waiting().is_ok_and(|waiting| waiting == sent) {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -42,14 +41,5 @@ impl Drop for Launch {
     fn drop(&mut self) {
         *lock(&STARTING) -= 1;
         STARTED.notify_one();
-    }
-}
-
-fn unread(pipe: &PipeReader) -> io::Result<usize> {
-    let mut bytes: libc::c_int = 0;
-    // SAFETY: FIONREAD only writes the one `int` that it is given.
-    match unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &mut bytes) } {
-        0 => Ok(bytes as usize),
-        _ => Err(io::Error::last_os_error()),
     }
 }

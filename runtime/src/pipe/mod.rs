@@ -3,6 +3,9 @@
 mod launch;
 mod output;
 mod process;
+mod streams;
+mod subreaper;
+mod supervisor;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;

@@ -51,7 +51,10 @@ impl Output {
         let wrong = |what: &str| {
             format!("printed a line {what}: {}", String::from_utf8_lossy(&line[..line.len().min(SHOWN)]).trim_end())
         };
-        let Fields(fields) = serde_json::from_slice(line).map_err(|_| wrong("that is not a JSON object"))?;
+        let Fields(fields) = serde_json::from_slice(line).map_err(|error| {
+            let is_cut_short = error.is_eof() && !line.ends_with(b"\n");
+            wrong(if is_cut_short { "that was cut short" } else { "that is not a JSON object" })
+        })?;
         for name in self.parameters.iter().map(|parameter| &parameter[1..]) {
             let (_, value) = fields
                 .iter()

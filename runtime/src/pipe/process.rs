@@ -1,25 +1,26 @@
-//! Runs a program, feeding and draining it at the same time. Neither it nor anything that it starts outlives the call.
+//! Runs a program, feeding and draining it at the same time. It succeeds only once the program has exited and every
+//! process has closed its output. Neither the program nor anything that it starts outlives the call.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::process::CommandExt;
+use std::io;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::pacing::spell_duration;
 
 use super::launch::Launch;
+use super::streams::{self, ErrorTail, Feed, LineSink, Lines};
+use super::supervisor::{Program, Supervisor};
 use crate::{Fault, FaultKind};
 
-/// The most that one process may print.
-const MOST_OUTPUT: u64 = 1 << 30;
-/// How much of the end of its standard error is kept.
-const ERROR_TAIL: usize = 2_000;
-/// How long something that the program left running may keep its output open, before it is killed.
-const LINGER: Duration = Duration::from_secs(1);
+/// With no `timeout`, how long something that the program left running may keep its output open and print no line.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// How often the clock and the interrupt are looked at.
+const TICK: Duration = Duration::from_millis(25);
+/// A program that flushes each line would wake this thread for each, so a read of few lines is followed by a pause.
+const FEW_LINES: usize = 16;
+const PAUSE: Duration = Duration::from_micros(500);
 
 pub struct Process<'a> {
     pub program: &'a Path,
@@ -28,133 +29,118 @@ pub struct Process<'a> {
     pub interrupt: &'a AtomicBool,
 }
 
-enum News {
-    Exited(io::Result<ExitStatus>),
-    Drained(Result<(), String>),
+struct Running<'a> {
+    supervisor: Supervisor,
+    feed: Feed<'a>,
+    lines: Lines,
+    errors: ErrorTail,
 }
 
-/// The leader of the program's process group. It kills the group when its input closes, which even a `kill -9` of
-/// rowmill brings about.
-struct Guard(Child);
-
-impl Guard {
-    fn new() -> io::Result<Self> {
-        let mut command = Command::new("/bin/sh");
-        command
-            .args(["-c", "read line; kill -KILL 0"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        command.process_group(0).spawn().map(Self)
-    }
-
-    fn kill(&self) {
-        // SAFETY: a plain system call. The leader has not been waited for, so the group's id is still this group's.
-        unsafe { libc::killpg(self.0.id() as libc::pid_t, libc::SIGKILL) };
-    }
+enum Failure {
+    Interrupted,
+    /// What the program did wrong, to follow its name.
+    Program(String),
 }
 
-impl Drop for Guard {
-    fn drop(&mut self) {
-        self.kill();
-        let _ = self.0.wait();
+impl From<String> for Failure {
+    fn from(problem: String) -> Self {
+        Self::Program(problem)
     }
 }
 
 impl Process<'_> {
-    /// `line` says what is wrong with a line, if anything.
-    pub fn run(&self, input: &[u8], line: &mut (dyn FnMut(&[u8]) -> Result<(), String> + Send)) -> Result<(), Fault> {
+    pub fn run(&self, input: &[u8], sink: LineSink) -> Result<(), Fault> {
         let name = shell_words::join(&self.pipe.command);
-        let cannot_start = |error: io::Error| FaultKind::Passing.fault(format!("cannot start `{name}`: {error}"));
+        let mut running =
+            self.start(input).map_err(|error| FaultKind::Passing.fault(format!("cannot start `{name}`: {error}")))?;
+        let result = self.exchange(&mut running, sink);
+        drop(running.supervisor);
+        let problem = match result {
+            Ok(()) => return Ok(()),
+            Err(Failure::Interrupted) => return Err(Fault::stopped()),
+            Err(Failure::Program(problem)) => problem,
+        };
+        let mut message = format!("`{name}` {problem}");
+        let errors = running.errors.into_text();
+        if !errors.is_empty() {
+            message += &format!("; its standard error ended with:\n{errors}");
+        }
+        Err(FaultKind::Program.fault(message))
+    }
+
+    fn start<'a>(&self, input: &'a [u8]) -> io::Result<Running<'a>> {
         let launch = Launch::queue();
-        let guard = Guard::new().map_err(cannot_start)?;
-        // This end of the input stays open here too, to see whether the program has read it all.
-        let (mut unread, mut feed) = io::pipe().map_err(cannot_start)?;
-        // Any pipe takes this much with nobody reading.
-        let (head, rest) = input.split_at(input.len().min(libc::PIPE_BUF));
-        feed.write_all(head).map_err(cannot_start)?;
-        let mut child = Command::new(self.program)
-            .args(&self.pipe.command[1..])
-            .current_dir(self.folder.join("."))
-            .stdin(unread.try_clone().map_err(cannot_start)?)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(guard.0.id() as i32)
-            .spawn()
-            .map_err(cannot_start)?;
-        launch.end_at_first_read(&unread, head.len());
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (sender, news) = mpsc::channel();
-        let (problem, errors) = std::thread::scope(|scope| {
-            let exits = sender.clone();
-            scope.spawn(move || feed.write_all(rest));
-            scope.spawn(move || exits.send(News::Exited(child.wait())));
-            scope.spawn(move || sender.send(News::Drained(stdout.map_or(Ok(()), |stdout| drain(stdout, line)))));
-            let errors = scope.spawn(move || stderr.map(tail).unwrap_or_default());
-            let problem = self.watch(&news, &guard);
-            drop(guard);
-            let left = io::copy(&mut unread, &mut io::sink()).unwrap_or_default();
-            let problem = problem
-                .map(|problem| problem.or((left > 0).then(|| "exited before it had read all its rows".to_owned())));
-            (problem, errors.join().unwrap_or_default())
-        });
-        let Some(problem) = problem? else { return Ok(()) };
-        let errors = Some(errors.trim())
-            .filter(|errors| !errors.is_empty())
-            .map(|errors| format!("; its standard error ended with:\n{errors}"));
-        Err(FaultKind::Program.fault(format!("`{name}` {problem}{}", errors.unwrap_or_default())))
+        let (mut feed, stdin) = Feed::new(input)?;
+        let (lines, stdout) = Lines::new()?;
+        let (errors, stderr) = ErrorTail::new()?;
+        let sent = feed.send()?;
+        let arguments = &self.pipe.command[1..];
+        let supervisor =
+            Supervisor::start(Program { path: self.program, arguments, folder: self.folder, stdin, stdout, stderr })?;
+        launch.end_at_first_read(&feed, sent);
+        Ok(Running { supervisor, feed, lines, errors })
     }
 
-    /// Waits for the end, and says what went wrong, if anything.
-    fn watch(&self, news: &mpsc::Receiver<News>, guard: &Guard) -> Result<Option<String>, Fault> {
-        let (began, mut exited, mut is_drained) = (Instant::now(), None, false);
-        // Told last, since a program that has printed rubbish dies when nobody reads on.
-        let mut bad_end = None;
-        while !(is_drained && exited.is_some()) {
-            match news.recv_timeout(Duration::from_millis(25)) {
-                Ok(News::Exited(Ok(status))) => {
-                    (exited, bad_end) =
-                        (Some(Instant::now()), (!status.success()).then(|| format!("ended with {status}")))
+    fn exchange(&self, running: &mut Running, sink: LineSink) -> Result<(), Failure> {
+        let Running { supervisor, feed, lines, errors } = running;
+        let began = Instant::now();
+        let mut has_exited = false;
+        // The later of the program's exit and the last line.
+        let mut last_news = began;
+        loop {
+            if self.interrupt.load(Ordering::Relaxed) {
+                return Err(Failure::Interrupted);
+            }
+            let exit = if has_exited { None } else { Some(supervisor.descriptor()) };
+            let [has_output, has_errors, has_status] =
+                streams::wait(feed.descriptor(), [lines.descriptor(), errors.descriptor(), exit], TICK);
+            let sent = feed.send().map_err(|error| format!("could not be given its rows: {error}"))?;
+            if has_errors {
+                errors.receive();
+            }
+            if has_output {
+                let count = lines.receive(sink)?;
+                if count > 0 {
+                    last_news = Instant::now();
                 }
-                Ok(News::Exited(Err(error))) => return Ok(Some(format!("was lost: {error}"))),
-                Ok(News::Drained(Ok(()))) => is_drained = true,
-                Ok(News::Drained(Err(problem))) => return Ok(Some(problem)),
-                Err(_) if self.interrupt.load(Ordering::Relaxed) => return Err(Fault::stopped()),
-                Err(_) if exited.is_some_and(|exited| exited.elapsed() > LINGER) => guard.kill(),
-                Err(_) => {}
+                if (1..FEW_LINES).contains(&count) && lines.has_room() && sent == 0 && !has_status {
+                    std::thread::sleep(PAUSE);
+                }
             }
-            if let Some(timeout) = self.pipe.timeout.filter(|timeout| exited.is_none() && began.elapsed() > *timeout) {
-                return Ok(Some(format!("took longer than its timeout of {}", spell_duration(timeout))));
+            if has_status {
+                let status = supervisor.exit_status().map_err(|error| format!("was lost: {error}"))?;
+                if !status.success() {
+                    return Err(format!("ended with {status}").into());
+                }
+                has_exited = true;
+                last_news = Instant::now();
             }
+            if has_exited && lines.descriptor().is_none() {
+                break;
+            }
+            self.check_time(began, has_exited, last_news)?;
         }
-        Ok(bad_end)
+        lines.finish(sink)?;
+        if !feed.is_all_read() {
+            return Err("exited before it had read all its rows".to_owned().into());
+        }
+        Ok(())
     }
-}
 
-fn drain(output: impl Read, each: &mut dyn FnMut(&[u8]) -> Result<(), String>) -> Result<(), String> {
-    let mut reader = BufReader::with_capacity(1 << 16, output).take(MOST_OUTPUT);
-    const FEW_LINES: usize = 16;
-    let (mut line, mut lines) = (Vec::new(), 0);
-    while reader.read_until(b'\n', &mut line).map_err(|error| format!("could not be read: {error}"))? > 0 {
-        if reader.limit() == 0 {
-            return Err(format!("printed more than {} GB for one batch", MOST_OUTPUT >> 30));
+    fn check_time(&self, began: Instant, has_exited: bool, last_news: Instant) -> Result<(), String> {
+        let waited = match self.pipe.timeout {
+            Some(timeout) if began.elapsed() > timeout => format!("its timeout of {}", spell_duration(timeout)),
+            None if has_exited && last_news.elapsed() > LONGEST_SILENCE => {
+                format!("{} without a line", spell_duration(LONGEST_SILENCE))
+            }
+            _ => return Ok(()),
+        };
+        if !has_exited {
+            return Err(format!("took longer than {waited}"));
         }
-        each(&line)?;
-        lines += 1;
-        line.clear();
-        // A program that flushes each line would otherwise wake this thread for each.
-        if reader.get_ref().buffer().is_empty() && std::mem::take(&mut lines) < FEW_LINES {
-            std::thread::sleep(Duration::from_micros(500));
-        }
+        Err(format!(
+            "exited, but a process that it started kept its output open for longer than {waited}, so the output may \
+             not be whole; have the program wait for that process, or start it with >/dev/null"
+        ))
     }
-    Ok(())
-}
-
-fn tail(mut errors: impl Read) -> String {
-    let (mut kept, mut buffer) = (Vec::new(), [0; 8_192]);
-    while let Ok(length @ 1..) = errors.read(&mut buffer) {
-        kept.extend(&buffer[..length]);
-        kept.drain(..kept.len().saturating_sub(ERROR_TAIL));
-    }
-    String::from_utf8_lossy(&kept).replace('\0', "")
 }

@@ -1,0 +1,196 @@
+//! rowmill's ends of a program's three pipes. No call here blocks, so whoever holds the other ends cannot hang a run.
+
+use std::io::{self, BufRead, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
+
+/// The most that one process may print.
+const MOST_OUTPUT: usize = 1 << 30;
+/// How much of the end of its standard error is kept.
+const ERROR_TAIL: usize = 2_000;
+/// The size of a pipe's buffer.
+const READ_BYTES: usize = 1 << 16;
+
+/// Takes a line, and says what is wrong with it, if anything.
+pub type LineSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), String>;
+
+/// The program's standard input.
+pub struct Feed<'a> {
+    /// Closed once everything is written.
+    pipe: Option<PipeWriter>,
+    /// The program's own end, which shows how much it has not read.
+    far_end: PipeReader,
+    unsent: &'a [u8],
+}
+
+impl<'a> Feed<'a> {
+    /// Also gives the program's end.
+    pub fn new(input: &'a [u8]) -> io::Result<(Self, PipeReader)> {
+        let (reader, writer) = io::pipe()?;
+        set_nonblocking(&writer)?;
+        Ok((Self { pipe: Some(writer), far_end: reader.try_clone()?, unsent: input }, reader))
+    }
+
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.pipe.as_ref().map(PipeWriter::as_raw_fd)
+    }
+
+    /// Writes as much as the pipe takes, and gives the number of bytes.
+    pub fn send(&mut self) -> io::Result<usize> {
+        let Some(pipe) = &mut self.pipe else { return Ok(0) };
+        let sent = unless_blocked(pipe.write(self.unsent))?.unwrap_or(0);
+        self.unsent = &self.unsent[sent..];
+        if self.unsent.is_empty() {
+            self.pipe = None;
+        }
+        Ok(sent)
+    }
+
+    /// The bytes that were sent and have not been read.
+    pub fn waiting(&self) -> io::Result<usize> {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: FIONREAD only writes the one `int` that it is given.
+        match unsafe { libc::ioctl(self.far_end.as_raw_fd(), libc::FIONREAD, &mut bytes) } {
+            0 => Ok(bytes as usize),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub fn is_all_read(&self) -> bool {
+        self.unsent.is_empty() && self.waiting().is_ok_and(|bytes| bytes == 0)
+    }
+}
+
+/// The program's standard output.
+pub struct Lines {
+    pipe: Outlet,
+    /// The start of a line whose end has not come.
+    unfinished: Vec<u8>,
+    bytes: usize,
+    last_read: usize,
+}
+
+impl Lines {
+    /// Also gives the program's end.
+    pub fn new() -> io::Result<(Self, PipeWriter)> {
+        let (pipe, writer) = Outlet::new()?;
+        Ok((Self { pipe, unfinished: Vec::new(), bytes: 0, last_read: 0 }, writer))
+    }
+
+    /// Absent once every process has closed the output.
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.pipe.descriptor()
+    }
+
+    /// Hands over the whole lines that have come, and gives the number of those that are not blank.
+    pub fn receive(&mut self, sink: LineSink) -> Result<usize, String> {
+        let received = self.pipe.receive().map_err(|error| format!("could not be read: {error}"))?;
+        self.last_read = received.len();
+        self.bytes += received.len();
+        if self.bytes > MOST_OUTPUT {
+            return Err(format!("printed more than {} GB for one batch", MOST_OUTPUT >> 30));
+        }
+        let mut lines = 0;
+        let mut rest = received;
+        // Reading from a slice cannot fail.
+        while rest.read_until(b'\n', &mut self.unfinished).is_ok() && self.unfinished.ends_with(b"\n") {
+            sink(&self.unfinished)?;
+            lines += usize::from(!self.unfinished.trim_ascii().is_empty());
+            self.unfinished.clear();
+        }
+        Ok(lines)
+    }
+
+    /// Whether the last read found the pipe far from full, so that the program is not waiting for room in it.
+    pub fn has_room(&self) -> bool {
+        self.last_read < READ_BYTES / 4
+    }
+
+    /// Hands over a last line that has no line break.
+    pub fn finish(&self, sink: LineSink) -> Result<(), String> {
+        sink(&self.unfinished)
+    }
+}
+
+/// The end of the program's standard error.
+pub struct ErrorTail {
+    pipe: Outlet,
+    kept: Vec<u8>,
+}
+
+impl ErrorTail {
+    /// Also gives the program's end.
+    pub fn new() -> io::Result<(Self, PipeWriter)> {
+        let (pipe, writer) = Outlet::new()?;
+        Ok((Self { pipe, kept: Vec::new() }, writer))
+    }
+
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.pipe.descriptor()
+    }
+
+    pub fn receive(&mut self) {
+        self.kept.extend(self.pipe.receive().unwrap_or_default());
+        self.kept.drain(..self.kept.len().saturating_sub(ERROR_TAIL));
+    }
+
+    pub fn into_text(mut self) -> String {
+        self.receive();
+        String::from_utf8_lossy(&self.kept).replace('\0', "").trim().to_owned()
+    }
+}
+
+/// A pipe that the program writes to.
+struct Outlet {
+    /// Absent once it has ended.
+    pipe: Option<PipeReader>,
+    buffer: Vec<u8>,
+}
+
+impl Outlet {
+    fn new() -> io::Result<(Self, PipeWriter)> {
+        let (reader, writer) = io::pipe()?;
+        set_nonblocking(&reader)?;
+        Ok((Self { pipe: Some(reader), buffer: vec![0; READ_BYTES] }, writer))
+    }
+
+    fn descriptor(&self) -> Option<RawFd> {
+        self.pipe.as_ref().map(PipeReader::as_raw_fd)
+    }
+
+    /// What has come, which may be nothing.
+    fn receive(&mut self) -> io::Result<&[u8]> {
+        let Some(pipe) = &mut self.pipe else { return Ok(&[]) };
+        let length = unless_blocked(pipe.read(&mut self.buffer))?;
+        if length == Some(0) {
+            self.pipe = None;
+        }
+        Ok(&self.buffer[..length.unwrap_or(0)])
+    }
+}
+
+/// Waits until one descriptor can be written or one of the others read, for at most `limit`. Says which of those can
+/// be read. One that is absent is passed over.
+pub fn wait<const N: usize>(writer: Option<RawFd>, readers: [Option<RawFd>; N], limit: Duration) -> [bool; N] {
+    let entry = |descriptor: Option<RawFd>, events| libc::pollfd { fd: descriptor.unwrap_or(-1), events, revents: 0 };
+    let mut entries = readers.map(|reader| entry(reader, libc::POLLIN)).to_vec();
+    entries.push(entry(writer, libc::POLLOUT));
+    // SAFETY: the call only writes to the entries. If a signal interrupts it, none is marked ready.
+    unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, limit.as_millis() as libc::c_int) };
+    std::array::from_fn(|place| entries[place].revents != 0)
+}
+
+fn set_nonblocking(pipe: &impl AsRawFd) -> io::Result<()> {
+    // SAFETY: a plain system call on an open descriptor.
+    match unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}
+
+fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
+        other => other.map(Some),
+    }
+}
