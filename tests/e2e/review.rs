@@ -1,6 +1,9 @@
 //! The way from a pull request to a report: `compile --check`, `--reviewed`, `try` and `report`.
 
-use crate::support::{BUMP, Scene, counters};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::support::{BUMP, Database, Scene, counters, series};
 
 const CHILDREN: &str = "CREATE TABLE c (t_id INTEGER REFERENCES t ON DELETE CASCADE); CREATE INDEX by_t ON c (t_id); INSERT INTO c SELECT id FROM t, (VALUES (1), (2));";
 
@@ -96,6 +99,38 @@ fn try_makes_no_archive() {
         .exits(0)
         .says("about 100 rows");
     assert!(!scene.path("old.db").exists());
+}
+
+fn files(scene: &Scene) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = std::fs::read_dir(scene.folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    paths.map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
+}
+
+#[test]
+fn try_leaves_every_file_as_it_was_and_makes_none() {
+    for mode in ["WAL", "DELETE"] {
+        let scene = Scene::journaled(mode, &counters(100));
+        Database::Sqlite(scene.path("other.db")).sql(&format!("PRAGMA journal_mode = {mode}; CREATE TABLE u (id)"));
+        scene.job(
+            "attach other \"other.db\"
+            step a { once { PRAGMA user_version = 7; PRAGMA application_id = 7; ANALYZE main } }
+            step b { once { PRAGMA journal_mode = TRUNCATE } }
+            step c { once { VACUUM INTO 'copy.db' } }
+            step d {\nsource t\neach chunk { DELETE FROM t WHERE id NOT IN (SELECT id FROM other.u) }\n}",
+        );
+        let before = files(&scene);
+        scene.rowmill("try job.mill").exits(0).says("step c: not tried").says("step d: about");
+        let after = files(&scene);
+        assert!(after == before, "{mode}: {:?}", after.keys());
+    }
+}
+
+#[test]
+fn try_gets_past_one_row_that_takes_longer_than_a_batch_may() {
+    let children = format!("{} INSERT INTO c SELECT 7 FROM s", series(300_000));
+    let scene = Scene::new(&(counters(20) + CHILDREN + &children));
+    scene.step("source t\neach chunk { DELETE FROM t }\nhold 5ms");
+    scene.rowmill("try job.mill").exits(0).says("about 20 rows would change");
 }
 
 #[test]

@@ -73,15 +73,20 @@ impl Bench<'_> {
         // A program's time is not the lock's, and each of its samples may be slow.
         let target = if pass.pipe().is_some() { Duration::from_millis(300) } else { self.hold };
         let rows = seek::count(self.connection, route, None, place)?;
+        // After an overrun the batch must not grow again, or it would meet the same slow row for ever.
+        let mut has_overrun = false;
         let (range, size, (changed, took)) = loop {
             let size = pacer.size().min(rows).max(1);
             let range = seek::head(self.connection, route, place, size)?;
             match self.batch(pass, &range, pacer.limit(size, self.hold), None) {
-                Err(fault) if fault.kind == FaultKind::TooLong && size > 1 => pacer.overran(size),
+                Err(fault) if fault.kind == FaultKind::TooLong && size > 1 => {
+                    pacer.overran(size);
+                    has_overrun = true;
+                }
                 result => {
                     let result = result?;
                     pacer.observe(size, true, result.1, target);
-                    if pacer.size() < size * 4 || size >= rows {
+                    if has_overrun || pacer.size() < size * 4 || size >= rows {
                         break (range, size, result);
                     }
                 }

@@ -2,20 +2,25 @@
 
 mod bench;
 mod estimate;
+mod lasting;
 mod watch;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
+use rowmill_compiler::generate::Rows;
 use rowmill_compiler::key::{Bound, KeyRange};
-use rowmill_compiler::program::{Step, Task};
+use rowmill_compiler::program::{Once, Step, Task};
 use rowmill_compiler::value::Value;
 
 use self::bench::Bench;
+use self::lasting::StoredCode;
 use crate::engine::{Engine, Purpose, Reading, Setup};
 use crate::pacer::USUAL_HOLD;
 use crate::plan::Compiled;
-use crate::{Error, Fault, FaultKind, Request};
+use crate::sqlite::handle;
+use crate::{Error, Fault, FaultKind, Request, planner};
 
 pub enum Trial {
     /// With the reason.
@@ -60,6 +65,8 @@ pub fn trial<'a>(
         purpose: Purpose::Batches { workers: 1, reading: Reading::Little },
         ..request.setup(&compiled.rendered, &compiled.now())
     };
+    let stored_code =
+        if engine.dialect().is_postgres() { Some(StoredCode::read(&mut *engine.connect(&setup)?)?) } else { None };
     let mut trials: Vec<(usize, Trial)> = Vec::new();
     for &index in program.order.sequence() {
         let step = &program.steps[index];
@@ -69,12 +76,13 @@ pub fn trial<'a>(
                 .filter(|(earlier, _)| program.order.precedes(*earlier, index))
                 .map(|(earlier, trial)| (&program.steps[*earlier], trial))
         };
-        let prelude = earlier()
+        let prelude: Vec<_> = earlier()
             .filter_map(|(step, trial)| match (&step.task, trial) {
                 (Task::Once(once), Trial::Quick) => Some(once),
                 _ => None,
             })
             .collect();
+        let lasting = stored_code.as_ref().and_then(|code| code.lasting_effect(&statements(&prelude, &step.task)));
         let hold = step.pacing.hold.unwrap_or(USUAL_HOLD);
         let mut bench = Bench { connection: &mut *engine.connect(&setup)?, request, step, prelude, hold, range: None };
         let untried = |reason: &str| Ok(Trial::Untried(reason.to_owned()));
@@ -85,6 +93,7 @@ pub fn trial<'a>(
             Task::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
                 untried("it cannot be rolled back cheaply")
             }
+            _ if let Some(reason) = &lasting => untried(reason),
             Task::Once(once) => bench.once(once),
             Task::Pass(pass) if pass.pipe().is_some() && !runs_programs => {
                 untried("it would start a program; add --run-programs to let it")
@@ -105,5 +114,30 @@ pub fn trial<'a>(
         });
         trials.push((index, trial));
     }
+    setup.attachments.iter().for_each(|(_, path)| remove_idle_log(path));
     Ok(trials.into_iter().map(|(index, trial)| (&program.steps[index], trial)).collect())
+}
+
+/// A read-only connection makes the `-wal` and `-shm` files of a SQLite file, and cannot remove them. One that may
+/// write does so when it closes, unless somebody else is using the file.
+fn remove_idle_log(path: &Path) {
+    if let Ok(file) = handle::open(path, "rw", Duration::ZERO) {
+        let _ = file.query_row("PRAGMA schema_version", [], |_| Ok(()));
+    }
+}
+
+/// All the SQL that trying a step would run.
+fn statements(prelude: &[&Once], task: &Task) -> Vec<String> {
+    let mut statements: Vec<_> = prelude.iter().flat_map(|once| once.statements.clone()).collect();
+    match task {
+        Task::Once(once) => statements.extend(once.statements.clone()),
+        Task::Pass(pass) => {
+            statements.extend(pass.statements(Rows::Keys));
+            statements.extend(planner::matches(pass));
+            let writes = pass.pipe().into_iter().flat_map(|pipe| &pipe.write);
+            statements.extend(writes.map(|write| pass.route.fill(write, Rows::Keys)));
+        }
+        Task::Finished | Task::Deferred(_) | Task::Check(_) => {}
+    }
+    statements
 }
