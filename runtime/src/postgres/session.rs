@@ -1,5 +1,7 @@
 //! A connection to the server, as text in and text out.
 
+mod connect;
+
 use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,6 +12,7 @@ use postgres::{Client, SimpleQueryMessage};
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::value::Value;
 
+use self::connect::Connected;
 use super::address::Address;
 use crate::engine::Grid;
 use crate::{Fault, FaultKind};
@@ -25,24 +28,15 @@ pub struct Session {
 
 impl Session {
     pub fn open(address: &Address, interrupt: Arc<AtomicBool>) -> Result<Self, Fault> {
-        let mut client = Err(FaultKind::Fatal.fault("there is no way to connect"));
-        for (tried, config) in address.configs.iter().enumerate() {
-            match config.connect(address.tls.clone()) {
-                Ok(connected) => client = Ok(connected),
-                Err(error) if tried == 0 => client = Err(FaultKind::Passing.fault(message(&error))),
-                Err(_) => {}
-            }
-            if client.is_ok() {
-                break;
-            }
-        }
-        let client = client?;
+        let Connected { client, handshake } =
+            connect::connect(address).map_err(|reason| FaultKind::Passing.fault(reason))?;
         let (watch, gone) = mpsc::channel();
-        let (token, tls, flag) = (client.cancel_token(), address.tls.clone(), interrupt.clone());
+        let token = client.cancel_token();
+        let flag = interrupt.clone();
         std::thread::spawn(move || {
             while gone.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
                 if flag.load(Relaxed) {
-                    let _ = token.cancel_query(tls.clone());
+                    let _ = token.cancel_query(handshake.clone());
                 }
             }
         });

@@ -1,78 +1,319 @@
-//! TLS, the `PG*` variables and `.pgpass`; and that the password goes nowhere else.
+//! TLS, the `PG*` variables and `.pgpass`, held against `psql`; and that the password goes nowhere else.
 
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
+use self::Connects::{Encrypted, InTheClear, Never};
 use super::QUICK;
 use crate::support::server::{Server, succeed, unprivileged};
-use crate::support::{BUMP, Running, Scene, counters};
+use crate::support::{BUMP, Output, Running, Scene, counters};
 
 const PASSWORD: &str = "s3cr:et";
 
-#[test]
-#[ignore = "needs PostgreSQL and OpenSSL"]
-fn tls_and_passwords_work_as_with_libpq() {
-    let server = Server::start(QUICK);
-    let openssl = |arguments: &str| {
-        succeed(
-            unprivileged("openssl")
-                .args("req -x509 -newkey rsa:2048 -nodes -days 2".split(' '))
-                .args(arguments.split(' '))
-                .current_dir(&server.folder),
-        )
-    };
-    openssl("-subj /CN=root -keyout root.key -out root.crt");
-    openssl("-subj /CN=stranger -keyout stranger.key -out stranger.crt");
-    openssl(
-        "-subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE -CA root.crt -CAkey root.key -keyout data/server.key -out data/server.crt",
-    );
-    let scene = Scene::on(&server, &format!("{} CREATE ROLE ann SUPERUSER LOGIN PASSWORD '{PASSWORD}'", counters(3)));
-    scene.sql("ALTER SYSTEM SET ssl = on");
-    std::fs::write(
-        server.folder.join("data/pg_hba.conf"),
-        "hostssl all ann 127.0.0.1/32 scram-sha-256\nhost all postgres 127.0.0.1/32 trust\n",
-    )
-    .unwrap();
-    server.control("restart");
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Connects {
+    Encrypted,
+    InTheClear,
+    Never,
+}
 
-    let (port, target, folder) = (server.port, scene.db.target(), server.folder.display());
-    let name = target.rsplit('/').next().unwrap();
-    let run = |url: &str, variables: &[(&str, &str)]| {
-        let mut command = scene.command(&format!("run job.mill --again --db '{url}'"));
-        Running::start(command.env("HOME", scene.folder.path()).envs(variables.iter().copied()))
-            .wait()
-            .never_says("s3cr")
-    };
-    scene.step("check { SELECT 1 FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND NOT ssl }");
-    for (host, options, code) in [
-        ("127.0.0.1", String::new(), 0),
-        ("127.0.0.1", "sslmode=allow".to_owned(), 0),
-        ("127.0.0.1", "sslmode=require".to_owned(), 0),
-        ("127.0.0.1", "sslmode=disable".to_owned(), 2),
-        ("127.0.0.1", "sslmode=verify-ca".to_owned(), 2),
-        ("127.0.0.1", format!("sslmode=verify-ca&sslrootcert={folder}/root.crt"), 0),
-        ("127.0.0.1", format!("sslmode=require&sslrootcert={folder}/stranger.crt"), 2),
-        ("127.0.0.1", format!("sslmode=verify-full&sslrootcert={folder}/root.crt"), 2),
-        ("localhost", format!("sslmode=verify-full&sslrootcert={folder}/root.crt"), 0),
-    ] {
-        assert_eq!(
-            run(&format!("postgres://ann:s3cr%3Aet@{host}:{port}/{name}?{options}"), &[]).code,
-            Some(code),
-            "{host} {options}"
+/// A server that also listens on a socket in its folder, where there is a certificate authority, `root`. It trusts
+/// `postgres`, and wants a password from `ann` and a certificate from `bob`. The scene's folder is the home folder.
+struct Site {
+    server: Server,
+    scene: Scene,
+}
+
+impl Site {
+    fn without_tls() -> Self {
+        let server = Server::start(QUICK);
+        let roles = format!("CREATE ROLE ann SUPERUSER LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE bob SUPERUSER LOGIN");
+        let scene = Scene::on(&server, &format!("SET password_encryption = 'scram-sha-256'; {roles}"));
+        scene.sql(&format!("ALTER SYSTEM SET unix_socket_directories = '{}'", server.folder.display()));
+        scene.sql("CREATE TABLE seen (ssl bool)");
+        scene.job(
+            "repeatable\nstep s { once { INSERT INTO seen SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid() } }",
         );
+        let rules = "local all all trust\nhost all ann 127.0.0.1/32 scram-sha-256\n\
+            hostssl all bob 127.0.0.1/32 cert\nhost all postgres 127.0.0.1/32 trust\n";
+        std::fs::write(server.folder.join("data/pg_hba.conf"), rules).unwrap();
+        server.control("restart");
+        let site = Self { server, scene };
+        for name in ["root", "stranger"] {
+            site.openssl(&format!("req -x509 {NEW_KEY} -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt"));
+        }
+        site
     }
 
-    let place = [("PGHOST", "127.0.0.1"), ("PGPORT", &port.to_string()), ("PGUSER", "ann"), ("PGDATABASE", name)];
-    run("postgres://", &place).exits(2);
-    run("postgres://", &[&place[..], &[("PGPASSWORD", PASSWORD)]].concat()).exits(0);
-    scene.write(".pgpass", format!("# mine\nelsewhere:*:*:ann:wrong\n127.0.0.1:{port}:*:ann:s3cr\\:et\n"));
-    std::fs::set_permissions(scene.path(".pgpass"), std::fs::Permissions::from_mode(0o600)).unwrap();
-    run("postgres://", &place).exits(0);
+    fn with_tls() -> Self {
+        let site = Self::without_tls();
+        site.scene.sql("ALTER SYSTEM SET ssl = on");
+        site.scene.sql("ALTER SYSTEM SET ssl_ca_file = '../root.crt'");
+        site.serve_as("localhost", "subjectAltName=DNS:localhost");
+        site
+    }
 
-    scene.step("check { SELECT 1 }");
-    run(&format!("postgres://ann@127.0.0.1:{port}/{name}?password={PASSWORD}"), &[])
+    fn openssl(&self, arguments: &str) {
+        succeed(unprivileged("openssl").args(arguments.split_whitespace()).current_dir(&self.server.folder));
+    }
+
+    /// With no extension it is made as in PostgreSQL's manual.
+    fn certify(&self, file: &str, common_name: &str, extension: &str) {
+        self.openssl(&format!("req -new {NEW_KEY} -subj /CN={common_name} -keyout {file}.key -out request"));
+        std::fs::write(self.server.folder.join("extension"), extension).unwrap();
+        let more = if extension.is_empty() { "" } else { "-extfile extension" };
+        self.openssl(&format!("x509 -req -in request -days 2 -CA root.crt -CAkey root.key -out {file}.crt {more}"));
+    }
+
+    fn serve_as(&self, common_name: &str, extension: &str) {
+        self.certify("data/server", common_name, extension);
+        self.server.control("restart");
+    }
+
+    /// Writes a file in the home folder that only its owner can read.
+    fn write_private(&self, name: &str, text: &str) {
+        std::fs::create_dir_all(self.scene.path(".postgresql")).unwrap();
+        self.scene.write(name, self.filled(text));
+        std::fs::set_permissions(self.scene.path(name), std::fs::Permissions::from_mode(0o600)).unwrap();
+    }
+
+    fn copy_home(&self, file: &str, name: &str) {
+        self.write_private(name, &std::fs::read_to_string(self.server.folder.join(file)).unwrap());
+    }
+
+    fn filled(&self, text: &str) -> String {
+        text.replace("$SERVER", &self.server.folder.display().to_string())
+            .replace("$HOME", &self.scene.folder.path().display().to_string())
+    }
+
+    /// A case is what follows `postgres://`, and then variables. By default it is `postgres` at 127.0.0.1.
+    fn output(&self, command: &mut Command, case: &str) -> Output {
+        let case = self.filled(case);
+        let mut words = case.split(' ');
+        command.arg(format!("postgres://{}", words.next().unwrap()));
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.scene.folder.path());
+        command.env("PGHOST", "127.0.0.1").env("PGPORT", self.server.port.to_string()).env("PGUSER", "postgres");
+        command.env("PGDATABASE", self.scene.db.target().rsplit('/').next().unwrap());
+        command.envs(words.map(|word| word.split_once('=').unwrap()));
+        Running::start(command).wait()
+    }
+
+    #[track_caller]
+    fn run(&self, case: &str) -> Output {
+        self.output(&mut self.scene.command("run job.mill --db"), case).never_says("s3cr")
+    }
+
+    #[track_caller]
+    fn rowmill_connects(&self, case: &str, wanted: Connects) {
+        self.scene.sql("TRUNCATE seen");
+        let output = self.run(case).exits(if wanted == Never { 2 } else { 0 });
+        let found = match self.scene.ask("SELECT coalesce(max(ssl::int), -1) FROM seen").as_str() {
+            "1" => Encrypted,
+            "0" => InTheClear,
+            _ => Never,
+        };
+        assert_eq!(found, wanted, "rowmill with {case}: {}", output.err);
+    }
+
+    /// The `psql` is that of the PATH, whichever version the server has.
+    #[track_caller]
+    fn both_connect(&self, case: &str, wanted: Connects) {
+        let sql = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
+        let output = self.output(Command::new("psql").args(["-XAtw", "--command", sql]), case);
+        let found = match output.out.trim() {
+            "t" => Encrypted,
+            "f" => InTheClear,
+            _ => Never,
+        };
+        assert_eq!(found, wanted, "psql with {case}: {}", output.err);
+        self.rowmill_connects(case, wanted);
+    }
+}
+
+const NEW_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn no_way_of_asking_for_tls_falls_back_to_a_server_without_it() {
+    let site = Site::without_tls();
+    site.both_connect("", InTheClear);
+    site.both_connect("?sslmode=require", Never);
+    site.both_connect("?ssl=true", Never);
+    site.both_connect("?requiressl=1", Never);
+    site.both_connect(" PGREQUIRESSL=1", Never);
+    site.both_connect(" PGREQUIRESSL=1 PGSSLMODE=prefer", InTheClear);
+    site.both_connect("?sslmode= PGSSLMODE=require", Never);
+    site.both_connect("?sslmode:require", Never);
+    site.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Never);
+    site.both_connect("?host=$SERVER&sslmode=verify-full", InTheClear);
+    site.both_connect("ann@ PGPASSWORD=s3cr:et PGCHANNELBINDING=require", Never);
+    site.write_private(".pg_service.conf", "[strict]\nsslmode=require\n[plain]\nuser=ann\npassword=s3cr:et\n");
+    site.both_connect(" PGSERVICE=strict PGSSLMODE=disable", Never);
+    site.both_connect("?service=plain PGUSER=nobody", InTheClear);
+    site.both_connect("?service=missing", Never);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn each_host_is_encrypted_and_verified_as_psql_does() {
+    let site = Site::with_tls();
+    site.both_connect("", Encrypted);
+    site.both_connect("?sslmode=allow", InTheClear);
+    site.both_connect("bob@?sslmode=disable", Never);
+    site.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Encrypted);
+    site.both_connect("?hostaddr=127.0.0.1 PGHOST=", Encrypted);
+    site.both_connect("?hostaddr=127.0.0.1&sslmode=require PGHOST=$SERVER", Encrypted);
+    site.both_connect("?sslmode=verify-ca", Never);
+    site.both_connect("ann@?channel_binding=require PGPASSWORD=s3cr:et", Encrypted);
+    site.both_connect("?channel_binding=require", Never);
+
+    site.copy_home("stranger.crt", ".postgresql/root.crt");
+    site.both_connect("?sslmode=require", Never);
+    site.both_connect("?sslmode=require&host=127.0.0.1,$SERVER", Never);
+    site.both_connect("?sslmode=prefer", InTheClear);
+    site.both_connect("?sslmode=verify-ca SSL_CERT_FILE=$SERVER/root.crt", Never);
+    site.both_connect("?sslmode=verify-ca&sslrootcert=$SERVER/root.crt", Encrypted);
+    site.rowmill_connects("localhost?sslrootcert=system SSL_CERT_FILE=$SERVER/root.crt", Encrypted);
+    site.rowmill_connects("localhost?sslrootcert=system", Never);
+    site.rowmill_connects("localhost?sslrootcert=system&sslmode=require SSL_CERT_FILE=$SERVER/root.crt", Never);
+
+    site.copy_home("root.crt", ".postgresql/root.crt");
+    site.both_connect("localhost?sslmode=verify-full", Encrypted);
+    site.both_connect("localhost?sslmode=verify-full&hostaddr=127.0.0.1&sslsni=0", Encrypted);
+    site.both_connect("?sslmode=verify-full&hostaddr=127.0.0.1 PGHOST=", Never);
+    site.both_connect("?sslmode=verify-full", Never);
+    site.run("?sslmode=verify-full").says("mismatch");
+    for (common_name, extension, by_name, by_address) in [
+        ("localhost", "", Encrypted, Never),
+        ("127.0.0.1", "", Never, Encrypted),
+        ("localhost", "subjectAltName=IP:127.0.0.1", Encrypted, Encrypted),
+        ("localhost", "subjectAltName=DNS:elsewhere", Never, Never),
+        ("127.0.0.1", "subjectAltName=IP:127.0.0.2", Never, Never),
+    ] {
+        site.serve_as(common_name, extension);
+        site.both_connect("localhost?sslmode=verify-full", by_name);
+        site.both_connect("127.0.0.1?sslmode=verify-full", by_address);
+    }
+
+    site.scene.sql("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'");
+    site.server.control("restart");
+    site.both_connect("?sslmode=require", Encrypted);
+    site.both_connect("?sslmode=require PGSSLMINPROTOCOLVERSION=TLSv1.3", Never);
+    let has_direct_tls = site.scene.ask("SHOW server_version_num").parse::<u32>().unwrap() >= 170_000;
+    site.rowmill_connects("?sslmode=require PGSSLNEGOTIATION=direct", if has_direct_tls { Encrypted } else { Never });
+    site.rowmill_connects("?sslnegotiation=direct", Never);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn a_revoked_certificate_is_turned_down() {
+    let site = Site::with_tls();
+    site.copy_home("root.crt", ".postgresql/root.crt");
+    site.write_private("authority", "[ca]\ndefault_ca=own\n[own]\ndatabase=$HOME/issued\ndefault_md=sha256\n");
+    site.write_private("issued", "");
+    let openssl = |arguments: &str| {
+        let arguments = site.filled(arguments);
+        succeed(Command::new("openssl").args(arguments.split(' ')).current_dir(site.scene.folder.path()));
+    };
+    let authority = "ca -config authority -cert $SERVER/root.crt -keyfile $SERVER/root.key";
+    std::fs::create_dir(site.scene.path("lists")).unwrap();
+    openssl(&format!("{authority} -gencrl -crldays 2 -out empty.crl"));
+    openssl(&format!("{authority} -revoke $SERVER/data/server.crt"));
+    openssl(&format!("{authority} -gencrl -crldays 2 -out lists/root.crl"));
+    openssl("rehash lists");
+    site.both_connect("?sslmode=verify-ca&sslcrl=$HOME/empty.crl", Encrypted);
+    site.both_connect("?sslmode=require PGSSLCRL=$HOME/lists/root.crl", Never);
+    site.both_connect("?sslmode=verify-ca PGSSLCRLDIR=$HOME/lists", Never);
+    site.rowmill_connects("?sslmode=verify-ca&sslcrl=$HOME/authority", Never);
+    site.write_private(".postgresql/root.crl", &site.scene.read("lists/root.crl"));
+    site.both_connect("?sslmode=verify-ca", Never);
+    site.run("?sslmode=verify-ca").says("certificate revoked");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn a_client_certificate_needs_a_key_that_is_private() {
+    let site = Site::with_tls();
+    site.certify("bob", "bob", "");
+    site.openssl("pkey -in bob.key -aes256 -passout pass:s3cret -out locked.key");
+    site.openssl("pkey -in bob.key -outform DER -out binary.key");
+    site.both_connect("bob@", Never);
+    site.copy_home("bob.crt", ".postgresql/postgresql.crt");
+    site.both_connect("?sslmode=require", Never);
+    site.copy_home("bob.key", ".postgresql/postgresql.key");
+    site.both_connect("bob@", Encrypted);
+    site.both_connect("bob@?sslmode=allow", Encrypted);
+    site.both_connect("bob@?sslkey=$SERVER/binary.key", Encrypted);
+    site.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=s3cret", Encrypted);
+    site.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=wrong", Never);
+    site.both_connect("bob@?sslkey=$SERVER/root.key", Never);
+    site.rowmill_connects("bob@ PGSSLCERTMODE=disable", Never);
+    let key = site.scene.path(".postgresql/postgresql.key");
+    std::fs::set_permissions(key, std::fs::Permissions::from_mode(0o644)).unwrap();
+    site.both_connect("bob@", Never);
+    site.run("bob@").says("give it mode 0600");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn a_security_setting_that_cannot_be_honoured_is_refused() {
+    let site = Site::without_tls();
+    for (case, words) in [
+        (" PGGSSENCMODE=require", "cannot honour gssencmode"),
+        (" PGREQUIREAUTH=scram-sha-256", "cannot honour require_auth"),
+        (" PGREQUIREPEER=postgres PGHOST=$SERVER", "cannot honour requirepeer"),
+        (" PGSSLCERTMODE=require", "cannot honour sslcertmode"),
+        (" PGMINPROTOCOLVERSION=3.2", "cannot honour min_protocol_version"),
+        ("?oauth_issuer=x", "does not know the setting `oauth_issuer`"),
+    ] {
+        site.run(case).exits(2).says(words);
+    }
+    site.both_connect("?gssencmode=disable&requirepeer=nobody", InTheClear);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn each_host_gets_its_own_password_and_no_password_is_shown_or_stored() {
+    let site = Site::without_tls();
+    site.both_connect("ann@", Never);
+    site.both_connect("ann:s3cr%3Aet@", InTheClear);
+    site.both_connect("ann@ PGPASSWORD=s3cr:et", InTheClear);
+    site.write_private(".pgpass", "# mine\n$HOME:*:*:ann:wrong\nlocalhost:*:*:*:wrong\n127.0.0.1:*:*:*:s3cr\\:et\n");
+    site.both_connect("ann@?host=$HOME,127.0.0.1", InTheClear);
+    site.both_connect("ann@?host=localhost,127.0.0.1", Never);
+    site.both_connect("ann@localhost?hostaddr=127.0.0.1", Never);
+    site.both_connect("ann@?hostaddr=127.0.0.1 PGHOST=", InTheClear);
+
+    let own_name = Running::start(Command::new("id").arg("-un")).wait().out;
+    site.scene.sql(&format!(
+        "DO $$ BEGIN CREATE ROLE \"{}\" SUPERUSER LOGIN; EXCEPTION WHEN duplicate_object THEN END $$",
+        own_name.trim()
+    ));
+    site.both_connect("?host=$SERVER PGUSER= USER=nobody_at_all", InTheClear);
+
+    std::fs::set_permissions(site.scene.path(".pgpass"), std::fs::Permissions::from_mode(0o640)).unwrap();
+    site.both_connect("ann@", Never);
+    site.run("ann@").says(".pgpass is ignored");
+
+    site.scene.write("job.mill", "job failing\nstep s { check { SELECT 1 } }");
+    site.run("ann@127.0.0.1?password=s3cr:et")
         .exits(1)
         .says("carry on with: rowmill run job.mill --db postgres://ann@");
-    assert_eq!(scene.ask("SELECT count(*) FROM rowmill_run r, rowmill_step s WHERE concat(r, s) LIKE '%s3cr%'"), "0");
+    let stored = "SELECT count(*) FROM rowmill_run r, rowmill_step s WHERE concat(r, s) LIKE '%s3cr%'";
+    assert_eq!(site.scene.ask(stored), "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and OpenSSL"]
+fn a_host_that_is_silent_or_of_the_wrong_kind_is_passed_over() {
+    let site = Site::without_tls();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", silent.local_addr().unwrap().port(), site.server.port);
+    site.both_connect(&format!("{hosts}?connect_timeout=2"), InTheClear);
+    site.both_connect("?target_session_attrs=read-write", InTheClear);
+    site.both_connect("?target_session_attrs=prefer-standby", InTheClear);
+    site.both_connect("?target_session_attrs=standby", Never);
 }
 
 #[test]
@@ -86,7 +327,6 @@ fn the_session_is_the_one_that_psql_would_have_and_a_run_keeps_to_it() {
         Running::start(scene.command(&format!("run job.mill {flags}")).envs(variables.iter().copied())).wait()
     };
     let tokyo = ("PGTZ", "Asia/Tokyo");
-    run("", &[("PGSERVICE", "elsewhere")]).exits(2).says("PGSERVICE is set");
     run("--max-chunks 1", &[tokyo]).exits(3);
     run("", &[("PGTZ", "Europe/Paris")]).exits(2).says("+time zone Europe/Paris");
     run("", &[tokyo]).exits(0);
@@ -105,4 +345,16 @@ fn a_role_that_cannot_store_checkpoints_is_told_what_to_grant() {
     run().exits(2).says("GRANT CREATE ON SCHEMA public TO clerk");
     scene.sql("GRANT CREATE ON SCHEMA public TO clerk");
     run().exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_missing_privilege_is_told_in_the_servers_words() {
+    let grants = "CREATE ROLE reader; GRANT SELECT ON t TO reader; GRANT CREATE ON SCHEMA public TO reader";
+    let scene = super::scene(&(counters(3) + grants));
+    let run = || Running::start(scene.command("run job.mill").env("PGOPTIONS", "-c role=reader")).wait();
+    scene.step(BUMP);
+    run().exits(2).says("permission denied for table t");
+    scene.step("once { ALTER TABLE t ADD COLUMN extra int }");
+    run().exits(1).says("must be owner of table t");
 }
