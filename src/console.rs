@@ -1,6 +1,9 @@
 //! The two output streams. A reader that goes away is no error, and data never reaches a terminal as an escape code.
 
-use std::io::{self, Write};
+pub mod passwords;
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use rowmill_runtime::Error;
@@ -8,9 +11,20 @@ use rowmill_runtime::Error;
 use crate::Exit;
 use crate::problem::Problem;
 
-/// A result, exactly as it is.
+/// What a command that redraws the screen starts its text with.
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+/// A result that a program may read: exactly as it is, unless it goes to a terminal.
 pub fn print(text: &str) -> Result<(), Problem> {
-    written(io::stdout().lock().write_all(text.as_bytes()))
+    let mut out = io::stdout().lock();
+    if !out.is_terminal() {
+        return written(out.write_all(text.as_bytes()));
+    }
+    let shown = match text.strip_prefix(CLEAR_SCREEN) {
+        Some(rest) => format!("{CLEAR_SCREEN}{}", harmless(rest)),
+        None => harmless(text),
+    };
+    written(out.write_all(shown.as_bytes()))
 }
 
 pub fn written(result: io::Result<()>) -> Result<(), Problem> {
@@ -35,16 +49,38 @@ pub fn say(line: &str) {
 
 /// Text that is already harmless, with colours for a terminal.
 pub fn styled(text: &str) {
-    // A URL that was given in the wrong place may be repeated in an error.
-    let urls = std::env::args_os()
-        .filter_map(|argument| argument.into_string().ok())
-        .filter(|argument| argument.contains("://"));
-    let text = urls.fold(text.to_owned(), |text, url| text.replace(&url, &rowmill_runtime::target::shown(&url)));
-    let _ = anstream::stderr().write_all(text.as_bytes());
+    let _ = anstream::stderr().write_all(passwords::hide(text).as_bytes());
+}
+
+/// A line of the JSON log.
+pub fn log(mut event: serde_json::Value) {
+    passwords::hide_in_json(&mut event);
+    let _ = io::stderr().write_all(harmless_json(&format!("{event}\n")).as_bytes());
 }
 
 pub fn harmless(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+    text.replace(is_command, "\u{fffd}")
+}
+
+/// The same JSON value, with the control characters that JSON allows in a string escaped too.
+pub fn harmless_json(json: &str) -> Cow<'_, str> {
+    if !json.contains(is_command) {
+        return Cow::Borrowed(json);
+    }
+    let mut escaped = String::new();
+    for c in json.chars() {
+        if is_command(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Whether a terminal would act on the character, other than by starting a line or a column.
+pub fn is_command(c: char) -> bool {
+    c.is_control() && !matches!(c, '\n' | '\t')
 }
 
 pub fn save(path: &Path, text: &str) -> Result<(), Problem> {

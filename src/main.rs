@@ -42,7 +42,7 @@ impl Exit {
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() {
-            console::styled(&error.render().ansi().to_string());
+            console::styled(&wrong_call(&error));
             std::process::exit(Exit::Refused.code().into());
         }
         error.exit()
@@ -70,4 +70,13 @@ fn main() -> ExitCode {
         problem.exit
     });
     exit.code().into()
+}
+
+/// clap quotes the arguments that it objects to, so its message is made anew from ones that are fit to show.
+fn wrong_call(error: &clap::Error) -> String {
+    let arguments = console::passwords::arguments_to_show().into_iter().map(|argument| console::harmless(&argument));
+    match Cli::try_parse_from(arguments) {
+        Err(error) if error.use_stderr() => error.render().ansi().to_string(),
+        _ => format!("error: {}\n", error.kind()),
+    }
 }

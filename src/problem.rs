@@ -7,7 +7,7 @@ use rowmill_runtime::{Error, FaultKind, Refusal};
 use serde_json::json;
 
 use crate::Exit;
-use crate::console::harmless;
+use crate::console::{harmless, is_command};
 
 /// The text that diagnostics point into.
 #[derive(Clone, Default)]
@@ -64,6 +64,12 @@ fn render(refusal: &Refusal) -> String {
     text
 }
 
+/// Each stand-in takes as many bytes as its control character, so that spans still point at the same text.
+fn harmless_in_place(text: &str) -> String {
+    let stand_in = |c: char| if c.is_ascii() { '?' } else { '¿' };
+    text.chars().map(|c| if is_command(c) { stand_in(c) } else { c }).collect()
+}
+
 impl Source {
     pub fn blame(&self, error: impl Into<Error>) -> Problem {
         Problem { source: Box::new(self.clone()), ..Problem::from(error) }
@@ -75,9 +81,10 @@ impl Source {
         let title = diagnostic.rule.into_iter().fold(title, |title, rule| title.id(rule.name()));
         let span =
             diagnostic.span.map(|span| span.start..span.end).filter(|span| self.text.get(span.clone()).is_some());
-        let label = Some(diagnostic.label.as_str()).filter(|label| !label.is_empty());
+        let label = Some(harmless(&diagnostic.label)).filter(|label| !label.is_empty());
         let snippet = span.map(|span| {
-            Snippet::source(&self.text).path(&self.path).annotation(AnnotationKind::Primary.span(span).label(label))
+            let annotation = AnnotationKind::Primary.span(span).label(label);
+            Snippet::source(harmless_in_place(&self.text)).path(harmless(&self.path)).annotation(annotation)
         });
         let group = annotate_snippets::Group::with_title(title)
             .elements(snippet)

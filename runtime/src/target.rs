@@ -1,5 +1,7 @@
 //! What a `--db` names: a SQLite file or a PostgreSQL database.
 
+use std::path::Path;
+
 use rowmill_compiler::sql::Dialect;
 
 use crate::Error;
@@ -14,13 +16,27 @@ pub fn dialect(target: &str) -> Dialect {
     }
 }
 
+/// Whether it is some other way to name a server, such as `host=db password=secret` or `ann:secret@db/shop`.
 fn is_foreign(target: &str) -> bool {
-    target.contains("://") || target.contains("password=")
+    if target.contains("://") {
+        return true;
+    }
+    if Path::new(target).exists() {
+        return false;
+    }
+    let lowercase = target.to_ascii_lowercase();
+    let assigns = |key: &str| lowercase.split(key).skip(1).any(|after| after.trim_start().starts_with('='));
+    let has_login = target.split_once(':').is_some_and(|(_, after)| after.contains('@'));
+    assigns("password") || assigns("pwd") || (has_login && !target.starts_with(['/', '.']))
 }
 
-/// A `--db` as it may be shown: without its password.
+/// A `--db` as it may be shown: without its password. Where that cannot be told from the rest, nothing is left.
 pub fn shown(target: &str) -> String {
-    if is_foreign(target) { crate::postgres::without_password(target) } else { target.to_owned() }
+    match dialect(target) {
+        Dialect::Postgres => crate::postgres::without_password(target),
+        Dialect::Sqlite if is_foreign(target) => "…".to_owned(),
+        Dialect::Sqlite => target.to_owned(),
+    }
 }
 
 /// With `create`, a missing SQLite file is made when there is first something to write.
@@ -30,7 +46,7 @@ pub fn open(target: &str, create: bool) -> Result<Box<dyn Engine>, Error> {
         Dialect::Sqlite if is_foreign(target) => {
             return Err(Error::refused(
                 "--db is neither a file nor a postgres:// URL",
-                "write PATH, or postgres://USER@HOST/DATABASE",
+                "write ./PATH, or postgres://USER@HOST/DATABASE",
             ));
         }
         Dialect::Sqlite => Box::new(crate::sqlite::Sqlite::open(target.as_ref(), create)?),

@@ -1,6 +1,7 @@
 //! `rowmill query`
 
-use std::io::{self, BufWriter, Write};
+use std::borrow::Cow;
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use rowmill_compiler::generate::Rows;
 use rowmill_compiler::value::Value;
@@ -21,7 +22,7 @@ pub fn query(args: &args::Query) -> Result<Exit, Problem> {
     let engine = target::open(&args.database.db, false)?;
     let query = Query::new(&*engine, &args.sql, args.degree, args.chunks)?;
     if args.explain {
-        return console::print(&explain(&query, &args.sql)).map(|()| Exit::Finished);
+        return console::show(&explain(&query, &args.sql)).map(|()| Exit::Finished);
     }
     let headings = query.headings.clone();
     let out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
@@ -34,7 +35,7 @@ pub fn query(args: &args::Query) -> Result<Exit, Problem> {
     };
     let (read, closed) = match args.format {
         RowFormat::Table => table(out, &headings, read),
-        RowFormat::Csv => csv(out, &headings, read),
+        RowFormat::Csv => csv(out, &headings, read, io::stdout().is_terminal()),
         RowFormat::Json => json(out, &headings, read),
     };
     read.map_err(|fault| Problem { exit: Exit::Failed, ..fault.into() })?;
@@ -97,18 +98,19 @@ fn table(mut out: impl Write, headings: &[Heading], read: impl Read) -> Written 
 }
 
 /// NULL is an empty field, and a blob is its bytes in hex.
-fn csv(out: impl Write, headings: &[Heading], read: impl Read) -> Written {
+fn csv(out: impl Write, headings: &[Heading], read: impl Read, is_terminal: bool) -> Written {
     let unwrap = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
     let mut out = csv::Writer::from_writer(out);
-    let header = out.write_record(headings.iter().map(|heading| &heading.name)).map_err(unwrap);
+    let names = headings.iter().map(|heading| csv_text(heading.name.as_bytes(), is_terminal));
+    let header = out.write_record(names).map_err(unwrap);
     let read = read(&mut |row| {
         for value in row {
             let field = match value {
                 Value::Null => out.write_field(""),
-                Value::Text(bytes) => out.write_field(bytes),
+                Value::Text(bytes) => out.write_field(csv_text(bytes, is_terminal)),
                 Value::Blob(bytes) => out.write_field(Value::hex(bytes)),
                 number => out.write_field(number.to_string()),
             };
@@ -119,6 +121,21 @@ fn csv(out: impl Write, headings: &[Heading], read: impl Read) -> Written {
     (read, header.and_then(|()| out.flush()))
 }
 
+/// The cell for some text. A spreadsheet takes a cell that starts with `'` as text, whatever follows.
+fn csv_text(bytes: &[u8], is_terminal: bool) -> Cow<'_, [u8]> {
+    let text = String::from_utf8_lossy(bytes);
+    let cell = if is_terminal { Cow::Owned(console::harmless(&text).into_bytes()) } else { Cow::Borrowed(bytes) };
+    if is_formula(&text) { Cow::Owned([b"'", &*cell].concat()) } else { cell }
+}
+
+/// Whether a spreadsheet might evaluate the text. Some skip blanks first, and some take the full-width signs too.
+fn is_formula(text: &str) -> bool {
+    let start = text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+    let has_sign = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let is_number = || text.parse::<f64>().is_ok_and(f64::is_finite);
+    text.starts_with(['\t', '\r']) || (has_sign && !is_number())
+}
+
 /// An array of objects, one to a line.
 fn json(mut out: impl Write, headings: &[Heading], read: impl Read) -> Written {
     let (mut line, mut is_first) = (Vec::new(), true);
@@ -126,7 +143,7 @@ fn json(mut out: impl Write, headings: &[Heading], read: impl Read) -> Written {
         line.clear();
         line.extend(if std::mem::take(&mut is_first) { b"[\n" } else { b",\n" });
         json::write_object(&mut line, headings, row).map_err(io::Error::other)?;
-        out.write_all(&line)
+        out.write_all(console::harmless_json(&String::from_utf8_lossy(&line)).as_bytes())
     });
     let end: &[u8] = if read.is_err() {
         b""

@@ -27,7 +27,8 @@ impl Screen for Bars {
                 "{prefix:.bold} {bar:20.cyan/blue} {wide_msg}"
             };
             let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-            let bar = self.all.add(ProgressBar::new(total as u64).with_style(style).with_prefix(name.to_owned()));
+            let bar =
+                self.all.add(ProgressBar::new(total as u64).with_style(style).with_prefix(console::harmless(name)));
             bar.enable_steady_tick(Duration::from_millis(200));
             bar
         });

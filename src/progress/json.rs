@@ -1,15 +1,14 @@
 //! `--log json`: one object a line, each with `time`, `db` and `event`.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use rowmill_runtime::Event;
 use serde_json::{Value, json};
 
 use super::{Context, Display};
-use crate::Exit;
 use crate::problem::Problem;
+use crate::{Exit, console};
 
 pub struct Json {
     context: Context,
@@ -29,7 +28,7 @@ fn write(db: &str, event: Value) {
         ("db".to_owned(), db.into()),
     ]);
     line.extend(event.as_object().cloned().unwrap_or_default());
-    let _ = std::io::stderr().write_all(format!("{}\n", Value::Object(line)).as_bytes());
+    console::log(Value::Object(line));
 }
 
 impl Display for Json {

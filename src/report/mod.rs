@@ -8,7 +8,7 @@ use rowmill_runtime::Error;
 use rowmill_runtime::status::{JobStatus, StepStatus};
 use serde_json::json;
 
-use crate::format;
+use crate::{console, format};
 
 /// The most skipped rows, and the most retried chunks, that a step lists.
 const LISTED: usize = 200;
@@ -38,7 +38,8 @@ pub fn page(db: &str, status: &JobStatus) -> Result<String, Error> {
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
     environment.add_filter("grouped", |number: u64| format::count(number));
     let page = environment.render_str(include_str!("page.html"), Value::from(minijinja::value::Serde(&context)));
-    page.map_err(|error| Error::refused(format!("cannot make the page: {error}"), "this is a bug in rowmill"))
+    page.map(|page| console::harmless(&page))
+        .map_err(|error| Error::refused(format!("cannot make the page: {error}"), "this is a bug in rowmill"))
 }
 
 fn step(step: &StepStatus) -> serde_json::Value {

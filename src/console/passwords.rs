@@ -1,0 +1,101 @@
+//! Keeps the passwords of the command line and of `ROWMILL_DB` out of messages. A connection string that was given in
+//! the wrong place is repeated by errors that know nothing about passwords, such as one for a missing job file.
+
+use std::sync::LazyLock;
+
+use rowmill_runtime::target;
+
+use super::harmless;
+
+struct Replacement {
+    given: String,
+    shown: String,
+}
+
+/// The longest first, since one may be a part of another.
+static REPLACEMENTS: LazyLock<Vec<Replacement>> = LazyLock::new(|| {
+    let mut values: Vec<_> = std::env::var("ROWMILL_DB").into_iter().collect();
+    let mut previous = String::new();
+    for argument in arguments() {
+        let Argument { flag, value } = Argument::split(&argument);
+        if flag == "--set=" || previous == "--set" {
+            // A parameter's value has to stay as it is in the command that carries on, unless it is a database's URL.
+            let value = value.split_once('=').map_or(value, |(_, value)| value);
+            if target::dialect(value).is_postgres() {
+                values.push(value.to_owned());
+            }
+        } else {
+            values.push(value.to_owned());
+        }
+        previous = argument;
+    }
+    let mut replacements = Vec::new();
+    for given in values {
+        let shown = target::shown(&given);
+        if shown != given {
+            replacements.push(Replacement { given: harmless(&given), shown: harmless(&shown) });
+            replacements.push(Replacement { given, shown: harmless(&shown) });
+        }
+    }
+    replacements.sort_by_key(|replacement| std::cmp::Reverse(replacement.given.len()));
+    replacements
+});
+
+struct Argument<'a> {
+    /// Such as `--db=`, or nothing.
+    flag: &'a str,
+    value: &'a str,
+}
+
+impl<'a> Argument<'a> {
+    fn split(argument: &'a str) -> Self {
+        let is_flag = |name: &str| name.starts_with('-') && name.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
+        let length = match argument.split_once('=') {
+            Some((name, _)) if is_flag(name) => name.len() + 1,
+            _ => 0,
+        };
+        let (flag, value) = argument.split_at(length);
+        Self { flag, value }
+    }
+}
+
+fn arguments() -> impl Iterator<Item = String> {
+    std::env::args_os().map(|argument| argument.to_string_lossy().into_owned())
+}
+
+pub fn hide(text: &str) -> String {
+    let mut text = text.to_owned();
+    for Replacement { given, shown } in REPLACEMENTS.iter() {
+        text = text.replace(given, shown);
+    }
+    text
+}
+
+pub fn hide_in_json(event: &mut serde_json::Value) {
+    for field in event.as_object_mut().into_iter().flat_map(serde_json::Map::values_mut) {
+        if let serde_json::Value::String(text) = field {
+            *text = hide(text);
+        }
+    }
+}
+
+/// The command line without its passwords. The shell splits a connection string that lacks its quotes, so the words
+/// after one are hidden too, up to the next flag.
+pub fn arguments_to_show() -> Vec<String> {
+    let mut shown = Vec::new();
+    let mut is_after_connection = false;
+    for argument in arguments() {
+        let Argument { flag, value } = Argument::split(&argument);
+        if flag == "--set=" || shown.last().is_some_and(|previous| previous == "--set") {
+            shown.push(argument);
+            continue;
+        }
+        if argument.starts_with('-') {
+            is_after_connection = false;
+        }
+        let safe = if is_after_connection { "…".to_owned() } else { target::shown(value) };
+        is_after_connection |= safe != value || value.starts_with("host=") || target::dialect(value).is_postgres();
+        shown.push(format!("{flag}{safe}"));
+    }
+    shown
+}
