@@ -33,7 +33,12 @@ impl Dialect {
     }
 
     /// The body of a SQLite trigger, or of a PostgreSQL function, holds semicolons of its own and ends at `; END`.
+    /// That of a PostgreSQL rule has them inside parentheses.
     fn inside_body(self, words: &[Token]) -> bool {
+        if self.is_postgres() && creates_rule(words) {
+            let count = |symbol: &str| words.iter().filter(|word| word.is(symbol)).count();
+            return count("(") > count(")");
+        }
         let has_body = words.first().is_some_and(|first| first.is("CREATE"))
             && match self {
                 Self::Sqlite => words[1..]
@@ -42,8 +47,13 @@ impl Dialect {
                     .is_some_and(|word| word.is("TRIGGER")),
                 Self::Postgres => words.windows(2).any(|pair| pair[0].is("BEGIN") && pair[1].is("ATOMIC")),
             };
-        has_body && !matches!(words, [.., semicolon, end] if semicolon.is(";") && end.is("END"))
+        has_body && !matches!(words, [.., last, end] if last.is_any(&[";", "ATOMIC"]) && end.is("END"))
     }
+}
+
+fn creates_rule(words: &[Token]) -> bool {
+    let mut words = words.iter().filter(|word| !word.is_any(&["OR", "REPLACE"]));
+    words.next().is_some_and(|word| word.is("CREATE")) && words.next().is_some_and(|word| word.is("RULE"))
 }
 
 #[cfg(test)]
@@ -54,5 +64,14 @@ mod tests {
         let text = format!("SELECT ';'; -- first\n{trigger};;\n-- third\nVACUUM -- done");
         let found: Vec<_> = super::Dialect::Sqlite.statements(&text).iter().map(|span| span.of(&text)).collect();
         assert_eq!(found, ["SELECT ';'", trigger, "-- third\nVACUUM"]);
+    }
+
+    #[test]
+    fn a_rule_or_an_empty_function_is_one_statement() {
+        let rule = "CREATE OR REPLACE RULE r AS ON DELETE TO a DO ALSO (DELETE FROM b; DELETE FROM c)";
+        let function = "CREATE PROCEDURE p() BEGIN ATOMIC END";
+        let text = format!("{rule}; {function}; CALL p()");
+        let found: Vec<_> = super::Dialect::Postgres.statements(&text).iter().map(|span| span.of(&text)).collect();
+        assert_eq!(found, [rule, function, "CALL p()"]);
     }
 }
