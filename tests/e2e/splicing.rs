@@ -33,6 +33,7 @@ fn tags_leave_tokens_and_comments_whole(new_scene: NewScene) {
             "DELETE FROM t WHERE id = 0 {% for i in [2, 3] -%} OR id = {{ i }} -- next\n{%- endfor %}",
             "DELETE FROM t WHERE id IN (2, 3)",
         ),
+        ("DELETE FROM{{ ('t' ~ '') | ident }}WHERE{{ 'id' | ident }}IN{{ [three] }}", delete_three),
         ("UPDATE t SET v = -- why\n{{- note }}", &set_note),
         ("UPDATE t SET n = 9 -{% if yes %}-{% endif %}1 WHERE id = 3", "UPDATE t SET n = 10 WHERE id = 3"),
         ("UPDATE t SET n = 9 - {#- no -#} -1 WHERE id = 3", "UPDATE t SET n = 10 WHERE id = 3"),
@@ -44,11 +45,13 @@ fn tags_leave_tokens_and_comments_whole(new_scene: NewScene) {
     let scene = new_scene(&(counters(8) + "CREATE TABLE t_old (id INTEGER PRIMARY KEY)"));
     for template in [
         "DELETE FROM t{% if yes %}_old{% endif %}",
+        "DELETE FROM {{ 't' | ident }}_old",
+        "DELETE FROM t{{ '_old' | ident }}",
         "DELETE FROM t WHERE id > 1{% if yes %}0{% endif %}",
         "UPDATE t SET n = 1 /{% if yes %}* 2 */{% endif %}",
         "UPDATE t SET v = 'a'{% if yes %}'b'{% endif %}",
     ] {
-        each_chunk(&scene, template).refused("", "only a template tag stands between");
+        each_chunk(&scene, template).refused("", "no space stands between");
     }
     each_chunk(&scene, "UPDATE t SET v = E{{ note }}").refused("", "error");
     each_chunk(&scene, "UPDATE t SET n = 1.{{ three }}").refused("", "syntax error");

@@ -27,7 +27,7 @@ pub fn assemble(dialect: Dialect, block: Span, pieces: &[Piece]) -> Result<Sql, 
     for piece in pieces {
         if let Some(previous) = previous {
             let separator = dialect.separator(previous.text, piece.text);
-            if separator == " " && !previous.is_value && !piece.is_value {
+            if separator == " " {
                 refuse_split_token(dialect, previous, piece)?;
             }
             sql.push_made(separator, piece.origin);
@@ -47,20 +47,36 @@ pub fn assemble(dialect: Dialect, block: Span, pieces: &[Piece]) -> Result<Sql, 
     Ok(sql)
 }
 
-/// `orders{% if old %}_old{% endif %}` could be one name, or a table and its alias. Either guess can change the
-/// wrong rows.
+/// `orders{% if old %}_old{% endif %}` and `{{ table | ident }}_old` could each be one name, or a table and its
+/// alias. Either guess can change the wrong rows.
 fn refuse_split_token(dialect: Dialect, before: &Piece, after: &Piece) -> Result<(), Diagnostic> {
     let (Some(left), Some(right)) = (dialect.tokens(before.text).last(), dialect.tokens(after.text).next()) else {
         return Ok(());
     };
-    if are_plainly_two(left, right) {
+    let is_name_part = |token: Token| matches!(token.kind, Kind::Word | Kind::Number) && !token.is_any(&RESERVED);
+    let is_doubtful = match (before.is_value, after.is_value) {
+        (false, false) => !are_plainly_two(left, right),
+        (true, false) => left.kind == Kind::Quoted && is_name_part(right),
+        (false, true) => is_name_part(left) && right.kind == Kind::Quoted,
+        (true, true) => left.kind == Kind::Quoted && right.kind == Kind::Quoted,
+    };
+    if !is_doubtful {
         return Ok(());
     }
-    let message = format!("only a template tag stands between `{}` and `{}`", left.text, right.text);
+    let for_one = if before.is_value || after.is_value {
+        "build the name inside one tag, as in {{ (table ~ \"_old\") | ident }}"
+    } else {
+        "write it whole in each branch"
+    };
+    let message = format!("no space stands between `{}` and `{}`", left.text, right.text);
     Err(Diagnostic::error(message)
-        .at(Span::new(after.origin.start, after.origin.start + right.text.len()))
+        .at(if after.is_value {
+            after.origin
+        } else {
+            Span::new(after.origin.start, after.origin.start + right.text.len())
+        })
         .label("this could be one token with what comes before it, or two")
-        .help("for two, put a space between them that no `-` in a tag trims; for one, write it whole in each branch"))
+        .help(format!("for two, put a space between them that no `-` in a tag trims; for one, {for_one}")))
 }
 
 fn are_plainly_two(left: Token, right: Token) -> bool {
