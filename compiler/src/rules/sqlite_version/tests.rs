@@ -1,0 +1,175 @@
+use std::rc::Rc;
+
+use super::*;
+use crate::catalog::{Affinity, Column, Scan, SqlError};
+use crate::sql::Dialect;
+
+const COLUMNS: [(&str, &str); 9] = [
+    ("id", "INTEGER"),
+    ("n", "INT"),
+    ("price", "REAL"),
+    ("email", "TEXT"),
+    ("at", "DATETIME"),
+    ("amount", "DECIMAL"),
+    ("loose", ""),
+    ("bytes", "BLOB"),
+    ("label", "TEXT"),
+];
+
+/// One table with no rows. `label` is virtual, and `by_price` is the only index that depends on the version.
+struct Schema(Rc<Table>);
+
+impl Schema {
+    fn new() -> Self {
+        let column = |(name, declared): (&str, &str)| Column {
+            name: name.to_owned(),
+            declared_type: declared.to_owned(),
+            affinity: Affinity::of(declared),
+            ..Column::default()
+        };
+        let index = |name: &str, key: &str| Index {
+            name: name.to_owned(),
+            columns: vec![None],
+            declared: 1,
+            unique: false,
+            partial: false,
+            primary: false,
+            deferrable: false,
+            depends_on: Vec::new(),
+            definition: format!("CREATE INDEX {name} ON t ({key} DESC)"),
+        };
+        Self(Rc::new(Table {
+            name: "t".to_owned(),
+            definition: "CREATE TABLE t (id INTEGER PRIMARY KEY, label TEXT AS (price * 2))".to_owned(),
+            columns: COLUMNS.map(column).to_vec(),
+            rowid: Some("id".to_owned()),
+            indexes: vec![index("by_email", "lower(email)"), index("by_price", "round(price, 2)")],
+            ..Table::default()
+        }))
+    }
+}
+
+impl Catalog for Schema {
+    fn table(&self, name: &TableName) -> Option<Rc<Table>> {
+        (name.name == self.0.name).then(|| self.0.clone())
+    }
+
+    fn tables(&self) -> Vec<Rc<Table>> {
+        vec![self.0.clone()]
+    }
+
+    fn validate(&self, _sql: &str) -> Result<(), SqlError> {
+        Ok(())
+    }
+
+    fn apply(&mut self, _ddl: &str) -> Result<(), SqlError> {
+        Ok(())
+    }
+
+    fn end_step(&mut self) {}
+
+    fn scans(&self, _sql: &str) -> Vec<Scan> {
+        Vec::new()
+    }
+
+    fn is_large(&self, _table: &Table) -> bool {
+        false
+    }
+
+    fn is_complete(&self) -> bool {
+        true
+    }
+}
+
+fn tokens(sql: &str) -> Vec<Token<'_>> {
+    Dialect::Sqlite.significant(sql, Span::new(0, sql.len()))
+}
+
+fn verdict(expression: &str) -> Option<Unstable> {
+    let schema = Schema::new();
+    let definition = TableDefinition::of(&schema.0.definition);
+    Judge::new(&schema, &schema.0, &definition).tokens(&tokens(expression)).err()
+}
+
+#[test]
+fn what_is_the_same_in_every_version_passes() {
+    for expression in [
+        "lower(t.email) COLLATE NOCASE",
+        "n * 2 + id % 7",
+        "price * 1.055 - -amount / 1e3",
+        "price BETWEEN 0.01 AND '99.99' AND n NOT IN (1, 2) OR email IS NOT NULL",
+        "id || '-' || substr(email, n, 3)",
+        "email NOT LIKE '%@%' ESCAPE '!'",
+        "CASE WHEN price > 0 THEN email ELSE 'none' END || ''",
+        "CAST(price * 100 AS INTEGER) || CAST(email AS VARCHAR(10))",
+        "date(at, '+1 day', 'start of month') || strftime('%Y-%m', n, 'unixepoch')",
+        "printf('%05d%% %s', price, email)",
+        "email IS NULL OR json_valid(email)",
+        "loose > 0.5 AND length(bytes) = 16",
+    ] {
+        assert_eq!(verdict(expression), None, "{expression}");
+    }
+}
+
+#[test]
+fn a_conversion_between_floats_and_text_does_not() {
+    for expression in [
+        "price || ''",
+        "CAST(amount AS TEXT)",
+        "length(n)",
+        "lower(loose)",
+        "email = id / 2.0",
+        "label",
+        "1 + price || ''",
+    ] {
+        assert_eq!(verdict(expression), Some(Unstable::FloatToText), "{expression}");
+    }
+    for expression in
+        ["CAST(email AS REAL)", "email + 0", "abs(substr(email, 2))", "price < email", "price = '0.002877'"]
+    {
+        assert_eq!(verdict(expression), Some(Unstable::TextToFloat), "{expression}");
+    }
+    assert_eq!(verdict("price * 0.002877"), Some(Unstable::Number("0.002877".to_owned())));
+}
+
+#[test]
+fn nor_does_a_function_that_has_changed_or_is_not_known() {
+    for (expression, name) in [
+        ("round(price, 2)", "round"),
+        ("printf('%.2f', n)", "printf"),
+        ("printf('%d %s', n, price)", "printf"),
+        ("email ->> '$.price'", "->>"),
+        ("json_valid(email)", "json_valid"),
+        ("email IS NOT NULL OR json_valid(email)", "json_valid"),
+        ("date(price)", "date"),
+        ("datetime(at, 'subsec')", "datetime"),
+        ("strftime('%f', at)", "strftime"),
+        ("email REGEXP 'a'", "regexp"),
+        ("bytes LIKE 'a%'", "like"),
+        ("log10(price)", "log10"),
+        ("concat(email, email)", "concat"),
+    ] {
+        assert_eq!(verdict(expression), Some(Unstable::Function(name.to_owned())), "{expression}");
+    }
+    assert_eq!(verdict(&format!("{}n{}", "(".repeat(500), ")".repeat(500))), Some(Unstable::Unreadable));
+}
+
+#[test]
+fn ddl_is_judged_by_what_it_computes() {
+    let object = |sql: &str| of_schema_change(&Schema::new(), &tokens(sql)).map(|hazard| hazard.object);
+    for sql in
+        ["CREATE UNIQUE INDEX main.\"by_price\" ON t (round(price, 2))", "REINDEX", "REINDEX main.t", "REINDEX binary"]
+    {
+        assert_eq!(object(sql).unwrap(), "index `by_price`", "{sql}");
+    }
+    assert_eq!(object("ALTER TABLE main.t ADD x CHECK (round(price) > 0)").unwrap(), "its CHECK");
+    for sql in [
+        "CREATE INDEX by_email ON t (lower(email))",
+        "REINDEX by_email",
+        "ALTER TABLE t ADD x CHECK (price > 0)",
+        "DROP INDEX by_price",
+        "VACUUM",
+    ] {
+        assert_eq!(object(sql), None, "{sql}");
+    }
+}
