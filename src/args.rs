@@ -1,10 +1,15 @@
 //! The commands and their flags.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rowmill_compiler::{limits, parse};
+use rowmill_runtime::target;
+
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| format!("{} ({})", env!("CARGO_PKG_VERSION"), target::sqlite_version()));
 
 const EXIT_CODES: &str = "\
 Example:
@@ -19,7 +24,7 @@ Exit codes:
 
 /// Runs a big SQL change in chunks, exactly once, while the application stays up
 #[derive(Parser)]
-#[command(name = "rowmill", version, after_help = EXIT_CODES)]
+#[command(name = "rowmill", version = VERSION.as_str(), after_help = EXIT_CODES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

@@ -1,5 +1,7 @@
 //! rusqlite's connections, values and errors in rowmill's terms.
 
+pub mod version;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Once;
@@ -13,6 +15,7 @@ use crate::{Fault, FaultKind};
 
 /// `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
 pub fn open(path: &Path, mode: &str, patience: Duration) -> Result<Connection, Fault> {
+    version::check(rusqlite::version_number())?;
     static CONFIGURE: Once = Once::new();
     // SAFETY: it only sets a flag, and is refused harmlessly if SQLite is already in use.
     // Counting allocations takes one mutex for all threads, which costs all that parallel readers gain.
