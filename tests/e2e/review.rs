@@ -127,9 +127,9 @@ fn try_leaves_every_file_as_it_was_and_makes_none() {
 
 #[test]
 fn try_gets_past_one_row_that_takes_longer_than_a_batch_may() {
-    let children = format!("{} INSERT INTO c SELECT 7 FROM s", series(300_000));
+    let children = format!("{} INSERT INTO c SELECT 7 FROM s", series(500_000));
     let scene = Scene::new(&(counters(20) + CHILDREN + &children));
-    scene.step("source t\neach chunk { DELETE FROM t }\nhold 5ms");
+    scene.step("source t\neach chunk { DELETE FROM t }");
     scene.rowmill("try job.mill").exits(0).says("about 20 rows would change");
 }
 
