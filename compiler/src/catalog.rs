@@ -1,9 +1,14 @@
 //! What the compiler asks of a database. Each engine implements [`Catalog`] over a copy of its schema, so that
 //! nothing the compiler does can change the user's data.
 
-use std::rc::Rc;
+mod function;
 
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use self::function::{Body, Cast, Function, Routine, Volatility};
 use crate::diagnostic::{Diagnostic, Spanned};
+use crate::setting::Setting;
 use crate::sql::{Dialect, OnConflict, TableName, ident};
 
 pub trait Catalog {
@@ -19,7 +24,20 @@ pub trait Catalog {
     /// Changes the copy of the schema.
     fn apply(&mut self, ddl: &str) -> Result<(), SqlError>;
 
-    /// Forgets temporary objects, as the end of a step does.
+    /// Follows the job's settings, on an engine whose copy of the schema is not on a connection of the run.
+    fn configure(&mut self, _settings: &[Setting]) {}
+
+    /// Follows a `SET LOCAL` until the end of the step.
+    fn set_local(&mut self, _statement: &str) -> Result<(), SqlError> {
+        Ok(())
+    }
+
+    /// Whether SQLite's triggers can fire themselves, and `REPLACE` fires those for deletes.
+    fn triggers_recurse(&self) -> bool {
+        false
+    }
+
+    /// Forgets temporary objects and local settings, as the end of a step does.
     fn end_step(&mut self);
 
     /// The tables that a statement goes through without a key from the batch to go by.
@@ -43,8 +61,23 @@ pub trait Catalog {
         false
     }
 
-    /// The source text of the user's own functions of some name, and of those that they call.
-    fn function_text(&self, _function: &str) -> Option<String> {
+    /// The functions that a call of some name in small letters may run, in any schema. Those that only compute a
+    /// value from their arguments may be left out.
+    fn functions(&self, _name: &str) -> &[Arc<Function>] {
+        &[]
+    }
+
+    /// The same for an operator.
+    fn operators(&self, _symbol: &str) -> &[Arc<Function>] {
+        &[]
+    }
+
+    fn casts(&self) -> &[Cast] {
+        &[]
+    }
+
+    /// The type of date or time that a statement fails to read one of its strings as, if it fails in that way.
+    fn misread_time(&self, _sql: &str) -> Option<&'static str> {
         None
     }
 
@@ -87,12 +120,28 @@ pub struct Table {
     pub routines: Vec<Routine>,
     /// The tables that show this one's rows as their own: those that it is a partition or an heir of.
     pub ancestors: Vec<String>,
+    /// The columns that decide which partition a row is in.
+    pub partitioned_by: Vec<String>,
+    /// For a materialized view, the query that fills it.
+    pub refreshed_by: Option<String>,
+    /// Whether row security is enabled on it, for any role.
+    pub has_row_security: bool,
+    /// Present if its row security applies to the role.
+    pub row_security: Option<RowSecurity>,
     /// What it is, if a write to it does not commit with the checkpoint, such as "an unlogged table".
     pub unsafe_to_write: Option<&'static str>,
     /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.
     pub has_heirs: bool,
     /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
     pub is_distributed: bool,
+}
+
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct RowSecurity {
+    /// The `USING` conditions of the role's policies.
+    pub conditions: Vec<String>,
+    /// Whether `FOR UPDATE` may leave out rows that the role can read.
+    pub locks_hide_rows: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,12 +165,24 @@ pub struct Column {
     /// Left out of `SELECT *`.
     pub hidden: bool,
     pub has_default: bool,
-    /// The names in its default, on an engine where that may call a function of the user's.
-    pub default_names: Vec<String>,
+    /// Its default, on an engine where that may call a function of the user's.
+    pub default_sql: Option<String>,
     /// Whether its default is the next number of a sequence.
     pub counts: bool,
     /// For a generated column, the names in its expression.
     pub generated_from: Option<Vec<String>>,
+    /// The operators by which its type sorts, if a bare `<` or `=` would not reach them.
+    pub operators: Option<Box<Operators>>,
+}
+
+/// Each as SQL, such as `OPERATOR(extensions.<)`.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Operators {
+    pub less: String,
+    pub less_or_equal: String,
+    pub equal: String,
+    pub greater_or_equal: String,
+    pub greater: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -168,6 +229,11 @@ pub struct ForeignKey {
     pub parent_columns: Vec<String>,
     pub on_delete: Reaction,
     pub on_update: Reaction,
+    /// The tables whose changes also reach the parent's rows: those that it is a partition or an heir of. It is empty
+    /// where one of those has this same key.
+    pub parent_ancestors: Vec<String>,
+    /// False if the server neither checks it nor acts on it, as under `session_replication_role = replica`.
+    pub is_enforced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,18 +249,6 @@ pub enum Reaction {
 pub struct Trigger {
     pub name: String,
     pub sql: String,
-}
-
-/// A trigger or a rule of PostgreSQL's.
-#[derive(Clone, Debug, serde::Deserialize)]
-pub struct Routine {
-    /// Such as "trigger `audit`".
-    pub name: String,
-    pub function: Option<String>,
-    pub is_per_statement: bool,
-    pub on_insert: bool,
-    pub on_update: bool,
-    pub on_delete: bool,
 }
 
 impl Affinity {
@@ -216,6 +270,18 @@ impl Affinity {
 }
 
 impl Column {
+    /// The SQL for one of `<`, `<=`, `=`, `>=` and `>`, as an index on the column compares.
+    pub(crate) fn operator<'a>(&'a self, symbol: &'a str) -> &'a str {
+        match (&self.operators, symbol) {
+            (Some(operators), "<") => &operators.less,
+            (Some(operators), "<=") => &operators.less_or_equal,
+            (Some(operators), "=") => &operators.equal,
+            (Some(operators), ">=") => &operators.greater_or_equal,
+            (Some(operators), ">") => &operators.greater,
+            _ => symbol,
+        }
+    }
+
     /// The definition of a column, with no constraints, that stores and compares as this one does.
     pub fn mirror(&self, dialect: Dialect, name: &str) -> String {
         if dialect.is_postgres() {
@@ -330,8 +396,12 @@ impl Table {
 
     /// Whether a row of one can be a row of the other.
     pub(crate) fn overlaps(&self, other: &Table) -> bool {
-        let is_below = |one: &Table, two: &Table| !one.ancestors.is_empty() && one.ancestors.contains(&two.sql());
-        self == other || is_below(self, other) || is_below(other, self)
+        self == other || self.is_below(other) || other.is_below(self)
+    }
+
+    /// Whether it is a partition or an heir of the other, at any depth.
+    pub(crate) fn is_below(&self, other: &Table) -> bool {
+        !self.ancestors.is_empty() && self.ancestors.contains(&other.sql())
     }
 
     /// The name of another table of the same file.
@@ -348,15 +418,32 @@ impl ForeignKey {
     }
 
     pub(crate) fn refers(&self, parent: &Table) -> bool {
-        self.parent_schema == parent.schema && self.parent.eq_ignore_ascii_case(&parent.name)
+        let is_named = match parent.dialect {
+            Dialect::Sqlite => self.parent.eq_ignore_ascii_case(&parent.name),
+            Dialect::Postgres => self.parent == parent.name,
+        };
+        is_named && self.parent_schema == parent.schema
+    }
+
+    /// Whether a change to a table can meet this key: it refers to the table, or to a partition or an heir of it.
+    pub(crate) fn guards(&self, table: &Table) -> bool {
+        let is_below = !self.parent_ancestors.is_empty() && self.parent_ancestors.contains(&table.sql());
+        self.is_enforced && (self.refers(table) || is_below)
     }
 }
 
-/// Every foreign key that refers to a table, with the table that it belongs to.
+/// Every foreign key that guards a table, with the table that it belongs to.
 pub(crate) fn children(catalog: &dyn Catalog, parent: &Table) -> Vec<(Rc<Table>, ForeignKey)> {
     let keys = |child: Rc<Table>| {
-        let keys = child.foreign_keys.iter().filter(|key| key.refers(parent));
+        let keys = child.foreign_keys.iter().filter(|key| key.guards(parent));
         keys.map(|key| (child.clone(), key.clone())).collect::<Vec<_>>()
     };
     catalog.tables().into_iter().flat_map(keys).collect()
+}
+
+/// The tables that have a foreign key to some of a table's rows, whether or not it is enforced.
+pub(crate) fn referrers(catalog: &dyn Catalog, parent: &Table) -> Vec<Rc<Table>> {
+    let name = parent.sql();
+    let refers = |key: &ForeignKey| key.refers(parent) || key.parent_ancestors.contains(&name);
+    catalog.tables().into_iter().filter(|child| child.foreign_keys.iter().any(refers)).collect()
 }

@@ -85,8 +85,11 @@ fn step_listing(program: &Program, index: usize) -> String {
     let step = &program.steps[index];
     let mut page = Page(format!("{RULE}{}\n", step.name));
     page.field("after", program.order.after(index).iter().map(|earlier| program.steps[*earlier].name.clone()));
-    page.field("reads", tables(&step.footprint.reads));
-    page.field("writes", tables(&step.footprint.writes));
+    // Of a deferred step's tables only those are known that exist already.
+    if !matches!(step.task, Task::Deferred(_)) {
+        page.field("reads", tables(&step.footprint.reads));
+        page.field("writes", tables(&step.footprint.writes));
+    }
     page.field("paced", pacing(step));
     step.allows
         .iter()

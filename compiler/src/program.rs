@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::catalog::{self, Catalog, Table};
 use crate::diagnostic::Diagnostic;
-use crate::effects::{Effects, ReadKind, Via, WriteKind};
+use crate::effects::{Effects, Reach, ReadKind, Via, WriteKind};
 use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
 use crate::job::Allow;
 use crate::key::Key;
@@ -95,8 +96,16 @@ pub enum Labour {
 pub struct Footprint {
     pub reads: BTreeMap<String, BTreeSet<String>>,
     pub writes: BTreeMap<String, BTreeSet<String>>,
+    /// The other tables that the step's judgement rests on: the partitions, heirs and parents of those above, the
+    /// tables whose foreign keys refer to those that it writes, and what its gate and throttles read.
+    pub related: BTreeSet<String>,
+    /// Code that cannot be read, and so may use tables that are not listed.
+    pub reads_anything: Option<String>,
+    pub writes_anything: Option<String>,
     /// What a reviewer should know beside.
     pub notes: Vec<String>,
+    /// For each table that is a partition or an heir, the tables that show its rows.
+    ancestors: BTreeMap<String, Vec<String>>,
 }
 
 impl Step {
@@ -136,6 +145,11 @@ impl Pass {
 }
 
 impl Footprint {
+    /// Every table whose definition the step's judgement depends on.
+    pub fn tables(&self) -> BTreeSet<&str> {
+        self.reads.keys().chain(self.writes.keys()).chain(&self.related).map(String::as_str).collect()
+    }
+
     pub(crate) fn add(&mut self, effects: &Effects) {
         let way = |via: &Via| via.to_string().replace('`', "");
         for read in effects
@@ -143,7 +157,7 @@ impl Footprint {
             .iter()
             .filter(|read| !matches!(read.kind, ReadKind::Probe { .. }) && !read.table.schema.is_empty())
         {
-            self.reads.entry(read.table.sql()).or_default().insert(way(&read.via).trim_start().to_owned());
+            self.read(&read.table, way(&read.via).trim_start());
         }
         for write in effects.writes.iter().filter(|write| write.table.name != "sqlite_sequence") {
             let verb = match &write.kind {
@@ -153,11 +167,50 @@ impl Footprint {
                 }
                 WriteKind::Delete => "delete".to_owned(),
             };
-            self.write(write.table.sql(), &(verb + &way(&write.via)));
+            self.write(&write.table, &(verb + &way(&write.via)));
+        }
+        for table in &effects.altered {
+            self.write(table, "change of schema");
+        }
+        for code in &effects.opaque {
+            code.written.iter().for_each(|table| self.write(table, "may change"));
+            match code.reach {
+                Reach::Reads => self.reads_anything = Some(code.what.clone()),
+                Reach::Anything => self.writes_anything = Some(code.what.clone()),
+                Reach::Row | Reach::Named => {}
+            }
         }
     }
 
-    pub(crate) fn write(&mut self, table: String, how: &str) {
+    pub(crate) fn read(&mut self, table: &Table, how: &str) {
+        self.reads.entry(table.sql()).or_default().insert(how.to_owned());
+        self.ancestors.insert(table.sql(), table.ancestors.clone());
+    }
+
+    pub(crate) fn write(&mut self, table: &Table, how: &str) {
+        self.write_name(table.sql(), how);
+        self.ancestors.insert(table.sql(), table.ancestors.clone());
+    }
+
+    /// For a table that the catalog does not have yet.
+    pub(crate) fn write_name(&mut self, table: String, how: &str) {
         self.writes.entry(table).or_default().insert(how.to_owned());
+    }
+
+    /// Whether one of its tables is a partition or an heir of some other.
+    pub(crate) fn is_below(&self, table: &str, other: &str) -> bool {
+        self.ancestors.get(table).is_some_and(|ancestors| ancestors.iter().any(|ancestor| ancestor == other))
+    }
+
+    pub(crate) fn add_related(&mut self, catalog: &dyn Catalog) {
+        self.related.extend(self.ancestors.values().flatten().cloned());
+        for table in catalog.tables() {
+            if table.ancestors.iter().any(|ancestor| self.ancestors.contains_key(ancestor)) {
+                self.related.insert(table.sql());
+            }
+            if self.writes.contains_key(&table.sql()) {
+                self.related.extend(catalog::referrers(catalog, &table).iter().map(|child| child.sql()));
+            }
+        }
     }
 }

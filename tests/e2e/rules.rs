@@ -65,6 +65,11 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
             ("", each("UPDATE t SET n = (SELECT random())")),
             ("", "step s { once { UPDATE t SET n = last_insert_rowid() } }".to_owned()),
             ("CREATE TRIGGER log AFTER UPDATE ON t BEGIN INSERT INTO other (a) VALUES (changes()); END", each("UPDATE t SET n = 0")),
+            ("CREATE VIEW draw AS SELECT random() AS x", each("UPDATE t SET n = x FROM draw")),
+            (
+                "CREATE TRIGGER expire AFTER UPDATE ON t BEGIN DELETE FROM child WHERE t_id = new.id AND v < unixepoch(); END",
+                each("UPDATE t SET n = 0"),
+            ),
         ],
         // Only PostgreSQL has them, and its tests cover both sides.
         Rule::StatementTrigger | Rule::RowSecurity | Rule::Publication => Vec::new(),
@@ -79,7 +84,8 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
             ),
         ],
         Rule::DateNumber => vec![("", format!("param day: date = \"2024-01-05\"\n{}", each("DELETE FROM t WHERE n < {{ day }}")))],
-        Rule::Swap => vec![("", format!("{COPY}step swap {{ once {{ DROP TABLE t; ALTER TABLE t2 RENAME TO t }} }}"))],
+        Rule::Swap => vec![("", format!("{COPY}step swap {{ once {{ DROP TABLE t; ALTER TABLE t2 RENAME TO t }} }}")),
+            ("CREATE VIEW every AS SELECT * FROM other", "step copy { once { CREATE TABLE kept AS SELECT * FROM every } }\nstep swap { once { DROP TABLE main.OTHER } }".to_owned())],
         Rule::Repoint => vec![("", format!("{COPY}step swap {{\n  once {{ ALTER TABLE t RENAME TO t_old; ALTER TABLE t2 RENAME TO t }}\n  allow swap \"stopped\"\n}}"))],
         Rule::UnorderedSteps => vec![("", each("UPDATE t SET n = 1") + "\nstep r {\n  after nothing\n  check { SELECT id FROM t WHERE n <> 1 }\n}")],
     }
@@ -273,4 +279,66 @@ fn a_batch_reads_its_own_range_whatever_index_tempts() {
         let plan = scene.ask(&format!("EXPLAIN QUERY PLAN {sql}"));
         assert!(plan.split(", ").next().unwrap().ends_with("id<?)") && !plan.contains("by_v"), "{plan}");
     }
+}
+
+#[test]
+fn the_clock_in_a_view_is_that_of_the_run() {
+    let views = "INSERT INTO other SELECT id, 0, '2001-01-01' FROM t;
+        CREATE VIEW lapsed (k) AS SELECT id FROM other WHERE julianday(b) < julianday('now');
+        CREATE VIEW due AS SELECT k FROM lapsed -- the last word";
+    for step in [
+        each("DELETE FROM t WHERE id IN due"),
+        each("DELETE FROM t").replace("source t", "source t\nfilter { EXISTS (SELECT 1 FROM due WHERE due.k = t.id) }"),
+    ] {
+        let scene = scene(views);
+        scene.job(&step).run("--max-chunks 1 --degree 1").exits(3);
+        scene.sql("UPDATE other SET b = datetime('now', 'subsec') WHERE id > 17").run("").exits(0);
+        assert_eq!(scene.ask("SELECT id FROM t ORDER BY id"), "18, 19, 20");
+    }
+    // Written out here, the view would read the statement's `other` in place of the table.
+    let hiding = each("WITH other AS (SELECT 1 AS id, 0 AS b) DELETE FROM t WHERE id IN due");
+    scene(views).job(&hiding).refused("", "uses the clock through `due`");
+}
+
+#[test]
+fn a_trigger_or_default_may_stamp_the_time() {
+    let scene = scene(
+        "CREATE TABLE log (id, at DEFAULT CURRENT_TIMESTAMP, more);
+        CREATE TRIGGER audit AFTER UPDATE OF n ON t BEGIN INSERT INTO log (id, more) VALUES (new.id, strftime('%s', 'now')); END;
+        CREATE TRIGGER stamp AFTER UPDATE OF n ON t WHEN new.at < datetime('now') BEGIN UPDATE t SET at = datetime('now') WHERE id = new.id; END",
+    );
+    scene.job(&each("UPDATE t SET n = 9")).run("").exits(0).never_says("warning");
+    assert_eq!(scene.ask("SELECT count(*), (SELECT count(*) FROM log) FROM t WHERE at > '2025'"), "20 20");
+}
+
+#[test]
+fn the_rules_follow_recursive_triggers() {
+    for (statement, body) in [
+        ("INSERT OR REPLACE INTO other SELECT n, id + 1, 0 FROM t", "DELETE FROM t WHERE id = old.a"),
+        (
+            "DELETE FROM other WHERE id IN (SELECT id FROM {{ chunk }})",
+            "DELETE FROM t WHERE id = old.id; DELETE FROM other WHERE id = old.a",
+        ),
+    ] {
+        let scene = scene(&format!("CREATE TRIGGER tidy AFTER DELETE ON other BEGIN {body}; END"));
+        scene.job(&each(statement)).rowmill("compile job.mill").never_says("other_rows");
+        scene.job(&format!("setting recursive_triggers = on\n{}", each(statement))).refused("", "error[other_rows]");
+    }
+}
+
+#[test]
+fn ddl_is_replayed_under_the_settings_of_the_job() {
+    let scene = scene("CREATE VIEW every AS SELECT * FROM other");
+    let steps = "step a { check { SELECT 1 WHERE 0 } }
+        step b { once { DROP TABLE other; CREATE TABLE next (id); ALTER TABLE next RENAME TO other } }";
+    scene.job(steps).refused("", "error in view every");
+    scene.job(&format!("setting legacy_alter_table = on\n{steps}")).rowmill("compile job.mill").exits(0);
+}
+
+#[test]
+fn a_pragma_in_a_step_is_pointed_to_its_setting() {
+    let scene = scene("");
+    scene.step("once { PRAGMA recursive_triggers = 1 }").refused("", "`setting recursive_triggers = 1`");
+    scene.job(&each("PRAGMA case_sensitive_like(on); DELETE FROM t")).refused("", "`setting case_sensitive_like = on`");
+    scene.step("once { PRAGMA cache_size = 9 }").refused("", "remove it").never_says("setting");
 }

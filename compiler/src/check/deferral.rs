@@ -3,8 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::job::Action;
+use super::Checker;
+use crate::diagnostic::Span;
+use crate::effects::{Effects, Via};
+use crate::job::{Action, Work};
 use crate::render::Rendered;
+use crate::rules::row_security;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Kind;
 use crate::sql::{Dialect, Sql};
@@ -38,6 +42,63 @@ pub fn deferred(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {
     deferred
 }
 
+impl Checker<'_> {
+    /// Notes what a deferred step does to the tables that exist already, so that a clash with another step, or row
+    /// security, is refused before the job changes anything.
+    pub fn foresee(&mut self) {
+        let mut statements = Vec::new();
+        let mut refusal = None;
+        match &self.step.action {
+            Action::Once(block) | Action::Check(block) => statements.extend(block.statements()),
+            Action::Walk(walk) => {
+                for filter in walk.filter.iter().chain(&walk.filter_once) {
+                    statements.push(filter.edited(vec![(Span::at(0), "SELECT ".to_owned())]));
+                }
+                let mut moved = Vec::new();
+                match &walk.work {
+                    Work::Each(block) => statements.extend(block.statements()),
+                    Work::Pipe(pipe) => statements.extend([pipe.read.statements(), pipe.write.statements()].concat()),
+                    Work::Move { to, children } => {
+                        moved.extend([&walk.source.table, to]);
+                        moved.extend(children.iter().flat_map(|child| [&child.child, &child.to]));
+                    }
+                }
+                for name in moved.iter().copied().chain([&walk.source.table]) {
+                    let Some(table) = self.catalog.table(name) else { continue };
+                    if moved.is_empty() {
+                        self.footprint.read(&table, "");
+                    } else {
+                        self.footprint.write(&table, "move");
+                    }
+                    if table.row_security.is_some() {
+                        refusal = Some(row_security::refuse(&table, &Via::Direct, name.span));
+                    }
+                }
+            }
+        }
+        for sql in statements.iter().filter(|sql| !super::once::is_schema_change(sql)) {
+            let effects = Effects::of_text(self.catalog, sql, true);
+            self.footprint.add(&effects);
+            refusal = refusal.or_else(|| row_security::check(self.catalog, &effects));
+        }
+        if !self.follows_change_of_security() {
+            self.findings.extend(refusal);
+        }
+    }
+
+    /// Whether an earlier step may turn row security off, or put another table in the place of one that has it.
+    fn follows_change_of_security(&self) -> bool {
+        let steps = self.rendered.steps.iter().enumerate();
+        steps.filter(|(earlier, _)| self.rendered.order.precedes(*earlier, self.index)).any(|(_, step)| {
+            let Action::Once(block) = &step.action else { return false };
+            block.statements().iter().any(|sql| {
+                let changes_access = sql.tokens().iter().any(|token| token.is_any(&["SECURITY", "OWNER", "ROLE"]));
+                changes_access || !ddl::removed_tables(sql).is_empty() || matches!(ddl::classify(sql), Kinded::Code)
+            })
+        })
+    }
+}
+
 pub fn is_ddl(sql: &Sql) -> bool {
     let selects_into = || {
         sql.dialect.is_postgres()
@@ -45,7 +106,7 @@ pub fn is_ddl(sql: &Sql) -> bool {
     };
     matches!(
         ddl::classify(sql),
-        Kinded::CreateTable(..) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_)
+        Kinded::CreateTable(..) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_) | Kinded::Code
     ) || selects_into()
 }
 

@@ -8,6 +8,7 @@ use crate::generate::{self, Aggregate, PARTIALS, Reach, Rows, Scratch, Splicer};
 use crate::program::{Labour, Pass};
 use crate::rules::{Kind, Rule};
 use crate::sql::Sql;
+use crate::sql::ddl::{self, Kinded};
 use crate::sql::tree::Statement;
 
 impl Checker<'_> {
@@ -26,9 +27,7 @@ impl Checker<'_> {
             .collect();
         let is_direct = matches!(splicers.as_slice(), [only] if only.can_be_direct(walking.filter()));
         let reach = if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked };
-        let draws_numbers = statements.iter().any(|(sql, _)| sql.tokens().iter().any(|token| token.is("nextval")));
-        let minds_order =
-            effects.minds_order().or_else(|| draws_numbers.then(|| "draws numbers from a sequence".to_owned()));
+        let minds_order = effects.needs_order();
         // On SQLite the order is free of cost, and shows in a table's hidden rowids.
         let is_ordered = minds_order.is_some() || !block.dialect.is_postgres();
         let bounded =
@@ -37,6 +36,9 @@ impl Checker<'_> {
         let own_scout = own_scout.filter(|scout| self.catalog.validate(&route.fill(scout, Rows::Review)).is_ok());
         let lock = statements.len() > 1
             || effects.writes.iter().any(|write| write.via == Via::Direct && write.table == walking.source);
+        if lock && !is_direct {
+            self.lock_rows(walking);
+        }
         let pass = Pass {
             batch: (!is_direct).then(|| walking.batch(&statements, &effects, lock)),
             scout: own_scout.or_else(|| walking.filter_scout()),
@@ -48,14 +50,17 @@ impl Checker<'_> {
     }
 
     /// The statements of a block that must all change rows.
-    pub fn changes(&self, block: &Sql, clause: &str) -> Checked<Vec<Outlined>> {
+    pub fn changes(&mut self, block: &Sql, clause: &str) -> Checked<Vec<Outlined>> {
         let misfit = |sql: &Sql| {
             let error = Diagnostic::error(format!("`{clause}` takes UPDATE, DELETE and INSERT"))
                 .at(sql.locate(sql.tokens()[0].span));
             Err(error.help("put DDL in a `once` step, and a SELECT in a `check` step or `rowmill query`").into())
         };
-        if let Some(ddl) = block.statements().iter().find(|sql| super::deferral::is_ddl(sql)) {
-            return misfit(ddl);
+        for sql in block.statements() {
+            super::session::refuse_in_batch(&sql, clause)?;
+            if super::deferral::is_ddl(&sql) || matches!(ddl::classify(&sql), Kinded::Bulk | Kinded::Maintenance) {
+                return misfit(&sql);
+            }
         }
         let statements = self.outlines(block)?;
         for (sql, statement) in &statements {
@@ -82,6 +87,7 @@ impl Checker<'_> {
             ))
         };
         self.judge(walking, effects, Kind::Aggregate, &[])?;
+        let minds_order = effects.runs_opaque_code();
         let split = generate::split(self.catalog, sql, statement).map_err(refuse)?;
         self.make_scratch(&Scratch::new(sql.dialect, PARTIALS, &split.definitions, ""), span)?;
         self.catalog
@@ -96,8 +102,11 @@ impl Checker<'_> {
         let bounded = splicer.bound(if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked }, None);
         let labour =
             Labour::Aggregate(Aggregate { definitions: split.definitions, partial: bounded, merge: split.merge });
-        let pass =
-            Pass { batch: (!is_direct).then(|| walking.batch(&partial, &effects, false)), ..walking.pass(labour) };
+        let pass = Pass {
+            batch: (!is_direct).then(|| walking.batch(&partial, &effects, false)),
+            minds_order,
+            ..walking.pass(labour)
+        };
         self.warn_if_slow(&pass, &effects);
         Ok(pass)
     }
@@ -113,7 +122,7 @@ fn aggregates(statements: &[Outlined], effects: &Effects) -> Option<crate::diagn
 
 pub fn refuse_returning(sql: &Sql, statement: &Statement) -> Checked<()> {
     let Statement::Change(change) = statement else { return Ok(()) };
-    let Some(span) = change.returning else { return Ok(()) };
-    let error = Diagnostic::error("nothing would read what RETURNING gives").at(sql.locate(span));
+    let Some(returning) = &change.returning else { return Ok(()) };
+    let error = Diagnostic::error("nothing would read what RETURNING gives").at(sql.locate(returning.span));
     Err(error.help("remove it; to keep the rows, insert them into a table first, or use `move to`").into())
 }

@@ -1,5 +1,6 @@
 //! Checks every step against the schema that it will meet, before the first one runs, and makes the [`Program`].
 
+mod clock;
 mod deferral;
 mod each;
 mod generated;
@@ -7,6 +8,7 @@ mod hygiene;
 mod moving;
 mod once;
 mod pipe;
+mod session;
 mod slow;
 mod validate;
 mod walk;
@@ -15,14 +17,15 @@ use std::rc::Rc;
 
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::effects::Effects;
+use crate::effects::{Effects, Reach};
 use crate::job::{self, Action};
 use crate::pacing::Throttle;
 use crate::program::{Footprint, Program, Step, Task};
 use crate::render::Rendered;
 use crate::rules::{self, Rule};
+use crate::sql::ddl::{self, Kinded};
 use crate::sql::tree::Statement;
-use crate::sql::{Sql, clock};
+use crate::sql::{Sql, mentions};
 
 /// A step's checks stop at the first mistake that leaves the rest without meaning.
 type Checked<T> = Result<T, Vec<Diagnostic>>;
@@ -42,6 +45,7 @@ struct Checker<'a> {
 /// `finished` says, for each step, whether an earlier `run` has done it.
 pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) -> Result<Program, Vec<Diagnostic>> {
     let job = rendered.job;
+    catalog.configure(&rendered.settings);
     let mut findings = unsupported(rendered);
     let mut steps: Vec<Option<Step>> = rendered.steps.iter().map(|_| None).collect();
     let mut removed = Vec::new();
@@ -100,6 +104,12 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
         order: rendered.order.clone(),
         warnings: findings,
     })
+}
+
+/// `kind` is such as "an unlogged table".
+fn unlogged(table: &str, kind: &str, span: Span) -> Diagnostic {
+    let message = format!("`{table}` is {kind}, so its changes would not commit with the checkpoint");
+    Diagnostic::error(message).at(span).help("write to an ordinary, logged table")
 }
 
 fn errors_of(findings: Vec<Diagnostic>) -> Vec<Diagnostic> {
@@ -170,9 +180,10 @@ fn unsupported(rendered: &Rendered) -> Vec<Diagnostic> {
 
 impl Checker<'_> {
     fn check(&mut self, is_deferred: bool) -> Checked<Step> {
-        self.findings.extend(rules::swap::check(&self.rendered.steps, &self.rendered.order, self.index));
+        self.findings.extend(rules::swap::check(self.catalog, &self.rendered.steps, &self.rendered.order, self.index));
         hygiene::step(self.step)?;
         if is_deferred {
+            self.foresee();
             let definition = self.rendered.definition(self.index);
             return Ok(self.assemble(Task::Deferred(definition.rows + &definition.work), None, Vec::new()));
         }
@@ -186,7 +197,8 @@ impl Checker<'_> {
         let gate = self.step.gate.as_ref().map(|gate| self.question(gate, "gate")).transpose();
         let throttles =
             self.step.throttle_while.iter().map(|block| self.live_question(block, "throttle while")).collect();
-        self.footprint = footprint;
+        let asked = std::mem::replace(&mut self.footprint, footprint);
+        self.footprint.related.extend(asked.reads.into_keys());
         match (task, gate, throttles) {
             (Ok(task), Ok(gate), Ok(throttles)) => Ok(self.assemble(task, gate, throttles)),
             (task, gate, throttles) => {
@@ -196,6 +208,7 @@ impl Checker<'_> {
     }
 
     fn assemble(&mut self, task: Task, gate: Option<String>, throttle_while: Vec<String>) -> Step {
+        self.footprint.add_related(self.catalog);
         let (step, footprint) = (self.step, std::mem::take(&mut self.footprint));
         Step {
             name: step.name.value.clone(),
@@ -210,25 +223,31 @@ impl Checker<'_> {
 
     /// A block that must be one query.
     fn question(&mut self, block: &Sql, clause: &str) -> Checked<String> {
-        self.live_question(&clock::fixed(block), clause)
+        let sql = self.lone_query(block, clause)?;
+        let fixed = self.with_fixed_clock(&sql)?;
+        self.ask(fixed)
     }
 
     /// A query with the real clock: a throttle that asked about the run's first moment would never let go.
     fn live_question(&mut self, block: &Sql, clause: &str) -> Checked<String> {
         let sql = self.lone_query(block, clause)?;
+        self.ask(sql)
+    }
+
+    fn ask(&mut self, sql: Sql) -> Checked<String> {
         self.validate(&sql)?;
-        if let Ok(statement) = crate::sql::outline::statement(&sql, sql.whole()) {
-            self.note(&Effects::of_statement(self.catalog, &sql, &statement, false));
-        }
+        self.note(&Effects::of_text(self.catalog, &sql, false));
         Ok(sql.text)
     }
 
     fn lone_query(&self, block: &Sql, clause: &str) -> Checked<Sql> {
         let is_query = |sql: &Sql| match crate::sql::outline::statement(sql, sql.whole()) {
             Ok(statement) => matches!(statement, Statement::Select(_)),
-            Err(_) => !sql.tokens().iter().any(|token| {
-                token.is_any(&["INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "PRAGMA", "VACUUM"])
-            }),
+            // What is no statement at all gets the engine's own complaint.
+            Err(_) => {
+                matches!(ddl::classify(sql), Kinded::Rows | Kinded::Other)
+                    && mentions::targets(sql.dialect, &sql.tokens()).is_empty()
+            }
         };
         match <[Sql; 1]>::try_from(block.statements()) {
             Ok([sql]) if is_query(&sql) => Ok(sql),
@@ -244,30 +263,43 @@ impl Checker<'_> {
         self.footprint.add(effects);
         self.findings.extend(rules::sqlite_version::check(self.catalog, effects));
         self.findings.extend(rules::date_number::check(self.rendered.job, self.catalog, effects));
+        if let Some(refusal) = rules::row_security::check(self.catalog, effects) {
+            self.report(refusal);
+        }
+        let is_chunked = matches!(self.step.action, Action::Walk(_));
         for write in &effects.writes {
-            let (table, name) = (&write.table, write.table.sql());
-            if let Some(kind) = table.unsafe_to_write {
-                let error = Diagnostic::error(format!(
-                    "`{name}` is {kind}, so its changes would not commit with the checkpoint"
-                ));
-                self.findings.push(error.at(write.span).help("write to an ordinary, logged table"));
-            }
-            if table.dialect.is_postgres()
-                && matches!(table.kind, TableKind::View(_))
-                && matches!(self.step.action, Action::Walk(_))
-            {
-                let error = Diagnostic::error(format!("rowmill cannot see what a write to the view `{name}` changes"));
-                self.findings.push(error.at(write.span).help("write to the table behind it"));
+            self.refuse_unlogged(&write.table, write.span);
+            if is_chunked && write.table.dialect.is_postgres() && matches!(write.table.kind, TableKind::View(_)) {
+                let message = format!("rowmill cannot see what a write to the view `{}` changes", write.table.sql());
+                self.report(Diagnostic::error(message).at(write.span).help("write to the table behind it"));
             }
         }
-        for (unseen, span) in effects.unseen.iter().filter(|_| matches!(self.step.action, Action::Walk(_))) {
-            let message = format!("rowmill cannot see inside {unseen}, beyond the plain SQL in its text");
-            if self.findings.iter().all(|finding| finding.message != message) {
-                self.footprint.notes.push(message.replace('`', ""));
+        for code in &effects.opaque {
+            code.written.iter().for_each(|table| self.refuse_unlogged(table, code.span));
+            let message = format!("rowmill cannot see all that {} does", code.what);
+            let note = message.replace('`', "");
+            if (is_chunked || code.reach == Reach::Anything) && !self.footprint.notes.contains(&note) {
+                self.footprint.notes.push(note);
+            }
+            if is_chunked {
                 let help =
                     "make sure that it changes no key, and neither reads nor writes other rows that this step changes";
-                self.findings.push(Diagnostic::warning(message).at(*span).help(help));
+                let warning = Diagnostic::warning(message).at(code.span);
+                self.report(warning.label("so the batches run one at a time, in key order").help(help));
             }
+        }
+    }
+
+    /// Adds a finding, unless the step has it already.
+    fn report(&mut self, finding: Diagnostic) {
+        if self.findings.iter().all(|known| known.message != finding.message) {
+            self.findings.push(finding);
+        }
+    }
+
+    fn refuse_unlogged(&mut self, table: &Table, span: Span) {
+        if let Some(kind) = table.unsafe_to_write {
+            self.report(unlogged(&table.sql(), kind, span));
         }
     }
 

@@ -83,13 +83,20 @@ impl Checker<'_> {
                 .help("copy what it needs into the main file in an earlier `once` step")
                 .into());
         }
-        self.findings.extend(lossy_move::reach(&effects, &moved, &destinations));
+        let mut places = labour.tables.iter().zip(&spans);
+        let loss = places
+            .find_map(|(table, span)| lossy_move::relatives(self.catalog, &table.from, *span))
+            .or_else(|| lossy_move::reach(&effects, &moved, &destinations))
+            .or_else(|| lossy_move::hidden_children(&effects))
+            .or_else(|| lossy_move::changed_copy(&effects, &moved, &destinations));
+        self.findings.extend(loss);
+        self.lock_rows(walking);
         self.judge(walking, &effects, Kind::Move, &moved)?;
         let batch = Some(walking.batch(&[], &effects, true));
         let pass = Pass {
             batch,
             scout: walking.filter_scout(),
-            minds_order: effects.minds_order(),
+            minds_order: effects.needs_order(),
             ..walking.pass(Labour::Move(labour))
         };
         self.warn_if_slow(&pass, &effects);

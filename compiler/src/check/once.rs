@@ -1,6 +1,11 @@
 //! Checks a `once` step, and replays its DDL on the copy of the schema.
 
+use std::rc::Rc;
+
+use super::clock::{PASS_CLOCK, block_with_fixed_clock};
 use super::deferral::is_ddl;
+use super::session::{self, TRANSACTIONAL};
+use super::walk::refuse_at;
 use super::{Checked, Checker};
 use crate::catalog::{self, Catalog, Index, MAIN, Table};
 use crate::diagnostic::{Diagnostic, Span, listed};
@@ -9,15 +14,9 @@ use crate::job::Action;
 use crate::program::Once;
 use crate::rules::{repoint, volatile};
 use crate::sql::ddl::{self, Kinded};
+use crate::sql::lexer::Token;
+use crate::sql::mentions::{self, Action as Change};
 use crate::sql::{Sql, TableName, clock, outline};
-
-/// The pragmas that work inside a transaction, and end with the step (the first two) or roll back with it.
-const TRANSACTIONAL: [&str; 5] =
-    ["defer_foreign_keys", "legacy_alter_table", "user_version", "application_id", "foreign_key_check"];
-
-/// Those that act on the file, and need no transaction. Any other sets up one connection, which ends with its step.
-const LASTING: [&str; 6] =
-    ["journal_mode", "wal_checkpoint", "optimize", "incremental_vacuum", "integrity_check", "quick_check"];
 
 impl Checker<'_> {
     pub fn once(&mut self, block: &Sql) -> Checked<Once> {
@@ -29,7 +28,7 @@ impl Checker<'_> {
         self.findings.extend(volatile::in_one_go(&statements));
         for (place, sql) in statements.iter().enumerate() {
             let kind = ddl::classify(sql);
-            refuse_fleeting(sql, &kind, &statements[place + 1..])?;
+            session::refuse_in_once(sql, &kind, &statements[place + 1..])?;
             if needs_own_step(sql, &kind) {
                 if statements.len() > 1 {
                     let error =
@@ -38,16 +37,22 @@ impl Checker<'_> {
                 }
                 (once.outside_transaction, once.builds_index) = (true, built_index(sql)?);
             }
+            self.refuse_new_unlogged(sql, &statements[place + 1..]);
             is_known &= !(sql.dialect.is_postgres() && is_ddl(sql));
-            let sql = if matches!(kind, Kinded::Rows | Kinded::CreateTable(_, Some(_))) {
-                clock::fixed(sql)
-            } else {
-                sql.clone()
+            let sql = match kind {
+                Kinded::Rows | Kinded::CreateTable(_, Some(_)) => self.with_fixed_clock(sql)?,
+                Kinded::Bulk | Kinded::Code => clock::fixed(sql),
+                _ => sql.clone(),
             };
             match &kind {
-                Kinded::Rows if is_known => self.rows(&sql)?,
-                Kinded::Rows => self.assume_written(&sql),
+                Kinded::Rows => self.rows(&sql, is_known)?,
+                Kinded::Bulk | Kinded::Code | Kinded::Other => self.command(&sql)?,
+                Kinded::Maintenance if sql.dialect.is_postgres() => self.local_setting(&sql, is_known)?,
                 _ => drops_parent |= self.schema_change(&sql, &kind)?,
+            }
+            if let Some(block) = block_with_fixed_clock(&sql) {
+                once.statements.extend([PASS_CLOCK.to_owned(), block.text]);
+                continue;
             }
             once.statements.push(sql.text);
         }
@@ -67,23 +72,106 @@ impl Checker<'_> {
         Ok(once)
     }
 
-    fn rows(&mut self, sql: &Sql) -> Checked<()> {
-        self.validate(sql)?;
-        let Ok(statement) = outline::statement(sql, sql.whole()) else {
-            self.assume_written(sql);
-            return Ok(());
-        };
-        super::each::refuse_returning(sql, &statement)?;
-        let effects = Effects::of_statement(self.catalog, sql, &statement, self.rendered.job.foreign_keys);
+    /// `is_known` is false where it may need DDL that the catalog has not seen.
+    fn rows(&mut self, sql: &Sql, is_known: bool) -> Checked<()> {
+        if is_known {
+            self.validate(sql)?;
+        }
+        if let Ok(statement) = outline::statement(sql, sql.whole()) {
+            super::each::refuse_returning(sql, &statement)?;
+        }
+        self.note_statement(sql)
+    }
+
+    /// A statement that PostgreSQL cannot compile without running it.
+    fn command(&mut self, sql: &Sql) -> Checked<()> {
+        if !sql.dialect.is_postgres() {
+            return self.validate(sql);
+        }
+        let tokens = sql.tokens();
+        let is_client = |pair: &&[Token]| pair[0].is_any(&["FROM", "TO"]) && pair[1].is_any(&["STDIN", "STDOUT"]);
+        if tokens[0].is("COPY")
+            && let Some(pair) = tokens.windows(2).find(is_client)
+        {
+            let help = "name a file on the server, or run it with psql before or after the job";
+            return refuse_at("a step has no input or output to copy".to_owned(), help, sql.locate(pair[1].span));
+        }
+        self.note_statement(sql)
+    }
+
+    fn note_statement(&mut self, sql: &Sql) -> Checked<()> {
+        let effects = Effects::of_text(self.catalog, sql, self.rendered.job.foreign_keys);
         self.note(&effects);
+        self.findings.extend(volatile::two_clocks(sql, &effects));
+        for target in mentions::targets(sql.dialect, &sql.tokens()) {
+            if target.action == Change::Create {
+                self.footprint.write_name(target.table.to_string(), "create");
+            }
+        }
         effects.writes.iter().try_for_each(|write| self.refuse_attached(&write.table.schema, write.span))
     }
 
-    /// For a statement that cannot be outlined: it may write any table that it names.
-    fn assume_written(&mut self, sql: &Sql) {
-        for table in ddl::names(&sql.text).iter().filter_map(|name| self.catalog.table(&TableName::bare(name))) {
-            self.footprint.write(table.sql(), "may change");
+    /// The rest of the step is checked under a setting that changes what its names mean.
+    fn local_setting(&mut self, sql: &Sql, is_known: bool) -> Checked<()> {
+        if !session::bears_on_checks(sql) {
+            return Ok(());
         }
+        match self.catalog.set_local(&sql.text) {
+            Err(error) if is_known => Err(self.explain(sql, &error).into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses to fill an unlogged table that the step itself makes. `later` are the statements that follow.
+    fn refuse_new_unlogged(&mut self, sql: &Sql, later: &[Sql]) {
+        let tokens = sql.tokens();
+        let is_unlogged = |pair: &[Token]| pair[0].is_any(&["CREATE", "INTO"]) && pair[1].is("UNLOGGED");
+        let Some(at) = tokens.windows(2).position(is_unlogged) else { return };
+        let start = mentions::past(&tokens, at + 2, &["TABLE", "IF", "NOT", "EXISTS"]);
+        let Some(table) = mentions::name_list(sql.dialect, &tokens, start).into_iter().next() else { return };
+        let fills_it = |sql: &Sql| {
+            mentions::targets(sql.dialect, &sql.tokens()).iter().any(|target| target.table.name == table.name)
+        };
+        let has_rows = matches!(ddl::classify(sql), Kinded::Rows | Kinded::CreateTable(_, Some(_)));
+        if has_rows || later.iter().any(fills_it) {
+            self.report(super::unlogged(&table.to_string(), "an unlogged table", sql.locate(table.span)));
+        }
+    }
+
+    /// Adds the tables that some DDL changes, beside the first that it names.
+    fn note_other_tables(&mut self, sql: &Sql, kind: &Kinded) {
+        let tokens = sql.tokens();
+        let mut names = Vec::new();
+        match kind {
+            Kinded::DropTable(_) => {
+                for table in ddl::removed_tables(sql).iter().filter_map(|name| self.catalog.table(name)) {
+                    self.footprint.write(&table, "drop");
+                }
+            }
+            Kinded::CreateTable(_, None) | Kinded::Schema(Some(_)) if sql.dialect.is_postgres() => {
+                let joins = |at: &usize| tokens[*at].is_any(&["PARTITION", "INHERIT", "INHERITS"]);
+                for at in (0..tokens.len()).filter(joins) {
+                    names.extend(mentions::name_list(sql.dialect, &tokens, mentions::past(&tokens, at + 1, &["OF"])));
+                }
+            }
+            Kinded::Schema(None) => {
+                let query = tokens.iter().position(|token| token.is("AS")).unwrap_or(tokens.len());
+                names.extend(mentions::mentions(sql.dialect, &tokens[..query]).into_iter().map(|mention| mention.name));
+            }
+            _ => {}
+        }
+        let schemas = ddl::removed_schemas(sql);
+        let drops = |name: &str| {
+            tokens[0].is("DROP") && names.iter().any(|named: &TableName| named.name.eq_ignore_ascii_case(name))
+        };
+        let loses_part = |table: &Rc<Table>| {
+            schemas.iter().any(|schema| schema.name == table.schema)
+                || table.triggers.iter().any(|trigger| drops(&trigger.name))
+                || table.indexes.iter().any(|index| drops(&index.name))
+        };
+        let named = names.iter().filter_map(|name| self.catalog.table(name)).filter(|table| !table.schema.is_empty());
+        let changed: Vec<_> = named.chain(self.catalog.tables().into_iter().filter(loses_part)).collect();
+        changed.iter().for_each(|table| self.footprint.write(table, "change of schema"));
     }
 
     /// Says whether it drops a table that others refer to.
@@ -101,7 +189,10 @@ impl Checker<'_> {
             let span = sql.locate(name.span);
             let schema = table.as_ref().map(|table| table.schema.clone()).or(name.schema.clone());
             self.refuse_attached(schema.as_deref().unwrap_or(MAIN), span)?;
-            self.footprint.write(table.as_ref().map_or(name.to_string(), |table| table.sql()), &how);
+            match &table {
+                Some(table) => self.footprint.write(table, &how),
+                None => self.footprint.write_name(name.to_string(), &how),
+            }
             match (kind, &table) {
                 (Kinded::DropTable(_), Some(table)) => {
                     drops_parent = !sql.dialect.is_postgres()
@@ -109,7 +200,7 @@ impl Checker<'_> {
                     self.removed.push((table.clone(), self.index, span));
                 }
                 (Kinded::RenameTable(_, to), Some(table)) => {
-                    self.footprint.write(sql.dialect.ident(to), "create");
+                    self.footprint.write_name(sql.dialect.ident(to), "create");
                     if self.is_replaced(table, to) {
                         self.findings.extend(repoint::renamed_away(self.catalog, table, span));
                         self.removed.push((table.clone(), self.index, span));
@@ -118,25 +209,28 @@ impl Checker<'_> {
                 _ => {}
             }
         }
+        self.note_other_tables(sql, kind);
         self.replay(sql, kind)?;
         Ok(drops_parent)
     }
 
     fn replay(&mut self, sql: &Sql, kind: &Kinded) -> Checked<()> {
-        let replayed = match (kind, ddl::classify(sql)) {
-            _ if sql.dialect.is_postgres() => return Ok(()),
-            (_, Kinded::CreateTable(_, Some(query))) => {
+        let query = ddl::filling_query(sql);
+        if let Some(query) = query {
+            if !sql.dialect.is_postgres() {
                 self.validate(sql)?;
-                if let Ok(statement) = outline::statement(sql, query) {
-                    self.note(&Effects::of_statement(self.catalog, sql, &statement, false));
-                }
-                sql.edited(vec![
-                    (Span::at(query.start), "SELECT * FROM (".to_owned()),
-                    (Span::at(query.end), ") LIMIT 0".to_owned()),
-                ])
             }
+            let alone = sql.edited(vec![(Span::new(0, query.start), String::new())]);
+            self.note_statement(&alone)?;
+        }
+        let replayed = match (kind, query) {
+            _ if sql.dialect.is_postgres() => return Ok(()),
+            (_, Some(query)) => sql.edited(vec![
+                (Span::at(query.start), "SELECT * FROM (".to_owned()),
+                (Span::at(query.end), ") LIMIT 0".to_owned()),
+            ]),
             (Kinded::Pragma(name), _) if name != "legacy_alter_table" => return Ok(()),
-            (Kinded::Vacuum | Kinded::Other, _) => return self.validate(sql),
+            (Kinded::Vacuum | Kinded::Maintenance, _) => return self.validate(sql),
             _ => sql.clone(),
         };
         self.catalog.apply(&replayed.text).map_err(|error| self.explain(&replayed, &error).into())
@@ -166,40 +260,10 @@ impl Checker<'_> {
     }
 }
 
-/// Refuses what sets up a connection for later steps, each of which has connections of its own.
-fn refuse_fleeting(sql: &Sql, kind: &Kinded, later: &[Sql]) -> Checked<()> {
-    let tokens = sql.tokens();
-    let starts = |sql: &Sql, words: [&str; 2]| {
-        sql.tokens().iter().zip(words).filter(|(token, word)| token.is(word)).count() == 2
-    };
-    let has = |words: &[&str]| tokens.iter().take(6).any(|token| token.is_any(words));
-    let help = match kind {
-        Kinded::Pragma(name) if name == "foreign_keys" => {
-            "remove it: a step that drops a table runs with them off and checks them; else say `foreign keys off` at the top of the job"
-        }
-        Kinded::Pragma(name) if TRANSACTIONAL[..2].contains(&name.as_str()) && later.is_empty() => {
-            "put it first in the step that needs it"
-        }
-        Kinded::Pragma(name) if !TRANSACTIONAL.contains(&name.as_str()) && !LASTING.contains(&name.as_str()) => {
-            "remove it, and write the SQL so that it does not depend on it"
-        }
-        Kinded::Schema(_)
-            if has(&["TRIGGER"])
-                && has(&["TEMP", "TEMPORARY"])
-                && !later.iter().any(|sql| starts(sql, ["DROP", "TRIGGER"])) =>
-        {
-            "make an ordinary trigger, and drop it in the job's last step"
-        }
-        _ if tokens[0].is("SET") && !has(&["LOCAL", "CONSTRAINTS"]) => {
-            "write SET LOCAL for this step alone, or put it into PGOPTIONS for the whole job"
-        }
-        _ => return Ok(()),
-    };
-    super::walk::refuse_at(
-        "this would only hold for one connection, and each step has its own".to_owned(),
-        help,
-        sql.locate(sql.whole()),
-    )
+/// Whether a statement changes the schema, and no rows.
+pub fn is_schema_change(sql: &Sql) -> bool {
+    let kind = ddl::classify(sql);
+    matches!(kind, Kinded::CreateTable(_, None) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_))
 }
 
 fn needs_own_step(sql: &Sql, kind: &Kinded) -> bool {

@@ -3,7 +3,6 @@
 use super::walk::Walking;
 use super::{Checked, Checker};
 use crate::diagnostic::{Diagnostic, Spanned, listed};
-use crate::effects::RANDOM;
 use crate::generate::{Pipe, Reach, Splicer};
 use crate::job::{self, Through};
 use crate::key::Key;
@@ -21,17 +20,16 @@ impl Checker<'_> {
         let (read_effects, write_effects) = (self.effects(walking, &read)?, self.effects(walking, &write)?);
         self.judge(walking, &read_effects, Kind::Read, &[])?;
         self.judge(walking, &write_effects, Kind::Write, &[])?;
-        for sql in [&read[0].0].into_iter().chain(walking.filter().map(|(sql, _)| sql)) {
-            if let Some(call) = sql.tokens().iter().find(|token| token.is_any(&RANDOM)) {
-                let refusal = Rule::Volatile
-                    .refuse(sql.locate(call.span), "a pipe reads its rows twice, to see that they have not changed");
-                self.findings.push(
-                    refusal
-                        .label("this would differ each time")
-                        .help("pick rows at random with `filter once { … }`, or draw the value in the program"),
-                );
-            }
+        if let Some(call) = read_effects.random.first() {
+            let refusal =
+                Rule::Volatile.refuse(*call, "a pipe reads its rows twice, to see that they have not changed");
+            self.findings.push(
+                refusal
+                    .label("this would differ each time")
+                    .help("pick rows at random with `filter once { … }`, or draw the value in the program"),
+            );
         }
+        self.lock_rows(walking);
         let route = &walking.route;
         let groups = self.groups(walking, &pipe.through)?;
         let splicer = Splicer { route, sql: &read[0].0, statement: &read[0].1, shape: &read_effects.shapes[0] };
@@ -47,6 +45,7 @@ impl Checker<'_> {
             write: bounded_write,
             timeout: pipe.through.timeout,
         }));
+        pass.minds_order = write_effects.runs_opaque_code().or_else(|| read_effects.runs_opaque_code());
         let both = [read, write].concat();
         pass.batch = Some(walking.batch(&both, &self.effects(walking, &both)?, true));
         if groups.is_some() {

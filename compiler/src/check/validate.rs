@@ -6,7 +6,7 @@ use crate::diagnostic::Diagnostic;
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::outline::{self, Unreadable};
 use crate::sql::tree::Statement;
-use crate::sql::{Sql, ddl, unquote};
+use crate::sql::{Sql, unquote};
 use crate::template::BATCH;
 
 const UNKNOWN_COLUMN: [&str; 3] = ["no such column: ", "has no column named ", "column "];
@@ -44,7 +44,8 @@ impl Checker<'_> {
         let tables = self.catalog.tables();
         match (column, table) {
             (Some(column), _) => {
-                let mentioned = ddl::names(&format!("{} {}", sql.text, self.rendered.definition(self.index).rows));
+                let mentioned =
+                    sql.dialect.names(&format!("{} {}", sql.text, self.rendered.definition(self.index).rows));
                 let near =
                     tables.iter().filter(|table| mentioned.iter().any(|name| name.eq_ignore_ascii_case(&table.name)));
                 let is_quoted = token.is_some_and(|token| token.kind == Kind::Quoted && token.text.starts_with('"'));

@@ -7,14 +7,14 @@ use super::validate::cannot_read;
 use super::{Checked, Checker};
 use crate::catalog::{Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::effects::{Effects, Subject};
+use crate::effects::{Effects, Reach, Subject};
 use crate::generate::{BatchTable, Route, Scratch, fallible_last};
 use crate::job::{Walk, Work};
 use crate::key::Key;
 use crate::program::{Labour, Pass, Picks};
 use crate::rules::{self, Facts, Kind};
 use crate::sql::tree::{Expr, Statement};
-use crate::sql::{Sql, TableName, clock, ddl, outline};
+use crate::sql::{Sql, TableName, outline};
 
 pub struct Walking<'a> {
     pub walk: &'a Walk<Sql>,
@@ -36,8 +36,10 @@ impl Walking<'_> {
     pub fn batch(&self, statements: &[Outlined], effects: &Effects, lock: bool) -> BatchTable {
         // Any column that is so much as named goes in: one that was missing could bind to an outer table.
         let users = statements.iter().zip(&effects.shapes).filter(|(_, shape)| !shape.chunks.is_empty());
-        let mut wanted: BTreeSet<_> =
-            users.flat_map(|((sql, _), _)| ddl::names(&sql.text)).map(|name| self.source.spelling(&name)).collect();
+        let mut wanted: BTreeSet<_> = users
+            .flat_map(|((sql, _), _)| sql.dialect.names(&sql.text))
+            .map(|name| self.source.spelling(&name))
+            .collect();
         wanted.extend(effects.chunk_columns.iter().cloned());
         BatchTable::new(&self.route, &wanted, enclosed(&self.filter).as_deref(), lock)
     }
@@ -93,6 +95,7 @@ impl Checker<'_> {
         let key =
             if self.catalog.is_complete() { Key::of_source(&source, &row_key, &walk.source)? } else { row_key.clone() };
         let route = Route { table: Table::clone(&source), key, row_key };
+        self.footprint.related.insert(source.sql());
         let filters = [&walk.filter, &walk.filter_once]
             .map(|filter| filter.as_ref().map(|filter| self.filter(&source, filter)).transpose());
         let chunk_by = walk.chunk_by.as_ref().map(|block| self.question(block, "chunk by")).transpose();
@@ -113,13 +116,17 @@ impl Checker<'_> {
             .flatten()
             .cloned()
             .collect();
-        let walking = Walking {
+        let mut walking = Walking {
             walk,
             source,
             route,
             filter: filter.unwrap_or_default(),
             filter_once: filter_once.unwrap_or_default(),
         };
+        if early.is_empty() && self.must_walk_by_row_key(&walking) {
+            walking.route.key = walking.route.row_key.clone();
+            self.footprint.notes.push("by is set aside, since that code might change its columns".to_owned());
+        }
         let pass = match &walk.work {
             // Without its filter the rules would judge another step, so only the SQL itself is worth a word.
             Work::Each(block) if !early.is_empty() => Err(self.outlines(block).err().unwrap_or_default()),
@@ -130,6 +137,9 @@ impl Checker<'_> {
         };
         let mut pass = pass.map_err(|errors| [early, errors].concat())?;
         pass.chunk_by = chunk_by?;
+        if pass.picks.is_some() {
+            self.lock_rows(&walking);
+        }
         if walking.source.is_distributed && (pass.batch.is_some() || pass.picks.is_some()) {
             let message = format!(
                 "this step must lock the rows of each batch, which Citus cannot do across the shards of `{}`",
@@ -143,13 +153,43 @@ impl Checker<'_> {
         }
         // A second look at a row must give the same answer, and only SQLite's one writer gains from a first.
         let definition = self.rendered.definition(self.index);
-        let is_random = ddl::names(&(definition.rows + &definition.work))
+        let is_random = walking
+            .source
+            .dialect
+            .names(&(definition.rows + &definition.work))
             .iter()
             .any(|name| crate::effects::RANDOM.contains(&name.to_lowercase().as_str()));
         let is_allowed = self.step.allows.iter().any(|allow| allow.rule.value != rules::Rule::UnorderedSteps);
         pass.scout.take_if(|_| is_random || is_allowed || pass.picks.is_some() || walking.source.dialect.is_postgres());
         self.validate_generated(&pass, walk.source.table.span)?;
         Ok(pass)
+    }
+
+    /// Whether the step runs code that cannot be read, and nothing in it depends on the order that `by` asks for.
+    fn must_walk_by_row_key(&mut self, walking: &Walking) -> bool {
+        let Work::Each(block) = &walking.walk.work else { return false };
+        let keeps_order = walking.route.key.index == walking.route.row_key.index
+            || !block.dialect.is_postgres()
+            || walking.walk.chunk_by.is_some()
+            || self.step.allows(rules::Rule::RowOrder)
+            || self.step.allows(rules::Rule::KeyChange);
+        if keeps_order {
+            return false;
+        }
+        // A mistake in the statements is reported when they are checked.
+        let effects = self.changes(block, "each chunk").and_then(|statements| self.effects(walking, &statements));
+        effects.is_ok_and(|effects| {
+            let is_sorted =
+                effects.shapes.iter().flat_map(|shape| &shape.levels).any(|level| !level.order_by.is_empty());
+            !is_sorted && effects.opaque(Reach::Row).is_some()
+        })
+    }
+
+    /// Notes that each batch locks its rows of the source.
+    pub fn lock_rows(&mut self, walking: &Walking) {
+        if let Some(refusal) = rules::row_security::locks(&walking.source, walking.walk.source.table.span) {
+            self.report(refusal);
+        }
     }
 
     /// Makes a table of rowmill's own in the copy of the schema.
@@ -181,8 +221,8 @@ impl Checker<'_> {
     }
 
     /// A filter is validated alone, so that none of its names can be another table's.
-    fn filter(&self, source: &Table, block: &Sql) -> Checked<(Sql, Expr)> {
-        let sql = clock::fixed(block).trimmed();
+    fn filter(&mut self, source: &Table, block: &Sql) -> Checked<(Sql, Expr)> {
+        let sql = block.trimmed();
         if let Some(word) = sql.tokens().first().filter(|word| word.is_any(&["WHERE", "SELECT"])) {
             return Err(Diagnostic::error("a filter is a condition alone")
                 .at(sql.locate(word.span))
@@ -190,21 +230,27 @@ impl Checker<'_> {
                 .into());
         }
         let head = format!("SELECT 1 FROM {} WHERE (", source.sql());
-        self.validate(&sql.edited(vec![(Span::at(0), head), (Span::at(sql.text.len()), ")".to_owned())]))?;
+        let query = sql.edited(vec![(Span::at(0), head.clone()), (Span::at(sql.text.len()), ")".to_owned())]);
+        let query = self.with_fixed_clock(&query)?;
+        self.validate(&query)?;
+        let end = query.text.len();
+        let sql =
+            query.edited(vec![(Span::new(0, head.len()), String::new()), (Span::new(end - 1, end), String::new())]);
         let outline = |sql: &Sql| outline::expression(sql).map_err(|unreadable| cannot_read(sql, &unreadable));
         let sql = if source.indexes.is_empty() { sql } else { sql.edited(fallible_last(&sql, &outline(&sql)?)) };
         let expr = outline(&sql)?;
         Ok((sql, expr))
     }
 
-    pub fn outlines(&self, block: &Sql) -> Checked<Vec<Outlined>> {
+    pub fn outlines(&mut self, block: &Sql) -> Checked<Vec<Outlined>> {
+        let mut outlined = Vec::new();
         let mut errors = Vec::new();
-        let statements = clock::fixed(block).statements().into_iter();
-        let outlined = statements
-            .filter_map(|sql| {
-                self.outline(&sql).map(|statement| (sql, statement)).map_err(|more| errors.extend(more)).ok()
-            })
-            .collect();
+        for sql in block.statements() {
+            match self.with_fixed_clock(&sql).and_then(|sql| self.outline(&sql).map(|statement| (sql, statement))) {
+                Ok(statement) => outlined.push(statement),
+                Err(more) => errors.extend(more),
+            }
+        }
         if errors.is_empty() { Ok(outlined) } else { Err(errors) }
     }
 

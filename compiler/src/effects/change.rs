@@ -6,10 +6,10 @@ use super::query::{Demand, Given};
 use super::scope::{Binding, Place, Role, Scope};
 use super::walker::Walker;
 use super::{NewValue, Read, ReadKind, Row, WriteKind};
-use crate::catalog::Table;
+use crate::catalog::{Column, Table};
 use crate::diagnostic::Span;
 use crate::sql::OnConflict;
-use crate::sql::tree::{Assignment, Change, Expr, Item, ItemKind, Query, Upsert, Verb};
+use crate::sql::tree::{Assignment, Change, Expr, Item, ItemKind, Output, Query, Upsert, Verb};
 
 impl<'a> Walker<'a> {
     pub fn change(&mut self, change: &'a Change) {
@@ -20,25 +20,46 @@ impl<'a> Walker<'a> {
         self.on_conflict = inherited.or(change.on_conflict);
         self.shape.head = head;
         self.ctes.push(&change.ctes);
-        match &change.verb {
+        let changed = match &change.verb {
             Verb::Insert { columns, query, upserts } => {
                 let given =
                     query.as_ref().map(|query| self.query(query, &Demand { driving, ..Demand::default() }).columns);
                 let label = change.target.label().unwrap_or_default();
                 self.insert(&table, label, inserted(&table, columns, given.unwrap_or_default()), upserts, head);
+                Row::default()
             }
             Verb::Update { assignments, rows } => {
                 let (row, columns) = self.target_rows(rows, driving, |this| this.assignments(&table, assignments));
-                self.update(&table, row, columns, head);
+                self.update(&table, row.clone(), columns, head);
+                row
             }
             Verb::Delete { rows } => {
                 let (row, _) = self.target_rows(rows, driving, |_| Vec::new());
                 self.shape.idempotent = true;
-                self.write(&table, WriteKind::Delete, row, self.via.clone(), head);
+                self.write(&table, WriteKind::Delete, row.clone(), self.via.clone(), head);
+                row
             }
+        };
+        if let Some(returning) = &change.returning {
+            // The rows of an insert are its own, and no read of the table.
+            let role = if change.is_insert() { Role::Pseudo } else { Role::Table };
+            let label = change.target.label().unwrap_or_default();
+            self.returning(Binding::of_table(label, &table, role, changed, head), &returning.results);
         }
         self.ctes.pop();
         self.on_conflict = inherited;
+    }
+
+    /// What a function reads back from the rows that it has written.
+    fn returning(&mut self, rows: Binding, results: &'a [Output]) {
+        self.scopes.push(Scope { bindings: vec![rows], ..Scope::default() });
+        for output in results {
+            match output.expr() {
+                Some(expr) => self.items(&expr.items),
+                None => self.mention_all(self.depth(), 0),
+            }
+        }
+        self.close();
     }
 
     fn target_rows(
@@ -64,6 +85,9 @@ impl<'a> Walker<'a> {
             // A counter gives the same total in any order, so its old value counts as no read.
             let skipped = usize::from(new == NewValue::Counted && !self.is_own_sql());
             self.items(&value.items[skipped..]);
+            if value.any(&|item| item.column().is_some_and(|name| name.name == "default")) {
+                names.iter().filter_map(|name| table.column(name)).for_each(|column| self.default(column, self.site));
+            }
             columns.extend(names.into_iter().map(|name| (name, new.clone())));
         }
         let columns = with_generated(table, columns);
@@ -76,7 +100,11 @@ impl<'a> Walker<'a> {
     fn new_value(&self, own: &Place, value: &Expr) -> NewValue {
         let varies = |item: &Item| match &item.kind {
             ItemKind::Column(_) | ItemKind::Subquery(_) => true,
-            ItemKind::Call(call) => super::RANDOM.contains(&call.name.as_str()),
+            ItemKind::Call(call) => {
+                super::RANDOM.contains(&call.name.as_str()) || !self.context.catalog.functions(&call.name).is_empty()
+            }
+            // An argument of the function that this is in.
+            ItemKind::Literal => matches!(item.span.of(self.text).as_bytes(), [b'$', b'0'..=b'9', ..]),
             _ => false,
         };
         let is_arithmetic = |item: &Item| !matches!(item.kind, ItemKind::Word(_)) || item.is_any(&["+", "-", "*", "/"]);
@@ -131,9 +159,26 @@ impl<'a> Walker<'a> {
                 self.upsert(table, bindings, upsert, span);
             }
         }
-        let defaulted = table.columns.iter().filter(|column| !columns.contains(&column.name));
-        defaulted.flat_map(|column| &column.default_names).for_each(|name| self.read_by_function(name, span));
+        self.defaults(table, &columns, span);
         self.write(table, WriteKind::Insert { columns }, row, self.via.clone(), span);
+    }
+
+    /// Walks the defaults of the columns that an insert gives no value.
+    pub fn defaults(&mut self, table: &Table, given: &[String], span: Span) {
+        table
+            .columns
+            .iter()
+            .filter(|column| !given.contains(&column.name))
+            .for_each(|column| self.default(column, span));
+    }
+
+    fn default(&mut self, column: &Column, span: Span) {
+        self.gathered.effects.draws_numbers |= column.counts;
+        if let Some(default) = &column.default_sql {
+            let mark = self.mark();
+            self.stored_expression(default, self.via.clone(), span);
+            self.forget_stamps(mark, true);
+        }
     }
 
     fn upsert(&mut self, table: &Rc<Table>, mut bindings: Vec<Binding>, upsert: &'a Upsert, span: Span) {

@@ -12,41 +12,68 @@ use crate::sql::ddl::{self, Event};
 
 impl Walker<'_> {
     pub fn write(&mut self, table: &Rc<Table>, kind: WriteKind, row: Row, via: Via, span: Span) {
-        let statement = self.statement.unwrap_or_default();
-        let writes = &self.gathered.effects.writes;
-        let is_known = |write: &Write| {
-            (write.statement, &write.table, &write.kind, &write.row, &write.via)
-                == (statement, table, &kind, &row, &via)
-        };
-        if writes.iter().any(is_known) || !self.may_expand() {
-            return;
-        }
+        self.gathered.changes += 1;
         let index = self.gathered.effects.writes.len();
         let write = Write {
             table: table.clone(),
             kind: kind.clone(),
             row: row.clone(),
             via: via.clone(),
-            statement,
+            statement: self.statement.unwrap_or_default(),
             span,
             fires_trigger: false,
         };
-        self.gathered.effects.writes.push(write);
+        if !self.list_write(write) {
+            return;
+        }
+        if table.dialect.is_postgres() {
+            let columns = match &kind {
+                WriteKind::Insert { columns } => columns.clone(),
+                WriteKind::Update(columns) => columns.iter().map(|(name, _)| name.clone()).collect(),
+                WriteKind::Delete => Vec::new(),
+            };
+            columns.iter().for_each(|column| self.casts_into(table, column, span));
+            self.write_behind(table, &kind, span);
+            self.run_routines(table, &kind, &row, span);
+        }
+        for trigger in &table.triggers {
+            // By default a trigger does not fire itself, and `REPLACE` fires none.
+            let is_held_back = via == Via::Replace || via == Via::Trigger(trigger.name.clone());
+            if self.context.catalog.triggers_recurse() || !is_held_back {
+                self.gathered.effects.writes[index].fires_trigger |= self.fire(table, trigger, &kind, &row, span);
+            }
+        }
+    }
+
+    /// Lists a write with what its foreign keys do, and says whether it is new.
+    pub fn list_write(&mut self, write: Write) -> bool {
+        let (table, kind, row) = (write.table.clone(), write.kind.clone(), write.row.clone());
+        let (via, span) = (write.via.clone(), write.span);
+        if !self.record_write(write) {
+            return false;
+        }
         if table.autoincrement && matches!(kind, WriteKind::Insert { .. }) {
             let counter = WriteKind::Update(vec![("seq".to_owned(), NewValue::Counted)]);
             let sequences = self.context.catalog.table(&table.sibling("sqlite_sequence"));
-            sequences.inspect(|sequences| self.write(sequences, counter, Row::default(), via.clone(), span));
+            sequences.inspect(|sequences| self.write(sequences, counter, Row::default(), via, span));
         }
         if self.context.foreign_keys {
-            self.cascade(table, &kind, &row, span);
+            self.cascade(&table, &kind, &row, span);
         }
-        self.run_routines(table, &kind, &row, &via, span);
-        // A trigger does not fire itself, and `REPLACE` fires none.
-        for trigger in
-            table.triggers.iter().filter(|trigger| via != Via::Replace && via != Via::Trigger(trigger.name.clone()))
-        {
-            self.gathered.effects.writes[index].fires_trigger |= self.fire(table, trigger, &kind, &row, span);
+        true
+    }
+
+    /// Lists a write alone, and says whether it is new.
+    pub fn record_write(&mut self, write: Write) -> bool {
+        let is_same = |known: &Write| {
+            (known.statement, &known.table, &known.kind, &known.row, &known.via)
+                == (write.statement, &write.table, &write.kind, &write.row, &write.via)
+        };
+        let is_new = !self.gathered.effects.writes.iter().any(is_same) && self.may_expand();
+        if is_new {
+            self.gathered.effects.writes.push(write);
         }
+        is_new
     }
 
     fn cascade(&mut self, parent: &Rc<Table>, kind: &WriteKind, row: &Row, span: Span) {
@@ -93,11 +120,14 @@ impl Walker<'_> {
             _ => false,
         };
         if fires {
+            let mark = self.mark();
             let mut walker = self.inside(table, &trigger.sql, Via::Trigger(trigger.name.clone()), span);
             walker.reads_as = ReadKind::Running;
             walker.scopes.push(Scope::of_trigger(table, row, span));
             outline.when.iter().for_each(|when| walker.items(&when.items));
             outline.body.iter().for_each(|statement| walker.statement(statement));
+            let may_skip_row = self.dialect.tokens(&trigger.sql).any(|token| token.is("IGNORE"));
+            self.forget_stamps(mark, may_skip_row);
         }
         fires
     }

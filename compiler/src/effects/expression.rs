@@ -1,6 +1,7 @@
 //! Walks an expression: its columns, calls and subqueries.
 
 use super::comparison::COMPARISONS;
+use super::function::Invocation;
 use super::query::Demand;
 use super::walker::Walker;
 use crate::catalog::TableKind;
@@ -10,16 +11,24 @@ use crate::sql::tree::{Call, Expr, Item, ItemKind, span_of};
 /// What can stand before an operand without taking it from the comparison that follows.
 pub const LOOSE: [&str; 7] = ["AND", "OR", "NOT", "WHEN", "THEN", "ELSE", "WHERE"];
 
-/// Functions that give another value at every call.
-pub const RANDOM: [&str; 6] =
-    ["random", "randomblob", "gen_random_uuid", "uuid_generate_v4", "nextval", "clock_timestamp"];
+/// SQLite's functions that give another value at every call. PostgreSQL's catalog says which of its own do.
+pub const RANDOM: [&str; 2] = ["random", "randomblob"];
 
 impl<'a> Walker<'a> {
     /// Walks a `WHERE`, an `ON` or a filter, but for the terms that are already `walked`.
     pub fn condition(&mut self, condition: &'a Expr, walked: &[Span]) {
+        let mark = self.mark();
+        let changes = self.gathered.changes;
         for term in condition.conjuncts().into_iter().filter(|term| !walked.contains(&span_of(term))) {
             // As a whole term, `x IN (…)` fails alike whether it is false or NULL.
             self.walk(term, term.len() > 3);
+        }
+        self.decided_by(mark);
+        let is_once_for_a_row =
+            self.is_own_sql() && self.statement.is_some() && self.depth() == 0 && self.scope().bindings.len() == 1;
+        if self.gathered.changes > changes && self.is_per_statement && !is_once_for_a_row {
+            let span = self.locate(condition.span);
+            self.gathered.effects.uncounted_writes.push(span);
         }
     }
 
@@ -29,17 +38,18 @@ impl<'a> Walker<'a> {
 
     fn walk(&mut self, items: &'a [Item], minds_nulls: bool) {
         for (index, item) in items.iter().enumerate() {
+            let mark = self.mark();
             match &item.kind {
                 ItemKind::Column(name) => {
                     self.mention_name(name);
                     // To PostgreSQL, `t.f` is also `f(t)`.
                     if name.table.is_some() && self.resolve(name).is_none() {
-                        self.read_by_function(&name.name, self.locate(item.span));
+                        self.call_on_row(&name.name, item.span);
                     }
                 }
                 ItemKind::Word(_) if item.is(".") => {
                     let field = crate::sql::unquote(item.span.of(self.text)[1..].trim());
-                    self.read_by_function(&field, self.locate(item.span));
+                    self.call_on_row(&field, item.span);
                 }
                 ItemKind::Group(list) => list.iter().for_each(|expr| self.items(&expr.items)),
                 ItemKind::Call(call) => self.call(call, item.span),
@@ -49,16 +59,45 @@ impl<'a> Walker<'a> {
                         operand.iter().flat_map(|operand| operand.row()).map(|name| self.symbol(name?)).collect();
                     self.query(query, &Demand { results, minds_nulls, ..Demand::default() });
                 }
-                ItemKind::Word(_) if item.is_any(&COMPARISONS) && self.is_own_sql() => self.comparison(items, index),
-                ItemKind::Word(_) | ItemKind::Literal | ItemKind::Null => {}
+                ItemKind::Word(_) if item.is("::") => self.casts_to(item.span),
+                ItemKind::Word(_) if item.is("AS") => self.casts_to(span_of(&items[index..])),
+                ItemKind::Word(_) => {
+                    self.operators(item.span);
+                    if item.is_any(&COMPARISONS) && self.is_own_sql() {
+                        self.comparison(items, index);
+                    }
+                }
+                ItemKind::Literal | ItemKind::Null => {}
             }
+            self.note_time_in(items, index, mark);
         }
     }
 
-    fn call(&mut self, call: &'a Call, span: Span) {
-        let span = self.locate(span);
+    fn call_on_row(&mut self, name: &str, span: Span) {
+        if self.invoke(&Invocation { schema: None, name, arguments: Some(1), span }) {
+            self.note_random(self.locate(span));
+        }
+    }
+
+    /// Notes a call that gives another value each time.
+    pub fn note_random(&mut self, span: Span) {
+        self.gathered.random_calls += 1;
+        if self.is_per_statement {
+            self.gathered.effects.random.push(span);
+        }
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.random.get_or_insert(span);
+        }
+    }
+
+    fn call(&mut self, call: &'a Call, place: Span) {
+        let span = self.locate(place);
         let before: Vec<_> = self.scopes.iter().map(|scope| scope.mentions.len()).collect();
         call.arguments.iter().chain(&call.trailing).for_each(|expr| self.items(&expr.items));
+        let arguments = Some(call.arguments.len());
+        if self.invoke(&Invocation { schema: call.schema.as_deref(), name: &call.name, arguments, span: place }) {
+            self.note_random(span);
+        }
         match call.name.as_str() {
             _ if call.is_window => drop(self.scope().window.get_or_insert(span)),
             _ if call.is_aggregate() || self.context.catalog.is_aggregate(&call.name) => {
@@ -67,9 +106,10 @@ impl<'a> Walker<'a> {
                 let owner = owner.unwrap_or(self.depth());
                 self.scopes[owner].aggregate.get_or_insert(span);
             }
-            name if RANDOM.contains(&name) => drop(self.scope().random.get_or_insert(span)),
+            _ if self.dialect.is_postgres() => {}
+            name if RANDOM.contains(&name) => self.note_random(span),
             "total_changes" => self.gathered.effects.volatile.push(span),
-            "changes" | "last_insert_rowid" if self.is_own_sql() => self.gathered.effects.volatile.push(span),
+            "changes" | "last_insert_rowid" if self.is_per_statement => self.gathered.effects.volatile.push(span),
             // Until a trigger has changed something itself, this is about the statement before the one that fired it.
             "changes" if self.gathered.effects.writes.iter().all(|write| write.via != self.via) => {
                 self.gathered.effects.volatile.push(span)
@@ -81,7 +121,7 @@ impl<'a> Walker<'a> {
                     });
                 indexes.for_each(|binding| binding.read.extend(["rank".to_owned()]));
             }
-            name => self.read_by_function(name, span),
+            _ => {}
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Binds the items of a `FROM`, looking inside subqueries, views and common table expressions.
 
+use super::function::Invocation;
 use super::query::Demand;
 use super::scope::{Binding, Role, Scope};
 use super::tie::Symbol;
@@ -7,7 +8,7 @@ use super::walker::Walker;
 use super::{Row, Via};
 use crate::catalog::{Table, TableKind};
 use crate::diagnostic::Span;
-use crate::sql::tree::{Core, Cte, Output, Query, Relation};
+use crate::sql::tree::{Core, Cte, Expr, FromItem, Item, Output, Query, Relation};
 use crate::sql::{TableName, ddl};
 
 /// A column of a `FROM` item, or with no name its only one, and the value of the rows that matter.
@@ -54,6 +55,12 @@ impl<'a> Walker<'a> {
             |derived_columns| Binding { label: label.to_owned(), derived_columns, span, ..Binding::default() };
         let binding = match &item.relation {
             Relation::Query(query) => derived(self.derive(query, &narrowed(query, &[], wanted))),
+            Relation::Table { name, arguments }
+                if self.dialect.is_postgres() && item.span.of(self.text).ends_with(')') =>
+            {
+                self.call_in_from(item, name, arguments);
+                derived(Vec::new())
+            }
             Relation::Table { name, .. } => match (self.cte(name).filter(|_| !is_target), self.context.source) {
                 (Some((depth, cte)), _) => derived(self.expand(depth, cte, wanted)),
                 (None, Some(source)) if self.is_chunk(name) => {
@@ -64,13 +71,34 @@ impl<'a> Walker<'a> {
                     let role = if is_target { Role::Target } else { Role::Table };
                     Binding::of_table(label, &table, role, Row::default(), span)
                 }
-                (None, _) => {
-                    self.read_by_function(&name.name, span);
-                    derived(Vec::new())
-                }
+                (None, _) => derived(Vec::new()),
             },
         };
         Binding { nullable: core.is_nullable(index), ..binding }
+    }
+
+    /// A function in a `FROM` runs once for the statement, unless it is given a column.
+    fn call_in_from(&mut self, item: &FromItem, name: &TableName, arguments: &[Expr]) {
+        self.note_clock(item.span);
+        let count = Some(arguments.len());
+        let call = Invocation { schema: name.schema.as_deref(), name: &name.name, arguments: count, span: item.span };
+        if self.invoke(&call) {
+            let span = self.locate(item.span);
+            self.note_random(span);
+            if self.is_per_statement && !has_column(arguments) {
+                self.gathered.effects.volatile.push(span);
+            }
+        }
+    }
+
+    /// Walks the arguments of a function in a `FROM`, once the tables beside it are in scope.
+    pub fn arguments_in_from(&mut self, arguments: &'a [Expr]) {
+        let before = self.gathered.effects.random.len();
+        arguments.iter().for_each(|argument| self.items(&argument.items));
+        let effects = &mut self.gathered.effects;
+        if !has_column(arguments) {
+            effects.volatile.extend(effects.random.get(before));
+        }
     }
 
     /// Walks a subquery of a `FROM`, and names its columns.
@@ -108,13 +136,30 @@ impl<'a> Walker<'a> {
     pub fn read_view(&mut self, view: &Table, wanted: &[Wanted], site: Span) {
         let TableKind::View(text) = &view.kind else { return };
         let via = if self.via == Via::Direct { Via::View(view.name.clone()) } else { self.via.clone() };
-        match ddl::view(view.dialect, text) {
-            Ok(query) if self.may_expand() => {
+        if !self.may_expand() {
+            return;
+        }
+        let is_per_statement = self.is_per_statement;
+        let outline = ddl::view(view.dialect, text);
+        let mut walker = self.inside(view, text, via, site);
+        walker.is_per_statement = is_per_statement;
+        // PostgreSQL prints a view for the search path of the connection.
+        walker.search_path.clear();
+        match &outline {
+            Ok(query) => {
                 let names: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
-                self.inside(view, text, via, site).query(&query, &narrowed(&query, &names, wanted));
+                walker.query(query, &narrowed(query, &names, wanted));
             }
-            Ok(_) => {}
-            Err(_) => self.cannot_follow(&format!("view `{}`", view.name), site),
+            Err(_) => {
+                let random = walker.gathered.effects.random.len();
+                walker.scan(Span::new(0, text.len()));
+                let effects = &mut self.gathered.effects;
+                effects.volatile.extend(effects.random.get(random));
+            }
         }
     }
+}
+
+fn has_column(arguments: &[Expr]) -> bool {
+    arguments.iter().any(|argument| argument.any(&|item: &Item| item.column().is_some()))
 }

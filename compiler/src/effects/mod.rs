@@ -1,19 +1,23 @@
-//! What a step reads and writes, through views, triggers, cascades and full-text tables.
+//! What a step reads and writes, through views, functions, triggers, cascades and full-text tables.
 //!
 //! This module only gathers facts; the [`rules`](crate::rules) judge them. Every fact errs on one side: a read or
 //! write may be listed that never happens, but none that happens is missing, and a row is tied to a source row
 //! only where that is certain.
 
+mod body;
 mod change;
+mod clock;
 mod comparison;
 mod consequences;
 mod equality;
 mod expression;
 mod from;
+mod function;
 mod query;
 mod routine;
 mod scope;
 mod shape;
+mod text;
 mod tie;
 mod walker;
 
@@ -21,6 +25,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::rc::Rc;
 
+pub(crate) use self::body::{constant_statement, words};
 pub(crate) use self::expression::RANDOM;
 pub(crate) use self::tie::Row;
 use self::tie::Ties;
@@ -41,10 +46,55 @@ pub(crate) struct Effects {
     /// Calls whose value is one for a whole statement, and would be another in each batch.
     pub volatile: Vec<Span>,
     pub comparisons: Vec<Comparison>,
-    /// The functions and triggers that may do more than their text shows.
-    pub unseen: Vec<(String, Span)>,
+    /// Uses of the real clock, or of the id of the transaction or the connection, other than to stamp a row.
+    pub moments: Vec<Moment>,
+    /// The statement's own calls that give another value each time.
+    pub random: Vec<Span>,
+    /// The statement's own calls of functions that write.
+    pub writing_calls: Vec<Span>,
+    /// The conditions with such a call, where it is up to the planner how often that runs.
+    pub uncounted_writes: Vec<Span>,
+    pub draws_numbers: bool,
+    /// What `BEFORE` triggers change in rows that are being inserted.
+    pub changed_inserts: Vec<Write>,
+    /// The tables that are named in DDL.
+    pub altered: Vec<Rc<Table>>,
+    /// The code that may do more than its text shows.
+    pub opaque: Vec<Opaque>,
     /// What could not be followed, or cannot be what was meant.
     pub errors: Vec<Diagnostic>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Moment {
+    /// Such as "the clock".
+    pub name: String,
+    pub via: Via,
+    pub span: Span,
+    /// Whether it is compared or computed with, and not only stored.
+    pub decides: bool,
+}
+
+/// Code that cannot be read: dynamic SQL, another language, or a statement of an unknown kind.
+pub(crate) struct Opaque {
+    /// Such as "function `f`".
+    pub what: String,
+    pub reach: Reach,
+    /// The tables that it names in a way that suggests a write.
+    pub written: Vec<Rc<Table>>,
+    pub span: Span,
+}
+
+/// The most that such code can do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    /// It may read any table.
+    Reads,
+    /// It may change any column of the row that is being updated.
+    Row,
+    /// It changes what it names, in ways that are not followed.
+    Named,
+    Anything,
 }
 
 pub(crate) struct Read {
@@ -74,7 +124,7 @@ pub(crate) enum ReadKind {
     Before,
     /// The check that a row which `filter once` saved is still as it was.
     Saved,
-    /// A trigger's. In one go too, this sees what earlier rows have done.
+    /// A trigger's or a function's. In one go too, this sees what earlier rows have done.
     Running,
     /// The look-up behind a unique key. `settles` if a clash is ignored, replaced or upserted, and not an error.
     Probe { settles: bool },
@@ -112,7 +162,10 @@ pub(crate) enum NewValue {
 pub(crate) enum Via {
     Direct,
     View(String),
+    Function(String),
     Trigger(String),
+    /// The row security of a table.
+    Policy(String),
     Cascade,
     Replace,
 }
@@ -194,15 +247,38 @@ impl Effects {
             let shape = walker.shape;
             gathered.effects.shapes.push(shape);
         }
+        if subject.source.dialect.is_postgres() {
+            gathered.effects.find_running_reads(subject.source);
+        }
         gathered.effects
     }
 
-    /// The effects of a statement that runs in one go.
-    pub fn of_statement(catalog: &dyn Catalog, sql: &Sql, statement: &Statement, foreign_keys: bool) -> Self {
+    /// On PostgreSQL an `AFTER` trigger sees all that its statement has done, so what a trigger or a function reads
+    /// counts as the statement's own read. But a table that it alone writes goes through the same states in batches.
+    fn find_running_reads(&mut self, source: &Table) {
+        for read in self.reads.iter_mut().filter(|read| read.kind == ReadKind::Snapshot) {
+            let mut writes = self.writes.iter().filter(|write| write.table.overlaps(&read.table)).peekable();
+            if matches!(read.via, Via::Trigger(_) | Via::Function(_))
+                && !read.table.overlaps(source)
+                && writes.peek().is_some()
+                && writes.all(|write| write.via == read.via && Some(write.statement) == read.statement)
+            {
+                read.kind = ReadKind::Running;
+            }
+        }
+    }
+
+    /// The effects of a statement of any kind that runs in one go.
+    pub fn of_text(catalog: &dyn Catalog, sql: &Sql, foreign_keys: bool) -> Self {
         let mut gathered = walker::Gathered::default();
         let context = walker::Context { catalog, ties: &Ties::default(), source: None, foreign_keys };
-        Walker::new(&context, &mut gathered, sql, Some(0)).statement(statement);
+        Walker::new(&context, &mut gathered, sql, Some(0)).statement_text();
         gathered.effects
+    }
+
+    /// The first piece of code that cannot be read, and may do at least this much.
+    pub fn opaque(&self, least: Reach) -> Option<&Opaque> {
+        self.opaque.iter().find(|code| code.reach >= least)
     }
 }
 
@@ -246,7 +322,7 @@ impl Write {
                 && (matches!(two.kind, WriteKind::Insert { .. })
                     || (two.kind == WriteKind::Delete && !one.table.autoincrement))
         };
-        if self.table != other.table || matches!(self.table.kind, TableKind::View(_)) {
+        if !self.table.overlaps(&other.table) || matches!(self.table.kind, TableKind::View(_)) {
             return true;
         }
         if renumbers(self, other) || renumbers(other, self) {
@@ -293,7 +369,9 @@ impl fmt::Display for Via {
         match self {
             Self::Direct => Ok(()),
             Self::View(name) => write!(f, " through `{name}`"),
+            Self::Function(name) => write!(f, " through `{name}()`"),
             Self::Trigger(name) => write!(f, " through trigger `{name}`"),
+            Self::Policy(table) => write!(f, " through a policy of `{table}`"),
             Self::Cascade => f.write_str(" through a foreign key"),
             Self::Replace => f.write_str(" through REPLACE"),
         }

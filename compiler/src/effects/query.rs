@@ -81,13 +81,15 @@ impl<'a> Walker<'a> {
         if is_outermost {
             self.note_items(core);
         }
-        let arguments = core.from.iter().flat_map(|item| match &item.relation {
-            Relation::Table { arguments, .. } => arguments.as_slice(),
-            Relation::Query(_) => &[],
-        });
+        for item in &core.from {
+            if let Relation::Table { arguments, .. } = &item.relation {
+                self.arguments_in_from(arguments);
+            }
+        }
         let orderings = query.order_by.iter().map(|ordering| &ordering.expr);
-        for expr in arguments
-            .chain(&core.distinct_on)
+        for expr in core
+            .distinct_on
+            .iter()
             .chain(&core.group_by)
             .chain(&core.having)
             .chain(&core.windows)
@@ -117,7 +119,9 @@ impl<'a> Walker<'a> {
                     self.items(&expr.items);
                     let place = expr.column().and_then(|name| self.resolve(name));
                     self.refuse_escape(expr, place.as_ref());
-                    let is_null = matches!(expr.items.as_slice(), [Item { kind: ItemKind::Null, .. }]);
+                    let is_default =
+                        self.dialect.is_postgres() && expr.span.of(self.text).eq_ignore_ascii_case("DEFAULT");
+                    let is_null = is_default || matches!(expr.items.as_slice(), [Item { kind: ItemKind::Null, .. }]);
                     let symbol = place.and_then(|place| self.given_symbol(&place));
                     columns.push(Given { name: output.name().unwrap_or_default().to_owned(), symbol, is_null });
                 }

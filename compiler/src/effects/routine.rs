@@ -1,99 +1,125 @@
-//! Looks inside PostgreSQL's functions, as far as their text shows: the tables that they name, the statements that
-//! can be outlined, and what they assign to `NEW`. Dynamic SQL and other languages stay unseen, with a warning.
+//! Follows a write into PostgreSQL's triggers and rules.
 
 use std::rc::Rc;
 
+use super::body::{Fired, RowChanges};
 use super::change::with_generated;
 use super::scope::Scope;
 use super::walker::Walker;
-use super::{NewValue, Row, Via, WriteKind};
-use crate::catalog::{Routine, Table};
+use super::{NewValue, Reach, Row, Via, Write, WriteKind};
+use crate::catalog::{Body, Routine, Table};
 use crate::diagnostic::Span;
-use crate::sql::lexer::{Kind, Token};
-use crate::sql::{Dialect, Sql, outline};
+use crate::sql::lexer::Kind;
+use crate::sql::{Dialect, plpgsql};
 
 impl Routine {
-    pub(crate) fn answers(&self, write: &WriteKind) -> bool {
-        match write {
-            WriteKind::Insert { .. } => self.on_insert,
-            WriteKind::Update(_) => self.on_update,
-            WriteKind::Delete => self.on_delete,
+    pub(crate) fn answers(&self, table: &Table, write: &WriteKind) -> bool {
+        let WriteKind::Update(columns) = write else {
+            return if *write == WriteKind::Delete { self.on_delete } else { self.on_insert };
+        };
+        let sets = |names: &[String]| columns.iter().any(|(column, _)| names.contains(column));
+        // A row that changes its partition is deleted from one and inserted into the other.
+        let moves = !self.is_per_statement && sets(&table.partitioned_by);
+        (self.on_update && (self.update_of.is_empty() || sets(&self.update_of)))
+            || (moves && (self.on_insert || self.on_delete))
+    }
+
+    /// The columns that one of the server's own trigger functions sets, which its arguments name.
+    fn columns_in_arguments(&self) -> Vec<String> {
+        match self.function.name.as_str() {
+            "autoinc" => self.arguments.iter().step_by(2).cloned().collect(),
+            _ => self.arguments.iter().take(1).cloned().collect(),
         }
     }
 }
 
 impl Walker<'_> {
-    /// A function counts as reading all of every table that it names.
-    pub fn read_by_function(&mut self, function: &str, span: Span) {
-        let Some(text) = self.context.catalog.function_text(function) else { return };
-        self.read_named(
-            &Dialect::Postgres.significant(&text, Span::new(0, text.len())),
-            &Via::View(format!("{function}()")),
+    pub fn run_routines(&mut self, table: &Rc<Table>, kind: &WriteKind, row: &Row, span: Span) {
+        for routine in table.routines.iter().filter(|routine| routine.answers(table, kind)) {
+            let changes = self.run_routine(routine, &Fired { table, row }, span);
+            if routine.is_before && !routine.is_per_statement && *kind != WriteKind::Delete {
+                self.change_new_row(routine, &Fired { table, row }, kind, changes, span);
+            }
+        }
+    }
+
+    pub fn run_routine(&mut self, routine: &Routine, fired: &Fired, span: Span) -> RowChanges {
+        let mark = self.mark();
+        let opaque = self.gathered.effects.opaque.len();
+        let condition = routine.condition.as_ref().map(|condition| format!("SELECT {condition}"));
+        let mut walker =
+            self.within(condition.as_deref().unwrap_or_default(), Via::Trigger(routine.name.clone()), span);
+        if condition.is_some() {
+            walker.scopes.push(Scope::of_trigger(fired.table, fired.row, span));
+            walker.statement_text();
+            walker.decided_by(mark);
+        }
+        let what = format!("{} of `{}`", routine.describe(), fired.table.sql());
+        let changes = walker.body(&routine.function, &what, Some(fired));
+        self.forget_stamps(mark, routine.is_before && (changes.does_more_than_stamp || changes.is_unknown));
+        self.gathered.effects.draws_numbers |= routine.function.name == "autoinc";
+        // A general trigger function is told by its arguments which table to write.
+        if self.gathered.effects.opaque.len() > opaque {
+            let named = self.named_tables(&routine.arguments.join(" "));
+            let own = self.gathered.effects.opaque[opaque..].iter_mut().filter(|code| code.what == what);
+            own.for_each(|code| code.written.extend(named.iter().cloned()));
+        }
+        changes
+    }
+
+    /// Lists what a `BEFORE` trigger does to the row. That is no statement of its own, so it fires no trigger.
+    fn change_new_row(&mut self, routine: &Routine, fired: &Fired, kind: &WriteKind, changes: RowChanges, span: Span) {
+        let table = fired.table;
+        let mut names = changes.columns;
+        if routine.function.body == Body::SelfContained {
+            names.extend(routine.columns_in_arguments());
+        }
+        if changes.is_unknown && matches!(kind, WriteKind::Insert { .. }) {
+            names.extend(table.columns.iter().map(|column| column.name.clone()));
+        } else if changes.is_unknown {
+            names.extend(routine.arguments.iter().cloned().chain(strings(&routine.function.body)));
+            let what = format!("{} of `{}`", routine.describe(), table.sql());
+            self.note_opaque(what, Reach::Row, Vec::new(), span);
+        }
+        let mut columns = Vec::new();
+        for column in names.iter().filter_map(|name| table.column(name)) {
+            let assigned = (column.name.clone(), NewValue::Other);
+            if !columns.contains(&assigned) {
+                columns.push(assigned);
+            }
+        }
+        if columns.is_empty() {
+            return;
+        }
+        let write = Write {
+            table: table.clone(),
+            kind: WriteKind::Update(with_generated(table, columns)),
+            row: fired.row.clone(),
+            via: Via::Trigger(routine.name.clone()),
+            statement: self.statement.unwrap_or_default(),
             span,
-        );
-        self.gathered.effects.unseen.push((format!("function `{function}`"), span));
-    }
-
-    fn read_named(&mut self, tokens: &[Token], via: &Via, span: Span) {
-        // A table may also be named inside the text of a dynamic statement: `EXECUTE`, or another language's like.
-        let is_dynamic =
-            tokens.iter().any(|token| token.kind == Kind::Word && token.text.to_lowercase().contains("exec"));
-        let words = tokens.iter().flat_map(|token| match token.kind {
-            Kind::String if !is_dynamic => Vec::new(),
-            Kind::String => token.text.split(|c: char| !c.is_alphanumeric() && c != '_').map(str::to_owned).collect(),
-            _ => vec![Dialect::Postgres.name(*token)],
-        });
-        let words: Vec<_> = words.collect();
-        for table in self.context.catalog.tables().into_iter().filter(|table| words.contains(&table.name)) {
-            self.read_view(&table, &[], span);
-            self.gathered
-                .effects
-                .reads
-                .push(super::Read { via: via.clone(), ..self.read_of(&table, Row::default(), span) });
+            fires_trigger: false,
+        };
+        if matches!(kind, WriteKind::Insert { .. }) {
+            self.gathered.effects.changed_inserts.push(write);
+        } else {
+            self.list_write(write);
         }
     }
+}
 
-    /// The reads of these triggers count as the statement's own, since an `AFTER` trigger sees all that it has done.
-    pub fn run_routines(&mut self, table: &Rc<Table>, kind: &WriteKind, row: &Row, via: &Via, span: Span) {
-        for routine in table.routines.iter().filter(|routine| routine.answers(kind)) {
-            self.gathered.effects.unseen.push((format!("{} of `{}`", routine.name, table.sql()), span));
-            let own = Via::Trigger(routine.name.trim_start_matches("trigger ").trim_matches('`').to_owned());
-            let text = routine
-                .function
-                .as_ref()
-                .filter(|_| own != *via)
-                .and_then(|function| self.context.catalog.function_text(function));
-            let Some(sql) = text.map(|text| Sql::generated(Dialect::Postgres, &text, span)) else { continue };
-            let tokens = sql.tokens();
-            let assigns = |words: &[Token]| {
-                words[0].is_any(&[";", "BEGIN", "THEN", "ELSE", "LOOP", "INTO"])
-                    && words[1].is("new")
-                    && words[2].is(".")
-                    && (words[0].is("INTO") || words[4].is_any(&[":", "="]))
-            };
-            let assigned: Vec<_> = tokens
-                .windows(5)
-                .filter(|words| assigns(words))
-                .map(|words| (table.spelling(&sql.dialect.name(words[3])), NewValue::Other))
-                .collect();
-            if matches!(kind, WriteKind::Update(_)) && !assigned.is_empty() {
-                self.write(table, WriteKind::Update(with_generated(table, assigned)), row.clone(), own.clone(), span);
-            }
-            for part in tokens.split(|token| token.is(";")) {
-                let Some(start) = part.iter().position(|token| {
-                    token.is_any(&["INSERT", "UPDATE", "DELETE", "SELECT", "PERFORM", "WITH", "EXECUTE"])
-                }) else {
-                    continue;
-                };
-                match outline::statement(&sql, part[start].span.to(part[part.len() - 1].span)) {
-                    Ok(statement) => {
-                        let mut walker = self.inside(table, &sql.text, own.clone(), span);
-                        walker.scopes.push(Scope::of_trigger(table, row, span));
-                        walker.statement(&statement);
-                    }
-                    Err(_) => self.read_named(&part[start..], &own, span),
-                }
-            }
+/// A function that builds a whole row names its fields in strings, as in `hstore('at', …)`.
+fn strings(body: &Body) -> Vec<String> {
+    let Body::Source(source) = body else { return Vec::new() };
+    let builders = plpgsql::pieces(source).into_iter().filter(|piece| {
+        piece.role == plpgsql::Role::Return
+            || piece.targets.iter().any(|target| target.name == "new" && target.field.is_none())
+    });
+    let mut found = Vec::new();
+    for piece in builders {
+        for token in Dialect::Postgres.tokens(&piece.sql).filter(|token| token.kind == Kind::String) {
+            found.extend(super::body::words(&plpgsql::string_value(&token)).map(str::to_owned));
         }
     }
+    found
 }

@@ -169,7 +169,8 @@ impl Walker<'_> {
     /// Leaves a scope, and lists its reads.
     pub fn close(&mut self) {
         let Some(scope) = self.scopes.pop() else { return };
-        if self.is_own_sql() && !scope.correlated && (!self.scopes.is_empty() || !self.expanding.is_empty()) {
+        let is_nested = !self.scopes.is_empty() || !self.expanding.is_empty() || !self.is_own_sql();
+        if self.is_per_statement && is_nested && !scope.correlated {
             self.gathered.effects.volatile.extend(scope.random);
         }
         for binding in scope.bindings {
@@ -184,6 +185,8 @@ impl Walker<'_> {
                 _ if table.kind != TableKind::Ordinary && binding.read.contains("rank") => Row::default(),
                 _ => binding.row,
             };
+            binding.read.iter().for_each(|column| self.casts_from(&table, column, binding.span));
+            self.read_policies(&table, binding.span);
             let read = Read {
                 columns: binding.read,
                 kind: if binding.role == Role::Target && self.is_own_sql() { ReadKind::Target } else { self.reads_as },
@@ -195,6 +198,20 @@ impl Walker<'_> {
             self.read_behind(&read, 0);
             self.gathered.effects.reads.push(read);
         }
+    }
+
+    /// The conditions of row security are part of every statement that reads the table.
+    fn read_policies(&mut self, table: &Rc<Table>, span: Span) {
+        let Some(security) = &table.row_security else { return };
+        if self.gathered.secured.contains(table) {
+            return;
+        }
+        self.gathered.secured.push(table.clone());
+        let mark = self.mark();
+        for condition in &security.conditions {
+            self.stored_expression(condition, Via::Policy(table.name.clone()), span);
+        }
+        self.decided_by(mark);
     }
 
     /// A virtual table may show the rows of another table, under the same rowids.

@@ -119,7 +119,7 @@ impl Ties {
     }
 
     fn is_stable(&self, table: &Table, column: &str) -> bool {
-        !self.unstable.iter().any(|(changed, name)| **changed == *table && name == column)
+        !self.unstable.iter().any(|(changed, name)| changed.overlaps(table) && name == column)
     }
 
     /// The rows of a table whose columns have these values.

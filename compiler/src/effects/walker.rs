@@ -2,14 +2,15 @@
 
 use std::rc::Rc;
 
+use super::function::Followed;
 use super::query::Demand;
 use super::scope::Scope;
 use super::tie::Ties;
-use super::{Effects, Read, ReadKind, Row, Shape, Via};
+use super::{Effects, Reach, Read, ReadKind, Row, Shape, Via};
 use crate::catalog::{Catalog, Table};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::sql::tree::{Cte, Expr, Statement};
-use crate::sql::{OnConflict, Sql, TableName};
+use crate::sql::{Dialect, OnConflict, Sql, TableName, clock};
 use crate::template::BATCH;
 
 /// Views, triggers and common table expressions can multiply one another's work without end.
@@ -27,11 +28,20 @@ pub struct Context<'a> {
 pub struct Gathered {
     pub effects: Effects,
     expansions: usize,
+    /// Counts the calls that give another value each time.
+    pub random_calls: usize,
+    /// Counts the writes that are met, listed before or not.
+    pub changes: usize,
+    /// The functions that the current statement or filter has been followed into.
+    pub followed: Vec<Followed>,
+    /// The same for the tables whose policies it has.
+    pub secured: Vec<Rc<Table>>,
 }
 
 pub struct Walker<'a> {
     pub context: &'a Context<'a>,
     pub gathered: &'a mut Gathered,
+    pub dialect: Dialect,
     pub text: &'a str,
     /// The job's own SQL, if that is what `text` is.
     sql: Option<&'a Sql>,
@@ -39,6 +49,16 @@ pub struct Walker<'a> {
     pub site: Span,
     /// The SQLite file whose view or trigger this is.
     home: Option<String>,
+    /// The schemas that the function being walked searches, if it sets its own.
+    pub search_path: Vec<String>,
+    /// How many functions deep this is.
+    pub calls: usize,
+    /// Whether `text` runs once for the statement, as its own SQL and its views do, and not once for a row.
+    pub is_per_statement: bool,
+    /// Where `text` asks for a clock that is not fixed.
+    pub clock_places: Vec<Span>,
+    /// The function's variables that have been given the time.
+    pub clock_variables: Vec<String>,
     pub via: Via,
     pub reads_as: ReadKind,
     pub statement: Option<usize>,
@@ -54,13 +74,21 @@ pub struct Walker<'a> {
 
 impl<'a> Walker<'a> {
     pub fn new(context: &'a Context, gathered: &'a mut Gathered, sql: &'a Sql, statement: Option<usize>) -> Self {
+        gathered.followed.clear();
+        gathered.secured.clear();
         Self {
             context,
             gathered,
+            dialect: sql.dialect,
             text: &sql.text,
             sql: Some(sql),
             site: sql.block,
             home: None,
+            search_path: Vec::new(),
+            calls: 0,
+            is_per_statement: true,
+            clock_places: Vec::new(),
+            clock_variables: Vec::new(),
             via: Via::Direct,
             reads_as: ReadKind::Snapshot,
             statement,
@@ -74,13 +102,34 @@ impl<'a> Walker<'a> {
 
     /// A walker for the text of a view or trigger of `table`.
     pub fn inside<'b>(&'b mut self, table: &Table, text: &'b str, via: Via, site: Span) -> Walker<'b> {
+        Walker { home: (!table.dialect.is_postgres()).then(|| table.schema.clone()), ..self.within(text, via, site) }
+    }
+
+    /// The same walker, for an outline that does not live as long as this one. It takes the scopes along.
+    pub fn reborrow(&mut self) -> Walker<'_> {
+        let scopes = std::mem::take(&mut self.scopes);
+        let clock_places = self.clock_places.clone();
+        let clock_variables = self.clock_variables.clone();
+        let (sql, is_per_statement) = (self.sql, self.is_per_statement);
+        let same = self.within(self.text, self.via.clone(), self.site);
+        Walker { sql, is_per_statement, scopes, clock_places, clock_variables, ..same }
+    }
+
+    /// A walker for some text of the schema's that this one leads to.
+    pub fn within<'b>(&'b mut self, text: &'b str, via: Via, site: Span) -> Walker<'b> {
         Walker {
             context: self.context,
             gathered: self.gathered,
+            dialect: self.dialect,
             text,
             sql: None,
             site,
-            home: (!table.dialect.is_postgres()).then(|| table.schema.clone()),
+            home: self.home.clone(),
+            search_path: self.search_path.clone(),
+            calls: self.calls,
+            is_per_statement: false,
+            clock_places: clock::places(self.dialect, text),
+            clock_variables: Vec::new(),
             via,
             reads_as: self.reads_as,
             statement: self.statement,
@@ -110,6 +159,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn cannot_follow(&mut self, what: &str, span: Span) {
+        self.note_opaque(what.to_owned(), Reach::Anything, Vec::new(), span);
         let error = Diagnostic::error(format!("rowmill cannot follow {what}, so it cannot show that chunks are safe"));
         self.gathered.effects.errors.push(error.at(span).help("run the statement in one go, with `once { … }`"));
     }
@@ -119,6 +169,13 @@ impl<'a> Walker<'a> {
     }
 
     pub fn table(&self, name: &TableName) -> Option<Rc<Table>> {
+        let in_schema =
+            |schema: &String| self.context.catalog.table(&TableName { schema: Some(schema.clone()), ..name.clone() });
+        if name.schema.is_none()
+            && let Some(table) = self.search_path.iter().find_map(in_schema)
+        {
+            return Some(table);
+        }
         let name = TableName { schema: name.schema.clone().or(self.home.clone()), ..name.clone() };
         let assumed = || (!self.context.catalog.is_complete()).then(|| Rc::new(Table::assumed(&name)));
         self.context.catalog.table(&name).or_else(assumed)
@@ -153,6 +210,8 @@ impl<'a> Walker<'a> {
 
     pub fn filter(&mut self, source: &Rc<Table>, filter: &'a Expr, once: bool) {
         let (reads, volatile) = (self.gathered.effects.reads.len(), self.gathered.effects.volatile.len());
+        let random = self.gathered.effects.random.len();
+        let mark = self.mark();
         self.scopes.push(Scope::of_row(source, Row::at_hand(source), self.locate(filter.span)));
         self.condition(filter, &[]);
         self.close();
@@ -163,6 +222,8 @@ impl<'a> Walker<'a> {
             effects.reads[reads..].iter_mut().for_each(|read| read.kind = ReadKind::Before);
             effects.reads.push(Read { kind: ReadKind::Saved, ..saved });
             effects.volatile.truncate(volatile);
+            effects.random.truncate(random);
+            self.forget_moments(mark);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The statements of `move to`: a copy and a delete for the source and for each child that goes with it.
 
 use crate::catalog::{Column, MAIN, Table};
-use crate::key::Key;
+use crate::key::{Key, is_among};
 use crate::sql::{OnConflict, TableName};
 use crate::template::BATCH;
 
@@ -41,22 +41,16 @@ impl MovedTable {
                     }
                     _ => String::new(),
                 };
-                let own = pairs
-                    .iter()
-                    .map(|(own, theirs)| dialect.ident(own) + &collate(own, theirs))
-                    .collect::<Vec<_>>()
-                    .join(", ");
+                let own: Vec<_> =
+                    pairs.iter().map(|(own, theirs)| dialect.ident(own) + &collate(own, theirs)).collect();
+                let referred: Vec<_> = pairs.iter().filter_map(|(_, theirs)| parent.from.column(theirs)).collect();
                 let theirs = pairs.iter().map(|(_, theirs)| dialect.ident(theirs)).collect::<Vec<_>>().join(", ");
                 let rows = if place == 0 {
                     BATCH.to_owned()
                 } else {
                     format!("{} WHERE {}", parent.from.sql(), parent.condition)
                 };
-                links.push(if pairs.len() == 1 {
-                    format!("{own} IN (SELECT {theirs} FROM {rows})")
-                } else {
-                    format!("({own}) IN (SELECT {theirs} FROM {rows})")
-                });
+                links.push(is_among(&own, &referred, &format!("SELECT {theirs} FROM {rows}")));
             }
         }
         links.extend(parents.is_empty().then(|| row_key.is_in("", BATCH, row_key)));

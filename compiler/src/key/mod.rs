@@ -154,7 +154,12 @@ impl Key {
     /// A query for whether `:lo` and `:hi` are equal in each part, as 1 or 0.
     pub fn agreement(&self) -> String {
         let same = |(number, part): (usize, &Part)| {
-            self.dialect.same(&part.typed(&format!(":lo{number}")), &part.typed(&format!(":hi{number}")))
+            let lo = part.typed(&format!(":lo{number}"));
+            let hi = part.typed(&format!(":hi{number}"));
+            match &part.column.operators {
+                Some(operators) => format!("coalesce({lo} {} {hi}, {lo} IS NULL AND {hi} IS NULL)", operators.equal),
+                None => self.dialect.same(&lo, &hi),
+            }
         };
         let flags: Vec<_> = (1..).zip(&self.parts).map(|part| format!("CAST({} AS INTEGER)", same(part))).collect();
         format!("SELECT {}", flags.join(", "))
@@ -190,12 +195,16 @@ impl Key {
     pub fn is_in(&self, prefix: &str, table: &str, there: &Key) -> String {
         let pairs = self.parts.iter().zip(there.names());
         let listed: Vec<_> = pairs.map(|(part, name)| self.dialect.ident(name) + &part.collate()).collect();
-        format!("{} IN (SELECT {} FROM {table})", self.row(self.columns(prefix)), listed.join(", "))
+        let columns: Vec<_> = self.parts.iter().map(|part| &part.column).collect();
+        let own: Vec<_> = self.parts.iter().map(|part| format!("{prefix}{}", part.sql())).collect();
+        is_among(&own, &columns, &format!("SELECT {} FROM {table}", listed.join(", ")))
     }
 
     /// True of the row whose key is `value` of each part's place.
     pub fn equals(&self, prefix: &str, value: impl Fn(usize) -> String) -> String {
-        let term = |(at, part): (usize, &Part)| format!("{prefix}{} = {}{}", part.sql(), value(at), part.collate());
+        let term = |(at, part): (usize, &Part)| {
+            format!("{prefix}{} {} {}{}", part.sql(), part.column.operator("="), value(at), part.collate())
+        };
         self.parts.iter().enumerate().map(term).collect::<Vec<_>>().join(" AND ")
     }
 
@@ -206,15 +215,36 @@ impl Key {
     /// The comparisons that a reviewer sees for any range.
     pub(crate) fn review_terms(&self, prefix: &str) -> Vec<String> {
         let (after, up_to) = if self.parts.iter().all(|part| part.descending) { ("<", ">=") } else { (">", "<=") };
-        let collate = if let [only] = self.parts.as_slice() { only.collate() } else { String::new() };
         let key = self.row(self.columns(prefix));
-        vec![format!("{key} {after} :lo{collate}"), format!("{key} {up_to} :hi{collate}")]
+        let term = |operator: &str, end: &str| match self.parts.as_slice() {
+            [only] => format!("{key} {} {end}{}", only.column.operator(operator), only.collate()),
+            _ => format!("{key} {operator} {end}"),
+        };
+        vec![term(after, ":lo"), term(up_to, ":hi")]
     }
 
     /// Whether the comparisons that a reviewer sees are the very ones that run.
     pub(crate) fn is_simple(&self) -> bool {
         self.parts.len() == 1
     }
+}
+
+/// True where some values are a row of a query, as an index on `columns` compares them.
+pub(crate) fn is_among(values: &[String], columns: &[&Column], query: &str) -> String {
+    if columns.iter().all(|column| column.operators.is_none()) {
+        return match values {
+            [only] => format!("{only} IN ({query})"),
+            _ => format!("({}) IN ({query})", values.join(", ")),
+        };
+    }
+    // `IN` would compare by whichever `=` is on the search path.
+    let mut names = Vec::new();
+    let mut terms = Vec::new();
+    for (number, (value, column)) in (1..).zip(values.iter().zip(columns)) {
+        names.push(format!("rowmill_{number}"));
+        terms.push(format!("{value} {} rowmill_{number}", column.operator("=")));
+    }
+    format!("EXISTS (SELECT FROM ({query}) AS rowmill_listed ({}) WHERE {})", names.join(", "), all_of(terms))
 }
 
 pub(crate) fn all_of(terms: Vec<String>) -> String {

@@ -103,7 +103,7 @@ impl Key {
             let part = &self.parts[term.part];
             let number = if self.parts.len() == 1 { String::new() } else { (term.part + 1).to_string() };
             let value = term.end.map(|end| format!(" :{end}{number}{}", part.collate()));
-            format!("{prefix}{} {}{}", part.sql(), term.operator, value.unwrap_or_default())
+            format!("{prefix}{} {}{}", part.sql(), part.column.operator(term.operator), value.unwrap_or_default())
         };
         segment.0.iter().map(write).collect()
     }

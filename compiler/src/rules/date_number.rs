@@ -6,12 +6,11 @@ use crate::diagnostic::Diagnostic;
 use crate::effects::Effects;
 use crate::job::Job;
 use crate::params::Scalar;
-use crate::sql::ddl;
 
 pub fn check(job: &Job, catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
     // PostgreSQL refuses such a comparison itself.
     effects.comparisons.iter().filter(|_| !job.dialect.is_postgres()).find_map(|comparison| {
-        let names = ddl::names(job.text.get(comparison.literal.start..comparison.literal.end)?);
+        let names = job.dialect.names(job.text.get(comparison.literal.start..comparison.literal.end)?);
         let param =
             job.params.iter().find(|param| param.ty.scalar == Scalar::Date && names.contains(&param.name.value))?;
         let name = &param.name.value;

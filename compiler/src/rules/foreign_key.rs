@@ -2,14 +2,16 @@
 //! passes in one go, but stops the job halfway.
 
 use super::{Facts, IN_ONE_GO, Rule};
-use crate::catalog::Reaction;
+use crate::catalog::{ForeignKey, Reaction, Table};
 use crate::diagnostic::Diagnostic;
 use crate::effects::{NewValue, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let writes = facts.effects.writes.iter().filter(|_| facts.foreign_keys);
-    let mut pairs = writes.clone().flat_map(|child| writes.clone().map(move |parent| (child, parent)));
-    let (child, parent) = pairs.find(|(child, parent)| breaks_between_batches(facts, child, parent))?;
+    let (child, parent) = writes.clone().find_map(|child| {
+        let keys = keys_of(facts, &child.table);
+        Some((child, writes.clone().find(|parent| breaks_between_batches(facts, child, &keys, parent))?))
+    })?;
     let message = if child.table == parent.table {
         format!("`{}` refers to itself, and this statement {}", child.table.sql(), parent.describe())
     } else {
@@ -37,10 +39,16 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     )
 }
 
-fn breaks_between_batches(facts: &Facts, child: &Write, parent: &Write) -> bool {
+/// The foreign keys that hold for some of a table's rows: its own, and those of the tables that share rows with it.
+fn keys_of(facts: &Facts, table: &Table) -> Vec<ForeignKey> {
+    let relatives = facts.catalog.tables().into_iter().filter(|other| other.is_below(table) || table.is_below(other));
+    table.foreign_keys.iter().cloned().chain(relatives.flat_map(|other| other.foreign_keys.clone())).collect()
+}
+
+fn breaks_between_batches(facts: &Facts, child: &Write, keys: &[ForeignKey], parent: &Write) -> bool {
     let both_moved =
         child.table != parent.table && [child, parent].iter().all(|write| facts.moved.contains(&write.table));
-    child.table.foreign_keys.iter().filter(|key| !both_moved && key.refers(&parent.table)).any(|key| {
+    keys.iter().filter(|key| !both_moved && key.guards(&parent.table)).any(|key| {
         let pairs = key.pairs(&child.table, &parent.table);
         let rekeys = pairs.iter().any(|(_, theirs)| parent.updates(theirs));
         let repoints = pairs.iter().any(|(own, _)| child.updates(own));

@@ -2,9 +2,23 @@
 
 use super::{Facts, IN_ONE_GO, Rule};
 use crate::diagnostic::Diagnostic;
-use crate::effects::WriteKind;
+use crate::effects::{Reach, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
+    by_writes(facts).or_else(|| by_opaque_code(facts))
+}
+
+/// Code that cannot be read is trusted to leave the row's own key alone, and no other column.
+fn by_opaque_code(facts: &Facts) -> Option<Diagnostic> {
+    let (span, _) = facts.by?;
+    let code = facts.effects.opaque(Reach::Row)?;
+    let refusal =
+        Rule::KeyChange.refuse(span, format!("rowmill cannot see whether {} changes these columns", code.what));
+    let help = "leave `by` out, or if it leaves them alone say `allow key_change \"…\"`";
+    Some(refusal.label("rows could land ahead of the walk, and be met again").help(help))
+}
+
+fn by_writes(facts: &Facts) -> Option<Diagnostic> {
     facts.source_writes().find_map(|write| {
         let source = facts.source.sql();
         let refusal = if matches!(write.kind, WriteKind::Insert { .. }) {

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::Rule;
-use crate::catalog::{Affinity, Column, Table, TableKind};
+use super::{Facts, IN_ONE_GO, Rule};
+use crate::catalog::{self, Affinity, Catalog, Column, Reaction, Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::effects::{Effects, Via, WriteKind};
+use crate::effects::{Effects, Reach, Via, Write, WriteKind};
 use crate::sql::Dialect;
 
 /// A destination that would drop or alter a value.
@@ -40,6 +40,60 @@ pub fn columns(from: &Table, to: &Table, span: Span) -> Option<Diagnostic> {
     })
 }
 
+/// Rows that a delete from one of the moved tables takes along, and that its copy cannot hold or find.
+pub fn relatives(catalog: &dyn Catalog, from: &Table, span: Span) -> Option<Diagnostic> {
+    for heir in catalog.tables().iter().filter(|table| table.is_below(from)) {
+        let is_extra = |column: &&Column| column.generated_from.is_none() && from.column(&column.name).is_none();
+        let Some(column) = heir.columns.iter().find(is_extra) else { continue };
+        let message =
+            format!("`{}` inherits from `{}`, and its column `{}` would be lost", heir.sql(), from.sql(), column.name);
+        let help = format!("move the rows of `{}` in an earlier step, and say `allow lossy_move \"…\"`", heir.sql());
+        return Some(Rule::LossyMove.refuse(span, message).help(help));
+    }
+    let mut children = catalog::children(catalog, from).into_iter();
+    let (child, key) = children.find(|(_, key)| !key.refers(from) && key.on_delete == Reaction::Cascade)?;
+    let part = Table { schema: key.parent_schema, name: key.parent, dialect: from.dialect, ..Table::default() }.sql();
+    let message = format!("the delete would cascade from `{part}` to rows of `{}` that are not moved", child.sql());
+    let help = format!("give `{part}` a step of its own, with `source {part}` and `with {} to TABLE`", child.sql());
+    Some(Rule::LossyMove.refuse(span, message).label("that foreign key refers to a part of this table").help(help))
+}
+
+/// A cascade is not held back by row security, so it would delete the rows that the role could not copy.
+pub fn hidden_children(effects: &Effects) -> Option<Diagnostic> {
+    let is_hidden = |write: &&Write| {
+        write.via == Via::Cascade && write.kind == WriteKind::Delete && write.table.row_security.is_some()
+    };
+    let write = effects.writes.iter().find(is_hidden)?;
+    let message = format!("the delete would cascade to rows of `{}` that row security may hide", write.table.sql());
+    let help = "use a role that bypasses it; or if this role sees every child of a row that it moves, say `allow lossy_move \"…\"`";
+    Some(Rule::LossyMove.refuse(write.span, message).label("those would be in neither table").help(help))
+}
+
+/// A `BEFORE` trigger of a destination that sets a column which is copied.
+pub fn changed_copy(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>]) -> Option<Diagnostic> {
+    effects.changed_inserts.iter().find_map(|write| {
+        let from = &moved[destinations.iter().position(|destination| *destination == write.table)?];
+        let column = from.columns.iter().find(|column| write.updates(&column.name))?;
+        let message = format!("the move may change `{}` of `{}`{}", column.name, write.table.sql(), write.via);
+        let help = "move to a table without that trigger, or if the copies may differ say `allow lossy_move \"…\"`";
+        Some(Rule::LossyMove.refuse(write.span, message).label("a copy could differ from its row").help(help))
+    })
+}
+
+/// Code that cannot be read might delete rows that are never copied, in a move or in a copy and a delete.
+pub fn by_opaque_code(facts: &Facts) -> Option<Diagnostic> {
+    let own = || facts.effects.writes.iter().filter(|write| write.via == Via::Direct);
+    let copies = own().any(|write| matches!(write.kind, WriteKind::Insert { .. }));
+    if !copies || !own().any(|write| write.kind == WriteKind::Delete) {
+        return None;
+    }
+    let code = facts.effects.opaque(Reach::Named)?;
+    let message = format!("this step copies and deletes rows, and rowmill cannot see what {} changes", code.what);
+    let allow = "if it deletes no rows and changes none that are copied, say `allow lossy_move \"…\"`";
+    let help = if facts.is_move() { allow.to_owned() } else { format!("{allow}; else {IN_ONE_GO}") };
+    Some(Rule::LossyMove.refuse(code.span, message).label("it could delete rows that are not copied").help(help))
+}
+
 fn keeps(dialect: Dialect, own: &Column, theirs: &Column) -> bool {
     use Affinity::{Blob, Integer, Numeric};
     if dialect.is_postgres() {
@@ -56,16 +110,13 @@ fn keeps(dialect: Dialect, own: &Column, theirs: &Column) -> bool {
 pub fn reach(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>]) -> Option<Diagnostic> {
     effects.writes.iter().filter(|write| write.via != Via::Direct).find_map(|write| {
         let name = write.table.sql();
-        let loops = write
-            .table
-            .foreign_keys
-            .iter()
-            .any(|key| key.refers(&write.table) && key.on_delete == crate::catalog::Reaction::Cascade);
+        let loops =
+            write.table.foreign_keys.iter().any(|key| key.guards(&write.table) && key.on_delete == Reaction::Cascade);
         let is_copied =
             moved[1..].contains(&write.table) && !loops && follows_moved_rows_only(effects, &write.table, moved);
         let (message, help) = match write.kind {
             WriteKind::Insert { .. } => return None,
-            _ if destinations.contains(&write.table) => (
+            _ if destinations.iter().any(|destination| destination.overlaps(&write.table)) => (
                 format!("the move {}, so a copy could differ from its row", write.describe()),
                 "move to a table without that trigger".to_owned(),
             ),
@@ -97,5 +148,5 @@ pub fn reach(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>])
 fn follows_moved_rows_only(effects: &Effects, child: &Table, moved: &[Rc<Table>]) -> bool {
     let mut deleted =
         effects.writes.iter().filter(|write| write.kind == WriteKind::Delete && !moved.contains(&write.table));
-    !deleted.any(|parent| child.foreign_keys.iter().any(|key| key.refers(&parent.table)))
+    !deleted.any(|parent| child.foreign_keys.iter().any(|key| key.guards(&parent.table)))
 }

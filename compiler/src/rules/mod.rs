@@ -11,6 +11,7 @@ mod outer_join;
 mod own_where;
 pub(crate) mod repoint;
 mod row_order;
+pub(crate) mod row_security;
 mod self_read;
 mod shared_target;
 pub(crate) mod sqlite_version;
@@ -172,6 +173,7 @@ pub(crate) fn check(facts: &Facts, is_allowed: impl Fn(Rule) -> bool) -> Vec<Dia
         foreign_key::check,
         row_order::check,
         statement_trigger::check,
+        lossy_move::by_opaque_code,
     ];
     let stages: Vec<&[Check]> = match facts.kind {
         Kind::Aggregate => vec![&[outer_join::check, volatile::check]],

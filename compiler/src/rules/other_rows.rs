@@ -30,9 +30,14 @@ fn shifts_key(facts: &Facts) -> Option<Diagnostic> {
 fn reaches_others(facts: &Facts) -> Option<Diagnostic> {
     let in_order =
         facts.effects.shapes.len() == 1 && facts.effects.shapes[0].source_item == Some(0) && facts.by.is_none();
+    // PostgreSQL runs `AFTER` triggers when the statement has changed all its rows, so there the last write differs.
+    let is_in_turn = |write: &Write| {
+        let mut own = facts.source_writes().filter(|own| own.via == Via::Direct && own.kind != WriteKind::Delete);
+        !facts.source.dialect.is_postgres() || own.all(|own| own.commutes(write))
+    };
     let is_ordinary = |write: &Write| match write.kind {
         WriteKind::Insert { .. } => true,
-        WriteKind::Update(_) => in_order,
+        WriteKind::Update(_) => in_order && is_in_turn(write),
         WriteKind::Delete => in_order && write.via == Via::Cascade,
     };
     let write = facts.source_writes().find(|write| !write.row.is_at_hand() && !is_ordinary(write))?;

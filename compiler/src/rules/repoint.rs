@@ -4,11 +4,10 @@
 use super::Rule;
 use crate::catalog::{self, Catalog, Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::sql::ddl;
 
 /// For a table that is about to be renamed, in a job that gives its name to another or drops it.
 pub fn renamed_away(catalog: &dyn Catalog, table: &Table, span: Span) -> Option<Diagnostic> {
-    let mentions = |sql: &str| ddl::names(sql).iter().any(|name| name.eq_ignore_ascii_case(&table.name));
+    let mentions = |sql: &str| table.dialect.names(sql).iter().any(|name| name.eq_ignore_ascii_case(&table.name));
     let follower =
         catalog.tables().into_iter().filter(|other| **other != *table && other.schema == table.schema).find_map(
             |other| {

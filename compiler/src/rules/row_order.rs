@@ -2,7 +2,7 @@
 
 use super::{Facts, Kind, Rule};
 use crate::diagnostic::Diagnostic;
-use crate::effects::{Effects, Read, ReadKind, Via, Write, WriteKind};
+use crate::effects::{Effects, Reach, Read, ReadKind, Via, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
     by_columns(facts).or_else(|| by_parents(facts))
@@ -57,6 +57,16 @@ impl Effects {
     /// What the step does that comes out otherwise if its rows come in another order.
     pub fn minds_order(&self) -> Option<String> {
         minds_order(&Vec::from_iter(&self.writes), self.reads.iter(), |_| true)
+    }
+
+    /// Why the batches must run one after another, in the order of the walk, if they must.
+    pub fn needs_order(&self) -> Option<String> {
+        let draws_numbers = self.draws_numbers.then(|| "draws numbers from a sequence".to_owned());
+        self.minds_order().or(draws_numbers).or_else(|| self.runs_opaque_code())
+    }
+
+    pub fn runs_opaque_code(&self) -> Option<String> {
+        Some(format!("runs code that rowmill cannot read ({})", self.opaque(Reach::Reads)?.what))
     }
 }
 

@@ -7,7 +7,8 @@ use crate::effects::{ReadKind, Via, Write, WriteKind};
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let writes = &facts.effects.writes;
     let pairs = writes.iter().flat_map(|first| writes.iter().map(move |second| (first, second)));
-    let mut pairs = pairs.filter(|(first, second)| first.statement < second.statement && first.table == second.table);
+    let mut pairs =
+        pairs.filter(|(first, second)| first.statement < second.statement && first.table.overlaps(&second.table));
     let (first, second) = pairs.find(|(first, second)| clash(facts, first, second))?;
     let message = format!("this statement {}, and an earlier one {}", second.describe(), first.describe());
     let (label, help) = if first.numbers_rows() || second.numbers_rows() {

@@ -5,11 +5,14 @@ use crate::diagnostic::Diagnostic;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
     facts.effects.writes.iter().find_map(|write| {
-        let routine =
-            write.table.routines.iter().find(|routine| routine.is_per_statement && routine.answers(&write.kind))?;
+        let routine = write
+            .table
+            .routines
+            .iter()
+            .find(|routine| routine.is_per_statement && routine.answers(&write.table, &write.kind))?;
         let refusal = Rule::StatementTrigger.refuse(
             write.span,
-            format!("this statement {}, whose {} acts once for each statement", write.describe(), routine.name),
+            format!("this statement {}, whose {} acts once for each statement", write.describe(), routine.describe()),
         );
         Some(
             refusal

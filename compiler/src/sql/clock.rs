@@ -2,7 +2,7 @@
 //! The text `'now'` anywhere else is data, and stays.
 
 use super::lexer::{Kind, Token};
-use super::{Edit, Sql};
+use super::{Dialect, Edit, Sql, plpgsql};
 use crate::diagnostic::Span;
 
 const DATE_FUNCTIONS: [&str; 7] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
@@ -36,55 +36,162 @@ impl Group<'_> {
     }
 }
 
+/// The run's clock on PostgreSQL.
+pub const NOW: &str = "CAST(:now AS timestamptz)";
+
+/// The words that PostgreSQL reads as a moment relative to its clock.
+pub const MOMENTS: [&str; 4] = ["now", "yesterday", "today", "tomorrow"];
+
+const TIME_TYPES: [&str; 5] = ["timestamptz", "timestamp", "date", "time", "timetz"];
+
 pub fn fixed(sql: &Sql) -> Sql {
-    sql.edited(if sql.dialect.is_postgres() { postgres_edits(&sql.tokens()) } else { sqlite_edits(&sql.tokens()) })
+    sql.edited(edits(sql.dialect, &sql.tokens()))
 }
 
-/// `clock_timestamp()` is left alone: it moves on within one statement too.
-fn postgres_edits(tokens: &[Token]) -> Vec<Edit> {
-    const NOW: &str = "CAST(:now AS timestamptz)";
+/// The places where a text asks for the time.
+pub fn places(dialect: Dialect, text: &str) -> Vec<Span> {
+    let tokens = dialect.significant(text, Span::new(0, text.len()));
+    edits(dialect, &tokens).into_iter().map(|(span, _)| span).collect()
+}
+
+fn edits(dialect: Dialect, tokens: &[Token]) -> Vec<Edit> {
+    match dialect {
+        Dialect::Sqlite => sqlite_edits(tokens),
+        Dialect::Postgres => postgres_edits(tokens, NOW),
+    }
+}
+
+/// The SQL for a string such as `'today'`, given that for the time `now`.
+pub fn moment(token: &Token, now: &str) -> Option<String> {
+    if token.kind != Kind::String {
+        return None;
+    }
+    let days = match plpgsql::string_value(token).trim().to_ascii_lowercase().as_str() {
+        "now" => return Some(now.to_owned()),
+        "yesterday" => -1,
+        "today" => 0,
+        "tomorrow" => 1,
+        _ => return None,
+    };
+    Some(format!("(CAST({now} AS date) + {days})"))
+}
+
+/// `now` is the SQL for the fixed time. `clock_timestamp()` is left alone: it moves on within one statement too.
+pub fn postgres_edits(tokens: &[Token], now: &str) -> Vec<Edit> {
+    let mut edits: Vec<Edit> = Vec::new();
+    for at in 0..tokens.len() {
+        let edit = clock_call(tokens, at, now).or_else(|| clock_string(tokens, at, now));
+        edits.extend(edit.filter(|(span, _)| edits.last().is_none_or(|(last, _)| last.end <= span.start)));
+    }
+    edits
+}
+
+/// `now()`, `CURRENT_DATE` and the like.
+fn clock_call(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
     const FUNCTIONS: [&str; 3] = ["now", "transaction_timestamp", "statement_timestamp"];
-    let keywords = [
+    const KEYWORDS: [(&str, &str); 5] = [
         ("CURRENT_TIMESTAMP", "timestamptz"),
         ("LOCALTIMESTAMP", "timestamp"),
         ("CURRENT_DATE", "date"),
         ("CURRENT_TIME", "timetz"),
         ("LOCALTIME", "time"),
     ];
-    let is_type = |token: &Token| token.is_any(&["timestamptz", "timestamp", "date", "time", "timetz"]);
-    let edit = |at: usize| {
-        let (token, before) = (tokens[at], at.checked_sub(1).map(|before| tokens[before]));
-        let keyword = keywords.iter().find(|(keyword, _)| token.is(keyword)).map(|(_, ty)| ty);
-        let days = ["'yesterday'", "'today'", "'tomorrow'"].iter().position(|day| token.text.eq_ignore_ascii_case(day));
-        let moment = days.map(|days| format!("(CAST({NOW} AS date) + {})", days as i32 - 1));
-        let moment = moment.or_else(|| token.text.eq_ignore_ascii_case("'now'").then(|| NOW.to_owned()));
-        match (keyword, moment, &tokens[at + 1..]) {
-            (_, _, [dot, name, open, close, ..])
-                if token.is("pg_catalog") && dot.is(".") && name.is_any(&FUNCTIONS) && open.is("(") =>
-            {
-                Some((token.span.to(close.span), NOW.to_owned()))
-            }
-            _ if before.is_some_and(|before| before.is_any(&[".", "AS"])) => None,
-            (Some(ty), _, [open, digits, close, ..]) if open.is("(") => {
-                Some((token.span.to(close.span), format!("CAST({NOW} AS {ty}({}))", digits.text)))
-            }
-            (Some(&"timestamptz"), ..) => Some((token.span, NOW.to_owned())),
-            (Some(ty), ..) => Some((token.span, format!("CAST({NOW} AS {ty})"))),
-            (_, Some(moment), [cast, ty, ..]) if cast.is_any(&["::", "AS"]) && is_type(ty) => {
-                Some((token.span, moment))
-            }
-            (_, Some(moment), _) => {
-                before.filter(is_type).map(|ty| (ty.span.to(token.span), format!("CAST({moment} AS {})", ty.text)))
-            }
-            (_, _, [open, close, ..]) if open.is("(") && close.is(")") && token.is_any(&FUNCTIONS) => {
-                Some((token.span.to(close.span), NOW.to_owned()))
-            }
-            _ => None,
-        }
+    if at > 0 && tokens[at - 1].is_any(&[".", "AS"]) {
+        return None;
+    }
+    let start = tokens[at].span;
+    let call = match &tokens[at..] {
+        [schema, dot, call @ ..] if schema.is("pg_catalog") && dot.is(".") => call,
+        call => call,
     };
-    let mut edits: Vec<Edit> = (0..tokens.len()).filter_map(edit).collect();
-    edits.dedup_by(|next, before| next.0.start < before.0.end);
-    edits
+    let (name, rest) = call.split_first()?;
+    let keyword = KEYWORDS.iter().find(|(keyword, _)| name.is(keyword)).map(|(_, ty)| *ty);
+    let function = if name.kind == Kind::String { String::new() } else { Dialect::Postgres.name(*name) };
+    match (keyword, rest) {
+        (Some(ty), [open, digits, close, ..]) if open.is("(") => {
+            Some((start.to(close.span), format!("CAST({now} AS {ty}({}))", digits.text)))
+        }
+        (Some("timestamptz"), _) => Some((start, now.to_owned())),
+        (Some(ty), _) => Some((start, format!("CAST({now} AS {ty})"))),
+        (None, [open, close, ..]) if open.is("(") && close.is(")") && FUNCTIONS.contains(&function.as_str()) => {
+            Some((start.to(close.span), now.to_owned()))
+        }
+        (None, [open, arguments @ ..]) if open.is("(") && function == "age" && is_one_time(arguments) => {
+            Some((open.span, format!("(CAST({now} AS date), ")))
+        }
+        _ => None,
+    }
+}
+
+/// Whether `age` has one argument, so that it counts from today. That of a transaction id counts transactions.
+fn is_one_time(arguments: &[Token]) -> bool {
+    let mut depth = 0;
+    for token in arguments {
+        let name = token.text.to_ascii_lowercase();
+        if (depth == 0 && token.is(",")) || ["xid", "xmin", "xmax"].iter().any(|id| name.ends_with(id)) {
+            return false;
+        }
+        depth += i32::from(token.is_any(&["(", "["])) - i32::from(token.is_any(&[")", "]"]));
+        if depth < 0 {
+            return true;
+        }
+    }
+    false
+}
+
+/// `'now'` or `'today'`, where the text itself makes a time of it.
+fn clock_string(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
+    let token = tokens[at];
+    let moment = moment(&token, now)?;
+    if is_cast_to_time(&tokens[at + 1..]) {
+        return Some((token.span, moment));
+    }
+    let ty = type_before(&tokens[..at])?;
+    let words: Vec<_> = ty.iter().map(|word| word.text).collect();
+    Some((ty[0].span.to(token.span), format!("CAST({moment} AS {})", words.join(" "))))
+}
+
+/// Whether casts follow that end in a time, such as `::date` or `::text)::date`.
+fn is_cast_to_time(mut rest: &[Token]) -> bool {
+    while let [cast, ty, after @ ..] = rest
+        && cast.is_any(&["::", "AS"])
+    {
+        if !ty.is_any(&["text", "varchar"]) {
+            return ty.is_any(&TIME_TYPES);
+        }
+        rest = &after[after.iter().take_while(|token| token.is(")")).count()..];
+        if rest.first().is_some_and(|token| token.is("AS")) && after.len() == rest.len() {
+            return false;
+        }
+    }
+    false
+}
+
+/// The type of time that some tokens end with, such as `timestamp(3) with time zone`.
+fn type_before<'a>(tokens: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
+    let mut rest = tokens;
+    if let [before @ .., with, time, zone] = rest
+        && with.is_any(&["WITH", "WITHOUT"])
+        && time.is("TIME")
+        && zone.is("ZONE")
+    {
+        rest = before;
+    }
+    if let [before @ .., open, digits, close] = rest
+        && open.is("(")
+        && digits.kind == Kind::Number
+        && close.is(")")
+    {
+        rest = before;
+    }
+    let (name, mut rest) = rest.split_last()?;
+    if let [before @ .., schema, dot] = rest
+        && schema.is("pg_catalog")
+        && dot.is(".")
+    {
+        rest = before;
+    }
+    name.is_any(&TIME_TYPES).then(|| &tokens[rest.len()..])
 }
 
 fn sqlite_edits(tokens: &[Token]) -> Vec<Edit> {
@@ -156,6 +263,19 @@ mod tests {
         assert_eq!(fixed("strftime('%s'), strftime('%s','now')"), "strftime('%s', :now), strftime('%s',:now)");
         assert_eq!(fixed("unixepoch('subsec'), timediff(a, 'now')"), "unixepoch(:now, 'subsec'), timediff(a, :now)");
         assert_eq!(fixed("julianday(coalesce(ended, 'now'))"), "julianday(coalesce(ended, :now))");
+    }
+
+    #[test]
+    fn postgres_has_more_ways_to_ask() {
+        let fixed = |text: &str| {
+            super::fixed(&Sql::generated(Dialect::Postgres, text, Span::default())).text.replace(super::NOW, "N")
+        };
+        assert_eq!(fixed("pg_catalog.now(), \"now\"(), LOCALTIME(2)"), "N, N, CAST(N AS time(2))");
+        assert_eq!(fixed("TIMESTAMP WITH TIME ZONE 'now'"), "CAST(N AS TIMESTAMP WITH TIME ZONE)");
+        assert_eq!(fixed("($$ Today $$::text)::date"), "((CAST(N AS date) + 0)::text)::date");
+        assert_eq!(fixed("age(born), age(a, b), age(xmin)"), "age(CAST(N AS date), born), age(a, b), age(xmin)");
+        let data = "'now'::text AS date, t.now(), a AT TIME ZONE 'now', note = 'today'";
+        assert_eq!(fixed(data), data);
     }
 
     #[test]

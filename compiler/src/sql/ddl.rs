@@ -3,7 +3,7 @@
 use super::lexer::{Kind, Token};
 use super::outliner::{Outlined, Outliner};
 use super::tree::{Expr, OnConflict, Query, Statement, TableName};
-use super::{Dialect, Sql, unquote};
+use super::{Dialect, Sql, mentions, unquote};
 use crate::diagnostic::Span;
 
 fn outliner(dialect: Dialect, sql: &str) -> Outliner<'_> {
@@ -28,9 +28,16 @@ pub(crate) enum Kinded {
     Transaction,
     Attach,
     Vacuum,
-    /// `ANALYZE`, `REINDEX`, or something that only the engine can judge.
-    Other,
+    /// `ANALYZE`, `SET`, `NOTIFY` and the like, which change neither rows nor the schema.
+    Maintenance,
+    /// A query, or a change of rows that the engine can compile without running it.
     Rows,
+    /// `TRUNCATE`, `COPY`, `REFRESH` or `EXPLAIN`, which may change rows too.
+    Bulk,
+    /// `DO` or `CALL`.
+    Code,
+    /// Something that only the engine can judge.
+    Other,
 }
 
 pub(crate) fn classify(sql: &Sql) -> Kinded {
@@ -45,7 +52,7 @@ fn try_classify(words: &mut Outliner, part: Span) -> Outlined<Kinded> {
             if words.eat("TABLE") {
                 words.eat("IF NOT EXISTS");
                 let name = words.table_name()?;
-                return Ok(Kinded::CreateTable(name, words.eat("AS").then(|| words.here().to(part))));
+                return Ok(Kinded::CreateTable(name, defining_query(words, part)));
             }
             if !words.sees(&["INDEX", "UNIQUE", "TRIGGER"]) {
                 return Ok(Kinded::Schema(None));
@@ -67,16 +74,77 @@ fn try_classify(words: &mut Outliner, part: Span) -> Outlined<Kinded> {
             let name = words.table_name()?;
             if words.eat("RENAME TO") { Kinded::RenameTable(name, words.name()?) } else { Kinded::Schema(Some(name)) }
         }
-        "DO" | "CALL" => Kinded::Schema(None),
+        "GRANT" | "REVOKE" => Kinded::Schema(None),
+        "DO" | "CALL" => Kinded::Code,
+        "TRUNCATE" | "COPY" | "REFRESH" | "EXPLAIN" => Kinded::Bulk,
+        "ANALYZE" | "ANALYSE" | "REINDEX" | "CLUSTER" | "CHECKPOINT" | "COMMENT" | "LOCK" | "NOTIFY" | "SET"
+        | "RESET" | "SHOW" => Kinded::Maintenance,
         "PRAGMA" => Kinded::Pragma(words.table_name()?.name.to_ascii_lowercase()),
         "BEGIN" | "COMMIT" | "END" | "ROLLBACK" | "SAVEPOINT" | "RELEASE" | "START" | "ABORT" | "PREPARE" => {
             Kinded::Transaction
         }
         "ATTACH" | "DETACH" => Kinded::Attach,
         "VACUUM" => Kinded::Vacuum,
-        "SELECT" | "VALUES" | "WITH" | "INSERT" | "REPLACE" | "UPDATE" | "DELETE" => Kinded::Rows,
+        "SELECT" | "VALUES" | "TABLE" | "(" | "WITH" | "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "MERGE" => {
+            Kinded::Rows
+        }
         _ => Kinded::Other,
     })
+}
+
+/// What follows the first `AS` outside parentheses.
+fn defining_query(words: &mut Outliner, part: Span) -> Option<Span> {
+    let mut depth = 0;
+    loop {
+        let token = words.take().ok()?;
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        if depth == 0 && token.is("AS") {
+            return Some(words.here().to(part));
+        }
+    }
+}
+
+/// The query whose rows a `CREATE TABLE … AS` or a `CREATE MATERIALIZED VIEW` stores.
+pub(crate) fn filling_query(sql: &Sql) -> Option<Span> {
+    let mut words = outliner(sql.dialect, &sql.text);
+    match classify(sql) {
+        Kinded::CreateTable(_, query) => query,
+        Kinded::Schema(None) if words.eat("CREATE MATERIALIZED VIEW") => defining_query(&mut words, sql.whole()),
+        _ => None,
+    }
+}
+
+/// The tables that a statement drops, empties, or takes away from under their names.
+pub(crate) fn removed_tables(sql: &Sql) -> Vec<TableName> {
+    let tokens = sql.tokens();
+    let after = |words: [&str; 2]| {
+        tokens.windows(2).position(|pair| pair[0].is(words[0]) && pair[1].is(words[1])).map(|at| at + 2)
+    };
+    let list =
+        |at: usize| mentions::name_list(sql.dialect, &tokens, mentions::past(&tokens, at, &["TABLE", "IF", "EXISTS"]));
+    match classify(sql) {
+        Kinded::DropTable(_) if sql.dialect.is_postgres() => list(1),
+        Kinded::DropTable(table) | Kinded::RenameTable(table, _) => vec![table],
+        Kinded::Bulk if tokens[0].is("TRUNCATE") => list(1),
+        Kinded::Schema(Some(table)) if after(["SET", "SCHEMA"]).is_some() => vec![table],
+        Kinded::Schema(Some(_)) => after(["DETACH", "PARTITION"]).map(list).unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}
+
+/// The schemas that a statement drops with all that is in them, or renames.
+pub(crate) fn removed_schemas(sql: &Sql) -> Vec<TableName> {
+    let tokens = sql.tokens();
+    match tokens.as_slice() {
+        [verb, object, rest @ ..]
+            if verb.is_any(&["DROP", "ALTER"])
+                && object.is("SCHEMA")
+                && rest.iter().any(|token| token.is_any(&["CASCADE", "RENAME"])) =>
+        {
+            mentions::name_list(sql.dialect, rest, mentions::past(rest, 0, &["IF", "EXISTS"]))
+        }
+        _ => Vec::new(),
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -120,12 +188,22 @@ pub(crate) fn trigger(sql: &str) -> Outlined<TriggerOutline> {
 pub(crate) fn view(dialect: Dialect, sql: &str) -> Outlined<Query> {
     let mut words = outliner(dialect, sql);
     while !words.take()?.is("AS") {}
-    words.query()
+    let query = words.query()?;
+    words.eat(";");
+    if words.peek().is_some() { Err(words.stuck()) } else { Ok(query) }
 }
 
-/// Every name in a text. More than it refers to, but never less.
+impl Dialect {
+    /// Every name in a text, as the catalog would spell it. More than it refers to, but never less.
+    pub fn names(self, sql: &str) -> Vec<String> {
+        let names = self.tokens(sql).filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted));
+        names.map(|token| self.name(token)).collect()
+    }
+}
+
+/// [`Dialect::names`], for a text that is known to be SQLite's.
 pub fn names(sql: &str) -> Vec<String> {
-    names_among(&words(sql))
+    Dialect::Sqlite.names(sql)
 }
 
 fn names_among(tokens: &[Token]) -> Vec<String> {
@@ -182,4 +260,30 @@ pub fn virtual_content(create_table: &str) -> Option<String> {
         [option, equals, table] if option.is("content") && equals.is("=") => Some(unquote(table.text)),
         _ => None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn removed(text: &str) -> Vec<String> {
+        let sql = Sql::generated(Dialect::Postgres, text, Span::default());
+        removed_tables(&sql).iter().chain(&removed_schemas(&sql)).map(TableName::to_string).collect()
+    }
+
+    #[test]
+    fn brackets_hide_no_name_on_postgres() {
+        assert_eq!(Dialect::Postgres.names(r#"ARRAY[a, "B"] || $$c$$"#), ["array", "a", "B"]);
+        assert_eq!(Dialect::Sqlite.names("[a, b] || c"), ["a, b", "c"]);
+    }
+
+    #[test]
+    fn every_way_to_take_a_table_away_is_seen() {
+        assert_eq!(removed("DROP TABLE IF EXISTS a, public.T CASCADE"), ["a", "public.t"]);
+        assert_eq!(removed("TRUNCATE ONLY a, b RESTART IDENTITY"), ["a", "b"]);
+        assert_eq!(removed("ALTER TABLE a SET SCHEMA old"), ["a"]);
+        assert_eq!(removed("ALTER TABLE a DETACH PARTITION a_1"), ["a_1"]);
+        assert_eq!(removed("DROP SCHEMA IF EXISTS s CASCADE"), ["s"]);
+        assert!(removed("ALTER TABLE a RENAME COLUMN b TO c").is_empty());
+    }
 }

@@ -143,7 +143,7 @@ impl Outliner<'_> {
         } else if is_window {
             self.name()?;
         }
-        Ok(Call { name, arguments, trailing, is_window })
+        Ok(Call { schema: None, name, arguments, trailing, is_window })
     }
 
     /// A list in parentheses. Words between its expressions (`DISTINCT`, `AS TEXT`, `ORDER BY`) are kept as words.

@@ -6,12 +6,15 @@ pub mod ddl;
 mod dialect;
 mod expression;
 pub mod lexer;
+pub(crate) mod mentions;
 pub(crate) mod outline;
 mod outliner;
+pub(crate) mod plpgsql;
 mod postgres;
 mod quote;
 mod select;
 mod split;
+pub(crate) mod tables;
 mod text;
 pub(crate) mod tree;
 

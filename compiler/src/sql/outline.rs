@@ -3,7 +3,9 @@
 use super::Sql;
 pub use super::outliner::Unreadable;
 use super::outliner::{Outlined, Outliner};
-use super::tree::{Assignment, Change, Core, Expr, FromItem, OnConflict, Query, Relation, Statement, Upsert, Verb};
+use super::tree::{
+    Assignment, Change, Core, Expr, FromItem, OnConflict, Query, Relation, Returning, Statement, Upsert, Verb,
+};
 use crate::diagnostic::Span;
 
 pub fn statement(sql: &Sql, part: Span) -> Outlined<Statement> {
@@ -54,13 +56,13 @@ impl Outliner<'_> {
         Ok(Statement::Change(Box::new(Change { head, ctes, on_conflict, target, verb, returning })))
     }
 
-    fn returning(&mut self) -> Outlined<Option<Span>> {
+    fn returning(&mut self) -> Outlined<Option<Returning>> {
         let start = self.here();
-        Ok(self.after("RETURNING", |this| this.commas(Self::output))?.map(|_| start))
+        Ok(self.after("RETURNING", |this| this.commas(Self::output))?.map(|results| Returning { span: start, results }))
     }
 
     /// The rest of an `UPDATE` or `DELETE`, as a query over its target.
-    fn target_rows(&mut self, target: &FromItem, returning: &mut Option<Span>) -> Outlined<Query> {
+    fn target_rows(&mut self, target: &FromItem, returning: &mut Option<Returning>) -> Outlined<Query> {
         let mut core = Core { from: vec![target.clone()], ..Core::default() };
         if self.eat("FROM") || self.eat("USING") {
             core.from.extend(self.joins()?);

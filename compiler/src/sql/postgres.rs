@@ -22,7 +22,13 @@ const TYPE_WORDS: [&str; 13] = [
 ];
 
 fn array(arguments: Vec<Expr>) -> ItemKind {
-    ItemKind::Call(Box::new(Call { name: "array".to_owned(), arguments, trailing: Vec::new(), is_window: false }))
+    ItemKind::Call(Box::new(Call {
+        schema: None,
+        name: "array".to_owned(),
+        arguments,
+        trailing: Vec::new(),
+        is_window: false,
+    }))
 }
 
 impl Outliner<'_> {
@@ -35,9 +41,9 @@ impl Outliner<'_> {
             self.eat("ARRAY");
             array(self.brackets()?)
         } else if is(1, ".") && is(3, "(") {
-            self.name()?;
+            let schema = Some(self.name()?);
             self.expect(".")?;
-            ItemKind::Call(Box::new(self.call()?))
+            ItemKind::Call(Box::new(Call { schema, ..self.call()? }))
         } else if self.sees_kind(Kind::Word) && has_text && !is(0, "CASE") {
             self.take()?;
             self.type_words()?;

@@ -47,7 +47,14 @@ pub struct Change {
     pub on_conflict: Option<OnConflict>,
     pub target: FromItem,
     pub verb: Verb,
-    pub returning: Option<Span>,
+    pub returning: Option<Returning>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Returning {
+    /// That of the keyword.
+    pub span: Span,
+    pub results: Vec<Output>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -199,6 +206,7 @@ pub struct ColumnName {
 
 #[derive(Clone, Debug)]
 pub struct Call {
+    pub schema: Option<String>,
     /// In small letters.
     pub name: String,
     pub arguments: Vec<Expr>,

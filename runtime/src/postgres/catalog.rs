@@ -1,14 +1,18 @@
 //! Asks the server itself, inside one transaction that is never committed. The only DDL that the compiler applies
 //! here makes tables of rowmill's own, so no lock on the application's is ever stronger than a statement's.
 
+mod functions;
+
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use postgres::error::ErrorPosition;
-use rowmill_compiler::catalog::{Catalog, Scan, SqlError, Table};
-use rowmill_compiler::sql::{Dialect, TableName, ddl};
+use postgres::error::{ErrorPosition, SqlState};
+use rowmill_compiler::catalog::{Cast, Catalog, Function, Scan, SqlError, Table};
+use rowmill_compiler::sql::{Dialect, TableName};
 
+use self::functions::Functions;
 use super::connection::Link;
 use super::schema;
 use crate::Fault;
@@ -20,8 +24,10 @@ pub struct ServerCatalog {
     link: RefCell<Link>,
     tables: Vec<(Rc<Table>, bool)>,
     aggregates: HashSet<String>,
-    functions: HashMap<String, String>,
+    functions: Functions,
     temporary: Vec<String>,
+    /// Whether the savepoint `step` is there to take back the `SET LOCAL`s of the step that is being checked.
+    has_local_settings: bool,
 }
 
 fn sql_error(fault: Fault) -> SqlError {
@@ -37,17 +43,34 @@ impl ServerCatalog {
             .iter()
             .filter_map(|row| row[0].text())
             .collect();
-        let named = |row: &Vec<rowmill_compiler::value::Value>| Some((row[0].text()?.to_lowercase(), row[1].text()?));
-        let functions =
-            link.as_dyn().rows(include_str!("functions.sql"), params![])?.iter().filter_map(named).collect();
-        let mut catalog =
-            Self { link: RefCell::new(link), tables: Vec::new(), aggregates, functions, temporary: Vec::new() };
-        catalog.read_tables()?;
+        let mut catalog = Self {
+            link: RefCell::new(link),
+            tables: Vec::new(),
+            aggregates,
+            functions: Functions::default(),
+            temporary: Vec::new(),
+            has_local_settings: false,
+        };
+        catalog.read_all()?;
         Ok(catalog)
     }
 
+    /// What is read depends on the role and the settings.
+    fn read_all(&mut self) -> Result<(), Fault> {
+        self.functions = Functions::read(self.link.get_mut())?;
+        self.read_tables()
+    }
+
+    /// A statement that fails leaves the transaction as it was.
+    fn attempt(&mut self, sql: &str) -> Result<(), SqlError> {
+        let session = &mut self.link.get_mut().session;
+        session.send("SAVEPOINT asking").map_err(sql_error)?;
+        let applied = session.send(sql);
+        session.send(if applied.is_ok() { "RELEASE asking" } else { UNDO }).and(applied).map(drop).map_err(sql_error)
+    }
+
     fn read_tables(&mut self) -> Result<(), Fault> {
-        self.tables = schema::tables(self.link.get_mut())?
+        self.tables = schema::tables(self.link.get_mut(), &self.functions.by_oid)?
             .into_iter()
             .map(|(table, is_visible)| (Rc::new(table), is_visible))
             .collect();
@@ -117,10 +140,7 @@ impl Catalog for ServerCatalog {
     }
 
     fn apply(&mut self, ddl: &str) -> Result<(), SqlError> {
-        let session = &mut self.link.get_mut().session;
-        session.send("SAVEPOINT asking").map_err(sql_error)?;
-        let applied = session.send(ddl);
-        session.send(if applied.is_ok() { "RELEASE asking" } else { UNDO }).and(applied).map_err(sql_error)?;
+        self.attempt(ddl)?;
         match ddl.strip_prefix("CREATE TEMP TABLE ").and_then(|rest| rest.split(' ').next()) {
             Some(name) => self.temporary.push(name.to_owned()),
             None => self.read_tables().map_err(sql_error)?,
@@ -128,7 +148,21 @@ impl Catalog for ServerCatalog {
         Ok(())
     }
 
+    fn set_local(&mut self, statement: &str) -> Result<(), SqlError> {
+        if !self.has_local_settings {
+            self.link.get_mut().session.send("SAVEPOINT step").map_err(sql_error)?;
+            self.has_local_settings = true;
+        }
+        self.attempt(statement)?;
+        self.read_all().map_err(sql_error)
+    }
+
     fn end_step(&mut self) {
+        // If the connection is lost, the next step's first question says so.
+        if std::mem::take(&mut self.has_local_settings) {
+            let _ = self.link.get_mut().session.send("ROLLBACK TO step; RELEASE step");
+            let _ = self.read_all();
+        }
         for name in self.temporary.drain(..) {
             let _ = self.link.get_mut().session.send(&format!("DROP TABLE pg_temp.{name}"));
         }
@@ -156,16 +190,30 @@ impl Catalog for ServerCatalog {
         self.aggregates.contains(function)
     }
 
-    fn function_text(&self, function: &str) -> Option<String> {
-        let mut texts = vec![self.functions.get(&function.to_lowercase())?];
-        let mut next = 0;
-        while let Some(text) = texts.get(next) {
-            for called in ddl::names(text).iter().filter_map(|name| self.functions.get(&name.to_lowercase())) {
-                texts.extend((!texts.contains(&called)).then_some(called));
-            }
-            next += 1;
-        }
-        Some(texts.iter().map(|text| format!("{text}\n;\n")).collect())
+    fn functions(&self, name: &str) -> &[Arc<Function>] {
+        self.functions.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    fn operators(&self, symbol: &str) -> &[Arc<Function>] {
+        self.functions.by_operator.get(symbol).map_or(&[], Vec::as_slice)
+    }
+
+    fn casts(&self) -> &[Cast] {
+        &self.functions.casts
+    }
+
+    fn misread_time(&self, sql: &str) -> Option<&'static str> {
+        // The name of the type is the one part of the message that is the same in every language.
+        const TYPES: [(&str, &str); 5] = [
+            ("timestamp with time zone", "timestamptz"),
+            ("time with time zone", "timetz"),
+            ("timestamp", "timestamp"),
+            ("date", "date"),
+            ("time", "time"),
+        ];
+        let error = self.asking(|link| link.session.try_send(&format!("EXPLAIN {}", with_nulls(sql)))).ok()?.err()?;
+        let error = error.as_db_error().filter(|error| *error.code() == SqlState::INVALID_DATETIME_FORMAT)?;
+        TYPES.iter().find(|(name, _)| error.message().contains(name)).map(|(_, ty)| *ty)
     }
 
     fn is_complete(&self) -> bool {

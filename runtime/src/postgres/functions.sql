@@ -1,6 +1,42 @@
--- The text of the user's own functions, by name. Those of the system and of extensions touch none of the user's tables.
-SELECT proname, string_agg(CASE WHEN prosrc <> '' THEN prosrc ELSE pg_get_functiondef(p.oid) END, E'\n;\n')
-FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-WHERE nspname !~ '^(pg_|information_schema$)' AND prokind IN ('f', 'p')
-  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
-GROUP BY proname
+-- The functions that the rules may need, each as one JSON object with the ways to reach it. Of the server's own and
+-- of extensions, those are left out that can only compute a value from their arguments.
+WITH candidate AS (
+  SELECT p.oid AS id, p.*, nspname, lanname, extname
+  FROM pg_proc p
+  JOIN pg_namespace n ON n.oid = pronamespace
+  JOIN pg_language l ON l.oid = prolang
+  LEFT JOIN pg_depend d ON d.classid = 'pg_proc'::regclass AND d.objid = p.oid AND d.deptype = 'e'
+  LEFT JOIN pg_extension e ON e.oid = d.refobjid
+  WHERE prokind <> 'a' AND nspname !~ '^pg_(toast_)?temp_'
+)
+SELECT json_build_object(
+  'oid', id::bigint,
+  'schema', nspname,
+  'name', proname,
+  'is_visible', nspname = ANY (current_schemas(true)),
+  'is_builtin', id < 16384,
+  'extension', extname,
+  'language', lanname,
+  'volatility', provolatile,
+  'returns_nothing', prorettype = 'void'::regtype,
+  'source', CASE WHEN lanname NOT IN ('c', 'internal') THEN prosrc END,
+  -- A body in the standard's form is stored parsed, and printed only as part of the whole definition.
+  'definition', CASE WHEN lanname = 'sql' AND prosrc = '' THEN pg_get_functiondef(id) END,
+  'parameters', pronargs,
+  'optional_parameters', pronargdefaults,
+  'is_variadic', provariadic <> 0,
+  'defaults', pg_get_expr(proargdefaults, 0),
+  'search_path', (SELECT substr(setting, 13) FROM unnest(proconfig) AS setting WHERE setting LIKE 'search\_path=%'),
+  'operators', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(SELECT DISTINCT oprname::text FROM pg_operator WHERE oprcode = id) END,
+  'aggregates', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(
+    SELECT DISTINCT a.proname::text FROM pg_aggregate JOIN pg_proc a ON a.oid = aggfnoid
+    WHERE id IN (aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn)) END,
+  'casts', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(
+    SELECT json_build_object(
+      'from', format_type(castsource, NULL), 'to', format_type(casttarget, NULL), 'is_implicit', castcontext <> 'e')
+    FROM pg_cast WHERE castfunc = id) END)
+FROM candidate
+WHERE prorettype = 'trigger'::regtype
+  OR provolatile = 'v'
+  OR (id >= 16384 AND (provolatile = 's' OR extname IS NULL))
+ORDER BY nspname, proname, id

@@ -3,6 +3,37 @@ WITH RECURSIVE lineage (heir, ancestor) AS (
   SELECT inhrelid, inhparent FROM pg_inherits
   UNION
   SELECT heir, inhparent FROM lineage JOIN pg_inherits ON inhrelid = ancestor
+),
+-- For each domain, every type that it stands on.
+underlying (domain, base) AS (
+  SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'
+  UNION
+  SELECT domain, typbasetype FROM underlying JOIN pg_type ON oid = base WHERE typtype = 'd'
+),
+-- The types that sort by other operators than a bare `<` or `=` reaches, with those operators.
+sorted_otherwise (ty, operators) AS MATERIALIZED (
+  SELECT opcintype, json_object_agg(
+    (ARRAY['less', 'less_or_equal', 'equal', 'greater_or_equal', 'greater'])[amopstrategy],
+    format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname))
+  FROM pg_opclass
+  JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype
+  JOIN pg_operator o ON o.oid = amopopr
+  WHERE opcdefault AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')
+  GROUP BY opcintype
+  HAVING count(*) = 5
+    AND bool_or(NOT pg_operator_is_visible(o.oid) OR oprname <> (ARRAY['<', '<=', '=', '>=', '>'])[amopstrategy])
+),
+-- How a trigger or a rule must be enabled to act in this session.
+acting (enabled) AS (
+  VALUES ('A'), (CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
+),
+-- The conditions of the policies that apply to this role.
+policy AS MATERIALIZED (
+  SELECT polrelid, polpermissive AS is_permissive, pg_get_expr(polqual, polrelid) AS condition,
+    polcmd IN ('r', '*') AS on_select, polcmd IN ('w', '*') AS on_update
+  FROM pg_policy
+  WHERE polqual IS NOT NULL
+    AND EXISTS (SELECT FROM unnest(polroles) AS id WHERE CASE id WHEN 0 THEN true ELSE pg_has_role(id, 'USAGE') END)
 )
 SELECT json_build_object(
   'oid', c.oid::bigint,
@@ -10,6 +41,22 @@ SELECT json_build_object(
   'name', c.relname,
   'is_visible', pg_table_is_visible(c.oid),
   'view', CASE WHEN c.relkind = 'v' THEN 'CREATE VIEW v AS ' || pg_get_viewdef(c.oid) END,
+  'refreshed_by', CASE WHEN c.relkind = 'm' THEN rtrim(pg_get_viewdef(c.oid), ';') END,
+  'has_row_security', c.relrowsecurity,
+  'row_security', CASE WHEN c.relrowsecurity AND row_security_active(c.oid) THEN json_build_object(
+    'conditions', ARRAY(SELECT DISTINCT condition FROM policy WHERE polrelid = c.oid),
+    -- FOR UPDATE adds the policies for UPDATE to those for SELECT.
+    'locks_hide_rows', EXISTS (
+      SELECT FROM policy p
+      WHERE polrelid = c.oid AND CASE
+        WHEN is_permissive THEN on_select AND NOT EXISTS (
+          SELECT FROM policy WHERE polrelid = c.oid AND is_permissive AND on_update AND condition IN (p.condition, 'true'))
+        ELSE on_update AND NOT EXISTS (
+          SELECT FROM policy WHERE polrelid = c.oid AND NOT is_permissive AND on_select AND condition = p.condition)
+      END)) END,
+  'partition_keys', (
+    SELECT string_agg(pg_get_partkeydef(partrelid), ' ') FROM pg_partitioned_table
+    WHERE c.relkind = 'p' AND partrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)),
   'is_foreign', EXISTS (
     SELECT FROM pg_class p WHERE p.relkind = 'f' AND p.oid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)),
   'is_unlogged', EXISTS (
@@ -23,8 +70,14 @@ SELECT json_build_object(
       'ty', format_type(a.atttypid, a.atttypmod),
       'category', t.typcategory,
       'collation', (SELECT nullif(collname, 'default') FROM pg_collation WHERE oid = a.attcollation),
-      'not_null', a.attnotnull,
-      'default', pg_get_expr(d.adbin, d.adrelid),
+      -- From PostgreSQL 18, NOT NULL can be NOT VALID, with NULLs still there.
+      'not_null', a.attnotnull AND NOT EXISTS (
+        SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
+      'operators', (
+        SELECT operators FROM sorted_otherwise
+        WHERE ty = t.oid OR (t.typtype = 'd' AND ty IN (SELECT base FROM underlying WHERE domain = t.oid))
+        LIMIT 1),
+      'default', coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0)),
       'is_identity', a.attidentity <> '',
       'is_generated', a.attgenerated <> '')
     FROM pg_attribute a
@@ -54,6 +107,11 @@ SELECT json_build_object(
   'keys', ARRAY(
     SELECT json_build_object(
       'parent', k.confrelid::bigint,
+      'is_inherited', k.conparentid <> 0,
+      -- A key is enforced by triggers. From PostgreSQL 18 it may be NOT ENFORCED, and have none.
+      'is_enforced', coalesce(to_jsonb(k) ->> 'conenforced', 'true')::boolean AND (
+        SELECT coalesce(bool_or(tgenabled::text IN (TABLE acting)), current_setting('session_replication_role') <> 'replica')
+        FROM pg_trigger WHERE tgconstraint = k.oid),
       'on_delete', k.confdeltype,
       'on_update', k.confupdtype,
       'columns', ARRAY(
@@ -67,13 +125,18 @@ SELECT json_build_object(
     ORDER BY k.conname),
   'routines', ARRAY(
     SELECT to_json(routine) FROM (
-      SELECT 'trigger `' || tgname || '`' AS name, proname::text AS function, tgtype & 1 = 0 AS is_per_statement,
-        tgtype & 4 > 0 AS on_insert, tgtype & 16 > 0 AS on_update, tgtype & 8 > 0 AS on_delete
-      FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-      WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)
+      SELECT tgname::text AS name, tgfoid::bigint AS function, encode(tgargs, 'hex') AS arguments,
+        CASE WHEN tgqual IS NOT NULL THEN substring(pg_get_triggerdef(g.oid) FROM ' FOR EACH \w+ WHEN (.*) EXECUTE ') END AS condition,
+        NULL AS rule, tgtype & 1 = 0 AS is_per_statement, tgtype & 2 > 0 AS is_before,
+        tgtype & 4 > 0 AS on_insert, tgtype & 16 > 0 AS on_update, tgtype & 8 > 0 AS on_delete, tgtype & 32 > 0 AS on_truncate,
+        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = tgrelid AND attnum = ANY (tgattr) ORDER BY 1) AS update_of
+      FROM pg_trigger g
+      -- Up to PostgreSQL 14, a partition's copy of a trigger counts as internal, as those of constraints do.
+      WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE acting)
+        AND tgrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)
       UNION
-      SELECT 'rule `' || rulename || '`', NULL, true, ev_type = '3', ev_type = '2', ev_type = '4'
-      FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1'
+      SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
+      FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE acting)
       ORDER BY 1) AS routine))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'

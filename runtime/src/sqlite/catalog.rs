@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rowmill_compiler::catalog::{Catalog, MAIN, Scan, SqlError, Table};
+use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::lexer::Kind;
 use rowmill_compiler::sql::{Dialect, TableName, ident, string};
 use rusqlite::Connection;
@@ -28,6 +29,7 @@ pub struct SchemaCopy {
     /// What could not be made here, such as a table of a module that only the application has, and why.
     missing: HashMap<String, String>,
     stand_ins: Vec<(String, bool)>,
+    settings: Vec<Setting>,
 }
 
 fn sql_error(error: rusqlite::Error) -> SqlError {
@@ -51,6 +53,7 @@ impl SchemaCopy {
             tables: OnceCell::new(),
             missing: HashMap::new(),
             stand_ins: Vec::new(),
+            settings: Vec::new(),
         })
     }
 
@@ -155,6 +158,16 @@ impl SchemaCopy {
         Ok(self)
     }
 
+    /// Gives the copy those of the job's settings that bear on what DDL does, or on what compiles.
+    fn follow_settings(&self) {
+        let _ = self.db.execute_batch("PRAGMA legacy_alter_table = OFF");
+        for setting in &self.settings {
+            if matches!(setting.name.as_str(), "legacy_alter_table" | "trusted_schema") {
+                let _ = self.db.execute_batch(&setting.statement(Dialect::Sqlite));
+            }
+        }
+    }
+
     fn all(&self) -> &[Rc<Table>] {
         self.tables.get_or_init(|| {
             schema::list(&self.db)
@@ -242,6 +255,15 @@ impl Catalog for SchemaCopy {
         self.judged(allow_strings(true).and(applied))
     }
 
+    fn configure(&mut self, settings: &[Setting]) {
+        self.settings = settings.to_vec();
+        self.follow_settings();
+    }
+
+    fn triggers_recurse(&self) -> bool {
+        self.settings.iter().any(|setting| setting.name == "recursive_triggers" && setting.value == "on")
+    }
+
     fn end_step(&mut self) {
         let read = |row: &rusqlite::Row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?));
         let objects = self
@@ -254,7 +276,7 @@ impl Catalog for SchemaCopy {
                 self.tables.take();
             }
         }
-        let _ = self.db.execute_batch("PRAGMA legacy_alter_table = OFF");
+        self.follow_settings();
     }
 
     fn scans(&self, sql: &str) -> Vec<Scan> {

@@ -1,7 +1,7 @@
 //! Reads the description of a table from SQLite's pragmas.
 
 use rowmill_compiler::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, Reaction, Table, TableKind, Trigger};
-use rowmill_compiler::sql::{ddl, ident};
+use rowmill_compiler::sql::{Dialect, ddl, ident};
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 /// A line of `PRAGMA table_list`.
@@ -70,7 +70,7 @@ pub fn table(db: &Connection, listed: &Listed) -> Result<Table> {
         on_conflict: Some(ddl::on_conflict(&sql)),
         ..Table::default()
     };
-    table.autoincrement = ddl::names(&sql).iter().any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT"));
+    table.autoincrement = Dialect::Sqlite.names(&sql).iter().any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT"));
     // A view whose tables are gone has no columns, and only matters to a statement that uses it.
     let (columns, keyed): (Vec<_>, Vec<_>) = columns(db, listed, &sql).unwrap_or_default().into_iter().unzip();
     table.columns = columns;
@@ -133,7 +133,8 @@ fn columns(db: &Connection, listed: &Listed, sql: &str) -> Result<Vec<(Column, b
                 not_null: row.get(2)?,
                 hidden: hidden == 1,
                 has_default: row.get(3)?,
-                default_names: Vec::new(),
+                default_sql: None,
+                operators: None,
                 counts: false,
                 generated_from: (hidden > 1).then(|| ddl::generated_from(sql, &name)),
                 name,
@@ -174,7 +175,9 @@ fn indexes(db: &Connection, table: &Table, without_rowid: bool) -> Result<Vec<In
             let mut sql = String::new();
             if partial || depends_on.len() < declared {
                 sql = definition(db, &table.schema, &name)?;
-                depends_on.extend(ddl::names(&sql).iter().filter_map(|name| Some(table.column(name)?.name.clone())));
+                depends_on.extend(
+                    Dialect::Sqlite.names(&sql).iter().filter_map(|name| Some(table.column(name)?.name.clone())),
+                );
             }
             Ok(Index {
                 name,
@@ -214,6 +217,8 @@ fn foreign_keys(db: &Connection, table: &Table) -> Result<Vec<ForeignKey>> {
                     parent_columns: Vec::new(),
                     on_delete,
                     on_update,
+                    parent_ancestors: Vec::new(),
+                    is_enforced: true,
                 });
             }
             if let Some(key) = keys.last_mut() {

@@ -1,1 +1,453 @@
 //! What the rules see in PostgreSQL's catalog.
+
+use super::scene;
+use crate::support::{BUMP, Scene, counters, snapshot};
+
+const COPY: &str = "step copy {\nsource t\neach chunk { INSERT INTO u SELECT * FROM t }\n}\n";
+
+pub fn version(scene: &Scene) -> u32 {
+    scene.ask("SELECT current_setting('server_version_num')::int / 10000").parse().unwrap()
+}
+
+fn each(statement: &str) -> String {
+    format!("source t\neach chunk {{ {statement} }}\nchunk 4 rows")
+}
+
+fn trigger(when: &str, body: &str) -> String {
+    format!(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $f$ {body} $f$;
+        CREATE TRIGGER g {when} ON t FOR EACH ROW EXECUTE FUNCTION f();"
+    )
+}
+
+/// Makes a role that owns nothing and may do anything, and gives the flag that connects as it.
+fn ordinary_role(scene: &Scene) -> String {
+    let role = format!("app_{}", scene.ask("SELECT current_database()"));
+    scene.sql(&format!(
+        "CREATE ROLE {role} LOGIN; GRANT ALL ON SCHEMA public TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}"
+    ));
+    format!("--db {}", scene.db.target().replace("//postgres@", &format!("//{role}@")))
+}
+
+fn runs_in_order(scene: &Scene) -> bool {
+    let output = scene.run("--only s:2");
+    output.code == Some(2) && output.err.contains("order")
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_statement_of_any_kind_has_a_footprint() {
+    let scene = scene(
+        &(counters(5)
+            + "CREATE TABLE u (LIKE t); CREATE TABLE apart (id int PRIMARY KEY); CREATE VIEW v AS TABLE t;
+        CREATE TABLE owner (id int PRIMARY KEY); ALTER TABLE t ADD FOREIGN KEY (n) REFERENCES owner NOT VALID;
+        CREATE MATERIALIZED VIEW m AS TABLE u;
+        CREATE FUNCTION clear() RETURNS void LANGUAGE sql AS 'DELETE FROM t';
+        CREATE PROCEDURE tidy() LANGUAGE plpgsql AS 'BEGIN PERFORM clear(); END'"),
+    );
+    let beside = |statement: &str| format!("{COPY}step other {{\nafter nothing\nonce {{ {statement} }}\n}}");
+    let mut clashing = vec![
+        "TRUNCATE apart, t",
+        "TRUNCATE owner CASCADE",
+        "WITH gone AS (DELETE FROM t RETURNING id) SELECT count(*) FROM gone",
+        "DO $$ BEGIN IF true THEN UPDATE t SET n = 1; END IF; END $$",
+        "DO $$ BEGIN EXECUTE 'DELETE FROM ' || chr(116); END $$",
+        "CALL tidy()",
+        "SELECT clear()",
+        "DELETE FROM v",
+        "COPY t FROM '/dev/null'",
+        "REFRESH MATERIALIZED VIEW m",
+        "EXPLAIN ANALYZE DELETE FROM t",
+        "CREATE TABLE w AS TABLE u",
+        "DROP TABLE apart, u CASCADE",
+        "REASSIGN OWNED BY postgres TO postgres",
+    ];
+    if version(&scene) >= 15 {
+        clashing.push("MERGE INTO t USING apart ON true WHEN MATCHED THEN DELETE");
+    }
+    for statement in clashing {
+        scene.job(&beside(statement)).refused("", "error[unordered_steps]");
+    }
+    for statement in ["TRUNCATE apart", "DO $$ BEGIN INSERT INTO apart SELECT id FROM t; END $$", "ANALYZE t"] {
+        scene.job(&beside(statement)).rowmill("compile job.mill").exits(0).never_says("warning");
+    }
+    scene.step("once { COPY t FROM STDIN }").refused("", "no input or output");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn steps_clash_over_a_partition_and_before_their_ddl_has_run() {
+    let scene = scene(
+        "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF t DEFAULT; CREATE TABLE u (LIKE t)",
+    );
+    scene.job(&format!("{COPY}step other {{\nafter nothing\nonce {{ DELETE FROM rest }}\n}}"));
+    scene.refused("", "error[unordered_steps]");
+    let widen = "step widen { once { ALTER TABLE u ADD note text } }\n";
+    scene.job(&format!("{widen}{COPY}step other {{\nafter nothing\nonce {{ DELETE FROM t }}\n}}"));
+    scene.refused("", "error[unordered_steps]");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn no_kind_of_statement_may_write_an_unlogged_table() {
+    let scene = scene(&(counters(3) + "CREATE UNLOGGED TABLE u (LIKE t)"));
+    for statement in [
+        "WITH made AS (INSERT INTO u TABLE t RETURNING id) SELECT count(*) FROM made",
+        "DO $$ BEGIN INSERT INTO u TABLE t; END $$",
+        "DO $$ BEGIN EXECUTE format('INSERT INTO %I TABLE t', 'u'); END $$",
+        "TRUNCATE u",
+        "CREATE TABLE other (); INSERT INTO u TABLE t",
+        "CREATE UNLOGGED TABLE w AS TABLE t",
+        "CREATE UNLOGGED TABLE w (LIKE t); INSERT INTO w TABLE t",
+    ] {
+        scene.step(&format!("once {{ {statement} }}")).refused("", "is an unlogged table");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_swap_is_seen_however_the_table_is_named_or_taken_away() {
+    let scene = scene(
+        &(counters(3)
+            + "CREATE TABLE u (LIKE t); CREATE TABLE a (id int PRIMARY KEY); CREATE VIEW v AS TABLE t;
+        ALTER TABLE t ADD FOREIGN KEY (n) REFERENCES a NOT VALID; CREATE SCHEMA old; CREATE TABLE old.t ()"),
+    );
+    for statement in [
+        "DROP TABLE public.t CASCADE",
+        "DROP TABLE a, t CASCADE",
+        "ALTER TABLE t SET SCHEMA old",
+        "TRUNCATE t",
+        "TRUNCATE a CASCADE",
+        "DROP SCHEMA public CASCADE",
+        "DO $$ BEGIN ALTER TABLE t RENAME TO was; END $$",
+        "DO $$ BEGIN EXECUTE 'TRUNCATE ' || chr(116); END $$",
+    ] {
+        scene.job(&format!("{COPY}step swap {{ once {{ {statement} }} }}")).refused("", "error[swap]");
+    }
+    for copy in [
+        "INSERT INTO u SELECT * FROM v",
+        "SELECT * INTO w FROM public.t",
+        "DO $$ BEGIN INSERT INTO u TABLE t; END $$",
+        "WITH made AS (INSERT INTO u TABLE t RETURNING 1) SELECT 1",
+    ] {
+        scene.job(&format!("step copy {{ once {{ {copy} }} }}\nstep swap {{ once {{ TRUNCATE t }} }}"));
+        scene.refused("", "error[swap]");
+    }
+    scene.job(&format!("{COPY}step tidy {{ once {{ DROP TABLE old.t }} }}"));
+    scene.equals("", "INSERT INTO u TABLE t; DROP TABLE old.t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_run_has_one_clock_in_every_statement_and_spelling() {
+    let scene = scene(
+        "CREATE TYPE due AS ENUM ('now', 'later'); CREATE TABLE t (id int PRIMARY KEY, at timestamptz, note text, due due);
+        INSERT INTO t SELECT generate_series(1, 40);
+        CREATE PROCEDURE stamp(moment timestamptz) LANGUAGE sql AS 'UPDATE t SET at = moment WHERE id = 3'",
+    );
+    let mut steps = vec![
+        each("UPDATE t SET at = 'now', note = 'now', due = 'now' WHERE id <= 20"),
+        each("UPDATE t SET at = TIMESTAMP WITH TIME ZONE 'now' WHERE id > 20"),
+        "once { DO $$ BEGIN UPDATE t SET at = now() WHERE id = 1; END $$ }".to_owned(),
+        "once { DO 'BEGIN UPDATE t SET at = current_timestamp, note = ''now'' WHERE id = 2; END' }".to_owned(),
+        "once { CALL stamp(now()) }".to_owned(),
+        "once { WITH done AS (UPDATE t SET at = 'now' WHERE id = 4 RETURNING 1) SELECT 1 }".to_owned(),
+    ];
+    if version(&scene) >= 15 {
+        steps.push(
+            "once { MERGE INTO t USING (SELECT) s ON id = 5 WHEN MATCHED THEN UPDATE SET at = now() }".to_owned(),
+        );
+    }
+    let steps = steps.iter().enumerate().map(|(number, step)| format!("step s{number} {{\n{step}\n}}\n"));
+    scene.job(&steps.collect::<String>()).run("").exits(0);
+    assert_eq!(
+        scene.ask("SELECT count(DISTINCT at), count(at), min(note), max(note), max(due) FROM t"),
+        "1 40 now now now"
+    );
+    scene.rowmill("forget j").exits(0);
+    scene.step(&each("UPDATE t SET at = 'today 10:00'")).refused("", "current_date + time");
+    let data = "UPDATE t SET note = 'today 10:00' WHERE note <> 'tomorrow'";
+    scene.step(&each(data)).equals("", data);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_clock_in_a_view_is_that_of_the_run() {
+    let scene = scene(
+        &(counters(12)
+            + "CREATE TABLE lease (id int, until timestamptz); INSERT INTO lease SELECT id, '2001-01-01' FROM t;
+        CREATE VIEW lapsed AS SELECT id FROM lease WHERE until < now(); CREATE VIEW due AS SELECT l.id FROM lapsed l"),
+    );
+    scene.step(&each("DELETE FROM t USING due WHERE due.id = t.id")).run("--max-chunks 1 --degree 1").exits(3);
+    scene.sql("UPDATE lease SET until = now() WHERE id > 8").run("").exits(0);
+    assert_eq!(scene.ask("SELECT id FROM t ORDER BY id"), "9, 10, 11, 12");
+    scene.rowmill("forget j").exits(0);
+    // Written out, the view would meet the policies as another role.
+    scene.sql("ALTER TABLE lease ENABLE ROW LEVEL SECURITY").refused("", "uses the clock through `due`");
+    scene.step("source t\nfilter once { id IN (TABLE due) }\neach chunk { DELETE FROM t }").equals("", "DELETE FROM t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
+    let scene = scene(&(counters(9)
+        + "CREATE EXTENSION pgcrypto; CREATE VIEW draw AS SELECT gen_random_bytes(4) AS x;
+        CREATE VIEW this AS SELECT txid_current() AS x;
+        CREATE FUNCTION dice() RETURNS float8 LANGUAGE plpgsql AS 'BEGIN RETURN random(); END';
+        CREATE FUNCTION seven() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 7; END';
+        CREATE FUNCTION liar() RETURNS float8 IMMUTABLE LANGUAGE sql AS 'SELECT dice()';
+        CREATE FUNCTION cutoff() RETURNS date STABLE LANGUAGE sql AS 'SELECT current_date - 30';
+        CREATE FUNCTION year_of(day date DEFAULT now()) RETURNS text STABLE LANGUAGE sql AS 'SELECT to_char(day, ''CC'')';
+        CREATE FUNCTION jitter(int, int) RETURNS float8 LANGUAGE sql AS 'SELECT $1 + $2 * random()';
+        CREATE OPERATOR +~ (LEFTARG = int, RIGHTARG = int, FUNCTION = jitter);
+        CREATE TYPE stamped AS (at timestamptz);
+        CREATE FUNCTION to_stamped(int) RETURNS stamped STABLE LANGUAGE sql AS 'SELECT now()';
+        CREATE CAST (int AS stamped) WITH FUNCTION to_stamped"));
+    for value in [
+        "(SELECT gen_salt('bf'))",
+        "(SELECT dice())",
+        "(SELECT 1 +~ 2)",
+        "liar()",
+        "pg_current_xact_id()",
+        "pg_backend_pid()",
+        "lastval()",
+        "(SELECT x FROM this)",
+        "x FROM draw",
+        "x FROM gen_random_uuid() AS x",
+        "cutoff()",
+        "year_of()",
+        "CAST(1 AS stamped)",
+    ] {
+        scene.step(&each(&format!("UPDATE t SET v = {value}"))).refused("", "error[volatile]");
+    }
+    let update =
+        "UPDATE t SET n = (SELECT seven()) + length(gen_salt('bf')) + floor(dice()), v = year_of(current_date)";
+    scene.step(&each(update)).equals("", update).never_says("warning");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_trigger_or_default_may_stamp_the_time_but_not_decide_by_it() {
+    let setup = counters(9)
+        + "ALTER TABLE t ADD at timestamptz; CREATE TABLE lease (id int, until timestamptz);
+        CREATE TABLE log (id int, at timestamptz DEFAULT now(), tx bigint DEFAULT txid_current(), more jsonb);
+        CREATE FUNCTION utc() RETURNS timestamp STABLE LANGUAGE sql AS $$ SELECT now() AT TIME ZONE 'utc' $$;";
+    for body in [
+        "BEGIN NEW.at = now(); RETURN NEW; END",
+        "BEGIN IF NEW IS DISTINCT FROM OLD THEN NEW.at := greatest(utc(), OLD.at); END IF; RETURN NEW; END",
+        "DECLARE moment timestamptz := now(); BEGIN INSERT INTO log (id, more) VALUES (NEW.id, jsonb_build_object('at', moment)); RETURN NEW; END",
+        "BEGIN IF NEW.at > now() THEN RAISE 'in the future'; END IF; INSERT INTO log (id) VALUES (NEW.id); RETURN NEW; END",
+    ] {
+        let scene = scene(&(setup.clone() + &trigger("BEFORE UPDATE", body)));
+        scene.step(BUMP).run("").exits(0).never_says("warning");
+        assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+    }
+    for body in [
+        "BEGIN DELETE FROM lease WHERE id = NEW.id AND until < now(); RETURN NEW; END",
+        "BEGIN DELETE FROM lease WHERE id = NEW.id AND until < 'today'; RETURN NEW; END",
+        "BEGIN IF NEW.at < utc() THEN NEW.v := 'late'; END IF; RETURN NEW; END",
+        "DECLARE moment timestamptz; BEGIN SELECT now() INTO moment; NEW.v := moment - NEW.at; RETURN NEW; END",
+    ] {
+        scene(&(setup.clone() + &trigger("BEFORE UPDATE", body))).step(BUMP).refused("", "error[volatile]");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_is_not_changed_behind_the_walk() {
+    let indexed = counters(9) + "ALTER TABLE t ADD at timestamptz; CREATE INDEX ON t (at); CREATE EXTENSION hstore;";
+    let by_time = BUMP.replace("source t", "source t by at");
+    for more in [
+        "CREATE EXTENSION moddatetime; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION moddatetime(at)".to_owned(),
+        trigger("BEFORE UPDATE", "BEGIN SELECT 'x', now() INTO NEW.v, NEW.at; RETURN NEW; END"),
+    ] {
+        let scene = scene(&(indexed.clone() + &more));
+        scene.step(&by_time).refused("", "error[key_change]");
+        scene.step(BUMP).run("").exits(0).never_says("warning");
+    }
+    let by_argument = trigger("BEFORE UPDATE", "BEGIN RETURN NEW #= hstore(TG_ARGV[0], '2999-01-01'); END");
+    let scene = scene(&(indexed + &by_argument.replace("FUNCTION f();", "FUNCTION f(at);")));
+    scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).equals("", "UPDATE t SET n = 1");
+
+    let generated = "CREATE TABLE t (a int, b int, k int[] GENERATED ALWAYS AS (ARRAY[a, b]) STORED PRIMARY KEY)";
+    super::scene(generated).step(&each("UPDATE t SET b = b + 1")).refused("", "error[key_change]");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_a_function_writes_is_part_of_the_step() {
+    let setup = counters(40)
+        + "CREATE TABLE counter (last int); INSERT INTO counter VALUES (0);
+        CREATE FUNCTION next_number() RETURNS int LANGUAGE sql AS 'UPDATE counter SET last = last + 1 RETURNING last';
+        CREATE FUNCTION rekey(old int) RETURNS int LANGUAGE sql AS 'UPDATE t SET id = id + 100 WHERE id = old + 1 RETURNING 1';
+        CREATE SEQUENCE numbers; CREATE FUNCTION draw() RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN nextval('numbers'); END $$";
+    for function in ["next_number", "draw"] {
+        let scene = scene(&setup);
+        scene.step(&each(&format!("UPDATE t SET n = {function}()"))).run("--degree 4").exits(0).never_says("warning");
+        assert_eq!(scene.ask("SELECT count(*) FROM t WHERE n = id"), "40");
+    }
+    let scene = scene(&setup);
+    scene.step(&each("UPDATE t SET n = rekey(id)")).refused("", "error[key_change]");
+    scene.step(&each("UPDATE t SET n = (SELECT next_number())")).refused("", "error[volatile]");
+    scene.step(&format!("{BUMP}\nfilter {{ next_number() > 0 }}")).refused("", "a function that may write");
+    scene.step(&each("UPDATE t SET n = next_number() + (SELECT last FROM counter)")).refused("", "error[self_read]");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_after_trigger_may_not_overwrite_the_rows_of_later_batches() {
+    let body =
+        "BEGIN IF pg_trigger_depth() = 1 THEN UPDATE t SET v = 'next' WHERE id = NEW.id + 1; END IF; RETURN NULL; END";
+    let scene = scene(&(counters(9) + &trigger("AFTER UPDATE", body)));
+    scene.step(&each("UPDATE t SET v = 'own'")).refused("", "error[other_rows]");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn code_that_cannot_be_read_gets_the_cautious_way() {
+    let body =
+        "BEGIN EXECUTE format('INSERT INTO %I (id) VALUES ($1)', chr(108) || 'og') USING OLD.id; RETURN NULL; END";
+    let scene = scene(
+        &(counters(40)
+            + "CREATE TABLE log (place serial, id int); CREATE TABLE u (LIKE t); UPDATE t SET n = -id; CREATE INDEX ON t (n); CLUSTER t USING t_pkey;"
+            + &trigger("AFTER DELETE", body)),
+    );
+    scene.step("source t\nmove to u").refused("", "error[lossy_move]");
+    scene.step(&each("INSERT INTO u SELECT * FROM t; DELETE FROM t")).refused("", "error[lossy_move]");
+    let by_n = each("DELETE FROM t").replace("source t", "source t by n");
+    scene
+        .step(&format!("{by_n}\nchunk by {{ SELECT -20 }}").replace("chunk 4 rows", ""))
+        .refused("", "error[key_change]");
+    scene.step(&by_n);
+    assert!(runs_in_order(&scene));
+    scene.run("--degree 4").exits(0).says("cannot see all that trigger `g` of `public.t` does");
+    assert_eq!(scene.ask("SELECT count(*) FROM log WHERE place = id"), "40");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_move_loses_nothing_in_partitions_heirs_or_triggers() {
+    let parted = "CREATE TABLE t (id int, year int, PRIMARY KEY (id, year)) PARTITION BY LIST (year);
+        CREATE TABLE recent PARTITION OF t (UNIQUE (id)) DEFAULT; INSERT INTO t SELECT generate_series(1, 9), 1;";
+    let scene = scene(&format!(
+        "{parted} CREATE TABLE note (t_id int REFERENCES recent (id) ON DELETE CASCADE); INSERT INTO note SELECT id FROM t"
+    ));
+    scene.step("source t\nmove to old").refused("", "`source public.recent` and `with public.note to TABLE`");
+    scene.step("source public.recent\nmove to old\nwith public.note to old_note");
+    scene.equals("", "CREATE TABLE old AS TABLE t; CREATE TABLE old_note AS TABLE note; DELETE FROM t");
+
+    let tidy = trigger("AFTER DELETE", "BEGIN DELETE FROM note WHERE t_id = OLD.id; RETURN NULL; END");
+    let scene = super::scene(&format!("{parted} CREATE TABLE note (t_id int); {tidy}"));
+    scene.step("source recent\nmove to old").refused("", "error[lossy_move]");
+
+    let scene = super::scene(
+        &(counters(3)
+            + "CREATE TABLE pay (t_id int REFERENCES t); CREATE TABLE card (digits text) INHERITS (pay); CREATE TABLE old (LIKE t);"
+            + &trigger("BEFORE INSERT", "BEGIN NEW.v := 'new'; RETURN NEW; END").replace("ON t", "ON old")),
+    );
+    scene.step("source t\nmove to older\nwith pay to old_pay").refused("", "its column `digits` would be lost");
+    scene.step("source t\nmove to old").refused("", "may change `v` of `public.old` through trigger `g`");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_is_compared_by_its_own_operators() {
+    let setup = "CREATE SCHEMA apart; CREATE EXTENSION citext SCHEMA apart; CREATE DOMAIN mail AS apart.citext;
+        CREATE TABLE t (k mail, j int, n int, PRIMARY KEY (@)); CREATE TABLE note (k mail, j int, FOREIGN KEY (@) REFERENCES t ON DELETE CASCADE);
+        INSERT INTO t SELECT chr(65 + i + i % 2 * 32), i, 0 FROM generate_series(0, 25) i; INSERT INTO note SELECT upper(k), j FROM t";
+    for key in ["k", "k, j"] {
+        let scene = scene(&setup.replace('@', key));
+        scene.step(&each("UPDATE t SET n = n + 1")).equals("", "UPDATE t SET n = 1");
+        scene.rowmill("forget j").exits(0);
+        scene.step("source t\nfilter once { j > 3 }\nmove to old\nwith note to old_note\nchunk 5 rows").equals(
+            "",
+            "CREATE TABLE old AS SELECT * FROM t WHERE j > 3; CREATE TABLE old_note AS SELECT * FROM note WHERE j > 3; DELETE FROM t WHERE j > 3",
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn only_a_valid_constraint_says_that_a_column_has_no_nulls() {
+    let scene = scene(&(counters(20) + "UPDATE t SET v = NULL WHERE id % 3 = 0; CREATE INDEX ON t (v, id)"));
+    let constraint = if version(&scene) >= 18 { "NOT NULL v" } else { "CHECK (v IS NOT NULL)" };
+    scene.sql(&format!("ALTER TABLE t ADD CONSTRAINT filled {constraint} NOT VALID"));
+    let delete = "DELETE FROM t WHERE v IS NULL";
+    scene.step(&each(delete).replace("source t", "source t by v")).equals("", delete);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn row_security_that_applies_to_the_role_is_refused() {
+    let scene = scene(&(counters(9)
+        + "CREATE TABLE secret (t_id int REFERENCES t ON DELETE CASCADE, is_open bool); INSERT INTO secret SELECT id, id > 4 FROM t;
+        ALTER TABLE secret ENABLE ROW LEVEL SECURITY; CREATE POLICY open ON secret USING (is_open);
+        CREATE VIEW shown AS TABLE secret; CREATE FUNCTION secrets() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM secret'"));
+    let app = ordinary_role(&scene);
+    let counted = each("UPDATE t SET n = secrets()");
+    let mut refusals = Vec::new();
+    for step in [
+        &counted,
+        &each("UPDATE t SET n = (SELECT count(*) FROM shown)"),
+        "source t\nmove to old\nwith secret to old_secret",
+        "once { DO $$ BEGIN DELETE FROM secret; END $$ }",
+        "once { CREATE TABLE copied AS TABLE secret }",
+        "check { SELECT 1 FROM secret WHERE NOT is_open }",
+    ] {
+        refusals.push(scene.step(step).refused(&app, "error[row_security]").err);
+    }
+    snapshot("rule_row_security", &refusals.join("\n"));
+    scene.job("step a { once { CREATE TABLE w (id int) } }\nstep b { once { INSERT INTO w SELECT t_id FROM secret } }");
+    scene.refused(&app, "error[row_security]");
+    scene.step("source t\nmove to old\nwith secret to old_secret\nallow row_security \"meant\"");
+    scene.refused(&app, "error[lossy_move]");
+    scene.step(&format!("{counted}\nallow row_security \"meant\"")).equals(&app, "UPDATE t SET n = 5");
+    scene.rowmill("forget j").exits(0);
+    scene.step(&counted).equals("", "UPDATE t SET n = 9");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn allowed_row_security_loses_no_row_to_a_lock_or_to_an_earlier_batch() {
+    let scene = scene(
+        &(counters(9)
+            + "CREATE TABLE u (LIKE t); ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY reads ON t FOR SELECT USING (id > 2); CREATE POLICY deletes ON t FOR DELETE USING (true)"),
+    );
+    let app = ordinary_role(&scene);
+    let allowed = |statements: &str| format!("{}\nallow row_security \"meant\"", each(statements));
+    scene.step(&allowed("INSERT INTO u SELECT * FROM t; DELETE FROM t")).refused(&app, "`FOR UPDATE` would leave");
+    scene.sql("CREATE POLICY updates ON t FOR UPDATE USING (id > 2)");
+    scene.equals(&app, "INSERT INTO u SELECT * FROM t WHERE id > 2; DELETE FROM t WHERE id > 2");
+    scene.rowmill("forget j").exits(0);
+    scene.sql(
+        "CREATE FUNCTION first_id() RETURNS int STABLE SECURITY DEFINER LANGUAGE sql AS 'SELECT min(id) FROM t';
+        ALTER POLICY deletes ON t USING (first_id() = 1)",
+    );
+    scene.step(&allowed("DELETE FROM t")).refused(&app, "error[self_read]");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_rules_follow_the_replication_role_and_local_settings() {
+    let rekey = trigger("BEFORE UPDATE", "BEGIN NEW.id := NEW.id + 100; RETURN NEW; END");
+    let scene = scene(
+        &(counters(9)
+            + &rekey
+            + "CREATE TABLE note (t_id int REFERENCES t ON DELETE CASCADE); INSERT INTO note SELECT id FROM t;
+        CREATE SCHEMA apart; CREATE UNLOGGED TABLE apart.t ()"),
+    );
+    scene.step("once { SET LOCAL search_path = apart; DELETE FROM t }").refused("", "`apart.t` is an unlogged table");
+    scene.step(&each("SET LOCAL session_replication_role = replica; UPDATE t SET n = 1"));
+    scene.refused("", "write `setting session_replication_role = replica` at the top of the job");
+    scene.step("once { SET ROLE postgres }").refused("", "`setting role = postgres`");
+    scene.step(BUMP).refused("", "error[key_change]");
+    scene.sql(&format!(
+        "ALTER DATABASE {} SET session_replication_role = replica",
+        scene.ask("SELECT current_database()")
+    ));
+    scene.equals("", "UPDATE t SET n = 1");
+    scene.rowmill("forget j").exits(0);
+    scene.sql("ALTER TABLE t ENABLE REPLICA TRIGGER g").refused("", "error[key_change]");
+    scene.step("source t\nmove to old").equals("", "CREATE TABLE old AS TABLE t; DELETE FROM t");
+}

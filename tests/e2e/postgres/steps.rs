@@ -173,22 +173,21 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
             "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN new; END $$; CREATE TRIGGER g {when} ON t FOR EACH {each} EXECUTE FUNCTION f()"
         )
     };
-    let least = "CREATE FUNCTION inner_one() RETURNS int STABLE BEGIN ATOMIC SELECT min(n) FROM t; END; CREATE FUNCTION least_n() RETURNS int STABLE LANGUAGE sql AS 'SELECT inner_one()'";
+    // A body in the standard's form came with PostgreSQL 14.
+    let (atomic, returning) = match super::rules::version(&scene("")) {
+        ..14 => ("LANGUAGE sql AS 'SELECT min(n) FROM t'", "LANGUAGE sql AS 'SELECT min(n) FROM t'"),
+        _ => ("BEGIN ATOMIC SELECT min(n) FROM t; END", "RETURN (SELECT min(n) FROM t)"),
+    };
+    let least = format!(
+        "CREATE FUNCTION inner_one() RETURNS int STABLE {atomic}; CREATE FUNCTION least_n() RETURNS int STABLE LANGUAGE sql AS 'SELECT inner_one()'"
+    );
     for (setup, value, rule) in [
-        (least.to_owned(), "least_n()", Some("self_read")),
+        (least.clone(), "least_n()", Some("self_read")),
         (String::new(), "(SELECT min(n) FROM (TABLE t) AS x)", Some("self_read")),
         (String::new(), "(EXISTS (SELECT FROM t WHERE n = 1))::int", Some("self_read")),
-        (least.to_owned(), "(SELECT x FROM least_n() AS x)", Some("self_read")),
-        (
-            "CREATE FUNCTION low(t) RETURNS int STABLE RETURN (SELECT min(n) FROM t)".to_owned(),
-            "t.low",
-            Some("self_read"),
-        ),
-        (
-            "CREATE FUNCTION low(t) RETURNS int STABLE RETURN (SELECT min(n) FROM t)".to_owned(),
-            "(t).low",
-            Some("self_read"),
-        ),
+        (least.clone(), "(SELECT x FROM least_n() AS x)", Some("self_read")),
+        (format!("CREATE FUNCTION low(t) RETURNS int STABLE {returning}"), "t.low", Some("self_read")),
+        (format!("CREATE FUNCTION low(t) RETURNS int STABLE {returning}"), "(t).low", Some("self_read")),
         ("UPDATE t SET n = id; ALTER TABLE t ADD UNIQUE (n) DEFERRABLE".to_owned(), "1", Some("other_rows")),
         (trigger("AFTER UPDATE", "ROW", "EXECUTE 'SELECT min(n) FROM t'"), "1", Some("self_read")),
         (trigger("AFTER UPDATE", "ROW", "PERFORM pg_notify('t', 'changed t')"), "1", None),
@@ -210,7 +209,7 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
 #[ignore = "needs PostgreSQL"]
 fn no_read_hides_in_a_default_or_a_set_operator() {
     let scene = scene(&(counters(9) + "CREATE TABLE z (id int, place int);
-        CREATE FUNCTION next_place() RETURNS int STABLE RETURN (SELECT count(*) FROM z); ALTER TABLE z ALTER place SET DEFAULT next_place()"));
+        CREATE FUNCTION next_place() RETURNS int STABLE LANGUAGE sql AS 'SELECT count(*)::int FROM z'; ALTER TABLE z ALTER place SET DEFAULT next_place()"));
     scene.step("source t\neach chunk { INSERT INTO z (id) SELECT id FROM t }").refused("", "error[self_read]");
     scene
         .step("source t\neach chunk { DELETE FROM t WHERE id IN ((SELECT 0) UNION SELECT min(id) FROM t) }")
@@ -230,7 +229,7 @@ fn a_once_step_may_have_its_own_settings_and_a_date_is_a_date() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn what_has_no_meaning_or_cannot_be_seen_is_said() {
+fn what_has_no_meaning_there_is_refused() {
     let scene = scene(&(counters(3) + "CREATE UNLOGGED TABLE u (id int); CREATE TABLE keyless (n int);
         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN new; END'; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()"));
     scene.job(&format!("attach a \"a.db\"\nstep s {{\n{BUMP}\n}}")).refused("", "`attach` opens a SQLite file");
@@ -239,7 +238,7 @@ fn what_has_no_meaning_or_cannot_be_seen_is_said() {
     scene.step("source keyless\neach chunk { DELETE FROM keyless }").refused("", "give it a primary key");
     scene.step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }").refused("", "error[self_read]");
     scene.rowmill("query 'SELECT 1'").exits(2).says("use psql");
-    scene.step(BUMP).rowmill("compile job.mill").exits(0).says("cannot see inside trigger `g`");
+    scene.step(BUMP).rowmill("compile job.mill").exits(0).never_says("warning");
     // A stand-in for the one table by which Citus is recognised.
     scene.sql("CREATE TABLE pg_dist_partition AS SELECT 't'::regclass AS logicalrelid, 'h' AS partmethod");
     scene.step("source t\nmove to old").refused("", "Citus cannot do across the shards");

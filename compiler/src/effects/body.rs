@@ -1,0 +1,170 @@
+//! Walks the body of a PostgreSQL function. What cannot be read there is listed as [`Opaque`].
+
+use std::rc::Rc;
+
+use super::scope::Scope;
+use super::walker::Walker;
+use super::{Opaque, Reach, Row};
+use crate::catalog::{Body, Function, Table, Volatility};
+use crate::diagnostic::Span;
+use crate::sql::Dialect;
+use crate::sql::lexer::Kind;
+use crate::sql::plpgsql::{self, Piece, Role};
+
+/// The row that fired a trigger.
+pub struct Fired<'a> {
+    pub table: &'a Rc<Table>,
+    pub row: &'a Row,
+}
+
+/// What a trigger function does to the row that fired it.
+#[derive(Default)]
+pub struct RowChanges {
+    /// The fields of `NEW` that it assigns.
+    pub columns: Vec<String>,
+    /// Whether it may assign any field, or return another row.
+    pub is_unknown: bool,
+    /// Whether it may return NULL, or assigns something other than the time.
+    pub does_more_than_stamp: bool,
+}
+
+impl Walker<'_> {
+    /// `what` names the function or its trigger in a message.
+    pub fn body(&mut self, function: &Function, what: &str, fired: Option<&Fired>) -> RowChanges {
+        if !function.search_path.is_empty() {
+            self.search_path.clone_from(&function.search_path);
+        }
+        let (changes, unread) = match &function.body {
+            Body::SelfContained => return RowChanges::default(),
+            Body::Source(source) => self.source(source, fired),
+            Body::Unreadable(text) => (RowChanges { is_unknown: true, ..RowChanges::default() }, Some(text.clone())),
+        };
+        if let Some(text) = unread {
+            self.unread(&text, what, function.volatility);
+        }
+        changes
+    }
+
+    /// Also gives the strings from which it builds SQL, if it does.
+    pub fn source(&mut self, source: &str, fired: Option<&Fired>) -> (RowChanges, Option<String>) {
+        let pieces = plpgsql::pieces(source);
+        let mut changes = RowChanges::default();
+        let mut is_dynamic = false;
+        for piece in &pieces {
+            let mark = self.mark();
+            self.piece(&piece.sql, fired);
+            match piece.role {
+                Role::Condition => self.decided_by(mark),
+                Role::Message => self.forget_moments(mark),
+                Role::Return => note_return(piece, &mut changes),
+                Role::Dynamic => match constant_statement(piece) {
+                    Some(statement) => self.piece(&statement, None),
+                    None => is_dynamic = true,
+                },
+                Role::Statement => {}
+            }
+            let is_time = !self.moments_since(mark).is_empty();
+            let is_stamp = is_time && self.moments_since(mark).iter().all(|moment| !moment.decides);
+            for target in &piece.targets {
+                match (target.name.as_str(), &target.field) {
+                    ("new", Some(field)) => changes.columns.push(field.clone()),
+                    ("new", None) => changes.is_unknown = true,
+                    (name, _) if is_time => self.clock_variables.push(name.to_owned()),
+                    _ => {}
+                }
+                changes.does_more_than_stamp |= target.name == "new" && !is_stamp;
+            }
+        }
+        (changes, is_dynamic.then(|| strings_for_sql(&pieces)))
+    }
+
+    fn piece(&mut self, sql: &str, fired: Option<&Fired>) {
+        let clock_variables = self.clock_variables.clone();
+        let site = self.site;
+        let mut walker = self.within(sql, self.via.clone(), site);
+        walker.clock_variables = clock_variables;
+        walker.scopes.extend(fired.map(|fired| Scope::of_trigger(fired.table, fired.row, site)));
+        walker.statement_text();
+    }
+
+    /// For code of which only some text is known. It counts as reading all of every table that this names.
+    pub fn unread(&mut self, text: &str, what: &str, volatility: Volatility) {
+        const CHANGES: [&str; 9] =
+            ["insert", "update", "delete", "merge", "truncate", "copy", "drop", "alter", "refresh"];
+        let named = self.read_named(text, self.site);
+        let changes_rows = words(text).any(|word| CHANGES.contains(&word.to_lowercase().as_str()));
+        match volatility {
+            Volatility::Immutable => {}
+            Volatility::Stable => self.note_opaque(what.to_owned(), Reach::Reads, Vec::new(), self.site),
+            Volatility::Volatile => {
+                let written = if changes_rows { named } else { Vec::new() };
+                self.note_opaque(what.to_owned(), Reach::Anything, written, self.site);
+            }
+        }
+    }
+
+    /// Lists a read of every table whose name is a word of some text, and gives those tables.
+    pub fn read_named(&mut self, text: &str, site: Span) -> Vec<Rc<Table>> {
+        let tables = self.named_tables(text);
+        for table in &tables {
+            self.read_whole(table, site);
+        }
+        tables
+    }
+
+    pub fn named_tables(&self, text: &str) -> Vec<Rc<Table>> {
+        let is_named = |table: &Rc<Table>| {
+            let is_one_word = words(&table.name).count() == 1;
+            words(text).any(|word| word.eq_ignore_ascii_case(&table.name))
+                || (!is_one_word && text.contains(&table.name))
+        };
+        self.context.catalog.tables().into_iter().filter(is_named).collect()
+    }
+
+    pub fn read_whole(&mut self, table: &Rc<Table>, site: Span) {
+        self.read_view(table, &[], site);
+        let read = self.read_of(table, Row::default(), site);
+        self.gathered.effects.reads.push(read);
+    }
+
+    pub fn note_opaque(&mut self, what: String, reach: Reach, written: Vec<Rc<Table>>, span: Span) {
+        self.gathered.changes += usize::from(reach >= Reach::Named);
+        self.gathered.effects.opaque.push(Opaque { what, reach, written, span });
+    }
+}
+
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+fn note_return(piece: &Piece, changes: &mut RowChanges) {
+    const PLAIN: [&str; 15] = [
+        "SELECT", "NEW", "OLD", "NULL", "COALESCE", "CASE", "WHEN", "THEN", "ELSE", "END", "TG_OP", "=", "(", ",", ")",
+    ];
+    let tokens = Dialect::Postgres.significant(&piece.sql, Span::new(0, piece.sql.len()));
+    changes.does_more_than_stamp |= !tokens.iter().any(|token| token.is("NEW"));
+    changes.is_unknown |= !tokens.iter().all(|token| token.is_any(&PLAIN) || token.kind == Kind::String);
+}
+
+/// The statement of an `EXECUTE` that is given one string and no more.
+pub fn constant_statement(piece: &Piece) -> Option<String> {
+    match Dialect::Postgres.significant(&piece.sql, Span::new(0, piece.sql.len())).as_slice() {
+        [_, text, rest @ ..] if text.kind == Kind::String && rest.first().is_none_or(|next| next.is("USING")) => {
+            let statement = plpgsql::string_value(text);
+            (Dialect::Postgres.statements(&statement).len() == 1).then_some(statement)
+        }
+        _ => None,
+    }
+}
+
+/// The strings that may end up in a dynamic statement: its own, and those that are given to variables.
+fn strings_for_sql(pieces: &[Piece]) -> String {
+    let mut strings = Vec::new();
+    for piece in pieces {
+        if piece.role == Role::Dynamic || piece.targets.iter().any(|target| target.field.is_none()) {
+            let tokens = Dialect::Postgres.tokens(&piece.sql).filter(|token| token.kind == Kind::String);
+            strings.extend(tokens.map(|token| plpgsql::string_value(&token)));
+        }
+    }
+    strings.join(" ")
+}

@@ -1,0 +1,162 @@
+//! Reads the functions of the database from the server's catalog, and says of each how far it can be known.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rowmill_compiler::catalog::{Body, Cast, Function, Volatility};
+use rowmill_compiler::sql::Dialect;
+use serde::Deserialize;
+
+use super::super::schema::json_rows;
+use crate::Fault;
+use crate::engine::Connection;
+
+/// The extensions whose functions in C touch no table of the user's. The trigger functions among them set only the
+/// columns that their arguments name.
+const SELF_CONTAINED: [&str; 28] = [
+    "autoinc",
+    "bloom",
+    "btree_gin",
+    "btree_gist",
+    "citext",
+    "cube",
+    "dict_int",
+    "dict_xsyn",
+    "earthdistance",
+    "fuzzystrmatch",
+    "hstore",
+    "insert_username",
+    "intarray",
+    "isn",
+    "ltree",
+    "moddatetime",
+    "pg_stat_statements",
+    "pg_trgm",
+    "pg_uuidv7",
+    "pgcrypto",
+    "pgstattuple",
+    "postgis",
+    "seg",
+    "sslinfo",
+    "tcn",
+    "unaccent",
+    "uuid-ossp",
+    "vector",
+];
+
+/// As `functions.sql` gives it.
+#[derive(Deserialize)]
+struct Entry {
+    oid: i64,
+    schema: String,
+    name: String,
+    is_visible: bool,
+    is_builtin: bool,
+    extension: Option<String>,
+    language: String,
+    volatility: char,
+    returns_nothing: bool,
+    source: Option<String>,
+    definition: Option<String>,
+    parameters: usize,
+    optional_parameters: usize,
+    is_variadic: bool,
+    defaults: Option<String>,
+    search_path: Option<String>,
+    operators: Vec<String>,
+    aggregates: Vec<String>,
+    casts: Vec<CastEntry>,
+}
+
+#[derive(Deserialize)]
+struct CastEntry {
+    from: String,
+    to: String,
+    is_implicit: bool,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    pub by_oid: HashMap<i64, Arc<Function>>,
+    /// In small letters. The name of an aggregate leads to the functions that it is made of.
+    pub by_name: HashMap<String, Vec<Arc<Function>>>,
+    pub by_operator: HashMap<String, Vec<Arc<Function>>>,
+    pub casts: Vec<Cast>,
+}
+
+impl Functions {
+    pub fn read(connection: &mut dyn Connection) -> Result<Self, Fault> {
+        let mut functions = Self::default();
+        for entry in json_rows::<Entry>(connection, include_str!("../functions.sql"))? {
+            functions.add(entry);
+        }
+        Ok(functions)
+    }
+
+    fn add(&mut self, entry: Entry) {
+        let function = Arc::new(entry.function());
+        self.by_oid.insert(entry.oid, function.clone());
+        let gives_one_value = function.volatility != Volatility::Volatile || entry.returns_nothing;
+        let is_pure = match &function.body {
+            Body::SelfContained => gives_one_value,
+            Body::Unreadable(text) => text.is_empty() && function.volatility == Volatility::Immutable,
+            Body::Source(_) => false,
+        };
+        if is_pure {
+            return;
+        }
+        self.by_name.entry(entry.name.to_lowercase()).or_default().push(function.clone());
+        for aggregate in entry.aggregates {
+            let part = Function { is_visible: true, fewest_arguments: 0, most_arguments: None, ..(*function).clone() };
+            self.by_name.entry(aggregate.to_lowercase()).or_default().push(Arc::new(part));
+        }
+        for operator in entry.operators {
+            self.by_operator.entry(operator).or_default().push(function.clone());
+        }
+        for CastEntry { from, to, is_implicit } in entry.casts {
+            self.casts.push(Cast { from, to, is_implicit, function: function.clone() });
+        }
+    }
+}
+
+impl Entry {
+    fn function(&self) -> Function {
+        Function {
+            schema: self.schema.clone(),
+            name: self.name.clone(),
+            is_visible: self.is_visible,
+            volatility: match self.volatility {
+                'i' => Volatility::Immutable,
+                's' => Volatility::Stable,
+                _ => Volatility::Volatile,
+            },
+            body: self.body(),
+            fewest_arguments: self.parameters.saturating_sub(self.optional_parameters + usize::from(self.is_variadic)),
+            most_arguments: if self.is_variadic { None } else { Some(self.parameters) },
+            defaults: self.defaults.clone(),
+            search_path: Dialect::Postgres.names(self.search_path.as_deref().unwrap_or_default()),
+        }
+    }
+
+    fn body(&self) -> Body {
+        let is_well_known = self.extension.as_deref().is_some_and(|name| SELF_CONTAINED.contains(&name));
+        let only_computes = self.language == "c" || self.volatility != 'v';
+        if self.is_builtin || self.language == "internal" || (is_well_known && only_computes) {
+            return Body::SelfContained;
+        }
+        let source = self.source.clone().unwrap_or_default();
+        match (self.language.as_str(), &self.definition) {
+            (_, Some(definition)) => Body::Source(standard_body(definition).to_owned()),
+            ("sql" | "plpgsql", None) => Body::Source(source),
+            _ => Body::Unreadable(source),
+        }
+    }
+}
+
+/// The `RETURN …` or `BEGIN ATOMIC … END` of a `CREATE FUNCTION`, which the server prints at the start of a line.
+fn standard_body(definition: &str) -> &str {
+    let mut tokens = Dialect::Postgres.tokens(definition);
+    let first =
+        tokens.find(|token| token.is_any(&["RETURN", "BEGIN"]) && definition[..token.span.start].ends_with('\n'));
+    &definition[first.map_or(0, |token| token.span.start)..]
+}
