@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Cli, Command};
+use self::problem::Problem;
 
 /// In the order in which one database's outcome outweighs another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +48,10 @@ fn main() -> ExitCode {
         }
         error.exit()
     });
+    if let Err(error) = rowmill_runtime::target::check_sqlite_version() {
+        console::styled(&Problem::from(error).render());
+        return Exit::Refused.code().into();
+    }
     let result = match cli.command {
         Command::Compile(args) => commands::compile::compile(&args),
         Command::Plan(args) => commands::plan::plan(&args),

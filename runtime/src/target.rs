@@ -6,7 +6,7 @@ use rowmill_compiler::sql::Dialect;
 
 use crate::Error;
 use crate::engine::Engine;
-pub use crate::sqlite::handle::version::describe as sqlite_version;
+pub use crate::sqlite::handle::version::{check as check_sqlite_version, describe as sqlite_version};
 
 /// The kind of database that a `--db` names.
 pub fn dialect(target: &str) -> Dialect {

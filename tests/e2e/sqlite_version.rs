@@ -8,7 +8,6 @@ use fastrand::Rng;
 use crate::property::seeds;
 use crate::support::{Output, Running, Scene, series};
 
-const REFUSAL: &str = "[sqlite_version]";
 const REPRICE: &str = "source t\neach chunk { UPDATE t SET price = price * 1.055 }";
 
 /// It goes on after an error.
@@ -34,7 +33,7 @@ fn the_version_names_the_sqlite_in_use() {
 }
 
 #[test]
-#[cfg_attr(not(feature = "bundled-sqlite"), ignore = "the rule is for the bundled SQLite")]
+#[cfg(feature = "bundled-sqlite")]
 fn a_write_that_computes_something_unstable_is_refused() {
     let by_text = "CREATE INDEX i ON t (price || '')";
     let set_note = "source t\neach chunk { UPDATE t SET note = 'x' }";
@@ -58,8 +57,16 @@ fn a_write_that_computes_something_unstable_is_refused() {
         (", CHECK (json_valid(note))", "", "once { UPDATE t SET note = NULL }", "uses `json_valid`"),
     ] {
         let scene = Scene::new(&products(more, after));
-        scene.step(step).refused("", REFUSAL).says(words);
+        scene.step(step).refused("", "[sqlite_version]").says(words);
     }
+}
+
+#[test]
+#[cfg(not(feature = "bundled-sqlite"))]
+fn the_systems_sqlite_may_write_any_index() {
+    let scene = Scene::new(&products("", "CREATE INDEX i ON t (price || '', round(price, 2))"));
+    scene.step(REPRICE).equals("", "UPDATE t SET price = price * 1.055");
+    assert_eq!(scene.ask("PRAGMA integrity_check"), "ok");
 }
 
 #[test]

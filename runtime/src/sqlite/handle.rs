@@ -1,5 +1,7 @@
 //! rusqlite's connections, values and errors in rowmill's terms.
 
+#[cfg(not(feature = "bundled-sqlite"))]
+mod older;
 pub mod version;
 
 use std::os::unix::ffi::OsStrExt;
@@ -8,6 +10,7 @@ use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::value::Value;
+use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
@@ -15,7 +18,6 @@ use crate::{Fault, FaultKind};
 
 /// `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
 pub fn open(path: &Path, mode: &str, patience: Duration) -> Result<Connection, Fault> {
-    version::check(rusqlite::version_number())?;
     static CONFIGURE: Once = Once::new();
     // SAFETY: it only sets a flag, and is refused harmlessly if SQLite is already in use.
     // Counting allocations takes one mutex for all threads, which costs all that parallel readers gain.
@@ -23,6 +25,8 @@ pub fn open(path: &Path, mode: &str, patience: Duration) -> Result<Connection, F
         ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
     });
     let mut db = Connection::open_with_flags(uri(path, mode), OpenFlags::default())?;
+    // The bundled SQLite starts with them on, and most others do not.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
     set_patience(&mut db, patience)?;
     db.set_prepared_statement_cache_capacity(64);
     super::functions::register(&db)?;

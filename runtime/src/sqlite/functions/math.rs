@@ -117,7 +117,7 @@ mod tests {
             ("pow(NULL, 0)", "NULL"),
             ("mod(7, 0)", "NULL"),
         ] {
-            let found: String = db.query_row(&format!("SELECT quote({call})"), [], |row| row.get(0)).unwrap();
+            let found: String = db.query_row(&format!("SELECT quote({call}) || ''"), [], |row| row.get(0)).unwrap();
             assert_eq!(found, wanted, "{call}");
         }
     }

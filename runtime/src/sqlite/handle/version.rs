@@ -1,9 +1,9 @@
 //! Which SQLite rowmill runs on.
 
-use crate::{Fault, FaultKind};
+use crate::Error;
 
-/// The first with `sqlite3_error_offset`, by which errors point into the job's SQL.
-const OLDEST: i32 = 3_038_000;
+/// The first with `PRAGMA table_list`, from which the schema is read.
+const OLDEST: i32 = 3_037_000;
 
 /// Such as "SQLite 3.40.1, the system's".
 pub fn describe() -> String {
@@ -23,17 +23,21 @@ fn origin() -> String {
     "the system's".to_owned()
 }
 
+/// Refuses a system's library that is too old.
+pub fn check() -> Result<(), Error> {
+    check_number(rusqlite::version_number())
+}
+
 /// `number` is as SQLite gives it: 3.40.1 is 3,040,001.
-pub fn check(number: i32) -> Result<(), Fault> {
+fn check_number(number: i32) -> Result<(), Error> {
     if number >= OLDEST {
         return Ok(());
     }
     let name = |number: i32| format!("{}.{}", number / 1_000_000, number / 1_000 % 1_000);
-    Err(FaultKind::Fatal.fault(format!(
-        "this rowmill is linked to SQLite {}, and needs {} or later: build it with its default features",
-        name(number),
-        name(OLDEST)
-    )))
+    Err(Error::refused(
+        format!("this rowmill is linked to SQLite {}, and needs {} or later", name(number), name(OLDEST)),
+        "build rowmill with its default features, which bundle a SQLite",
+    ))
 }
 
 #[cfg(test)]
@@ -42,7 +46,7 @@ mod tests {
 
     #[test]
     fn a_library_that_is_too_old_is_refused() {
-        assert!(check(3_037_002).unwrap_err().message.contains("SQLite 3.37, and needs 3.38"));
-        assert!(check(3_038_000).is_ok());
+        assert!(check_number(3_036_000).unwrap_err().to_string().contains("SQLite 3.36, and needs 3.37"));
+        assert!(check_number(3_037_000).is_ok());
     }
 }
