@@ -37,6 +37,11 @@ pub trait Catalog {
         false
     }
 
+    /// Whether SQLite's `legacy_alter_table` is on at this point of the job.
+    fn has_legacy_alter_table(&self) -> bool {
+        false
+    }
+
     /// Forgets temporary objects and local settings, as the end of a step does.
     fn end_step(&mut self);
 
@@ -162,6 +167,8 @@ pub struct Column {
     /// In capitals; absent for the default, `BINARY`.
     pub collation: Option<String>,
     pub not_null: bool,
+    /// Whether its type is one of PostgreSQL's for dates and times, or a domain over one.
+    pub is_time: bool,
     /// Left out of `SELECT *`.
     pub hidden: bool,
     pub has_default: bool,

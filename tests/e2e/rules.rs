@@ -333,6 +333,9 @@ fn ddl_is_replayed_under_the_settings_of_the_job() {
         step b { once { DROP TABLE other; CREATE TABLE next (id); ALTER TABLE next RENAME TO other } }";
     scene.job(steps).refused("", "error in view every");
     scene.job(&format!("setting legacy_alter_table = on\n{steps}")).rowmill("compile job.mill").exits(0);
+    let renames = "step s { once { ALTER TABLE other RENAME TO was; CREATE TABLE other (id) } }";
+    scene.job(renames).refused("", "error[repoint]");
+    scene.job(&format!("setting legacy_alter_table = on\n{renames}")).rowmill("compile job.mill").exits(0);
 }
 
 #[test]
@@ -341,4 +344,27 @@ fn a_pragma_in_a_step_is_pointed_to_its_setting() {
     scene.step("once { PRAGMA recursive_triggers = 1 }").refused("", "`setting recursive_triggers = 1`");
     scene.job(&each("PRAGMA case_sensitive_like(on); DELETE FROM t")).refused("", "`setting case_sensitive_like = on`");
     scene.step("once { PRAGMA cache_size = 9 }").refused("", "remove it").never_says("setting");
+}
+
+#[test]
+fn by_is_set_aside_where_a_trigger_changes_its_columns() {
+    let scene =
+        scene("CREATE TRIGGER bump AFTER UPDATE OF up ON t BEGIN UPDATE t SET n = n + 1 WHERE id = new.id; END");
+    let update = "UPDATE t SET up = up + 1";
+    scene.job(&each(update).replace("source t", "source t by n"));
+    scene.rowmill("compile job.mill").exits(0).says("`by` is set aside");
+    scene.equals("", update);
+}
+
+#[test]
+fn a_trigger_may_ask_only_for_the_id_of_its_own_insert() {
+    let delete = "DELETE FROM t WHERE n > 1";
+    let logged = |first: &str| {
+        scene(&format!(
+            "CREATE TRIGGER log AFTER DELETE ON t BEGIN {first} INSERT INTO owner (total) VALUES (last_insert_rowid()); END"
+        ))
+    };
+    logged("").job(&each(delete)).refused("", "error[volatile]");
+    logged("INSERT INTO other (a) SELECT 1 WHERE old.n = 2;").job(&each(delete)).refused("", "error[volatile]");
+    logged("INSERT INTO other (a) VALUES (old.id);").job(&each(delete)).equals("", delete);
 }

@@ -15,6 +15,8 @@ pub struct Function {
     pub most_arguments: Option<usize>,
     /// The defaults of its last parameters, with commas between them.
     pub defaults: Option<String>,
+    /// Whether its result or one of its parameters is a date or a time.
+    pub has_time_type: bool,
     /// The search path that it sets for itself, if any.
     pub search_path: Vec<String>,
 }
@@ -65,6 +67,8 @@ pub struct Cast {
     pub to: String,
     /// Whether the server applies it where the SQL does not ask for it.
     pub is_implicit: bool,
+    /// Whether `to` is a type of the server's, which SQL can spell in several ways.
+    pub is_to_builtin: bool,
     pub function: Arc<Function>,
 }
 

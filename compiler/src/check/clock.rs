@@ -22,7 +22,8 @@ const PASSED_CLOCK: &str = "CAST(pg_catalog.current_setting('rowmill.now') AS ti
 impl Checker<'_> {
     /// One statement, with the run's clock wherever it can be given that.
     pub fn with_fixed_clock(&mut self, sql: &Sql) -> Checked<Sql> {
-        let sql = self.with_fixed_strings(clock::fixed(sql))?;
+        let sql = clock::fixed(sql);
+        let sql = sql.edited(self.string_edits(&sql, clock::NOW)?);
         let query = match ddl::classify(&sql) {
             Kinded::CreateTable(_, Some(query)) => query,
             _ => sql.whole(),
@@ -45,10 +46,10 @@ impl Checker<'_> {
     }
 
     /// Only the server knows whether `at = 'now'` is about a time. It is asked by spoiling the string.
-    fn with_fixed_strings(&self, sql: Sql) -> Checked<Sql> {
+    fn string_edits(&self, sql: &Sql, now: &str) -> Checked<Vec<Edit>> {
         const NO_TIME: &str = "xyzzy";
         if !sql.dialect.is_postgres() {
-            return Ok(sql);
+            return Ok(Vec::new());
         }
         let mut edits = Vec::new();
         for token in sql.tokens().iter().filter(|token| token.kind == Kind::String) {
@@ -57,7 +58,7 @@ impl Checker<'_> {
             let Some(word) = words(&letters).find(|word| clock::MOMENTS.contains(word)) else { continue };
             let spoiled = sql.edited(vec![(token.span, sql.dialect.string(&value.replace(word, NO_TIME)))]);
             let Some(ty) = self.catalog.misread_time(&spoiled.text) else { continue };
-            let Some(moment) = clock::moment(token, clock::NOW) else {
+            let Some(moment) = clock::moment(token, now) else {
                 let error = Diagnostic::error(format!("the server would read `{word}` here by its own clock"));
                 return Err(error
                     .at(sql.locate(token.span))
@@ -67,32 +68,37 @@ impl Checker<'_> {
             };
             edits.push((token.span, format!("CAST({moment} AS {ty})")));
         }
-        Ok(sql.edited(edits))
+        Ok(edits)
     }
-}
 
-/// A `DO` block whose queries and changes of rows have the run's clock, if they ask for one. [`PASS_CLOCK`] must run
-/// before it.
-pub fn block_with_fixed_clock(sql: &Sql) -> Option<Sql> {
-    let tokens = sql.tokens();
-    let string = plpgsql::block_body(&tokens).filter(|_| tokens[0].is("DO"))?;
-    let body = Sql::generated(sql.dialect, &plpgsql::string_value(&string), sql.block);
-    let mut edits = Vec::new();
-    for piece in plpgsql::pieces(&body.text) {
-        let kind = ddl::classify(&Sql::generated(sql.dialect, &piece.sql, sql.block));
-        if matches!(kind, Kinded::Rows | Kinded::Bulk | Kinded::Code | Kinded::CreateTable(_, Some(_))) {
-            edits.extend(clock::postgres_edits(&sql.dialect.significant(&body.text, piece.span), PASSED_CLOCK));
+    /// A `DO` block whose queries and changes of rows have the run's clock, if they ask for one. [`PASS_CLOCK`] must
+    /// run before it.
+    pub fn block_with_fixed_clock(&self, sql: &Sql) -> Checked<Option<Sql>> {
+        let tokens = sql.tokens();
+        let Some(string) = plpgsql::block_body(&tokens) else { return Ok(None) };
+        let place = sql.locate(string.span);
+        let body = Sql::generated(sql.dialect, &plpgsql::string_value(&string), place);
+        let mut edits = Vec::new();
+        for piece in plpgsql::pieces(&body.text) {
+            let kind = ddl::classify(&Sql::generated(sql.dialect, &piece.sql, place));
+            if matches!(kind, Kinded::Rows | Kinded::Bulk | Kinded::Code | Kinded::CreateTable(_, Some(_))) {
+                let part = Sql::generated(sql.dialect, piece.span.of(&body.text), place);
+                let part = part.edited(clock::postgres_edits(&part.tokens(), PASSED_CLOCK));
+                let strings =
+                    if matches!(kind, Kinded::Rows) { self.string_edits(&part, PASSED_CLOCK)? } else { Vec::new() };
+                edits.push((piece.span, part.edited(strings).text));
+            }
         }
+        let fixed = body.edited(edits).text;
+        if fixed == body.text {
+            return Ok(None);
+        }
+        let quoted = match string.text.strip_prefix('$').and_then(|rest| rest.split_once('$')) {
+            Some((tag, _)) => format!("${tag}${fixed}${tag}$"),
+            None => sql.dialect.string(&fixed),
+        };
+        Ok(Some(sql.edited(vec![(string.span, quoted)])))
     }
-    if edits.is_empty() {
-        return None;
-    }
-    let fixed = body.edited(edits).text;
-    let quoted = match string.text.strip_prefix('$').and_then(|rest| rest.split_once('$')) {
-        Some((tag, _)) => format!("${tag}${fixed}${tag}$"),
-        None => sql.dialect.string(&fixed),
-    };
-    Some(sql.edited(vec![(string.span, quoted)]))
 }
 
 /// Puts the query of each view that asks for the time in place of its name, so that the clock can be fixed there too.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::clock::{PASS_CLOCK, block_with_fixed_clock};
+use super::clock::PASS_CLOCK;
 use super::deferral::is_ddl;
 use super::session::{self, TRANSACTIONAL};
 use super::walk::refuse_at;
@@ -50,7 +50,7 @@ impl Checker<'_> {
                 Kinded::Maintenance if sql.dialect.is_postgres() => self.local_setting(&sql, is_known)?,
                 _ => drops_parent |= self.schema_change(&sql, &kind)?,
             }
-            if let Some(block) = block_with_fixed_clock(&sql) {
+            if let Some(block) = self.block_with_fixed_clock(&sql)? {
                 once.statements.extend([PASS_CLOCK.to_owned(), block.text]);
                 continue;
             }
@@ -202,7 +202,12 @@ impl Checker<'_> {
                 (Kinded::RenameTable(_, to), Some(table)) => {
                     self.footprint.write_name(sql.dialect.ident(to), "create");
                     if self.is_replaced(table, to) {
-                        self.findings.extend(repoint::renamed_away(self.catalog, table, span));
+                        self.findings.extend(repoint::renamed_away(
+                            self.catalog,
+                            table,
+                            self.rendered.job.foreign_keys,
+                            span,
+                        ));
                         self.removed.push((table.clone(), self.index, span));
                     }
                 }

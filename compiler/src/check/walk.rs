@@ -7,7 +7,7 @@ use super::validate::cannot_read;
 use super::{Checked, Checker};
 use crate::catalog::{Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::effects::{Effects, Reach, Subject};
+use crate::effects::{Effects, Reach, Subject, Via, Write};
 use crate::generate::{BatchTable, Route, Scratch, fallible_last};
 use crate::job::{Walk, Work};
 use crate::key::Key;
@@ -125,7 +125,9 @@ impl Checker<'_> {
         };
         if early.is_empty() && self.must_walk_by_row_key(&walking) {
             walking.route.key = walking.route.row_key.clone();
-            self.footprint.notes.push("by is set aside, since that code might change its columns".to_owned());
+            self.footprint
+                .notes
+                .push("`by` is set aside, since a trigger or a function may change its columns".to_owned());
         }
         let pass = match &walk.work {
             // Without its filter the rules would judge another step, so only the SQL itself is worth a word.
@@ -165,11 +167,10 @@ impl Checker<'_> {
         Ok(pass)
     }
 
-    /// Whether the step runs code that cannot be read, and nothing in it depends on the order that `by` asks for.
+    /// Whether a trigger or a function may change the columns after `by`, and nothing in the step needs that order.
     fn must_walk_by_row_key(&mut self, walking: &Walking) -> bool {
         let Work::Each(block) = &walking.walk.work else { return false };
         let keeps_order = walking.route.key.index == walking.route.row_key.index
-            || !block.dialect.is_postgres()
             || walking.walk.chunk_by.is_some()
             || self.step.allows(rules::Rule::RowOrder)
             || self.step.allows(rules::Rule::KeyChange);
@@ -181,7 +182,12 @@ impl Checker<'_> {
         effects.is_ok_and(|effects| {
             let is_sorted =
                 effects.shapes.iter().flat_map(|shape| &shape.levels).any(|level| !level.order_by.is_empty());
-            !is_sorted && effects.opaque(Reach::Row).is_some()
+            let moves_rows = |write: &Write| {
+                matches!(write.via, Via::Trigger(_) | Via::Function(_))
+                    && write.table.overlaps(&walking.source)
+                    && walking.route.key.names().any(|column| write.updates(column))
+            };
+            !is_sorted && (effects.opaque(Reach::Row).is_some() || effects.writes.iter().any(moves_rows))
         })
     }
 

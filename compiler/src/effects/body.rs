@@ -2,30 +2,20 @@
 
 use std::rc::Rc;
 
+use super::new_row::RowChanges;
 use super::scope::Scope;
 use super::walker::Walker;
 use super::{Opaque, Reach, Row};
 use crate::catalog::{Body, Function, Table, Volatility};
 use crate::diagnostic::Span;
-use crate::sql::Dialect;
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::{Kind, Token};
 use crate::sql::plpgsql::{self, Piece, Role};
+use crate::sql::{Dialect, clock};
 
 /// The row that fired a trigger.
 pub struct Fired<'a> {
     pub table: &'a Rc<Table>,
     pub row: &'a Row,
-}
-
-/// What a trigger function does to the row that fired it.
-#[derive(Default)]
-pub struct RowChanges {
-    /// The fields of `NEW` that it assigns.
-    pub columns: Vec<String>,
-    /// Whether it may assign any field, or return another row.
-    pub is_unknown: bool,
-    /// Whether it may return NULL, or assigns something other than the time.
-    pub does_more_than_stamp: bool,
 }
 
 impl Walker<'_> {
@@ -34,10 +24,11 @@ impl Walker<'_> {
         if !function.search_path.is_empty() {
             self.search_path.clone_from(&function.search_path);
         }
+        self.has_time_type = function.has_time_type;
         let (changes, unread) = match &function.body {
             Body::SelfContained => return RowChanges::default(),
             Body::Source(source) => self.source(source, fired),
-            Body::Unreadable(text) => (RowChanges { is_unknown: true, ..RowChanges::default() }, Some(text.clone())),
+            Body::Unreadable(text) => (RowChanges::unknown(), Some(text.clone())),
         };
         if let Some(text) = unread {
             self.unread(&text, what, function.volatility);
@@ -48,6 +39,7 @@ impl Walker<'_> {
     /// Also gives the strings from which it builds SQL, if it does.
     pub fn source(&mut self, source: &str, fired: Option<&Fired>) -> (RowChanges, Option<String>) {
         let pieces = plpgsql::pieces(source);
+        self.has_time_type |= Dialect::Postgres.tokens(source).any(|token| token.is_any(&clock::TIME_TYPES));
         let mut changes = RowChanges::default();
         let mut is_dynamic = false;
         for piece in &pieces {
@@ -56,7 +48,7 @@ impl Walker<'_> {
             match piece.role {
                 Role::Condition => self.decided_by(mark),
                 Role::Message => self.forget_moments(mark),
-                Role::Return => note_return(piece, &mut changes),
+                Role::Return => changes.note_return(piece),
                 Role::Dynamic => match constant_statement(piece) {
                     Some(statement) => self.piece(&statement, None),
                     None => is_dynamic = true,
@@ -64,15 +56,17 @@ impl Walker<'_> {
                 Role::Statement => {}
             }
             let is_time = !self.moments_since(mark).is_empty();
-            let is_stamp = is_time && self.moments_since(mark).iter().all(|moment| !moment.decides);
-            for target in &piece.targets {
-                match (target.name.as_str(), &target.field) {
-                    ("new", Some(field)) => changes.columns.push(field.clone()),
-                    ("new", None) => changes.is_unknown = true,
-                    (name, _) if is_time => self.clock_variables.push(name.to_owned()),
-                    _ => {}
+            if is_time && fired.is_some() && changes.only_advances(piece) {
+                self.forget_moments(mark);
+            }
+            changes.note_assignments(piece, is_time && self.moments_since(mark).iter().all(|moment| !moment.decides));
+            if is_time && gives_bare_value(piece) {
+                for target in piece.targets.iter().filter(|target| !changes.is_new_row(&target.name)) {
+                    self.clock_variables.push(match &target.field {
+                        Some(field) => format!("{}.{field}", target.name),
+                        None => target.name.clone(),
+                    });
                 }
-                changes.does_more_than_stamp |= target.name == "new" && !is_stamp;
             }
         }
         (changes, is_dynamic.then(|| strings_for_sql(&pieces)))
@@ -128,7 +122,7 @@ impl Walker<'_> {
     }
 
     pub fn note_opaque(&mut self, what: String, reach: Reach, written: Vec<Rc<Table>>, span: Span) {
-        self.gathered.changes += usize::from(reach >= Reach::Named);
+        self.gathered.random_calls += usize::from(reach >= Reach::Named);
         self.gathered.effects.opaque.push(Opaque { what, reach, written, span });
     }
 }
@@ -137,18 +131,19 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
-fn note_return(piece: &Piece, changes: &mut RowChanges) {
-    const PLAIN: [&str; 15] = [
-        "SELECT", "NEW", "OLD", "NULL", "COALESCE", "CASE", "WHEN", "THEN", "ELSE", "END", "TG_OP", "=", "(", ",", ")",
-    ];
-    let tokens = Dialect::Postgres.significant(&piece.sql, Span::new(0, piece.sql.len()));
-    changes.does_more_than_stamp |= !tokens.iter().any(|token| token.is("NEW"));
-    changes.is_unknown |= !tokens.iter().all(|token| token.is_any(&PLAIN) || token.kind == Kind::String);
+/// Whether a piece is a query whose results are not packed into a row, a document or a text, as for a log.
+fn gives_bare_value(piece: &Piece) -> bool {
+    let tokens = piece.tokens();
+    let packs = |token: &Token| {
+        let builds_json = token.kind == Kind::Word && token.text.to_lowercase().contains("_build_");
+        builds_json || token.is_any(&["ROW", "hstore", "format", "concat", "concat_ws"])
+    };
+    !tokens.iter().any(|token| packs(token) || token.is("RETURNING"))
 }
 
 /// The statement of an `EXECUTE` that is given one string and no more.
 pub fn constant_statement(piece: &Piece) -> Option<String> {
-    match Dialect::Postgres.significant(&piece.sql, Span::new(0, piece.sql.len())).as_slice() {
+    match piece.tokens().as_slice() {
         [_, text, rest @ ..] if text.kind == Kind::String && rest.first().is_none_or(|next| next.is("USING")) => {
             let statement = plpgsql::string_value(text);
             (Dialect::Postgres.statements(&statement).len() == 1).then_some(statement)

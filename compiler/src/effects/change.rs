@@ -26,6 +26,12 @@ impl<'a> Walker<'a> {
                     query.as_ref().map(|query| self.query(query, &Demand { driving, ..Demand::default() }).columns);
                 let label = change.target.label().unwrap_or_default();
                 self.insert(&table, label, inserted(&table, columns, given.unwrap_or_default()), upserts, head);
+                let is_one_row = query.as_ref().is_none_or(|query| {
+                    query.cores.iter().all(|core| core.from.is_empty() && core.condition.is_none())
+                });
+                let may_skip =
+                    !upserts.is_empty() || self.on_conflict.or(table.on_conflict) == Some(OnConflict::Ignore);
+                self.follows_insert |= is_one_row && !may_skip && table.rowid.is_some();
                 Row::default()
             }
             Verb::Update { assignments, rows } => {

@@ -7,10 +7,9 @@ use super::comparison::COMPARISONS;
 use super::expression::LOOSE;
 use super::walker::Walker;
 use super::{Moment, NewValue, Write, WriteKind};
-use crate::catalog::Affinity;
 use crate::diagnostic::Span;
 use crate::sql::clock;
-use crate::sql::tree::{Item, ItemKind};
+use crate::sql::tree::{ColumnName, Item, ItemKind};
 
 /// The server declares these stable, or they are volatile and yet the same for all rows of a statement.
 const PER_TRANSACTION: [&str; 16] = [
@@ -102,7 +101,7 @@ impl Walker<'_> {
     pub fn note_time_in(&mut self, items: &[Item], at: usize, mark: Mark) {
         let item = &items[at];
         match &item.kind {
-            ItemKind::Column(name) if self.clock_variables.contains(name.table.as_ref().unwrap_or(&name.name)) => {
+            ItemKind::Column(name) if self.holds_time(name) => {
                 self.note_moment(CLOCK, self.site);
             }
             ItemKind::Literal if self.is_moment_string(item, operation(items, at)) => {
@@ -116,23 +115,30 @@ impl Walker<'_> {
         }
     }
 
-    /// In a function no server can be asked whether `'now'` is a time, so this goes by the columns beside it.
+    fn holds_time(&self, name: &ColumnName) -> bool {
+        let is_known = |variable: &str| self.clock_variables.iter().any(|known| known == variable);
+        match &name.table {
+            Some(record) => is_known(record) || is_known(&format!("{record}.{}", name.name)),
+            None => is_known(&name.name),
+        }
+    }
+
+    /// In a function no server can be asked whether `'now'` is a time, so this goes by the column beside it, or else
+    /// by whether the function deals in times at all.
     fn is_moment_string(&self, item: &Item, operation: &[Item]) -> bool {
         if self.is_per_statement || !self.dialect.is_postgres() {
             return false;
         }
         let tokens = self.dialect.significant(self.text, item.span);
         let [token] = tokens.as_slice() else { return false };
-        let Some(moment) = clock::moment(token, "now") else { return false };
+        if clock::moment(token, clock::NOW).is_none() {
+            return false;
+        }
         let column = operation.iter().find_map(|other| {
             let place = self.resolve(other.column()?)?;
             self.binding(&place).table.as_ref()?.column(&place.column)
         });
-        match column {
-            Some(column) if column.affinity == Affinity::Text => false,
-            Some(column) => ["time", "date"].iter().any(|ty| column.declared_type.starts_with(ty)) || moment == "now",
-            None => moment == "now",
-        }
+        column.map_or(self.has_time_type, |column| column.is_time)
     }
 
     /// Whether the item at `at` is compared with something, or is one end of a length of time.

@@ -123,6 +123,7 @@ impl Walker<'_> {
             let mark = self.mark();
             let mut walker = self.inside(table, &trigger.sql, Via::Trigger(trigger.name.clone()), span);
             walker.reads_as = ReadKind::Running;
+            walker.follows_insert |= outline.is_after && outline.event == Event::Insert && table.rowid.is_some();
             walker.scopes.push(Scope::of_trigger(table, row, span));
             outline.when.iter().for_each(|when| walker.items(&when.items));
             outline.body.iter().for_each(|statement| walker.statement(statement));

@@ -74,7 +74,7 @@ impl<'a> Walker<'a> {
     }
 
     fn call_on_row(&mut self, name: &str, span: Span) {
-        if self.invoke(&Invocation { schema: None, name, arguments: Some(1), span }) {
+        if self.invoke(&Invocation { schema: None, name, arguments: Some(1), has_column: true, span }) {
             self.note_random(self.locate(span));
         }
     }
@@ -94,8 +94,14 @@ impl<'a> Walker<'a> {
         let span = self.locate(place);
         let before: Vec<_> = self.scopes.iter().map(|scope| scope.mentions.len()).collect();
         call.arguments.iter().chain(&call.trailing).for_each(|expr| self.items(&expr.items));
-        let arguments = Some(call.arguments.len());
-        if self.invoke(&Invocation { schema: call.schema.as_deref(), name: &call.name, arguments, span: place }) {
+        let invocation = Invocation {
+            schema: call.schema.as_deref(),
+            name: &call.name,
+            arguments: Some(call.arguments.len()),
+            has_column: has_column(&call.arguments),
+            span: place,
+        };
+        if self.invoke(&invocation) {
             self.note_random(span);
         }
         match call.name.as_str() {
@@ -109,7 +115,8 @@ impl<'a> Walker<'a> {
             _ if self.dialect.is_postgres() => {}
             name if RANDOM.contains(&name) => self.note_random(span),
             "total_changes" => self.gathered.effects.volatile.push(span),
-            "changes" | "last_insert_rowid" if self.is_per_statement => self.gathered.effects.volatile.push(span),
+            "last_insert_rowid" if !self.follows_insert => self.gathered.effects.volatile.push(span),
+            "changes" if self.is_per_statement => self.gathered.effects.volatile.push(span),
             // Until a trigger has changed something itself, this is about the statement before the one that fired it.
             "changes" if self.gathered.effects.writes.iter().all(|write| write.via != self.via) => {
                 self.gathered.effects.volatile.push(span)
@@ -124,6 +131,10 @@ impl<'a> Walker<'a> {
             _ => {}
         }
     }
+}
+
+pub fn has_column(arguments: &[Expr]) -> bool {
+    arguments.iter().any(|argument| argument.any(&|item: &Item| item.column().is_some()))
 }
 
 /// The whole left operand of the operator that ends these items, if it is a single item.

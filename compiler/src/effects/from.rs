@@ -1,5 +1,6 @@
 //! Binds the items of a `FROM`, looking inside subqueries, views and common table expressions.
 
+use super::expression::has_column;
 use super::function::Invocation;
 use super::query::Demand;
 use super::scope::{Binding, Role, Scope};
@@ -8,7 +9,7 @@ use super::walker::Walker;
 use super::{Row, Via};
 use crate::catalog::{Table, TableKind};
 use crate::diagnostic::Span;
-use crate::sql::tree::{Core, Cte, Expr, FromItem, Item, Output, Query, Relation};
+use crate::sql::tree::{Core, Cte, Expr, FromItem, Output, Query, Relation};
 use crate::sql::{TableName, ddl};
 
 /// A column of a `FROM` item, or with no name its only one, and the value of the rows that matter.
@@ -80,12 +81,17 @@ impl<'a> Walker<'a> {
     /// A function in a `FROM` runs once for the statement, unless it is given a column.
     fn call_in_from(&mut self, item: &FromItem, name: &TableName, arguments: &[Expr]) {
         self.note_clock(item.span);
-        let count = Some(arguments.len());
-        let call = Invocation { schema: name.schema.as_deref(), name: &name.name, arguments: count, span: item.span };
+        let call = Invocation {
+            schema: name.schema.as_deref(),
+            name: &name.name,
+            arguments: Some(arguments.len()),
+            has_column: has_column(arguments),
+            span: item.span,
+        };
         if self.invoke(&call) {
             let span = self.locate(item.span);
             self.note_random(span);
-            if self.is_per_statement && !has_column(arguments) {
+            if self.is_per_statement && !call.has_column {
                 self.gathered.effects.volatile.push(span);
             }
         }
@@ -158,8 +164,4 @@ impl<'a> Walker<'a> {
             }
         }
     }
-}
-
-fn has_column(arguments: &[Expr]) -> bool {
-    arguments.iter().any(|argument| argument.any(&|item: &Item| item.column().is_some()))
 }

@@ -20,6 +20,8 @@ pub struct Invocation<'a> {
     pub schema: Option<&'a str>,
     pub name: &'a str,
     pub arguments: Option<usize>,
+    /// Whether it is known to be given a column, so that it runs for each row.
+    pub has_column: bool,
     /// The whole call, in the text that is being walked.
     pub span: Span,
 }
@@ -60,7 +62,13 @@ impl Walker<'_> {
             {
                 varies |= self.stored_expression(defaults, self.via_function(function), site);
             }
-            varies |= self.follow(function, site);
+            if self.follow(function, site) {
+                varies = true;
+                // The planner takes the declaration at its word, and may call such a function once for the statement.
+                if function.volatility != Volatility::Volatile && self.is_per_statement && !call.has_column {
+                    self.gathered.effects.volatile.push(site);
+                }
+            }
             runs_text |= matches!(function.body, Body::Unreadable(_));
         }
         if runs_text {
@@ -100,7 +108,7 @@ impl Walker<'_> {
         for cast in self.context.catalog.casts() {
             let is_of_type = table.column(column).is_some_and(|column| column.declared_type == cast.from);
             let asks = || self.dialect.tokens(self.text).any(|token| token.is_any(&["::", "CAST"]));
-            if is_of_type && (cast.is_implicit || asks()) {
+            if is_of_type && (cast.is_implicit || (cast.is_to_builtin && asks())) {
                 self.apply(&cast.function, site);
             }
         }
@@ -147,10 +155,6 @@ impl Walker<'_> {
             self.gathered.effects.writing_calls.push(site);
         }
         self.gathered.effects.moments.extend(moments.iter().map(|moment| Moment { span: site, ..moment.clone() }));
-        // The planner takes the declaration at its word, and may call such a function once for the statement.
-        if varies && function.volatility != Volatility::Volatile && self.is_per_statement {
-            self.gathered.effects.volatile.push(site);
-        }
         varies
     }
 

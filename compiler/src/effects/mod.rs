@@ -13,6 +13,7 @@ mod equality;
 mod expression;
 mod from;
 mod function;
+mod new_row;
 mod query;
 mod routine;
 mod scope;

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::body::{Fired, RowChanges};
+use super::body::Fired;
 use super::change::with_generated;
+use super::new_row::RowChanges;
 use super::scope::Scope;
 use super::walker::Walker;
 use super::{NewValue, Reach, Row, Via, Write, WriteKind};

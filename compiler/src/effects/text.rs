@@ -95,11 +95,15 @@ impl Walker<'_> {
                 schema: name.schema.as_deref(),
                 name: &name.name,
                 arguments: None,
+                has_column: false,
                 span: Span::new(name.span.start, part.end),
             };
             if mention.is_call && !is_target && self.invoke(&call) {
                 self.note_random(self.locate(name.span));
             }
+        }
+        if let Some(sample) = tokens.iter().find(|token| token.is("TABLESAMPLE")) {
+            self.note_random(self.locate(sample.span));
         }
         self.operators(part);
         self.casts_to(part);

@@ -53,12 +53,16 @@ pub struct Walker<'a> {
     pub search_path: Vec<String>,
     /// How many functions deep this is.
     pub calls: usize,
+    /// Whether that function takes, gives or declares a date or a time.
+    pub has_time_type: bool,
     /// Whether `text` runs once for the statement, as its own SQL and its views do, and not once for a row.
     pub is_per_statement: bool,
     /// Where `text` asks for a clock that is not fixed.
     pub clock_places: Vec<Span>,
     /// The function's variables that have been given the time.
     pub clock_variables: Vec<String>,
+    /// Whether the trigger being walked is sure to follow an insert, so that `last_insert_rowid()` is about that.
+    pub follows_insert: bool,
     pub via: Via,
     pub reads_as: ReadKind,
     pub statement: Option<usize>,
@@ -86,6 +90,8 @@ impl<'a> Walker<'a> {
             home: None,
             search_path: Vec::new(),
             calls: 0,
+            has_time_type: false,
+            follows_insert: false,
             is_per_statement: true,
             clock_places: Vec::new(),
             clock_variables: Vec::new(),
@@ -127,6 +133,8 @@ impl<'a> Walker<'a> {
             home: self.home.clone(),
             search_path: self.search_path.clone(),
             calls: self.calls,
+            has_time_type: self.has_time_type,
+            follows_insert: self.follows_insert,
             is_per_statement: false,
             clock_places: clock::places(self.dialect, text),
             clock_variables: Vec::new(),

@@ -6,8 +6,14 @@ use crate::catalog::{self, Catalog, Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
 
 /// For a table that is about to be renamed, in a job that gives its name to another or drops it.
-pub fn renamed_away(catalog: &dyn Catalog, table: &Table, span: Span) -> Option<Diagnostic> {
-    let mentions = |sql: &str| table.dialect.names(sql).iter().any(|name| name.eq_ignore_ascii_case(&table.name));
+pub fn renamed_away(catalog: &dyn Catalog, table: &Table, foreign_keys: bool, span: Span) -> Option<Diagnostic> {
+    // Under `legacy_alter_table` only foreign keys follow, and only while they are enforced.
+    let is_legacy = catalog.has_legacy_alter_table();
+    if is_legacy && !foreign_keys {
+        return None;
+    }
+    let mentions =
+        |sql: &str| !is_legacy && table.dialect.names(sql).iter().any(|name| name.eq_ignore_ascii_case(&table.name));
     let follower =
         catalog.tables().into_iter().filter(|other| **other != *table && other.schema == table.schema).find_map(
             |other| {

@@ -2,9 +2,13 @@
 
 use super::{Facts, IN_ONE_GO, Rule};
 use crate::diagnostic::Diagnostic;
+use crate::effects::Via;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
-    facts.effects.writes.iter().find_map(|write| {
+    // The statements of a function or a row trigger run for each row in one go too.
+    let mut writes =
+        facts.effects.writes.iter().filter(|write| !matches!(write.via, Via::Function(_) | Via::Trigger(_)));
+    writes.find_map(|write| {
         let routine = write
             .table
             .routines

@@ -42,7 +42,7 @@ pub const NOW: &str = "CAST(:now AS timestamptz)";
 /// The words that PostgreSQL reads as a moment relative to its clock.
 pub const MOMENTS: [&str; 4] = ["now", "yesterday", "today", "tomorrow"];
 
-const TIME_TYPES: [&str; 5] = ["timestamptz", "timestamp", "date", "time", "timetz"];
+pub const TIME_TYPES: [&str; 5] = ["timestamptz", "timestamp", "date", "time", "timetz"];
 
 pub fn fixed(sql: &Sql) -> Sql {
     sql.edited(edits(sql.dialect, &sql.tokens()))
@@ -107,6 +107,7 @@ fn clock_call(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
     let (name, rest) = call.split_first()?;
     let keyword = KEYWORDS.iter().find(|(keyword, _)| name.is(keyword)).map(|(_, ty)| *ty);
     let function = if name.kind == Kind::String { String::new() } else { Dialect::Postgres.name(*name) };
+    let names_table = at > 0 && tokens[at - 1].is_any(&["INTO", "TABLE", "EXISTS", "COPY", "WITH", "RECURSIVE"]);
     match (keyword, rest) {
         (Some(ty), [open, digits, close, ..]) if open.is("(") => {
             Some((start.to(close.span), format!("CAST({now} AS {ty}({}))", digits.text)))
@@ -116,7 +117,9 @@ fn clock_call(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
         (None, [open, close, ..]) if open.is("(") && close.is(")") && FUNCTIONS.contains(&function.as_str()) => {
             Some((start.to(close.span), now.to_owned()))
         }
-        (None, [open, arguments @ ..]) if open.is("(") && function == "age" && is_one_time(arguments) => {
+        (None, [open, arguments @ ..])
+            if open.is("(") && function == "age" && !names_table && is_one_time(arguments) =>
+        {
             Some((open.span, format!("(CAST({now} AS date), ")))
         }
         _ => None,
@@ -274,7 +277,7 @@ mod tests {
         assert_eq!(fixed("TIMESTAMP WITH TIME ZONE 'now'"), "CAST(N AS TIMESTAMP WITH TIME ZONE)");
         assert_eq!(fixed("($$ Today $$::text)::date"), "((CAST(N AS date) + 0)::text)::date");
         assert_eq!(fixed("age(born), age(a, b), age(xmin)"), "age(CAST(N AS date), born), age(a, b), age(xmin)");
-        let data = "'now'::text AS date, t.now(), a AT TIME ZONE 'now', note = 'today'";
+        let data = "'now'::text AS date, t.now(), a AT TIME ZONE 'now', note = 'today'; INSERT INTO age (a)";
         assert_eq!(fixed(data), data);
     }
 

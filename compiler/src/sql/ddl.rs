@@ -28,7 +28,7 @@ pub(crate) enum Kinded {
     Transaction,
     Attach,
     Vacuum,
-    /// `ANALYZE`, `SET`, `NOTIFY` and the like, which change neither rows nor the schema.
+    /// `ANALYZE`, `SET`, `NOTIFY` and the like, which change neither rows nor the shape of a table.
     Maintenance,
     /// A query, or a change of rows that the engine can compile without running it.
     Rows,
@@ -74,11 +74,10 @@ fn try_classify(words: &mut Outliner, part: Span) -> Outlined<Kinded> {
             let name = words.table_name()?;
             if words.eat("RENAME TO") { Kinded::RenameTable(name, words.name()?) } else { Kinded::Schema(Some(name)) }
         }
-        "GRANT" | "REVOKE" => Kinded::Schema(None),
         "DO" | "CALL" => Kinded::Code,
         "TRUNCATE" | "COPY" | "REFRESH" | "EXPLAIN" => Kinded::Bulk,
-        "ANALYZE" | "ANALYSE" | "REINDEX" | "CLUSTER" | "CHECKPOINT" | "COMMENT" | "LOCK" | "NOTIFY" | "SET"
-        | "RESET" | "SHOW" => Kinded::Maintenance,
+        "ANALYZE" | "ANALYSE" | "REINDEX" | "CLUSTER" | "CHECKPOINT" | "COMMENT" | "GRANT" | "REVOKE" | "LOCK"
+        | "NOTIFY" | "SET" | "RESET" | "SHOW" => Kinded::Maintenance,
         "PRAGMA" => Kinded::Pragma(words.table_name()?.name.to_ascii_lowercase()),
         "BEGIN" | "COMMIT" | "END" | "ROLLBACK" | "SAVEPOINT" | "RELEASE" | "START" | "ABORT" | "PREPARE" => {
             Kinded::Transaction
@@ -158,14 +157,16 @@ pub(crate) enum Event {
 #[derive(Debug)]
 pub(crate) struct TriggerOutline {
     pub event: Event,
+    pub is_after: bool,
     pub when: Option<Expr>,
     pub body: Vec<Statement>,
 }
 
 pub(crate) fn trigger(sql: &str) -> Outlined<TriggerOutline> {
     let mut words = outliner(Dialect::Sqlite, sql);
+    let mut is_after = false;
     while !words.sees(&["INSERT", "UPDATE", "DELETE"]) {
-        words.take()?;
+        is_after = words.take()?.is("AFTER");
     }
     let event = match words.take()? {
         word if word.is("INSERT") => Event::Insert,
@@ -182,7 +183,7 @@ pub(crate) fn trigger(sql: &str) -> Outlined<TriggerOutline> {
         body.push(words.statement()?);
         words.expect(";")?;
     }
-    Ok(TriggerOutline { event, when, body })
+    Ok(TriggerOutline { event, is_after, when, body })
 }
 
 pub(crate) fn view(dialect: Dialect, sql: &str) -> Outlined<Query> {

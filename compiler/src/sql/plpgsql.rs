@@ -35,6 +35,12 @@ pub struct Variable {
     pub field: Option<String>,
 }
 
+impl Piece {
+    pub fn tokens(&self) -> Vec<Token<'_>> {
+        Dialect::Postgres.significant(&self.sql, Span::new(0, self.sql.len()))
+    }
+}
+
 pub fn pieces(body: &str) -> Vec<Piece> {
     let tokens = Dialect::Postgres.significant(body, Span::new(0, body.len()));
     let mut reader = Reader { body, rest: &tokens, is_declaring: false, pieces: Vec::new() };
@@ -73,6 +79,9 @@ pub fn string_value(token: &Token) -> String {
 
 /// The string that holds the body of a `DO`, unless that is in another language.
 pub fn block_body<'a>(tokens: &[Token<'a>]) -> Option<Token<'a>> {
+    if !tokens.first()?.is("DO") {
+        return None;
+    }
     match tokens {
         [_, body] if body.kind == Kind::String => Some(*body),
         [_, keyword, language, body] | [_, body, keyword, language] if keyword.is("LANGUAGE") => {
@@ -139,13 +148,7 @@ impl<'a> Reader<'a> {
 
     fn declaration(&mut self, tokens: &[Token]) {
         let Some(at) = find(tokens, &["=", "DEFAULT", "FOR", "IS"]) else { return };
-        let value = &tokens[at + 1..];
-        if tokens[..at].iter().any(|token| token.is("ALIAS")) {
-            // What is assigned to the alias is assigned to the variable behind it.
-            self.expression(Role::Statement, value, variables(value).0);
-        } else {
-            self.rows(value, variables(&tokens[..1]).0);
-        }
+        self.rows(&tokens[at + 1..], variables(&tokens[..1]).0);
     }
 
     fn statement(&mut self, tokens: &[Token]) {

@@ -26,6 +26,7 @@ SELECT json_build_object(
   'optional_parameters', pronargdefaults,
   'is_variadic', provariadic <> 0,
   'defaults', pg_get_expr(proargdefaults, 0),
+  'has_time_type', ARRAY(SELECT oid FROM pg_type WHERE typcategory = 'D') && (coalesce(proallargtypes, proargtypes::oid[]) || prorettype),
   'search_path', (SELECT substr(setting, 13) FROM unnest(proconfig) AS setting WHERE setting LIKE 'search\_path=%'),
   'operators', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(SELECT DISTINCT oprname::text FROM pg_operator WHERE oprcode = id) END,
   'aggregates', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(
@@ -33,7 +34,8 @@ SELECT json_build_object(
     WHERE id IN (aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn)) END,
   'casts', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(
     SELECT json_build_object(
-      'from', format_type(castsource, NULL), 'to', format_type(casttarget, NULL), 'is_implicit', castcontext <> 'e')
+      'from', format_type(castsource, NULL), 'to', format_type(casttarget, NULL),
+      'is_implicit', castcontext <> 'e', 'is_to_builtin', casttarget < 16384)
     FROM pg_cast WHERE castfunc = id) END)
 FROM candidate
 WHERE prorettype = 'trigger'::regtype

@@ -171,6 +171,7 @@ fn column(attribute: Attribute) -> Column {
     Column {
         affinity,
         not_null: attribute.not_null,
+        is_time: attribute.category == 'D',
         hidden: false,
         has_default: default.is_some() || attribute.is_identity,
         default_sql: default.filter(|_| !attribute.is_generated).map(str::to_owned),
@@ -255,6 +256,7 @@ fn routine(entry: RoutineEntry, functions: &HashMap<i64, Arc<Function>>) -> Rout
             fewest_arguments: 0,
             most_arguments: None,
             defaults: None,
+            has_time_type: false,
             search_path: Vec::new(),
         })
     });

@@ -121,7 +121,9 @@ SELECT json_build_object(
         SELECT attname FROM unnest(k.confkey) WITH ORDINALITY AS u (number, place)
         JOIN pg_attribute ON attrelid = k.confrelid AND attnum = number ORDER BY place))
     FROM pg_constraint k
-    WHERE k.conrelid = c.oid AND k.contype = 'f' AND (k.conparentid = 0 OR NOT c.relispartition)
+    WHERE k.conrelid = c.oid AND k.contype = 'f'
+      -- A partition's copy of its parent's key is left out. A copy for a partition of the table referred to is not.
+      AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid <> c.oid)
     ORDER BY k.conname),
   'routines', ARRAY(
     SELECT to_json(routine) FROM (

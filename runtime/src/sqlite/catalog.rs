@@ -264,6 +264,10 @@ impl Catalog for SchemaCopy {
         self.settings.iter().any(|setting| setting.name == "recursive_triggers" && setting.value == "on")
     }
 
+    fn has_legacy_alter_table(&self) -> bool {
+        self.db.query_row("PRAGMA legacy_alter_table", [], |row| row.get(0)).unwrap_or(false)
+    }
+
     fn end_step(&mut self) {
         let read = |row: &rusqlite::Row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?));
         let objects = self

@@ -135,6 +135,7 @@ fn columns(db: &Connection, listed: &Listed, sql: &str) -> Result<Vec<(Column, b
                 has_default: row.get(3)?,
                 default_sql: None,
                 operators: None,
+                is_time: false,
                 counts: false,
                 generated_from: (hidden > 1).then(|| ddl::generated_from(sql, &name)),
                 name,

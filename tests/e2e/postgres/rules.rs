@@ -150,6 +150,7 @@ fn a_run_has_one_clock_in_every_statement_and_spelling() {
         each("UPDATE t SET at = TIMESTAMP WITH TIME ZONE 'now' WHERE id > 20"),
         "once { DO $$ BEGIN UPDATE t SET at = now() WHERE id = 1; END $$ }".to_owned(),
         "once { DO 'BEGIN UPDATE t SET at = current_timestamp, note = ''now'' WHERE id = 2; END' }".to_owned(),
+        "once { DO $$ BEGIN UPDATE t SET at = 'now', note = 'now' WHERE id = 6; END $$ }".to_owned(),
         "once { CALL stamp(now()) }".to_owned(),
         "once { WITH done AS (UPDATE t SET at = 'now' WHERE id = 4 RETURNING 1) SELECT 1 }".to_owned(),
     ];
@@ -200,6 +201,9 @@ fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
         CREATE FUNCTION year_of(day date DEFAULT now()) RETURNS text STABLE LANGUAGE sql AS 'SELECT to_char(day, ''CC'')';
         CREATE FUNCTION jitter(int, int) RETURNS float8 LANGUAGE sql AS 'SELECT $1 + $2 * random()';
         CREATE OPERATOR +~ (LEFTARG = int, RIGHTARG = int, FUNCTION = jitter);
+        CREATE FUNCTION urgency(int) RETURNS text LANGUAGE sql AS $$ SELECT CASE WHEN $1 > 4 THEN 'now' END $$;
+        CREATE FUNCTION salted(text) RETURNS int STABLE LANGUAGE sql AS $$ SELECT length($1 || gen_salt('bf')) $$;
+        CREATE VIEW some_rows AS SELECT id AS x FROM (SELECT 1) AS one, pg_am TABLESAMPLE BERNOULLI (50), generate_series(1, 1) id;
         CREATE TYPE stamped AS (at timestamptz);
         CREATE FUNCTION to_stamped(int) RETURNS stamped STABLE LANGUAGE sql AS 'SELECT now()';
         CREATE CAST (int AS stamped) WITH FUNCTION to_stamped"));
@@ -213,6 +217,7 @@ fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
         "lastval()",
         "(SELECT x FROM this)",
         "x FROM draw",
+        "x FROM some_rows",
         "x FROM gen_random_uuid() AS x",
         "cutoff()",
         "year_of()",
@@ -220,8 +225,7 @@ fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
     ] {
         scene.step(&each(&format!("UPDATE t SET v = {value}"))).refused("", "error[volatile]");
     }
-    let update =
-        "UPDATE t SET n = (SELECT seven()) + length(gen_salt('bf')) + floor(dice()), v = year_of(current_date)";
+    let update = "UPDATE t SET n = (SELECT seven()) + length(gen_salt('bf')) + floor(dice()) + salted(v), v = year_of(current_date) || urgency(id)";
     scene.step(&each(update)).equals("", update).never_says("warning");
 }
 
@@ -236,6 +240,10 @@ fn a_trigger_or_default_may_stamp_the_time_but_not_decide_by_it() {
         "BEGIN NEW.at = now(); RETURN NEW; END",
         "BEGIN IF NEW IS DISTINCT FROM OLD THEN NEW.at := greatest(utc(), OLD.at); END IF; RETURN NEW; END",
         "DECLARE moment timestamptz := now(); BEGIN INSERT INTO log (id, more) VALUES (NEW.id, jsonb_build_object('at', moment)); RETURN NEW; END",
+        "DECLARE entry log; BEGIN entry = ROW(NEW.id, now(), txid_current(), NULL); entry.more = to_jsonb(NEW);
+            IF entry.more <> to_jsonb(OLD) THEN INSERT INTO log VALUES (entry.*); END IF; RETURN NEW; END",
+        "DECLARE copy record; BEGIN copy := NEW; copy.at := now(); RETURN copy; END",
+        "BEGIN NEW.v := 'x'; NEW.at := CASE WHEN OLD.at >= now() THEN OLD.at + '1 ms' ELSE now() END; RETURN NEW; END",
         "BEGIN IF NEW.at > now() THEN RAISE 'in the future'; END IF; INSERT INTO log (id) VALUES (NEW.id); RETURN NEW; END",
     ] {
         let scene = scene(&(setup.clone() + &trigger("BEFORE UPDATE", body)));
@@ -260,10 +268,12 @@ fn a_key_is_not_changed_behind_the_walk() {
     for more in [
         "CREATE EXTENSION moddatetime; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION moddatetime(at)".to_owned(),
         trigger("BEFORE UPDATE", "BEGIN SELECT 'x', now() INTO NEW.v, NEW.at; RETURN NEW; END"),
+        trigger("BEFORE UPDATE", "DECLARE fresh ALIAS FOR NEW; BEGIN fresh.at := now(); RETURN NEW; END"),
     ] {
         let scene = scene(&(indexed.clone() + &more));
-        scene.step(&by_time).refused("", "error[key_change]");
-        scene.step(BUMP).run("").exits(0).never_says("warning");
+        scene.step(&format!("{by_time}\nchunk by {{ SELECT now() }}")).refused("", "error[key_change]");
+        scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).run("--for 20s").exits(0).never_says("warning");
+        assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
     }
     let by_argument = trigger("BEFORE UPDATE", "BEGIN RETURN NEW #= hstore(TG_ARGV[0], '2999-01-01'); END");
     let scene = scene(&(indexed + &by_argument.replace("FUNCTION f();", "FUNCTION f(at);")));
@@ -335,6 +345,12 @@ fn a_move_loses_nothing_in_partitions_heirs_or_triggers() {
     scene.step("source t\nmove to old").refused("", "`source public.recent` and `with public.note to TABLE`");
     scene.step("source public.recent\nmove to old\nwith public.note to old_note");
     scene.equals("", "CREATE TABLE old AS TABLE t; CREATE TABLE old_note AS TABLE note; DELETE FROM t");
+
+    let scene = super::scene(&format!(
+        "{parted} CREATE TABLE note (id int, year int) PARTITION BY LIST (year);
+        CREATE TABLE new_note PARTITION OF note (FOREIGN KEY (id, year) REFERENCES t ON DELETE CASCADE) DEFAULT"
+    ));
+    scene.step("source recent\nmove to old").refused("", "cascade to rows of `public.new_note`");
 
     let tidy = trigger("AFTER DELETE", "BEGIN DELETE FROM note WHERE t_id = OLD.id; RETURN NULL; END");
     let scene = super::scene(&format!("{parted} CREATE TABLE note (t_id int); {tidy}"));

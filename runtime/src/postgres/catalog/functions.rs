@@ -62,6 +62,7 @@ struct Entry {
     optional_parameters: usize,
     is_variadic: bool,
     defaults: Option<String>,
+    has_time_type: bool,
     search_path: Option<String>,
     operators: Vec<String>,
     aggregates: Vec<String>,
@@ -73,6 +74,7 @@ struct CastEntry {
     from: String,
     to: String,
     is_implicit: bool,
+    is_to_builtin: bool,
 }
 
 #[derive(Default)]
@@ -113,8 +115,8 @@ impl Functions {
         for operator in entry.operators {
             self.by_operator.entry(operator).or_default().push(function.clone());
         }
-        for CastEntry { from, to, is_implicit } in entry.casts {
-            self.casts.push(Cast { from, to, is_implicit, function: function.clone() });
+        for CastEntry { from, to, is_implicit, is_to_builtin } in entry.casts {
+            self.casts.push(Cast { from, to, is_implicit, is_to_builtin, function: function.clone() });
         }
     }
 }
@@ -134,6 +136,7 @@ impl Entry {
             fewest_arguments: self.parameters.saturating_sub(self.optional_parameters + usize::from(self.is_variadic)),
             most_arguments: if self.is_variadic { None } else { Some(self.parameters) },
             defaults: self.defaults.clone(),
+            has_time_type: self.has_time_type,
             search_path: Dialect::Postgres.names(self.search_path.as_deref().unwrap_or_default()),
         }
     }
