@@ -56,14 +56,14 @@ SELECT json_build_object(
       END)) END,
   'partition_keys', (
     SELECT string_agg(pg_get_partkeydef(partrelid), ' ') FROM pg_partitioned_table
-    WHERE c.relkind = 'p' AND partrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)),
+    WHERE c.relkind = 'p' AND partrelid = ANY (c.oid || below.heirs)),
   'is_foreign', EXISTS (
-    SELECT FROM pg_class p WHERE p.relkind = 'f' AND p.oid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)),
+    SELECT FROM pg_class p WHERE p.relkind = 'f' AND p.oid = ANY (c.oid || below.heirs)),
   'is_unlogged', EXISTS (
-    SELECT FROM pg_class p WHERE p.relpersistence = 'u' AND p.oid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)),
+    SELECT FROM pg_class p WHERE p.relpersistence = 'u' AND p.oid = ANY (c.oid || below.heirs)),
   -- The unique keys of a table do not hold across its heirs, as they do across its partitions.
   'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-  'ancestors', ARRAY(SELECT ancestor::bigint FROM lineage WHERE heir = c.oid),
+  'ancestors', coalesce(above.ancestors, '{}'),
   'columns', ARRAY(
     SELECT json_build_object(
       'name', a.attname,
@@ -135,11 +135,13 @@ SELECT json_build_object(
       FROM pg_trigger g
       -- Up to PostgreSQL 14, a partition's copy of a trigger counts as internal, as those of constraints do.
       WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE acting)
-        AND tgrelid IN (SELECT c.oid UNION ALL SELECT heir FROM lineage WHERE ancestor = c.oid)
+        AND tgrelid = ANY (c.oid || below.heirs)
       UNION
       SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
       FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE acting)
       ORDER BY 1) AS routine))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN (SELECT ancestor, array_agg(heir) AS heirs FROM lineage GROUP BY ancestor) AS below ON below.ancestor = c.oid
+LEFT JOIN (SELECT heir, array_agg(ancestor::bigint) AS ancestors FROM lineage GROUP BY heir) AS above ON above.heir = c.oid
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
 ORDER BY n.nspname, c.relname
