@@ -368,3 +368,14 @@ fn a_trigger_may_ask_only_for_the_id_of_its_own_insert() {
     logged("INSERT INTO other (a) SELECT 1 WHERE old.n = 2;").job(&each(delete)).refused("", "error[volatile]");
     logged("INSERT INTO other (a) VALUES (old.id);").job(&each(delete)).equals("", delete);
 }
+
+#[test]
+fn a_trigger_may_delete_only_the_children_that_are_moved() {
+    let tidy = |rows: &str| {
+        let scene = scene(&format!("CREATE TRIGGER tidy AFTER DELETE ON t BEGIN DELETE FROM child WHERE {rows}; END"));
+        scene.step("source t\nfilter { id < 5 }\nmove to t_old\nwith child to child_old");
+        scene
+    };
+    tidy("v = old.n").refused("", "error[lossy_move]");
+    tidy("t_id = old.id").run("").exits(0);
+}

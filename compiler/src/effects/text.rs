@@ -24,6 +24,14 @@ impl Walker<'_> {
         let Some(first) = tokens.first() else { return };
         let site = self.locate(first.span);
         match ddl::classify(&sql) {
+            Kinded::Maintenance if !self.is_own_sql() && tokens.iter().any(|token| token.is("search_path")) => {
+                self.note_opaque(
+                    format!("SQL under another search path{}", self.via),
+                    Reach::Anything,
+                    Vec::new(),
+                    site,
+                );
+            }
             Kinded::Maintenance | Kinded::Vacuum | Kinded::Pragma(_) | Kinded::Transaction => {}
             Kinded::Rows => match outline::statement(&sql, sql.whole()) {
                 Ok(statement) if self.knows_target(&statement) => self.reborrow().statement(&statement),

@@ -132,7 +132,7 @@ pub fn reach(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>])
             WriteKind::Delete
                 if write.via != Via::Cascade
                     && write.table.kind == TableKind::Ordinary
-                    && !moved.contains(&write.table) =>
+                    && !is_moved_already(effects, write, moved) =>
             {
                 (
                     format!("the move {}, and those rows are not moved", write.describe()),
@@ -143,6 +143,17 @@ pub fn reach(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>])
         };
         Some(Rule::LossyMove.refuse(write.span, message).help(help))
     })
+}
+
+/// Whether a trigger deletes only rows that the batch moves anyway. Those of the source are for `other_rows` to judge.
+fn is_moved_already(effects: &Effects, delete: &Write, moved: &[Rc<Table>]) -> bool {
+    let moves_them = |own: &Write| {
+        own.via == Via::Direct
+            && own.kind == WriteKind::Delete
+            && own.table == delete.table
+            && own.row.shares_tie(&delete.row)
+    };
+    delete.table == moved[0] || effects.writes.iter().any(moves_them)
 }
 
 fn follows_moved_rows_only(effects: &Effects, child: &Table, moved: &[Rc<Table>]) -> bool {

@@ -52,6 +52,7 @@ fn a_statement_of_any_kind_has_a_footprint() {
         "WITH gone AS (DELETE FROM t RETURNING id) SELECT count(*) FROM gone",
         "DO $$ BEGIN IF true THEN UPDATE t SET n = 1; END IF; END $$",
         "DO $$ BEGIN EXECUTE 'DELETE FROM ' || chr(116); END $$",
+        "DO $$ BEGIN SET LOCAL search_path = elsewhere, public; DELETE FROM apart; END $$",
         "CALL tidy()",
         "SELECT clear()",
         "DELETE FROM v",
