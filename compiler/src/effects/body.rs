@@ -9,6 +9,7 @@ use super::{Opaque, Reach, Row};
 use crate::catalog::{Body, Function, Table, Volatility};
 use crate::diagnostic::Span;
 use crate::sql::lexer::{Kind, Token};
+use crate::sql::mentions::words;
 use crate::sql::plpgsql::{self, Piece, Role};
 use crate::sql::{Dialect, clock};
 
@@ -49,7 +50,7 @@ impl Walker<'_> {
                 Role::Condition => self.decided_by(mark),
                 Role::Message => self.forget_moments(mark),
                 Role::Return => changes.note_return(piece),
-                Role::Dynamic => match constant_statement(piece) {
+                Role::Dynamic => match piece.constant_statement() {
                     Some(statement) => self.piece(&statement, None),
                     None => is_dynamic = true,
                 },
@@ -127,10 +128,6 @@ impl Walker<'_> {
     }
 }
 
-pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
-}
-
 /// Whether a piece is a query whose results are not packed into a row, a document or a text, as for a log.
 fn gives_bare_value(piece: &Piece) -> bool {
     let tokens = piece.tokens();
@@ -139,17 +136,6 @@ fn gives_bare_value(piece: &Piece) -> bool {
         builds_json || token.is_any(&["ROW", "hstore", "format", "concat", "concat_ws"])
     };
     !tokens.iter().any(|token| packs(token) || token.is("RETURNING"))
-}
-
-/// The statement of an `EXECUTE` that is given one string and no more.
-pub fn constant_statement(piece: &Piece) -> Option<String> {
-    match piece.tokens().as_slice() {
-        [_, text, rest @ ..] if text.kind == Kind::String && rest.first().is_none_or(|next| next.is("USING")) => {
-            let statement = plpgsql::string_value(text);
-            (Dialect::Postgres.statements(&statement).len() == 1).then_some(statement)
-        }
-        _ => None,
-    }
 }
 
 /// The strings that may end up in a dynamic statement: its own, and those that are given to variables.

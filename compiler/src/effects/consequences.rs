@@ -47,11 +47,10 @@ impl Walker<'_> {
 
     /// Lists a write with what its foreign keys do, and says whether it is new.
     pub fn list_write(&mut self, write: Write) -> bool {
-        let (table, kind, row) = (write.table.clone(), write.kind.clone(), write.row.clone());
-        let (via, span) = (write.via.clone(), write.span);
-        if !self.record_write(write) {
+        if !self.record_write(write.clone()) {
             return false;
         }
+        let Write { table, kind, row, via, span, .. } = write;
         if table.autoincrement && matches!(kind, WriteKind::Insert { .. }) {
             let counter = WriteKind::Update(vec![("seq".to_owned(), NewValue::Counted)]);
             let sequences = self.context.catalog.table(&table.sibling("sqlite_sequence"));

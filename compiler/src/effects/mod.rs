@@ -26,7 +26,6 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::rc::Rc;
 
-pub(crate) use self::body::{constant_statement, words};
 pub(crate) use self::expression::RANDOM;
 pub(crate) use self::tie::Row;
 use self::tie::Ties;
@@ -131,6 +130,7 @@ pub(crate) enum ReadKind {
     Probe { settles: bool },
 }
 
+#[derive(Clone)]
 pub(crate) struct Write {
     pub table: Rc<Table>,
     pub kind: WriteKind,

@@ -11,6 +11,7 @@ use super::{NewValue, Reach, Row, Via, Write, WriteKind};
 use crate::catalog::{Body, Routine, Table};
 use crate::diagnostic::Span;
 use crate::sql::lexer::Kind;
+use crate::sql::mentions::words;
 use crate::sql::{Dialect, plpgsql};
 
 impl Routine {
@@ -119,7 +120,7 @@ fn strings(body: &Body) -> Vec<String> {
     let mut found = Vec::new();
     for piece in builders {
         for token in Dialect::Postgres.tokens(&piece.sql).filter(|token| token.kind == Kind::String) {
-            found.extend(super::body::words(&plpgsql::string_value(&token)).map(str::to_owned));
+            found.extend(words(&plpgsql::string_value(&token)).map(str::to_owned));
         }
     }
     found

@@ -116,7 +116,8 @@ impl<'a> Walker<'a> {
         let scopes = std::mem::take(&mut self.scopes);
         let clock_places = self.clock_places.clone();
         let clock_variables = self.clock_variables.clone();
-        let (sql, is_per_statement) = (self.sql, self.is_per_statement);
+        let sql = self.sql;
+        let is_per_statement = self.is_per_statement;
         let same = self.within(self.text, self.via.clone(), self.site);
         Walker { sql, is_per_statement, scopes, clock_places, clock_variables, ..same }
     }

@@ -3,28 +3,17 @@
 //! The copy may have been made by an earlier `run`, from another schema. So this goes by the steps' text, and asks the
 //! catalog only which table a name means.
 
-use std::collections::BTreeSet;
+mod copies;
+mod script;
 
+use self::copies::{copied, created};
+use self::script::Script;
 use super::Rule;
-use crate::catalog::{self, Body, Catalog, TableKind};
+use crate::catalog::{self, Catalog};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::effects::{constant_statement, words};
-use crate::job::{Action, Pipe, Step, Work};
+use crate::job::{Action, Step};
 use crate::order::StepOrder;
-use crate::sql::ddl::{self, Kinded};
-use crate::sql::mentions::{self, Action as Change};
-use crate::sql::plpgsql::{self, Role};
-use crate::sql::tree::{FromItem, Query, Relation, Statement};
-use crate::sql::{Dialect, Sql, TableName, outline};
-
-/// What a block runs, in itself and in the `DO` blocks and functions that it calls.
-#[derive(Default)]
-struct Script {
-    statements: Vec<Sql>,
-    /// The text of the code that cannot be read, with the statement that runs it.
-    unread: Vec<(String, Span)>,
-    called: BTreeSet<String>,
-}
+use crate::sql::{Dialect, Sql, TableName, ddl};
 
 /// A table that a step takes away. With no name, it may be any.
 struct Removal {
@@ -75,59 +64,6 @@ fn share_rows(catalog: &dyn Catalog, dialect: Dialect, one: &TableName, other: &
     same(&one.name, &other.name) && schemas.is_none_or(|(one, other)| same(one, other))
 }
 
-impl Script {
-    fn of(catalog: &dyn Catalog, block: &Sql) -> Self {
-        let mut script = Self { statements: block.statements(), ..Self::default() };
-        let mut next = 0;
-        while let Some(sql) = script.statements.get(next).cloned() {
-            script.add_code_of(catalog, &sql);
-            next += 1;
-        }
-        script
-    }
-
-    fn add_code_of(&mut self, catalog: &dyn Catalog, sql: &Sql) {
-        if !matches!(ddl::classify(sql), Kinded::Rows | Kinded::Code) {
-            return;
-        }
-        let tokens = sql.tokens();
-        let span = sql.locate(tokens[0].span);
-        if tokens[0].is("DO") {
-            match plpgsql::block_body(&tokens) {
-                Some(body) => self.add_source(&plpgsql::string_value(&body), span),
-                None => self.unread.push((sql.text.clone(), span)),
-            }
-        }
-        for call in mentions::mentions(sql.dialect, &tokens).into_iter().filter(|mention| mention.is_call) {
-            let name = call.name.name.to_lowercase();
-            if !self.called.insert(name.clone()) {
-                continue;
-            }
-            for function in catalog.functions(&name) {
-                match &function.body {
-                    Body::Source(source) => self.add_source(source, span),
-                    Body::Unreadable(text) => self.unread.push((format!("{text} {}", sql.text), span)),
-                    Body::SelfContained => {}
-                }
-            }
-        }
-    }
-
-    fn add_source(&mut self, source: &str, span: Span) {
-        for piece in plpgsql::pieces(source) {
-            let text = if piece.role == Role::Dynamic { constant_statement(&piece) } else { Some(piece.sql) };
-            match text {
-                Some(text) => self.statements.push(Sql::generated(Dialect::Postgres, &text, span)),
-                None => self.unread.push((source.to_owned(), span)),
-            }
-        }
-    }
-}
-
-fn says(text: &str, verbs: &[&str]) -> bool {
-    words(text).any(|word| verbs.iter().any(|verb| verb.eq_ignore_ascii_case(word)))
-}
-
 fn removals(catalog: &dyn Catalog, script: &Script) -> Vec<Removal> {
     let mut removals = Vec::new();
     for sql in &script.statements {
@@ -150,108 +86,7 @@ fn removals(catalog: &dyn Catalog, script: &Script) -> Vec<Removal> {
         }
         removals.extend(tables.into_iter().map(|table| Removal { span: sql.locate(table.span), table: Some(table) }));
     }
-    let unread = script.unread.iter().filter(|(text, _)| says(text, &["DROP", "TRUNCATE", "RENAME", "SCHEMA"]));
-    removals.extend(unread.map(|(_, span)| Removal { table: None, span: *span }));
+    let unread = script.unread.iter().filter(|code| code.has_any(&["DROP", "TRUNCATE", "RENAME", "SCHEMA"]));
+    removals.extend(unread.map(|code| Removal { table: None, span: code.span }));
     removals
-}
-
-fn created(step: &Step<Sql>) -> Vec<TableName> {
-    let Action::Once(block) = &step.action else { return Vec::new() };
-    let mut tables = Vec::new();
-    for sql in block.statements() {
-        match ddl::classify(&sql) {
-            Kinded::CreateTable(made, _) => tables.push(made),
-            Kinded::Rows => {
-                let targets = mentions::targets(sql.dialect, &sql.tokens()).into_iter();
-                tables.extend(targets.filter(|target| target.action == Change::Create).map(|target| target.table));
-            }
-            _ => {}
-        }
-    }
-    tables
-}
-
-/// The tables whose rows a step puts into another table, or into a file.
-fn copied(catalog: &dyn Catalog, step: &Step<Sql>) -> Vec<TableName> {
-    let (block, source) = match &step.action {
-        Action::Check(_) => return Vec::new(),
-        Action::Once(block) => (block, None),
-        Action::Walk(walk) => match &walk.work {
-            Work::Each(block) | Work::Pipe(Pipe { write: block, .. }) => (block, Some(&walk.source.table)),
-            Work::Move { children, .. } => {
-                return children.iter().map(|child| &child.child).chain([&walk.source.table]).cloned().collect();
-            }
-        },
-    };
-    let script = Script::of(catalog, block);
-    let mut tables = Vec::new();
-    for read in script.statements.iter().filter_map(copied_by) {
-        tables.extend(source.cloned().into_iter().chain(read));
-    }
-    for (text, _) in script.unread.iter().filter(|(text, _)| says(text, &["INSERT", "MERGE", "CREATE", "COPY"])) {
-        let named = catalog.tables().into_iter().filter(|table| says(text, &[&table.name]));
-        tables.extend(source.cloned().into_iter().chain(named.map(|table| table.sibling(&table.name))));
-    }
-    with_tables_behind_views(catalog, tables)
-}
-
-/// The tables that a statement takes rows from, if it is one that copies rows.
-fn copied_by(sql: &Sql) -> Option<Vec<TableName>> {
-    let part = match ddl::classify(sql) {
-        Kinded::CreateTable(_, Some(query)) => query,
-        Kinded::Rows | Kinded::Bulk => sql.whole(),
-        _ => return None,
-    };
-    let mut tables = Vec::new();
-    match outline::statement(sql, part) {
-        Ok(Statement::Select(query)) if part != sql.whole() => add_tables(&query, &mut tables),
-        Ok(Statement::Change(change)) if change.is_insert() => {
-            let ctes = change.ctes.iter().map(|cte| &cte.query);
-            ctes.chain(change.rows()).for_each(|query| add_tables(query, &mut tables));
-        }
-        Ok(_) => return None,
-        Err(_) => {
-            let tokens = sql.dialect.significant(&sql.text, part);
-            let targets = mentions::targets(sql.dialect, &tokens);
-            let filled: Vec<_> =
-                targets.iter().filter(|target| matches!(target.action, Change::Insert | Change::Create)).collect();
-            if filled.is_empty() && part == sql.whole() && !tokens.first()?.is("COPY") {
-                return None;
-            }
-            let names = mentions::mentions(sql.dialect, &tokens).into_iter().map(|mention| mention.name);
-            tables.extend(names.filter(|name| filled.iter().all(|target| target.table.span != name.span)));
-        }
-    }
-    Some(tables)
-}
-
-fn with_tables_behind_views(catalog: &dyn Catalog, mut tables: Vec<TableName>) -> Vec<TableName> {
-    let mut seen = BTreeSet::new();
-    let mut next = 0;
-    while let Some(name) = tables.get(next) {
-        if let Some(view) = catalog.table(name)
-            && let TableKind::View(text) = &view.kind
-            && seen.insert(view.sql())
-        {
-            match ddl::view(view.dialect, text) {
-                Ok(query) => add_tables(&query, &mut tables),
-                Err(_) => {
-                    let tokens = view.dialect.significant(text, Span::new(0, text.len()));
-                    tables.extend(mentions::mentions(view.dialect, &tokens).into_iter().map(|mention| mention.name));
-                }
-            }
-        }
-        next += 1;
-    }
-    tables
-}
-
-fn add_tables(query: &Query, tables: &mut Vec<TableName>) {
-    query.ctes.iter().for_each(|cte| add_tables(&cte.query, tables));
-    for FromItem { relation, .. } in query.cores.iter().flat_map(|core| &core.from) {
-        match relation {
-            Relation::Table { name, .. } => tables.push(name.clone()),
-            Relation::Query(inner) => add_tables(inner, tables),
-        }
-    }
 }

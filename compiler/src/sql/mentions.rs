@@ -45,6 +45,11 @@ pub fn mentions(dialect: Dialect, tokens: &[Token]) -> Vec<Mention> {
     found
 }
 
+/// The words of a text that may not be SQL at all, such as a string or code in another language.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
 pub fn targets(dialect: Dialect, tokens: &[Token]) -> Vec<Target> {
     let mut found = Vec::new();
     // What `ON CONFLICT DO UPDATE`, or `THEN DELETE` in a `MERGE`, is about.

@@ -39,6 +39,17 @@ impl Piece {
     pub fn tokens(&self) -> Vec<Token<'_>> {
         Dialect::Postgres.significant(&self.sql, Span::new(0, self.sql.len()))
     }
+
+    /// The statement of an `EXECUTE` that is given one string and no more.
+    pub fn constant_statement(&self) -> Option<String> {
+        match self.tokens().as_slice() {
+            [_, text, rest @ ..] if text.kind == Kind::String && rest.first().is_none_or(|next| next.is("USING")) => {
+                let statement = string_value(text);
+                (Dialect::Postgres.statements(&statement).len() == 1).then_some(statement)
+            }
+            _ => None,
+        }
+    }
 }
 
 pub fn pieces(body: &str) -> Vec<Piece> {

@@ -1,0 +1,80 @@
+//! Lists the statements that a block can run.
+
+use std::collections::BTreeSet;
+
+use crate::catalog::{Body, Catalog};
+use crate::diagnostic::Span;
+use crate::sql::ddl::{self, Kinded};
+use crate::sql::mentions::{self, words};
+use crate::sql::plpgsql::{self, Role};
+use crate::sql::{Dialect, Sql};
+
+/// What a block runs, in itself and in the `DO` blocks and functions that it calls.
+#[derive(Default)]
+pub struct Script {
+    pub statements: Vec<Sql>,
+    pub unread: Vec<Unread>,
+    called: BTreeSet<String>,
+}
+
+/// Code that cannot be read.
+pub struct Unread {
+    text: String,
+    /// The statement that runs it.
+    pub span: Span,
+}
+
+impl Unread {
+    pub fn has_any(&self, wanted: &[&str]) -> bool {
+        words(&self.text).any(|word| wanted.iter().any(|wanted| wanted.eq_ignore_ascii_case(word)))
+    }
+}
+
+impl Script {
+    pub fn of(catalog: &dyn Catalog, block: &Sql) -> Self {
+        let mut script = Self { statements: block.statements(), ..Self::default() };
+        let mut next = 0;
+        while let Some(sql) = script.statements.get(next).cloned() {
+            script.add_code_of(catalog, &sql);
+            next += 1;
+        }
+        script
+    }
+
+    fn add_code_of(&mut self, catalog: &dyn Catalog, sql: &Sql) {
+        if !matches!(ddl::classify(sql), Kinded::Rows | Kinded::Code) {
+            return;
+        }
+        let tokens = sql.tokens();
+        let span = sql.locate(tokens[0].span);
+        if tokens[0].is("DO") {
+            match plpgsql::block_body(&tokens) {
+                Some(body) => self.add_source(&plpgsql::string_value(&body), span),
+                None => self.unread.push(Unread { text: sql.text.clone(), span }),
+            }
+        }
+        for call in mentions::mentions(sql.dialect, &tokens).into_iter().filter(|mention| mention.is_call) {
+            let name = call.name.name.to_lowercase();
+            if !self.called.insert(name.clone()) {
+                continue;
+            }
+            for function in catalog.functions(&name) {
+                match &function.body {
+                    Body::Source(source) => self.add_source(source, span),
+                    Body::Unreadable(text) => self.unread.push(Unread { text: format!("{text} {}", sql.text), span }),
+                    Body::SelfContained => {}
+                }
+            }
+        }
+    }
+
+    fn add_source(&mut self, source: &str, span: Span) {
+        for piece in plpgsql::pieces(source) {
+            let text = if piece.role == Role::Dynamic { piece.constant_statement() } else { Some(piece.sql) };
+            match text {
+                Some(text) => self.statements.push(Sql::generated(Dialect::Postgres, &text, span)),
+                None => self.unread.push(Unread { text: source.to_owned(), span }),
+            }
+        }
+    }
+}
