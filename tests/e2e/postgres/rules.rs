@@ -386,7 +386,7 @@ fn a_key_is_compared_by_its_own_operators() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn only_a_valid_constraint_says_that_a_column_has_no_nulls() {
-    let scene = scene(&(counters(20) + "UPDATE t SET v = NULL WHERE id % 3 = 0; CREATE INDEX ON t (v, id)"));
+    let scene = scene(&(counters(20) + "UPDATE t SET v = NULL WHERE id % 3 = 0; CREATE INDEX ON t (v DESC, id DESC)"));
     let constraint = if version(&scene) >= 18 { "NOT NULL v" } else { "CHECK (v IS NOT NULL)" };
     scene.sql(&format!("ALTER TABLE t ADD CONSTRAINT filled {constraint} NOT VALID"));
     let delete = "DELETE FROM t WHERE v IS NULL";
