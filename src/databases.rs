@@ -3,12 +3,21 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use rowmill_runtime::Error;
+use rowmill_runtime::sqlite::tenants;
 use rowmill_runtime::target::dialect;
+use rowmill_runtime::{Error, Request};
 
-/// In the order given, each glob sorted, and each database once.
-pub fn expand(given: &[String]) -> Result<Vec<String>, Error> {
+pub struct Databases {
+    /// In the order given, each glob sorted, and each database once.
+    pub targets: Vec<String>,
+    /// The files that a glob has left out because some other job has moved rows to them.
+    pub archives: Vec<String>,
+}
+
+/// `request` is the job that is about to run on them, if there is one.
+pub fn expand(given: &[String], request: Option<&Request>) -> Result<Databases, Error> {
     let mut targets = Vec::new();
+    let mut archives = Vec::new();
     for target in given {
         if target.contains("://") || !target.contains(['*', '?', '[']) || Path::new(target).exists() {
             targets.push(target.clone());
@@ -17,7 +26,7 @@ pub fn expand(given: &[String]) -> Result<Vec<String>, Error> {
         let paths = glob::glob(target).map_err(|error| {
             Error::refused(format!("`{target}` is not a glob: {}", error.msg), "write one such as 'tenants/*.db'")
         })?;
-        let found: Vec<_> = paths
+        let mut found: Vec<_> = paths
             .flatten()
             .filter(|path| path.is_file())
             .map(|path| path.display().to_string())
@@ -29,14 +38,36 @@ pub fn expand(given: &[String]) -> Result<Vec<String>, Error> {
                 "check the pattern; it is relative to the current folder",
             ));
         }
-        targets.extend(found);
+        if let Some(request) = request {
+            leave_out_destinations(&mut found, request);
+        }
+        let (marked, others): (Vec<_>, Vec<_>) = found.into_iter().partition(|path| tenants::is_archive(path.as_ref()));
+        // A glob that matches nothing but archives is meant for them.
+        if others.is_empty() {
+            targets.extend(marked);
+        } else {
+            targets.extend(others);
+            archives.extend(marked);
+        }
     }
     if targets.iter().any(|target| dialect(target) != dialect(&targets[0])) {
         return Err(Error::refused("--db names both SQLite and PostgreSQL databases", "run each kind apart"));
     }
     let mut seen = HashSet::new();
     targets.retain(|target| seen.insert(Path::new(target).canonicalize().unwrap_or(PathBuf::from(target))));
-    Ok(targets)
+    archives.retain(|archive| !targets.contains(archive));
+    Ok(Databases { targets, archives })
+}
+
+/// Those that the job itself would move another match's rows to.
+fn leave_out_destinations(found: &mut Vec<String>, request: &Request) {
+    let canonical = |path: &String| Path::new(path).canonicalize().unwrap_or_default();
+    let mut destinations = HashSet::new();
+    for database in found.iter() {
+        let paths = tenants::destinations(request, database.as_ref()).into_iter().map(|destination| destination.path);
+        destinations.extend(paths.filter(|path| *path != canonical(database)));
+    }
+    found.retain(|path| !destinations.contains(&canonical(path)));
 }
 
 /// A file that SQLite or rowmill keeps beside a database.

@@ -14,7 +14,7 @@ use crate::meter::Meter;
 use crate::mutex::lock;
 use crate::presence::{Live, Presence};
 use crate::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
-use crate::work::{Crew, Message, Worker};
+use crate::work::{CommandState, Crew, Message, Worker};
 use crate::{Event, Failure, Request};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -26,6 +26,10 @@ pub struct Round {
     pub phases: Vec<Phase>,
     pub failure: Option<Failure>,
     pub is_stopped: bool,
+    /// The records must be read again, and the job judged again.
+    pub is_outdated: bool,
+    pub has_lost_commits: bool,
+    pub has_committed: bool,
 }
 
 struct Hand {
@@ -44,6 +48,7 @@ struct Coordinator<'a> {
     /// The present wait, when it began, and the last one that was told.
     wait: (Option<String>, Instant, Option<String>),
     failure: Option<Failure>,
+    is_outdated: bool,
 }
 
 fn clock() -> Time {
@@ -56,12 +61,13 @@ pub fn coordinate(
     request: &Request,
     admitted: &Admitted,
     presence: &mut dyn Presence,
+    state: &CommandState,
     budget: &mut usize,
     events: &mut dyn FnMut(Event),
 ) -> Round {
     let program = &admitted.program;
     let (sender, messages) = mpsc::channel();
-    let crew = Crew::new(engine, request, admitted, sender);
+    let crew = Crew::new(engine, request, admitted, state, sender);
     let most_workers = request
         .options
         .max_workers
@@ -70,7 +76,10 @@ pub fn coordinate(
         .min()
         .unwrap_or(usize::MAX)
         .max(1);
-    let scheduler = Scheduler::new(program.order.clone(), rules(request, admitted), most_workers, *budget);
+    let mut scheduler = Scheduler::new(program.order.clone(), rules(request, admitted), most_workers, *budget);
+    if let Some(degree) = lock(&state.control).degree {
+        scheduler.set_degree(degree);
+    }
     let meters = program.steps.iter().map(|_| None).collect();
     std::thread::scope(|scope| {
         let mut this = Coordinator {
@@ -82,6 +91,7 @@ pub fn coordinate(
             meters,
             wait: (None, Instant::now(), None),
             failure: None,
+            is_outdated: false,
         };
         let (mut next_tick, mut wake, mut is_stopped) = (Instant::now(), None, false);
         loop {
@@ -105,7 +115,14 @@ pub fn coordinate(
         }
         *budget = this.scheduler.budget();
         let phases = (0..program.steps.len()).map(|step| this.scheduler.phase(step)).collect();
-        Round { phases, failure: this.failure, is_stopped }
+        Round {
+            phases,
+            failure: this.failure,
+            is_stopped,
+            is_outdated: this.is_outdated,
+            has_lost_commits: crew.has_lost_commits.load(Relaxed),
+            has_committed: crew.has_committed.load(Relaxed),
+        }
     })
 }
 
@@ -174,6 +191,7 @@ impl<'a> Coordinator<'a> {
             self.failure.get_or_insert(*failure);
             Report::Halted
         });
+        self.is_outdated |= matches!(report, Report::Outdated);
         let has_started = matches!(report, Report::Started(_));
         self.scheduler.report(order, report, clock());
         if has_started && self.crew.program.steps[order.step].pass().is_some() {
@@ -185,7 +203,7 @@ impl<'a> Coordinator<'a> {
     fn tick(&mut self, presence: &mut dyn Presence, wake: Option<Time>) {
         let crew = self.crew;
         self.idle.retain(|hand| hand.since.elapsed() < LONGEST_IDLE);
-        let mut live = Live { control: lock(&crew.control).clone(), ..Live::default() };
+        let mut live = Live { control: lock(crew.control).clone(), ..Live::default() };
         for (index, meter) in
             self.meters.iter_mut().enumerate().filter(|(index, _)| self.scheduler.phase(*index) == Phase::Working)
         {
@@ -214,7 +232,7 @@ impl<'a> Coordinator<'a> {
         if let Some(control) = presence.exchange(&live) {
             control.changes(&live.control).into_iter().for_each(|change| (self.events)(Event::Tuned { change }));
             control.degree.into_iter().for_each(|degree| self.scheduler.set_degree(degree));
-            *lock(&crew.control) = control;
+            *lock(crew.control) = control;
         }
     }
 

@@ -1,5 +1,6 @@
 //! The seam between a run and a database. Everything above it is the same for SQLite and PostgreSQL.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -7,12 +8,16 @@ use std::time::Duration;
 
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::job::Job;
 use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::value::Value;
+use rowmill_compiler::{Program, Rendered};
 
 use crate::presence::{Control, Live, Presence};
+use crate::records::steps::StepRecord;
 use crate::{Error, Fault, FaultKind};
 
 pub trait Engine: Send + Sync {
@@ -21,17 +26,40 @@ pub trait Engine: Send + Sync {
     /// The value of `{{ db_name }}`.
     fn name(&self) -> String;
 
-    /// A line for each setting of the session that gives the job's SQL another meaning. A run keeps to its first.
-    fn settings(&self) -> &str {
-        ""
-    }
+    /// This database, with the records in which a job is found or is to be stored. `file` is the job's, if it is at hand.
+    fn for_job(&self, job: &str, file: Option<&Job>) -> Result<Box<dyn Engine>, Error>;
+
+    /// Names the records that this engine uses, where a database can have several sets of them.
+    fn records_place(&self) -> &str;
+
+    /// The jobs that have records, in order.
+    fn jobs(&self) -> Result<Vec<String>, Error>;
+
+    /// The database's own clock.
+    fn now(&self) -> Result<String, Fault>;
+
+    /// What gives a job's SQL its meaning, beside the job itself. Refused if one of its own settings cannot be made.
+    fn session(&self, rendered: &Rendered) -> Result<SessionSettings, Error>;
+
+    /// Refuses a run that would harm what lies around its tables, or find it changed: archives, replicas and readers.
+    fn check_surroundings(&self, run: &Surroundings) -> Result<(), Error>;
+
+    /// Tells the archives of a job that it is being forgotten. Gives the steps whose last batch may stay in both files.
+    fn release_archives(&self, job: &str) -> Result<Vec<String>, Error>;
+
+    /// Removes what the database's log still holds of erased rows, if that can be done at once.
+    fn empty_log(&self);
 
     /// False for a file that is yet to be made.
     fn exists(&self) -> bool;
 
     fn connect(&self, setup: &Setup) -> Result<Box<dyn Connection>, Fault>;
 
-    fn catalog(&self, attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error>;
+    fn catalog(&self, attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error> {
+        self.catalog_for(&Setup { attachments: attachments.to_vec(), ..Setup::default() })
+    }
+
+    fn catalog_for(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error>;
 
     /// Whether several processes can work on one job. Then a batch is claimed before it is prepared.
     fn is_shared(&self) -> bool;
@@ -52,10 +80,62 @@ pub trait Engine: Send + Sync {
     fn steer(&self, job: &str, change: &dyn Fn(&mut Control)) -> Result<(), Fault>;
 }
 
+/// The settings that a run keeps from its first moment to its last.
+#[derive(Default)]
+pub struct SessionSettings {
+    /// See [`RunRecord::settings`](crate::records::runs::RunRecord::settings).
+    pub path_and_zone: String,
+    /// See [`RunRecord::session`](crate::records::runs::RunRecord::session).
+    pub others: String,
+    /// Whether the job may give another result under another role. If not, any role may carry it on.
+    pub depends_on_role: bool,
+    /// The names of all these settings.
+    pub names: Vec<String>,
+}
+
+impl SessionSettings {
+    /// Starts the line of `others` that names the role.
+    pub const ROLE: &str = "role in force ";
+
+    /// `others`, as it is to be held against those of the run that it continues.
+    pub fn beside(&self, stored: Option<&String>) -> String {
+        let role = |lines: &str| lines.lines().find(|line| line.starts_with(Self::ROLE)).map(str::to_owned);
+        match (role(&self.others), stored.and_then(|stored| role(stored))) {
+            (Some(now), Some(first)) if !self.depends_on_role => self.others.replacen(&now, &first, 1),
+            _ => self.others.clone(),
+        }
+    }
+}
+
+/// A run that is about to start or to carry on.
+pub struct Surroundings<'a> {
+    pub rendered: &'a Rendered<'a>,
+    pub program: &'a Program,
+    /// One for each step of the program.
+    pub steps: &'a [StepRecord],
+    pub setup: &'a Setup,
+}
+
+/// For each part of the schema, a value that changes whenever its definition does. A part is named by a schema and a
+/// table, or as its engine sees fit.
+pub type Fingerprints = BTreeMap<(String, String), String>;
+
+/// The part of [`Fingerprints`] that stands for [`Setup::watched_settings`].
+pub fn settings_part() -> (String, String) {
+    (String::new(), "settings".to_owned())
+}
+
+/// Called just before and just after every commit that writes. An error is taken as the commit's own.
+pub type CommitHook = Arc<dyn Fn() -> Result<(), Fault> + Send + Sync>;
+
 #[derive(Clone, Default)]
 pub struct Setup {
     pub purpose: Purpose,
     pub foreign_keys: bool,
+    /// The job's own.
+    pub settings: Vec<Setting>,
+    /// The names of the others that must not change under a run.
+    pub watched_settings: Vec<String>,
     /// The value of `:now`.
     pub now: String,
     pub attachments: Vec<(String, PathBuf)>,
@@ -78,6 +158,8 @@ pub enum Purpose {
     Whole,
     /// A few short statements that are not worth a wait.
     Brief,
+    /// Statements that no transaction can hold.
+    OutsideTransaction,
     /// A query that reads much.
     Query,
     /// Short batches, on one of so many connections.
@@ -145,6 +227,14 @@ pub struct Ticket {
     pub next: i64,
 }
 
+/// The step that is about to move rows.
+pub struct ArchiveClaim<'a> {
+    pub job: &'a str,
+    pub step: &'a StepRecord,
+    /// Whether it allows other databases to use its archive.
+    pub may_share: bool,
+}
+
 /// From a table's size in pages, how many pages apart to cut it, if it is to be cut by pages at all.
 pub type Spacing<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
@@ -162,6 +252,24 @@ pub trait Connection: Send {
     fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault>;
 
     fn has_table(&mut self, name: &str) -> Result<bool, Fault>;
+
+    /// Adds what is particular to the engine to records that have just been made, or are about to be migrated.
+    fn complete_records(&mut self) -> Result<(), Fault>;
+
+    /// Tells roles that may not read the records which jobs are in them.
+    fn announce_jobs(&mut self, jobs: &[String]) -> Result<(), Fault>;
+
+    /// Makes a table in which a step keeps values of its source. Only those who run the job may read it.
+    fn create_step_table(&mut self, name: &str, definitions: &str) -> Result<(), Fault>;
+
+    /// Of all the schema, or at least of all that bears on some `tables`. A table that is missing has an empty one.
+    fn fingerprints(&mut self, tables: Option<&[String]>) -> Result<Fingerprints, Fault>;
+
+    /// Whether values come as text in formats that lose nothing, and are the same in every session.
+    fn has_exact_output(&mut self) -> Result<bool, Fault>;
+
+    /// Has statements use those formats, in place of the session's. Gives the choice that held before.
+    fn use_exact_output(&mut self, is_exact: bool) -> bool;
 
     fn begin(&mut self, access: Access) -> Result<(), Fault>;
 
@@ -209,13 +317,13 @@ pub trait Connection: Send {
     /// What a throttle on the database's own state is waiting for, if anything.
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault>;
 
-    /// Makes the destinations that are missing.
-    fn open_move(&mut self, labour: &Move) -> Result<(), Fault>;
+    /// Makes the destinations that are missing, no more readable than their sources.
+    fn open_move(&mut self, labour: &Move, claim: &ArchiveClaim) -> Result<(), Fault>;
 
     /// Copies and deletes the rows of the batch table, and gives their number.
     fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault>;
 
-    /// Takes back the copies of a batch whose deletes never committed. With `is_over`, forgets the step.
+    /// Takes back the copies of a batch whose deletes never committed. With `is_over`, the step has no more.
     fn settle_move(&mut self, step: i64, last: i64, is_over: bool) -> Result<(), Fault>;
 
     /// Readies a build of an index outside a transaction, and says whether one that was cut short had in fact ended.
@@ -253,6 +361,19 @@ impl dyn Connection + '_ {
     /// The first value of a query as a count; 0 for none.
     pub fn count(&mut self, sql: &str, params: &dyn Params) -> Result<u64, Fault> {
         Ok(self.row(sql, params)?.and_then(|row| row[0].int()).unwrap_or_default() as u64)
+    }
+
+    /// For reads whose values rowmill keeps or passes on: bounds, digests and a pipe's rows.
+    pub fn exactly<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.use_exact_output(true);
+        let result = read(self);
+        self.use_exact_output(before);
+        result
+    }
+
+    /// Reads a place in a key's order.
+    pub fn bound(&mut self, sql: &str, params: &dyn Params) -> Result<Option<Bound>, Fault> {
+        Ok(self.exactly(|connection| connection.row(sql, params))?.map(Bound))
     }
 
     /// Commits what `work` did if it succeeds, and else rolls it back.

@@ -32,6 +32,9 @@ pub enum FaultKind {
     /// The SQL failed on some row: up to `on error`.
     Data,
     Fatal,
+    /// The database is not as this process last saw it: it has lost commits, or its schema has changed. The records are
+    /// read again, and the job is judged again.
+    Outdated,
     /// The run is stopping.
     Stopped,
 }

@@ -1,29 +1,37 @@
 //! Removes a job's records, and rowmill's tables with the last job.
 
-use crate::engine::{Access, Engine, Setup};
+use crate::engine::{Access, Connection, Engine, Setup};
 use crate::records::runs::{self, RunState};
-use crate::records::steps::{StepKind, StepState};
 use crate::{Error, records, status};
 
 /// Gives the names of the steps whose move between files may have left its last batch in both.
 pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>, Error> {
+    let engine = &*engine.for_job(job, None)?;
     if !engine.live(job)?.is_empty() {
         return Err(Error::refused(format!("job `{job}` is running"), "stop it first, with Ctrl-C or SIGTERM"));
     }
     let _presence = engine.enter(job)?;
-    let forgotten = engine.connect(&Setup::default())?.within(Access::Records, |connection| {
-        let Some(run) = runs::last(connection, job)? else { return Ok(None) };
-        if run.state != RunState::Done && !force {
-            let help = "finish it with `rowmill run`; or add --force, after which a new run would start from the first row again";
-            return Err(Error::refused(format!("job `{job}` has not finished"), help));
-        }
+    let mut connection = engine.connect(&Setup::default())?;
+    let check = |connection: &mut dyn Connection| match runs::last(connection, job)? {
+        None => Err(status::unknown(engine, job)),
+        Some(run) if run.state != RunState::Done && !force => Err(Error::refused(
+            format!("job `{job}` has not finished"),
+            "finish it with `rowmill run`; or add --force, after which a new run would start from the first row again",
+        )),
+        Some(_) => Ok(()),
+    };
+    check(&mut *connection)?;
+    let unsettled = engine.release_archives(job)?;
+    connection.within(Access::Records, |connection| {
+        // Another host may have started it since.
+        check(connection)?;
         runs::remove(connection, job)?;
-        if runs::jobs(connection)?.is_empty() {
-            records::remove(connection)?;
+        match runs::jobs(connection)?.as_slice() {
+            [] => records::remove(connection)?,
+            others => connection.announce_jobs(others)?,
         }
-        let may_be_torn = run.state == RunState::Running && run.settings.contains("attach ");
-        let moving = run.steps.into_iter().filter(|step| may_be_torn && step.kind == StepKind::Move && step.state == StepState::Started);
-        Ok(Some(moving.map(|step| step.name).collect()))
+        Ok::<_, Error>(())
     })?;
-    forgotten.ok_or_else(|| status::unknown(engine, job))
+    engine.empty_log();
+    Ok(unsettled)
 }

@@ -23,7 +23,7 @@ mod pacer;
 mod pipe;
 pub mod plan;
 mod planner;
-mod postgres;
+pub mod postgres;
 pub mod presence;
 pub mod query;
 mod records;

@@ -9,9 +9,9 @@ use rowmill_compiler::{Program, Rendered, render};
 
 use crate::engine::{Connection, Engine, Setup};
 use crate::planner::{self, Planner};
+use crate::records::chunks;
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::StepState;
-use crate::records::{self, chunks};
 use crate::{Error, Fault, FaultKind, Request, seek};
 
 pub struct Compiled<'a> {
@@ -19,17 +19,21 @@ pub struct Compiled<'a> {
     pub program: Program,
     /// The unfinished run that this is the rest of.
     pub(crate) run: Option<RunRecord>,
+    now: String,
 }
 
 /// The whole job, as a new run would check it.
 pub fn compile<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compiled<'a>, Error> {
     let rendered = render(request.job, bind(&request.job.params, request.settings, &Values::new())?, &engine.name())?;
-    let program = request.check(engine, &rendered, &vec![false; request.job.steps.len()])?;
-    Ok(Compiled { rendered, program, run: None })
+    let now = engine.now()?;
+    let finished = vec![false; request.job.steps.len()];
+    let program = request.check(engine, &rendered, &request.setup(&rendered, &now), &finished)?;
+    Ok(Compiled { rendered, program, run: None, now })
 }
 
 /// What `run` would do next: the rest of an unfinished run of this very job, or else the whole job.
 pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compiled<'a>, Error> {
+    let engine = &*engine.for_job(&request.job.name, Some(request.job))?;
     let run = runs::last(&mut *engine.connect(&Setup::default())?, &request.job.name)?
         .filter(|run| run.state != RunState::Done);
     let Some(mut run) = run else { return compile(engine, request) };
@@ -44,13 +48,15 @@ pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compi
     };
     run.steps = request.job.steps.iter().enumerate().map(record).collect();
     let finished: Vec<_> = run.steps.iter().map(|step| step.state == StepState::Done).collect();
-    Ok(Compiled { program: request.check(engine, &rendered, &finished)?, rendered, run: Some(run) })
+    let now = run.started_at.clone();
+    let program = request.check(engine, &rendered, &request.setup(&rendered, &now), &finished)?;
+    Ok(Compiled { rendered, program, run: Some(run), now })
 }
 
 impl Compiled<'_> {
     /// The value of `:now`.
     pub fn now(&self) -> String {
-        self.run.as_ref().map_or_else(records::now, |run| run.started_at.clone())
+        self.now.clone()
     }
 
     /// Whether some of the job is done already.
@@ -61,6 +67,7 @@ impl Compiled<'_> {
     /// With `is_open_ended`, a step's last chunk takes in the rows that earlier steps will add.
     pub fn dag(&self, engine: &dyn Engine, request: &Request, is_open_ended: bool) -> Result<Dag, Error> {
         let program = &self.program;
+        let engine = engine.for_job(&request.job.name, Some(request.job))?;
         let mut connection = engine.connect(&request.setup(&self.rendered, &self.now()))?;
         let mut plans = Vec::new();
         for (index, step) in program.steps.iter().enumerate() {

@@ -151,7 +151,7 @@ impl Planner<'_> {
     }
 
     fn by_pages(&mut self, top: &Bound, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
-        let places = self.connection.landmarks(self.route, spacing)?;
+        let places = self.connection.exactly(|connection| connection.landmarks(self.route, spacing))?;
         places.map(|places| seek::sorted_below(self.connection, &self.route.key, places, top)).transpose()
     }
 
@@ -167,13 +167,10 @@ impl Planner<'_> {
             key.reverse_order_by("")
         );
         let mut cuts = Vec::new();
-        for row in self
-            .connection
-            .first_rows(query, params![], limits::CHUNKS + 1)?
-            .into_iter()
-            .filter(|row| row[0] != Value::Null)
-        {
-            cuts.extend(self.connection.row(&sql, &row)?.map(Bound));
+        let values =
+            self.connection.exactly(|connection| connection.first_rows(query, params![], limits::CHUNKS + 1))?;
+        for row in values.into_iter().filter(|row| row[0] != Value::Null) {
+            cuts.extend(self.connection.bound(&sql, &row)?);
         }
         seek::sorted_below(self.connection, key, cuts, top)
     }

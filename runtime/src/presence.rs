@@ -51,6 +51,7 @@ impl Control {
 
 /// Changes what is asked of a live job, and says whether it has heard within a few seconds.
 pub fn steer(engine: &dyn Engine, job: &str, change: &dyn Fn(&mut Control)) -> Result<bool, Error> {
+    let engine = &*engine.for_job(job, None)?;
     if engine.live(job)?.is_empty() {
         crate::status::of_job(engine, job)?;
         return Err(Error::refused(

@@ -60,13 +60,31 @@ impl Request<'_> {
 
     pub(crate) fn setup(&self, rendered: &Rendered, now: &str) -> Setup {
         let (attachments, interrupt) = (self.attachments(rendered), self.interrupt.clone());
-        Setup { foreign_keys: self.job.foreign_keys, now: now.to_owned(), attachments, interrupt, ..Setup::default() }
+        Setup {
+            foreign_keys: self.job.foreign_keys,
+            settings: rendered.settings.clone(),
+            now: now.to_owned(),
+            attachments,
+            interrupt,
+            ..Setup::default()
+        }
     }
 
     /// Checks the steps that are not `finished` against the database.
-    pub(crate) fn check(&self, engine: &dyn Engine, rendered: &Rendered, finished: &[bool]) -> Result<Program, Error> {
+    pub(crate) fn check(
+        &self,
+        engine: &dyn Engine,
+        rendered: &Rendered,
+        setup: &Setup,
+        finished: &[bool],
+    ) -> Result<Program, Error> {
+        self.check_attachments(rendered)?;
+        Ok(rowmill_compiler::check(rendered, &mut *engine.catalog_for(setup)?, finished)?)
+    }
+
+    fn check_attachments(&self, rendered: &Rendered) -> Result<(), Error> {
         let attachments = self.attachments(rendered);
-        for (name, path) in attachments.iter().filter(|(_, path)| !path.exists() && !engine.dialect().is_postgres()) {
+        for (name, path) in attachments.iter().filter(|(_, path)| !path.exists() && !self.job.dialect.is_postgres()) {
             let moves_there = |action: &Action<_>| matches!(action, Action::Walk(walk) if matches!(&walk.work, Work::Move { to, .. } if to.schema.as_ref().is_some_and(|schema| schema.eq_ignore_ascii_case(name))));
             let missing = path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.exists());
             if missing.is_some() || !self.job.steps.iter().any(|step| moves_there(&step.action)) {
@@ -77,6 +95,6 @@ impl Request<'_> {
                 ));
             }
         }
-        Ok(rowmill_compiler::check(rendered, &mut *engine.catalog(&attachments)?, finished)?)
+        Ok(())
     }
 }

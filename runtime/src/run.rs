@@ -2,19 +2,25 @@
 
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::Program;
+use rowmill_compiler::diagnostic::Diagnostic;
 use rowmill_compiler::params::bind;
 use rowmill_compiler::program::Task;
 
 use crate::admission::{self, Admitted};
-use crate::coordinator::coordinate;
+use crate::coordinator::{Round, coordinate};
 use crate::engine::{Access, Engine, Purpose, Setup};
 use crate::presence::Presence;
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunState};
-use crate::records::steps::{self, StepKind, StepState};
+use crate::records::steps::{self, StepState};
 use crate::scheduler::Phase;
 use crate::status::{self, JobStatus};
-use crate::{Error, Event, Failure, Fault, FaultKind, Request, pacer};
+use crate::work::CommandState;
+use crate::{Error, Event, Failure, Fault, FaultKind, Request, pacer, records};
+
+/// So many rounds in a row may end with nothing committed.
+const MOST_IDLE_ROUNDS: usize = 100;
 
 #[derive(Debug)]
 pub enum Ending {
@@ -36,24 +42,137 @@ pub struct Outcome {
 /// An error means that nothing was changed.
 pub fn run(engine: &dyn Engine, request: &Request, events: &mut dyn FnMut(Event)) -> Result<Outcome, Error> {
     let job = request.job;
-    let mut presence = engine.enter(&job.name)?;
-    let mut budget = request.options.max_chunks.unwrap_or(usize::MAX);
-    let mut ending = Ending::AlreadyFinished;
-    let mut admitted = patiently(request, events, || admission::admit(engine, request))?;
-    while let Some(current) = admitted.take() {
-        let has_new_values = !request.settings.is_empty()
-            && bind(&job.params, request.settings, &current.run.values)
-                .is_ok_and(|values| values != current.run.values);
-        ending = carry_through(engine, request, current, &mut *presence, &mut budget, events);
-        if job.repeatable && has_new_values && matches!(ending, Ending::Finished) {
-            admitted = patiently(request, events, || admission::admit(engine, request)).unwrap_or_else(|error| {
-                ending = late_refusal(&job.steps[0].name.value, error);
-                None
-            });
+    let engine = &*engine.for_job(&job.name, Some(job))?;
+    let mut runner = Runner {
+        engine,
+        request,
+        presence: engine.enter(&job.name)?,
+        state: CommandState::default(),
+        budget: request.options.max_chunks.unwrap_or(usize::MAX),
+        events,
+    };
+    let ending = runner.run()?;
+    drop(runner);
+    Ok(Outcome { ending, status: status::of_job(engine, &job.name).ok() })
+}
+
+struct Runner<'a> {
+    engine: &'a dyn Engine,
+    request: &'a Request<'a>,
+    presence: Box<dyn Presence>,
+    state: CommandState,
+    /// How many more chunks may start.
+    budget: usize,
+    events: &'a mut dyn FnMut(Event),
+}
+
+impl<'a> Runner<'a> {
+    /// A `repeatable` job that is given new values finishes the run that has the old ones, and then has one more.
+    fn run(&mut self) -> Result<Ending, Error> {
+        let (job, given) = (self.request.job, self.request.settings);
+        let Some(first) = self.admit()? else { return Ok(Ending::AlreadyFinished) };
+        let has_new_values = !given.is_empty()
+            && bind(&job.params, given, &first.run.values).is_ok_and(|values| values != first.run.values);
+        let ending = self.carry_through(first);
+        if !(job.repeatable && has_new_values && matches!(ending, Ending::Finished)) {
+            return Ok(ending);
+        }
+        Ok(match self.admit() {
+            Ok(Some(second)) => self.carry_through(second),
+            Ok(None) => ending,
+            Err(error) => late_refusal(&job.steps[0].name.value, error),
+        })
+    }
+
+    fn admit(&mut self) -> Result<Option<Admitted<'a>>, Error> {
+        patiently(self.request, self.events, || admission::admit(self.engine, self.request))
+    }
+
+    fn carry_through(&mut self, mut admitted: Admitted) -> Ending {
+        let (job, run) = (admitted.run.job.clone(), admitted.run.number);
+        (self.events)(Event::RunStarted { job, run, resumed: admitted.is_resumed });
+        let ending = self.rounds(&mut admitted);
+        if !matches!(ending, Ending::Finished) {
+            // The checkpoints are right without this.
+            let _ = close(self.engine, &admitted, &ending);
+        }
+        if admitted.rendered.setting("secure_delete") != Some("off") {
+            self.engine.empty_log();
+        }
+        ending
+    }
+
+    /// Each round works from one reading of the records and one judgement of the job, for as long as those hold.
+    fn rounds(&mut self, admitted: &mut Admitted) -> Ending {
+        let (engine, request) = (self.engine, self.request);
+        let mut warned = Vec::new();
+        let mut idle_rounds = 0;
+        loop {
+            for warning in admitted.program.warnings.iter().filter(|warning| !warned.contains(*warning)) {
+                self.warn(warning.clone());
+            }
+            warned.clone_from(&admitted.program.warnings);
+            let round =
+                coordinate(engine, request, admitted, &mut *self.presence, &self.state, &mut self.budget, self.events);
+            let step = step_at_hand(&admitted.program, &round);
+            let (was_outdated, mut has_lost_commits) = (round.is_outdated, round.has_lost_commits);
+            idle_rounds = if round.has_committed { 0 } else { idle_rounds + 1 };
+            match ending_of(request, &admitted.program, round) {
+                // The next `run` must not take a finished run for an interrupted one without the user knowing.
+                Some(Ending::Finished) => {
+                    match patiently(request, self.events, || close(engine, admitted, &Ending::Finished)) {
+                        Ok(()) => return Ending::Finished,
+                        Err(Error::Fault(fault)) if fault.kind == FaultKind::Outdated => has_lost_commits = true,
+                        Err(error) => return late_refusal(&step, error),
+                    }
+                }
+                Some(ending) => return ending,
+                None => {}
+            }
+            if has_lost_commits {
+                let message = "the database has gone back to an earlier state, as after a failover or a restore";
+                self.warn(Diagnostic::warning(message).help("the work that it has lost is being done again"));
+            }
+            if idle_rounds > MOST_IDLE_ROUNDS {
+                let fault = FaultKind::Fatal.fault("the schema changes faster than the job can be checked against it");
+                return late_refusal(&step, fault.into());
+            }
+            match patiently(request, self.events, || admission::reload(engine, request, admitted)) {
+                Ok(()) => {}
+                Err(Error::Fault(fault)) if fault.kind == FaultKind::Stopped => return Ending::Stopped,
+                Err(error @ Error::Job(_)) if was_outdated && !has_lost_commits => {
+                    let message = format!("the schema has changed: {}", as_fault(error));
+                    return late_refusal(&step, FaultKind::Fatal.fault(message).into());
+                }
+                Err(error) => return late_refusal(&step, error),
+            }
         }
     }
-    drop(presence);
-    Ok(Outcome { ending, status: status::of_job(engine, &job.name).ok() })
+
+    fn warn(&mut self, warning: Diagnostic) {
+        (self.events)(Event::Warning { message: warning.message.clone(), diagnostic: Box::new(warning) });
+    }
+}
+
+/// Absent if another round can go further.
+fn ending_of(request: &Request, program: &Program, round: Round) -> Option<Ending> {
+    let mut steps = program.steps.iter().zip(&round.phases);
+    let has_moved_on = steps.any(|(step, phase)| *phase == Phase::Done && !matches!(step.task, Task::Finished));
+    let has_deferred = program.steps.iter().any(|step| matches!(step.task, Task::Deferred(_)));
+    match round.failure {
+        Some(failure) => Some(Ending::Failed(Box::new(failure))),
+        None if round.phases.iter().all(|phase| *phase == Phase::Done) => Some(Ending::Finished),
+        None if round.is_stopped => Some(Ending::Stopped),
+        None if round.is_outdated || (has_deferred && has_moved_on && request.options.only.is_none()) => None,
+        None if round.phases.contains(&Phase::Held) => Some(Ending::Skipped),
+        None => Some(Ending::Stopped),
+    }
+}
+
+/// The first step that a round has not finished, or else the last.
+fn step_at_hand(program: &Program, round: &Round) -> String {
+    let unfinished = program.order.sequence().iter().find(|step| round.phases[**step] != Phase::Done);
+    program.steps[unfinished.copied().unwrap_or(program.steps.len() - 1)].name.clone()
 }
 
 /// Retries what belongs to no step as the most patient step would be retried.
@@ -89,95 +208,24 @@ fn patiently<T>(
     work()
 }
 
-fn carry_through(
-    engine: &dyn Engine,
-    request: &Request,
-    mut admitted: Admitted,
-    presence: &mut dyn Presence,
-    budget: &mut usize,
-    events: &mut dyn FnMut(Event),
-) -> Ending {
-    let mut warned = Vec::new();
-    events(Event::RunStarted { job: admitted.run.job.clone(), run: admitted.run.number, resumed: admitted.is_resumed });
-    let ending = loop {
-        for warning in admitted.program.warnings.iter().filter(|warning| !warned.contains(*warning)) {
-            events(Event::Warning { message: warning.message.clone(), diagnostic: Box::new(warning.clone()) });
-        }
-        warned.clone_from(&admitted.program.warnings);
-        let round = coordinate(engine, request, &admitted, presence, budget, events);
-        let steps = || admitted.program.steps.iter().zip(&round.phases);
-        let has_moved_on = steps().any(|(step, phase)| *phase == Phase::Done && !matches!(step.task, Task::Finished));
-        let deferred =
-            steps().find(|(step, _)| matches!(step.task, Task::Deferred(_))).map(|(step, _)| step.name.clone());
-        break match (round.failure, deferred) {
-            (Some(failure), _) => Ending::Failed(Box::new(failure)),
-            _ if round.phases.iter().all(|phase| *phase == Phase::Done) => Ending::Finished,
-            (_, Some(step)) if has_moved_on && !round.is_stopped && request.options.only.is_none() => {
-                match patiently(request, events, || check_again(engine, request, &mut admitted)) {
-                    Ok(()) => continue,
-                    Err(error) => late_refusal(&step, error),
-                }
-            }
-            _ if round.phases.contains(&Phase::Held) && !round.is_stopped => Ending::Skipped,
-            _ => Ending::Stopped,
-        };
-    };
-    let record = || close(engine, &admitted, &ending);
-    match (if matches!(ending, Ending::Finished) { patiently(request, events, record) } else { record() }, ending) {
-        // The next `run` must not take a finished run for an interrupted one without the user knowing.
-        (Err(error), Ending::Finished) => {
-            late_refusal(&admitted.program.steps[admitted.program.steps.len() - 1].name, error)
-        }
-        (_, ending) => ending,
-    }
-}
-
-/// Checks the steps that were waiting for DDL, now that it has run.
-fn check_again(engine: &dyn Engine, request: &Request, admitted: &mut Admitted) -> Result<(), Error> {
-    let Admitted { run, program, rendered, .. } = admitted;
-    let mut connection = engine.connect(&Setup::default())?;
-    loop {
-        let states = run
-            .steps
-            .iter()
-            .map(|step| Ok(steps::load(&mut *connection, step.id)?.state))
-            .collect::<Result<Vec<_>, Error>>()?;
-        let finished: Vec<_> = states.iter().map(|state| *state == StepState::Done).collect();
-        let has_news =
-            run.steps.iter().zip(&finished).any(|(step, finished)| *finished != (step.state == StepState::Done));
-        run.steps.iter_mut().zip(states).for_each(|(step, state)| step.state = state);
-        match request.check(engine, rendered, &finished) {
-            // Another host may have gone further in the meantime.
-            Err(_) if has_news => {}
-            checked => break *program = checked?,
-        }
-    }
-    let pipes = program.steps.iter().filter_map(|step| step.pass()?.pipe());
-    pipes.into_iter().try_for_each(|pipe| crate::pipe::locate(&pipe.command, request.folder).map(drop))?;
-    for (place, (record, step)) in
-        run.steps.iter_mut().zip(&program.steps).enumerate().filter(|(_, (record, _))| record.kind == StepKind::Unknown)
-    {
-        record.kind = StepKind::of(&step.task).unwrap_or(record.kind);
-        connection
-            .within(Access::Write, |connection| steps::define(connection, &run.job, run.number, place, record))?;
-    }
-    Ok(())
-}
-
 /// What would have been a refusal is a failure once something has been changed.
 fn late_refusal(step: &str, error: Error) -> Ending {
+    Ending::Failed(Box::new(Failure { step: step.to_owned(), batch: None, fault: as_fault(error), rows: None }))
+}
+
+fn as_fault(error: Error) -> Fault {
     let explain =
         |message: &str, help: Option<&String>| help.map_or(message.to_owned(), |help| format!("{message} ({help})"));
-    let fault = match error {
+    match error {
         Error::Job(errors) => FaultKind::Fatal.fault(
             errors.iter().map(|error| explain(&error.message, error.help.as_ref())).collect::<Vec<_>>().join("; "),
         ),
         Error::Refused(refusal) => FaultKind::Fatal.fault(explain(&refusal.message, Some(&refusal.help))),
         Error::Fault(fault) => fault,
-    };
-    Ending::Failed(Box::new(Failure { step: step.to_owned(), batch: None, fault, rows: None }))
+    }
 }
 
+/// Records how the run has ended. It is only finished if the records say so of every step.
 fn close(engine: &dyn Engine, Admitted { run, .. }: &Admitted, ending: &Ending) -> Result<(), Error> {
     let (state, error) = match ending {
         Ending::Finished | Ending::AlreadyFinished => (RunState::Done, None),
@@ -188,10 +236,17 @@ fn close(engine: &dyn Engine, Admitted { run, .. }: &Admitted, ending: &Ending) 
     // The word "stopped" is not worth keeping the user waiting for a lock.
     let setup = Setup::of(if state == RunState::Done { Purpose::Whole } else { Purpose::Brief });
     engine.connect(&setup)?.within(Access::Records, |connection| {
-        run.steps
-            .iter()
-            .filter(|_| state != RunState::Done)
-            .try_for_each(|step| chunks::requeue(connection, step.id, ChunkState::Running, None))?;
+        for step in &run.steps {
+            let stored = steps::standing(connection, step.id)?;
+            if stored.revision != step.revision {
+                return Err(records::replaced().into());
+            }
+            if state != RunState::Done {
+                chunks::requeue(connection, step.id, ChunkState::Running, None)?;
+            } else if stored.state != StepState::Done {
+                return Err(FaultKind::Outdated.fault("a step that had finished has been lost").into());
+            }
+        }
         Ok(runs::close(connection, &run.job, run.number, state, error)?)
     })
 }

@@ -41,6 +41,8 @@ pub enum Report {
     Crowded,
     /// It has failed or was stopped. Nothing more is started.
     Halted,
+    /// The database is not as this scheduler was told. Nothing more is started, and a new one takes over.
+    Outdated,
 }
 
 /// A step's chunks, as its records have them.
@@ -186,7 +188,11 @@ impl Scheduler {
             _ => step.is_tended = false,
         }
         match (order.duty, report) {
-            (_, Report::Halted) => self.is_halted = true,
+            (duty, Report::Halted | Report::Outdated) => {
+                self.is_halted = true;
+                let was_counted = matches!(duty, Duty::Chunk(_)) && step.rules.is_chunked;
+                self.budget = self.budget.saturating_add(usize::from(was_counted));
+            }
             (_, Report::Started(layout)) => step.load(layout),
             (_, Report::Held) => step.rules.phase = Phase::Held,
             (Duty::Chunk(chunk), Report::Done) => drop(step.open.remove(&chunk)),

@@ -30,8 +30,8 @@ pub fn nth(
     let query = route.in_order(&route.key.bound(""), filter);
     while let Some(segment) = segments.next() {
         let sql = route.fill(&query, Rows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
-        if let Some(row) = connection.row(&sql, &Offset(range, (n - 1).into()))? {
-            return Ok(Some(Bound(row)));
+        if let Some(bound) = connection.bound(&sql, &Offset(range, (n - 1).into()))? {
+            return Ok(Some(bound));
         }
         if segments.peek().is_some() {
             let passed =
@@ -60,10 +60,9 @@ impl crate::engine::Params for Offset<'_> {
 pub fn last(connection: &mut dyn Connection, route: &Route, range: &KeyRange) -> Result<Option<Bound>, Fault> {
     for segment in segments(connection, &route.key, range)?.iter().rev() {
         let rows = route.fill(&route.select(&route.key.bound(""), None), Rows::Range(segment));
-        if let Some(row) =
-            connection.row(&format!("{rows} ORDER BY {} LIMIT 1", route.key.reverse_order_by("")), range)?
-        {
-            return Ok(Some(Bound(row)));
+        let sql = format!("{rows} ORDER BY {} LIMIT 1", route.key.reverse_order_by(""));
+        if let Some(bound) = connection.bound(&sql, range)? {
+            return Ok(Some(bound));
         }
     }
     Ok(None)
@@ -105,7 +104,7 @@ pub fn sorted_below(
                 key.columns(""),
                 key.order_by("")
             );
-            sorted.extend(connection.rows(&sql, &range)?.into_iter().map(Bound));
+            sorted.extend(connection.exactly(|connection| connection.rows(&sql, &range))?.into_iter().map(Bound));
         }
         sorted.pop();
         connection.execute(&format!("DROP TABLE {TABLE}"), params![])?;

@@ -82,11 +82,12 @@ impl std::fmt::Display for State {
 }
 
 pub fn jobs(engine: &dyn Engine) -> Result<Vec<String>, Error> {
-    runs::jobs(&mut *engine.connect(&Setup::default())?)
+    engine.jobs()
 }
 
 /// The job's last run.
 pub fn of_job(engine: &dyn Engine, job: &str) -> Result<JobStatus, Error> {
+    let engine = &*engine.for_job(job, None)?;
     // Asked first: a run that ends in between must not look as if it had been killed.
     let live = engine.live(job)?;
     let status = engine.connect(&Setup::default())?.within(Access::Read, |connection| {

@@ -6,10 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use rowmill_runtime::{Options, Request, target};
+use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_runtime::sqlite::tenants;
+use rowmill_runtime::{Event, Options, Request, target};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 use self::summary::Summary;
+use crate::databases::Databases;
 use crate::job_file::{JobFile, read_text};
 use crate::problem::Problem;
 use crate::progress::{self, Context, Display};
@@ -25,7 +28,7 @@ struct Runner<'a> {
 
 pub fn run(args: &args::Run) -> Exit {
     let (interrupt, began) = (interrupt(), Instant::now());
-    let (targets, file, options) = match prepare(args) {
+    let (Databases { targets, archives }, file, options) = match prepare(args) {
         Ok(prepared) => prepared,
         Err(problem) => {
             progress::display(args.log, Context { source: Default::default(), databases: 1 }).problem("", &problem);
@@ -35,6 +38,11 @@ pub fn run(args: &args::Run) -> Exit {
     let display =
         Mutex::new(progress::display(args.log, Context { source: file.source.clone(), databases: targets.len() }));
     let runner = Runner { args, file: &file, options, interrupt, display };
+    if !archives.is_empty() {
+        let message = format!("the glob leaves out what rowmill has moved rows to: {}", archives.join(", "));
+        let diagnostic = Diagnostic::warning(&message).help("to run the job on such a file, name it with --db");
+        runner.show(|display| display.event("", Event::Warning { message, diagnostic: Box::new(diagnostic) }));
+    }
     let mut summaries = vec![runner.one(&targets[0], args.max_workers)];
     summaries.extend(runner.side_by_side(&targets[1..], runner.bars_others(&summaries[0])));
     drop(runner);
@@ -44,9 +52,11 @@ pub fn run(args: &args::Run) -> Exit {
     exit
 }
 
-fn prepare(args: &args::Run) -> Result<(Vec<String>, JobFile, Options), Problem> {
-    let targets = databases::expand(&args.databases.db)?;
-    let file = JobFile::load(&args.job.file, target::dialect(&targets[0]))?;
+fn prepare(args: &args::Run) -> Result<(Databases, JobFile, Options), Problem> {
+    let file = JobFile::load(&args.job.file, target::dialect(&args.databases.db[0]))?;
+    let request = file.request(&args.job);
+    let databases = databases::expand(&args.databases.db, Some(&request))?;
+    tenants::check_apart(&request, &databases.targets).map_err(|error| file.source.blame(error))?;
     let options = Options {
         again: args.again,
         amend: args.amend,
@@ -60,7 +70,7 @@ fn prepare(args: &args::Run) -> Result<(Vec<String>, JobFile, Options), Problem>
         until: args.time.map(|time| Instant::now() + time),
         reviewed: args.reviewed.as_ref().map(|path| read_text(path, super::compile::SQL_FILE_BYTES)).transpose()?,
     };
-    Ok((targets, file, options))
+    Ok((databases, file, options))
 }
 
 /// Set by Ctrl-C or SIGTERM. A second one ends the process at once, which is as safe as any kill.

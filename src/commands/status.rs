@@ -19,7 +19,7 @@ const MAP_LINES: usize = 12;
 type Entry = (String, Result<JobStatus, Error>);
 
 pub fn status(args: &args::Status) -> Result<Exit, Problem> {
-    let targets = databases::expand(&args.databases.db)?;
+    let targets = databases::expand(&args.databases.db, None)?.targets;
     let job = args.job.as_ref().map(|job| job_name(job, target::dialect(&targets[0]))).transpose()?;
     let redraws = args.watch && args.format == TextOrJson::Text && std::io::stdout().is_terminal();
     loop {

@@ -36,15 +36,15 @@ fn scene(mode: &str, rows: u32) -> Scene {
     )
 }
 
-/// A row that the application deleted may be in the archive, as it was when it was copied.
+/// A row that the application deleted is in neither file.
 #[track_caller]
 fn assert_whole(scene: &Scene) {
     let wrong = "SELECT group_concat(truth.id) FROM truth
         LEFT JOIN (SELECT id, count(*) AS copies, min(n) AS n FROM (SELECT id, n FROM main.t WHERE id % 4 = 0 UNION ALL SELECT id, n FROM archive.t) GROUP BY id) AS t USING (id)
         LEFT JOIN (SELECT id, count(*) AS copies FROM (SELECT id FROM main.line UNION ALL SELECT id FROM archive.line) GROUP BY id) AS line USING (id)
-        WHERE t.copies IS NOT line.copies OR t.copies > 1 OR (NOT is_deleted AND t.n IS NOT truth.n) OR truth.id IN (SELECT id FROM main.t WHERE id % 4 > 0)";
+        WHERE t.copies IS NOT line.copies OR t.copies > 1 OR t.n IS NOT iif(is_deleted, NULL, truth.n) OR truth.id IN (SELECT id FROM main.t WHERE id % 4 > 0)";
     assert_eq!(ask(scene, wrong), "");
-    assert_eq!(ask(scene, "SELECT group_concat(name) FROM archive.sqlite_master WHERE name GLOB 'rowmill*'"), "");
+    assert_eq!(ask(scene, "SELECT group_concat(copies) FROM archive.rowmill_archive"), "");
 }
 
 #[test]

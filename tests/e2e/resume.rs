@@ -1,6 +1,10 @@
 //! What a second `run` does: resume, nothing, start anew or refuse.
 
-use crate::support::{BUMP, Scene, counters};
+use std::sync::Arc;
+
+use rowmill_runtime::Options;
+
+use crate::support::{BUMP, Scene, counters, eventually};
 
 fn stopped(job: &str) -> Scene {
     let scene = Scene::new(&counters(30));
@@ -94,7 +98,7 @@ fn forget_takes_the_tables_with_the_last_job() {
 #[test]
 fn records_of_a_newer_format_are_refused() {
     let scene = stopped(ADD);
-    scene.sql("UPDATE rowmill_format SET version = 2").refused("", "a newer rowmill");
+    scene.sql("UPDATE rowmill_format SET version = version + 1").refused("", "a newer rowmill");
     scene.rowmill("status").exits(2).says("upgrade rowmill");
 }
 
@@ -106,4 +110,41 @@ fn the_journal_mode_stays_and_a_new_database_is_wal() {
     std::fs::remove_file(scene.path("app.db")).unwrap();
     scene.step("once { CREATE TABLE u (a) }").run("--create").exits(0);
     assert_eq!(scene.ask("PRAGMA journal_mode"), "wal");
+}
+
+#[test]
+fn redo_is_refused_beside_new_values_for_a_repeatable_job() {
+    let scene = Scene::new(&counters(30));
+    scene.job(&format!("repeatable\n{ADD}\nstep last {{ check {{ SELECT 1 WHERE 0 }} }}")).run("--only s").exits(3);
+    scene.refused("--redo s --set by=100", "leave --set out");
+    scene.run("--redo s --set by=1").exits(0);
+    scene.run("--set by=100").exits(0);
+    assert_eq!(scene.ask(COUNTS), "102 30");
+}
+
+#[test]
+fn a_live_run_stops_if_the_database_goes_back_to_before_its_redo() {
+    let scene = stopped(ADD);
+    scene.run("").exits(0);
+    let (db, finished_once) = (scene.db.clone(), scene.db.back_up().unwrap());
+    let restore = move || {
+        if db.ask("SELECT max(n) FROM t") == "2" {
+            db.restore(&finished_once);
+        }
+        Ok(())
+    };
+    let ending = scene.run_hooked(Options { redo: Some("s".to_owned()), ..Options::default() }, Arc::new(restore));
+    assert!(format!("{ending:?}").contains("no longer has this run's records"), "{ending:?}");
+    scene.run("--redo s").exits(0);
+    assert_eq!(scene.ask(COUNTS), "2 30");
+}
+
+#[test]
+fn a_reviewed_run_stops_when_a_new_schema_changes_its_sql() {
+    let scene = Scene::new(&(counters(2_000) + "CREATE TABLE old_t (id INTEGER, n INTEGER, v TEXT)"));
+    scene.step("source t\nmove to old_t\nthrottle 20 rows/s").rowmill("compile job.mill -o job.sql").exits(0);
+    let running = scene.start("--reviewed job.sql");
+    eventually(|| scene.status()["rows"].as_u64() > Some(0));
+    scene.sql("BEGIN IMMEDIATE; ALTER TABLE t ADD note TEXT; ALTER TABLE old_t ADD note TEXT; COMMIT");
+    running.wait().exits(1).says("no longer the reviewed SQL");
 }

@@ -29,8 +29,10 @@ pub fn review(
     };
     let now = |step: &StepRecord| new.steps.iter().find(|other| other.id == step.id);
     let is_same = |step: &StepRecord| now(step).is_some_and(|now| same(dialect, step, now));
+    // Format 1 did not store the session's other settings, so they are taken to have been today's.
+    let has_other_settings = old.settings != new.settings || (old.session.is_some() && old.session != new.session);
     if old.values == new.values
-        && old.settings == new.settings
+        && !has_other_settings
         && old.steps.len() == new.steps.len()
         && old.steps.iter().all(is_same)
     {
@@ -40,7 +42,7 @@ pub fn review(
     if !request.options.amend {
         let what = match () {
             () if old.values != new.values => "values",
-            () if old.settings != new.settings => "settings",
+            () if has_other_settings => "settings",
             () => "SQL",
         };
         return match old.state {
@@ -52,20 +54,36 @@ pub fn review(
                 format!("job `{job}` has finished, with other {what}"),
                 "run it anew with --again, or add steps to it with --amend",
             ),
+            _ if what == "settings" => refuse(
+                format!("job `{job}` was started with other settings"),
+                "go back to those, which come from `setting` clauses, PGOPTIONS and other PG* variables, the URL and the role; \
+                 or carry on under the new ones with --amend",
+            ),
             _ => refuse(
                 format!("job `{job}` was started with other {what}"),
                 "go back to those, or carry on from the checkpoints with --amend",
             ),
         };
     }
-    for step in old.steps.iter().filter(|step| !is_same(step) || old.settings != new.settings) {
+    for step in old.steps.iter().filter(|step| !is_same(step) || has_other_settings) {
         let (name, is_redone) = (&step.name, resets.contains(&step.id));
         // Until its merge, an aggregate has changed nothing.
         let has_changed_rows = step.state == StepState::Started
             && step.kind != StepKind::Aggregate
             && chunks::has_progress(connection, step.id)?;
         let is_moving = step.state == StepState::Started && step.kind == StepKind::Move;
+        // The digest of a time depends on the time zone.
+        let has_digests = step.state != StepState::Done && !step.digested.is_empty() && dialect.is_postgres();
         match now(step) {
+            Some(_) if has_digests && has_other_settings && has_changed_rows && !is_redone => {
+                return refuse(
+                    format!("step `{name}` has picked its rows under other settings"),
+                    "go back to those, or give the run up with `rowmill forget --force`",
+                );
+            }
+            Some(_) if has_digests && has_other_settings => resets.push(step.id),
+            // Its partial aggregates were made under the old settings, and have changed nothing.
+            Some(_) if step.state == StepState::Started && step.kind == StepKind::Aggregate => resets.push(step.id),
             _ if is_same(step) && !is_moving => {}
             _ if step.state == StepState::Done && !is_redone => {
                 return refuse(
@@ -82,7 +100,7 @@ pub fn review(
             None => removals.push(step.id),
             Some(now) if (has_changed_rows || is_moving) && !is_redone => {
                 if !dialect.same_tokens(&step.definition.rows, &now.definition.rows)
-                    || (is_moving && old.settings != new.settings)
+                    || (is_moving && places(old) != places(new))
                 {
                     return refuse(
                         format!("step `{name}` has started, so its source, filter and destination cannot change"),
@@ -96,6 +114,16 @@ pub fn review(
     Ok(true)
 }
 
+/// Whether a step of a run that is being resumed has other SQL than is stored.
+pub fn is_amended(dialect: Dialect, old: &RunRecord, step: &StepRecord) -> bool {
+    old.steps.iter().any(|stored| stored.id == step.id && !same(dialect, stored, step))
+}
+
+/// The settings that say where a move's destination is.
+fn places(run: &RunRecord) -> Vec<&str> {
+    run.settings.lines().filter(|line| line.starts_with("attach ") || line.starts_with("search path ")).collect()
+}
+
 fn same(dialect: Dialect, one: &StepRecord, other: &StepRecord) -> bool {
     dialect.same_tokens(&one.definition.rows, &other.definition.rows)
         && dialect.same_tokens(&one.definition.work, &other.definition.work)
@@ -105,6 +133,9 @@ fn same(dialect: Dialect, one: &StepRecord, other: &StepRecord) -> bool {
 fn describe(dialect: Dialect, run: &RunRecord, model: Option<&RunRecord>) -> String {
     let mut text: String = run.values.iter().map(|(name, value)| format!("param {name} = {value}\n")).collect();
     text += &run.settings;
+    if model.is_none_or(|model| model.session.is_some()) {
+        text.extend(run.session.clone());
+    }
     for step in &run.steps {
         let like =
             model.and_then(|model| model.steps.iter().find(|other| other.id == step.id && same(dialect, step, other)));

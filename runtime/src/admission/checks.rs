@@ -3,30 +3,40 @@
 use rowmill_compiler::program::Task;
 use rowmill_compiler::{Program, listing};
 
-use super::{Admitted, step_named};
-use crate::engine::Engine;
+use super::{Admitted, step_named, stored_types};
+use crate::engine::{Engine, Surroundings};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::steps::StepState;
 use crate::{Error, FaultKind, Request};
 
 pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     check_reviewed(engine, request, admitted)?;
-    check_means(engine, request, &admitted.program)?;
+    check_workers(engine, request, &admitted.program)?;
+    check_only(engine, request, admitted)?;
+    of_database(engine, request, admitted)
+}
+
+/// Those that are made again when the database changes under a live run.
+pub fn of_database(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
+    let Admitted { rendered, program, run, setup, .. } = admitted;
+    for pipe in program.steps.iter().filter_map(|step| step.pass()?.pipe()) {
+        crate::pipe::locate(&pipe.command, request.folder)?;
+    }
     check_sources(engine, request, admitted)?;
-    check_only(engine, request, admitted)
+    engine.check_surroundings(&Surroundings { rendered, program, steps: &run.steps, setup })
 }
 
 fn check_reviewed(
     engine: &dyn Engine,
     request: &Request,
-    Admitted { program, rendered, .. }: &Admitted,
+    Admitted { program, rendered, setup, .. }: &Admitted,
 ) -> Result<(), Error> {
     let Some(reviewed) = &request.options.reviewed else { return Ok(()) };
     let open = |whole: &Program| listing::still_to_run(program, &listing::listing(whole));
     let (reviewed, compiled) = (listing::still_to_run(program, reviewed), open(program));
     // On PostgreSQL, a step that was waiting for the job's own DDL was reviewed as it is written.
     let is_as_written = || {
-        let fresh = request.check(engine, rendered, &vec![false; program.steps.len()]);
+        let fresh = request.check(engine, rendered, setup, &vec![false; program.steps.len()]);
         fresh.is_ok_and(|fresh| open(&fresh) == reviewed)
     };
     if reviewed == compiled || (engine.dialect().is_postgres() && is_as_written()) {
@@ -41,13 +51,10 @@ fn check_reviewed(
     ))
 }
 
-/// Whether the steps can have the programs and the workers that they need.
-fn check_means(engine: &dyn Engine, request: &Request, program: &Program) -> Result<(), Error> {
+/// Whether the steps can have the workers that they need.
+fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> Result<(), Error> {
     let most = request.options.max_workers.into_iter().chain(engine.capacity()?).min().unwrap_or(usize::MAX);
     for step in program.steps.iter().filter(|step| !matches!(step.task, Task::Finished)) {
-        if let Some(pipe) = step.pass().and_then(|pass| pass.pipe()) {
-            crate::pipe::locate(&pipe.command, request.folder)?;
-        }
         let wanted = request.degree(step.pacing.degree);
         if let Some(percent) =
             step.pacing.degree.min_percent.filter(|percent| (most.min(wanted) * 100) < wanted * *percent as usize)
@@ -64,10 +71,13 @@ fn check_means(engine: &dyn Engine, request: &Request, program: &Program) -> Res
 
 /// Whether the checkpoints of started steps still mean what they meant.
 fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
-    for (record, step) in
-        admitted.run.steps.iter().zip(&admitted.program.steps).filter(|(record, _)| record.state == StepState::Started)
-    {
+    for (record, step) in admitted.run.steps.iter().zip(&admitted.program.steps) {
         let Some(pass) = step.pass() else { continue };
+        // What `filter once` has saved for a step that has not started is saved again on SQLite.
+        let saves_again = !engine.is_shared() && pass.picks.as_ref().is_some_and(|picks| picks.filter_once.is_some());
+        if record.state == StepState::Pending && (record.walk.is_none() || saves_again) {
+            continue;
+        }
         let help = format!(
             "see which rows are done, narrow the filter to the others, and start over after `rowmill forget {} --force`",
             request.job.name
@@ -89,7 +99,14 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
             );
             return Err(Error::refused(message, help));
         }
-        let mut connection = engine.connect(&request.setup(&admitted.rendered, ""))?;
+        let types = stored_types(pass);
+        for (what, was) in &record.types {
+            if let Some(now) = types.get(what).filter(|now| *now != was) {
+                let message = format!("step `{}` cannot carry on: {what} was {was}, and is now {now}", step.name);
+                return Err(Error::refused(message, help));
+            }
+        }
+        let mut connection = engine.connect(&admitted.setup)?;
         match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&pass.route, witness)) {
             Err(fault) if fault.kind == FaultKind::Fatal => {
                 return Err(Error::refused(format!("step `{}` cannot carry on: {fault}", step.name), help));
@@ -103,7 +120,7 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
 fn check_only(
     engine: &dyn Engine,
     request: &Request,
-    Admitted { program, run, rendered, .. }: &Admitted,
+    Admitted { program, run, setup, .. }: &Admitted,
 ) -> Result<(), Error> {
     let Some((name, chunk)) = &request.options.only else { return Ok(()) };
     let index = step_named(request, name)?;
@@ -120,7 +137,7 @@ fn check_only(
     }
     let Some(number) = *chunk else { return Ok(()) };
     let is_planned = run.steps[index].state == StepState::Started;
-    let (step, mut connection) = (&program.steps[index], engine.connect(&request.setup(rendered, &run.started_at))?);
+    let (step, mut connection) = (&program.steps[index], engine.connect(setup)?);
     let chunks = if is_planned { chunks::of_step(&mut *connection, run.steps[index].id)? } else { Vec::new() };
     let count = if is_planned {
         chunks.len()

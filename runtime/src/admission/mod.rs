@@ -3,11 +3,15 @@
 
 mod changes;
 mod checks;
+mod reload;
+mod stored_types;
 
 use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::{Program, Rendered, diagnostic, render};
 
-use crate::engine::{Access, Connection, Engine, Setup};
+pub use self::reload::reload;
+pub use self::stored_types::stored_types;
+use crate::engine::{Access, Connection, Engine, Fingerprints, Setup};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepKind, StepRecord, StepState};
@@ -19,6 +23,10 @@ pub struct Admitted<'a> {
     pub program: Program,
     /// With a record for each step of the program, in the same order.
     pub run: RunRecord,
+    /// For every connection that runs the job's SQL.
+    pub setup: Setup,
+    /// As it was just before the program was judged.
+    pub schema: Fingerprints,
     pub is_resumed: bool,
     /// The steps to start over, and the records that no step of the job has any more.
     resets: Vec<i64>,
@@ -36,7 +44,10 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
             (
                 run.number,
                 run.state == RunState::Done,
-                run.steps.iter().map(|step| (step.id, step.state == StepState::Done)).collect::<Vec<_>>(),
+                run.steps
+                    .iter()
+                    .map(|step| (step.id, step.revision, step.state == StepState::Done))
+                    .collect::<Vec<_>>(),
             )
         })
     };
@@ -48,6 +59,10 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
             other => return other,
         };
         let is_stored = engine.connect(&Setup::default())?.within(Access::Records, |connection| {
+            if engine.for_job(job, Some(request.job))?.records_place() != engine.records_place() {
+                let message = format!("another role has just started job `{job}`, with records of its own");
+                return Err(Error::refused(message, "run the same command again"));
+            }
             let is_current = outline(runs::last(connection, job)?.as_ref()) == outline(last.as_ref());
             if is_current { store(connection, request, &admitted).map(|()| true) } else { Ok(false) }
         })?;
@@ -66,14 +81,16 @@ fn decide<'a>(
     let earlier =
         last.filter(|run| run.state != RunState::Done || options.redo.is_some() || !(job.repeatable || options.again));
     let rendered = render(job, values(request, earlier)?, &engine.name())?;
+    let session = engine.session(&rendered)?;
     let mut run = RunRecord {
         job: job.name.clone(),
         number: earlier.map_or(last.map_or(1, |run| run.number + 1), |run| run.number),
         state: RunState::Running,
         values: rendered.values.clone(),
-        settings: rendered.clauses() + engine.settings(),
+        settings: rendered.clauses() + &session.path_and_zone,
+        session: Some(session.beside(earlier.and_then(|run| run.session.as_ref()))),
         redoing: options.redo.clone(),
-        started_at: earlier.map_or_else(records::now, |run| run.started_at.clone()),
+        started_at: earlier.map_or_else(|| engine.now(), |run| Ok(run.started_at.clone()))?,
         ended_at: None,
         error: None,
         steps: (0..job.steps.len()).map(|index| step_record(&rendered, index, earlier)).collect(),
@@ -93,9 +110,16 @@ fn decide<'a>(
             return Ok(None);
         }
     }
-    run.steps.iter_mut().filter(|step| resets.contains(&step.id)).for_each(|step| step.state = StepState::Pending);
-    let finished: Vec<_> = run.steps.iter().map(|step| step.state == StepState::Done).collect();
-    let program = request.check(engine, &rendered, &finished)?;
+    for step in &mut run.steps {
+        if resets.contains(&step.id) {
+            step.start_over();
+        }
+        if resets.contains(&step.id) || earlier.is_some_and(|earlier| changes::is_amended(job.dialect, earlier, step)) {
+            step.revision = records::new_id();
+        }
+    }
+    let setup = Setup { watched_settings: session.names, ..request.setup(&rendered, &run.started_at) };
+    let (program, schema) = judge(engine, request, &rendered, &setup, &run.steps)?;
     for (record, step) in run.steps.iter_mut().zip(&program.steps) {
         let kind = StepKind::of(&step.task).unwrap_or(record.kind);
         if record.state == StepState::Started && kind == StepKind::Aggregate && record.kind != kind {
@@ -106,9 +130,29 @@ fn decide<'a>(
         }
         record.kind = kind;
     }
-    let admitted = Admitted { rendered, program, run, is_resumed: earlier.is_some(), resets, removals };
+    let admitted = Admitted { rendered, program, run, setup, schema, is_resumed: earlier.is_some(), resets, removals };
     checks::all(engine, request, &admitted)?;
     Ok(Some(admitted))
+}
+
+/// Checks the steps that have not finished. The schema's fingerprints are taken first, so that a change in between
+/// is seen as one that came after.
+fn judge(
+    engine: &dyn Engine,
+    request: &Request,
+    rendered: &Rendered,
+    setup: &Setup,
+    steps: &[StepRecord],
+) -> Result<(Program, Fingerprints), Error> {
+    let schema = if engine.exists() {
+        engine.connect(setup).and_then(|mut connection| connection.fingerprints(None))
+    } else {
+        Ok(Fingerprints::new())
+    };
+    let finished: Vec<_> = steps.iter().map(|step| step.state == StepState::Done).collect();
+    // What is wrong with a file or a setting is said best by the check.
+    let program = request.check(engine, rendered, setup, &finished)?;
+    Ok((program, schema?))
 }
 
 /// A value that was set for a parameter with no default need not be set again to resume.
@@ -118,6 +162,13 @@ fn values(request: &Request, earlier: Option<&RunRecord>) -> Result<Values, Erro
     if request.job.repeatable && earlier.is_some() {
         // New values are for the next run, but a mistake in them is refused now.
         let mut values = bind(params, request.settings, &saved)?;
+        let has_new_values = values.iter().any(|(name, value)| saved.get(name).is_some_and(|saved| saved != value));
+        if let Some(step) = request.options.redo.as_ref().filter(|_| has_new_values && !request.settings.is_empty()) {
+            return Err(Error::refused(
+                format!("--redo {step} repeats a step of the last run with that run's values, and --set gives others"),
+                "leave --set out to redo the step, or leave --redo out to start a run with the new values",
+            ));
+        }
         values.iter_mut().for_each(|(name, value)| *value = saved.remove(name).unwrap_or(value.clone()));
         return Ok(values);
     }
@@ -173,10 +224,10 @@ fn redone(
 
 fn store(connection: &mut dyn Connection, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     let (run, options) = (&admitted.run, &request.options);
-    if !records::exist(connection)? {
-        records::create(connection)?;
-    }
+    records::bring_up_to_date(connection)?;
     runs::open(connection, run)?;
+    let jobs = runs::jobs(connection)?;
+    connection.announce_jobs(&jobs)?;
     admitted.removals.iter().try_for_each(|id| steps::remove(connection, *id))?;
     admitted.resets.iter().try_for_each(|id| steps::reset(connection, *id))?;
     for (place, step) in run.steps.iter().enumerate() {

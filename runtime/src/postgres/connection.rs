@@ -7,13 +7,18 @@ use std::time::Duration;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::Bound;
 use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::sql::lexer::Kind;
 use rowmill_compiler::value::Value;
 
-use super::address::Address;
 use super::lag::History;
 use super::session::Session;
-use crate::engine::{Access, Connection, Grid, Heading, Params, Setup, Spacing, Ticket, params};
+use super::{Postgres, fingerprints, presence, privileges, record_sets, settings};
+use crate::engine::{
+    Access, ArchiveClaim, CommitHook, Connection, Fingerprints, Grid, Heading, Params, Purpose, Setup, Spacing, Ticket,
+    params,
+};
 use crate::{Fault, FaultKind};
 
 const DIALECT: Dialect = Dialect::Postgres;
@@ -23,12 +28,29 @@ const RECORDS_LOCK: i64 = 0x0072_6f77_6d69_6c6c;
 const AT_ONCE: usize = 1_000;
 /// By default the server would keep the locks of a host that has vanished for over two hours. These are set for each
 /// transaction, since a pooler shares its sessions.
-const PROBE_HOST: &str =
-    "SET LOCAL tcp_keepalives_idle = 5; SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_user_timeout = '15s'";
+const PROBE_HOST: [&str; 3] = [
+    "SET LOCAL tcp_keepalives_idle = 5",
+    "SET LOCAL tcp_keepalives_interval = 5",
+    "SET LOCAL tcp_user_timeout = '15s'",
+];
+
+/// The commit that says that a run has finished must outlast a crash of the server, and so must all before it.
+const DURABLE_COMMIT: &str =
+    "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub struct Link {
     pub(super) session: Session,
     now: Value,
+    /// The schema of the job's records.
+    pub(super) records: String,
+    /// Those of the job's own settings that each transaction is given.
+    settings: Vec<Setting>,
+    watched_settings: Vec<String>,
+    /// See [`settings::own_output`]. It is asked for when it is first needed.
+    own_output: Option<Option<String>>,
+    uses_exact_output: bool,
+    /// While it is set, statements run as the role that logged in, and not as the job's.
+    keeps_records: bool,
     /// The open transaction, and a read that is nested in it.
     open: Vec<Access>,
     /// A statement has failed, after which the server would answer a `COMMIT` by rolling back.
@@ -36,19 +58,33 @@ pub struct Link {
     headings: HashMap<String, Vec<Heading>>,
     watched: Vec<(String, Vec<Value>)>,
     lag: Arc<History>,
+    hook: Option<CommitHook>,
 }
 
 impl Link {
-    pub fn open(address: &Address, setup: &Setup, lag: Arc<History>) -> Result<Self, Fault> {
-        let session = Session::open(address, setup.interrupt.clone())?;
+    pub fn open(engine: &Postgres, setup: &Setup) -> Result<Self, Fault> {
+        let mut settings = setup.settings.clone();
+        let session = if setup.purpose == Purpose::OutsideTransaction && !settings.is_empty() {
+            let options = settings::startup_options(&std::mem::take(&mut settings));
+            Session::open(&engine.address.with_options(&options), setup.interrupt.clone())?
+        } else {
+            Session::open(&engine.address, setup.interrupt.clone())?
+        };
         Ok(Self {
             session,
             now: setup.now.as_str().into(),
+            records: engine.records.clone(),
+            settings,
+            watched_settings: setup.watched_settings.clone(),
+            own_output: None,
+            uses_exact_output: false,
+            keeps_records: false,
             open: Vec::new(),
             is_broken: false,
             headings: HashMap::new(),
             watched: Vec::new(),
-            lag,
+            lag: engine.lag.clone(),
+            hook: engine.hook.clone(),
         })
     }
 
@@ -56,14 +92,70 @@ impl Link {
         self
     }
 
+    /// Gives the job's settings to the next statement's transaction.
+    pub fn queue_settings(&mut self) {
+        if let Some(statement) = settings::statement(&self.settings) {
+            self.session.queue(statement);
+        }
+    }
+
+    fn setting(&self, name: &str) -> Option<&Setting> {
+        self.settings.iter().find(|setting| setting.name == name)
+    }
+
     fn written_out(&self, sql: &str, params: &dyn Params) -> String {
-        DIALECT.with_literals(sql, |name| {
+        DIALECT.with_literals(&record_sets::qualified(sql, &self.records), |name| {
             if name == ":now" { Some(&self.now) } else { params.get(name) }.map(|value| value.literal(DIALECT))
         })
     }
 
+    /// Whether a statement is about the records, and not about the job's tables. Steps read and write their own tables
+    /// along with the job's, so the job's role is granted those.
+    fn is_about_records(sql: &str) -> bool {
+        let mut words = DIALECT.tokens(sql).filter(|token| token.kind == Kind::Word).peekable();
+        let is_ddl = words.peek().is_some_and(|first| first.is_any(&["CREATE", "DROP", "ANALYZE"]));
+        words.any(|word| record_sets::is_shared_table(word.text) || (is_ddl && record_sets::is_step_table(word.text)))
+    }
+
+    /// Runs statements under the settings that they need, and leaves those of the transaction as they were.
     fn send(&mut self, sql: &str) -> Result<(Grid, u64), Fault> {
-        self.session.send(sql).inspect_err(|_| self.is_broken = !self.open.is_empty())
+        let mut restore = Vec::new();
+        let own_output = if self.uses_exact_output { self.own_output()? } else { None };
+        if self.open.is_empty() {
+            self.queue_settings();
+        }
+        if let Some(own_output) = own_output {
+            self.session.queue(settings::EXACT_OUTPUT);
+            restore.push(own_output);
+        }
+        if let Some(role) = self.setting("role").cloned()
+            && (self.keeps_records || Self::is_about_records(sql))
+        {
+            self.session.queue("SET LOCAL role TO DEFAULT");
+            restore.extend(settings::statement(&[role]));
+        }
+        let answer = self.session.send(sql).inspect_err(|_| self.is_broken = !self.open.is_empty())?;
+        if !self.open.is_empty() {
+            restore.into_iter().for_each(|statement| self.session.queue(statement));
+        }
+        Ok(answer)
+    }
+
+    fn own_output(&mut self) -> Result<Option<String>, Fault> {
+        if self.own_output.is_none() {
+            let was_exact = self.use_exact_output(false);
+            let statement = settings::own_output(self);
+            self.use_exact_output(was_exact);
+            self.own_output = Some(statement?);
+        }
+        Ok(self.own_output.clone().flatten())
+    }
+
+    fn run_hook(&self, access: &[Access]) -> Result<(), Fault> {
+        match (&self.hook, access) {
+            (Some(hook), [Access::Write | Access::Records]) => hook(),
+            _ => Ok(()),
+        }
     }
 
     /// The rows that this connection has inserted, updated and deleted in a table and its partitions.
@@ -93,6 +185,7 @@ impl Connection for Link {
     }
 
     fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault> {
+        let table = self.written_out(table, params![]);
         let row = |values: &Vec<Value>| {
             format!("({})", values.iter().map(|value| value.literal(DIALECT)).collect::<Vec<_>>().join(", "))
         };
@@ -131,8 +224,58 @@ impl Connection for Link {
 
     fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
         // Not `to_regclass`, whose cache can miss a table that was made while this transaction waited for a lock.
-        let sql = "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = :1 AND nspname = ANY (current_schemas(false))";
-        Ok(self.as_dyn().row(sql, params![name])?.is_some())
+        let sql =
+            "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE relname = :1 AND nspname = :2";
+        let schema = self.records.clone();
+        Ok(self.as_dyn().row(sql, params![name, schema])?.is_some())
+    }
+
+    fn complete_records(&mut self) -> Result<(), Fault> {
+        let (schema, connection) = (self.records.clone(), self.as_dyn());
+        // A table with no key takes no UPDATE once it is published.
+        connection.execute("ALTER TABLE rowmill_format REPLICA IDENTITY FULL", params![]).map_err(|fault| {
+            fault
+                .kind
+                .fault(format!("cannot bring rowmill's records up to date: {fault}; run any job as their owner first"))
+        })?;
+        connection.execute(presence::TABLE, params![])?;
+        privileges::revoke_defaults(connection, &schema, "rowmill\\_%")
+    }
+
+    /// Any role can read a comment.
+    fn announce_jobs(&mut self, jobs: &[String]) -> Result<(), Fault> {
+        let table = self.written_out("rowmill_format", params![]);
+        let values = params![table, crate::records::to_json(Some(&jobs))];
+        let is_due = "SELECT 1 FROM pg_class WHERE oid = to_regclass(:1) AND pg_has_role(relowner, 'USAGE') \
+                      AND obj_description(oid, 'pg_class') IS DISTINCT FROM :2";
+        if self.as_dyn().row(is_due, values)?.is_some() {
+            self.as_dyn().execute("COMMENT ON TABLE rowmill_format IS :2", values)?;
+        }
+        Ok(())
+    }
+
+    fn create_step_table(&mut self, name: &str, definitions: &str) -> Result<(), Fault> {
+        let (schema, role) = (self.records.clone(), self.setting("role").map(|role| role.value.clone()));
+        let create = format!("CREATE TABLE {name} ({definitions}); ALTER TABLE {name} REPLICA IDENTITY FULL");
+        self.keeps_records = true;
+        let made = self.as_dyn().execute(&create, params![]).and_then(|_| {
+            privileges::open_to_runners(self, &schema, name, role.as_deref().filter(|role| *role != "none"))
+        });
+        self.keeps_records = false;
+        made
+    }
+
+    fn fingerprints(&mut self, tables: Option<&[String]>) -> Result<Fingerprints, Fault> {
+        let settings = self.watched_settings.clone();
+        fingerprints::read(self, tables, &settings)
+    }
+
+    fn has_exact_output(&mut self) -> Result<bool, Fault> {
+        Ok(self.own_output()?.is_none())
+    }
+
+    fn use_exact_output(&mut self, is_exact: bool) -> bool {
+        std::mem::replace(&mut self.uses_exact_output, is_exact)
     }
 
     fn begin(&mut self, access: Access) -> Result<(), Fault> {
@@ -149,7 +292,11 @@ impl Connection for Link {
             }
         }
         if self.open.is_empty() {
-            self.session.queue(PROBE_HOST);
+            PROBE_HOST.into_iter().for_each(|sql| self.session.queue(sql));
+            self.queue_settings();
+        }
+        if access == Access::Records {
+            self.session.queue(DURABLE_COMMIT);
         }
         self.open.push(access);
         if access == Access::Write {
@@ -170,13 +317,18 @@ impl Connection for Link {
         if self.is_broken {
             return Err(FaultKind::Passing.fault("the transaction has ended by itself"));
         }
-        self.send(match self.open.as_slice() {
+        let open = self.open.clone();
+        self.run_hook(&open)?;
+        self.send(match open.as_slice() {
             [_, _] => "ROLLBACK TO rowmill; RELEASE rowmill",
             [Access::Read] => "ROLLBACK",
             _ => "COMMIT",
         })?;
         self.open.pop();
-        Ok(())
+        if self.open.is_empty() {
+            self.session.clear_queue();
+        }
+        self.run_hook(&open)
     }
 
     fn rollback(&mut self) {
@@ -189,10 +341,12 @@ impl Connection for Link {
     }
 
     fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
-        self.session.queue(format!(
-            "SET LOCAL statement_timeout TO {}",
-            time.map_or("DEFAULT".to_owned(), |time| time.as_millis().clamp(1, i32::MAX as u128).to_string())
-        ));
+        let limit = match (time, self.setting("statement_timeout")) {
+            (Some(time), _) => time.as_millis().clamp(1, i32::MAX as u128).to_string(),
+            (None, Some(own)) => DIALECT.string(&own.value),
+            (None, None) => "DEFAULT".to_owned(),
+        };
+        self.session.queue(format!("SET LOCAL statement_timeout TO {limit}"));
         Ok(())
     }
 
@@ -211,14 +365,18 @@ impl Connection for Link {
     }
 
     fn filled(&mut self, table: &str) -> Result<(), Fault> {
-        self.session.queue(format!("ANALYZE {table}"));
+        if record_sets::is_step_table(table) {
+            self.as_dyn().execute(&format!("ANALYZE {table}"), params![])?;
+        } else {
+            self.session.queue(format!("ANALYZE {table}"));
+        }
         Ok(())
     }
 
     /// Rows move between pages here, so this takes evenly spaced keys from a sample.
     fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         const PAGES_FOR_A_CHUNK: f64 = 64.0;
-        let table = route.table.sql();
+        let table = self.written_out(&route.table.sql(), params![]);
         let size = "SELECT sum(pg_relation_size(oid))::bigint / current_setting('block_size')::int FROM pg_class WHERE oid = to_regclass(:1) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";
         let pages = self.as_dyn().count(size, params![&*table])?;
         let Some(spacing) = spacing(pages).filter(|_| !route.table.is_distributed) else { return Ok(None) };
@@ -236,9 +394,11 @@ impl Connection for Link {
 
     /// Keys are never renumbered here, but a table can be made anew. A restore makes rowmill's tables anew as well.
     fn witness(&mut self, route: &Route, _near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault> {
-        let sql = "SELECT concat(to_regclass('rowmill_step')::oid, ' ', to_regclass(:1)::oid)";
+        let sql = "SELECT concat(c.oid, ' ', to_regclass(:1)::oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+                   WHERE relname = 'rowmill_step' AND nspname = :2";
+        let schema = self.records.clone();
         Ok(if is_first {
-            self.as_dyn().row(sql, params![route.table.sql()])?.and_then(|row| row[0].text())
+            self.as_dyn().row(sql, params![route.table.sql(), schema])?.and_then(|row| row[0].text())
         } else {
             None
         })
@@ -260,7 +420,7 @@ impl Connection for Link {
         self.lag.clone().reason(self, most)
     }
 
-    fn open_move(&mut self, labour: &Move) -> Result<(), Fault> {
+    fn open_move(&mut self, labour: &Move, _claim: &ArchiveClaim) -> Result<(), Fault> {
         self.as_dyn().within(Access::Records, |connection| {
             for table in &labour.tables {
                 let is_there = connection
@@ -269,9 +429,12 @@ impl Connection for Link {
                         params![&*table.to.schema, &*table.to.name],
                     )?
                     .is_some();
-                let statements =
-                    if is_there { Vec::new() } else { MovedTable::create(&table.from, &table.destination()) };
-                statements.iter().try_for_each(|sql| connection.execute(sql, params![]).map(drop))?;
+                if !is_there {
+                    for sql in MovedTable::create(&table.from, &table.destination()) {
+                        connection.execute(&sql, params![])?;
+                    }
+                    privileges::copy_from_source(connection, table)?;
+                }
             }
             Ok(())
         })

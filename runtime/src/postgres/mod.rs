@@ -6,31 +6,47 @@
 mod address;
 mod catalog;
 mod connection;
+mod fingerprints;
 mod lag;
 mod presence;
+mod privileges;
+mod publication;
+mod record_sets;
 mod schema;
 mod session;
+mod settings;
 mod tls;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use rowmill_compiler::Rendered;
 use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::job::Job;
+use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
 
 use self::address::Address;
 pub use self::address::without_password;
 use self::connection::Link;
-use crate::engine::{Connection, Engine, Setup, params};
+use crate::engine::{CommitHook, Connection, Engine, SessionSettings, Setup, Surroundings, params};
 use crate::presence::{Control, Live, Presence};
-use crate::{Error, Fault};
+use crate::records::runs;
+use crate::{Error, Fault, FaultKind};
 
 #[derive(Clone)]
 pub struct Postgres {
     address: Arc<Address>,
     lag: Arc<lag::History>,
     name: String,
-    settings: String,
+    /// The schema of a job's records, once [`Engine::for_job`] has found it.
+    records: String,
+    hook: Option<CommitHook>,
+}
+
+/// As a literal of the type `text[]`.
+fn text_array<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| Dialect::Postgres.string(item.as_ref())).collect();
+    format!("ARRAY[{}]::text[]", items.join(", "))
 }
 
 impl Postgres {
@@ -42,18 +58,69 @@ impl Postgres {
             )
         };
         let address = Arc::new(Address::parse(url).map_err(cannot)?);
-        let mut engine = Self { address, lag: Arc::default(), name: String::new(), settings: String::new() };
-        let sql =
-            "SELECT current_database(), array_to_string(current_schemas(false), ', '), current_setting('TimeZone')";
+        let mut engine = Self { address, lag: Arc::default(), name: String::new(), records: String::new(), hook: None };
+        let sql = "SELECT current_database(), coalesce(current_schema(), 'public')";
         let row = engine.connect(&Setup::default()).and_then(|mut connection| connection.rows(sql, params![]));
         let row = row.map_err(|fault| cannot(fault.message))?.concat();
-        let text = |column: usize| row[column].text().unwrap_or_default();
-        (engine.name, engine.settings) = (text(0), format!("search path {}\ntime zone {}\n", text(1), text(2)));
+        engine.name = row[0].text().unwrap_or_default();
+        engine.records = row[1].text().unwrap_or_default();
         Ok(engine)
     }
 
+    /// For tests of what a failure at a commit leaves behind.
+    pub fn around_commits(self, hook: CommitHook) -> Self {
+        Self { hook: Some(hook), ..self }
+    }
+
     fn link(&self, setup: &Setup) -> Result<Link, Fault> {
-        Link::open(&self.address, setup, self.lag.clone())
+        Link::open(self, setup)
+    }
+
+    /// A connection on which the job's settings have been seen to work.
+    fn link_with_settings(&self, setup: &Setup) -> Result<Link, Error> {
+        let mut link = self.link(setup)?;
+        // The server reads a whole message before it runs any of it, so no `setting` can change this in time.
+        if link.session.send("SHOW standard_conforming_strings")?.0.rows.concat() != ["on".into()] {
+            return Err(Error::refused(
+                "standard_conforming_strings is off, so the server would end a string elsewhere than rowmill does",
+                "run with PGOPTIONS='-c standard_conforming_strings=on', and write E'…' where a backslash is an escape",
+            ));
+        }
+        match link.as_dyn().row("SELECT 1", params![]) {
+            Err(fault) if matches!(fault.kind, FaultKind::Data | FaultKind::Fatal) => Err(Error::refused(
+                format!("a `setting` of the job cannot be made: {fault}"),
+                "correct it, or connect as a role that may make it",
+            )),
+            other => Ok(other.map(|_| link)?),
+        }
+    }
+
+    /// Refuses a role that can neither use the job's records nor make them.
+    fn check_records(&self) -> Result<(), Error> {
+        let mut link = self.link(&Setup::default())?;
+        let schema = Dialect::Postgres.ident(&self.records);
+        match record_sets::all(&mut link)?.iter().find(|set| set.schema == self.records) {
+            Some(set) if set.is_readable => return Ok(()),
+            Some(set) => {
+                let owner = Dialect::Postgres.ident(&set.owner);
+                return Err(Error::refused(
+                    format!("rowmill's records in schema {schema} belong to {owner}, and this role may not read them"),
+                    format!("GRANT {owner} TO this role; or put a schema of its own first in its search_path"),
+                ));
+            }
+            None => {}
+        }
+        let sql = "SELECT quote_ident(current_user) \
+                   WHERE NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = :1 AND has_schema_privilege(oid, 'CREATE'))";
+        let Some(role) = link.as_dyn().row(sql, params![&*self.records])?.and_then(|row| row[0].text()) else {
+            return Ok(());
+        };
+        Err(Error::refused(
+            format!(
+                "rowmill keeps its checkpoints in tables of its own, and {role} may not create any in schema {schema}"
+            ),
+            format!("GRANT CREATE ON SCHEMA {schema} TO {role}; or put a schema where it may first in the search_path"),
+        ))
     }
 }
 
@@ -66,9 +133,67 @@ impl Engine for Postgres {
         self.name.clone()
     }
 
-    fn settings(&self) -> &str {
-        &self.settings
+    fn for_job(&self, job: &str, file: Option<&Job>) -> Result<Box<dyn Engine>, Error> {
+        let records = record_sets::of_job(&mut self.link(&Setup::default())?, job, file)?;
+        Ok(Box::new(Self { records, ..self.clone() }))
     }
+
+    fn records_place(&self) -> &str {
+        &self.records
+    }
+
+    fn jobs(&self) -> Result<Vec<String>, Error> {
+        let mut link = self.link(&Setup::default())?;
+        let mut jobs = Vec::new();
+        for set in record_sets::all(&mut link)?.into_iter().filter(|set| set.is_readable) {
+            link.records = set.schema.clone();
+            for job in runs::jobs(&mut link)? {
+                // Those of another tenant are not this one's.
+                if record_sets::of_job(&mut link, &job, None).is_ok_and(|schema| schema == set.schema) {
+                    jobs.push(job);
+                }
+            }
+        }
+        jobs.sort();
+        Ok(jobs)
+    }
+
+    fn now(&self) -> Result<String, Fault> {
+        let sql = r#"SELECT to_char(now() AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')"#;
+        Ok(self.connect(&Setup::default())?.rows(sql, params![])?.concat()[0].text().unwrap_or_default())
+    }
+
+    fn session(&self, rendered: &Rendered) -> Result<SessionSettings, Error> {
+        let mut link = self.link_with_settings(&Setup { settings: rendered.settings.clone(), ..Setup::default() })?;
+        Ok(settings::of_session(&mut link, rendered, self.address.options())?)
+    }
+
+    fn check_surroundings(&self, run: &Surroundings) -> Result<(), Error> {
+        let mut link = self.link(run.setup)?;
+        let steps = &run.rendered.job.steps;
+        if !steps.iter().any(|step| step.allows(Rule::Publication))
+            && let Some(refusal) = publication::check(&mut link, run.program, &self.records)?
+        {
+            return Err(vec![refusal].into());
+        }
+        let records = record_sets::all(&mut link)?.into_iter().find(|set| set.schema == self.records);
+        for (written, step) in steps.iter().zip(&run.program.steps) {
+            if let Some(pass) = step.pass()
+                && !written.allows(Rule::WiderAccess)
+                && let Some(refusal) = privileges::wider_access(&mut link, pass, records.as_ref())?
+            {
+                return Err(vec![refusal.at(written.name.span)].into());
+            }
+        }
+        Ok(())
+    }
+
+    fn release_archives(&self, _job: &str) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// The server's log is its own to keep.
+    fn empty_log(&self) {}
 
     fn exists(&self) -> bool {
         true
@@ -78,8 +203,10 @@ impl Engine for Postgres {
         Ok(Box::new(self.link(setup)?))
     }
 
-    fn catalog(&self, _attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error> {
-        Ok(Box::new(catalog::ServerCatalog::new(self.link(&Setup::default())?)?))
+    fn catalog_for(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
+        let mut link = self.link_with_settings(&Setup { settings: setup.settings.clone(), ..Setup::default() })?;
+        link.queue_settings();
+        Ok(Box::new(catalog::ServerCatalog::new(link)?))
     }
 
     fn is_shared(&self) -> bool {
@@ -108,18 +235,7 @@ impl Engine for Postgres {
 
     fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
         self.check_writable()?;
-        let sql = "SELECT quote_ident(current_schema()), quote_ident(current_user) WHERE to_regclass('rowmill_format') IS NULL AND NOT has_schema_privilege(current_schema(), 'CREATE')";
-        if let Some(row) = self.connect(&Setup::default())?.row(sql, params![])? {
-            let [schema, role] = [0, 1].map(|column| row[column].text().unwrap_or_default());
-            return Err(Error::refused(
-                format!(
-                    "rowmill keeps its checkpoints in tables of its own, and {role} may not create any in schema {schema}"
-                ),
-                format!(
-                    "GRANT CREATE ON SCHEMA {schema} TO {role}; or put a schema where it may first in the search_path"
-                ),
-            ));
-        }
+        self.check_records()?;
         Ok(Box::new(presence::Post::new(self.clone(), job)))
     }
 

@@ -9,7 +9,7 @@ use crate::presence::{Control, Live, Presence};
 use crate::records::{self, to_json};
 
 const BEAT: Duration = Duration::from_millis(250);
-const TABLE: &str = "CREATE TABLE rowmill_live (process BIGINT PRIMARY KEY, job TEXT NOT NULL, backend INTEGER, beat TIMESTAMPTZ, live TEXT, control TEXT)";
+pub const TABLE: &str = "CREATE TABLE IF NOT EXISTS rowmill_live (process BIGINT PRIMARY KEY, job TEXT NOT NULL, backend INTEGER, beat TIMESTAMPTZ, live TEXT, control TEXT)";
 /// A process that is killed takes its backend with it, but behind a pooler it only falls silent.
 const IS_LIVE: &str =
     "job = :1 AND beat > clock_timestamp() - interval '3 seconds' AND backend IN (SELECT pid FROM pg_stat_activity)";
@@ -30,9 +30,6 @@ impl Post {
     fn join(&self) -> Result<Box<dyn Connection>, Fault> {
         let mut connection = self.engine.connect(&Setup::default())?;
         connection.within(Access::Records, |connection| {
-            if !connection.has_table("rowmill_live")? {
-                connection.execute(TABLE, params![])?;
-            }
             let values = params![&*self.job, self.process];
             connection.execute("DELETE FROM rowmill_live WHERE beat < clock_timestamp() - interval '1 hour'", values)?;
             // One that joins a paused job is paused too.

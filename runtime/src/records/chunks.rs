@@ -114,6 +114,10 @@ pub fn totals(connection: &mut dyn Connection, step: i64) -> Result<(u64, u64), 
     Ok((row.int() as u64, row.int() as u64))
 }
 
+pub fn count(connection: &mut dyn Connection, step: i64) -> Result<u64, Fault> {
+    connection.count("SELECT count(*) FROM rowmill_chunk WHERE step = :1", params![step])
+}
+
 /// Locks a chunk for this transaction, and gives its state and checkpoint. Absent if another host has it.
 pub fn claim(
     connection: &mut dyn Connection,
@@ -125,7 +129,7 @@ pub fn claim(
     {
         Some(mut row) => Ok(Some((row.word()?, row.json()?))),
         None if connection.row(sql, params![step, chunk])?.is_some() => Ok(None),
-        None => Err(FaultKind::Fatal.fault("the records of this run have been removed")),
+        None => Err(FaultKind::Outdated.fault("the chunk is no longer in the records")),
     }
 }
 

@@ -1,7 +1,9 @@
 //! The `rowmill_*` tables, in SQL that both engines take. What a released rowmill has stored must open in every
-//! later one: a change to `schema.sql`, or to anything stored as JSON, needs a new [`FORMAT`] and a migration here.
+//! later one: a change to a table, or to anything stored as JSON, needs a new [`FORMAT`] and a migration here.
+//! Records are read in the format that they have, and migrated only by a run that has been admitted.
 
 pub mod chunks;
+pub mod erasure;
 pub mod runs;
 pub mod skips;
 pub mod steps;
@@ -15,42 +17,68 @@ use serde::de::DeserializeOwned;
 use crate::engine::{Connection, params};
 use crate::{Error, Fault, FaultKind};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
-/// Whether there are any records.
-pub fn exist(connection: &mut dyn Connection) -> Result<bool, Error> {
+/// The tables that hold the records of all jobs. The last two are an engine's own.
+pub const TABLES: [&str; 7] =
+    ["rowmill_format", "rowmill_run", "rowmill_step", "rowmill_chunk", "rowmill_skip", "rowmill_probe", "rowmill_live"];
+pub const VIEWS: [&str; 2] = ["rowmill_chunks", "rowmill_skipped"];
+
+/// The format of the records, if there are any.
+pub fn format(connection: &mut dyn Connection) -> Result<Option<u64>, Error> {
     if !connection.has_table("rowmill_format")? {
-        return Ok(false);
+        return Ok(None);
     }
     match connection.count("SELECT max(version) FROM rowmill_format", params![])? {
-        FORMAT => Ok(true),
+        0 => Err(damaged("rowmill_format has no version").into()),
         format if format > FORMAT => Err(Error::refused(
             format!("a newer rowmill has stored its records here, in format {format}; this one knows format {FORMAT}"),
             "upgrade rowmill",
         )),
-        _ => Err(damaged("rowmill_format has no version").into()),
+        format => Ok(Some(format)),
     }
 }
 
+/// The tables and views of the first format.
 pub fn schema(dialect: Dialect) -> String {
     include_str!("schema.sql").replace("KEYVALUE", if dialect.is_postgres() { "TEXT" } else { "BLOB" })
 }
 
-pub fn create(connection: &mut dyn Connection) -> Result<(), Fault> {
-    let dialect = connection.dialect();
-    let schema = schema(dialect);
-    for statement in dialect.statements(&schema) {
-        connection.execute(statement.of(&schema), params![])?;
+/// Makes the tables, or migrates those that are there, inside the caller's transaction.
+pub fn bring_up_to_date(connection: &mut dyn Connection) -> Result<(), Error> {
+    let found = format(connection)?;
+    if found == Some(FORMAT) {
+        return Ok(());
     }
-    connection.execute("INSERT INTO rowmill_format VALUES (:1)", params![FORMAT]).map(drop)
+    if found.is_none() {
+        let schema = schema(connection.dialect());
+        run_script(connection, &schema)?;
+        connection.execute("INSERT INTO rowmill_format VALUES (1)", params![])?;
+    }
+    connection.complete_records()?;
+    run_script(connection, include_str!("to_format_2.sql"))?;
+    Ok(erasure::of_all_finished_steps(connection)?)
+}
+
+fn run_script(connection: &mut dyn Connection, script: &str) -> Result<(), Fault> {
+    for statement in connection.dialect().statements(script) {
+        connection.execute(statement.of(script), params![])?;
+    }
+    Ok(())
 }
 
 pub fn remove(connection: &mut dyn Connection) -> Result<(), Fault> {
-    let views = ["chunks", "skipped"].map(|view| format!("DROP VIEW IF EXISTS rowmill_{view}"));
-    // The last two are an engine's own.
-    let tables = ["format", "run", "step", "chunk", "skip", "probe", "live"]
-        .map(|table| format!("DROP TABLE IF EXISTS rowmill_{table}"));
+    let views = VIEWS.map(|view| format!("DROP VIEW IF EXISTS {view}"));
+    let tables = TABLES.map(|table| format!("DROP TABLE IF EXISTS {table}"));
     views.iter().chain(&tables).try_for_each(|sql| connection.execute(sql, params![]).map(drop))
+}
+
+/// The records are no longer those that this process started from.
+pub fn replaced() -> Fault {
+    FaultKind::Fatal.fault(
+        "the database no longer has this run's records: it has gone back to before the run or its last amendment, \
+         or another rowmill has amended or forgotten the run",
+    )
 }
 
 pub fn now() -> String {

@@ -25,7 +25,10 @@ pub struct RunRecord {
     pub number: i64,
     pub state: RunState,
     pub values: Values,
+    /// The job's own clauses that bear on its result, and on PostgreSQL the search path and the time zone.
     pub settings: String,
+    /// A line for each other setting of the session that gives SQL its meaning. Format 1 did not store these.
+    pub session: Option<String>,
     /// The step of a `--redo` that is under way, so that the same command carries on with it.
     pub redoing: Option<String>,
     /// Also the value of `:now`.
@@ -36,7 +39,7 @@ pub struct RunRecord {
 }
 
 pub fn jobs(connection: &mut dyn Connection) -> Result<Vec<String>, Error> {
-    let rows = if super::exist(connection)? {
+    let rows = if super::format(connection)?.is_some() {
         connection.rows("SELECT DISTINCT job FROM rowmill_run ORDER BY job", params![])?
     } else {
         Vec::new()
@@ -45,9 +48,13 @@ pub fn jobs(connection: &mut dyn Connection) -> Result<Vec<String>, Error> {
 }
 
 pub fn last(connection: &mut dyn Connection, job: &str) -> Result<Option<RunRecord>, Error> {
-    let sql = "SELECT run, state, parameters, settings, redoing, started_at, ended_at, error FROM rowmill_run WHERE job = :1 ORDER BY run DESC LIMIT 1";
-    let row = if super::exist(connection)? { connection.row(sql, params![job])? } else { None };
-    let Some(mut row) = row.map(Fields::of) else { return Ok(None) };
+    let Some(format) = super::format(connection)? else { return Ok(None) };
+    let session = if format == 1 { "NULL" } else { "session" };
+    let sql = format!(
+        "SELECT run, state, parameters, settings, {session}, redoing, started_at, ended_at, error \
+         FROM rowmill_run WHERE job = :1 ORDER BY run DESC LIMIT 1"
+    );
+    let Some(mut row) = connection.row(&sql, params![job])?.map(Fields::of) else { return Ok(None) };
     let number = row.int();
     Ok(Some(RunRecord {
         job: job.to_owned(),
@@ -55,11 +62,12 @@ pub fn last(connection: &mut dyn Connection, job: &str) -> Result<Option<RunReco
         state: row.word()?,
         values: row.json()?.unwrap_or_default(),
         settings: row.text(),
+        session: row.maybe(),
         redoing: row.maybe(),
         started_at: row.text(),
         ended_at: row.maybe(),
         error: row.maybe(),
-        steps: steps::of_run(connection, job, number)?,
+        steps: steps::of_run(connection, job, number, format)?,
     }))
 }
 
@@ -71,11 +79,14 @@ pub fn open(connection: &mut dyn Connection, run: &RunRecord) -> Result<(), Faul
         to_json(Some(&run.values)),
         &*run.settings,
         run.redoing.clone(),
-        &*run.started_at
+        &*run.started_at,
+        run.session.clone()
     ];
-    let update = "UPDATE rowmill_run SET state = 'running', parameters = :3, settings = :4, redoing = :5, ended_at = NULL, error = NULL WHERE job = :1 AND run = :2";
+    let update = "UPDATE rowmill_run SET state = 'running', parameters = :3, settings = :4, session = :7, redoing = :5, ended_at = NULL, error = NULL WHERE job = :1 AND run = :2";
     if connection.execute(update, values)? == 0 {
-        connection.execute("INSERT INTO rowmill_run VALUES (:1, :2, 'running', :3, :4, :5, :6, NULL, NULL)", values)?;
+        let insert = "INSERT INTO rowmill_run (job, run, state, parameters, settings, redoing, started_at, session) \
+                      VALUES (:1, :2, 'running', :3, :4, :5, :6, :7)";
+        connection.execute(insert, values)?;
     }
     Ok(())
 }

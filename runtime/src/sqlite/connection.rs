@@ -4,20 +4,25 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::Bound;
 use rowmill_compiler::pacing::Throttle;
 use rowmill_compiler::sql::{Dialect, ident, string};
 use rowmill_compiler::value::Value;
 
+use super::archive::Archive;
 use super::gate::{Gate, Visitor};
 use super::handle::{self, lend, refill, unprepared};
 use super::settings::{self, patience};
-use super::transfer::Destination;
-use super::{CommitHook, pages, witness};
-use crate::engine::{Access, Connection, Heading, Params, Purpose, Setup, Spacing, Ticket, params};
+use super::{fingerprints, pages, witness};
+use crate::engine::{
+    Access, ArchiveClaim, CommitHook, Connection, Fingerprints, Heading, Params, Purpose, Setup, Spacing, Ticket,
+    params,
+};
 use crate::mutex::lock;
 use crate::pacer::USUAL_HOLD;
+use crate::records::steps;
 use crate::{Fault, FaultKind};
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
@@ -33,7 +38,12 @@ pub struct Link {
     pub(super) db: rusqlite::Connection,
     /// After `db`, so that it is dropped after it.
     visitor: Visitor,
-    destination: Option<Destination>,
+    destination: Option<Archive>,
+    /// The names under which `db` has files open.
+    files: Vec<String>,
+    fingerprints: fingerprints::Cache,
+    /// SQLite forgets this setting at the end of each transaction.
+    defers_foreign_keys: bool,
     purpose: Purpose,
     is_wal: bool,
     now: Value,
@@ -57,12 +67,13 @@ impl Link {
     pub fn open(gate: &Arc<Gate>, setup: &Setup, create: bool, hook: Option<CommitHook>) -> Result<Self, Fault> {
         let visitor = gate.visit();
         let mut db = handle::open(&gate.path, if create { "rwc" } else { "rw" }, patience(setup.purpose))?;
+        gate.check_same_file()?;
         let mode: String =
             db.query_row(if create { "PRAGMA journal_mode = WAL" } else { "PRAGMA journal_mode" }, [], |row| {
                 row.get(0)
             })?;
         let is_wal = mode == "wal";
-        settings::pragmas(setup, is_wal).iter().try_for_each(|pragma| db.execute_batch(&format!("PRAGMA {pragma}")))?;
+        settings::pragmas(setup, is_wal).iter().try_for_each(|pragma| db.execute_batch(pragma))?;
         let log_pages = Arc::new(AtomicU64::new(0));
         if matches!(setup.purpose, Purpose::Batches { .. }) {
             let pages = log_pages.clone();
@@ -72,11 +83,15 @@ impl Link {
             }))?;
         }
         let mut destination = None;
+        let mut files = vec![MAIN.to_owned()];
         for (name, path) in &setup.attachments {
             if setup.destination.as_ref().is_some_and(|destination| destination.eq_ignore_ascii_case(name)) {
-                destination = Some(Destination::open(path, setup.foreign_keys, patience(setup.purpose), hook.clone())?);
+                destination = Some(Archive::new(name, path, &gate.path, setup, hook.clone()));
             } else if path.exists() {
+                // Reading it read-only would fail on a journal that a crash has left behind.
+                handle::open(path, "rw", patience(setup.purpose))?.execute_batch("PRAGMA schema_version")?;
                 db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)))?;
+                files.push(name.clone());
             }
         }
         let deadline: Arc<Mutex<Option<Deadline>>> = Arc::default();
@@ -92,6 +107,12 @@ impl Link {
             db,
             visitor,
             destination,
+            files,
+            fingerprints: fingerprints::Cache::default(),
+            defers_foreign_keys: setup
+                .settings
+                .iter()
+                .any(|setting| setting.name == "defer_foreign_keys" && setting.value == "on"),
             purpose,
             is_wal,
             now,
@@ -147,6 +168,10 @@ impl Link {
         self.gate().wait_out_gap();
         self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         (self.transaction, self.changes_before) = (Some(Some(Instant::now())), self.db.total_changes());
+        self.gate().check_same_file()?;
+        if self.defers_foreign_keys {
+            self.db.execute_batch("PRAGMA defer_foreign_keys = on")?;
+        }
         if !self.is_wal {
             let (version, ours) = (self.as_dyn().count("PRAGMA data_version", params![])?, self.gate().transactions());
             if self.last_seen.replace((version, ours + 1)).is_some_and(|(seen, then)| seen != version && then == ours) {
@@ -247,6 +272,40 @@ impl Connection for Link {
             .is_some())
     }
 
+    fn complete_records(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Whoever can read the file can read the records.
+    fn announce_jobs(&mut self, _jobs: &[String]) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn create_step_table(&mut self, name: &str, definitions: &str) -> Result<(), Fault> {
+        self.as_dyn().execute(&format!("CREATE TABLE {name} ({definitions})"), params![]).map(drop)
+    }
+
+    /// One for each file, whatever the tables.
+    fn fingerprints(&mut self, _tables: Option<&[String]>) -> Result<Fingerprints, Fault> {
+        let mut all = Fingerprints::new();
+        for name in &self.files {
+            all.insert((name.clone(), String::new()), self.fingerprints.read(&self.db, name)?);
+        }
+        if let Some(archive) = self.destination.as_mut().filter(|archive| archive.exists()) {
+            let fingerprint = fingerprints::read(archive.db()?, MAIN)?;
+            all.insert((archive.name.clone(), String::new()), fingerprint);
+        }
+        Ok(all)
+    }
+
+    fn has_exact_output(&mut self) -> Result<bool, Fault> {
+        Ok(true)
+    }
+
+    fn use_exact_output(&mut self, _is_exact: bool) -> bool {
+        true
+    }
+
     fn begin(&mut self, access: Access) -> Result<(), Fault> {
         if access == Access::Read {
             self.db.prepare_cached("BEGIN")?.execute([])?;
@@ -279,6 +338,7 @@ impl Connection for Link {
 
     fn rollback(&mut self) {
         *lock(&self.deadline) = None;
+        self.fingerprints.clear();
         if !self.db.is_autocommit() {
             // If even this fails, closing the connection does it.
             let _ = self.db.execute_batch("ROLLBACK");
@@ -345,9 +405,16 @@ impl Connection for Link {
             .then(|| format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
     }
 
-    fn open_move(&mut self, labour: &Move) -> Result<(), Fault> {
-        if let Some(destination) = &mut self.destination {
-            return destination.create(labour);
+    fn open_move(&mut self, labour: &Move, claim: &ArchiveClaim) -> Result<(), Fault> {
+        if let Some(mut archive) = self.destination.take() {
+            let opened = archive.open(self, labour, claim);
+            self.destination = Some(archive);
+            let way_there = opened?;
+            if claim.step.archive.as_ref() == Some(&way_there) {
+                return Ok(());
+            }
+            let step = claim.step.id;
+            return self.as_dyn().within(Access::Write, |connection| steps::set_archive(connection, step, &way_there));
         }
         self.as_dyn().within(Access::Write, |connection| {
             for table in &labour.tables {
@@ -370,7 +437,7 @@ impl Connection for Link {
     }
 
     fn settle_move(&mut self, step: i64, last: i64, is_over: bool) -> Result<(), Fault> {
-        self.destination.as_mut().map_or(Ok(()), |destination| destination.settle(&self.db, step, last, is_over))
+        self.destination.as_mut().map_or(Ok(()), |destination| destination.settle(step, last, is_over))
     }
 
     fn recover_index(&mut self, _name: &str, _table: &str) -> Result<bool, Fault> {

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::files::FileId;
 use super::wal::Keeper;
 use crate::mutex::lock;
 use crate::{Fault, FaultKind, pacer};
@@ -18,6 +19,8 @@ const FIRST_LOOK: Duration = Duration::from_millis(250);
 
 pub struct Gate {
     pub path: PathBuf,
+    /// The file that had the path when it was first opened.
+    file: OnceLock<Option<FileId>>,
     turn: Mutex<Turn>,
     freed: Condvar,
     files: Mutex<Files>,
@@ -58,7 +61,16 @@ impl Drop for Visitor {
 
 impl Gate {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, turn: Mutex::default(), freed: Condvar::new(), files: Mutex::default() }
+        Self { path, file: OnceLock::new(), turn: Mutex::default(), freed: Condvar::new(), files: Mutex::default() }
+    }
+
+    /// Commits to a file that has lost its name would be seen by nobody.
+    pub fn check_same_file(&self) -> Result<(), Fault> {
+        let now = FileId::of(&self.path);
+        if *self.file.get_or_init(|| now) == now {
+            return Ok(());
+        }
+        Err(FaultKind::Fatal.fault(format!("{} has been moved, or replaced by another file", self.path.display())))
     }
 
     pub fn visit(self: &Arc<Self>) -> Visitor {

@@ -2,35 +2,47 @@
 //!
 //! The database file is never opened but through SQLite: closing any descriptor of it would drop this process's locks.
 
+mod archive;
 mod catalog;
 mod connection;
+mod files;
+mod fingerprints;
 mod functions;
 mod gate;
 pub(crate) mod handle;
+mod ledger;
 mod pages;
 mod presence;
 mod schema;
 mod settings;
+pub mod tenants;
 mod transfer;
 mod wal;
 mod witness;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use rowmill_compiler::Rendered;
 use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::job::Job;
+use rowmill_compiler::program::Labour;
+use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
 
+use self::archive::Archive;
 pub use self::catalog::SchemaCopy;
 use self::connection::Link;
 use self::gate::Gate;
-use crate::engine::{Connection, Engine, Setup, params};
+use crate::engine::{
+    Access, ArchiveClaim, CommitHook, Connection, Engine, SessionSettings, Setup, Surroundings, params,
+};
 use crate::presence::{Control, Live, Presence};
+use crate::records::steps::{self, StepState};
+use crate::records::{self, runs};
 use crate::{Error, Fault, FaultKind};
 
-/// Called just before and just after every commit, of any file. An error is taken as the commit's own.
-pub type CommitHook = Arc<dyn Fn() -> Result<(), Fault> + Send + Sync>;
-
+#[derive(Clone)]
 pub struct Sqlite {
     gate: Arc<Gate>,
     may_create: bool,
@@ -100,7 +112,89 @@ impl Engine for Sqlite {
         Ok(Box::new(self.link(setup)?))
     }
 
-    fn catalog(&self, attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error> {
+    fn for_job(&self, _job: &str, _file: Option<&Job>) -> Result<Box<dyn Engine>, Error> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn records_place(&self) -> &str {
+        rowmill_compiler::catalog::MAIN
+    }
+
+    fn jobs(&self) -> Result<Vec<String>, Error> {
+        runs::jobs(&mut self.link(&Setup::default())?)
+    }
+
+    fn now(&self) -> Result<String, Fault> {
+        Ok(records::now())
+    }
+
+    /// A connection has no settings but the job's.
+    fn session(&self, _rendered: &Rendered) -> Result<SessionSettings, Error> {
+        Ok(SessionSettings::default())
+    }
+
+    fn check_surroundings(&self, run: &Surroundings) -> Result<(), Error> {
+        let job = run.rendered.job;
+        let mut to_restrict = Vec::new();
+        for ((written, step), record) in job.steps.iter().zip(&run.program.steps).zip(run.steps) {
+            let Some(Labour::Move(labour)) = step.pass().map(|pass| &pass.labour) else { continue };
+            let is_destination =
+                |name: &String| labour.file.as_ref().is_some_and(|file| file.eq_ignore_ascii_case(name));
+            let Some((name, path)) = run.setup.attachments.iter().find(|(name, _)| is_destination(name)) else {
+                continue;
+            };
+            // A database that is yet to be made has no records, and nothing to hide.
+            if !self.exists() {
+                continue;
+            }
+            let mut archive = Archive::new(name, path, self.path(), run.setup, None);
+            let claim = ArchiveClaim { job: &job.name, step: record, may_share: written.allows(Rule::SharedArchive) };
+            if let Some(refusal) = archive.check(&mut self.link(&Setup::default())?, labour, &claim)? {
+                return Err(vec![refusal.at(written.name.span)].into());
+            }
+            if !written.allows(Rule::WiderAccess) {
+                to_restrict.push((archive, written.name.span));
+            }
+        }
+        for (archive, span) in to_restrict {
+            archive.restrict().map_err(|refusal| vec![refusal.at(span)])?;
+        }
+        Ok(())
+    }
+
+    fn release_archives(&self, job: &str) -> Result<Vec<String>, Error> {
+        let setup = Setup::default();
+        self.connect(&setup)?.within(Access::Write, |connection| {
+            let Some(format) = records::format(connection)? else { return Ok(Vec::new()) };
+            let was_killed = runs::last(connection, job)?
+                .is_some_and(|run| run.state == runs::RunState::Running && run.settings.contains("attach "));
+            let mut unsettled = Vec::new();
+            for step in steps::moves_of_job(connection, job, format)? {
+                match step.archive.as_ref().map(|way| files::resolve(way, self.path())).filter(|path| path.exists()) {
+                    Some(path) => {
+                        Archive::new("", &path, self.path(), &setup, self.hook.clone()).release(job, &step)?
+                    }
+                    None if was_killed && step.state == StepState::Started => unsettled.push(step.name),
+                    None => {}
+                }
+            }
+            Ok(unsettled)
+        })
+    }
+
+    /// The last connection to close does this anyway, but the application may keep one open for months.
+    fn empty_log(&self) {
+        if let Ok(link) = self.link(&Setup::default())
+            && !link.readers_block()
+            && self.gate.has_company()
+        {
+            // If a reader is in the way, the application's own checkpoints overwrite the log in time.
+            let _ = self.gate.keeper().and_then(|keeper| keeper.start_over("TRUNCATE"));
+        }
+    }
+
+    fn catalog_for(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
+        let attachments = &setup.attachments;
         if let Some((name, _)) =
             attachments.iter().find(|(_, path)| path.canonicalize().is_ok_and(|path| path == self.path()))
         {

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::files;
 use crate::Error;
 use crate::presence::{Control, Live, Presence};
 
@@ -38,7 +39,7 @@ impl Post {
         };
         // `status` holds the lock for an instant to test it.
         for _ in 0..10 {
-            let file = File::options().write(true).create(true).truncate(false).open(&path).map_err(cannot)?;
+            let file = files::open_like(&path, database).map_err(cannot)?;
             // A run that has just ended may have removed the file that was opened.
             if file.try_lock().is_ok()
                 && path.metadata().is_ok_and(|named| file.metadata().is_ok_and(|opened| named.ino() == opened.ino()))
@@ -84,5 +85,6 @@ pub fn steer(database: &Path, job: &str, change: &dyn Fn(&mut Control)) -> io::R
     let path = beside(database, job, "control");
     let mut control = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
     change(&mut control);
+    files::open_like(&path, database)?;
     fs::write(path, serde_json::to_vec(&control)?)
 }

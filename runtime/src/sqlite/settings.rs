@@ -2,25 +2,39 @@
 
 use std::time::Duration;
 
+use rowmill_compiler::sql::Dialect;
+
 use crate::engine::{Purpose, Reading, Setup};
 
 /// For all the connections of a step's batches together. More was measured to be slower. Whatever may sort many rows
 /// keeps SQLite's small default, since the cache's size is also that of a sort's runs, and big runs take twice as long.
 const CACHE_KB: usize = 64 << 10;
 
+/// Each commit outlasts a power cut. In a rollback journal that takes a sync of the folder too, which FULL leaves out.
+pub const DURABLE: &str = "PRAGMA synchronous = EXTRA";
+
+/// The statements that decide what the job's SQL does.
+pub fn of_job(setup: &Setup) -> Vec<String> {
+    let defaults = [format!("PRAGMA foreign_keys = {}", setup.foreign_keys), "PRAGMA secure_delete = on".to_owned()];
+    defaults.into_iter().chain(setup.settings.iter().map(|setting| setting.statement(Dialect::Sqlite))).collect()
+}
+
+/// The statements that set a connection up.
 pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
-    let mut pragmas = vec![format!("foreign_keys = {}", setup.foreign_keys)];
+    let mut pragmas = of_job(setup);
     if let Purpose::Batches { workers, reading: Reading::Little | Reading::Scans } = setup.purpose {
-        pragmas.push(format!("cache_size = -{}", (CACHE_KB / workers).max(512)));
-        pragmas.push("temp_store = MEMORY".to_owned());
+        pragmas.push(format!("PRAGMA cache_size = -{}", (CACHE_KB / workers).max(512)));
+        pragmas.push("PRAGMA temp_store = MEMORY".to_owned());
     }
     if let Purpose::Query | Purpose::Batches { reading: Reading::Scans | Reading::Sorts, .. } = setup.purpose {
-        pragmas.push(format!("mmap_size = {}", i32::MAX));
+        pragmas.push(format!("PRAGMA mmap_size = {}", i32::MAX));
     }
-    // In WAL mode a power cut can then lose the last batches, whole and with their checkpoints, but cannot corrupt the
-    // file. A move between files needs each commit to last.
-    if matches!(setup.purpose, Purpose::Batches { .. }) && is_wal && setup.destination.is_none() {
-        pragmas.push("synchronous = NORMAL".to_owned());
+    if setup.destination.is_some() {
+        // The archive may be only one batch ahead of its source.
+        pragmas.push(DURABLE.to_owned());
+    } else if matches!(setup.purpose, Purpose::Batches { .. }) && is_wal {
+        // A power cut can then lose the last batches, whole and with their checkpoints, but cannot corrupt the file.
+        pragmas.push("PRAGMA synchronous = NORMAL".to_owned());
     }
     pragmas
 }

@@ -13,6 +13,7 @@ use crate::engine::Ticket;
 use crate::mutex::lock;
 use crate::records::chunks::{self, Advance, ChunkRecord, ChunkState};
 use crate::records::skips::{self, Skip};
+use crate::records::steps::Standing;
 use crate::records::{self, steps};
 use crate::scheduler::Report;
 use crate::{Event, Fault, FaultKind, brakes, seek};
@@ -91,12 +92,12 @@ impl<'a> Shift<'a> {
         if !is_shared && cursor.load.is_none() {
             self.prepare(pass, chunk, size, cursor)?;
             // What a program has worked out is worth committing even if the run is stopping.
-            if lock(&self.crew.control).paused {
+            if lock(self.crew.control).paused {
                 self.wait_while_paused()?;
             }
         }
         let mut locked_at = Instant::now();
-        let committed = self.transact(|shift| {
+        let committed = self.transact(|shift, standing| {
             match shift.claim(chunk, cursor)? {
                 Claim::Lost(report) => return Ok(Err(Some(report))),
                 Claim::Moved if !is_shared => return Ok(Err(None)),
@@ -108,7 +109,7 @@ impl<'a> Shift<'a> {
             // What was costly to prepare is not thrown away, nor the numbers that PostgreSQL has drawn from a sequence.
             let may_give_up = matches!(load, Load::Range | Load::Keys(_)) && !(is_shared && pass.minds_order.is_some());
             let limit = lock(&shift.site.writes).limit(cut.size, shift.hold()).filter(|_| may_give_up);
-            let (rows, left_alone) = shift.apply(pass, &cut.range, load, limit)?;
+            let (rows, left_alone) = shift.apply(pass, standing, &cut.range, load, limit)?;
             let state = if cut.ends_chunk { ChunkState::Done } else { ChunkState::Running };
             chunks::advance(
                 shift.connection,
@@ -141,7 +142,7 @@ impl<'a> Shift<'a> {
     /// The most rows that the next batch may have.
     pub(super) fn size(&self, pass: &Pass, cursor: &Cursor) -> u64 {
         let reads = pass.pipe().map(|_| lock(&self.site.reads).size());
-        let rate = brakes::rate(self.step, &lock(&self.crew.control)).map(|rate| rate.div_ceil(10));
+        let rate = brakes::rate(self.step, &lock(self.crew.control)).map(|rate| rate.div_ceil(10));
         [reads, rate, self.step.pacing.batch_rows, cursor.ceiling]
             .into_iter()
             .flatten()
@@ -183,11 +184,13 @@ impl<'a> Shift<'a> {
     pub(super) fn apply(
         &mut self,
         pass: &Pass,
+        standing: &Standing,
         range: &KeyRange,
         load: &Load,
         limit: Option<Duration>,
     ) -> Result<(u64, u64), Fault> {
-        let last = self.guard(pass)?;
+        self.verify_keys(pass, standing)?;
+        let last = standing.ticket;
         let ticket = Ticket { step: self.site.id, last, next: records::new_id() };
         self.connection.limit(limit)?;
         let (counts, has_moved) = self.labourer(pass).apply(range, load, ticket)?;
@@ -199,20 +202,19 @@ impl<'a> Shift<'a> {
         Ok(counts)
     }
 
-    /// Fails if the source's keys no longer name the same rows. Gives the step's ticket.
-    pub(super) fn guard(&mut self, pass: &Pass) -> Result<i64, Fault> {
-        let (witness, ticket) = steps::guards(self.connection, self.site.id)?;
-        witness.map_or(Ok(()), |witness| self.connection.vouch(&pass.route, &witness)).map(|()| ticket)
+    /// Fails if the source's keys no longer name the same rows.
+    pub(super) fn verify_keys(&mut self, pass: &Pass, standing: &Standing) -> Result<(), Fault> {
+        standing.witness.as_ref().map_or(Ok(()), |witness| self.connection.vouch(&pass.route, witness))
     }
 
     fn set_aside(&mut self, pass: &Pass, chunk: &ChunkRecord, skip: &Skip, cursor: &mut Cursor) -> Attempt {
         let ends_chunk = skip.is_chunk || skip.range.hi == chunk.range.hi;
-        let claim = self.transact(|shift| {
+        let claim = self.transact(|shift, standing| {
             let claim = shift.claim(chunk, cursor)?;
             if !matches!(claim, Claim::Ours) {
                 return Ok(claim);
             }
-            shift.guard(pass)?;
+            shift.verify_keys(pass, standing)?;
             let count = skips::add(shift.connection, shift.site.id, skip)?;
             if let OnError::SkipRows(most) = shift.step.pacing.on_error
                 && count > most

@@ -4,7 +4,7 @@ use rowmill_compiler::program::Pass;
 
 use super::{Attempt, Cursor, Shift};
 use crate::records::skips::{self, Skip};
-use crate::records::{chunks, steps, steps::StepState};
+use crate::records::{chunks, erasure, steps, steps::StepState};
 use crate::scheduler::Report;
 use crate::{Event, Fault, FaultKind};
 
@@ -14,8 +14,9 @@ impl Shift<'_> {
         // Another host may have asked already.
         let is_due = steps::load(self.connection, id)?.gated < wave;
         if let Some(gate) = self.step.gate.as_ref().filter(|_| is_due) {
+            self.verify_progress()?;
             self.ask(gate, &format!("after wave {wave}, the gate"), cursor)?;
-            self.transact(|shift| steps::pass_gate(shift.connection, id, wave))?;
+            self.transact(|shift, _| steps::pass_gate(shift.connection, id, wave))?;
             self.crew.tell(Event::GatePassed { step: self.step.name.clone(), wave });
         }
         Ok(Some(Report::Done))
@@ -39,7 +40,7 @@ impl Shift<'_> {
         }
         let report = match pass {
             None => Report::Done,
-            Some(pass) => self.transact(|shift| {
+            Some(pass) => self.transact(|shift, _| {
                 let Some(record) = steps::claim(shift.connection, id)? else { return Ok(Report::Taken) };
                 if record.state == StepState::Done {
                     return Ok(Report::Done);
@@ -51,6 +52,7 @@ impl Shift<'_> {
                 }
                 let merged = shift.labourer(pass).merge()?;
                 chunks::add_rows(shift.connection, id, plan.chunks.len(), merged)?;
+                erasure::of_step(shift.connection, id, pass.order())?;
                 steps::finish(shift.connection, id).map(|()| Report::Done)
             })?,
         };
@@ -72,9 +74,9 @@ impl Shift<'_> {
         let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
         self.wait_for_brakes(0)?;
         let mended = self.labourer(pass).prepare(&skip.range, is_shared, &mut 0).and_then(|load| {
-            self.transact(|shift| {
+            self.transact(|shift, standing| {
                 let (rows, _) = if skips::remove(shift.connection, id, skip.id)? {
-                    shift.apply(pass, &skip.range, &load, None)?
+                    shift.apply(pass, standing, &skip.range, &load, None)?
                 } else {
                     (0, 0)
                 };
@@ -83,7 +85,7 @@ impl Shift<'_> {
         });
         match mended {
             Err(fault) if matches!(fault.kind, FaultKind::Data | FaultKind::Program) => {
-                self.transact(|shift| skips::set_error(shift.connection, id, skip.id, &fault.message))?;
+                self.transact(|shift, _| skips::set_error(shift.connection, id, skip.id, &fault.message))?;
                 self.crew.tell(Event::Skipped {
                     step: self.step.name.clone(),
                     key: skip.key.text().unwrap_or_else(|| skip.key.to_string()),

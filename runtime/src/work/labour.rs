@@ -141,7 +141,8 @@ impl Labourer<'_> {
                 (rows, picked.unchanged)
             }
         };
-        Ok(((rows, self.use_up_picks(range)?.saturating_sub(unchanged)), matches!(self.pass.labour, Labour::Move(_))))
+        let has_moved = matches!(self.pass.labour, Labour::Move(_)) && rows > 0;
+        Ok(((rows, self.use_up_picks(range)?.saturating_sub(unchanged)), has_moved))
     }
 
     /// An aggregate's last statement, over this step's own partial rows.
@@ -165,17 +166,29 @@ impl Labourer<'_> {
         let picked = self.pick(range, None)?;
         let headings = self.connection.headings(&self.pass.route.fill(&pipe.read, Rows::Keys))?;
         let mut values = Vec::new();
-        self.run(&pipe.read, range, &picked, &mut |row| {
+        self.read_rows(pipe, range, &picked, &mut |row| {
             values.extend_from_slice(row);
             true
         })?;
         Ok(Input { headings, values })
     }
 
+    fn read_rows(
+        &mut self,
+        pipe: &Pipe,
+        range: &KeyRange,
+        picked: &Picked,
+        row: &mut dyn FnMut(&[Value]) -> bool,
+    ) -> Result<(), Fault> {
+        let queries = self.statements(&pipe.read, picked);
+        self.connection
+            .exactly(|connection| queries.iter().try_for_each(|sql| connection.each(sql, range, row).map(drop)))
+    }
+
     /// Fails unless a pipe's rows are still those that its program was given. Gives the saved rows that are unchanged.
     fn read_again(&mut self, pipe: &Pipe, range: &KeyRange, input: &Input) -> Result<u64, Fault> {
         let (picked, mut given, mut is_same) = (self.pick(range, None)?, input.rows(), true);
-        self.run(&pipe.read, range, &picked, &mut |row| {
+        self.read_rows(pipe, range, &picked, &mut |row| {
             is_same &= given.next() == Some(row);
             is_same
         })?;
@@ -252,13 +265,14 @@ impl Labourer<'_> {
             track.table.name
         );
         let segments = seek::segments(self.connection, &track.key, range)?;
-        segments
-            .iter()
-            .map(|segment| {
-                self.connection
-                    .execute(&format!("{head} WHERE {} AND {is_unchanged}", track.key.condition("p.", segment)), range)
-            })
-            .sum()
+        let list = |connection: &mut (dyn Connection + '_)| {
+            let statement = |segment| format!("{head} WHERE {} AND {is_unchanged}", track.key.condition("p.", segment));
+            segments.iter().map(|segment| connection.execute(&statement(segment), range)).sum()
+        };
+        let needs_other_formats = !columns.is_empty()
+            && !self.connection.has_exact_output()?
+            && steps::load(self.connection, self.step)?.has_exact_digests;
+        if needs_other_formats { self.connection.exactly(|connection| list(connection)) } else { list(self.connection) }
     }
 
     /// Removes a range's saved keys, so that no big table is left to drop at the end. Gives their number.

@@ -13,9 +13,10 @@ mod recovery;
 mod shift;
 mod stage;
 mod start;
+mod verify;
 mod worker;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::Sender;
@@ -30,15 +31,18 @@ use rowmill_compiler::program::{Labour, Step};
 pub(crate) use self::labour::{Labourer, Load};
 use self::line::Line;
 use self::shift::{Attempt, Shift};
+use self::verify::Seen;
 pub use self::worker::Worker;
 use crate::admission::Admitted;
 use crate::brakes::Allowance;
-use crate::engine::{Engine, Grid, Setup};
+use crate::engine::{Engine, Fingerprints, Grid, Setup};
 use crate::mutex::lock;
 use crate::pacer::Pacer;
 use crate::presence::Control;
 use crate::records::chunks::{Advance, ChunkRecord};
+use crate::records::runs::RunRecord;
 use crate::records::skips::Skip;
+use crate::records::steps::StepRecord;
 use crate::scheduler::{Order, Report};
 use crate::{Event, Failure, Fault, Request};
 
@@ -47,16 +51,31 @@ pub enum Message {
     Ended(Order, Result<Report, Box<Failure>>),
 }
 
-/// What all the workers of a run share.
+/// What lasts as long as the command, through every round of work.
+#[derive(Default)]
+pub struct CommandState {
+    pub control: Mutex<Control>,
+    /// When each step that has been announced was started, by its id.
+    announced: Mutex<HashMap<i64, Instant>>,
+}
+
+/// What all the workers of a round share.
 pub struct Crew<'a> {
     pub program: &'a Program,
     pub sites: Vec<Site>,
-    pub control: Mutex<Control>,
+    pub control: &'a Mutex<Control>,
+    /// Whether any transaction has committed.
+    pub has_committed: AtomicBool,
+    pub has_lost_commits: AtomicBool,
     /// What each worker is waiting for, and whether that is a throttle.
     pub waits: Mutex<HashMap<ThreadId, (String, bool)>>,
     engine: &'a dyn Engine,
     request: &'a Request<'a>,
-    setup: Setup,
+    run: &'a RunRecord,
+    setup: &'a Setup,
+    announced: &'a Mutex<HashMap<i64, Instant>>,
+    /// The schema that the program was judged on, and those that its own steps have made of it.
+    judged_schemas: Mutex<Vec<Fingerprints>>,
     is_halted: AtomicBool,
     messages: Sender<Message>,
 }
@@ -66,6 +85,13 @@ pub struct Site {
     pub rows: AtomicU64,
     pub line: Line,
     id: i64,
+    revision: i64,
+    /// The ids of the steps that come before it.
+    waits_for: HashSet<i64>,
+    /// Those that it reads or writes.
+    tables: Vec<String>,
+    has_met_new_schema: AtomicBool,
+    seen: Mutex<Seen>,
     plan: OnceLock<Plan>,
     /// For the half of a batch that holds no lock, and for the half that does.
     reads: Mutex<Pacer>,
@@ -122,9 +148,16 @@ impl<'a> Crew<'a> {
         engine: &'a dyn Engine,
         request: &'a Request,
         admitted: &'a Admitted,
+        state: &'a CommandState,
         messages: Sender<Message>,
     ) -> Self {
-        let site = |(step, record): (&Step, &crate::records::steps::StepRecord)| {
+        let Admitted { program, run, .. } = admitted;
+        let site = |(index, (step, record)): (usize, (&Step, &StepRecord))| {
+            let earlier = (0..run.steps.len()).filter(|earlier| program.order.precedes(*earlier, index));
+            let tables = step.footprint.reads.keys().chain(step.footprint.writes.keys()).cloned();
+            let mut tables: Vec<_> = tables.chain(step.pass().map(|pass| pass.route.table.sql())).collect();
+            tables.sort();
+            tables.dedup();
             // Each batch of a pipe starts a program, so it skips the smallest sizes unless they might time out.
             let (reads, writes) = match step.pass().map(|pass| &pass.labour) {
                 Some(Labour::Pipe(pipe)) => (if pipe.timeout.is_some() { 1 } else { 32 }, 256),
@@ -136,6 +169,11 @@ impl<'a> Crew<'a> {
                 rows: AtomicU64::new(0),
                 line: Line::default(),
                 id: record.id,
+                revision: record.revision,
+                waits_for: earlier.map(|earlier| run.steps[earlier].id).collect(),
+                tables,
+                has_met_new_schema: AtomicBool::new(false),
+                seen: Mutex::default(),
                 plan: OnceLock::new(),
                 reads,
                 writes,
@@ -143,13 +181,18 @@ impl<'a> Crew<'a> {
             }
         };
         Self {
-            program: &admitted.program,
-            sites: admitted.program.steps.iter().zip(&admitted.run.steps).map(site).collect(),
-            control: Mutex::default(),
+            program,
+            sites: program.steps.iter().zip(&run.steps).enumerate().map(site).collect(),
+            control: &state.control,
+            has_committed: AtomicBool::new(false),
+            has_lost_commits: AtomicBool::new(false),
             waits: Mutex::default(),
             engine,
             request,
-            setup: request.setup(&admitted.rendered, &admitted.run.started_at),
+            run,
+            setup: &admitted.setup,
+            announced: &state.announced,
+            judged_schemas: Mutex::new(vec![admitted.schema.clone()]),
             is_halted: AtomicBool::new(false),
             messages,
         }
@@ -190,6 +233,6 @@ impl<'a> Crew<'a> {
     }
 
     fn degree(&self, step: &Step) -> usize {
-        lock(&self.control).degree.unwrap_or_else(|| self.request.degree(step.pacing.degree))
+        lock(self.control).degree.unwrap_or_else(|| self.request.degree(step.pacing.degree))
     }
 }

@@ -1,7 +1,7 @@
 //! The one chunk of a `once` or `check` step.
 
 use rowmill_compiler::program::{Once, Task};
-use rowmill_compiler::sql::string;
+use rowmill_compiler::sql::{Dialect, string, unquote};
 
 use super::{Attempt, Cursor, Shift};
 use crate::engine::{Connection, Grid, Purpose, Setup, params};
@@ -12,12 +12,14 @@ use crate::{Fault, FaultKind};
 
 /// How many of a check's rows are shown.
 const SHOWN: usize = 10;
+const CHECKING_PRAGMAS: [&str; 3] = ["foreign_key_check", "integrity_check", "quick_check"];
 
 impl Shift<'_> {
     pub(super) fn once(&mut self, cursor: &mut Cursor) -> Attempt {
         let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
         self.wait_for_brakes(0)?;
         cursor.advance.started_at = records::now();
+        self.verify_progress()?;
         if chunks::claim(self.connection, id, 1)?.is_some_and(|(state, _)| state.has_ended()) {
             return Ok(Some(Report::Done));
         }
@@ -27,7 +29,7 @@ impl Shift<'_> {
             Task::Check(query) => self.ask(query, "the check", cursor)?,
             Task::Once(once) if once.outside_transaction && !is_shared => drop(run(self.connection, once)?),
             Task::Once(once) if once.outside_transaction => {
-                was_begun = self.transact(|shift| match chunks::claim(shift.connection, id, 1)? {
+                was_begun = self.transact(|shift, _| match chunks::claim(shift.connection, id, 1)? {
                     Some((ChunkState::Pending, _)) => {
                         chunks::advance(shift.connection, id, 1, None, ChunkState::Running, &cursor.advance)
                             .map(|()| false)
@@ -38,7 +40,7 @@ impl Shift<'_> {
             Task::Once(once) => dangling = dangling_keys(self.connection, once)?,
             _ => {}
         }
-        self.transact(|shift| {
+        self.transact(|shift, _| {
             match chunks::claim(shift.connection, id, 1)? {
                 None => return Ok(Some(Report::Taken)),
                 Some((state, _)) if state.has_ended() => return Ok(Some(Report::Done)),
@@ -48,8 +50,10 @@ impl Shift<'_> {
                 Task::Once(once) if !once.outside_transaction => {
                     let rows = run(shift.connection, once)?;
                     if is_shared {
-                        // The step's own settings must not hide the records.
-                        shift.connection.execute("SET LOCAL search_path TO DEFAULT; SET LOCAL role TO DEFAULT", params![])?;
+                        // A role that the step has taken on must not hide the records.
+                        shift.connection.execute("SET LOCAL role TO DEFAULT", params![])?;
+                    } else {
+                        shift.accept_own_ddl()?;
                     }
                     match dangling_keys(shift.connection, once)?.saturating_sub(dangling) {
                         0 => rows,
@@ -67,7 +71,9 @@ impl Shift<'_> {
 
     /// Runs a statement that no transaction can hold on a second connection, while this one keeps other hosts off.
     fn beside_the_claim(&mut self, once: &Once, was_begun: bool) -> Result<u64, Fault> {
-        let mut second = self.crew.engine.connect(&Setup { purpose: Purpose::Whole, ..self.crew.setup.clone() })?;
+        let mut second =
+            self.crew.engine.connect(&Setup { purpose: Purpose::OutsideTransaction, ..self.crew.setup.clone() })?;
+        Shift { connection: &mut *second, ..*self }.verify_settings()?;
         match &once.builds_index {
             Some((name, table)) if second.recover_index(name, table)? && was_begun => Ok(0),
             _ => run(&mut *second, once),
@@ -99,7 +105,32 @@ impl Shift<'_> {
 }
 
 fn run(connection: &mut dyn Connection, once: &Once) -> Result<u64, Fault> {
-    once.statements.iter().map(|sql| connection.execute(sql, params![])).sum()
+    let mut changed = 0;
+    for sql in &once.statements {
+        if is_checking_pragma(connection.dialect(), sql) {
+            fail_on_finding(connection, sql)?;
+        } else {
+            changed += connection.execute(sql, params![])?;
+        }
+    }
+    Ok(changed)
+}
+
+/// Whether a statement is a pragma whose only effect is its answer.
+fn is_checking_pragma(dialect: Dialect, sql: &str) -> bool {
+    let mut words = dialect.tokens(sql).filter(|token| !token.is_blank());
+    let is_check = |name: &str| CHECKING_PRAGMAS.iter().any(|pragma| pragma.eq_ignore_ascii_case(name));
+    words.next().is_some_and(|first| first.is("PRAGMA")) && words.take(3).any(|word| is_check(&unquote(word.text)))
+}
+
+fn fail_on_finding(connection: &mut dyn Connection, pragma: &str) -> Result<(), Fault> {
+    match connection.row(pragma, params![])? {
+        Some(row) if row != ["ok".into()] => {
+            let finding: Vec<_> = row.iter().map(ToString::to_string).collect();
+            Err(FaultKind::Fatal.fault(format!("`{pragma}` found a fault: {}", finding.join(", "))))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The references that are broken in the tables which a step puts at risk.

@@ -8,9 +8,9 @@ use rowmill_compiler::program::Pass;
 
 use super::{Cursor, Worker};
 use crate::mutex::lock;
+use crate::records;
 use crate::records::chunks::{self, ChunkRecord, ChunkState};
 use crate::records::skips::Skip;
-use crate::records::{self, steps};
 use crate::scheduler::{Duty, Order, Report};
 use crate::{Event, Failure, Fault, FaultKind, pacer};
 
@@ -40,9 +40,17 @@ impl<'a> Worker<'a> {
                 }
                 Err(fault) => fault,
             };
+            let fault = match fault.kind {
+                FaultKind::Fatal | FaultKind::Data => match self.shift(order) {
+                    Ok(mut shift) => shift.cause_of(fault),
+                    Err(_) => fault,
+                },
+                _ => fault,
+            };
             match self.recover(order, fault, began, &mut cursor, &mut streak) {
                 Ok(()) => {}
                 Err(fault) if fault.kind == FaultKind::Stopped => return Ok(Report::Halted),
+                Err(fault) if fault.kind == FaultKind::Outdated => return Ok(Report::Outdated),
                 Err(fault) => return Err(Box::new(self.give_up(order, fault, cursor))),
             }
         }
@@ -71,7 +79,7 @@ impl<'a> Worker<'a> {
         }
         let skips_rows = matches!(step.pacing.on_error, OnError::SkipRows(_)) && cursor.cut.is_some();
         match fault.kind {
-            FaultKind::Stopped | FaultKind::Fatal => return Err(fault),
+            FaultKind::Stopped | FaultKind::Fatal | FaultKind::Outdated => return Err(fault),
             FaultKind::Waiting => crew.set_wait(Some((fault.message, false))),
             FaultKind::Busy if streak.busy_since.get_or_insert(began).elapsed() < LOCK_PATIENCE => {
                 crew.set_wait(Some(("a lock that another connection holds".to_owned(), false)));
@@ -140,11 +148,10 @@ impl<'a> Worker<'a> {
             cursor.advance.error = Some(fault.message.clone());
             // If the database takes no more writes, the checkpoint is right without this.
             let _ = self.shift(order).and_then(|mut shift| {
-                shift.transact(|shift| {
+                shift.transact(|shift, standing| {
                     let is_open =
                         chunks::claim(shift.connection, id, chunk.number)?.is_some_and(|(state, _)| !state.has_ended());
-                    let (_, ticket) = steps::guards(shift.connection, id)?;
-                    let _ = shift.connection.settle_move(id, ticket, false);
+                    let _ = shift.connection.settle_move(id, standing.ticket, false);
                     if is_open {
                         chunks::advance(shift.connection, id, chunk.number, None, ChunkState::Failed, &cursor.advance)
                     } else {

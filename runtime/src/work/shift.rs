@@ -1,5 +1,6 @@
 //! One attempt at an order: what every kind of attempt shares.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rowmill_compiler::program::{Labour, Step, Task};
@@ -7,6 +8,7 @@ use rowmill_compiler::program::{Labour, Step, Task};
 use super::{Crew, Cursor, Plan, Site};
 use crate::engine::{Access, Connection};
 use crate::mutex::lock;
+use crate::records::steps::Standing;
 use crate::scheduler::{Duty, Report};
 use crate::{Fault, brakes};
 
@@ -38,24 +40,39 @@ impl<'a> Shift<'a> {
     pub(super) fn hold(&self) -> Duration {
         let is_plain =
             self.step.pass().is_some_and(|pass| matches!(pass.labour, Labour::Statements(_) | Labour::Move(_)));
-        let asked = lock(&self.crew.control).hold.or(self.step.pacing.hold);
+        let asked = lock(self.crew.control).hold.or(self.step.pacing.hold);
         asked.unwrap_or_else(|| self.connection.usual_hold(is_plain))
     }
 
-    /// Commits what `work` did if it succeeds, and else rolls it back.
-    pub(super) fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
+    /// Commits what `work` did if it succeeds, and else rolls it back. Nothing commits on records that have lost
+    /// progress, nor on a schema that the rules have not judged.
+    pub(super) fn transact<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self, &Standing) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
         self.connection.begin(Access::Write)?;
         lock(&self.crew.waits)
             .retain(|worker, (_, is_throttled)| *is_throttled || *worker != std::thread::current().id());
-        let result = work(self).and_then(|value| self.connection.commit().map(|()| value));
-        if result.is_err() {
-            self.connection.rollback();
+        let result = self.verified(work).and_then(|value| self.connection.commit().map(|()| value));
+        match result {
+            Ok(_) => self.crew.has_committed.store(true, Relaxed),
+            Err(_) => self.connection.rollback(),
         }
         result
     }
 
+    fn verified<T>(&mut self, work: impl FnOnce(&mut Self, &Standing) -> Result<T, Fault>) -> Result<T, Fault> {
+        let standing = self.verify_progress()?;
+        if self.verifies_schema_last() {
+            let value = work(self, &standing)?;
+            return self.verify_schema_after_work().map(|()| value);
+        }
+        self.verify_schema()?;
+        work(self, &standing)
+    }
+
     pub(super) fn wait_while_paused(&self) -> Result<(), Fault> {
-        while lock(&self.crew.control).paused {
+        while lock(self.crew.control).paused {
             self.crew.sleep(Duration::from_millis(50))?;
         }
         self.crew.go_on()
@@ -67,7 +84,7 @@ impl<'a> Shift<'a> {
         let mut is_rationed = false;
         loop {
             self.wait_while_paused()?;
-            let rate = brakes::rate(self.step, &lock(&self.crew.control)).filter(|_| rows > 0);
+            let rate = brakes::rate(self.step, &lock(self.crew.control)).filter(|_| rows > 0);
             let (reason, time) = match (brakes::reason(self.step, self.connection)?, rate) {
                 (Some(reason), _) => (reason, POLL),
                 (None, Some(rate)) if let Err(time) = self.site.allowance.take(rows, rate) => {

@@ -1,17 +1,23 @@
 //! Starts a step: plans its chunks and stores them, or loads those that an earlier run or another host has stored.
 
+use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::dag::Chunk;
+use rowmill_compiler::generate::Move;
 use rowmill_compiler::key::KeyRange;
 use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::rules::Rule;
 
-use super::{Attempt, Cursor, Plan, Shift, ahead};
-use crate::engine::params;
+use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
+use crate::admission::stored_types;
+use crate::engine::{Access, ArchiveClaim};
+use crate::mutex::lock;
 use crate::planner::{self, Planner};
+use crate::records;
 use crate::records::chunks::{self, ChunkRecord};
-use crate::records::{self, steps, steps::StepState};
+use crate::records::steps::{self, StepRecord, StepState};
 use crate::scheduler::{Layout, Report, Slot};
 use crate::{Event, Fault, FaultKind, seek};
 
@@ -22,8 +28,10 @@ impl Shift<'_> {
     pub(super) fn start(&mut self, cursor: &mut Cursor) -> Attempt {
         let (id, since, started_at) = (self.site.id, Instant::now(), records::now());
         let pass = self.step.pass();
-        if steps::load(self.connection, id)?.state == StepState::Pending {
+        if self.verify_progress()?.state == StepState::Pending {
             self.wait_for_brakes(0)?;
+            // Planning reads the source by its key, which the rules chose.
+            self.verify_schema()?;
             if let Some((pass, picks)) =
                 pass.and_then(|pass| Some((pass, pass.picks.as_ref()?))).filter(|_| !cursor.staging.is_over)
             {
@@ -35,7 +43,12 @@ impl Shift<'_> {
                 return Ok(Some(Report::Taken));
             }
         }
-        let (record, chunks) = (steps::load(self.connection, id)?, chunks::of_step(self.connection, id)?);
+        let (record, chunks) = self.connection.within(Access::Read, |connection| {
+            Ok::<_, Fault>((steps::load(connection, id)?, chunks::of_step(connection, id)?))
+        })?;
+        if record.state == StepState::Pending {
+            return Err(FaultKind::Outdated.fault("the step's plan has been lost"));
+        }
         let mut layout = Layout {
             chunks: chunks.iter().map(slot).collect(),
             gated: record.gated,
@@ -47,7 +60,7 @@ impl Shift<'_> {
             if let Labour::Move(labour) = &pass.labour
                 && record.state != StepState::Done
             {
-                self.connection.open_move(labour)?;
+                self.open_move(labour, &record)?;
             }
             scouts = self.pays_to_scout(pass, &chunks)?;
             layout.is_ordered = pass.minds_order.is_some();
@@ -60,11 +73,15 @@ impl Shift<'_> {
         } else {
             self.crew.degree(self.step).min(self.crew.request.options.max_workers.unwrap_or(usize::MAX))
         };
-        self.crew.tell(Event::StepStarted {
-            step: self.step.name.clone(),
-            chunks: pass.map(|_| chunks.len()),
-            workers,
-        });
+        let since = match lock(self.crew.announced).entry(id) {
+            Entry::Occupied(first) => *first.get(),
+            Entry::Vacant(entry) => {
+                let chunks = pass.map(|_| chunks.len());
+                self.crew.tell(Event::StepStarted { step: self.step.name.clone(), chunks, workers });
+                *entry.insert(since)
+            }
+        };
+        *lock(&self.site.seen) = Seen::of_plan(&record, &chunks);
         self.site.plan.get_or_init(|| Plan {
             chunks,
             scouts,
@@ -73,6 +90,13 @@ impl Shift<'_> {
             since,
         });
         Ok(Some(Report::Started(layout)))
+    }
+
+    fn open_move(&mut self, labour: &Move, record: &StepRecord) -> Result<(), Fault> {
+        let may_share = self.step.allows.iter().any(|allow| allow.rule.value == Rule::SharedArchive);
+        self.connection.open_move(labour, &ArchiveClaim { job: &self.crew.run.job, step: record, may_share })?;
+        // A destination that has just been made is news to the rules too.
+        self.verify_schema()
     }
 
     fn cut_up(&mut self, pass: &Pass) -> Result<Vec<Chunk>, Fault> {
@@ -97,7 +121,7 @@ impl Shift<'_> {
         let at_once = if self.crew.engine.is_shared() { usize::MAX } else { STORED_AT_ONCE };
         let parts = chunks.len().div_ceil(at_once).max(1);
         for part in 0..parts {
-            let is_ours = self.transact(|shift| {
+            let is_ours = self.transact(|shift, standing| {
                 let Some(record) = steps::claim(shift.connection, id)? else { return Ok(false) };
                 if record.state != StepState::Pending {
                     return Ok(true);
@@ -109,17 +133,18 @@ impl Shift<'_> {
                 if part + 1 < parts {
                     return Ok(true);
                 }
+                let lacks_saved_rows = pass.is_some_and(|pass| pass.picks.is_some()) && !record.is_saved;
+                if lacks_saved_rows || chunks::count(shift.connection, id)? != chunks.len() as u64 {
+                    return Err(FaultKind::Outdated.fault("a part of the step's plan has been lost"));
+                }
                 if let Some(pass) = pass {
                     if let Labour::Aggregate(aggregate) = &pass.labour {
-                        shift.connection.execute(
-                            &format!("CREATE TABLE {} ({})", steps::partials_table(id), aggregate.definitions),
-                            params![],
-                        )?;
+                        shift.connection.create_step_table(&steps::partials_table(id), &aggregate.definitions)?;
                     }
-                    shift.guard(pass)?;
+                    shift.verify_keys(pass, standing)?;
                     shift.bear_witness(pass, record.ticket)?;
                 }
-                steps::start(shift.connection, id, pass.map(|pass| pass.order().to_string()), started_at).map(|()| true)
+                steps::start(shift.connection, id, started_at).map(|()| true)
             })?;
             if !is_ours {
                 return Ok(false);
@@ -128,7 +153,9 @@ impl Shift<'_> {
         Ok(true)
     }
 
+    /// Records what a resume needs in order to see that the keys still mean the same.
     pub(super) fn bear_witness(&mut self, pass: &Pass, ticket: i64) -> Result<(), Fault> {
+        steps::set_walk(self.connection, self.site.id, &pass.order().to_string(), &stored_types(pass))?;
         let witness = self.connection.witness(&pass.route, None, true)?;
         witness.map_or(Ok(()), |witness| steps::set_guards(self.connection, self.site.id, witness, ticket))
     }

@@ -6,6 +6,7 @@ use rowmill_compiler::program::{Labour, Task};
 
 use super::{Crew, Message, Shift};
 use crate::engine::{Connection, Purpose, Reading, Setup};
+use crate::mutex::lock;
 use crate::scheduler::{Duty, Order, Report};
 use crate::{Failure, Fault};
 
@@ -34,8 +35,11 @@ impl<'a> Worker<'a> {
                     }))
                 });
             // Whoever is next in line must see that the run has halted before it sees its turn.
-            if matches!(result, Err(_) | Ok(Report::Halted)) {
+            if matches!(result, Err(_) | Ok(Report::Halted | Report::Outdated)) {
                 self.crew.halt();
+            }
+            if matches!(result, Ok(Report::Done)) {
+                lock(&self.crew.sites[order.step].seen).done(order.duty);
             }
             if let Duty::Chunk(chunk) = order.duty {
                 self.crew.sites[order.step].line.leave(chunk);

@@ -9,6 +9,7 @@ use rusqlite::types::ValueRef;
 /// The rows of each of the user's tables, sorted.
 pub type Contents = BTreeMap<String, Vec<String>>;
 
+#[derive(Clone)]
 pub enum Database {
     Sqlite(PathBuf),
     Postgres(String),
@@ -106,6 +107,17 @@ impl Database {
             Self::Postgres(_) => postgres_rows(&mut self.postgres(), query),
         }
         .join(", ")
+    }
+
+    /// Absent if the database cannot answer just now.
+    pub fn try_ask(&self, query: &str) -> Option<String> {
+        match self {
+            Self::Sqlite(_) => self.sqlite().query_row(query, [], |row| Ok(cell(row.get_ref_unwrap(0)))).ok(),
+            Self::Postgres(url) => {
+                let row = Client::connect(url, NoTls).ok()?.query_one(&format!("SELECT ({query})::text"), &[]).ok()?;
+                row.get(0)
+            }
+        }
     }
 
     pub fn contents(&self) -> Contents {

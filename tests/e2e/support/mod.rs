@@ -1,5 +1,6 @@
 //! The one builder that the tests use, so that each reads as database, job, outcome.
 
+mod backup;
 mod database;
 mod process;
 pub mod server;
@@ -10,9 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use rowmill_runtime::engine::{CommitHook, Engine};
+use rowmill_runtime::postgres::Postgres;
 use rowmill_runtime::sqlite::Sqlite;
 use rowmill_runtime::{Ending, Error, FaultKind, Options, Request};
 
+pub use self::backup::Backup;
 pub use self::database::Database;
 pub use self::process::{Output, Running};
 
@@ -70,6 +74,12 @@ impl Scene {
         let db = Database::Postgres(server.new_database());
         db.sql(setup);
         Self { folder: tempfile::tempdir().unwrap(), db }
+    }
+
+    /// A new scene on the same PostgreSQL database, which is quicker than another database.
+    pub fn emptied(&self, setup: &str) -> Self {
+        self.sql(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {setup}"));
+        Self { folder: tempfile::tempdir().unwrap(), db: self.db.clone() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -149,7 +159,7 @@ impl Scene {
         output
     }
 
-    /// Runs the job in this process. On SQLite it fails at the `failing`th moment just before or after a commit.
+    /// Runs the job in this process. It fails at the `failing`th moment just before or after a commit.
     /// Also says whether it came that far.
     pub fn run_here(&self, options: Options, failing: Option<(usize, FaultKind)>) -> (Result<Ending, Error>, bool) {
         let moments = Arc::new(AtomicUsize::new(0));
@@ -161,14 +171,19 @@ impl Scene {
             }
             _ => Ok(()),
         };
-        let engine = match &self.db {
-            Database::Sqlite(path) => Box::new(Sqlite::open(path, false).unwrap().around_commits(Arc::new(hook))),
-            Database::Postgres(url) => rowmill_runtime::target::open(url, false).unwrap(),
+        let ending = self.run_hooked(options, Arc::new(hook));
+        (ending, failing.is_some_and(|(at, _)| moments.load(Relaxed) > at))
+    }
+
+    /// Runs the job in this process, with a hook that is called just before and just after each commit.
+    pub fn run_hooked(&self, options: Options, hook: CommitHook) -> Result<Ending, Error> {
+        let engine: Box<dyn Engine> = match &self.db {
+            Database::Sqlite(path) => Box::new(Sqlite::open(path, false).unwrap().around_commits(hook)),
+            Database::Postgres(url) => Box::new(Postgres::open(url).unwrap().around_commits(hook)),
         };
         let job = rowmill_compiler::parse(&self.read("job.mill"), engine.dialect()).unwrap();
         let request =
             Request { job: &job, folder: self.folder.path(), settings: &[], options, interrupt: Arc::default() };
-        let ending = rowmill_runtime::run(&*engine, &request, &mut drop).map(|outcome| outcome.ending);
-        (ending, failing.is_some_and(|(at, _)| moments.load(Relaxed) > at))
+        rowmill_runtime::run(&*engine, &request, &mut drop).map(|outcome| outcome.ending)
     }
 }

@@ -1,0 +1,33 @@
+//! The types of the values that a step has stored. Bounds, digests and partial aggregates mean something else, or
+//! nothing, once their columns have other types.
+
+use std::collections::BTreeMap;
+
+use rowmill_compiler::catalog::Column;
+use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::sql::Dialect;
+
+/// For each thing in words, its type. Types that hold the same values in the same order count as one.
+pub fn stored_types(pass: &Pass) -> BTreeMap<String, String> {
+    let (route, dialect) = (&pass.route, pass.route.table.dialect);
+    let keys = pass.order().parts.iter().chain(&route.row_key.parts).map(|part| &part.column);
+    let has_digests = pass.picks.as_ref().is_some_and(|picks| picks.filter_once.is_some());
+    let digested = if has_digests { route.table.visible_columns().collect() } else { Vec::new() };
+    let mut types: BTreeMap<_, _> =
+        keys.chain(digested).map(|column| (format!("column `{}`", column.name), family(dialect, column))).collect();
+    if let Labour::Aggregate(aggregate) = &pass.labour {
+        types.insert("a row of partial aggregates".to_owned(), aggregate.definitions.clone());
+    }
+    types
+}
+
+fn family(dialect: Dialect, column: &Column) -> String {
+    if !dialect.is_postgres() {
+        return format!("{:?}", column.affinity).to_uppercase();
+    }
+    match column.declared_type.as_str() {
+        "smallint" | "integer" | "bigint" => "integer".to_owned(),
+        varchar if varchar.starts_with("character varying") && !varchar.ends_with("[]") => "text".to_owned(),
+        other => other.to_owned(),
+    }
+}

@@ -1,0 +1,206 @@
+//! Finds the schema that holds a job's records, whichever role made them.
+//!
+//! A database can have several sets of records, since a role can only make tables where it is allowed to. A job is in
+//! one of them, and every role must find it there, or else its work would be done twice. The exception is a database
+//! with a schema for each tenant: there one job runs once for each, on tables that only share their names.
+
+use std::borrow::Cow;
+
+use rowmill_compiler::job::{Action, Job};
+use rowmill_compiler::sql::lexer::Kind;
+use rowmill_compiler::sql::{Dialect, unquote};
+use serde::Deserialize;
+
+use super::text_array;
+use crate::engine::{Connection, params};
+use crate::{Error, Fault, FaultKind, records};
+
+const DIALECT: Dialect = Dialect::Postgres;
+/// If there is a schema of this name, new records go there.
+const OWN_SCHEMA: &str = "rowmill";
+
+/// As `record_sets.sql` gives it.
+#[derive(Deserialize)]
+pub struct RecordSet {
+    pub schema: String,
+    pub owner: String,
+    pub is_readable: bool,
+    is_on_path: bool,
+    comment: Option<String>,
+}
+
+impl RecordSet {
+    /// Absent if only the records themselves can tell.
+    fn announces(&self, job: &str) -> Option<bool> {
+        let jobs: Vec<String> = serde_json::from_str(self.comment.as_ref()?).ok()?;
+        Some(jobs.iter().any(|known| known == job))
+    }
+
+    pub fn closed_to_this_role(&self, what: &str) -> Error {
+        let (schema, owner) = (DIALECT.ident(&self.schema), DIALECT.ident(&self.owner));
+        Error::refused(
+            format!("{what} in schema {schema}, where this role may not read them"),
+            format!("connect as {owner}, who owns them, or as a member: GRANT {owner} TO this role"),
+        )
+    }
+}
+
+pub fn all(connection: &mut dyn Connection) -> Result<Vec<RecordSet>, Fault> {
+    let read = |json: Option<String>| {
+        serde_json::from_str(&json.unwrap_or_default())
+            .map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
+    };
+    connection.rows(include_str!("record_sets.sql"), params![])?.iter().map(|row| read(row[0].text())).collect()
+}
+
+/// The schema in which a job's records are, or are to be made.
+pub fn of_job(connection: &mut dyn Connection, job: &str, file: Option<&Job>) -> Result<String, Error> {
+    let sets = all(connection)?;
+    let names = file.map(|file| TableNames::of(&text_of(file)));
+    let mut finished_in = None;
+    for set in sets.iter().filter(|set| set.announces(job) != Some(false)) {
+        if !set.is_on_path && names.as_ref().map_or(Ok(false), |names| names.differ_in(connection, set))? {
+            continue;
+        }
+        if !set.is_readable {
+            let may_have_job = match &names {
+                _ if set.announces(job) == Some(true) => true,
+                Some(names) => names.may_be_written_by(connection, &set.owner)?,
+                None => set.is_on_path,
+            };
+            if may_have_job && (file.is_some() || finished_in.is_none()) {
+                return Err(set.closed_to_this_role(&format!("the records that job `{job}` may have are")));
+            }
+            continue;
+        }
+        let schema = DIALECT.ident(&set.schema);
+        let sql = format!(
+            "SELECT r.state = 'done', string_agg(takes || does, '') \
+             FROM {schema}.rowmill_run r LEFT JOIN {schema}.rowmill_step s USING (job, run) \
+             WHERE job = :1 GROUP BY run, r.state ORDER BY run DESC LIMIT 1"
+        );
+        let Some(row) = connection.row(&sql, params![job])? else { continue };
+        if !set.is_on_path && TableNames::of(&row[1].text().unwrap_or_default()).differ_in(connection, set)? {
+            continue;
+        }
+        if row[0] != "t".into() {
+            return Ok(set.schema.clone());
+        }
+        finished_in.get_or_insert(&set.schema);
+    }
+    if let Some(schema) = finished_in {
+        return Ok(schema.clone());
+    }
+    let sql = "SELECT nspname FROM pg_namespace WHERE nspname = :1 AND has_schema_privilege(oid, 'USAGE')";
+    if connection.row(sql, params![OWN_SCHEMA])?.is_some() {
+        return Ok(OWN_SCHEMA.to_owned());
+    }
+    if let Some(set) = sets.iter().find(|set| set.is_on_path && set.is_readable) {
+        return Ok(set.schema.clone());
+    }
+    let first = connection.row("SELECT current_schema()", params![])?.and_then(|row| row[0].text());
+    Ok(first.unwrap_or_else(|| OWN_SCHEMA.to_owned()))
+}
+
+/// A statement with `schema` before each table and view of the records, so that no search path can hide them.
+pub fn qualified<'a>(sql: &'a str, schema: &str) -> Cow<'a, str> {
+    if !sql.contains("rowmill_") {
+        return Cow::Borrowed(sql);
+    }
+    let mut text = String::new();
+    let mut follows_dot = false;
+    for token in DIALECT.tokens(sql) {
+        let name = token.text;
+        if !follows_dot && (is_shared_table(name) || is_step_table(name) || records::VIEWS.contains(&name)) {
+            text += &format!("{}.", DIALECT.ident(schema));
+        }
+        text += name;
+        if !token.is_blank() {
+            follows_dot = token.is(".");
+        }
+    }
+    Cow::Owned(text)
+}
+
+pub fn is_shared_table(name: &str) -> bool {
+    records::TABLES.contains(&name)
+}
+
+/// The table of a step's saved rows or partial aggregates, but not its index.
+pub fn is_step_table(name: &str) -> bool {
+    let id = name.strip_prefix("rowmill_picks_").or_else(|| name.strip_prefix("rowmill_partials_"));
+    id.is_some_and(|id| id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+/// A job's sources, or else its SQL, as a step's stored definition has them.
+fn text_of(job: &Job) -> String {
+    let step = |step: &rowmill_compiler::job::Step| match &step.action {
+        Action::Walk(walk) => format!("\nsource {}\n", walk.source.table),
+        Action::Once(sql) | Action::Check(sql) => format!("\n{}\n", sql.of(&job.text)),
+    };
+    job.steps.iter().map(step).collect()
+}
+
+/// The words of a job that may name the tables which it changes.
+struct TableNames {
+    all: Vec<String>,
+    /// Those that the search path resolves.
+    unqualified: Vec<String>,
+}
+
+impl TableNames {
+    fn of(text: &str) -> Self {
+        let sources: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("source ")).collect();
+        let text = if sources.is_empty() { text.to_owned() } else { sources.join("\n") };
+        let tokens: Vec<_> = DIALECT.tokens(&text).filter(|token| !token.is_blank()).collect();
+        let mut names = Self { all: Vec::new(), unqualified: Vec::new() };
+        for (place, token) in tokens.iter().enumerate() {
+            let spellings = match token.kind {
+                // A stored definition does not keep the quotes of a source.
+                Kind::Word => vec![token.text.to_owned(), token.text.to_ascii_lowercase()],
+                Kind::Quoted => vec![unquote(token.text)],
+                _ => continue,
+            };
+            if place == 0 || !tokens[place - 1].is(".") {
+                names.unqualified.extend(spellings.clone());
+            }
+            names.all.extend(spellings);
+        }
+        names
+    }
+
+    /// Whether one of them was another table for whoever had this set's schema first in their search path.
+    fn differ_in(&self, connection: &mut dyn Connection, set: &RecordSet) -> Result<bool, Fault> {
+        let sql = format!(
+            "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+             WHERE nspname = :1 AND relname = ANY ({}::name[]) AND relkind IN ('r', 'p') \
+             AND relname !~ '^rowmill_' AND to_regclass(quote_ident(relname)) <> c.oid",
+            text_array(&self.unqualified)
+        );
+        Ok(connection.row(&sql, params![&*set.schema])?.is_some())
+    }
+
+    fn may_be_written_by(&self, connection: &mut dyn Connection, role: &str) -> Result<bool, Fault> {
+        let sql = format!(
+            "SELECT 1 FROM pg_class WHERE relname = ANY ({}::name[]) AND relkind IN ('r', 'p') \
+             AND has_table_privilege(:1, oid, 'INSERT, UPDATE, DELETE') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE')",
+            text_array(&self.all)
+        );
+        Ok(connection.row(&sql, params![role])?.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_bare_names_of_the_records_get_their_schema() {
+        assert_eq!(
+            qualified("CREATE INDEX rowmill_picks_1f_order ON rowmill_picks_1f (k1)", "Own"),
+            r#"CREATE INDEX rowmill_picks_1f_order ON "Own".rowmill_picks_1f (k1)"#
+        );
+        let others = "SELECT 'rowmill_step' FROM rowmill_batch, other . rowmill_step";
+        assert_eq!(qualified(others, "own"), others);
+    }
+}

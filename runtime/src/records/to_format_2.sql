@@ -1,0 +1,14 @@
+-- From state format 1 to 2. `StepRecord` and `RunRecord` say what each column means.
+
+ALTER TABLE rowmill_run ADD COLUMN session TEXT;
+
+ALTER TABLE rowmill_step ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE rowmill_step ADD COLUMN is_saved BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE rowmill_step ADD COLUMN has_exact_digests BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE rowmill_step ADD COLUMN types TEXT;
+ALTER TABLE rowmill_step ADD COLUMN archive TEXT;
+
+-- Every batch looks up the first chunk of its step that has not ended.
+CREATE INDEX rowmill_chunk_open ON rowmill_chunk (step, chunk) WHERE state <> 'done' AND state <> 'skipped';
+
+UPDATE rowmill_format SET version = 2;

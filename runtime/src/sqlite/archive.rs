@@ -1,0 +1,280 @@
+//! The other file of a move: whether it is the right one, and how it is kept level with its source. See `ledger.rs`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_compiler::generate::{Move, MovedTable};
+use rowmill_compiler::rules::Rule;
+use rowmill_compiler::sql::{TableName, ident};
+use rusqlite::{Transaction, TransactionBehavior};
+
+use super::files::{self, FileId};
+use super::ledger::{self, Entry};
+use super::transfer::{self, Copies};
+use super::{handle, settings};
+use crate::engine::{ArchiveClaim, CommitHook, Connection, Setup};
+use crate::records::chunks;
+use crate::records::steps::{self, StepRecord};
+use crate::{Fault, FaultKind};
+
+pub struct Archive {
+    /// As the job attaches it.
+    pub name: String,
+    path: PathBuf,
+    source: PathBuf,
+    pragmas: Vec<String>,
+    patience: Duration,
+    hook: Option<CommitHook>,
+    /// The connection, and the file that had the path when it was opened.
+    opened: Option<(rusqlite::Connection, FileId)>,
+}
+
+/// Whether rowmill has moved rows into a file.
+pub fn is_archive(path: &Path) -> bool {
+    let has_ledger = |db: rusqlite::Connection| {
+        [ledger::TABLE, ledger::FORMAT_1_TABLE].iter().any(|table| ledger::has_table(&db, table).unwrap_or_default())
+    };
+    handle::open(path, "rw", settings::patience(Default::default())).is_ok_and(has_ledger)
+}
+
+impl Archive {
+    pub fn new(name: &str, path: &Path, source: &Path, setup: &Setup, hook: Option<CommitHook>) -> Self {
+        let mut pragmas = settings::of_job(setup);
+        pragmas.push(settings::DURABLE.to_owned());
+        Self {
+            name: name.to_owned(),
+            path: path.to_owned(),
+            source: source.to_owned(),
+            pragmas,
+            patience: settings::patience(setup.purpose),
+            hook,
+            opened: None,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// A connection to the file that has the path now.
+    pub fn db(&mut self) -> Result<&rusqlite::Connection, Fault> {
+        let Some(file) = FileId::of(&self.path) else {
+            self.opened = None;
+            return Err(as_fault(self.not_the_same("is gone")));
+        };
+        let opened = match self.opened.take() {
+            Some(opened) if opened.1 == file => opened,
+            replaced => {
+                drop(replaced);
+                let db = handle::open(&self.path, "rw", self.patience)?;
+                self.pragmas.iter().try_for_each(|pragma| db.execute_batch(pragma))?;
+                (db, file)
+            }
+        };
+        Ok(&self.opened.insert(opened).0)
+    }
+
+    /// Commits what `work` did if it succeeds. It fails too if the file has lost its name meanwhile, since the rows
+    /// may then be in a file that nobody can open.
+    pub fn write<T>(&mut self, work: impl FnOnce(&rusqlite::Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+        let hook = self.hook.clone();
+        let transaction = Transaction::new_unchecked(self.db()?, TransactionBehavior::Immediate)?;
+        let value = work(&transaction)?;
+        hook.iter().try_for_each(|hook| hook())?;
+        transaction.commit()?;
+        hook.iter().try_for_each(|hook| hook())?;
+        if self.opened.as_ref().map(|(_, file)| *file) != FileId::of(&self.path) {
+            return Err(FaultKind::Passing.fault(format!("{} has been moved or replaced", self.path.display())));
+        }
+        Ok(value)
+    }
+
+    /// Says why a step may not move rows here, if there is a reason. It changes nothing.
+    pub fn check(
+        &mut self,
+        source: &mut dyn Connection,
+        labour: &Move,
+        claim: &ArchiveClaim,
+    ) -> Result<Option<Diagnostic>, Fault> {
+        let step = claim.step;
+        let has_moved_rows = step.ticket != 0 && chunks::totals(source, step.id)?.0 > 0;
+        if !self.exists() {
+            return Ok(has_moved_rows.then(|| self.not_the_same("is gone")));
+        }
+        // Read before the source's records, which another job writes before it has an entry.
+        let entries = ledger::entries(self.db()?)?;
+        for entry in entries.iter().filter(|entry| entry.step != step.id) {
+            if let Some(refusal) = self.check_other(source, entry, claim.may_share)? {
+                return Ok(Some(refusal));
+            }
+        }
+        Ok(match entries.iter().find(|entry| entry.step == step.id) {
+            Some(entry) if self.is_of_other_file(entry) && !(claim.may_share && entry.ticket == step.ticket) => {
+                Some(self.shared(entry))
+            }
+            Some(entry) if !entry.fits(step.ticket) => Some(self.out_of_step()),
+            None if has_moved_rows && !self.fits_format_1(source, labour, step)? => {
+                Some(self.not_the_same("is not the file that this run has moved rows to"))
+            }
+            _ => None,
+        })
+    }
+
+    fn check_other(
+        &self,
+        source: &mut dyn Connection,
+        entry: &Entry,
+        may_share: bool,
+    ) -> Result<Option<Diagnostic>, Fault> {
+        if self.is_of_other_file(entry) {
+            return Ok((!may_share).then(|| self.shared(entry)));
+        }
+        if entry.is_forgotten || entry.ticket == 0 || steps::exists(source, entry.step)? {
+            return Ok(None);
+        }
+        if files::resolve(&entry.source, &self.path) != self.source {
+            return Ok((!may_share).then(|| self.shared(entry)));
+        }
+        let (archive, job) = (self.path.display(), &entry.job);
+        let message = format!(
+            "{archive} holds rows that job `{job}` moved out of this database, which has no record of that: \
+             it has been restored or replaced, and its rows would be archived twice"
+        );
+        let help = format!(
+            "restore the archive from the same moment, or move it away to start a new one; \
+             if the two have no rows in common, run DELETE FROM {} in the archive",
+            ledger::TABLE
+        );
+        Ok(Some(Diagnostic::error(message).help(help)))
+    }
+
+    /// A source that is no longer there has been moved or renamed, and may be this one.
+    fn is_of_other_file(&self, entry: &Entry) -> bool {
+        let named = files::resolve(&entry.source, &self.path);
+        named != self.source && named.exists()
+    }
+
+    /// Format 1 did not say which batch came before the archive's last, and kept nothing once that was taken back.
+    fn fits_format_1(&mut self, source: &mut dyn Connection, labour: &Move, step: &StepRecord) -> Result<bool, Fault> {
+        let (db, table) = (self.db()?, &labour.tables[0].to.name);
+        if step.archive.is_some() || !ledger::has_table(db, table)? {
+            return Ok(false);
+        }
+        match ledger::format_1_entry(db, step.id)? {
+            Some((ticket, _)) if ticket == step.ticket => Ok(true),
+            Some((_, copies)) => transfer::is_still_in_source(source, &copies),
+            None => Ok(db.prepare(&format!("SELECT 1 FROM {}", ident(table)))?.exists([])?),
+        }
+    }
+
+    fn shared(&self, entry: &Entry) -> Diagnostic {
+        let other = files::resolve(&entry.source, &self.path);
+        shared(format!("{} is the archive of another database, {}", self.path.display(), other.display()))
+    }
+
+    fn not_the_same(&self, what: &str) -> Diagnostic {
+        Diagnostic::error(format!("the archive {} {what}", self.path.display())).help(
+            "put it back, or the job file beside it; or run `rowmill forget --force`, and a new run starts a new archive",
+        )
+    }
+
+    fn out_of_step(&self) -> Diagnostic {
+        let message = format!(
+            "the archive {} and the database are from different moments of this run: one has been restored, \
+             so rows would be lost or archived twice",
+            self.path.display()
+        );
+        Diagnostic::error(message).help(
+            "restore both from the same moment; or see that each row is in just one of them, and run `rowmill forget --force`",
+        )
+    }
+
+    /// Takes from the file the permissions that its source does not give.
+    pub fn restrict(&self) -> Result<(), Diagnostic> {
+        if !self.exists() {
+            return Ok(());
+        }
+        files::restrict_like(&self.path, &self.source).map_err(|error| {
+            let archive = self.path.display();
+            let message = format!("{archive} is more readable than the database, and cannot be changed: {error}");
+            let help = format!("have its owner run chmod go-rwx {archive}; or say `allow wider_access \"reason\"`");
+            Diagnostic { rule: Some(Rule::WiderAccess), ..Diagnostic::error(message).help(help) }
+        })
+    }
+
+    /// Makes the file and the tables that are missing, and enters the step in the ledger. Gives the way to the file
+    /// from its source.
+    pub fn open(&mut self, source: &mut dyn Connection, labour: &Move, claim: &ArchiveClaim) -> Result<String, Fault> {
+        if let Some(refusal) = self.check(source, labour, claim)? {
+            return Err(as_fault(refusal));
+        }
+        if !self.exists() {
+            files::open_like(&self.path, &self.source)
+                .map_err(|error| FaultKind::Passing.fault(format!("cannot make {}: {error}", self.path.display())))?;
+        }
+        let way_back = files::relative(&self.source, &self.path);
+        self.write(|db| {
+            for table in &labour.tables {
+                if !ledger::has_table(db, &table.to.name)? {
+                    let statements = MovedTable::create(&table.from, &TableName::bare(&table.to.name));
+                    statements.iter().try_for_each(|sql| db.execute_batch(sql))?;
+                }
+            }
+            Ok(ledger::enter(db, claim.step.id, claim.job, &way_back, claim.step.ticket)?)
+        })?;
+        // Another database may have entered itself since the first look.
+        match self.check(source, labour, claim)? {
+            Some(refusal) => Err(as_fault(refusal)),
+            None => Ok(files::relative(&self.path, &self.source)),
+        }
+    }
+
+    /// Takes back a batch that the source never committed, and fails if the two files differ by more. With `is_over`,
+    /// the keys of the last batch are dropped too. The caller holds the source's write lock.
+    pub fn settle(&mut self, step: i64, committed: i64, is_over: bool) -> Result<(), Fault> {
+        let entry = match ledger::entry(self.db()?, step)? {
+            Some(entry) if entry.fits(committed) => entry,
+            Some(_) => return Err(as_fault(self.out_of_step())),
+            None => return Err(as_fault(self.not_the_same("is not the file that this run has moved rows to"))),
+        };
+        if entry.ticket == committed {
+            return if is_over { self.write(|db| Ok(ledger::level(db, step, committed)?)) } else { Ok(()) };
+        }
+        // Taking a copy back must not cascade to one that stays.
+        self.db()?.execute_batch("PRAGMA foreign_keys = OFF")?;
+        let settled = self.write(|db| {
+            let batch: Vec<Copies> = transfer::read_batch(&ledger::copies(db, step)?)?;
+            batch.iter().rev().try_for_each(|copies| copies.take_back(db))?;
+            Ok(ledger::level(db, step, committed)?)
+        });
+        // The next connection has the job's own setting again.
+        self.opened = None;
+        settled
+    }
+
+    /// Notes that a job's steps are leaving the source's records. The caller holds the source's write lock.
+    pub fn release(&mut self, job: &str, step: &StepRecord) -> Result<(), Fault> {
+        let mut entries = ledger::entries(self.db()?)?;
+        entries.retain(|entry| entry.job == job && !entry.is_forgotten && !self.is_of_other_file(entry));
+        if entries.iter().any(|entry| entry.step == step.id && entry.fits(step.ticket)) {
+            self.settle(step.id, step.ticket, false)?;
+        }
+        // Those of a run that a restore has taken from the records go too.
+        entries.retain(|entry| entry.step == step.id || files::resolve(&entry.source, &self.path) == self.source);
+        if entries.is_empty() {
+            return Ok(());
+        }
+        self.write(|db| Ok(entries.iter().try_for_each(|entry| ledger::forget(db, entry.step))?))
+    }
+}
+
+/// The refusal of an archive that several databases would write.
+pub fn shared(message: String) -> Diagnostic {
+    let help = "give each its own: put `{{ db_name }}` into the path if their names differ, or else a parameter that each command sets; or say `allow shared_archive \"reason\"` in the step";
+    Diagnostic { rule: Some(Rule::SharedArchive), ..Diagnostic::error(message).help(help) }
+}
+
+fn as_fault(refusal: Diagnostic) -> Fault {
+    FaultKind::Fatal.fault(format!("{} ({})", refusal.message, refusal.help.unwrap_or_default()))
+}

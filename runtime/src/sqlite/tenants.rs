@@ -1,0 +1,68 @@
+//! Keeps apart the databases of one command and their archives.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use rowmill_compiler::diagnostic::Span;
+use rowmill_compiler::job::{Action, Work};
+use rowmill_compiler::params::{Values, bind};
+use rowmill_compiler::render;
+use rowmill_compiler::rules::Rule;
+
+pub use super::archive::is_archive;
+use super::{archive, files};
+use crate::{Error, Request};
+
+/// A file that a step moves rows to.
+pub struct Destination {
+    pub path: PathBuf,
+    step: Span,
+    may_be_shared: bool,
+}
+
+/// Those of a job on one database. There are none to tell of if the job cannot be rendered: a value may be left to an
+/// unfinished run, and any mistake is for the run itself to report.
+pub fn destinations(request: &Request, database: &Path) -> Vec<Destination> {
+    let job = request.job;
+    let name = files::absolute(database).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    if job.attachments.is_empty() {
+        return Vec::new();
+    }
+    let rendered = bind(&job.params, request.settings, &Values::new()).and_then(|values| render(job, values, &name));
+    let attachments = rendered.map(|rendered| request.attachments(&rendered)).unwrap_or_default();
+    let mut destinations = Vec::new();
+    for step in &job.steps {
+        if let Action::Walk(walk) = &step.action
+            && let Work::Move { to, .. } = &walk.work
+            && let Some(file) = &to.schema
+            && let Some((_, path)) = attachments.iter().find(|(name, _)| name.eq_ignore_ascii_case(file))
+        {
+            let may_be_shared = step.allows(Rule::SharedArchive);
+            destinations.push(Destination { path: files::absolute(path), step: step.name.span, may_be_shared });
+        }
+    }
+    destinations
+}
+
+/// Refuses a command that would move the rows of two databases to one file, or of one into another.
+pub fn check_apart(request: &Request, databases: &[String]) -> Result<(), Error> {
+    let named: HashMap<_, _> =
+        databases.iter().map(|database| (files::absolute(database.as_ref()), database)).collect();
+    let mut users = HashMap::new();
+    for database in databases {
+        for Destination { path, step, may_be_shared } in destinations(request, database.as_ref()) {
+            if let Some(archive) = named.get(&path).filter(|archive| **archive != database) {
+                return Err(Error::refused(
+                    format!("--db names both {database} and its archive {archive}"),
+                    "leave the archive out, or give a glob in quotes, which leaves it out by itself",
+                ));
+            }
+            let first = *users.entry(path.clone()).or_insert(database);
+            if first != database && !may_be_shared {
+                let message = format!("{first} and {database} would both move their rows to {}", path.display());
+                return Err(vec![archive::shared(message).at(step)].into());
+            }
+        }
+    }
+    Ok(())
+}
