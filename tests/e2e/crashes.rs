@@ -45,16 +45,16 @@ fn three_processes_at_once_change_every_row_once() {
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
 }
 
-#[test]
-fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
-    let job = "step a {\nonce { CREATE TABLE sums (odd, total); UPDATE t SET n = n + 1 }\nretry 1 backoff 1ms\n}
-        step b {\nsource t\nfilter once { id > (SELECT avg(id) FROM t) }\neach chunk { UPDATE t SET n = n + 10 }\nchunk 3 rows\nwaves 1 chunk\ngate { SELECT 1 WHERE 0 }\nretry 1 backoff 1ms\n}
+pub fn assert_every_commit_may_fail(new_scene: &dyn Fn(&str) -> Scene) {
+    let job = "step a {\nonce { CREATE TABLE sums (odd INTEGER, total INTEGER); UPDATE t SET n = n + 1 }\nretry 1 backoff 1ms\n}
+        step b {\nsource t\nfilter once { id > (SELECT avg(id) FROM t) }\neach chunk { UPDATE t SET n = n + 10 }\nchunk 3 rows\nwaves 1 chunk\ngate { SELECT 1 WHERE 1 = 0 }\nretry 1 backoff 1ms\n}
         step c {\nsource t\neach chunk { INSERT INTO sums SELECT id % 2, sum(n) FROM t GROUP BY 1 }\nchunk 3 rows\nretry 1 backoff 1ms\n}
         step d {\ncheck { SELECT 1 FROM t WHERE n = 0 }\nretry 1 backoff 1ms\n}";
-    let in_one_go = "UPDATE t SET n = 1 + 10 * (id > 3); CREATE TABLE sums AS SELECT id % 2, sum(n) FROM t GROUP BY 1";
+    let in_one_go = "UPDATE t SET n = CASE WHEN id > 3 THEN 11 ELSE 1 END;
+        CREATE TABLE sums AS SELECT id % 2 AS odd, sum(n) FROM t GROUP BY 1";
     for kind in [FaultKind::Fatal, FaultKind::Passing] {
         let is_reached = |moment: &usize| {
-            let scene = Scene::new(&counters(6));
+            let scene = new_scene(&counters(6));
             let wanted = scene.job(job).db.after(in_one_go);
             let (ending, is_reached) = scene.run_here(Options::default(), Some((*moment, kind)));
             assert!(
@@ -70,6 +70,11 @@ fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
         };
         assert!((0..).take_while(is_reached).count() > 30);
     }
+}
+
+#[test]
+fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
+    assert_every_commit_may_fail(&Scene::new);
 }
 
 #[test]

@@ -2,10 +2,13 @@
 //! Those that need PostgreSQL or the `sqlite3` shell are ignored, unless asked for with `cargo test -- --ignored`.
 
 mod aggregates;
+mod archives;
 mod control;
 mod crashes;
 mod diagnostics;
+mod disturbed;
 mod docs;
+mod erasure;
 mod examples;
 mod failures;
 mod format_1;
@@ -24,6 +27,7 @@ mod query;
 mod resume;
 mod review;
 mod rules;
+mod settings;
 mod splicing;
 mod sqlite_version;
 mod statements;

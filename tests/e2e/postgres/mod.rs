@@ -2,16 +2,19 @@
 
 mod connecting;
 mod hosts;
+mod replication;
+mod roles;
 mod rules;
+mod settings;
 mod steps;
 mod trial;
 
 use std::sync::LazyLock;
 
-use crate::format_1;
 use crate::property::{Case, holds, seeds};
 use crate::support::Scene;
 use crate::support::server::Server;
+use crate::{crashes, disturbed, format_1};
 
 const QUICK: &str = "fsync = off\nshared_buffers = 32MB";
 
@@ -37,4 +40,19 @@ fn a_job_equals_its_one_go_result_or_is_refused() {
 #[ignore = "needs PostgreSQL"]
 fn every_kind_of_step_that_format_1_stored_is_resumed() {
     format_1::assert_resumes(&scene(&format_1::fixture_text("postgres.sql")), &scene(""));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
+    let emptied = scene("");
+    crashes::assert_every_commit_may_fail(&|setup| emptied.emptied(setup));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_disturbed_run_gives_the_right_result_or_fails_with_nothing_lost() {
+    // Copying and dropping databases makes the server wait for all its disks, so this has one of its own.
+    let server = Server::start(QUICK);
+    disturbed::assert_promise_holds(&|setup| Scene::on(&server, setup), true, 1);
 }
