@@ -71,3 +71,14 @@ fn the_keys_that_format_1_kept_go_with_its_migration() {
     scene.rowmill("run pipe.mill").exits(0);
     assert_eq!(scene.ask(kept), "0");
 }
+
+#[test]
+fn an_error_that_quotes_a_row_goes_once_its_chunk_is_tried_again() {
+    let scene = Scene::new(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, email TEXT); INSERT INTO t VALUES (1, 'hidden');
+        CREATE TRIGGER veto BEFORE DELETE ON t BEGIN SELECT json_extract('{}', old.email); END",
+    );
+    scene.step("source t\neach chunk { DELETE FROM t }").run("").exits(1).says("hidden");
+    scene.sql("PRAGMA secure_delete = on; DROP TRIGGER veto").run("").exits(0);
+    assert_eq!(traces(&scene), 0);
+}

@@ -59,7 +59,7 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
             other => return other,
         };
         let is_stored = engine.connect(&Setup::default())?.within(Access::Records, |connection| {
-            if engine.for_job(job, Some(request.job))?.records_place() != engine.records_place() {
+            if last.is_none() && engine.for_job(job, Some(request.job))?.records_place() != engine.records_place() {
                 let message = format!("another role has just started job `{job}`, with records of its own");
                 return Err(Error::refused(message, "run the same command again"));
             }

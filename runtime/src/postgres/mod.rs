@@ -17,6 +17,7 @@ mod session;
 mod settings;
 mod tls;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowmill_compiler::Rendered;
@@ -144,18 +145,15 @@ impl Engine for Postgres {
 
     fn jobs(&self) -> Result<Vec<String>, Error> {
         let mut link = self.link(&Setup::default())?;
-        let mut jobs = Vec::new();
-        for set in record_sets::all(&mut link)?.into_iter().filter(|set| set.is_readable) {
+        let sets = record_sets::all(&mut link)?;
+        let mut names = BTreeSet::new();
+        for set in sets.iter().filter(|set| set.is_readable) {
             link.records = set.schema.clone();
-            for job in runs::jobs(&mut link)? {
-                // Those of another tenant are not this one's.
-                if record_sets::of_job(&mut link, &job, None).is_ok_and(|schema| schema == set.schema) {
-                    jobs.push(job);
-                }
-            }
+            names.extend(runs::jobs(&mut link)?);
         }
-        jobs.sort();
-        Ok(jobs)
+        // Those of another tenant are not this one's.
+        let is_ours = |job: &String| !matches!(record_sets::holding(&mut link, &sets, job, None), Ok(None));
+        Ok(names.into_iter().filter(is_ours).collect())
     }
 
     fn now(&self) -> Result<String, Fault> {

@@ -5,6 +5,7 @@
 //! with a schema for each tenant: there one job runs once for each, on tables that only share their names.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use rowmill_compiler::job::{Action, Job};
 use rowmill_compiler::sql::lexer::Kind;
@@ -36,10 +37,11 @@ impl RecordSet {
         Some(jobs.iter().any(|known| known == job))
     }
 
-    pub fn closed_to_this_role(&self, what: &str) -> Error {
+    fn closed_to_this_role(&self, job: &str) -> Error {
         let (schema, owner) = (DIALECT.ident(&self.schema), DIALECT.ident(&self.owner));
+        let has = if self.announces(job).is_some() { "has its" } else { "may have" };
         Error::refused(
-            format!("{what} in schema {schema}, where this role may not read them"),
+            format!("job `{job}` {has} records in schema {schema}, and this role may not read them"),
             format!("connect as {owner}, who owns them, or as a member: GRANT {owner} TO this role"),
         )
     }
@@ -56,40 +58,8 @@ pub fn all(connection: &mut dyn Connection) -> Result<Vec<RecordSet>, Fault> {
 /// The schema in which a job's records are, or are to be made.
 pub fn of_job(connection: &mut dyn Connection, job: &str, file: Option<&Job>) -> Result<String, Error> {
     let sets = all(connection)?;
-    let names = file.map(|file| TableNames::of(&text_of(file)));
-    let mut finished_in = None;
-    for set in sets.iter().filter(|set| set.announces(job) != Some(false)) {
-        if !set.is_on_path && names.as_ref().map_or(Ok(false), |names| names.differ_in(connection, set))? {
-            continue;
-        }
-        if !set.is_readable {
-            let may_have_job = match &names {
-                _ if set.announces(job) == Some(true) => true,
-                Some(names) => names.may_be_written_by(connection, &set.owner)?,
-                None => set.is_on_path,
-            };
-            if may_have_job && (file.is_some() || finished_in.is_none()) {
-                return Err(set.closed_to_this_role(&format!("the records that job `{job}` may have are")));
-            }
-            continue;
-        }
-        let schema = DIALECT.ident(&set.schema);
-        let sql = format!(
-            "SELECT r.state = 'done', string_agg(takes || does, '') \
-             FROM {schema}.rowmill_run r LEFT JOIN {schema}.rowmill_step s USING (job, run) \
-             WHERE job = :1 GROUP BY run, r.state ORDER BY run DESC LIMIT 1"
-        );
-        let Some(row) = connection.row(&sql, params![job])? else { continue };
-        if !set.is_on_path && TableNames::of(&row[1].text().unwrap_or_default()).differ_in(connection, set)? {
-            continue;
-        }
-        if row[0] != "t".into() {
-            return Ok(set.schema.clone());
-        }
-        finished_in.get_or_insert(&set.schema);
-    }
-    if let Some(schema) = finished_in {
-        return Ok(schema.clone());
+    if let Some(set) = holding(connection, &sets, job, file)? {
+        return Ok(set.schema.clone());
     }
     let sql = "SELECT nspname FROM pg_namespace WHERE nspname = :1 AND has_schema_privilege(oid, 'USAGE')";
     if connection.row(sql, params![OWN_SCHEMA])?.is_some() {
@@ -100,6 +70,56 @@ pub fn of_job(connection: &mut dyn Connection, job: &str, file: Option<&Job>) ->
     }
     let first = connection.row("SELECT current_schema()", params![])?.and_then(|row| row[0].text());
     Ok(first.unwrap_or_else(|| OWN_SCHEMA.to_owned()))
+}
+
+/// The set that has a job. Format 1 could leave it in several, and then an unfinished run comes first.
+pub fn holding<'a>(
+    connection: &mut dyn Connection,
+    sets: &'a [RecordSet],
+    job: &str,
+    file: Option<&Job>,
+) -> Result<Option<&'a RecordSet>, Error> {
+    let names = file.map(|file| TableNames::of(&text_of(file)));
+    let mut other_tenants = match &names {
+        Some(names) if sets.iter().any(|set| !set.is_on_path) => names.other_tenants(connection)?,
+        _ => HashSet::new(),
+    };
+    let mut finished_in = None;
+    for set in sets.iter().filter(|set| set.announces(job) != Some(false)) {
+        let is_of_other_tenant = |others: &HashSet<String>| !set.is_on_path && others.contains(&set.schema);
+        if is_of_other_tenant(&other_tenants) {
+            continue;
+        }
+        if !set.is_readable {
+            let may_have_job = match &names {
+                Some(names) => set.announces(job).is_some() || names.may_be_written_by(connection, &set.owner)?,
+                // With no job file nothing is about to run, so records that can be read will do.
+                None => finished_in.is_none() && (set.announces(job).is_some() || set.is_on_path),
+            };
+            if may_have_job {
+                return Err(set.closed_to_this_role(job));
+            }
+            continue;
+        }
+        let schema = DIALECT.ident(&set.schema);
+        let sql = format!(
+            "SELECT r.state = 'done', string_agg(takes || does, '') \
+             FROM {schema}.rowmill_run r LEFT JOIN {schema}.rowmill_step s USING (job, run) \
+             WHERE job = :1 GROUP BY run, r.state ORDER BY run DESC LIMIT 1"
+        );
+        let Some(row) = connection.row(&sql, params![job])? else { continue };
+        if !set.is_on_path {
+            other_tenants.extend(TableNames::of(&row[1].text().unwrap_or_default()).other_tenants(connection)?);
+        }
+        if is_of_other_tenant(&other_tenants) {
+            continue;
+        }
+        if row[0] != "t".into() {
+            return Ok(Some(set));
+        }
+        finished_in.get_or_insert(set);
+    }
+    Ok(finished_in)
 }
 
 /// A statement with `schema` before each table and view of the records, so that no search path can hide them.
@@ -169,15 +189,15 @@ impl TableNames {
         names
     }
 
-    /// Whether one of them was another table for whoever had this set's schema first in their search path.
-    fn differ_in(&self, connection: &mut dyn Connection, set: &RecordSet) -> Result<bool, Fault> {
+    /// The schemas that have another table under one of these names than the search path finds.
+    fn other_tenants(&self, connection: &mut dyn Connection) -> Result<HashSet<String>, Fault> {
         let sql = format!(
-            "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
-             WHERE nspname = :1 AND relname = ANY ({}::name[]) AND relkind IN ('r', 'p') \
+            "SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
+             WHERE relname = ANY ({}::name[]) AND relkind IN ('r', 'p') \
              AND relname !~ '^rowmill_' AND to_regclass(quote_ident(relname)) <> c.oid",
             text_array(&self.unqualified)
         );
-        Ok(connection.row(&sql, params![&*set.schema])?.is_some())
+        Ok(connection.rows(&sql, params![])?.iter().filter_map(|row| row[0].text()).collect())
     }
 
     fn may_be_written_by(&self, connection: &mut dyn Connection, role: &str) -> Result<bool, Fault> {

@@ -181,7 +181,10 @@ pub fn requeue(
         "SELECT chunk FROM rowmill_chunk WHERE step = :1 AND state = :2 AND chunk = coalesce(:3, chunk){}",
         connection.dialect().claim_lock()
     );
-    let sql =
-        format!("UPDATE rowmill_chunk SET state = 'pending', ended_at = NULL WHERE step = :1 AND chunk IN ({theirs})");
+    // The error that ended a chunk may quote a row, which the next try may erase.
+    let sql = format!(
+        "UPDATE rowmill_chunk SET state = 'pending', ended_at = NULL, error = CASE state WHEN 'running' THEN error END \
+         WHERE step = :1 AND chunk IN ({theirs})"
+    );
     connection.execute(&sql, params![step, word(state), only]).map(drop)
 }

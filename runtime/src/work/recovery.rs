@@ -131,7 +131,8 @@ impl<'a> Worker<'a> {
         self.crew
             .set_wait(Some((format!("a retry after: {}", fault.message.lines().next().unwrap_or_default()), false)));
         cursor.advance.faults += 1;
-        cursor.advance.error = Some(fault.message);
+        // The lines after the first are a program's own, and may quote rows that are about to be erased.
+        cursor.advance.error = fault.message.lines().next().map(str::to_owned);
         // What was saved in the connection's temporary tables goes with it.
         (self.connection, cursor.staging) = (None, Default::default());
         self.crew.sleep(delay)?;
