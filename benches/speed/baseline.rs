@@ -23,6 +23,8 @@ pub fn whole(sql: &str) -> String {
 pub fn run(arguments: &[String]) {
     let [kind, path, sql] = arguments else { panic!("{FLAG} KIND DB SQL") };
     let db = Connection::open(path).unwrap();
+    // As rowmill has it, and the SQLite of most Linux distributions.
+    db.execute_batch("PRAGMA secure_delete = on").unwrap();
     db.execute_batch(match kind.as_str() {
         "single" => "",
         "cached" => "PRAGMA cache_size = -65536",
