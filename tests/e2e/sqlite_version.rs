@@ -70,6 +70,16 @@ fn the_systems_sqlite_may_write_any_index() {
 }
 
 #[test]
+#[cfg(feature = "bundled-sqlite")]
+fn ddl_that_computes_something_unstable_is_refused() {
+    let scene = Scene::new(&products("", "CREATE INDEX i ON t (price || '')"));
+    for ddl in ["CREATE INDEX j ON t (round(price, 2))", "REINDEX", "ALTER TABLE t ADD x CHECK (length(price) < 30)"] {
+        scene.step(&format!("once {{ {ddl} }}")).refused("", "[sqlite_version]");
+    }
+    scene.step("once { CREATE INDEX j ON t (lower(email)); REINDEX j; ANALYZE }").run("").exits(0);
+}
+
+#[test]
 fn the_ways_out_work() {
     let scene = Scene::new(&products("", "CREATE INDEX i ON t (price || '')"));
     scene.step(&format!("{REPRICE}\nallow sqlite_version \"the same version\"")).run("").exits(0);

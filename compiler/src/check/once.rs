@@ -216,6 +216,7 @@ impl Checker<'_> {
         }
         self.note_other_tables(sql, kind);
         self.replay(sql, kind)?;
+        self.findings.extend(crate::rules::sqlite_version::schema_change(self.catalog, sql));
         Ok(drops_parent)
     }
 

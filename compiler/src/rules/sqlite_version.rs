@@ -38,7 +38,6 @@ pub fn check(catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
 }
 
 /// For DDL that computes something for the rows that are there. The catalog must already show its result.
-#[allow(dead_code)]
 pub fn schema_change(catalog: &dyn Catalog, sql: &Sql) -> Option<Diagnostic> {
     if !APPLIES || sql.dialect.is_postgres() {
         return None;
