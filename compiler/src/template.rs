@@ -43,8 +43,9 @@ impl<'a> Templates<'a> {
     }
 
     pub fn render(&self, block: Span) -> Result<Sql, Vec<Diagnostic>> {
-        let written = self.with_plain_line_ends(block)?;
-        let source = self.masked(&written, block)?;
+        self.refuse_lone_return(block)?;
+        let written = block.of(self.job);
+        let source = self.masked(written, block)?;
         let environment = environment(self.dialect);
         let failed = |error: Error| self.explain(&error, block);
         let template = environment.template_from_str(&source).map_err(failed)?;
@@ -110,27 +111,15 @@ impl<'a> Templates<'a> {
         words.into_iter().map(|value| self.plain(&Spanned { value, span: command.span }, "{{db_name}}")).collect()
     }
 
-    /// The block's text, at its own length, with a line feed for each carriage return that ends a `--` comment.
-    /// PostgreSQL ends one there. SQLite does not, though an editor shows what follows on a line of its own.
-    fn with_plain_line_ends(&self, block: Span) -> Result<String, Diagnostic> {
-        let mut text = String::new();
-        let mut rest = block.of(self.job);
-        let has_return = |token: &Token| {
-            token.kind == Kind::Comment && token.text.starts_with("--") && token.text.trim_end().contains('\r')
-        };
-        while let Some(comment) = self.dialect.tokens(rest).find(has_return) {
-            let at = comment.span.start + comment.text.find('\r').unwrap_or_default();
-            if !self.dialect.is_postgres() {
-                let start = block.start + text.len() + at;
-                return Err(Diagnostic::error("this carriage return does not end the comment for SQLite")
-                    .at(Span::new(start, start + 1))
-                    .help("replace it with a line break, or with a space if the comment goes on"));
-            }
-            text.push_str(&rest[..at]);
-            text.push('\n');
-            rest = &rest[at + 1..];
-        }
-        Ok(text + rest)
+    /// A carriage return ends a `--` comment on PostgreSQL. On SQLite it does not, though an editor shows what follows on
+    /// a line of its own.
+    fn refuse_lone_return(&self, block: Span) -> Result<(), Diagnostic> {
+        let mut comments = self.dialect.tokens(block.of(self.job)).filter(|token| token.text.starts_with("--"));
+        let lone_return = comments.find_map(|comment| Some(comment.span.start + comment.text.trim_end().find('\r')?));
+        let Some(at) = lone_return else { return Ok(()) };
+        Err(Diagnostic::error("this carriage return does not end the comment for SQLite")
+            .at(Span::new(block.start + at, block.start + at + 1))
+            .help("replace it with a line break, or with a space if the comment goes on"))
     }
 
     /// A block's text with the braces in its strings, names and comments hidden from the template engine.

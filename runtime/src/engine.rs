@@ -55,11 +55,7 @@ pub trait Engine: Send + Sync {
 
     fn connect(&self, setup: &Setup) -> Result<Box<dyn Connection>, Fault>;
 
-    fn catalog(&self, attachments: &[(String, PathBuf)]) -> Result<Box<dyn Catalog>, Error> {
-        self.catalog_for(&Setup { attachments: attachments.to_vec(), ..Setup::default() })
-    }
-
-    fn catalog_for(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error>;
+    fn catalog(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error>;
 
     /// Whether several processes can work on one job. Then a batch is claimed before it is prepared.
     fn is_shared(&self) -> bool;
@@ -96,6 +92,12 @@ pub struct SessionSettings {
 impl SessionSettings {
     /// Starts the line of `others` that names the role.
     pub const ROLE: &str = "role in force ";
+
+    /// The lines of `others` that name the role and the application's own settings.
+    pub fn of_application(others: &str) -> impl Iterator<Item = &str> {
+        let is_own = |line: &&str| line.split_once(" = ").is_some_and(|(name, _)| name.contains('.'));
+        others.lines().filter(move |line| line.starts_with(Self::ROLE) || is_own(line))
+    }
 
     /// `others`, as it is to be held against those of the run that it continues.
     pub fn beside(&self, stored: Option<&String>) -> String {

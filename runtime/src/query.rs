@@ -50,7 +50,7 @@ impl<'a> Query<'a> {
             [only] if is_query(only) => only.of(sql),
             _ => return Err(not_a_query()),
         };
-        let mut catalog = engine.catalog(&[])?;
+        let mut catalog = engine.catalog(&Setup::default())?;
         catalog
             .validate(sql)
             .map_err(|error| Error::refused(error.message, "text goes in single quotes, and names in double quotes"))?;

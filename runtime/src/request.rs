@@ -79,7 +79,7 @@ impl Request<'_> {
         finished: &[bool],
     ) -> Result<Program, Error> {
         self.check_attachments(rendered)?;
-        Ok(rowmill_compiler::check(rendered, &mut *engine.catalog_for(setup)?, finished)?)
+        Ok(rowmill_compiler::check(rendered, &mut *engine.catalog(setup)?, finished)?)
     }
 
     fn check_attachments(&self, rendered: &Rendered) -> Result<(), Error> {

@@ -4,7 +4,9 @@ mod graph;
 mod timeline;
 
 use minijinja::{AutoEscape, Environment, Value};
+use rowmill_compiler::key::KeyRange;
 use rowmill_runtime::Error;
+use rowmill_runtime::status::ChunkRecord;
 use rowmill_runtime::status::{JobStatus, StepStatus};
 use serde_json::json;
 
@@ -42,9 +44,14 @@ pub fn page(db: &str, status: &JobStatus) -> Result<String, Error> {
         .map_err(|error| Error::refused(format!("cannot make the page: {error}"), "this is a bug in rowmill"))
 }
 
+/// A finished step keeps no keys other than integers, and a `once` step has none.
+fn keys(chunk: &ChunkRecord) -> String {
+    if chunk.range == KeyRange::default() { "no keys recorded".to_owned() } else { chunk.range.to_string() }
+}
+
 fn step(step: &StepStatus) -> serde_json::Value {
     let troubled: Vec<_> = step.chunk_records.iter().filter(|chunk| chunk.faults > 0).collect();
-    let retries = troubled.iter().take(LISTED).map(|chunk| json!({"chunk": chunk.number, "keys": chunk.range.to_string(), "faults": chunk.faults, "state": chunk.state, "error": chunk.error}));
+    let retries = troubled.iter().take(LISTED).map(|chunk| json!({"chunk": chunk.number, "keys": keys(chunk), "faults": chunk.faults, "state": chunk.state, "error": chunk.error}));
     let skips = step.skips.iter().take(LISTED).map(|skip| json!({"chunk": skip.chunk, "key": format::shortened(&format::plain(&skip.key), 200), "error": skip.error}));
     json!({
         "status": step,

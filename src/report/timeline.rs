@@ -82,7 +82,7 @@ pub fn layout(chunks: &[ChunkRecord], skips: &[Skip]) -> Option<Value> {
             .find(|state| chunks.iter().any(|chunk| chunk.state == *state && chunk.started_at.is_some()))
             .unwrap_or(ChunkState::Done);
         let name = if chunks.len() == 1 {
-            format!("chunk {}, {}", first.number, first.range)
+            format!("chunk {}, {}", first.number, super::keys(first))
         } else {
             format!("chunks {} to {}", first.number, first.number + chunks.len() - 1)
         };

@@ -97,7 +97,9 @@ impl Route {
         let head = Bounded::text(format!("SELECT {results} FROM {}", self.table.sql()));
         // Without the hint, a filter on the key could be taken for the range to read.
         let names_key = |filter: &str| {
-            crate::sql::ddl::names(filter)
+            self.key
+                .dialect
+                .names(filter)
                 .iter()
                 .any(|name| self.key.names().any(|key| self.table.spelling(name) == key))
         };

@@ -177,7 +177,7 @@ impl Splicer<'_> {
             return Bounded::text(keyword).push(route.row_key.is_in(&prefix, BATCH, &route.row_key));
         };
         let used = self.shape.source_item.and_then(|item| self.shape.items[item].as_ref());
-        let in_filter = filter.map(|(sql, _)| crate::sql::ddl::names(&sql.text)).unwrap_or_default();
+        let in_filter = filter.map(|(sql, _)| sql.dialect.names(&sql.text)).unwrap_or_default();
         let is_tested = |key: &str| {
             used.is_some_and(|used| used.tested.contains(key))
                 || in_filter.iter().any(|name| route.table.spelling(name) == key)

@@ -202,11 +202,6 @@ impl Dialect {
     }
 }
 
-/// [`Dialect::names`], for a text that is known to be SQLite's.
-pub fn names(sql: &str) -> Vec<String> {
-    Dialect::Sqlite.names(sql)
-}
-
 fn names_among(tokens: &[Token]) -> Vec<String> {
     tokens
         .iter()

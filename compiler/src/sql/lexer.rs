@@ -130,7 +130,7 @@ fn next_of_postgres(before: &str, text: &str) -> Option<(Kind, usize)> {
     let bytes = text.as_bytes();
     let closed = |kind, end: Option<usize>| end.map_or((Kind::Unclosed, text.len()), |end| (kind, end));
     Some(match (*bytes.first()?, bytes.get(1).copied().unwrap_or_default()) {
-        (b'-', b'-') => return None,
+        (b'-', b'-') => (Kind::Comment, text.find(['\n', '\r']).unwrap_or(text.len())),
         (b'/', b'*') => closed(Kind::Comment, nested_comment(bytes)),
         (b'e' | b'E', b'\'') => closed(Kind::String, escaped(bytes)),
         (b'$', b'0'..=b'9') => return None,

@@ -2,7 +2,7 @@
 
 use rowmill_compiler::sql::Dialect;
 
-use crate::engine::Connection;
+use crate::engine::{Connection, SessionSettings};
 use crate::records::chunks;
 use crate::records::runs::{RunRecord, RunState};
 use crate::records::steps::{StepKind, StepRecord, StepState};
@@ -29,8 +29,7 @@ pub fn review(
     };
     let now = |step: &StepRecord| new.steps.iter().find(|other| other.id == step.id);
     let is_same = |step: &StepRecord| now(step).is_some_and(|now| same(dialect, step, now));
-    // Format 1 did not store the session's other settings, so they are taken to have been today's.
-    let has_other_settings = old.settings != new.settings || (old.session.is_some() && old.session != new.session);
+    let has_other_settings = old.settings != new.settings || has_other_session(old, new, request);
     if old.values == new.values
         && !has_other_settings
         && old.steps.len() == new.steps.len()
@@ -112,6 +111,16 @@ pub fn review(
         }
     }
     Ok(true)
+}
+
+/// Format 1 did not store these settings, so they are taken to have been today's. A job that has finished is another
+/// one under another role or `app.tenant`, but not under another format for dates.
+fn has_other_session(old: &RunRecord, new: &RunRecord, request: &Request) -> bool {
+    let (Some(stored), Some(now)) = (&old.session, &new.session) else { return false };
+    if old.state == RunState::Done && request.options.redo.is_none() {
+        return SessionSettings::of_application(stored).ne(SessionSettings::of_application(now));
+    }
+    stored != now
 }
 
 /// Whether a step of a run that is being resumed has other SQL than is stored.

@@ -75,13 +75,11 @@ impl Address {
     }
 
     /// The startup `options` in force, from the URL or `PGOPTIONS`.
-    #[allow(dead_code)]
     pub fn options(&self) -> &str {
         self.config.get_options().unwrap_or_default()
     }
 
     /// The same address, with more startup options after those in force.
-    #[allow(dead_code)]
     pub fn with_options(&self, more: &str) -> Address {
         let mut address = self.clone();
         address.config.options(format!("{} {more}", self.options()).trim_start());

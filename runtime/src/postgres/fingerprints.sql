@@ -13,7 +13,8 @@ SELECT schema::text, name::text, md5(string_agg(concat_ws(' ',
   (SELECT xmin FROM pg_catalog.pg_class WHERE oid = member),
   ARRAY(SELECT xmin FROM pg_catalog.pg_attribute WHERE attrelid = member AND attnum > 0 ORDER BY attnum),
   ARRAY(SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = member ORDER BY tgname),
-  ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = member ORDER BY indexrelid)
+  ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = member ORDER BY indexrelid),
+  ARRAY(SELECT xmin FROM pg_catalog.pg_policy WHERE polrelid = member ORDER BY polname)
 ), ' ' ORDER BY member))
 FROM family GROUP BY schema, name
 UNION ALL

@@ -201,7 +201,7 @@ impl Engine for Postgres {
         Ok(Box::new(self.link(setup)?))
     }
 
-    fn catalog_for(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
+    fn catalog(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
         let mut link = self.link_with_settings(&Setup { settings: setup.settings.clone(), ..Setup::default() })?;
         link.queue_settings();
         Ok(Box::new(catalog::ServerCatalog::new(link)?))

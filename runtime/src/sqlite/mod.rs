@@ -193,7 +193,7 @@ impl Engine for Sqlite {
         }
     }
 
-    fn catalog_for(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
+    fn catalog(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
         let attachments = &setup.attachments;
         if let Some((name, _)) =
             attachments.iter().find(|(_, path)| path.canonicalize().is_ok_and(|path| path == self.path()))

@@ -88,7 +88,7 @@ pub struct Site {
     revision: i64,
     /// The ids of the steps that come before it.
     waits_for: HashSet<i64>,
-    /// Those that it reads or writes.
+    /// Those that its judgement depends on.
     tables: Vec<String>,
     has_met_new_schema: AtomicBool,
     seen: Mutex<Seen>,
@@ -154,10 +154,7 @@ impl<'a> Crew<'a> {
         let Admitted { program, run, .. } = admitted;
         let site = |(index, (step, record)): (usize, (&Step, &StepRecord))| {
             let earlier = (0..run.steps.len()).filter(|earlier| program.order.precedes(*earlier, index));
-            let tables = step.footprint.reads.keys().chain(step.footprint.writes.keys()).cloned();
-            let mut tables: Vec<_> = tables.chain(step.pass().map(|pass| pass.route.table.sql())).collect();
-            tables.sort();
-            tables.dedup();
+            let tables = step.footprint.tables().into_iter().map(str::to_owned).collect();
             // Each batch of a pipe starts a program, so it skips the smallest sizes unless they might time out.
             let (reads, writes) = match step.pass().map(|pass| &pass.labour) {
                 Some(Labour::Pipe(pipe)) => (if pipe.timeout.is_some() { 1 } else { 32 }, 256),

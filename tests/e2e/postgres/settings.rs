@@ -62,6 +62,8 @@ fn a_resume_under_other_settings_is_refused_wherever_they_come_from() {
     run_with(&scene, first, "").exits(2).says("+app.tenant");
     set_for_database(&scene, "RESET app.tenant");
     run_with(&scene, &format!("{first} -c work_mem=8MB -c statement_timeout=1min"), "").exits(0);
+    run_with(&scene, "-c app.key=hunter2", "").exits(0).says("finished already");
+    run_with(&scene, "-c app.key=other", "").exits(2).says("has finished, with other settings");
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
     assert_eq!(scene.ask("SELECT count(*) FROM rowmill_run r WHERE r::text LIKE '%hunter2%'"), "0");
 }

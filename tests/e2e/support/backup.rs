@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::ffi;
+use rusqlite::backup::StepResult;
 
 use super::Database;
 
@@ -14,15 +14,9 @@ pub enum Backup {
 
 /// With SQLite's online backup, as the shell's `.backup` and `.restore` do. False if either file is locked.
 fn copy_file(from: &Path, to: &Path) -> bool {
-    let [from, to] = [from, to].map(|path| rusqlite::Connection::open(path).unwrap());
+    let [from, mut to] = [from, to].map(|path| rusqlite::Connection::open(path).unwrap());
     [&from, &to].iter().for_each(|db| db.busy_timeout(std::time::Duration::ZERO).unwrap());
-    // SAFETY: both connections are open, and outlive the backup.
-    unsafe {
-        let backup = ffi::sqlite3_backup_init(to.handle(), c"main".as_ptr(), from.handle(), c"main".as_ptr());
-        let is_done = !backup.is_null() && ffi::sqlite3_backup_step(backup, -1) == ffi::SQLITE_DONE;
-        ffi::sqlite3_backup_finish(backup);
-        is_done
-    }
+    rusqlite::backup::Backup::new(&from, &mut to).and_then(|backup| backup.step(-1)) == Ok(StepResult::Done)
 }
 
 /// The server's own database, and the name of the one in a URL.

@@ -86,6 +86,7 @@ impl Database {
     pub fn sqlite(&self) -> rusqlite::Connection {
         let db = rusqlite::Connection::open(self.target()).unwrap();
         db.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
+        db.execute_batch("PRAGMA foreign_keys = ON").unwrap();
         db
     }
 
@@ -135,7 +136,7 @@ impl Database {
                 // With no connection open, everything is in the main file.
                 std::fs::copy(path, &copy).unwrap();
                 let db = rusqlite::Connection::open(&copy).unwrap();
-                db.execute_batch(&format!("PRAGMA synchronous = OFF; {sql}"))
+                db.execute_batch(&format!("PRAGMA synchronous = OFF; PRAGMA foreign_keys = ON; {sql}"))
                     .map(|()| sqlite_contents(&db))
                     .map_err(|error| error.to_string())
             }
