@@ -143,13 +143,18 @@ pub struct Setup {
     pub attachments: Vec<(String, PathBuf)>,
     /// The attached file that the step moves rows to.
     pub destination: Option<String>,
-    /// Ends the statement that is running when it is set.
-    pub interrupt: Arc<AtomicBool>,
+    /// Ends the statement that is running when it is set. Absent for a connection that runs none of a job's SQL.
+    pub interrupt: Option<Arc<AtomicBool>>,
 }
 
 impl Setup {
     pub fn of(purpose: Purpose) -> Self {
         Self { purpose, ..Self::default() }
+    }
+
+    /// The same, for a connection that only asks about the schema and the records.
+    pub fn for_checks(&self) -> Self {
+        Self { interrupt: None, ..self.clone() }
     }
 }
 

@@ -59,7 +59,7 @@ impl Request<'_> {
     }
 
     pub(crate) fn setup(&self, rendered: &Rendered, now: &str) -> Setup {
-        let (attachments, interrupt) = (self.attachments(rendered), self.interrupt.clone());
+        let (attachments, interrupt) = (self.attachments(rendered), Some(self.interrupt.clone()));
         Setup {
             foreign_keys: self.job.foreign_keys,
             settings: rendered.settings.clone(),

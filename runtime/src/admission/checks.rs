@@ -106,7 +106,7 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
                 return Err(Error::refused(message, help));
             }
         }
-        let mut connection = engine.connect(&admitted.setup)?;
+        let mut connection = engine.connect(&admitted.setup.for_checks())?;
         match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&pass.route, witness)) {
             Err(fault) if fault.kind == FaultKind::Fatal => {
                 return Err(Error::refused(format!("step `{}` cannot carry on: {fault}", step.name), help));

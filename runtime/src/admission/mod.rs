@@ -145,7 +145,7 @@ fn judge(
     steps: &[StepRecord],
 ) -> Result<(Program, Fingerprints), Error> {
     let schema = if engine.exists() {
-        engine.connect(setup).and_then(|mut connection| connection.fingerprints(None))
+        engine.connect(&setup.for_checks()).and_then(|mut connection| connection.fingerprints(None))
     } else {
         Ok(Fingerprints::new())
     };

@@ -12,9 +12,11 @@ use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
 use rowmill_compiler::value::Value;
 
+use super::fingerprints::Scope;
 use super::lag::History;
+use super::reuse::Borrowed;
 use super::session::Session;
-use super::{Postgres, fingerprints, presence, privileges, record_sets, settings};
+use super::{Postgres, presence, privileges, record_sets, settings};
 use crate::engine::{
     Access, ArchiveClaim, CommitHook, Connection, Fingerprints, Grid, Heading, Params, Purpose, Setup, Spacing, Ticket,
     params,
@@ -39,13 +41,14 @@ const DURABLE_COMMIT: &str =
     "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub struct Link {
-    pub(super) session: Session,
+    pub(super) session: Borrowed,
     now: Value,
     /// The schema of the job's records.
     pub(super) records: String,
     /// Those of the job's own settings that each transaction is given.
     settings: Vec<Setting>,
     watched_settings: Vec<String>,
+    watched_tables: Option<Scope>,
     /// See [`settings::own_output`]. It is asked for when it is first needed.
     own_output: Option<Option<String>>,
     uses_exact_output: bool,
@@ -64,11 +67,18 @@ pub struct Link {
 impl Link {
     pub fn open(engine: &Postgres, setup: &Setup) -> Result<Self, Fault> {
         let mut settings = setup.settings.clone();
-        let session = if setup.purpose == Purpose::OutsideTransaction && !settings.is_empty() {
-            let options = settings::startup_options(&std::mem::take(&mut settings));
-            Session::open(&engine.address.with_options(&options), setup.interrupt.clone())?
-        } else {
-            Session::open(&engine.address, setup.interrupt.clone())?
+        let session = match &setup.interrupt {
+            None => engine.idle.borrow(&engine.address)?,
+            Some(interrupt) => {
+                engine.idle.close();
+                let session = if setup.purpose == Purpose::OutsideTransaction && !settings.is_empty() {
+                    let options = settings::startup_options(&std::mem::take(&mut settings));
+                    Session::open(&engine.address.with_options(&options), interrupt.clone())?
+                } else {
+                    Session::open(&engine.address, interrupt.clone())?
+                };
+                Borrowed::for_one_use(session)
+            }
         };
         Ok(Self {
             session,
@@ -76,6 +86,7 @@ impl Link {
             records: engine.records.clone(),
             settings,
             watched_settings: setup.watched_settings.clone(),
+            watched_tables: None,
             own_output: None,
             uses_exact_output: false,
             keeps_records: false,
@@ -163,6 +174,14 @@ impl Link {
         let sql = "SELECT sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_del) FROM pg_stat_xact_user_tables \
                    WHERE relid = to_regclass(:1) OR relid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";
         Ok(self.as_dyn().row(sql, params![table])?.unwrap_or_default())
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if !self.open.is_empty() {
+            self.session.do_not_keep();
+        }
     }
 }
 
@@ -266,8 +285,14 @@ impl Connection for Link {
     }
 
     fn fingerprints(&mut self, tables: Option<&[String]>) -> Result<Fingerprints, Fault> {
+        let scope = match self.watched_tables.take() {
+            Some(scope) if scope.still_serves(tables) => scope,
+            _ => Scope::look_up(self, tables)?,
+        };
         let settings = self.watched_settings.clone();
-        fingerprints::read(self, tables, &settings)
+        let fingerprints = scope.read(self, &settings);
+        self.watched_tables = Some(scope);
+        fingerprints
     }
 
     fn has_exact_output(&mut self) -> Result<bool, Fault> {

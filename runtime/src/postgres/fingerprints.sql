@@ -1,28 +1,19 @@
--- For each table, a value that changes with its definition or that of a partition or heir. Any DDL writes a catalog
--- row anew, and so gives it another xmin; VACUUM and ANALYZE write in place. A foreign key is a trigger on both of its
--- tables. TABLES stands for a condition on `n` and `c`, and SETTINGS for an array of names.
-WITH RECURSIVE family (schema, name, member) AS (
-  SELECT n.nspname, c.relname, c.oid
-  FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-  WHERE TABLES
-  UNION ALL
-  SELECT schema, name, inhrelid FROM family JOIN pg_catalog.pg_inherits ON inhparent = member
-)
-SELECT schema::text, name::text, md5(string_agg(concat_ws(' ',
-  member, pg_table_is_visible(member), row_security_active(member),
-  (SELECT xmin FROM pg_catalog.pg_class WHERE oid = member),
-  ARRAY(SELECT xmin FROM pg_catalog.pg_attribute WHERE attrelid = member AND attnum > 0 ORDER BY attnum),
-  ARRAY(SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = member ORDER BY tgname),
-  ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = member ORDER BY indexrelid),
-  ARRAY(SELECT xmin FROM pg_catalog.pg_policy WHERE polrelid = member ORDER BY polname)
-), ' ' ORDER BY member))
-FROM family GROUP BY schema, name
+-- For each of the tables :1, a value that changes with its definition. Any DDL writes a catalog row anew, and so gives
+-- it another xmin; VACUUM and ANALYZE write in place. A foreign key is a trigger on both of its tables. :2 are those
+-- that are not partitions, since a partition has the columns of its root. Every batch runs this, so it has no join.
+SELECT relation, concat_ws(' ', count(*), sum(xmin::text::bigint), pg_table_is_visible(relation), row_security_active(relation))
+FROM (
+  SELECT oid, xmin FROM pg_catalog.pg_class WHERE oid = ANY (:1)
+  UNION ALL SELECT attrelid, xmin FROM pg_catalog.pg_attribute WHERE attrelid = ANY (:2) AND attnum > 0
+  UNION ALL SELECT tgrelid, xmin FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (:1)
+  UNION ALL SELECT indrelid, xmin FROM pg_catalog.pg_index WHERE indrelid = ANY (:1)
+  UNION ALL SELECT polrelid, xmin FROM pg_catalog.pg_policy WHERE polrelid = ANY (:1)
+  UNION ALL SELECT inhparent, xmin FROM pg_catalog.pg_inherits WHERE inhparent = ANY (:1)
+  -- Functions, views and rules can be reached from anywhere. The system's own have ids below 16384.
+  UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_proc WHERE oid >= 16384
+  UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_rewrite WHERE oid >= 16384
+  UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_publication
+) AS catalog_rows (relation, xmin)
+GROUP BY relation
 UNION ALL
--- Functions, views and rules can be reached from anywhere. The system's own have ids below 16384.
-SELECT '', 'code', concat_ws(' ', count(*), sum(xmin::text::bigint)) FROM (
-  SELECT xmin FROM pg_catalog.pg_proc WHERE oid >= 16384
-  UNION ALL SELECT xmin FROM pg_catalog.pg_rewrite WHERE oid >= 16384
-  UNION ALL SELECT xmin FROM pg_catalog.pg_publication
-) AS code
-UNION ALL
-SELECT '', 'settings', md5(array_to_string(ARRAY(SELECT current_setting(name, true) FROM unnest(SETTINGS) AS name), E'\n', ''))
+SELECT NULL, md5(string_agg(coalesce(current_setting(name, true), ''), E'\n')) FROM unnest(CAST(:3 AS text[])) AS name

@@ -12,6 +12,7 @@ mod presence;
 mod privileges;
 mod publication;
 mod record_sets;
+mod reuse;
 mod schema;
 mod session;
 mod settings;
@@ -37,6 +38,7 @@ use crate::{Error, Fault, FaultKind};
 #[derive(Clone)]
 pub struct Postgres {
     address: Arc<Address>,
+    idle: reuse::IdleSession,
     lag: Arc<lag::History>,
     name: String,
     /// The schema of a job's records, once [`Engine::for_job`] has found it.
@@ -59,7 +61,14 @@ impl Postgres {
             )
         };
         let address = Arc::new(Address::parse(url).map_err(cannot)?);
-        let mut engine = Self { address, lag: Arc::default(), name: String::new(), records: String::new(), hook: None };
+        let mut engine = Self {
+            address,
+            idle: Default::default(),
+            lag: Arc::default(),
+            name: String::new(),
+            records: String::new(),
+            hook: None,
+        };
         let sql = "SELECT current_database(), coalesce(current_schema(), 'public')";
         let row = engine.connect(&Setup::default()).and_then(|mut connection| connection.rows(sql, params![]));
         let row = row.map_err(|fault| cannot(fault.message))?.concat();
@@ -167,7 +176,7 @@ impl Engine for Postgres {
     }
 
     fn check_surroundings(&self, run: &Surroundings) -> Result<(), Error> {
-        let mut link = self.link(run.setup)?;
+        let mut link = self.link(&run.setup.for_checks())?;
         let steps = &run.rendered.job.steps;
         if !steps.iter().any(|step| step.allows(Rule::Publication))
             && let Some(refusal) = publication::check(&mut link, run.program, &self.records)?

@@ -22,6 +22,7 @@ pub struct Session {
     /// Statements that go out with the next one, to save a round trip each.
     queued: Vec<String>,
     interrupt: Arc<AtomicBool>,
+    has_failed: bool,
     /// Dropping it ends the thread that cancels a statement on an interrupt.
     _watch: Sender<()>,
 }
@@ -40,11 +41,16 @@ impl Session {
                 }
             }
         });
-        let mut session = Self { client, queued: Vec::new(), interrupt, _watch: watch };
+        let mut session = Self { client, queued: Vec::new(), interrupt, has_failed: false, _watch: watch };
         for (name, value) in &address.session {
             session.send(&format!("SET {name} = {}", Dialect::Postgres.string(value)))?;
         }
         Ok(session)
+    }
+
+    /// Whether any statement has.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed
     }
 
     pub fn queue(&mut self, statement: impl Into<String>) {
@@ -60,7 +66,7 @@ impl Session {
         let mut unanswered = self.queued.len();
         let text: String = self.queued.drain(..).map(|statement| statement + ";\n").chain([sql.to_owned()]).collect();
         let (mut grid, mut changed, mut is_query) = (Grid::default(), 0, false);
-        for message in self.client.simple_query(&text)? {
+        for message in self.client.simple_query(&text).inspect_err(|_| self.has_failed = true)? {
             match message {
                 SimpleQueryMessage::CommandComplete(_) if unanswered > 0 => unanswered -= 1,
                 _ if unanswered > 0 => {}

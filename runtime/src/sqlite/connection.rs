@@ -95,14 +95,15 @@ impl Link {
             }
         }
         let deadline: Arc<Mutex<Option<Deadline>>> = Arc::default();
-        let (interrupt, limit, looker) = (setup.interrupt.clone(), deadline.clone(), gate.clone());
+        let (interrupt, limit, looker) = (setup.interrupt.clone().unwrap_or_default(), deadline.clone(), gate.clone());
         db.progress_handler(
             4_000,
             Some(move || {
                 interrupt.load(Relaxed) || lock(&limit).as_mut().is_some_and(|deadline| is_over(deadline, &looker))
             }),
         )?;
-        let (purpose, now, interrupt) = (setup.purpose, setup.now.as_str().into(), setup.interrupt.clone());
+        let (purpose, now, interrupt) =
+            (setup.purpose, setup.now.as_str().into(), setup.interrupt.clone().unwrap_or_default());
         Ok(Self {
             db,
             visitor,
