@@ -126,14 +126,14 @@ fn an_archive_that_is_swapped_under_a_live_run_loses_no_row() {
 
 #[test]
 fn a_database_that_is_replaced_under_a_live_run_stops_it() {
-    let scene = Scene::journaled("DELETE", &counters(2_000));
-    fs::copy(scene.path("app.db"), scene.path("copy")).unwrap();
+    let scene = Scene::new(&counters(2_000));
     let running = scene.step("source t\neach chunk { DELETE FROM t }\nthrottle 10 rows/s").start("");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
     scene.rowmill("pause j").exits(0);
+    scene.db.sqlite().execute("VACUUM INTO ?", [scene.path("copy").to_str().unwrap()]).unwrap();
     fs::rename(scene.path("copy"), scene.path("app.db")).unwrap();
     scene.rowmill("unpause j");
-    running.wait().exits(1);
+    running.wait().exits(1).says("replaced by another file");
 }
 
 #[test]
