@@ -17,7 +17,8 @@ use rowmill_compiler::value::Value;
 use rowmill_compiler::{Program, Rendered};
 
 use crate::presence::{Control, Live, Presence};
-use crate::records::steps::StepRecord;
+use crate::records::chunks;
+use crate::records::steps::{StepRecord, StepState};
 use crate::{Error, Fault, FaultKind};
 
 pub trait Engine: Send + Sync {
@@ -234,12 +235,42 @@ pub struct Ticket {
     pub next: i64,
 }
 
+/// Names a moved table's destination among the [`StepRecord::types`].
+pub fn destination_of(table: &MovedTable) -> String {
+    format!("the destination of `{}`", table.from.sql())
+}
+
 /// The step that is about to move rows.
-pub struct ArchiveClaim<'a> {
+pub struct MovingStep<'a> {
     pub job: &'a str,
     pub step: &'a StepRecord,
     /// Whether it allows other databases to use its archive.
     pub may_share: bool,
+    pub has_moved_rows: bool,
+}
+
+impl<'a> MovingStep<'a> {
+    pub fn new(
+        connection: &mut dyn Connection,
+        job: &'a str,
+        step: &'a StepRecord,
+        may_share: bool,
+    ) -> Result<Self, Fault> {
+        let has_moved_rows = step.state == StepState::Started && chunks::totals(connection, step.id)?.0 > 0;
+        Ok(Self { job, step, may_share, has_moved_rows })
+    }
+
+    /// A destination that goes missing halfway takes rows with it. One that an amendment adds has had none.
+    pub fn check_may_make(&self, table: &MovedTable) -> Result<(), Fault> {
+        let was_there = self.step.types.is_empty() || self.step.types.contains_key(&destination_of(table));
+        if !(self.has_moved_rows && was_there) {
+            return Ok(());
+        }
+        Err(FaultKind::Fatal.fault(format!(
+            "the destination `{}` is gone, with the rows that were moved there (put it back; or make it again yourself, to go on without them)",
+            table.to.sql()
+        )))
+    }
 }
 
 /// From a table's size in pages, how many pages apart to cut it, if it is to be cut by pages at all.
@@ -325,7 +356,7 @@ pub trait Connection: Send {
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault>;
 
     /// Makes the destinations that are missing, no more readable than their sources.
-    fn open_move(&mut self, labour: &Move, claim: &ArchiveClaim) -> Result<(), Fault>;
+    fn open_move(&mut self, labour: &Move, claim: &MovingStep) -> Result<(), Fault>;
 
     /// Copies and deletes the rows of the batch table, and gives their number.
     fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault>;

@@ -69,11 +69,53 @@ fn a_source_from_before_the_job_is_not_archived_again() {
     let scene = scene();
     let before = scene.db.back_up().unwrap();
     scene.run("").exits(0);
+    let after = scene.db.back_up().unwrap();
+    assert!(scene.db.restore(&before));
+    scene.refused("", "has been restored or replaced");
+    assert!(scene.db.restore(&after));
+    scene.rowmill("forget j").exits(0);
     assert!(scene.db.restore(&before));
     scene.refused("", "has been restored or replaced");
     fs::rename(scene.path("old.db"), scene.path("away")).unwrap();
     scene.run("").exits(0);
     assert_eq!(file(&scene, "old.db").ask(WHOLE), "30 30");
+}
+
+#[test]
+fn an_archive_that_lacks_a_finished_move_is_refused_but_a_new_one_is_not() {
+    let scene = scene();
+    let archive = file(&scene, "old.db");
+    let next_night = || scene.sql("INSERT INTO t VALUES (random(), 0, '')");
+    scene.job(&format!("repeatable\n{}", job("old.db", ""))).run("--max-chunks 2").exits(3);
+    let halfway = archive.back_up().unwrap();
+    scene.run("").exits(0);
+    let first_night = archive.back_up().unwrap();
+    assert!(archive.restore(&halfway));
+    next_night().refused("", "is not from the same moment");
+    assert!(archive.restore(&first_night));
+    scene.run("").exits(0);
+    assert!(archive.restore(&first_night));
+    next_night().refused("", "is not from the same moment");
+    archive.sql("DELETE FROM rowmill_archive");
+    scene.run("").exits(0);
+    fs::remove_file(scene.path("old.db")).unwrap();
+    next_night().run("").exits(0);
+    next_night().run("").exits(0);
+    assert_eq!(archive.ask(WHOLE), "2 2");
+}
+
+#[test]
+fn a_destination_that_is_dropped_halfway_is_not_made_again() {
+    for (destination, holder) in [("archive.kept", "old.db"), ("kept", "app.db")] {
+        let scene = scene();
+        scene.job(&job("old.db", "").replace("archive.t", destination)).write("old.db", "");
+        scene.run("--max-chunks 2").exits(3);
+        file(&scene, holder).sql("DROP INDEX kept_key; ALTER TABLE kept RENAME TO away");
+        scene.run("").exits(1).says("is gone, with the rows that were moved there");
+        file(&scene, holder).sql("ALTER TABLE away RENAME TO kept");
+        scene.run("").exits(0);
+        assert_eq!(file(&scene, holder).ask("SELECT count(*) FROM kept"), "30");
+    }
 }
 
 #[test]

@@ -82,3 +82,13 @@ fn an_error_that_quotes_a_row_goes_once_its_chunk_is_tried_again() {
     scene.sql("PRAGMA secure_delete = on; DROP TRIGGER veto").run("").exits(0);
     assert_eq!(traces(&scene), 0);
 }
+
+#[test]
+fn analyze_keeps_no_samples_of_rows() {
+    let scene = scene("WAL");
+    scene.job(&format!("step a {{ once {{ ANALYZE }} }}\nstep b {{\n{PURGE}\n}}")).run("").exits(0);
+    assert_eq!(
+        (scene.ask("SELECT stat FROM sqlite_stat1 WHERE tbl = 'people'").as_str(), traces(&scene)),
+        ("200 1", 0)
+    );
+}

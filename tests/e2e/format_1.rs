@@ -49,6 +49,23 @@ pub fn assert_resumes(scene: &Scene, untouched: &Scene) {
     assert_eq!(scene.ask("SELECT job, \"key\" FROM rowmill_skipped"), "skips 3");
 }
 
+/// Nothing that only reads or removes records needs them migrated first.
+pub fn assert_opens_unmigrated(scene: &Scene) {
+    copy_jobs(scene);
+    for command in ["status", "plan filter_once.mill", "try aggregate.mill", "report skips -o page.html"] {
+        scene.rowmill(command).exits(0);
+    }
+    for (job, _) in JOBS {
+        assert_eq!(scene.ask("SELECT * FROM rowmill_format"), "1");
+        scene.rowmill(&format!("forget {job} --force")).exits(0);
+    }
+}
+
+#[test]
+fn its_runs_can_be_shown_and_forgotten_as_they_are() {
+    assert_opens_unmigrated(&on_sqlite());
+}
+
 pub fn on_sqlite() -> Scene {
     let scene = Scene::journaled("DELETE", "");
     std::fs::copy(fixture("app.sqlite"), scene.db.target()).unwrap();

@@ -219,3 +219,30 @@ fn the_math_functions_give_the_shells_answers() {
         assert_eq!(differences, "", "{call}");
     }
 }
+
+#[test]
+#[cfg(feature = "bundled-sqlite")]
+fn what_an_index_gets_from_a_default_or_a_conversion_is_judged_too() {
+    let scene = |more: &str| Scene::new(&format!("{} {more}", crate::support::counters(3)));
+    let each = |statement: &str| format!("source t\neach chunk {{ {statement} }}");
+    let default = "ALTER TABLE t ADD rate REAL DEFAULT 0.002877;";
+    let index = "CREATE INDEX by_rate ON t (rate)";
+    for statement in ["UPDATE t SET n = 1", "DELETE FROM t WHERE id = 2"] {
+        scene(&format!("{default} {index}")).step(&each(statement)).refused("", "the default of `rate`");
+        scene(&format!("ALTER TABLE t ADD rate REAL DEFAULT 0.25; {index}"))
+            .step(&each(statement))
+            .equals("", statement);
+    }
+    scene(default).step(&format!("once {{ {index} }}")).refused("", "the default of `rate`");
+    let generated = scene(&format!("ALTER TABLE t ADD rate INTEGER AS (v); {index}"));
+    generated.step(&each("UPDATE t SET v = '0.002877'")).refused("", "reads text as a number");
+}
+
+#[test]
+fn a_check_on_integers_or_text_passes() {
+    let table = "CREATE TABLE u (n INTEGER CHECK (length(n) < 9), at TEXT CHECK (at IS datetime(at)))";
+    let copy = "INSERT INTO u SELECT n, '2024-01-02 03:04:05' FROM t";
+    Scene::new(&(crate::support::counters(3) + table))
+        .step(&format!("source t\neach chunk {{ {copy} }}"))
+        .equals("", copy);
+}

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Facts, IN_ONE_GO, Rule};
-use crate::catalog::{self, Affinity, Catalog, Column, Reaction, Table, TableKind};
+use crate::catalog::{self, Affinity, Catalog, Column, MAIN, Reaction, Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Reach, Via, Write, WriteKind};
 use crate::sql::Dialect;
@@ -21,7 +21,13 @@ pub fn columns(from: &Table, to: &Table, span: Span) -> Option<Diagnostic> {
         let (name, table) = (&own.name, to.sql());
         let Some(theirs) = to.visible_columns().find(|theirs| theirs.name.eq_ignore_ascii_case(name)) else {
             own.generated_from.is_none().then_some(())?;
-            let help = format!("first run: ALTER TABLE {table} ADD COLUMN {};", own.mirror(from.dialect, name));
+            let column = own.mirror(from.dialect, name);
+            let help = if from.dialect.is_postgres() || to.schema == MAIN {
+                format!("first run: ALTER TABLE {table} ADD COLUMN {column};")
+            } else {
+                let (file, bare) = (&to.schema, from.dialect.ident(&to.name));
+                format!("first run, on the file that is attached as `{file}`: ALTER TABLE {bare} ADD COLUMN {column};")
+            };
             return refuse(format!("`{table}` has no column `{name}`, so its values would be lost"), help);
         };
         let problem = if theirs.generated_from.is_some() {

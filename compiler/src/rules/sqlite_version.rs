@@ -63,6 +63,10 @@ fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<Hazard> {
     }
     let definition = TableDefinition::of(&table.definition);
     let mut judge = Judge::new(catalog, table, &definition);
+    let is_insert = matches!(write.kind, WriteKind::Insert { .. });
+    if !is_insert && let Some(hazard) = table.indexes.iter().find_map(|index| in_defaults(&judge, index)) {
+        return Some(hazard);
+    }
     if write.kind == WriteKind::Delete {
         // The bundled SQLite finds an entry by its row if the key is not as it expects. But it does not look for one
         // if it thinks that the row is outside a partial index.
@@ -74,11 +78,10 @@ fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<Hazard> {
             return Some(Hazard { object: format!("its stored column `{}`", column.name), why });
         }
     }
-    let is_insert = matches!(write.kind, WriteKind::Insert { .. });
     let changes = |name: &str| is_insert || write.updates(&table.spelling(name));
     for check in &definition.checks {
         if check.iter().any(|token| token.is_name() && changes(&unquote(token.text)))
-            && let Err(why) = judge.tokens(check)
+            && let Err(why) = judge.check(check)
         {
             return Some(Hazard { object: "a CHECK of it".to_owned(), why });
         }
@@ -122,6 +125,13 @@ fn in_index(judge: &mut Judge, index: &Index) -> Option<Hazard> {
     in_condition(judge, index)
 }
 
+fn in_defaults(judge: &Judge, index: &Index) -> Option<Hazard> {
+    index.depends_on.iter().find_map(|column| {
+        let why = judge.default_of(column).err()?;
+        Some(Hazard { object: format!("the default of `{column}`, which is in index `{}`,", index.name), why })
+    })
+}
+
 fn in_condition(judge: &mut Judge, index: &Index) -> Option<Hazard> {
     let why = judge.tokens(&IndexDefinition::of(&index.definition).condition?).err()?;
     Some(Hazard { object: format!("the WHERE of index `{}`", index.name), why })
@@ -150,7 +160,7 @@ fn of_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<Hazard> {
         let table = catalog.table(&name)?;
         let definition = TableDefinition::of(&table.definition);
         let mut judge = Judge::new(catalog, &table, &definition);
-        let why = definitions::checks(added).iter().find_map(|check| judge.tokens(check).err())?;
+        let why = definitions::checks(added).iter().find_map(|check| judge.check(check).err())?;
         return Some(Hazard { object: "its CHECK".to_owned(), why });
     }
     None
@@ -160,7 +170,11 @@ fn in_indexes(catalog: &dyn Catalog, is_built: impl Fn(&Table, &Index) -> bool) 
     catalog.tables().iter().find_map(|table| {
         let definition = TableDefinition::of(&table.definition);
         let mut judge = Judge::new(catalog, table, &definition);
-        table.indexes.iter().filter(|index| is_built(table, index)).find_map(|index| in_index(&mut judge, index))
+        table
+            .indexes
+            .iter()
+            .filter(|index| is_built(table, index))
+            .find_map(|index| in_defaults(&judge, index).or_else(|| in_index(&mut judge, index)))
     })
 }
 

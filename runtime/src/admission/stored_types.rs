@@ -7,6 +7,8 @@ use rowmill_compiler::catalog::Column;
 use rowmill_compiler::program::{Labour, Pass};
 use rowmill_compiler::sql::Dialect;
 
+use crate::engine::destination_of;
+
 /// For each thing in words, its type. Types that hold the same values in the same order count as one.
 pub fn stored_types(pass: &Pass) -> BTreeMap<String, String> {
     let (route, dialect) = (&pass.route, pass.route.table.dialect);
@@ -17,6 +19,9 @@ pub fn stored_types(pass: &Pass) -> BTreeMap<String, String> {
         keys.chain(digested).map(|column| (format!("column `{}`", column.name), family(dialect, column))).collect();
     if let Labour::Aggregate(aggregate) = &pass.labour {
         types.insert("a row of partial aggregates".to_owned(), aggregate.definitions.clone());
+    }
+    if let Labour::Move(labour) = &pass.labour {
+        types.extend(labour.tables.iter().map(|table| (destination_of(table), "a table".to_owned())));
     }
     types
 }

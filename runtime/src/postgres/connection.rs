@@ -18,7 +18,7 @@ use super::reuse::Borrowed;
 use super::session::Session;
 use super::{Postgres, presence, privileges, record_sets, settings};
 use crate::engine::{
-    Access, ArchiveClaim, CommitHook, Connection, Fingerprints, Grid, Heading, Params, Purpose, Setup, Spacing, Ticket,
+    Access, CommitHook, Connection, Fingerprints, Grid, Heading, MovingStep, Params, Purpose, Setup, Spacing, Ticket,
     params,
 };
 use crate::{Fault, FaultKind};
@@ -445,7 +445,7 @@ impl Connection for Link {
         self.lag.clone().reason(self, most)
     }
 
-    fn open_move(&mut self, labour: &Move, _claim: &ArchiveClaim) -> Result<(), Fault> {
+    fn open_move(&mut self, labour: &Move, claim: &MovingStep) -> Result<(), Fault> {
         self.as_dyn().within(Access::Records, |connection| {
             for table in &labour.tables {
                 let is_there = connection
@@ -455,6 +455,7 @@ impl Connection for Link {
                     )?
                     .is_some();
                 if !is_there {
+                    claim.check_may_make(table)?;
                     for sql in MovedTable::create(&table.from, &table.destination()) {
                         connection.execute(&sql, params![])?;
                     }

@@ -158,6 +158,13 @@ pub fn moves_of_job(connection: &mut dyn Connection, job: &str, format: u64) -> 
     connection.rows(&sql, params![job])?.into_iter().map(Fields::of).map(read).collect()
 }
 
+/// The steps of all jobs that have moved rows to another file, oldest first.
+pub fn moves_to_files(connection: &mut dyn Connection, format: u64) -> Result<Vec<StepRecord>, Fault> {
+    let sql =
+        format!("SELECT {} FROM rowmill_step WHERE ticket <> 0 AND kind = 'move' ORDER BY started_at", columns(format));
+    connection.rows(&sql, params![])?.into_iter().map(Fields::of).map(read).collect()
+}
+
 /// Whether any job has a step with this id.
 pub fn exists(connection: &mut dyn Connection, id: i64) -> Result<bool, Fault> {
     Ok(connection.has_table("rowmill_step")?
@@ -292,15 +299,22 @@ pub fn finish(connection: &mut dyn Connection, id: i64) -> Result<(), Fault> {
 
 /// Makes it as if the step had never started. The ticket stays: copies in another file may still depend on it.
 pub fn reset(connection: &mut dyn Connection, id: i64) -> Result<(), Fault> {
-    drop_tables(connection, id)?;
-    let step = "UPDATE rowmill_step SET state = 'pending', walk = NULL, witness = NULL, digested = NULL, staged = NULL, is_saved = 0, types = NULL, gated = 0, accepted = 0, started_at = NULL, ended_at = NULL WHERE id = :1";
-    let statements = ["DELETE FROM rowmill_chunk WHERE step = :1", "DELETE FROM rowmill_skip WHERE step = :1", step];
-    statements.iter().try_for_each(|sql| connection.execute(sql, params![id]).map(drop))
+    remove_progress(connection, id)?;
+    let sql = "UPDATE rowmill_step SET state = 'pending', walk = NULL, witness = NULL, digested = NULL, staged = NULL, \
+               is_saved = 0, types = NULL, gated = 0, accepted = 0, started_at = NULL, ended_at = NULL WHERE id = :1";
+    connection.execute(sql, params![id]).map(drop)
 }
 
+/// In records of any format.
 pub fn remove(connection: &mut dyn Connection, id: i64) -> Result<(), Fault> {
-    reset(connection, id)?;
+    remove_progress(connection, id)?;
     connection.execute("DELETE FROM rowmill_step WHERE id = :1", params![id]).map(drop)
+}
+
+fn remove_progress(connection: &mut dyn Connection, id: i64) -> Result<(), Fault> {
+    drop_tables(connection, id)?;
+    let statements = ["DELETE FROM rowmill_chunk WHERE step = :1", "DELETE FROM rowmill_skip WHERE step = :1"];
+    statements.iter().try_for_each(|sql| connection.execute(sql, params![id]).map(drop))
 }
 
 pub fn picks_table(id: i64) -> String {

@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use rowmill_compiler::diagnostic::Diagnostic;
 use rowmill_compiler::generate::{Move, MovedTable};
+use rowmill_compiler::key::Key;
 use rowmill_compiler::rules::Rule;
-use rowmill_compiler::sql::{TableName, ident};
+use rowmill_compiler::sql::{Dialect, TableName, ident};
+use rowmill_compiler::value::Value;
 use rusqlite::{Transaction, TransactionBehavior};
 
 use super::files::{self, FileId};
 use super::ledger::{self, Entry};
 use super::transfer::{self, Copies};
 use super::{handle, settings};
-use crate::engine::{ArchiveClaim, CommitHook, Connection, Setup};
-use crate::records::chunks;
-use crate::records::steps::{self, StepRecord};
-use crate::{Fault, FaultKind};
+use crate::engine::{CommitHook, Connection, MovingStep, Setup};
+use crate::records;
+use crate::records::steps::{self, StepRecord, StepState};
+use crate::{Error, Fault, FaultKind};
 
 pub struct Archive {
     /// As the job attaches it.
@@ -95,10 +97,10 @@ impl Archive {
         &mut self,
         source: &mut dyn Connection,
         labour: &Move,
-        claim: &ArchiveClaim,
+        claim: &MovingStep,
     ) -> Result<Option<Diagnostic>, Fault> {
         let step = claim.step;
-        let has_moved_rows = step.ticket != 0 && chunks::totals(source, step.id)?.0 > 0;
+        let has_moved_rows = claim.has_moved_rows;
         if !self.exists() {
             return Ok(has_moved_rows.then(|| self.not_the_same("is gone")));
         }
@@ -108,6 +110,11 @@ impl Archive {
             if let Some(refusal) = self.check_other(source, entry, claim.may_share)? {
                 return Ok(Some(refusal));
             }
+        }
+        let has_forgotten_runs = entries.iter().any(|entry| entry.is_forgotten && !self.is_of_other_file(entry));
+        let is_new = entries.iter().all(|entry| entry.step != step.id);
+        if has_forgotten_runs && is_new && self.shares_last_row(source, &labour.tables[0])? {
+            return Ok(Some(self.restored_source(claim.job)));
         }
         Ok(match entries.iter().find(|entry| entry.step == step.id) {
             Some(entry) if self.is_of_other_file(entry) && !(claim.may_share && entry.ticket == step.ticket) => {
@@ -136,17 +143,68 @@ impl Archive {
         if files::resolve(&entry.source, &self.path) != self.source {
             return Ok((!may_share).then(|| self.shared(entry)));
         }
-        let (archive, job) = (self.path.display(), &entry.job);
+        Ok(Some(self.restored_source(&entry.job)))
+    }
+
+    /// Says so if the archive has gone back to before a move that its source has finished. One with no entry of this
+    /// source is a new file, and earlier moves are in the one that it has replaced.
+    pub fn check_finished_moves(&mut self, source: &mut dyn Connection) -> Result<Option<Diagnostic>, Error> {
+        let Some(format) = records::format(source)?.filter(|_| self.exists()) else { return Ok(None) };
+        // Read before the ledger, which commits first.
+        let mut moves = steps::moves_to_files(source, format)?;
+        let path = files::absolute(&self.path);
+        moves.retain(|step| step.archive.as_ref().is_some_and(|way| files::resolve(way, &self.source) == path));
+        let entries = ledger::entries(self.db()?).map_err(Fault::from)?;
+        let entry_of = |step: &StepRecord| entries.iter().find(|entry| entry.step == step.id);
+        let Some(newest) = moves.iter().rposition(|step| entry_of(step).is_some()) else { return Ok(None) };
+        let is_lost = |step: &&StepRecord| {
+            step.state == StepState::Done && entry_of(step).is_none_or(|entry| entry.ticket != step.ticket)
+        };
+        Ok(moves[newest..].iter().find(is_lost).map(|step| {
+            let (archive, name) = (self.path.display(), &step.name);
+            let message = format!("{archive} is not from the same moment as the database, whose step `{name}` has moved rows to it");
+            let help = format!(
+                "put the newest archive back; or, to go on without the rows that it lacks, run DELETE FROM {} in this one",
+                ledger::TABLE
+            );
+            Diagnostic::error(message).help(help)
+        }))
+    }
+
+    /// Whether the source has the very row that was archived last. Once a job is forgotten, only that shows a restore.
+    fn shares_last_row(&mut self, source: &mut dyn Connection, table: &MovedTable) -> Result<bool, Fault> {
+        let (db, key) = (self.db()?, table.from.primary_key());
+        let Some(order) = Key::of_rows(&table.to).filter(|_| !key.is_empty()) else { return Ok(false) };
+        let key: Vec<_> = key.iter().map(|column| ident(column)).collect();
+        let digest = Dialect::Sqlite.digest(&table.columns);
+        let last = format!(
+            "SELECT {digest}, {} FROM {} ORDER BY {} LIMIT 1",
+            key.join(", "),
+            ident(&table.to.name),
+            order.reverse_order_by("")
+        );
+        // Either table may be yet to be made.
+        let read =
+            |row: &rusqlite::Row| Ok((0..=key.len()).map(|place| handle::own(row.get_ref_unwrap(place))).collect());
+        let Ok::<Vec<Value>, _>(values) = db.query_row(&last, [], read) else { return Ok(false) };
+        let terms: String =
+            (2..).zip(&key).map(|(number, column): (usize, _)| format!(" AND {column} = :{number}")).collect();
+        let same = format!("SELECT 1 FROM {} WHERE {digest} = :1{terms}", table.from.sql());
+        Ok(source.row(&same, &values).is_ok_and(|row| row.is_some()))
+    }
+
+    fn restored_source(&self, job: &str) -> Diagnostic {
         let message = format!(
-            "{archive} holds rows that job `{job}` moved out of this database, which has no record of that: \
-             it has been restored or replaced, and its rows would be archived twice"
+            "{} holds rows that job `{job}` moved out of this database, which has no record of that: \
+             it has been restored or replaced, and its rows would be archived twice",
+            self.path.display()
         );
         let help = format!(
             "restore the archive from the same moment, or move it away to start a new one; \
-             if the two have no rows in common, run DELETE FROM {} in the archive",
+             if no row would be archived twice, run DELETE FROM {} in the archive",
             ledger::TABLE
         );
-        Ok(Some(Diagnostic::error(message).help(help)))
+        Diagnostic::error(message).help(help)
     }
 
     /// A source that is no longer there has been moved or renamed, and may be this one.
@@ -205,7 +263,7 @@ impl Archive {
 
     /// Makes the file and the tables that are missing, and enters the step in the ledger. Gives the way to the file
     /// from its source.
-    pub fn open(&mut self, source: &mut dyn Connection, labour: &Move, claim: &ArchiveClaim) -> Result<String, Fault> {
+    pub fn open(&mut self, source: &mut dyn Connection, labour: &Move, claim: &MovingStep) -> Result<String, Fault> {
         if let Some(refusal) = self.check(source, labour, claim)? {
             return Err(as_fault(refusal));
         }
@@ -217,6 +275,7 @@ impl Archive {
         self.write(|db| {
             for table in &labour.tables {
                 if !ledger::has_table(db, &table.to.name)? {
+                    claim.check_may_make(table)?;
                     let statements = MovedTable::create(&table.from, &TableName::bare(&table.to.name));
                     statements.iter().try_for_each(|sql| db.execute_batch(sql))?;
                 }

@@ -17,8 +17,7 @@ use super::handle::{self, lend, refill, unprepared};
 use super::settings::{self, patience};
 use super::{fingerprints, pages, witness};
 use crate::engine::{
-    Access, ArchiveClaim, CommitHook, Connection, Fingerprints, Heading, Params, Purpose, Setup, Spacing, Ticket,
-    params,
+    Access, CommitHook, Connection, Fingerprints, Heading, MovingStep, Params, Purpose, Setup, Spacing, Ticket, params,
 };
 use crate::mutex::lock;
 use crate::pacer::USUAL_HOLD;
@@ -406,7 +405,7 @@ impl Connection for Link {
             .then(|| format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
     }
 
-    fn open_move(&mut self, labour: &Move, claim: &ArchiveClaim) -> Result<(), Fault> {
+    fn open_move(&mut self, labour: &Move, claim: &MovingStep) -> Result<(), Fault> {
         if let Some(mut archive) = self.destination.take() {
             let opened = archive.open(self, labour, claim);
             self.destination = Some(archive);
@@ -419,12 +418,12 @@ impl Connection for Link {
         }
         self.as_dyn().within(Access::Write, |connection| {
             for table in &labour.tables {
-                let statements = if connection.has_table(&table.to.name)? {
-                    Vec::new()
-                } else {
-                    MovedTable::create(&table.from, &table.destination())
-                };
-                statements.iter().try_for_each(|sql| connection.execute(sql, params![]).map(drop))?;
+                if !connection.has_table(&table.to.name)? {
+                    claim.check_may_make(table)?;
+                    for sql in MovedTable::create(&table.from, &table.destination()) {
+                        connection.execute(&sql, params![])?;
+                    }
+                }
             }
             Ok(())
         })

@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use rowmill_compiler::Rendered;
 use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::diagnostic::Diagnostic;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::program::Labour;
 use rowmill_compiler::rules::Rule;
@@ -34,9 +35,7 @@ use self::archive::Archive;
 pub use self::catalog::SchemaCopy;
 use self::connection::Link;
 use self::gate::Gate;
-use crate::engine::{
-    Access, ArchiveClaim, CommitHook, Connection, Engine, SessionSettings, Setup, Surroundings, params,
-};
+use crate::engine::{Access, CommitHook, Connection, Engine, MovingStep, SessionSettings, Setup, Surroundings, params};
 use crate::presence::{Control, Live, Presence};
 use crate::records::steps::{self, StepState};
 use crate::records::{self, runs};
@@ -135,22 +134,24 @@ impl Engine for Sqlite {
 
     fn check_surroundings(&self, run: &Surroundings) -> Result<(), Error> {
         let job = run.rendered.job;
+        // A database that is yet to be made has no records, and nothing to hide.
+        if !self.exists() || job.attachments.is_empty() {
+            return Ok(());
+        }
+        let mut link = self.link(&Setup::default())?;
         let mut to_restrict = Vec::new();
         for ((written, step), record) in job.steps.iter().zip(&run.program.steps).zip(run.steps) {
-            let Some(Labour::Move(labour)) = step.pass().map(|pass| &pass.labour) else { continue };
-            let is_destination =
-                |name: &String| labour.file.as_ref().is_some_and(|file| file.eq_ignore_ascii_case(name));
-            let Some((name, path)) = run.setup.attachments.iter().find(|(name, _)| is_destination(name)) else {
-                continue;
-            };
-            // A database that is yet to be made has no records, and nothing to hide.
-            if !self.exists() {
-                continue;
-            }
+            let Some((name, path)) = tenants::destination_file(written, &run.setup.attachments) else { continue };
             let mut archive = Archive::new(name, path, self.path(), run.setup, None);
-            let claim = ArchiveClaim { job: &job.name, step: record, may_share: written.allows(Rule::SharedArchive) };
-            if let Some(refusal) = archive.check(&mut self.link(&Setup::default())?, labour, &claim)? {
-                return Err(vec![refusal.at(written.name.span)].into());
+            let refuse = |refusal: Diagnostic| Err(vec![refusal.at(written.name.span)].into());
+            if let Some(Labour::Move(labour)) = step.pass().map(|pass| &pass.labour) {
+                let claim = MovingStep::new(&mut link, &job.name, record, written.allows(Rule::SharedArchive))?;
+                if let Some(refusal) = archive.check(&mut link, labour, &claim)? {
+                    return refuse(refusal);
+                }
+            }
+            if let Some(refusal) = archive.check_finished_moves(&mut link)? {
+                return refuse(refusal);
             }
             if !written.allows(Rule::WiderAccess) {
                 to_restrict.push((archive, written.name.span));

@@ -22,6 +22,8 @@ pub fn of_job(setup: &Setup) -> Vec<String> {
 /// The statements that set a connection up.
 pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
     let mut pragmas = of_job(setup);
+    // With any limit, ANALYZE keeps no sample rows. Other builds never do, and the samples would outlive their rows.
+    pragmas.push(format!("PRAGMA analysis_limit = {}", i32::MAX));
     if let Purpose::Batches { workers, reading: Reading::Little | Reading::Scans } = setup.purpose {
         pragmas.push(format!("PRAGMA cache_size = -{}", (CACHE_KB / workers).max(512)));
         pragmas.push("PRAGMA temp_store = MEMORY".to_owned());

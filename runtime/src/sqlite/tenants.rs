@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use rowmill_compiler::diagnostic::Span;
-use rowmill_compiler::job::{Action, Work};
+use rowmill_compiler::job::{Action, Step, Work};
 use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::render;
 use rowmill_compiler::rules::Rule;
@@ -20,6 +20,13 @@ pub struct Destination {
     may_be_shared: bool,
 }
 
+/// The attached file that a step moves rows to, if it does.
+pub(crate) fn destination_file<'a>(step: &Step, attachments: &'a [(String, PathBuf)]) -> Option<&'a (String, PathBuf)> {
+    let Action::Walk(walk) = &step.action else { return None };
+    let Work::Move { to, .. } = &walk.work else { return None };
+    attachments.iter().find(|(name, _)| to.schema.as_ref().is_some_and(|file| name.eq_ignore_ascii_case(file)))
+}
+
 /// Those of a job on one database. There are none to tell of if the job cannot be rendered: a value may be left to an
 /// unfinished run, and any mistake is for the run itself to report.
 pub fn destinations(request: &Request, database: &Path) -> Vec<Destination> {
@@ -32,11 +39,7 @@ pub fn destinations(request: &Request, database: &Path) -> Vec<Destination> {
     let attachments = rendered.map(|rendered| request.attachments(&rendered)).unwrap_or_default();
     let mut destinations = Vec::new();
     for step in &job.steps {
-        if let Action::Walk(walk) = &step.action
-            && let Work::Move { to, .. } = &walk.work
-            && let Some(file) = &to.schema
-            && let Some((_, path)) = attachments.iter().find(|(name, _)| name.eq_ignore_ascii_case(file))
-        {
+        if let Some((_, path)) = destination_file(step, &attachments) {
             let may_be_shared = step.allows(Rule::SharedArchive);
             destinations.push(Destination { path: files::absolute(path), step: step.name.span, may_be_shared });
         }

@@ -12,7 +12,7 @@ use rowmill_compiler::rules::Rule;
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;
-use crate::engine::{Access, ArchiveClaim};
+use crate::engine::{Access, MovingStep};
 use crate::mutex::lock;
 use crate::planner::{self, Planner};
 use crate::records;
@@ -94,7 +94,8 @@ impl Shift<'_> {
 
     fn open_move(&mut self, labour: &Move, record: &StepRecord) -> Result<(), Fault> {
         let may_share = self.step.allows.iter().any(|allow| allow.rule.value == Rule::SharedArchive);
-        self.connection.open_move(labour, &ArchiveClaim { job: &self.crew.run.job, step: record, may_share })?;
+        let claim = MovingStep::new(self.connection, &self.crew.run.job, record, may_share)?;
+        self.connection.open_move(labour, &claim)?;
         // A destination that has just been made is news to the rules too.
         self.verify_schema()
     }

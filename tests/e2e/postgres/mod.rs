@@ -40,6 +40,7 @@ fn a_job_equals_its_one_go_result_or_is_refused() {
 #[ignore = "needs PostgreSQL"]
 fn every_kind_of_step_that_format_1_stored_is_resumed() {
     format_1::assert_resumes(&scene(&format_1::fixture_text("postgres.sql")), &scene(""));
+    format_1::assert_opens_unmigrated(&scene(&format_1::fixture_text("postgres.sql")));
 }
 
 #[test]

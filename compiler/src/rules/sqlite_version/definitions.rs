@@ -9,6 +9,8 @@ pub type Tokens<'a> = Vec<Token<'a>>;
 pub struct TableDefinition<'a> {
     pub generated: Vec<Generated<'a>>,
     pub checks: Vec<Tokens<'a>>,
+    /// Each column whose default is one literal, with that literal.
+    pub defaults: Vec<(String, Token<'a>)>,
     pub is_strict: bool,
 }
 
@@ -31,6 +33,7 @@ impl<'a> TableDefinition<'a> {
         Self {
             generated: between_commas(group.inside).into_iter().filter_map(generated).collect(),
             checks: checks(group.inside),
+            defaults: between_commas(group.inside).into_iter().filter_map(default).collect(),
             is_strict: group.after.iter().any(|token| token.is("STRICT")),
         }
     }
@@ -71,6 +74,12 @@ fn generated<'a>(column: &[Token<'a>]) -> Option<Generated<'a>> {
         expression: group.inside.to_vec(),
         is_stored: group.after.first().is_some_and(|word| word.is("STORED")),
     })
+}
+
+fn default<'a>(column: &[Token<'a>]) -> Option<(String, Token<'a>)> {
+    let start = *outside_parentheses(column, "DEFAULT").first()?;
+    let literal = column[start + 1..].iter().find(|token| !token.is_any(&["(", "+", "-"]))?;
+    Some((unquote(column[0].text), *literal))
 }
 
 struct Group<'t, 'a> {

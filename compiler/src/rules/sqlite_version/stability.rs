@@ -10,7 +10,8 @@ use super::definitions::{Generated, TableDefinition};
 use super::expression::{self, Expression, Operator};
 use super::functions;
 use crate::catalog::{Affinity, Catalog, Column, Table};
-use crate::sql::lexer::Token;
+use crate::sql::lexer::{Kind, Token};
+use crate::sql::unquote;
 
 /// Parts of the names of types that get numeric affinity, though they are mostly meant for text.
 const TEXTUAL_TYPES: [&str; 7] = ["DATE", "TIME", "JSON", "STRING", "UUID", "GUID", "ENUM"];
@@ -122,7 +123,7 @@ impl<'a> Judge<'a> {
             Affinity::Text => value.read_as_text().map(|()| Holds::text())?,
             Affinity::Real => value.read_as_number().map(|()| Holds::floats())?,
             Affinity::Numeric if !is_textual(column) => value.read_as_number().map(|()| value)?,
-            Affinity::Integer => Holds { stray_floats: value.stray_floats || value.text, text: false, ..value },
+            Affinity::Integer => value.read_as_number().map(|()| value)?,
             Affinity::Numeric | Affinity::Blob => value,
         };
         Ok(Holds { affinity: Some(column.affinity), is_never_null: column.not_null, ..stored })
@@ -145,6 +146,30 @@ impl<'a> Judge<'a> {
         };
         self.columns.insert(column.name.clone(), verdict.clone());
         verdict
+    }
+
+    /// Rows that are older than a column do not store it, and each version reads its default for them anew.
+    pub fn default_of(&self, name: &str) -> Result<(), Unstable> {
+        let default = self.definition.defaults.iter().find(|(column, _)| column.eq_ignore_ascii_case(name));
+        let (Some((_, literal)), Some(column)) = (default, self.table.column(name)) else { return Ok(()) };
+        match literal.kind {
+            Kind::Number if column.affinity != Affinity::Text => number(literal.text).map(drop),
+            Kind::String if column.affinity.is_numeric() && !is_textual(column) => {
+                Holds { text: !is_safe_as_number(literal.text.trim_matches('\'')), ..Holds::default() }.read_as_number()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A `CHECK` that another version decides otherwise damages no index, so only one on floats or JSON counts.
+    pub fn check(&mut self, tokens: &[Token]) -> Result<(), Unstable> {
+        for token in tokens.iter().filter(|token| token.is_name()) {
+            let name = unquote(token.text);
+            if name.to_ascii_lowercase().starts_with("json") || self.column(&name)?.floats {
+                return self.tokens(tokens).map(drop);
+            }
+        }
+        Ok(())
     }
 
     /// Where a column's type does not say what it holds, a sample of its rows does.
