@@ -306,7 +306,7 @@ pub trait Connection: Send {
     /// Whether values come as text in formats that lose nothing, and are the same in every session.
     fn has_exact_output(&mut self) -> Result<bool, Fault>;
 
-    /// Has statements use those formats, in place of the session's. Gives the choice that held before.
+    /// Has queries give their rows, and other statements compute, in those formats. Gives the choice that held before.
     fn use_exact_output(&mut self, is_exact: bool) -> bool;
 
     fn begin(&mut self, access: Access) -> Result<(), Fault>;

@@ -50,6 +50,8 @@ pub struct Routine {
     /// Its `WHEN`.
     pub condition: Option<String>,
     pub is_per_statement: bool,
+    /// Whether it has `REFERENCING`, and so sees all the rows of its statement.
+    pub has_transition_table: bool,
     /// Whether it runs before the row is written, and so can change it.
     pub is_before: bool,
     pub on_insert: bool,

@@ -86,7 +86,7 @@ impl Checker<'_> {
         }
         let Some(row_key) = Key::of_rows(&source) else {
             let help = if source.has_heirs {
-                "its keys do not hold across the tables that inherit from it; give each of those a step"
+                "its keys do not hold across the tables that inherit from it; give each of those a step, and its own rows a `once` step with ONLY"
             } else {
                 "give it a primary key, or a unique index on NOT NULL columns"
             };

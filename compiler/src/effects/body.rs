@@ -94,6 +94,9 @@ impl Walker<'_> {
             Volatility::Volatile => {
                 let written = if changes_rows { named } else { Vec::new() };
                 self.note_opaque(what.to_owned(), Reach::Anything, written, self.site);
+                if let Some(code) = self.gathered.effects.opaque.last_mut() {
+                    code.assigned = assigned_columns(text);
+                }
             }
         }
     }
@@ -124,8 +127,23 @@ impl Walker<'_> {
 
     pub fn note_opaque(&mut self, what: String, reach: Reach, written: Vec<Rc<Table>>, span: Span) {
         self.gathered.random_calls += usize::from(reach >= Reach::Named);
-        self.gathered.effects.opaque.push(Opaque { what, reach, written, span });
+        self.gathered.effects.opaque.push(Opaque { what, reach, written, assigned: Vec::new(), span });
     }
+}
+
+/// The names before `=` in the `SET` lists of some pieces of SQL.
+fn assigned_columns(text: &str) -> Vec<String> {
+    let dialect = Dialect::Postgres;
+    let tokens = dialect.significant(text, Span::new(0, text.len()));
+    let mut columns = Vec::new();
+    let mut is_in_list = false;
+    for three in tokens.windows(3) {
+        is_in_list = three[0].is("SET") || (is_in_list && !three[0].is("WHERE"));
+        if is_in_list && three[0].is_any(&["SET", ","]) && three[2].is("=") {
+            columns.push(dialect.name(three[1]));
+        }
+    }
+    columns
 }
 
 /// Whether a piece is a query whose results are not packed into a row, a document or a text, as for a log.

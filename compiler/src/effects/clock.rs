@@ -91,6 +91,10 @@ impl Walker<'_> {
 
     /// Notes a call of PostgreSQL's that is about the transaction or the connection.
     pub fn note_transaction(&mut self, function: &str, span: Span) {
+        self.gathered.effects.reads_setting |= function == "current_setting";
+        if function == "set_config" {
+            self.gathered.effects.changes_setting.get_or_insert(span);
+        }
         let is_last_number = matches!(function, "currval" | "lastval") && !self.gathered.effects.draws_numbers;
         if PER_TRANSACTION.contains(&function) || is_last_number {
             self.note_moment(&format!("`{function}()`"), span);

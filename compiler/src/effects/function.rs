@@ -32,6 +32,8 @@ pub struct Followed {
     via: Via,
     varies: bool,
     writes: bool,
+    /// Whether it reaches code that cannot be read, to which an argument may name a table.
+    is_opaque: bool,
     moments: Vec<Moment>,
 }
 
@@ -69,7 +71,8 @@ impl Walker<'_> {
                     self.gathered.effects.volatile.push(site);
                 }
             }
-            runs_text |= matches!(function.body, Body::Unreadable(_));
+            let is_opaque = |followed: &Followed| followed.is_opaque && Arc::ptr_eq(&followed.function, function);
+            runs_text |= matches!(function.body, Body::Unreadable(_)) || self.gathered.followed.iter().any(is_opaque);
         }
         if runs_text {
             let tokens = self.dialect.significant(self.text, call.span);
@@ -167,6 +170,7 @@ impl Walker<'_> {
             via: via.clone(),
             varies: false,
             writes: false,
+            is_opaque: false,
             moments: Vec::new(),
         };
         self.gathered.followed.push(unfinished);
@@ -177,6 +181,7 @@ impl Walker<'_> {
         let mark = self.mark();
         let random_calls = self.gathered.random_calls;
         let changes = self.gathered.changes;
+        let opaque = self.gathered.effects.opaque.len();
         let mut walker = self.within("", via, site);
         walker.calls += 1;
         walker.body(function, &format!("function `{}`", function.name), None);
@@ -185,6 +190,7 @@ impl Walker<'_> {
         let followed = &mut self.gathered.followed[place];
         followed.varies = self.gathered.random_calls > random_calls;
         followed.writes = self.gathered.changes > changes;
+        followed.is_opaque = self.gathered.effects.opaque.len() > opaque;
         followed.moments = moments;
         place
     }

@@ -55,6 +55,9 @@ pub(crate) struct Effects {
     /// The conditions with such a call, where it is up to the planner how often that runs.
     pub uncounted_writes: Vec<Span>,
     pub draws_numbers: bool,
+    /// The first place where one of PostgreSQL's settings is changed, and whether any is read.
+    pub changes_setting: Option<Span>,
+    pub reads_setting: bool,
     /// What `BEFORE` triggers change in rows that are being inserted.
     pub changed_inserts: Vec<Write>,
     /// The tables that are named in DDL.
@@ -82,6 +85,8 @@ pub(crate) struct Opaque {
     pub reach: Reach,
     /// The tables that it names in a way that suggests a write.
     pub written: Vec<Rc<Table>>,
+    /// The columns that follow a `SET` in its text, of whichever table.
+    pub assigned: Vec<String>,
     pub span: Span,
 }
 

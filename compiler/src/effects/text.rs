@@ -32,6 +32,9 @@ impl Walker<'_> {
                     site,
                 );
             }
+            Kinded::Maintenance if first.is("SET") && tokens.iter().any(|token| token.is(".")) => {
+                self.gathered.effects.changes_setting.get_or_insert(site);
+            }
             Kinded::Maintenance | Kinded::Vacuum | Kinded::Pragma(_) | Kinded::Transaction => {}
             Kinded::Rows => match outline::statement(&sql, sql.whole()) {
                 Ok(statement) if self.knows_target(&statement) => self.reborrow().statement(&statement),

@@ -5,10 +5,25 @@ use crate::diagnostic::Diagnostic;
 use crate::effects::{Reach, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
-    by_writes(facts).or_else(|| by_opaque_code(facts))
+    by_writes(facts).or_else(|| by_dynamic_update(facts)).or_else(|| by_opaque_code(facts))
 }
 
-/// Code that cannot be read is trusted to leave the row's own key alone, and no other column.
+/// SQL that is built at run time may be for any table, so the name of a column of the key is enough.
+fn by_dynamic_update(facts: &Facts) -> Option<Diagnostic> {
+    facts.effects.opaque.iter().find_map(|code| {
+        let column = facts.row_key.names().find(|column| code.assigned.iter().any(|assigned| assigned == column))?;
+        let message = format!("{} builds SQL that sets `{column}`, by which the step walks", code.what);
+        let help = format!("if that is another table's column, say `allow key_change \"…\"`; else {IN_ONE_GO}");
+        Some(
+            Rule::KeyChange
+                .refuse(code.span, message)
+                .label("rows could land ahead of the walk, and be met again")
+                .help(help),
+        )
+    })
+}
+
+/// Other code that cannot be read is trusted to leave the row's own key alone, and no other column.
 fn by_opaque_code(facts: &Facts) -> Option<Diagnostic> {
     let (span, _) = facts.by?;
     let code = facts.effects.opaque(Reach::Row)?;

@@ -9,15 +9,12 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let mut writes =
         facts.effects.writes.iter().filter(|write| !matches!(write.via, Via::Function(_) | Via::Trigger(_)));
     writes.find_map(|write| {
-        let routine = write
-            .table
-            .routines
-            .iter()
-            .find(|routine| routine.is_per_statement && routine.answers(&write.table, &write.kind))?;
-        let refusal = Rule::StatementTrigger.refuse(
-            write.span,
-            format!("this statement {}, whose {} acts once for each statement", write.describe(), routine.describe()),
-        );
+        let mut routines = write.table.routines.iter().filter(|routine| routine.answers(&write.table, &write.kind));
+        let routine = routines.find(|routine| routine.is_per_statement || routine.has_transition_table)?;
+        let does =
+            if routine.is_per_statement { "acts once for each statement" } else { "sees all the rows of a statement" };
+        let refusal = Rule::StatementTrigger
+            .refuse(write.span, format!("this statement {}, whose {} {does}", write.describe(), routine.describe()));
         Some(
             refusal
                 .label("it would act for every batch")

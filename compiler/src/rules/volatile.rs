@@ -8,7 +8,15 @@ use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Token;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
-    repeated_write(facts).or_else(|| single_value(facts)).or_else(|| moment(facts))
+    repeated_write(facts).or_else(|| single_value(facts)).or_else(|| moment(facts)).or_else(|| own_setting(facts))
+}
+
+/// A setting can carry a value from one row to the next, for as long as the transaction or the connection lasts.
+fn own_setting(facts: &Facts) -> Option<Diagnostic> {
+    let span = facts.effects.changes_setting.filter(|_| facts.effects.reads_setting)?;
+    let refusal = Rule::Volatile.refuse(span, "this runs code that changes a setting, and the step reads one");
+    let help = format!("if no row leaves a value for another, say `allow volatile \"…\"`; else {IN_ONE_GO}");
+    Some(refusal.label("what one batch sets, the next would not see").help(help))
 }
 
 /// A function that writes must run once for each row, in the transaction that commits the batch.

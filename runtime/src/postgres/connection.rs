@@ -1,5 +1,6 @@
 //! One connection to the job's database.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use super::fingerprints::Scope;
 use super::lag::History;
 use super::reuse::Borrowed;
 use super::session::Session;
-use super::{Postgres, presence, privileges, record_sets, settings};
+use super::{Postgres, presence, privileges, record_sets, settings, witness};
 use crate::engine::{
     Access, CommitHook, Connection, Fingerprints, Grid, Heading, MovingStep, Params, Purpose, Setup, Spacing, Ticket,
     params,
@@ -130,22 +131,28 @@ impl Link {
 
     /// Runs statements under the settings that they need, and leaves those of the transaction as they were.
     fn send(&mut self, sql: &str) -> Result<(Grid, u64), Fault> {
+        let mut sql = Cow::Borrowed(sql);
         let mut restore = Vec::new();
         let own_output = if self.uses_exact_output { self.own_output()? } else { None };
         if self.open.is_empty() {
             self.queue_settings();
         }
         if let Some(own_output) = own_output {
-            self.session.queue(settings::EXACT_OUTPUT);
+            // A query may be the user's. The other statements are rowmill's own, and compute digests.
+            if DIALECT.tokens(&sql).next().is_some_and(|first| first.is_any(&["INSERT", "UPDATE"])) {
+                self.session.queue(settings::exact_output());
+            } else {
+                sql = settings::sent_exactly(&sql).into();
+            }
             restore.push(own_output);
         }
         if let Some(role) = self.setting("role").cloned()
-            && (self.keeps_records || Self::is_about_records(sql))
+            && (self.keeps_records || Self::is_about_records(&sql))
         {
             self.session.queue("SET LOCAL role TO DEFAULT");
             restore.extend(settings::statement(&[role]));
         }
-        let answer = self.session.send(sql).inspect_err(|_| self.is_broken = !self.open.is_empty())?;
+        let answer = self.session.send(&sql).inspect_err(|_| self.is_broken = !self.open.is_empty())?;
         if !self.open.is_empty() {
             restore.into_iter().for_each(|statement| self.session.queue(statement));
         }
@@ -417,27 +424,12 @@ impl Connection for Link {
         Ok(Some(self.as_dyn().rows(&sql, params![])?.into_iter().map(Bound).collect()))
     }
 
-    /// Keys are never renumbered here, but a table can be made anew. A restore makes rowmill's tables anew as well.
     fn witness(&mut self, route: &Route, _near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault> {
-        let sql = "SELECT concat(c.oid, ' ', to_regclass(:1)::oid) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
-                   WHERE relname = 'rowmill_step' AND nspname = :2";
-        let schema = self.records.clone();
-        Ok(if is_first {
-            self.as_dyn().row(sql, params![route.table.sql(), schema])?.and_then(|row| row[0].text())
-        } else {
-            None
-        })
+        if is_first { witness::take(self, route).map(Some) } else { Ok(None) }
     }
 
     fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault> {
-        let now = self.witness(route, None, true)?.unwrap_or_default();
-        if now != witness && now.split(' ').next() == witness.split(' ').next() {
-            return Err(FaultKind::Fatal.fault(format!(
-                "`{}` has been replaced by another table, so the checkpoints may not say which rows are done",
-                route.table.sql()
-            )));
-        }
-        Ok(())
+        witness::vouch(self, route, witness)
     }
 
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {

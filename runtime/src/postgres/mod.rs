@@ -17,6 +17,7 @@ mod schema;
 mod session;
 mod settings;
 mod tls;
+mod witness;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,13 +25,14 @@ use std::sync::Arc;
 use rowmill_compiler::Rendered;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::job::Job;
+use rowmill_compiler::program::{Step, Task};
 use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
 
 use self::address::Address;
 pub use self::address::without_password;
 use self::connection::Link;
-use crate::engine::{CommitHook, Connection, Engine, SessionSettings, Setup, Surroundings, params};
+use crate::engine::{CommitHook, Connection, Engine, Purpose, SessionSettings, Setup, Surroundings, params};
 use crate::presence::{Control, Live, Presence};
 use crate::records::runs;
 use crate::{Error, Fault, FaultKind};
@@ -105,6 +107,23 @@ impl Postgres {
         }
     }
 
+    /// Refuses a server or a pooler through which the job's settings would not reach a statement outside a transaction.
+    fn check_startup_options(&self, setup: &Setup) -> Result<(), Error> {
+        let names: Vec<_> = setup.settings.iter().map(|setting| setting.name.clone()).collect();
+        let values = |setup: &Setup| settings::values(&mut self.link(setup)?, &names);
+        let wanted = values(&setup.for_checks())?;
+        let outside = Setup { purpose: Purpose::OutsideTransaction, interrupt: Some(Arc::default()), ..setup.clone() };
+        let cause = match values(&outside) {
+            Ok(given) if given == wanted => return Ok(()),
+            Ok(_) => "they are ignored".to_owned(),
+            Err(fault) => fault.message,
+        };
+        Err(Error::refused(
+            format!("a step that runs outside a transaction gets the job's settings as startup options, and {cause}"),
+            "connect to the server directly and not through PgBouncer, or give that step a job with no `setting`",
+        ))
+    }
+
     /// Refuses a role that can neither use the job's records nor make them.
     fn check_records(&self) -> Result<(), Error> {
         let mut link = self.link(&Setup::default())?;
@@ -176,6 +195,10 @@ impl Engine for Postgres {
     }
 
     fn check_surroundings(&self, run: &Surroundings) -> Result<(), Error> {
+        let is_outside_transaction = |step: &Step| matches!(&step.task, Task::Once(once) if once.outside_transaction);
+        if !run.setup.settings.is_empty() && run.program.steps.iter().any(is_outside_transaction) {
+            self.check_startup_options(run.setup)?;
+        }
         let mut link = self.link(&run.setup.for_checks())?;
         let steps = &run.rendered.job.steps;
         if !steps.iter().any(|step| step.allows(Rule::Publication))

@@ -63,14 +63,14 @@ pub fn wider_access(
     let allow = "or say `allow wider_access \"reason\"` in the step";
     let moved = if let Labour::Move(labour) = &pass.labour { labour.tables.as_slice() } else { &[] };
     for MovedTable { from, to, .. } in moved {
-        let (from, to) = (from.sql(), to.sql());
-        let roles = connection.rows(include_str!("wider_readers.sql"), params![&*from, &*to])?;
-        let roles: Vec<_> = roles.iter().filter_map(|row| row[0].text()).collect();
-        if !roles.is_empty() {
-            let roles = roles.join(", ");
-            let refusal = refusal(format!("`{to}` can be read by {roles}, who may not read all of `{from}`"));
-            return Ok(Some(refusal.help(format!("run REVOKE SELECT ON {to} FROM PUBLIC, {roles}; {allow}"))));
-        }
+        let from = from.sql();
+        let readers = connection.rows(include_str!("wider_readers.sql"), params![&*from, to.sql()])?;
+        let Some(first) = readers.first() else { continue };
+        let roles: Vec<_> = readers.iter().filter(|row| row[0] == first[0]).filter_map(|row| row[1].text()).collect();
+        let (to, roles) = (first[0].text().unwrap_or_default(), roles.join(", "));
+        let refusal = refusal(format!("`{to}` can be read by {roles}, who may not read all of `{from}`"));
+        let help = format!("run REVOKE SELECT ON {to} FROM PUBLIC, {roles}; as the role that granted it, {allow}");
+        return Ok(Some(refusal.help(help)));
     }
     let Some(RecordSet { schema, owner, .. }) = records else { return Ok(None) };
     if may_read(connection, owner, &pass.route.table)? {

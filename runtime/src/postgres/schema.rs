@@ -92,6 +92,7 @@ struct RoutineEntry {
     /// For a rule, its `CREATE RULE`.
     rule: Option<String>,
     is_per_statement: bool,
+    has_transition_table: bool,
     is_before: bool,
     on_insert: bool,
     on_update: bool,
@@ -269,6 +270,7 @@ fn routine(entry: RoutineEntry, functions: &HashMap<i64, Arc<Function>>) -> Rout
         arguments: String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect(),
         condition: entry.condition,
         is_per_statement: entry.is_per_statement,
+        has_transition_table: entry.has_transition_table,
         is_before: entry.is_before,
         on_insert: entry.on_insert,
         on_update: entry.on_update,

@@ -129,7 +129,8 @@ SELECT json_build_object(
     SELECT to_json(routine) FROM (
       SELECT tgname::text AS name, tgfoid::bigint AS function, encode(tgargs, 'hex') AS arguments,
         CASE WHEN tgqual IS NOT NULL THEN substring(pg_get_triggerdef(g.oid) FROM ' FOR EACH \w+ WHEN (.*) EXECUTE ') END AS condition,
-        NULL AS rule, tgtype & 1 = 0 AS is_per_statement, tgtype & 2 > 0 AS is_before,
+        NULL AS rule, tgtype & 1 = 0 AS is_per_statement, coalesce(tgoldtable, tgnewtable) IS NOT NULL AS has_transition_table,
+        tgtype & 2 > 0 AS is_before,
         tgtype & 4 > 0 AS on_insert, tgtype & 16 > 0 AS on_update, tgtype & 8 > 0 AS on_delete, tgtype & 32 > 0 AS on_truncate,
         ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = tgrelid AND attnum = ANY (tgattr) ORDER BY 1) AS update_of
       FROM pg_trigger g
@@ -137,7 +138,7 @@ SELECT json_build_object(
       WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE acting)
         AND tgrelid = ANY (c.oid || below.heirs)
       UNION
-      SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
+      SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
       FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE acting)
       ORDER BY 1) AS routine))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -36,9 +36,22 @@ const MEANINGFUL: [&str; 19] = [
 ];
 
 /// The output formats in which no value loses anything, and which any session reads back the same. They are the defaults.
-pub const EXACT_OUTPUT: &str = "SELECT pg_catalog.set_config('datestyle', 'ISO', true), \
+const EXACT_OUTPUT: &str = "pg_catalog.set_config('datestyle', 'ISO', true), \
     pg_catalog.set_config('intervalstyle', 'postgres', true), pg_catalog.set_config('bytea_output', 'hex', true), \
     pg_catalog.set_config('extra_float_digits', '1', true)";
+
+/// The statement that turns to those formats.
+pub fn exact_output() -> String {
+    format!("SELECT {EXACT_OUTPUT}")
+}
+
+/// A query whose rows are all computed in the session's formats, and only then sent in the exact ones.
+pub fn sent_exactly(query: &str) -> String {
+    format!(
+        "WITH rowmill_rows AS MATERIALIZED (\n{query}\n) SELECT * FROM rowmill_rows \
+         WHERE (SELECT pg_catalog.concat({EXACT_OUTPUT}) FROM rowmill_rows HAVING pg_catalog.count(*) >= 0) IS NOT NULL"
+    )
+}
 
 /// The statement that makes some settings until the transaction ends, which is all that a pooler keeps together.
 pub fn statement(settings: &[Setting]) -> Option<String> {
@@ -75,7 +88,7 @@ pub fn own_output(connection: &mut dyn Connection) -> Result<Option<String>, Fau
 }
 
 /// Each is empty if it is not set.
-fn values(connection: &mut dyn Connection, names: &[String]) -> Result<Vec<Setting>, Fault> {
+pub fn values(connection: &mut dyn Connection, names: &[String]) -> Result<Vec<Setting>, Fault> {
     let sql = format!("SELECT name, current_setting(name, true) FROM unnest({}) AS name", text_array(names));
     let setting = |row: Vec<rowmill_compiler::value::Value>| Setting {
         name: row[0].text().unwrap_or_default(),

@@ -61,6 +61,8 @@ fn so_they_do_through_pgbouncer_in_transaction_mode() {
     survives_everything(&server, &scene, &flags);
     scene.step("source t\nfilter once { id % 100 = 0 }\nmove to old").run(&format!("{flags} --again")).exits(0);
     assert_eq!(scene.ask("SELECT count(*), (SELECT count(*) FROM old) FROM t"), "99000 1000");
+    scene.job("setting search_path = public\nstep a { once { DELETE FROM old } }\nstep b { once { VACUUM t } }");
+    scene.refused(&format!("{flags} --again"), "not through PgBouncer");
 }
 
 #[test]

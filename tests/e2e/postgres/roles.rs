@@ -53,11 +53,17 @@ fn a_second_role_carries_on_or_is_refused_and_never_starts_over() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_job_that_asks_for_its_role_keeps_to_one() {
-    let scene = scene(&counters(20));
-    let other = Role::new(&scene, "other");
-    scene.sql(&format!("ALTER ROLE {} SUPERUSER", other.name));
-    scene.step("source t\neach chunk { UPDATE t SET v = current_user }\nchunk 5 rows").run("--max-chunks 1").exits(3);
-    other.rowmill(&scene, "run job.mill").exits(2).says("-role in force postgres");
+    let stamp =
+        "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v := current_user; RETURN NEW; END';
+        CREATE TRIGGER stamp BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION stamp()";
+    for (setup, value) in [("", "current_user"), (stamp, "''"), ("ALTER TABLE t ALTER v SET DEFAULT user", "DEFAULT")] {
+        let scene = scene(&(counters(20) + setup));
+        let other = Role::new(&scene, "other");
+        scene.sql(&format!("ALTER ROLE {} SUPERUSER", other.name));
+        scene.step(&format!("source t\neach chunk {{ UPDATE t SET v = {value} }}\nchunk 5 rows"));
+        scene.run("--max-chunks 1").exits(3);
+        other.rowmill(&scene, "run job.mill").exits(2).says("-role in force postgres");
+    }
 }
 
 #[test]
@@ -128,6 +134,25 @@ fn a_destination_that_more_roles_can_read_is_refused() {
     let way_out = format!("REVOKE SELECT ON public.old_t FROM PUBLIC, {}", visitor.name);
     scene.step("source t\nmove to old_t").refused("", "error[wider_access]").says(&way_out);
     scene.sql(&way_out).run("").exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_destinations_partitions_and_policies_show_no_more_than_the_source() {
+    let scene = scene(&format!(
+        "{} CREATE TABLE old_t (LIKE t) PARTITION BY RANGE (id); CREATE TABLE old_rest PARTITION OF old_t DEFAULT;
+        ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (id < 3);
+        ALTER TABLE old_t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON old_t USING (true)",
+        counters(5)
+    ));
+    let visitor = Role::new(&scene, "visitor");
+    scene.sql(&format!("GRANT SELECT ON t, old_t, old_rest TO {}", visitor.name));
+    scene.step("source t\nmove to old_t").refused("", "`public.old_rest` can be read by");
+    scene.sql(&format!("REVOKE SELECT ON old_rest FROM {}", visitor.name)).refused("", "`public.old_t` can be read by");
+    scene.sql("ALTER POLICY few ON old_t USING (id < 3); CREATE POLICY fewer ON t AS RESTRICTIVE USING (id > 1)");
+    scene.refused("", "`public.old_t` can be read by");
+    scene.sql("CREATE POLICY fewer ON old_t AS RESTRICTIVE USING (id > 1)").run("").exits(0);
+    assert_eq!(visitor.count("old_t"), Some("1".to_owned()));
 }
 
 #[test]

@@ -263,6 +263,31 @@ fn a_trigger_or_default_may_stamp_the_time_but_not_decide_by_it() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_trigger_or_function_may_not_depend_on_where_a_batch_ends() {
+    let once = "BEGIN IF current_setting('app.seen', true) IS NULL THEN INSERT INTO log VALUES (1); END IF;";
+    let bump = "UPDATE t SET n = n + 1";
+    let counting = trigger("AFTER UPDATE", "BEGIN INSERT INTO log SELECT count(*) FROM changed; RETURN NULL; END");
+    let largest = "CREATE FUNCTION largest(name text) RETURNS int STABLE LANGUAGE plpgsql AS
+        $$ DECLARE top int; BEGIN EXECUTE format('SELECT max(n) FROM %I', name) INTO top; RETURN top; END $$";
+    let renumber = "BEGIN EXECUTE format('UPDATE %I SET id = id + 5 WHERE n < 0', TG_TABLE_NAME); RETURN NULL; END";
+    for (setup, statement, rule) in [
+        (counting.replace("ON t", "ON t REFERENCING NEW TABLE AS changed"), bump, "statement_trigger"),
+        (
+            trigger("AFTER UPDATE", &format!("{once} PERFORM set_config('app.seen', 'y', true); RETURN NULL; END")),
+            bump,
+            "volatile",
+        ),
+        (trigger("AFTER UPDATE", &format!("{once} SET LOCAL app.seen = 'y'; RETURN NULL; END")), bump, "volatile"),
+        (trigger("AFTER UPDATE", renumber), bump, "key_change"),
+        (largest.to_owned(), "UPDATE t SET n = largest('t') + id", "self_read"),
+    ] {
+        let scene = scene(&format!("{} CREATE TABLE log (n bigint); {setup}", counters(10)));
+        scene.step(&each(statement)).refused("", &format!("error[{rule}]"));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_key_is_not_changed_behind_the_walk() {
     let indexed = counters(9) + "ALTER TABLE t ADD at timestamptz; CREATE INDEX ON t (at); CREATE EXTENSION hstore;";
     let by_time = BUMP.replace("source t", "source t by at");

@@ -93,11 +93,34 @@ fn bounds_digests_and_a_pipes_values_do_not_depend_on_output_formats() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_step_stops_when_the_type_of_its_key_changes() {
-    let scene = scene(&counters(30));
-    scene.step(&format!("{BUMP}\nchunk 5 rows")).run("--max-chunks 1").exits(3);
-    scene.sql("ALTER TABLE t ALTER id TYPE bigint").run("--max-chunks 1").exits(3);
-    scene.sql("ALTER TABLE t ALTER id TYPE text").refused("", "column `id` was integer, and is now text");
+fn a_pipes_read_is_computed_in_the_sessions_formats() {
+    let scene = scene(
+        "CREATE TABLE t (id int PRIMARY KEY, day date, shown text, copy date);
+        INSERT INTO t SELECT i, date '2020-01-01' + i FROM generate_series(1, 70) i",
+    );
+    set_for_database(&scene, "SET datestyle = 'SQL, DMY'");
+    scene.step(
+        "source t\nread { SELECT id, day, day::text AS shown FROM t WHERE day::text NOT LIKE '01/%' -- the rest\n}
+        through \"tee -a sent\"\nwrite { UPDATE t SET shown = :shown, copy = :day WHERE id = :id }\nchunk 20 rows",
+    );
+    scene.run("").exits(0);
+    assert!(scene.read("sent").contains(r#""day":"2020-01-02","shown":"02/01/2020""#));
+    assert_eq!(scene.ask("SELECT count(shown), count(*) FILTER (WHERE copy = day) FROM t"), "68 68");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_step_stops_when_its_key_may_have_other_values() {
+    for (change, refusal) in [
+        ("ALTER id TYPE text", "column `id` was integer, and is now text"),
+        ("ALTER id TYPE bigint USING id - 10", "a column of its key rewritten"),
+        ("DROP id, ADD id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "a new column in its key"),
+    ] {
+        let scene = scene(&counters(30));
+        scene.step(&format!("{BUMP}\nchunk 5 rows")).run("--max-chunks 1").exits(3);
+        scene.sql("ALTER TABLE t ALTER n TYPE bigint").run("--max-chunks 1").exits(3);
+        scene.sql(&format!("ALTER TABLE t {change}")).refused("", refusal);
+    }
 }
 
 #[test]
