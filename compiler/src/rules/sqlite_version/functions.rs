@@ -29,12 +29,11 @@ pub fn call(name: &str, arguments: &[Expression], values: &[Holds]) -> Verdict {
         "round" if !first.floats && !first.stray_floats => first.read_as_number().map(|()| Holds::floats()),
         "printf" | "format" if is_plain_format(arguments, values) => Ok(Holds::text()),
         // Their text never starts with a fraction.
-        "date" if is_plain_time(arguments, values) || is_day_as_written(arguments, values) => Ok(integer),
-        "time" | "datetime" | "unixepoch" if is_plain_time(arguments, values) => Ok(integer),
+        "date" | "time" | "datetime" | "unixepoch" if is_plain_time(arguments, values) => Ok(integer),
         "strftime"
             if let [Expression::Text(format), time @ ..] = arguments
-                && ((has_only(format, "YmdHMSsjwW") && is_plain_time(time, &values[1..]))
-                    || (has_only(format, "Ymd") && is_day_as_written(time, &values[1..]))) =>
+                && has_only(format, "YmdHMSsjwW")
+                && is_plain_time(time, &values[1..]) =>
         {
             Ok(Holds { text: format.contains('.'), ..integer })
         }
@@ -56,7 +55,8 @@ fn is_plain_format(arguments: &[Expression], values: &[Holds]) -> bool {
     })
 }
 
-/// Whether a time is an integer, and its modifiers are old ones that count in whole units.
+/// Whether a time is an integer, and its modifiers are old ones that count in whole units. Text will not do, since
+/// versions disagree on `2023-02-31`, on the hour 24 and on `23:59:59.9996`.
 fn is_plain_time(arguments: &[Expression], values: &[Holds]) -> bool {
     let is_plain = |modifier: &Expression| {
         let Expression::Text(modifier) = modifier else { return false };
@@ -68,13 +68,6 @@ fn is_plain_time(arguments: &[Expression], values: &[Holds]) -> bool {
         }
     };
     values.first().is_some_and(|time| !time.floats && !time.text) && arguments.iter().skip(1).all(is_plain)
-}
-
-/// Whether the day is only read from a time in text. To compute with such a time, SQLite takes it to the millisecond,
-/// and `23:59:59.9996` is rounded up by some versions and down by others.
-fn is_day_as_written(arguments: &[Expression], values: &[Holds]) -> bool {
-    let is_start = |modifier: &Expression| matches!(modifier, Expression::Text(modifier) if modifier.to_ascii_lowercase().starts_with("start of "));
-    values.first().is_some_and(|time| !time.floats) && arguments.iter().skip(1).all(is_start)
 }
 
 /// Whether each `%` of a format for times is followed by one of some letters.
