@@ -204,6 +204,10 @@ impl<'a> Shift<'a> {
 
     /// Fails if the source's keys no longer name the same rows.
     pub(super) fn verify_keys(&mut self, pass: &Pass, standing: &Standing) -> Result<(), Fault> {
+        // On a server only DDL can bring that about, and the reload that follows any DDL checks for it.
+        if self.crew.engine.is_shared() {
+            return Ok(());
+        }
         standing.witness.as_ref().map_or(Ok(()), |witness| self.connection.vouch(&pass.route, witness))
     }
 

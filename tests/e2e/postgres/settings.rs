@@ -125,6 +125,25 @@ fn a_step_stops_when_its_key_may_have_other_values() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_live_run_stops_when_its_table_or_key_is_rebuilt() {
+    for (change, cause) in [
+        ("ALTER TABLE t ALTER id TYPE bigint USING id + 1000", "a column of its key rewritten"),
+        (
+            "CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u TABLE t; DROP TABLE t; ALTER TABLE u RENAME TO t",
+            "replaced by another table",
+        ),
+    ] {
+        let scene = scene(&counters(2_000));
+        let running = scene.step(&format!("{BUMP}\nthrottle 20 rows/s")).start("");
+        eventually(|| scene.status()["rows"].as_u64() > Some(0));
+        scene.sql(&format!("BEGIN; LOCK t; {change}; COMMIT"));
+        running.wait().exits(1).says(cause);
+        assert_eq!(scene.ask("SELECT max(n) FROM t"), "1");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_trigger_may_change_the_schema_as_it_goes() {
     let scene = scene(&format!(
         "{} CREATE TABLE log (id int); CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
