@@ -12,7 +12,7 @@ use crate::Exit;
 use crate::problem::Problem;
 
 /// What a command that redraws the screen starts its text with.
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+pub const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// A result that a program may read: exactly as it is, unless it goes to a terminal.
 pub fn print(text: &str) -> Result<(), Problem> {

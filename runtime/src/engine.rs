@@ -100,7 +100,7 @@ impl SessionSettings {
         others.lines().filter(move |line| line.starts_with(Self::ROLE) || is_own(line))
     }
 
-    /// `others`, as it is to be held against those of the run that it continues.
+    /// `others`, as it is to be compared with those of the run that it continues.
     pub fn beside(&self, stored: Option<&String>) -> String {
         let role = |lines: &str| lines.lines().find(|line| line.starts_with(Self::ROLE)).map(str::to_owned);
         match (role(&self.others), stored.and_then(|stored| role(stored))) {
@@ -356,7 +356,7 @@ pub trait Connection: Send {
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault>;
 
     /// Makes the destinations that are missing, no more readable than their sources.
-    fn open_move(&mut self, labour: &Move, claim: &MovingStep) -> Result<(), Fault>;
+    fn open_move(&mut self, labour: &Move, moving: &MovingStep) -> Result<(), Fault>;
 
     /// Copies and deletes the rows of the batch table, and gives their number.
     fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault>;

@@ -25,10 +25,13 @@ fn is_foreign(target: &str) -> bool {
     if Path::new(target).exists() {
         return false;
     }
-    let lowercase = target.to_ascii_lowercase();
-    let assigns = |key: &str| lowercase.split(key).skip(1).any(|after| after.trim_start().starts_with('='));
     let has_login = target.split_once(':').is_some_and(|(_, after)| after.contains('@'));
-    assigns("password") || assigns("pwd") || (has_login && !target.starts_with(['/', '.']))
+    assigns(target, "password") || assigns(target, "pwd") || (has_login && !target.starts_with(['/', '.']))
+}
+
+/// Whether some text has `key=`, in any case and with any blanks before the `=`. `key` is in lower case.
+pub(crate) fn assigns(text: &str, key: &str) -> bool {
+    text.to_ascii_lowercase().split(key).skip(1).any(|after| after.trim_start().starts_with('='))
 }
 
 /// A `--db` as it may be shown: without its password. Where that cannot be told from the rest, nothing is left.

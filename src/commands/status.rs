@@ -41,7 +41,7 @@ pub fn status(args: &args::Status) -> Result<Exit, Problem> {
                 .collect::<Vec<_>>()
                 .join("\n"),
         };
-        console::print(&format!("{}{}", if redraws { "\x1b[H\x1b[2J" } else { "" }, console::harmless(&text)))?;
+        console::print(&format!("{}{}", if redraws { console::CLEAR_SCREEN } else { "" }, console::harmless(&text)))?;
         if !args.watch || !entries.iter().flat_map(|(_, status)| status).any(|status| status.state.is_live()) {
             return Ok(if entries.iter().all(|(_, status)| status.is_ok()) { Exit::Finished } else { Exit::Refused });
         }

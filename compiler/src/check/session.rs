@@ -19,9 +19,6 @@ const LASTING: [&str; 6] =
 /// For a statement of a `once` step. `later` are those that follow it there.
 pub fn refuse_in_once(sql: &Sql, kind: &Kinded, later: &[Sql]) -> Checked<()> {
     let tokens = sql.tokens();
-    let starts = |sql: &Sql, words: [&str; 2]| {
-        sql.tokens().iter().zip(words).filter(|(token, word)| token.is(word)).count() == 2
-    };
     let has = |words: &[&str]| tokens.iter().take(6).any(|token| token.is_any(words));
     let ends_with_step = tokens.get(1).is_some_and(|token| token.is_any(&["LOCAL", "CONSTRAINTS"]));
     let help = match kind {
@@ -37,7 +34,7 @@ pub fn refuse_in_once(sql: &Sql, kind: &Kinded, later: &[Sql]) -> Checked<()> {
         Kinded::Schema(_)
             if has(&["TRIGGER"])
                 && has(&["TEMP", "TEMPORARY"])
-                && !later.iter().any(|sql| starts(sql, ["DROP", "TRIGGER"])) =>
+                && !later.iter().any(|sql| mentions::starts_with(&sql.tokens(), &["DROP", "TRIGGER"])) =>
         {
             "make an ordinary trigger, and drop it in the job's last step".to_owned()
         }

@@ -111,8 +111,13 @@ impl Rule {
         }
     }
 
-    pub fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { rule: Some(self), ..Diagnostic::error(message).at(span) }
+    /// An error of this rule that points at no place yet.
+    pub fn error(self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { rule: Some(self), ..Diagnostic::error(message) }
+    }
+
+    pub(crate) fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
+        self.error(message).at(span)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::catalog::{self, Catalog, Index, Table, TableKind};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Write, WriteKind};
 use crate::sql::lexer::Token;
+use crate::sql::mentions::starts_with;
 use crate::sql::{Sql, TableName, unquote};
 
 /// A build against the system's SQLite computes what the application does.
@@ -139,17 +140,15 @@ fn in_condition(judge: &mut Judge, index: &Index) -> Option<Hazard> {
 
 /// `VACUUM` is not among these: it copies the entries of an index as they are.
 fn of_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<Hazard> {
-    let starts =
-        |words: &[&str]| tokens.len() >= words.len() && tokens.iter().zip(words).all(|(token, word)| token.is(word));
-    if starts(&["CREATE", "INDEX"]) || starts(&["CREATE", "UNIQUE", "INDEX"]) {
+    if starts_with(tokens, &["CREATE", "INDEX"]) || starts_with(tokens, &["CREATE", "UNIQUE", "INDEX"]) {
         let name = unquote(tokens.iter().take_while(|token| !token.is("ON")).last()?.text);
         return in_indexes(catalog, |_, index| index.name.eq_ignore_ascii_case(&name));
     }
-    if starts(&["REINDEX"]) {
+    if starts_with(tokens, &["REINDEX"]) {
         let name = tokens[1..].iter().rfind(|token| token.is_name()).map(|token| unquote(token.text));
         return in_indexes(catalog, |table, index| name.as_ref().is_none_or(|name| is_reindexed(name, table, index)));
     }
-    if starts(&["ALTER", "TABLE"]) {
+    if starts_with(tokens, &["ALTER", "TABLE"]) {
         let (name, added) = match &tokens[2..] {
             [schema, dot, name, rest @ ..] if dot.is(".") => {
                 (TableName { schema: Some(unquote(schema.text)), ..TableName::bare(&unquote(name.text)) }, rest)

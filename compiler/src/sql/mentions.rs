@@ -103,6 +103,11 @@ pub fn name_list(dialect: Dialect, tokens: &[Token], mut at: usize) -> Vec<Table
     names
 }
 
+/// Whether the first tokens are some words, in order.
+pub fn starts_with(tokens: &[Token], words: &[&str]) -> bool {
+    tokens.len() >= words.len() && tokens.iter().zip(words).all(|(token, word)| token.is(word))
+}
+
 /// The first place from `at` on that holds none of some words.
 pub fn past(tokens: &[Token], at: usize, words: &[&str]) -> usize {
     at + tokens.iter().skip(at).take_while(|token| token.is_any(words)).count()

@@ -437,7 +437,7 @@ impl Connection for Link {
         self.lag.clone().reason(self, most)
     }
 
-    fn open_move(&mut self, labour: &Move, claim: &MovingStep) -> Result<(), Fault> {
+    fn open_move(&mut self, labour: &Move, moving: &MovingStep) -> Result<(), Fault> {
         self.as_dyn().within(Access::Records, |connection| {
             for table in &labour.tables {
                 let is_there = connection
@@ -447,7 +447,7 @@ impl Connection for Link {
                     )?
                     .is_some();
                 if !is_there {
-                    claim.check_may_make(table)?;
+                    moving.check_may_make(table)?;
                     for sql in MovedTable::create(&table.from, &table.destination()) {
                         connection.execute(&sql, params![])?;
                     }

@@ -59,7 +59,6 @@ pub fn wider_access(
     pass: &Pass,
     records: Option<&RecordSet>,
 ) -> Result<Option<Diagnostic>, Fault> {
-    let refusal = |message: String| Diagnostic { rule: Some(Rule::WiderAccess), ..Diagnostic::error(message) };
     let allow = "or say `allow wider_access \"reason\"` in the step";
     let moved = if let Labour::Move(labour) = &pass.labour { labour.tables.as_slice() } else { &[] };
     for MovedTable { from, to, .. } in moved {
@@ -68,7 +67,8 @@ pub fn wider_access(
         let Some(first) = readers.first() else { continue };
         let roles: Vec<_> = readers.iter().filter(|row| row[0] == first[0]).filter_map(|row| row[1].text()).collect();
         let (to, roles) = (first[0].text().unwrap_or_default(), roles.join(", "));
-        let refusal = refusal(format!("`{to}` can be read by {roles}, who may not read all of `{from}`"));
+        let refusal =
+            Rule::WiderAccess.error(format!("`{to}` can be read by {roles}, who may not read all of `{from}`"));
         let help = format!("run REVOKE SELECT ON {to} FROM PUBLIC, {roles}; as the role that granted it, {allow}");
         return Ok(Some(refusal.help(help)));
     }
@@ -77,7 +77,7 @@ pub fn wider_access(
         return Ok(None);
     }
     let source = pass.route.table.sql();
-    let refusal = refusal(format!(
+    let refusal = Rule::WiderAccess.error(format!(
         "keys and errors of `{source}` would go into the records in schema {schema}, whose owner {owner} may not read it"
     ));
     Ok(Some(

@@ -15,12 +15,11 @@ const ALLOW: &str =
 
 /// `records` is the schema of the job's records.
 pub fn check(connection: &mut dyn Connection, program: &Program, records: &str) -> Result<Option<Diagnostic>, Fault> {
-    let refusal = |message: String| Diagnostic { rule: Some(Rule::Publication), ..Diagnostic::error(message) };
     if let Some(name) = covering(connection, records)? {
         let message = format!(
             "publication {name} takes in every table of schema {records}, and rowmill's own would stop its subscribers"
         );
-        return Ok(Some(refusal(message).help(format!(
+        return Ok(Some(Rule::Publication.error(message).help(format!(
             "have it name the application's tables: BEGIN; DROP PUBLICATION {name}; CREATE PUBLICATION {name} FOR TABLE …; COMMIT;\n\
              from PostgreSQL 15 on it may name their schemas instead, once CREATE SCHEMA rowmill gives new records a place outside them;\n\
              {ALLOW}"
@@ -36,7 +35,7 @@ pub fn check(connection: &mut dyn Connection, program: &Program, records: &str) 
                     format!("publication {name} would take in the new table `{table}`, which its subscribers lack");
                 let help =
                     format!("make the table on each subscriber and then here, as `rowmill compile` shows it; {ALLOW}");
-                return Ok(Some(refusal(message).help(help)));
+                return Ok(Some(Rule::Publication.error(message).help(help)));
             }
         }
     }

@@ -12,9 +12,10 @@ use rowmill_compiler::sql::lexer::Kind;
 use rowmill_compiler::sql::{Dialect, unquote};
 use serde::Deserialize;
 
+use super::schema::json_rows;
 use super::text_array;
 use crate::engine::{Connection, params};
-use crate::{Error, Fault, FaultKind, records};
+use crate::{Error, Fault, records};
 
 const DIALECT: Dialect = Dialect::Postgres;
 /// If there is a schema of this name, new records go there.
@@ -48,11 +49,7 @@ impl RecordSet {
 }
 
 pub fn all(connection: &mut dyn Connection) -> Result<Vec<RecordSet>, Fault> {
-    let read = |json: Option<String>| {
-        serde_json::from_str(&json.unwrap_or_default())
-            .map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
-    };
-    connection.rows(include_str!("record_sets.sql"), params![])?.iter().map(|row| read(row[0].text())).collect()
+    json_rows(connection, include_str!("record_sets.sql"))
 }
 
 /// The schema in which a job's records are, or are to be made.

@@ -35,15 +35,15 @@ pub fn take(link: &mut Link, route: &Route) -> Result<String, Fault> {
 pub fn vouch(link: &mut Link, route: &Route, witness: &str) -> Result<(), Fault> {
     let now = without_file(link, route)?;
     let (then, now) = (Witness::read(witness), Witness::read(&now));
-    let cause = if then.records != now.records {
+    if then.records != now.records {
         return Ok(());
-    } else if then.table != now.table {
+    }
+    let has_columns = then.columns.is_some();
+    let cause = if then.table != now.table {
         "has been replaced by another table"
-    } else if then.columns.is_none() {
-        return Ok(());
-    } else if then.columns != now.columns {
+    } else if has_columns && then.columns != now.columns {
         "has a new column in its key"
-    } else if then.altered_by != now.altered_by && then.file != Some(&file(link, route)?) {
+    } else if has_columns && then.altered_by != now.altered_by && then.file != Some(&file(link, route)?) {
         "has had a column of its key rewritten"
     } else {
         return Ok(());

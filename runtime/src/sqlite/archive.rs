@@ -97,27 +97,27 @@ impl Archive {
         &mut self,
         source: &mut dyn Connection,
         labour: &Move,
-        claim: &MovingStep,
+        moving: &MovingStep,
     ) -> Result<Option<Diagnostic>, Fault> {
-        let step = claim.step;
-        let has_moved_rows = claim.has_moved_rows;
+        let step = moving.step;
+        let has_moved_rows = moving.has_moved_rows;
         if !self.exists() {
             return Ok(has_moved_rows.then(|| self.not_the_same("is gone")));
         }
         // Read before the source's records, which another job writes before it has an entry.
         let entries = ledger::entries(self.db()?)?;
         for entry in entries.iter().filter(|entry| entry.step != step.id) {
-            if let Some(refusal) = self.check_other(source, entry, claim.may_share)? {
+            if let Some(refusal) = self.check_other(source, entry, moving.may_share)? {
                 return Ok(Some(refusal));
             }
         }
         let has_forgotten_runs = entries.iter().any(|entry| entry.is_forgotten && !self.is_of_other_file(entry));
         let is_new = entries.iter().all(|entry| entry.step != step.id);
         if has_forgotten_runs && is_new && self.shares_last_row(source, &labour.tables[0])? {
-            return Ok(Some(self.restored_source(claim.job)));
+            return Ok(Some(self.restored_source(moving.job)));
         }
         Ok(match entries.iter().find(|entry| entry.step == step.id) {
-            Some(entry) if self.is_of_other_file(entry) && !(claim.may_share && entry.ticket == step.ticket) => {
+            Some(entry) if self.is_of_other_file(entry) && !(moving.may_share && entry.ticket == step.ticket) => {
                 Some(self.shared(entry))
             }
             Some(entry) if !entry.fits(step.ticket) => Some(self.out_of_step()),
@@ -257,14 +257,14 @@ impl Archive {
             let archive = self.path.display();
             let message = format!("{archive} is more readable than the database, and cannot be changed: {error}");
             let help = format!("have its owner run chmod go-rwx {archive}; or say `allow wider_access \"reason\"`");
-            Diagnostic { rule: Some(Rule::WiderAccess), ..Diagnostic::error(message).help(help) }
+            Rule::WiderAccess.error(message).help(help)
         })
     }
 
     /// Makes the file and the tables that are missing, and enters the step in the ledger. Gives the way to the file
     /// from its source.
-    pub fn open(&mut self, source: &mut dyn Connection, labour: &Move, claim: &MovingStep) -> Result<String, Fault> {
-        if let Some(refusal) = self.check(source, labour, claim)? {
+    pub fn open(&mut self, source: &mut dyn Connection, labour: &Move, moving: &MovingStep) -> Result<String, Fault> {
+        if let Some(refusal) = self.check(source, labour, moving)? {
             return Err(as_fault(refusal));
         }
         if !self.exists() {
@@ -275,15 +275,15 @@ impl Archive {
         self.write(|db| {
             for table in &labour.tables {
                 if !ledger::has_table(db, &table.to.name)? {
-                    claim.check_may_make(table)?;
+                    moving.check_may_make(table)?;
                     let statements = MovedTable::create(&table.from, &TableName::bare(&table.to.name));
                     statements.iter().try_for_each(|sql| db.execute_batch(sql))?;
                 }
             }
-            Ok(ledger::enter(db, claim.step.id, claim.job, &way_back, claim.step.ticket)?)
+            Ok(ledger::enter(db, moving.step.id, moving.job, &way_back, moving.step.ticket)?)
         })?;
         // Another database may have entered itself since the first look.
-        match self.check(source, labour, claim)? {
+        match self.check(source, labour, moving)? {
             Some(refusal) => Err(as_fault(refusal)),
             None => Ok(files::relative(&self.path, &self.source)),
         }
@@ -331,7 +331,7 @@ impl Archive {
 /// The refusal of an archive that several databases would write.
 pub fn shared(message: String) -> Diagnostic {
     let help = "give each its own: put `{{ db_name }}` into the path if their names differ, or else a parameter that each command sets; or say `allow shared_archive \"reason\"` in the step";
-    Diagnostic { rule: Some(Rule::SharedArchive), ..Diagnostic::error(message).help(help) }
+    Rule::SharedArchive.error(message).help(help)
 }
 
 fn as_fault(refusal: Diagnostic) -> Fault {

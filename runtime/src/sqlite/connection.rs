@@ -405,21 +405,21 @@ impl Connection for Link {
             .then(|| format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
     }
 
-    fn open_move(&mut self, labour: &Move, claim: &MovingStep) -> Result<(), Fault> {
+    fn open_move(&mut self, labour: &Move, moving: &MovingStep) -> Result<(), Fault> {
         if let Some(mut archive) = self.destination.take() {
-            let opened = archive.open(self, labour, claim);
+            let opened = archive.open(self, labour, moving);
             self.destination = Some(archive);
             let way_there = opened?;
-            if claim.step.archive.as_ref() == Some(&way_there) {
+            if moving.step.archive.as_ref() == Some(&way_there) {
                 return Ok(());
             }
-            let step = claim.step.id;
+            let step = moving.step.id;
             return self.as_dyn().within(Access::Write, |connection| steps::set_archive(connection, step, &way_there));
         }
         self.as_dyn().within(Access::Write, |connection| {
             for table in &labour.tables {
                 if !connection.has_table(&table.to.name)? {
-                    claim.check_may_make(table)?;
+                    moving.check_may_make(table)?;
                     for sql in MovedTable::create(&table.from, &table.destination()) {
                         connection.execute(&sql, params![])?;
                     }

@@ -145,8 +145,8 @@ impl Engine for Sqlite {
             let mut archive = Archive::new(name, path, self.path(), run.setup, None);
             let refuse = |refusal: Diagnostic| Err(vec![refusal.at(written.name.span)].into());
             if let Some(Labour::Move(labour)) = step.pass().map(|pass| &pass.labour) {
-                let claim = MovingStep::new(&mut link, &job.name, record, written.allows(Rule::SharedArchive))?;
-                if let Some(refusal) = archive.check(&mut link, labour, &claim)? {
+                let moving = MovingStep::new(&mut link, &job.name, record, written.allows(Rule::SharedArchive))?;
+                if let Some(refusal) = archive.check(&mut link, labour, &moving)? {
                     return refuse(refusal);
                 }
             }

@@ -113,9 +113,7 @@ fn is_harmless(function: &str) -> bool {
 impl Names {
     /// Adds the names in some code. `place` says whose it is. The error is about a statement that would last.
     fn read(&mut self, code: &str, place: &str, depth: usize) -> Result<(), String> {
-        // The server also ends a comment at a carriage return.
-        let code = code.replace('\r', "\n");
-        let tokens = DIALECT.significant(&code, Span::new(0, code.len()));
+        let tokens = DIALECT.significant(code, Span::new(0, code.len()));
         for statement in tokens.split(|token| token.is(";")) {
             if let Some(what) = lasting_statement(statement) {
                 return Err(format!("{place} {what}"));

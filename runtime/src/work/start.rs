@@ -94,8 +94,8 @@ impl Shift<'_> {
 
     fn open_move(&mut self, labour: &Move, record: &StepRecord) -> Result<(), Fault> {
         let may_share = self.step.allows.iter().any(|allow| allow.rule.value == Rule::SharedArchive);
-        let claim = MovingStep::new(self.connection, &self.crew.run.job, record, may_share)?;
-        self.connection.open_move(labour, &claim)?;
+        let moving = MovingStep::new(self.connection, &self.crew.run.job, record, may_share)?;
+        self.connection.open_move(labour, &moving)?;
         // A destination that has just been made is news to the rules too.
         self.verify_schema()
     }

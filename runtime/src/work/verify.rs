@@ -1,4 +1,4 @@
-//! Holds what this process remembers against the database, in every transaction that writes.
+//! Compares what this process remembers with the database, in every transaction that writes.
 //!
 //! A failover or a restore takes the database back to an earlier commit, and the application may change its schema at
 //! any time. Either is found here before anything is built on it, and is [`FaultKind::Outdated`].

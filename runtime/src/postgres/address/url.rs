@@ -4,6 +4,7 @@
 //! a password. Such a URL is never shown, and no error quotes it.
 
 use super::settings::{Settings, is_keyword};
+use crate::target::assigns;
 
 const SECRETS: [&str; 2] = ["password", "sslpassword"];
 
@@ -32,7 +33,7 @@ pub fn without_password(text: &str) -> String {
         return format!("{}…", url.scheme);
     }
     let user = url.user.map(|user| format!("{user}@")).unwrap_or_default();
-    let kept: Vec<_> = url.pairs.iter().copied().filter(|pair| !assigns_password(&decode(pair))).collect();
+    let kept: Vec<_> = url.pairs.iter().copied().filter(|pair| !assigns(&decode(pair), "password")).collect();
     let query = if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&")) };
     format!("{}{user}{}{query}", url.scheme, url.place)
 }
@@ -104,7 +105,7 @@ fn set(settings: &mut Settings, key: &str, value: &str) -> Result<(), String> {
     if value.contains('\0') {
         return Err("the URL holds %00, which no setting can".to_owned());
     }
-    if assigns_password(value) && !SECRETS.contains(&key) && key != "options" {
+    if assigns(value, "password") && !SECRETS.contains(&key) && key != "options" {
         return Err(format!("the URL's {key} holds a password: write the settings as ?NAME=VALUE&NAME=VALUE"));
     }
     settings.set(key, value);
@@ -133,10 +134,6 @@ fn parse_servers(list: &str) -> Option<Vec<Server<'_>>> {
         servers.push(Server { host, port });
     }
     Some(servers)
-}
-
-fn assigns_password(text: &str) -> bool {
-    text.to_ascii_lowercase().split("password").skip(1).any(|after| after.trim_start().starts_with('='))
 }
 
 fn decode(text: &str) -> String {

@@ -13,7 +13,7 @@ use rowmill_compiler::value::Value;
 use rusqlite::ffi;
 use rusqlite::types::ValueRef;
 
-const FILE: &str = if cfg!(target_os = "macos") { "libsqlite3.dylib" } else { "libsqlite3.so.0" };
+const FILE: &str = "libsqlite3.so.0";
 
 type Handle = *mut c_void;
 
