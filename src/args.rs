@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use rowmill_compiler::{limits, parse};
+use rowmill_compiler::base::limits;
+use rowmill_compiler::parse;
 use rowmill_runtime::target;
 
 static VERSION: LazyLock<String> =

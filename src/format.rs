@@ -1,6 +1,6 @@
 //! Numbers, times and tables as people read them.
 
-use rowmill_compiler::value::Value;
+use rowmill_compiler::base::value::Value;
 use rowmill_runtime::Progress;
 
 pub fn count(number: impl ToString) -> String {

@@ -3,9 +3,10 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use rowmill_compiler::base::limits;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::{Program, limits, parse};
+use rowmill_compiler::{Program, parse};
 use rowmill_runtime::{Error, Options, Request};
 
 use crate::problem::{Problem, Source};

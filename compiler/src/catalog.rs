@@ -7,9 +7,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::function::{Body, Cast, Function, Routine, Volatility};
-use crate::diagnostic::{Diagnostic, Spanned};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::quote::ident;
+use crate::base::span::Spanned;
 use crate::setting::Setting;
-use crate::sql::{Dialect, OnConflict, TableName, ident};
+use crate::sql::{Dialect, OnConflict, TableName};
 
 pub trait Catalog {
     /// A table or view. A name with no schema is looked for in the main file first.

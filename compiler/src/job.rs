@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::diagnostic::{Span, Spanned};
+use crate::base::rule::Rule;
+use crate::base::span::{Span, Spanned};
 use crate::pacing::Pacing;
 use crate::params::Param;
-use crate::rules::Rule;
 use crate::sql::{Dialect, TableName};
 
 #[derive(Clone, Debug)]

@@ -10,15 +10,14 @@
 //!
 //! There is no database driver here, no clock and no thread.
 
+pub mod base;
 pub mod catalog;
 mod check;
 pub mod dag;
-pub mod diagnostic;
 mod effects;
 pub mod generate;
 pub mod job;
 pub mod key;
-pub mod limits;
 pub mod listing;
 pub mod order;
 pub mod pacing;
@@ -31,7 +30,6 @@ pub mod script;
 pub mod setting;
 pub mod sql;
 mod template;
-pub mod value;
 
 pub use self::check::check;
 pub use self::parse::parse;

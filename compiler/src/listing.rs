@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::quote::comment;
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows};
 use crate::pacing::Pacing;
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
-use crate::sql::comment;
 
 /// Starts each step's part of a listing.
 const RULE: &str = "-- ----------------------------------------------------------------------------\n-- step ";

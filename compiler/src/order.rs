@@ -3,7 +3,7 @@
 use petgraph::algo::toposort;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::diagnostic::{Diagnostic, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
 use crate::job::Step;
 
 #[derive(Clone, Debug)]

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::{Diagnostic, Spanned, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::span::Spanned;
 use crate::parse;
 
 #[derive(Clone, Debug)]

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::diagnostic::Diagnostic;
 use crate::catalog::{self, Catalog, Table};
-use crate::diagnostic::Diagnostic;
 use crate::effects::{Effects, Reach, ReadKind, Via, WriteKind};
 use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
 use crate::job::Allow;

@@ -1,12 +1,13 @@
 //! A job with its parameters filled in. This is as far as the compiler gets without a schema, and is what a resume
 //! compares with the run that it would continue.
 
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::quote;
 use crate::job::{Action, Job, Step, Walk, Work};
 use crate::order::StepOrder;
 use crate::params::Values;
 use crate::setting::Setting;
-use crate::sql::{self, Dialect, Sql};
+use crate::sql::{Dialect, Sql};
 use crate::template::Templates;
 
 pub struct Rendered<'a> {
@@ -44,7 +45,7 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
             _ => None,
         };
         commands.push(command.and_then(|command| command.map_err(|error| errors.push(error)).ok()).unwrap_or_default());
-        if errors.len() >= crate::limits::ERRORS {
+        if errors.len() >= crate::base::limits::ERRORS {
             break;
         }
     }
@@ -72,8 +73,10 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
 impl Rendered<'_> {
     /// The job's own clauses that bear on its result.
     pub fn clauses(&self) -> String {
-        let attached =
-            self.attachments.iter().map(|(name, path)| format!("attach {} {}\n", sql::ident(name), sql::string(path)));
+        let attached = self
+            .attachments
+            .iter()
+            .map(|(name, path)| format!("attach {} {}\n", quote::ident(name), quote::string(path)));
         let foreign_keys = (!self.job.foreign_keys).then(|| "foreign keys off\n".to_owned());
         let mut settings: Vec<_> = self.settings.iter().map(|setting| format!("setting {setting}\n")).collect();
         settings.sort();
@@ -103,7 +106,7 @@ fn walk_definition(dialect: Dialect, walk: &Walk<Sql>, command: &[String]) -> De
     let names = |clause: &str, names: Vec<String>| {
         if names.is_empty() { String::new() } else { format!("{clause} ({})\n", names.join(", ")) }
     };
-    let columns = |columns: &[crate::diagnostic::Spanned<String>]| {
+    let columns = |columns: &[crate::base::span::Spanned<String>]| {
         columns.iter().map(|name| dialect.ident(&name.value)).collect()
     };
     let mut rows = format!("source {}\n{}", walk.source.table, names("by", columns(&walk.source.by)));
@@ -125,7 +128,7 @@ fn walk_definition(dialect: Dialect, walk: &Walk<Sql>, command: &[String]) -> De
                 .order
                 .iter()
                 .map(|(name, descends)| dialect.ident(&name.value) + if *descends { " desc" } else { "" });
-            let through = format!("through {}\n", sql::string(&shell_words::join(command)));
+            let through = format!("through {}\n", quote::string(&shell_words::join(command)));
             [
                 statements("read ", &pipe.read),
                 through,

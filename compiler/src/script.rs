@@ -1,11 +1,12 @@
 //! A plan as a script for the `sqlite3` shell or `psql`: one transaction for each chunk, and no checkpoints.
 
+use crate::base::quote::{comment, ident, string};
 use crate::dag::{Chunk, Dag};
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
 use crate::key::KeyRange;
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
+use crate::sql::Dialect;
 use crate::sql::lexer::Kind;
-use crate::sql::{Dialect, comment, ident, string};
 
 const PICKS: &str = "rowmill_picks";
 
@@ -76,7 +77,7 @@ impl Script<'_> {
             if name == ":now" {
                 Some(string(self.now))
             } else {
-                range.parameter(name).map(|value| value.literal(self.program.dialect))
+                range.parameter(name).map(|value| self.program.dialect.literal(value))
             }
         };
         let sql = self.dialect().with_literals(sql, literal);

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::diagnostic::{Diagnostic, Span, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::span::Span;
 use crate::sql::Dialect;
 
 /// The pragmas that decide what SQL does. `foreign_keys` is read as the `foreign keys` clause.

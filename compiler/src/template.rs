@@ -8,12 +8,14 @@ use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, OutputSpanKind, UndefinedBehavior, Value};
 
 use self::assembly::{Piece, assemble};
-use crate::diagnostic::{Diagnostic, Span, Spanned, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::limits;
+use crate::base::quote::quoted_ident;
+use crate::base::span::{Span, Spanned};
 use crate::job::Job;
-use crate::limits;
 use crate::params::{ParamValue, Values};
 use crate::sql::lexer::{Kind, Token};
-use crate::sql::{Dialect, Sql, quoted_ident};
+use crate::sql::{Dialect, Sql};
 
 /// The temporary table that `{{ chunk }}` stands for.
 pub const BATCH: &str = "rowmill_batch";

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::job::Job;
@@ -13,7 +14,6 @@ use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::pacing::Throttle;
 use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 use rowmill_compiler::{Program, Rendered};
 
 use crate::presence::{Control, Live, Presence};
@@ -210,7 +210,7 @@ impl Params for Vec<Value> {
 }
 
 macro_rules! params {
-    ($($value:expr),* $(,)?) => { &Vec::<rowmill_compiler::value::Value>::from([$($value.into()),*]) };
+    ($($value:expr),* $(,)?) => { &Vec::<rowmill_compiler::base::value::Value>::from([$($value.into()),*]) };
 }
 pub(crate) use params;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::key::KeyRange;
 
 use crate::engine::Grid;

@@ -1,6 +1,6 @@
 //! What a run has to tell, as it goes. The names are those of `--log json`.
 
-use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_compiler::base::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize)]

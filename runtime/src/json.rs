@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::key::{Bound, Key, Part};
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 
 use crate::engine::Heading;
 use crate::{Fault, FaultKind};

@@ -1,12 +1,12 @@
 //! Cuts a source into chunks. It only reads, and never for longer than one chunk's worth of keys at a time.
 
+use rowmill_compiler::base::limits;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dag::Chunk;
 use rowmill_compiler::generate::{Route, Rows};
 use rowmill_compiler::key::{Bound, KeyRange};
-use rowmill_compiler::limits;
 use rowmill_compiler::pacing::{Chunking, Pacing};
 use rowmill_compiler::program::Pass;
-use rowmill_compiler::value::Value;
 
 use crate::engine::{Connection, Spacing, params};
 use crate::{Fault, FaultKind, seek};

@@ -2,11 +2,11 @@
 
 use std::sync::mpsc;
 
-use rowmill_compiler::diagnostic::Span;
+use rowmill_compiler::base::span::Span;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::{PARTIALS, ParallelQuery, Rows, parallel_query};
 use rowmill_compiler::key::KeyRange;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 
 use crate::engine::{Access, Connection, Engine, Heading, Purpose, Setup, params};
 use crate::planner::{self, Planner, Shares};

@@ -48,10 +48,10 @@ pub fn head(connection: &mut dyn Connection, route: &Route, range: &KeyRange, ro
     Ok(KeyRange { lo: range.lo.clone(), hi })
 }
 
-struct Offset<'a>(&'a KeyRange, rowmill_compiler::value::Value);
+struct Offset<'a>(&'a KeyRange, rowmill_compiler::base::value::Value);
 
 impl crate::engine::Params for Offset<'_> {
-    fn get(&self, name: &str) -> Option<&rowmill_compiler::value::Value> {
+    fn get(&self, name: &str) -> Option<&rowmill_compiler::base::value::Value> {
         if name == ":offset" { Some(&self.1) } else { self.0.parameter(name) }
     }
 }

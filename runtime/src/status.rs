@@ -98,7 +98,7 @@ pub fn of_job(engine: &dyn Engine, job: &str) -> Result<JobStatus, Error> {
 
 pub(crate) fn unknown(engine: &dyn Engine, job: &str) -> Error {
     let jobs = jobs(engine).unwrap_or_default();
-    let help = match rowmill_compiler::diagnostic::closest(job, &jobs) {
+    let help = match rowmill_compiler::base::diagnostic::closest(job, &jobs) {
         Some(known) => format!("did you mean `{known}`?"),
         None if jobs.is_empty() => "no job has run on it".to_owned(),
         None => format!("its jobs: {}", jobs.join(", ")),

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::Rows;
-use rowmill_compiler::value::Value;
 use rowmill_runtime::engine::Heading;
 use rowmill_runtime::query::Query;
-use rowmill_runtime::target;
-use rowmill_runtime::{Fault, json};
+use rowmill_runtime::{Fault, json, target};
 
 use crate::args::{self, RowFormat};
 use crate::format::{self, Layout};

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_runtime::sqlite::tenants;
 use rowmill_runtime::{Event, Options, Request, target};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};

@@ -1,6 +1,6 @@
 //! `rowmill try`
 
-use rowmill_compiler::value::Value;
+use rowmill_compiler::base::value::Value;
 use rowmill_runtime::trial::{self, Example, Sample, Trial};
 use rowmill_runtime::{Request, plan, target};
 

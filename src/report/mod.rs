@@ -6,8 +6,7 @@ mod timeline;
 use minijinja::{AutoEscape, Environment, Value};
 use rowmill_compiler::key::KeyRange;
 use rowmill_runtime::Error;
-use rowmill_runtime::status::ChunkRecord;
-use rowmill_runtime::status::{JobStatus, StepStatus};
+use rowmill_runtime::status::{ChunkRecord, JobStatus, StepStatus};
 use serde_json::json;
 
 use crate::{console, format};

@@ -1,6 +1,6 @@
 //! Split aggregates, as steps and as queries, against SQLite's own answers on seeded data.
 
-use rowmill_compiler::value::Value;
+use rowmill_compiler::base::value::Value;
 use rowmill_runtime::query::Query;
 use rowmill_runtime::{Ending, Options};
 

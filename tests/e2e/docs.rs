@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rowmill_compiler::rules::Rule;
+use rowmill_compiler::base::rule::Rule;
 
 use crate::support::ROOT;
 

@@ -1,6 +1,6 @@
 //! Each safety rule on both sides: a harmful step that it refuses, and ordinary neighbours that it must let through.
 
-use rowmill_compiler::rules::Rule;
+use rowmill_compiler::base::rule::Rule;
 
 use crate::support::{Scene, series, snapshot};
 

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::{Checked, Checker};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Kind;
 use crate::sql::mentions::words;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::Checker;
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 use crate::effects::{Effects, Via};
 use crate::job::{Action, Work};
 use crate::render::Rendered;
@@ -111,7 +111,7 @@ pub fn is_ddl(sql: &Sql) -> bool {
 }
 
 fn names(text: &str) -> BTreeSet<String> {
-    let is_keyword = |word: &str| word.is_ascii() && crate::sql::ident(word) != word;
+    let is_keyword = |word: &str| word.is_ascii() && crate::base::quote::ident(word) != word;
     let tokens = Dialect::Postgres
         .tokens(text)
         .filter(|token| token.kind == Kind::Quoted || (token.kind == Kind::Word && !is_keyword(token.text)));

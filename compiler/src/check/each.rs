@@ -2,11 +2,12 @@
 
 use super::walk::{Outlined, Walking};
 use super::{Checked, Checker};
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
 use crate::generate::{self, Aggregate, PARTIALS, Reach, Rows, Scratch, Splicer};
 use crate::program::{Labour, Pass};
-use crate::rules::{Kind, Rule};
+use crate::rules::Kind;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::tree::Statement;
@@ -77,7 +78,7 @@ impl Checker<'_> {
         walking: &Walking,
         (sql, statement): &Outlined,
         effects: &Effects,
-        span: crate::diagnostic::Span,
+        span: crate::base::span::Span,
     ) -> Checked<Pass> {
         let refuse = |reason: String| {
             let refusal = Rule::WholeResult
@@ -113,7 +114,7 @@ impl Checker<'_> {
 }
 
 /// Where a lone `INSERT … SELECT` groups or aggregates the source.
-fn aggregates(statements: &[Outlined], effects: &Effects) -> Option<crate::diagnostic::Span> {
+fn aggregates(statements: &[Outlined], effects: &Effects) -> Option<crate::base::span::Span> {
     let ([(_, Statement::Change(change))], [shape]) = (statements, effects.shapes.as_slice()) else { return None };
     (change.is_insert() && shape.source_item.is_some() && shape.chunks.is_empty()).then_some(())?;
     let mut operators = shape.levels.iter().flat_map(|level| &level.operators);

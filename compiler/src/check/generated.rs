@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use super::{Checked, Checker};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
+use crate::base::value::Value;
 use crate::generate::{PARTIALS, Rows, Scratch};
 use crate::key::{Bound, Key, KeyRange, Segment};
 use crate::program::{Labour, Pass};
-use crate::value::Value;
 
 impl Checker<'_> {
     /// `span` is where a complaint points.

@@ -1,9 +1,10 @@
 //! What no SQL block may hold, whatever the schema.
 
 use super::Checked;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::limits;
+use crate::base::span::Span;
 use crate::job::{Action, Step, Work};
-use crate::limits;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::{self, Kind, Token};

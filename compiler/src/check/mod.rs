@@ -15,14 +15,16 @@ mod walk;
 
 use std::rc::Rc;
 
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Reach};
 use crate::job::{self, Action};
 use crate::pacing::Throttle;
 use crate::program::{Footprint, Program, Step, Task};
 use crate::render::Rendered;
-use crate::rules::{self, Rule};
+use crate::rules::{self};
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, mentions};
@@ -76,7 +78,7 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
         }
         findings.extend(own);
         // Later steps may need what this one was to make.
-        if stops || findings.iter().filter(|finding| finding.is_error()).count() >= crate::limits::ERRORS {
+        if stops || findings.iter().filter(|finding| finding.is_error()).count() >= crate::base::limits::ERRORS {
             return Err(errors_of(findings));
         }
     }
@@ -127,7 +129,7 @@ fn unordered(rendered: &Rendered, steps: &[Option<Step>]) -> Vec<Diagnostic> {
             rules::unordered_steps::check((&one.name, &one.footprint), (&rendered.steps[later].name, &other.footprint))
         })
     };
-    (0..steps.len()).filter(|index| is_free(*index)).filter_map(clash).take(crate::limits::ERRORS).collect()
+    (0..steps.len()).filter(|index| is_free(*index)).filter_map(clash).take(crate::base::limits::ERRORS).collect()
 }
 
 /// Clauses that have no meaning on the job's engine.

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::walk::Walking;
 use super::{Checked, Checker};
+use crate::base::diagnostic::Diagnostic;
 use crate::catalog::{MAIN, Table};
-use crate::diagnostic::Diagnostic;
 use crate::generate::{Move, MovedTable};
 use crate::job::MoveChild;
 use crate::program::{Labour, Pass};

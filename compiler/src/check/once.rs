@@ -7,8 +7,9 @@ use super::deferral::is_ddl;
 use super::session::{self, TRANSACTIONAL};
 use super::walk::refuse_at;
 use super::{Checked, Checker};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::span::Span;
 use crate::catalog::{self, Catalog, Index, MAIN, Table};
-use crate::diagnostic::{Diagnostic, Span, listed};
 use crate::effects::Effects;
 use crate::job::Action;
 use crate::program::Once;
@@ -60,7 +61,7 @@ impl Checker<'_> {
             self.findings.extend(repoint::dropped(self.catalog, table, *span));
         }
         let is_written = |name: &str| {
-            self.footprint.writes.keys().any(|written| written.eq_ignore_ascii_case(&crate::sql::ident(name)))
+            self.footprint.writes.keys().any(|written| written.eq_ignore_ascii_case(&crate::base::quote::ident(name)))
         };
         let is_at_risk = |table: &Table| {
             table.schema == MAIN

@@ -2,12 +2,14 @@
 
 use super::walk::Walking;
 use super::{Checked, Checker};
-use crate::diagnostic::{Diagnostic, Spanned, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::rule::Rule;
+use crate::base::span::Spanned;
 use crate::generate::{Pipe, Reach, Splicer};
 use crate::job::{self, Through};
 use crate::key::Key;
 use crate::program::{Labour, Pass, Picks};
-use crate::rules::{Kind, Rule};
+use crate::rules::Kind;
 use crate::sql::Sql;
 
 impl Checker<'_> {

@@ -2,7 +2,7 @@
 
 use super::Checked;
 use super::walk::refuse_at;
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 use crate::setting::Setting;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Token;

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::Checker;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 use crate::catalog::{self, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, ReadKind, WriteKind};
 use crate::generate::Rows;
 use crate::program::Pass;

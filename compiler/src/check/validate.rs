@@ -1,12 +1,13 @@
 //! Has the engine compile a statement, and turns its complaint into a diagnostic with a span and a suggestion.
 
 use super::{Checked, Checker};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::quote::unquote;
 use crate::catalog::SqlError;
-use crate::diagnostic::Diagnostic;
+use crate::sql::Sql;
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::outline::{self, Unreadable};
 use crate::sql::tree::Statement;
-use crate::sql::{Sql, unquote};
 use crate::template::BATCH;
 
 const UNKNOWN_COLUMN: [&str; 3] = ["no such column: ", "has no column named ", "column "];
@@ -82,7 +83,9 @@ pub fn cannot_read(sql: &Sql, unreadable: &Unreadable) -> Diagnostic {
         Unreadable::At(span) => {
             (span, "rowmill cannot follow the SQL here, so it cannot show that chunks are safe".to_owned())
         }
-        Unreadable::TooDeep(span) => (span, format!("this SQL is nested more than {} deep", crate::limits::SQL_DEPTH)),
+        Unreadable::TooDeep(span) => {
+            (span, format!("this SQL is nested more than {} deep", crate::base::limits::SQL_DEPTH))
+        }
     };
     Diagnostic::error(message)
         .at(sql.locate(*span))

@@ -5,8 +5,9 @@ use std::rc::Rc;
 
 use super::validate::cannot_read;
 use super::{Checked, Checker};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Reach, Subject, Via, Write};
 use crate::generate::{BatchTable, Route, Scratch, fallible_last};
 use crate::job::{Walk, Work};
@@ -161,7 +162,8 @@ impl Checker<'_> {
             .names(&(definition.rows + &definition.work))
             .iter()
             .any(|name| crate::effects::RANDOM.contains(&name.to_lowercase().as_str()));
-        let is_allowed = self.step.allows.iter().any(|allow| allow.rule.value != rules::Rule::UnorderedSteps);
+        let is_allowed =
+            self.step.allows.iter().any(|allow| allow.rule.value != crate::base::rule::Rule::UnorderedSteps);
         pass.scout.take_if(|_| is_random || is_allowed || pass.picks.is_some() || walking.source.dialect.is_postgres());
         self.validate_generated(&pass, walk.source.table.span)?;
         Ok(pass)
@@ -172,8 +174,8 @@ impl Checker<'_> {
         let Work::Each(block) = &walking.walk.work else { return false };
         let keeps_order = walking.route.key.index == walking.route.row_key.index
             || walking.walk.chunk_by.is_some()
-            || self.step.allows(rules::Rule::RowOrder)
-            || self.step.allows(rules::Rule::KeyChange);
+            || self.step.allows(crate::base::rule::Rule::RowOrder)
+            || self.step.allows(crate::base::rule::Rule::KeyChange);
         if keeps_order {
             return false;
         }

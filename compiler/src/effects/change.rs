@@ -6,8 +6,8 @@ use super::query::{Demand, Given};
 use super::scope::{Binding, Place, Role, Scope};
 use super::walker::Walker;
 use super::{NewValue, Read, ReadKind, Row, WriteKind};
+use crate::base::span::Span;
 use crate::catalog::{Column, Table};
-use crate::diagnostic::Span;
 use crate::sql::OnConflict;
 use crate::sql::tree::{Assignment, Change, Expr, Item, ItemKind, Output, Query, Upsert, Verb};
 

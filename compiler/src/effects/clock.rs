@@ -7,7 +7,7 @@ use super::comparison::COMPARISONS;
 use super::expression::LOOSE;
 use super::walker::Walker;
 use super::{Moment, NewValue, Write, WriteKind};
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 use crate::sql::clock;
 use crate::sql::tree::{ColumnName, Item, ItemKind};
 

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::Comparison;
 use super::expression::LOOSE;
 use super::walker::Walker;
+use crate::base::span::Span;
 use crate::catalog::{Affinity, Table};
-use crate::diagnostic::Span;
 use crate::sql::tree::{ColumnName, Core, Item, ItemKind, span_of};
 
 pub const COMPARISONS: [&str; 11] = ["<", "<=", ">", ">=", "=", "==", "<>", "!=", "IS", "IN", "BETWEEN"];

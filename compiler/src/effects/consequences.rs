@@ -6,8 +6,8 @@ use super::change::with_generated;
 use super::scope::Scope;
 use super::walker::Walker;
 use super::{NewValue, ReadKind, Row, Via, Write, WriteKind};
+use crate::base::span::Span;
 use crate::catalog::{self, Reaction, Table, Trigger};
-use crate::diagnostic::Span;
 use crate::sql::ddl::{self, Event};
 
 impl Walker<'_> {

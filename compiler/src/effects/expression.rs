@@ -4,8 +4,8 @@ use super::comparison::COMPARISONS;
 use super::function::Invocation;
 use super::query::Demand;
 use super::walker::Walker;
+use crate::base::span::Span;
 use crate::catalog::TableKind;
-use crate::diagnostic::Span;
 use crate::sql::tree::{Call, Expr, Item, ItemKind, span_of};
 
 /// What can stand before an operand without taking it from the comparison that follows.
@@ -48,7 +48,7 @@ impl<'a> Walker<'a> {
                     }
                 }
                 ItemKind::Word(_) if item.is(".") => {
-                    let field = crate::sql::unquote(item.span.of(self.text)[1..].trim());
+                    let field = crate::base::quote::unquote(item.span.of(self.text)[1..].trim());
                     self.call_on_row(&field, item.span);
                 }
                 ItemKind::Group(list) => list.iter().for_each(|expr| self.items(&expr.items)),

@@ -7,8 +7,8 @@ use super::scope::{Binding, Role, Scope};
 use super::tie::Symbol;
 use super::walker::Walker;
 use super::{Row, Via};
+use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
-use crate::diagnostic::Span;
 use crate::sql::tree::{Core, Cte, Expr, FromItem, Output, Query, Relation};
 use crate::sql::{TableName, ddl};
 
@@ -125,7 +125,7 @@ impl<'a> Walker<'a> {
         let mut columns = Vec::new();
         if self.expanding.iter().any(|outer| std::ptr::eq(*outer, cte)) {
             columns = cte.query.cores[0].results.iter().filter_map(Output::name).map(str::to_owned).collect();
-        } else if self.expanding.len() >= crate::limits::SQL_DEPTH {
+        } else if self.expanding.len() >= crate::base::limits::SQL_DEPTH {
             self.cannot_follow("so long a chain of WITH clauses", self.locate(cte.query.span));
         } else if self.may_expand() {
             let inner = self.ctes.split_off(depth + 1);

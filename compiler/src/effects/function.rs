@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::walker::Walker;
 use super::{Moment, Reach, Via};
+use crate::base::span::Span;
 use crate::catalog::{Body, Function, Table, Volatility};
-use crate::diagnostic::Span;
 use crate::sql::Dialect;
 use crate::sql::lexer::Kind;
 

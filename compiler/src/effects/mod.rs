@@ -30,8 +30,9 @@ pub(crate) use self::expression::RANDOM;
 pub(crate) use self::tie::Row;
 use self::tie::Ties;
 use self::walker::Walker;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 use crate::catalog::{Catalog, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::sql::Sql;
 use crate::sql::tree::{Expr, Statement};
 

@@ -3,7 +3,7 @@
 use super::scope::{Place, Role, Scope};
 use super::tie::Symbol;
 use super::walker::Walker;
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
 use crate::sql::tree::{Core, Expr, Item, ItemKind, Output, Query, Relation};
 
 /// What the enclosing statement wants of a query.

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use super::tie::Symbol;
 use super::walker::Walker;
 use super::{Read, ReadKind, Row, Via};
+use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
-use crate::diagnostic::Span;
 use crate::sql::tree::ColumnName;
 
 #[derive(Default)]

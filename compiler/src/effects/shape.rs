@@ -7,8 +7,8 @@ use super::scope::{Binding, Role};
 use super::tie::Symbol;
 use super::walker::Walker;
 use super::{ItemUse, Level, Row};
+use crate::base::span::Span;
 use crate::catalog::Table;
-use crate::diagnostic::Span;
 use crate::sql::tree::{Core, Expr, FromItem, Item, ItemKind, Query, span_of};
 
 impl<'a> Walker<'a> {

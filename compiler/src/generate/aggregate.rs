@@ -2,8 +2,8 @@
 
 use super::Bounded;
 use super::merge::Merger;
+use crate::base::span::Span;
 use crate::catalog::Catalog;
-use crate::diagnostic::Span;
 use crate::sql::Sql;
 use crate::sql::tree::{Expr, ItemKind, Output, Query, Statement};
 

@@ -2,8 +2,8 @@
 //! reviewed is what runs.
 
 use super::Scratch;
+use crate::base::span::Span;
 use crate::catalog::Table;
-use crate::diagnostic::Span;
 use crate::key::{Key, Segment, all_of};
 
 /// The temporary table that lists a batch's rows when they were found beforehand.

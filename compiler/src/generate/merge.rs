@@ -97,7 +97,7 @@ impl<'a> Merger<'a> {
             .collation
             .as_ref()
             .filter(|_| is_collated)
-            .map(|name| format!(" COLLATE {}", crate::sql::ident(name)))
+            .map(|name| format!(" COLLATE {}", crate::base::quote::ident(name)))
             .unwrap_or_default();
         if let Some(known) = self.columns.iter().find(|known| known.value == value && known.is_grouped == is_grouped) {
             return Ok(known.column.name.clone() + &collate);
@@ -124,7 +124,7 @@ impl<'a> Merger<'a> {
             [Item { kind: ItemKind::Group(list), .. }] if list.len() == 1 => self.typing(&list[0].items),
             [Item { kind: ItemKind::Subquery(_) | ItemKind::Group(_), .. }] => None,
             [operand, collate, name] if collate.is("COLLATE") && !self.sql.dialect.is_postgres() => {
-                let collation = Some(crate::sql::unquote(self.text(std::slice::from_ref(name))).to_uppercase());
+                let collation = Some(crate::base::quote::unquote(self.text(std::slice::from_ref(name))).to_uppercase());
                 Some(Column { collation, ..self.typing(std::slice::from_ref(operand))? })
             }
             _ if items.iter().any(collates) => None,

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::{Bounded, PARTIALS, Reach, Route, Scratch, Splicer};
+use crate::base::span::Span;
 use crate::catalog::{Catalog, Table, TableKind};
-use crate::diagnostic::Span;
 use crate::effects::{Effects, Subject};
 use crate::key::Key;
 use crate::sql::tree::Statement;

@@ -1,7 +1,7 @@
 //! Bounds one statement of the user's, by edits at byte offsets.
 
 use super::bounded::{Bounded, Piece, Route};
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 use crate::effects::{ItemUse, Shape};
 use crate::sql::Sql;
 use crate::sql::tree::{Core, Expr, Item, ItemKind, Query, Relation, Statement, span_of};

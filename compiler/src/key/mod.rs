@@ -5,8 +5,8 @@ mod range;
 use std::fmt;
 
 pub use self::range::{Bound, KeyRange, Segment};
+use crate::base::diagnostic::{Diagnostic, listed};
 use crate::catalog::{Column, Index, KeyColumn, Table};
-use crate::diagnostic::{Diagnostic, listed};
 use crate::job::Source;
 use crate::sql::Dialect;
 

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Part, all_of};
-use crate::value::Value;
+use crate::base::value::Value;
 
 /// A place in a key's order: one value for each part. Only the engine compares them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,8 @@ use nom::multi::many0;
 use nom::sequence::preceded;
 use nom::{IResult, Offset, Parser};
 
-use crate::diagnostic::{Diagnostic, Span, Spanned, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::span::{Span, Spanned};
 use crate::sql::lexer::{self, Kind};
 use crate::sql::{Dialect, TableName};
 

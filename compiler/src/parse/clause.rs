@@ -12,11 +12,12 @@ use super::atoms::{
     File, Input, Parsed, block, commas, count, decimal, duration, fail, keyword, name, one_of, quoted, size, sql_name,
     symbol, table,
 };
-use crate::diagnostic::{Diagnostic, Span, Spanned, listed};
+use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::limits;
+use crate::base::rule::Rule;
+use crate::base::span::{Span, Spanned};
 use crate::job::{Allow, MoveChild, Source};
-use crate::limits;
 use crate::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
-use crate::rules::Rule;
 use crate::sql::TableName;
 
 pub const WORDS: [&str; 27] = [

@@ -13,9 +13,10 @@ use nom::combinator::opt;
 
 use self::atoms::{File, Input, Parsed, keyword, name, quoted, symbol};
 pub(crate) use self::value::setting;
-use crate::diagnostic::{Diagnostic, Spanned};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::limits;
+use crate::base::span::Spanned;
 use crate::job::{Attach, Job};
-use crate::limits;
 use crate::sql::Dialect;
 
 const JOB_CLAUSES: [&str; 7] = ["job", "param", "repeatable", "attach", "foreign", "setting", "step"];

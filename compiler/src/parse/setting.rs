@@ -3,7 +3,8 @@
 use nom::Parser;
 
 use super::atoms::{File, Input, Parsed, commas, fail, name, quoted, skip_spaces, symbol};
-use crate::diagnostic::{Diagnostic, Span, Spanned};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::{Span, Spanned};
 use crate::job::SettingClause;
 use crate::sql::lexer::is_curly_quote;
 

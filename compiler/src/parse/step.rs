@@ -3,9 +3,10 @@
 use super::Reader;
 use super::atoms::{self, Input};
 use super::clause::{Clause, clause};
-use crate::diagnostic::{Diagnostic, Span, Spanned};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::limits;
+use crate::base::span::{Span, Spanned};
 use crate::job::{Action, Pipe, Step, Through, Walk, Work};
-use crate::limits;
 use crate::pacing::{Chunking, Pacing};
 
 const ACTIONS: [&str; 5] = ["once", "check", "each chunk", "move to", "read"];

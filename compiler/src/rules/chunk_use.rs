@@ -1,7 +1,8 @@
 //! `{{ chunk }}` is only safe where each row that a statement changes belongs to one source row.
 
-use super::{Facts, Rule};
-use crate::diagnostic::Diagnostic;
+use super::Facts;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{NewValue, Shape, Via, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -1,8 +1,8 @@
 //! A `date` is text, and SQLite sorts every number before any text: the comparison is the same for all rows.
 
-use super::Rule;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::catalog::{Affinity, Catalog};
-use crate::diagnostic::Diagnostic;
 use crate::effects::Effects;
 use crate::job::Job;
 use crate::params::Scalar;

@@ -1,9 +1,10 @@
 //! Foreign keys are checked when a batch ends. A reference that one batch breaks and a later one would mend
 //! passes in one go, but stops the job halfway.
 
-use super::{Facts, IN_ONE_GO, Rule};
+use super::{Facts, IN_ONE_GO};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::catalog::{ForeignKey, Reaction, Table};
-use crate::diagnostic::Diagnostic;
 use crate::effects::{NewValue, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -1,7 +1,8 @@
 //! Changing the key, or inserting into the source: rows land ahead of the walk and are met again.
 
-use super::{Facts, IN_ONE_GO, Rule};
-use crate::diagnostic::Diagnostic;
+use super::{Facts, IN_ONE_GO};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{Reach, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
-use super::{Facts, IN_ONE_GO, Rule};
+use super::{Facts, IN_ONE_GO};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{self, Affinity, Catalog, Column, MAIN, Reaction, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Reach, Via, Write, WriteKind};
 use crate::sql::Dialect;
 

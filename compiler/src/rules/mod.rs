@@ -24,102 +24,12 @@ mod whole_result;
 
 use std::rc::Rc;
 
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Write};
 use crate::key::Key;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    SelfRead,
-    KeyChange,
-    WholeResult,
-    OuterJoin,
-    Unbounded,
-    ChunkUse,
-    OtherRows,
-    OwnWhere,
-    SharedTarget,
-    ForeignKey,
-    RowOrder,
-    Volatile,
-    StatementTrigger,
-    LossyMove,
-    DateNumber,
-    Swap,
-    Repoint,
-    UnorderedSteps,
-    RowSecurity,
-    SqliteVersion,
-    SharedArchive,
-    WiderAccess,
-    Publication,
-}
-
-impl Rule {
-    pub const ALL: [Rule; 23] = [
-        Self::SelfRead,
-        Self::KeyChange,
-        Self::WholeResult,
-        Self::OuterJoin,
-        Self::Unbounded,
-        Self::ChunkUse,
-        Self::OtherRows,
-        Self::OwnWhere,
-        Self::SharedTarget,
-        Self::ForeignKey,
-        Self::RowOrder,
-        Self::Volatile,
-        Self::StatementTrigger,
-        Self::LossyMove,
-        Self::DateNumber,
-        Self::Swap,
-        Self::Repoint,
-        Self::UnorderedSteps,
-        Self::RowSecurity,
-        Self::SqliteVersion,
-        Self::SharedArchive,
-        Self::WiderAccess,
-        Self::Publication,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SelfRead => "self_read",
-            Self::KeyChange => "key_change",
-            Self::WholeResult => "whole_result",
-            Self::OuterJoin => "outer_join",
-            Self::Unbounded => "unbounded",
-            Self::ChunkUse => "chunk_use",
-            Self::OtherRows => "other_rows",
-            Self::OwnWhere => "own_where",
-            Self::SharedTarget => "shared_target",
-            Self::ForeignKey => "foreign_key",
-            Self::RowOrder => "row_order",
-            Self::Volatile => "volatile",
-            Self::StatementTrigger => "statement_trigger",
-            Self::LossyMove => "lossy_move",
-            Self::DateNumber => "date_number",
-            Self::Swap => "swap",
-            Self::Repoint => "repoint",
-            Self::UnorderedSteps => "unordered_steps",
-            Self::RowSecurity => "row_security",
-            Self::SqliteVersion => "sqlite_version",
-            Self::SharedArchive => "shared_archive",
-            Self::WiderAccess => "wider_access",
-            Self::Publication => "publication",
-        }
-    }
-
-    /// An error of this rule that points at no place yet.
-    pub fn error(self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { rule: Some(self), ..Diagnostic::error(message) }
-    }
-
-    pub(crate) fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
-        self.error(message).at(span)
-    }
-}
 
 /// A chunked step, as the rules see it.
 pub(crate) struct Facts<'a> {

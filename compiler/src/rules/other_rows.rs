@@ -3,8 +3,9 @@
 //! A lone statement that walks in the table's own order makes the same changes in the same order as in one go. For
 //! it, such writes matter only if something reads them (`self_read`) or a foreign key minds them (`foreign_key`).
 
-use super::{Facts, IN_ONE_GO, Rule};
-use crate::diagnostic::Diagnostic;
+use super::{Facts, IN_ONE_GO};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{NewValue, Via, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -1,7 +1,8 @@
 //! The source on the nullable side of a join: rows without a match belong to no key range.
 
-use super::{Facts, Rule};
-use crate::diagnostic::Diagnostic;
+use super::Facts;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let span = facts.effects.shapes.iter().flat_map(|shape| &shape.levels).find_map(|level| level.nullable)?;

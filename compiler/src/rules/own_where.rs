@@ -1,7 +1,8 @@
 //! `{{ chunk }}` holds every row that the filter picked, not those that some statement's own `WHERE` goes on to pick.
 
-use super::{Facts, Rule};
-use crate::diagnostic::Diagnostic;
+use super::Facts;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{Via, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

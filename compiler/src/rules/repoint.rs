@@ -1,9 +1,10 @@
 //! SQLite makes foreign keys, views and triggers follow a table that is renamed, so after a swap by two renames
 //! they are about the old table. A table that is dropped for good leaves its children's keys dangling.
 
-use super::Rule;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{self, Catalog, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 
 /// For a table that is about to be renamed, in a job that gives its name to another or drops it.
 pub fn renamed_away(catalog: &dyn Catalog, table: &Table, foreign_keys: bool, span: Span) -> Option<Diagnostic> {

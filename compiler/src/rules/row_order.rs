@@ -1,7 +1,8 @@
 //! Where rows come in another order than the single statement's, that must not show in the result.
 
-use super::{Facts, Kind, Rule};
-use crate::diagnostic::Diagnostic;
+use super::{Facts, Kind};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{Effects, Reach, Read, ReadKind, Via, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

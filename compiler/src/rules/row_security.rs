@@ -1,8 +1,9 @@
 //! Row security hides rows from the role in silence, so a step could end well having dealt with only some of them.
 
-use super::Rule;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Reach, Via};
 
 const BYPASS: &str = "connect as a role that bypasses it, or name one with `setting role = NAME`";

@@ -1,8 +1,9 @@
 //! Reading what the step writes, other than what belongs to the row at hand: later batches would see earlier ones.
 
+use super::Facts;
 use super::shared_target::is_moot;
-use super::{Facts, Rule};
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{Read, ReadKind, Via, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -1,7 +1,8 @@
 //! Two statements that write one table: in one go the first ends before the second starts, but batches take turns.
 
-use super::{Facts, Rule};
-use crate::diagnostic::Diagnostic;
+use super::Facts;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{ReadKind, Via, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

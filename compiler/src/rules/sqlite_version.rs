@@ -10,13 +10,15 @@ mod tests;
 
 use self::definitions::{IndexDefinition, TableDefinition};
 use self::stability::{Judge, Unstable};
-use super::Rule;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::quote::unquote;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{self, Catalog, Index, Table, TableKind};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::effects::{Effects, Write, WriteKind};
 use crate::sql::lexer::Token;
 use crate::sql::mentions::starts_with;
-use crate::sql::{Sql, TableName, unquote};
+use crate::sql::{Sql, TableName};
 
 /// A build against the system's SQLite computes what the application does.
 const APPLIES: bool = cfg!(feature = "bundled-sqlite");

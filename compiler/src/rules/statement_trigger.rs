@@ -1,7 +1,8 @@
 //! PostgreSQL's statement-level triggers and its rules act once for a statement, so they would act for every batch.
 
-use super::{Facts, IN_ONE_GO, Rule};
-use crate::diagnostic::Diagnostic;
+use super::{Facts, IN_ONE_GO};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::Via;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -8,9 +8,10 @@ mod script;
 
 use self::copies::{copied, created};
 use self::script::Script;
-use super::Rule;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Span;
 use crate::catalog::{self, Catalog};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::job::{Action, Step};
 use crate::order::StepOrder;
 use crate::sql::{Dialect, Sql, TableName, ddl};

@@ -1,7 +1,8 @@
 //! A statement with nothing to bound would run whole in every batch.
 
-use super::{Facts, Rule};
-use crate::diagnostic::Diagnostic;
+use super::Facts;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
     let shape = facts.effects.shapes.iter().find(|shape| shape.levels.is_empty() && shape.chunks.is_empty())?;

@@ -1,7 +1,8 @@
 //! Steps with no order between them may run side by side, so neither may write what the other uses.
 
-use super::Rule;
-use crate::diagnostic::{Diagnostic, Spanned};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::base::span::Spanned;
 use crate::program::Footprint;
 
 pub fn check(earlier: (&str, &Footprint), later: (&Spanned<String>, &Footprint)) -> Option<Diagnostic> {

@@ -1,7 +1,8 @@
 //! A value that one statement computes once would be computed anew by every batch.
 
-use super::{Facts, IN_ONE_GO, Kind, Rule};
-use crate::diagnostic::Diagnostic;
+use super::{Facts, IN_ONE_GO, Kind};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
 use crate::sql::Sql;
 use crate::sql::ddl::{self, Kinded};

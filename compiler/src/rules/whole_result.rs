@@ -1,7 +1,8 @@
 //! Operators that need all rows at once would see one batch at a time.
 
-use super::{Facts, IN_ONE_GO, Rule};
-use crate::diagnostic::Diagnostic;
+use super::{Facts, IN_ONE_GO};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
 use crate::effects::Level;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {

@@ -3,7 +3,7 @@
 
 use super::lexer::{Kind, Token};
 use super::{Dialect, Edit, Sql, plpgsql};
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 
 const DATE_FUNCTIONS: [&str; 7] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
 
@@ -250,7 +250,7 @@ fn sqlite_edits(tokens: &[Token]) -> Vec<Edit> {
 
 #[cfg(test)]
 mod tests {
-    use crate::diagnostic::Span;
+    use crate::base::span::Span;
     use crate::sql::{Dialect, Sql};
 
     fn fixed(text: &str) -> String {

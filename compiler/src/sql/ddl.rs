@@ -3,8 +3,9 @@
 use super::lexer::{Kind, Token};
 use super::outliner::{Outlined, Outliner};
 use super::tree::{Expr, OnConflict, Query, Statement, TableName};
-use super::{Dialect, Sql, mentions, unquote};
-use crate::diagnostic::Span;
+use super::{Dialect, Sql, mentions};
+use crate::base::quote::unquote;
+use crate::base::span::Span;
 
 fn outliner(dialect: Dialect, sql: &str) -> Outliner<'_> {
     Outliner::new(dialect, sql, Span::new(0, sql.len()))

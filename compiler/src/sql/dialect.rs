@@ -1,7 +1,8 @@
 //! The two kinds of SQL, and the small pieces of SQL in which they differ.
 
 use super::lexer::{Kind, Token};
-use super::quote::{self, quoted_ident, unquote};
+use crate::base::quote::{self, quoted_ident, unquote};
+use crate::base::value::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -33,6 +34,17 @@ impl Dialect {
             return format!("E{}", quote::string(&text.replace('\\', "\\\\")));
         }
         quote::string(text)
+    }
+
+    /// A value as a SQL literal. PostgreSQL's values are the server's own text, which takes its type from where it is used.
+    pub fn literal(self, value: &Value) -> String {
+        match (self, value) {
+            (Self::Postgres, Value::Text(text)) => self.string(&String::from_utf8_lossy(text)),
+            (Self::Postgres, Value::Blob(bytes)) => format!("decode('{}', 'hex')", Value::hex(bytes)),
+            // After a minus, a bare negative number would start a comment.
+            (_, Value::Int(_) | Value::Real(_)) if value.to_string().starts_with('-') => format!("({value})"),
+            _ => value.to_string(),
+        }
     }
 
     /// The name that a token spells, as the catalog has it.

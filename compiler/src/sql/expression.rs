@@ -4,7 +4,7 @@
 use super::lexer::Kind;
 use super::outliner::{Outlined, Outliner};
 use super::tree::{Call, ColumnName, Expr, Item, ItemKind};
-use super::unquote;
+use crate::base::quote::unquote;
 
 const PREFIXES: [&str; 5] = ["NOT", "EXISTS", "-", "+", "~"];
 const POSTGRES_PREFIXES: [&str; 5] = ["@", "|/", "||/", "SYMMETRIC", "ASYMMETRIC"];

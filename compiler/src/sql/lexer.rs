@@ -1,7 +1,8 @@
 //! The tokens of SQL, and template tags. Total: every byte of any text belongs to exactly one token.
 
 use super::Dialect;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -137,7 +137,7 @@ fn name_at(dialect: Dialect, tokens: &[Token], start: usize) -> Option<(TableNam
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnostic::Span;
+    use crate::base::span::Span;
 
     fn written(text: &str) -> String {
         let tokens = Dialect::Postgres.significant(text, Span::new(0, text.len()));

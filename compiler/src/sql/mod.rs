@@ -11,7 +11,6 @@ pub(crate) mod outline;
 mod outliner;
 pub(crate) mod plpgsql;
 mod postgres;
-mod quote;
 mod select;
 mod split;
 pub(crate) mod tables;
@@ -19,7 +18,5 @@ mod text;
 pub(crate) mod tree;
 
 pub use self::dialect::Dialect;
-pub(crate) use self::quote::quoted_ident;
-pub use self::quote::{comment, ident, string, unquote};
 pub(crate) use self::text::{Edit, Sql};
 pub use self::tree::{OnConflict, TableName};

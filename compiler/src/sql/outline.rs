@@ -6,7 +6,7 @@ use super::outliner::{Outlined, Outliner};
 use super::tree::{
     Assignment, Change, Core, Expr, FromItem, OnConflict, Query, Relation, Returning, Statement, Upsert, Verb,
 };
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 
 pub fn statement(sql: &Sql, part: Span) -> Outlined<Statement> {
     Outliner::new(sql.dialect, &sql.text, part).whole(Outliner::statement)

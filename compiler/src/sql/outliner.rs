@@ -3,8 +3,8 @@
 use super::Dialect;
 use super::lexer::{Kind, Token};
 use super::tree::TableName;
-use crate::diagnostic::Span;
-use crate::limits;
+use crate::base::limits;
+use crate::base::span::Span;
 
 #[derive(Debug)]
 pub enum Unreadable {

@@ -1,9 +1,10 @@
 //! Cuts the body of a PostgreSQL function, in PL/pgSQL or in SQL, into the pieces of SQL that it can run.
 //! Control flow is left out: every piece counts as if it ran.
 
+use super::Dialect;
 use super::lexer::{Kind, Token};
-use super::{Dialect, unquote};
-use crate::diagnostic::Span;
+use crate::base::quote::unquote;
+use crate::base::span::Span;
 
 #[derive(Debug, PartialEq)]
 pub struct Piece {

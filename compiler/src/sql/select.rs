@@ -2,7 +2,7 @@
 
 use super::outliner::{Outlined, Outliner};
 use super::tree::{Core, Cte, Expr, FromItem, Join, Ordering, Output, Query, Relation};
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 
 /// Words that end a table or a result column, where anything else would be its alias.
 const NO_ALIAS: [&str; 23] = [

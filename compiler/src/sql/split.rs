@@ -2,7 +2,7 @@
 
 use super::Dialect;
 use super::lexer::{Kind, Token};
-use crate::diagnostic::Span;
+use crate::base::span::Span;
 
 impl Dialect {
     /// The span of each statement, with the comments above it and without its semicolon.

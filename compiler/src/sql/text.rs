@@ -6,8 +6,8 @@ use std::borrow::Cow;
 
 use super::Dialect;
 use super::lexer::{Kind, Token};
-use super::quote::unquote;
-use crate::diagnostic::Span;
+use crate::base::quote::unquote;
+use crate::base::span::Span;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sql {
@@ -135,7 +135,7 @@ impl Dialect {
                     Kind::String => (true, token.text.to_owned()),
                     // `"null"` is a column and `null` is not.
                     Kind::Quoted if self.is_postgres() => (false, self.ident(&unquote(token.text))),
-                    Kind::Quoted => (false, super::ident(&unquote(token.text)).to_ascii_lowercase()),
+                    Kind::Quoted => (false, crate::base::quote::ident(&unquote(token.text)).to_ascii_lowercase()),
                     _ => (false, token.text.to_ascii_lowercase()),
                 })
                 .collect();

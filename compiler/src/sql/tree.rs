@@ -3,8 +3,8 @@
 
 use std::fmt;
 
-use super::ident;
-use crate::diagnostic::Span;
+use crate::base::quote::ident;
+use crate::base::span::Span;
 
 #[derive(Clone, Debug)]
 pub struct TableName {

@@ -1,7 +1,8 @@
 //! Makes one text of what a template gave. A tag never changes where a token or a comment begins or ends, and each
 //! value is exactly its own tokens. Where that cannot be had, or the author may have meant otherwise, it is an error.
 
-use crate::diagnostic::{Diagnostic, Span};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::{Dialect, Sql};
 

@@ -6,8 +6,9 @@ mod checks;
 mod reload;
 mod stored_types;
 
+use rowmill_compiler::base::diagnostic;
 use rowmill_compiler::params::{Values, bind};
-use rowmill_compiler::{Program, Rendered, diagnostic, render};
+use rowmill_compiler::{Program, Rendered, render};
 
 pub use self::reload::reload;
 pub use self::stored_types::stored_types;

@@ -10,10 +10,10 @@ mod supervisor;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
-use rowmill_compiler::value::Value;
 
 pub use self::output::Output;
 use crate::engine::Heading;

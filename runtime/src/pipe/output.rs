@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 

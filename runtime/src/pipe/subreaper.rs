@@ -5,10 +5,9 @@
 //! then the program's exit status.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
-use std::ptr;
+use std::{io, ptr};
 
 use libc::pid_t;
 

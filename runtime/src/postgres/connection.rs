@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::Bound;
 use rowmill_compiler::pacing::Throttle;
 use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
-use rowmill_compiler::value::Value;
 
 use super::fingerprints::Scope;
 use super::lag::History;
@@ -117,7 +117,7 @@ impl Link {
 
     fn written_out(&self, sql: &str, params: &dyn Params) -> String {
         DIALECT.with_literals(&record_sets::qualified(sql, &self.records), |name| {
-            if name == ":now" { Some(&self.now) } else { params.get(name) }.map(|value| value.literal(DIALECT))
+            if name == ":now" { Some(&self.now) } else { params.get(name) }.map(|value| DIALECT.literal(value))
         })
     }
 
@@ -213,7 +213,7 @@ impl Connection for Link {
     fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault> {
         let table = self.written_out(table, params![]);
         let row = |values: &Vec<Value>| {
-            format!("({})", values.iter().map(|value| value.literal(DIALECT)).collect::<Vec<_>>().join(", "))
+            format!("({})", values.iter().map(|value| DIALECT.literal(value)).collect::<Vec<_>>().join(", "))
         };
         rows.chunks(AT_ONCE).try_for_each(|rows| {
             self.send(&format!("INSERT INTO {table} VALUES {}", rows.iter().map(row).collect::<Vec<_>>().join(", ")))

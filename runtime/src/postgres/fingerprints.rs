@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use rowmill_compiler::base::quote::unquote;
+use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
-use rowmill_compiler::sql::{Dialect, unquote};
 
 use super::text_array;
 use crate::Fault;

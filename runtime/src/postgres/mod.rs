@@ -23,10 +23,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rowmill_compiler::Rendered;
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::program::{Step, Task};
-use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
 
 use self::address::Address;

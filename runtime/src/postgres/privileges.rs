@@ -1,13 +1,13 @@
 //! What rowmill makes is no more readable than the tables that its values come from. A new table takes its schema's
 //! default privileges, which on some hosts open it to every visitor, so those are taken back.
 
+use rowmill_compiler::base::diagnostic::Diagnostic;
+use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Table;
-use rowmill_compiler::diagnostic::Diagnostic;
 use rowmill_compiler::generate::MovedTable;
 use rowmill_compiler::program::{Labour, Pass};
-use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 
 use super::record_sets::RecordSet;
 use crate::Fault;

@@ -2,9 +2,9 @@
 //! its own that a publication would pass on.
 
 use rowmill_compiler::Program;
-use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_compiler::base::diagnostic::Diagnostic;
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::program::Labour;
-use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
 
 use crate::Fault;

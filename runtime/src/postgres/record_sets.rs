@@ -7,9 +7,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use rowmill_compiler::base::quote::unquote;
 use rowmill_compiler::job::{Action, Job};
+use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
-use rowmill_compiler::sql::{Dialect, unquote};
 use serde::Deserialize;
 
 use super::schema::json_rows;

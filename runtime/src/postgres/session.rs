@@ -9,8 +9,8 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use postgres::{Client, SimpleQueryMessage};
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 
 use self::connect::Connected;
 use super::address::Address;

@@ -2,7 +2,7 @@
 //! a run records and must keep.
 
 use rowmill_compiler::Rendered;
-use rowmill_compiler::rules::Rule;
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::Dialect;
 use xxhash_rust::xxh3::xxh3_64;
@@ -90,7 +90,7 @@ pub fn own_output(connection: &mut dyn Connection) -> Result<Option<String>, Fau
 /// Each is empty if it is not set.
 pub fn values(connection: &mut dyn Connection, names: &[String]) -> Result<Vec<Setting>, Fault> {
     let sql = format!("SELECT name, current_setting(name, true) FROM unnest({}) AS name", text_array(names));
-    let setting = |row: Vec<rowmill_compiler::value::Value>| Setting {
+    let setting = |row: Vec<rowmill_compiler::base::value::Value>| Setting {
         name: row[0].text().unwrap_or_default(),
         value: row[1].text().unwrap_or_default(),
     };

@@ -1,9 +1,9 @@
 //! A finished step keeps no keys other than integers. The rows that they named may have been erased, by this job or
 //! since, and a key such as an email address is itself what had to go.
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::key::{Bound, Key};
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 
 use super::Fields;
 use crate::Fault;

@@ -8,9 +8,9 @@ pub mod runs;
 pub mod skips;
 pub mod steps;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::key::Bound;
 use rowmill_compiler::sql::Dialect;
-use rowmill_compiler::value::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

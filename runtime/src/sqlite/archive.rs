@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rowmill_compiler::diagnostic::Diagnostic;
+use rowmill_compiler::base::diagnostic::Diagnostic;
+use rowmill_compiler::base::quote::ident;
+use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::{Move, MovedTable};
 use rowmill_compiler::key::Key;
-use rowmill_compiler::rules::Rule;
-use rowmill_compiler::sql::{Dialect, TableName, ident};
-use rowmill_compiler::value::Value;
+use rowmill_compiler::sql::{Dialect, TableName};
 use rusqlite::{Transaction, TransactionBehavior};
 
 use super::files::{self, FileId};
@@ -16,9 +17,8 @@ use super::ledger::{self, Entry};
 use super::transfer::{self, Copies};
 use super::{handle, settings};
 use crate::engine::{CommitHook, Connection, MovingStep, Setup};
-use crate::records;
 use crate::records::steps::{self, StepRecord, StepState};
-use crate::{Error, Fault, FaultKind};
+use crate::{Error, Fault, FaultKind, records};
 
 pub struct Archive {
     /// As the job attaches it.

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::catalog::{Catalog, MAIN, Scan, SqlError, Table};
 use rowmill_compiler::setting::Setting;
 use rowmill_compiler::sql::lexer::Kind;
-use rowmill_compiler::sql::{Dialect, TableName, ident, string};
+use rowmill_compiler::sql::{Dialect, TableName};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
@@ -192,7 +193,7 @@ impl SchemaCopy {
         }
     }
 
-    fn ask(&self, sql: &str) -> Option<Vec<rowmill_compiler::value::Value>> {
+    fn ask(&self, sql: &str) -> Option<Vec<rowmill_compiler::base::value::Value>> {
         self.real.borrow_mut().as_mut()?.as_dyn().row(sql, params![]).ok()?
     }
 }

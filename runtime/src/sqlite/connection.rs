@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::base::quote::{ident, string};
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::key::Bound;
 use rowmill_compiler::pacing::Throttle;
-use rowmill_compiler::sql::{Dialect, ident, string};
-use rowmill_compiler::value::Value;
+use rowmill_compiler::sql::Dialect;
 
 use super::archive::Archive;
 use super::gate::{Gate, Visitor};

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rowmill_compiler::sql::ident;
+use rowmill_compiler::base::quote::ident;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Fault;

@@ -24,11 +24,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rowmill_compiler::Rendered;
+use rowmill_compiler::base::diagnostic::Diagnostic;
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Catalog;
-use rowmill_compiler::diagnostic::Diagnostic;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::program::Labour;
-use rowmill_compiler::rules::Rule;
 use rowmill_compiler::sql::Dialect;
 
 use self::archive::Archive;

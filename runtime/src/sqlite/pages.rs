@@ -7,10 +7,10 @@
 use std::collections::HashSet;
 use std::ffi::CString;
 
+use rowmill_compiler::base::quote::ident;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::Route;
 use rowmill_compiler::key::Bound;
-use rowmill_compiler::sql::ident;
-use rowmill_compiler::value::Value;
 use rusqlite::ffi;
 
 use super::connection::Link;

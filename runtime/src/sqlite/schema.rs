@@ -1,7 +1,8 @@
 //! Reads the description of a table from SQLite's pragmas.
 
+use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, Reaction, Table, TableKind, Trigger};
-use rowmill_compiler::sql::{Dialect, ddl, ident};
+use rowmill_compiler::sql::{Dialect, ddl};
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 /// A line of `PRAGMA table_list`.

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use rowmill_compiler::diagnostic::Span;
+use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::base::span::Span;
 use rowmill_compiler::job::{Action, Step, Work};
 use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::render;
-use rowmill_compiler::rules::Rule;
 
 pub use super::archive::is_archive;
 use super::{archive, files};

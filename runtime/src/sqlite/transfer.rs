@@ -5,10 +5,11 @@
 
 use std::collections::HashMap;
 
+use rowmill_compiler::base::quote::ident;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::{Move, MovedTable};
 use rowmill_compiler::key::Key;
-use rowmill_compiler::sql::{Dialect, ident};
-use rowmill_compiler::value::Value;
+use rowmill_compiler::sql::Dialect;
 use rusqlite::{OptionalExtension, params_from_iter};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

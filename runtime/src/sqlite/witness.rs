@@ -4,10 +4,11 @@
 //! Each batch saves a few sample rows. They are only consulted once the schema or the file may have changed, and
 //! strictly only if the table was rewritten, since the application may change them at any time.
 
+use rowmill_compiler::base::quote::ident;
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::Route;
 use rowmill_compiler::key::Bound;
-use rowmill_compiler::sql::{Dialect, ident};
-use rowmill_compiler::value::Value;
+use rowmill_compiler::sql::Dialect;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Link;

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::{Move, MovedTable, Rows};
 use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Once, Pass, Step};
-use rowmill_compiler::value::Value;
 
 use super::{Sample, Trial};
 use crate::engine::{Access, Connection, Ticket, params};

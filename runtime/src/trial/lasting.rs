@@ -6,9 +6,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rowmill_compiler::diagnostic::Span;
+use rowmill_compiler::base::quote::unquote;
+use rowmill_compiler::base::span::Span;
+use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::{Kind, Token};
-use rowmill_compiler::sql::{Dialect, unquote};
 
 use crate::Fault;
 use crate::engine::{Connection, params};

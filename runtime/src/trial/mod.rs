@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::Rows;
 use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Once, Step, Task};
-use rowmill_compiler::value::Value;
 
 use self::bench::Bench;
 use self::lasting::StoredCode;

@@ -1,8 +1,8 @@
 //! Sees what a batch did: source rows before and after, and the rows that it reached in every table.
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Pass};
-use rowmill_compiler::value::Value;
 
 use super::bench::{Bench, create_destinations};
 use super::{Example, Sample};

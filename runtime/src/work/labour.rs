@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::{MAIN, Table};
 use rowmill_compiler::generate::{Bounded, KEYS, PARTIALS, Pipe, Route, Rows};
 use rowmill_compiler::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::program::{Labour, Pass};
-use rowmill_compiler::value::Value;
 
 use crate::engine::{Access, Connection, Params, Ticket};
 use crate::pipe::{self, Input, Output};

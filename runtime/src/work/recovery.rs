@@ -8,11 +8,10 @@ use rowmill_compiler::program::Pass;
 
 use super::{Cursor, Worker};
 use crate::mutex::lock;
-use crate::records;
 use crate::records::chunks::{self, ChunkRecord, ChunkState};
 use crate::records::skips::Skip;
 use crate::scheduler::{Duty, Order, Report};
-use crate::{Event, Failure, Fault, FaultKind, pacer};
+use crate::{Event, Failure, Fault, FaultKind, pacer, records};
 
 /// As long as SQLite's stock busy timeout. A lock that is held for longer uses up one retry.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);

@@ -4,22 +4,21 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dag::Chunk;
 use rowmill_compiler::generate::Move;
 use rowmill_compiler::key::KeyRange;
 use rowmill_compiler::program::{Labour, Pass};
-use rowmill_compiler::rules::Rule;
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;
 use crate::engine::{Access, MovingStep};
 use crate::mutex::lock;
 use crate::planner::{self, Planner};
-use crate::records;
 use crate::records::chunks::{self, ChunkRecord};
 use crate::records::steps::{self, StepRecord, StepState};
 use crate::scheduler::{Layout, Report, Slot};
-use crate::{Event, Fault, FaultKind, seek};
+use crate::{Event, Fault, FaultKind, records, seek};
 
 /// The chunks that one transaction stores, so that a big plan holds the write lock no longer than a batch.
 const STORED_AT_ONCE: usize = 10_000;

@@ -1,8 +1,9 @@
 //! Finds the expressions in a `CREATE TABLE` or a `CREATE INDEX` that SQLite has accepted.
 
-use crate::diagnostic::Span;
+use crate::base::quote::unquote;
+use crate::base::span::Span;
+use crate::sql::Dialect;
 use crate::sql::lexer::Token;
-use crate::sql::{Dialect, unquote};
 
 pub type Tokens<'a> = Vec<Token<'a>>;
 

@@ -1,9 +1,9 @@
 //! Parses an expression of the schema into a tree. The outline in `sql/` has no precedence, so it cannot tell which
 //! operand a conversion applies to. Such an expression has no subquery, parameter or window.
 
+use crate::base::quote::unquote;
 use crate::catalog::Affinity;
 use crate::sql::lexer::{Kind, Token};
-use crate::sql::unquote;
 
 const DEEPEST: usize = 100;
 

@@ -9,9 +9,9 @@ use std::fmt;
 use super::definitions::{Generated, TableDefinition};
 use super::expression::{self, Expression, Operator};
 use super::functions;
+use crate::base::quote::unquote;
 use crate::catalog::{Affinity, Catalog, Column, Table};
 use crate::sql::lexer::{Kind, Token};
-use crate::sql::unquote;
 
 /// Parts of the names of types that get numeric affinity, though they are mostly meant for text.
 const TEXTUAL_TYPES: [&str; 7] = ["DATE", "TIME", "JSON", "STRING", "UUID", "GUID", "ENUM"];

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::script::Script;
+use crate::base::span::Span;
 use crate::catalog::{Catalog, TableKind};
-use crate::diagnostic::Span;
 use crate::job::{Action, Pipe, Step, Work};
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::mentions::{self, Action as Change};

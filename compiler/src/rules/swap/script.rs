@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::base::span::Span;
 use crate::catalog::{Body, Catalog};
-use crate::diagnostic::Span;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::mentions::{self, words};
 use crate::sql::plpgsql::{self, Role};

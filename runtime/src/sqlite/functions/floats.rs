@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rowmill_compiler::value::Value;
+use rowmill_compiler::base::value::Value;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, Error, Result, ToSql};
 

@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use rowmill_compiler::value::Value;
+use rowmill_compiler::base::value::Value;
 use rusqlite::ffi;
 use rusqlite::types::ValueRef;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sql;
+use super::quote;
 
 /// Stored in checkpoints, so the variants' names are part of the state format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,17 +31,6 @@ impl Value {
         match self {
             Self::Text(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
             _ => None,
-        }
-    }
-
-    /// As a SQL literal. PostgreSQL's values are the server's own text, which takes its type from where it is used.
-    pub fn literal(&self, dialect: sql::Dialect) -> String {
-        match self {
-            Self::Text(text) if dialect.is_postgres() => dialect.string(&String::from_utf8_lossy(text)),
-            Self::Blob(bytes) if dialect.is_postgres() => format!("decode('{}', 'hex')", Self::hex(bytes)),
-            // After a minus, a bare negative number would start a comment.
-            Self::Int(_) | Self::Real(_) if self.to_string().starts_with('-') => format!("({self})"),
-            _ => self.to_string(),
         }
     }
 
@@ -94,7 +83,7 @@ impl fmt::Display for Value {
             Self::Int(int) => write!(f, "{int}"),
             Self::Real(bits) => f.write_str(&format!("{:?}", f64::from_bits(*bits)).replace("inf", "9e999")),
             Self::Text(bytes) => match str::from_utf8(bytes) {
-                Ok(text) if !text.contains(char::is_control) => f.write_str(&sql::string(text)),
+                Ok(text) if !text.contains(char::is_control) => f.write_str(&quote::string(text)),
                 _ => write!(f, "(x'{}' || '')", Self::hex(bytes)),
             },
             Self::Blob(bytes) => write!(f, "x'{}'", Self::hex(bytes)),

@@ -1,42 +1,7 @@
 //! What the compiler has to say about a job: data with a span. Printing is the command line's business.
 
-use crate::rules::Rule;
-
-/// A range of bytes in some text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span {
-    pub start: usize,
-    pub end: usize,
-}
-
-impl Span {
-    pub fn new(start: usize, end: usize) -> Self {
-        Self { start, end }
-    }
-
-    /// The empty span at an offset.
-    pub fn at(offset: usize) -> Self {
-        Self::new(offset, offset)
-    }
-
-    pub fn to(self, last: Span) -> Self {
-        Self::new(self.start, last.end)
-    }
-
-    pub fn of(self, text: &str) -> &str {
-        &text[self.start..self.end]
-    }
-
-    pub fn contains(self, other: Span) -> bool {
-        self.start <= other.start && other.end <= self.end
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Spanned<T> {
-    pub value: T,
-    pub span: Span,
-}
+use super::rule::Rule;
+use super::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -54,6 +19,17 @@ pub struct Diagnostic {
     pub span: Option<Span>,
     pub label: String,
     pub help: Option<String>,
+}
+
+impl Rule {
+    /// An error of this rule that points at no place yet.
+    pub fn error(self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { rule: Some(self), ..Diagnostic::error(message) }
+    }
+
+    pub(crate) fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
+        self.error(message).at(span)
+    }
 }
 
 impl Diagnostic {
