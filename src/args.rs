@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rowmill_compiler::base::limits;
-use rowmill_compiler::parse;
+use rowmill_compiler::job::parse;
 use rowmill_runtime::target;
 
 static VERSION: LazyLock<String> =

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rowmill_compiler::base::limits;
 use rowmill_compiler::job::Job;
+use rowmill_compiler::job::parse::clean;
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::{Program, parse};
 use rowmill_runtime::{Error, Options, Request};
@@ -34,7 +35,7 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String, Error> {
             "load bulk data into a table, and read it from there",
         )),
         Ok(text) if text.contains('\0') => Err(not_text()),
-        Ok(text) => Ok(parse::clean(&text)),
+        Ok(text) => Ok(clean(&text)),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(not_text()),
         Err(error) => Err(Error::refused(format!("cannot read {shown}: {error}"), "check the path")),
     }

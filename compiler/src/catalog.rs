@@ -10,7 +10,7 @@ pub use self::function::{Body, Cast, Function, Routine, Volatility};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote::ident;
 use crate::base::span::Spanned;
-use crate::setting::Setting;
+use crate::job::setting::Setting;
 use crate::sql::{Dialect, OnConflict, TableName};
 
 pub trait Catalog {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::quote::comment;
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows};
-use crate::pacing::Pacing;
+use crate::job::pacing::Pacing;
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
 
 /// Starts each step's part of a listing.

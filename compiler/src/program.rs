@@ -7,11 +7,11 @@ use crate::catalog::{self, Catalog, Table};
 use crate::effects::{Effects, Reach, ReadKind, Via, WriteKind};
 use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
 use crate::job::Allow;
+use crate::job::order::StepOrder;
+use crate::job::pacing::Pacing;
+use crate::job::params::Values;
+use crate::job::setting::Setting;
 use crate::key::Key;
-use crate::order::StepOrder;
-use crate::pacing::Pacing;
-use crate::params::Values;
-use crate::setting::Setting;
 use crate::sql::Dialect;
 
 #[non_exhaustive]

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rowmill_compiler::pacing::Throttle;
+use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::program::Step;
 
 use crate::Fault;

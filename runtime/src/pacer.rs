@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowmill_compiler::pacing::Retry;
+use rowmill_compiler::job::pacing::Retry;
 
 /// Long enough for the cost of a commit not to count.
 pub const USUAL_HOLD: Duration = Duration::from_millis(45);

@@ -2,8 +2,8 @@
 
 use rowmill_compiler::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::generate::Route;
+use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::key::Key;
-use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::program::Pass;
 use rowmill_compiler::{Program, Rendered, render};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowmill_compiler::pacing::spell_duration;
+use rowmill_compiler::job::pacing::spell_duration;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;

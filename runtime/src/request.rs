@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use rowmill_compiler::job::pacing::Degree;
 use rowmill_compiler::job::{Action, Job, Work};
-use rowmill_compiler::pacing::Degree;
 use rowmill_compiler::{Program, Rendered};
 
 use crate::Error;

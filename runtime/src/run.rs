@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::Program;
 use rowmill_compiler::base::diagnostic::Diagnostic;
-use rowmill_compiler::params::bind;
+use rowmill_compiler::job::params::bind;
 use rowmill_compiler::program::Task;
 
 use crate::admission::{self, Admitted};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rowmill_compiler::order::StepOrder;
-use rowmill_compiler::pacing::Waves;
+use rowmill_compiler::job::order::StepOrder;
+use rowmill_compiler::job::pacing::Waves;
 
 /// Since the epoch, so that a stagger holds across a resume.
 pub type Time = Duration;

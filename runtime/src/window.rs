@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use rowmill_compiler::pacing::Window;
+use rowmill_compiler::job::pacing::Window;
 
 pub fn is_open(window: &Window, now: Timestamp) -> bool {
     let zone = window.zone.as_ref().and_then(|zone| TimeZone::get(zone).ok()).unwrap_or_else(TimeZone::system);

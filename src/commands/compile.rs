@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::listing::listing;
-use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::{Program, check, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 use rowmill_runtime::{Error, plan, target};

@@ -20,10 +20,10 @@ use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
 use crate::effects::{Effects, Reach};
+use crate::job::pacing::Throttle;
+use crate::job::render::Rendered;
 use crate::job::{self, Action};
-use crate::pacing::Throttle;
 use crate::program::{Footprint, Program, Step, Task};
-use crate::render::Rendered;
 use crate::rules::{self};
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::tree::Statement;
@@ -156,7 +156,7 @@ fn unsupported(rendered: &Rendered) -> Vec<Diagnostic> {
     for step in &rendered.steps {
         let throttles = |test: fn(&Throttle) -> bool| step.pacing.throttles.iter().any(test);
         let (clause, why, help) = match () {
-            () if is_postgres && matches!(step.pacing.chunking, crate::pacing::Chunking::Blocks(_)) => (
+            () if is_postgres && matches!(step.pacing.chunking, crate::job::pacing::Chunking::Blocks(_)) => (
                 "chunk … blocks",
                 "an updated row moves to another page there",
                 "write `chunk auto`, which samples the table and starts at once",

@@ -3,7 +3,7 @@
 use super::Checked;
 use super::walk::refuse_at;
 use crate::base::span::Span;
-use crate::setting::Setting;
+use crate::job::setting::Setting;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Token;
 use crate::sql::{Sql, mentions};

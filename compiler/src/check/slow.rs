@@ -29,7 +29,7 @@ impl Checker<'_> {
             if let Some(scan) = scan.filter(|scan| {
                 !read.table.schema.is_empty()
                     && (scan.is_listed || !read.row.is_at_hand())
-                    && read.label != crate::template::BATCH
+                    && read.label != crate::job::template::BATCH
                     && (read.table.kind == TableKind::Ordinary || searches)
             }) {
                 found.push((read.table.clone(), read.joined_on.clone(), scan.is_listed, read.span));

@@ -4,11 +4,11 @@ use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote::unquote;
 use crate::catalog::SqlError;
+use crate::job::template::BATCH;
 use crate::sql::Sql;
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::outline::{self, Unreadable};
 use crate::sql::tree::Statement;
-use crate::template::BATCH;
 
 const UNKNOWN_COLUMN: [&str; 3] = ["no such column: ", "has no column named ", "column "];
 const UNKNOWN_TABLE: [&str; 2] = ["no such table: ", "relation "];

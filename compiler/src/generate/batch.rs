@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Bounded, Route};
 use crate::catalog::Column;
+use crate::job::template::BATCH;
 use crate::key::Key;
 use crate::sql::Dialect;
-use crate::template::BATCH;
 
 /// A temporary table that is empty at the start of each batch.
 #[derive(Clone, Debug)]

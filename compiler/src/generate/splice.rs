@@ -3,9 +3,9 @@
 use super::bounded::{Bounded, Piece, Route};
 use crate::base::span::Span;
 use crate::effects::{ItemUse, Shape};
+use crate::job::template::BATCH;
 use crate::sql::Sql;
 use crate::sql::tree::{Core, Expr, Item, ItemKind, Query, Relation, Statement, span_of};
-use crate::template::BATCH;
 
 /// Makes SQLite prefer the range to any other condition on the same key.
 pub(super) const SURELY_NARROW: &str = "0.0001";

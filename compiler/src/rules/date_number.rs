@@ -5,7 +5,7 @@ use crate::base::rule::Rule;
 use crate::catalog::{Affinity, Catalog};
 use crate::effects::Effects;
 use crate::job::Job;
-use crate::params::Scalar;
+use crate::job::params::Scalar;
 
 pub fn check(job: &Job, catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
     // PostgreSQL refuses such a comparison itself.

@@ -12,8 +12,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{self, Catalog};
+use crate::job::order::StepOrder;
 use crate::job::{Action, Step};
-use crate::order::StepOrder;
 use crate::sql::{Dialect, Sql, TableName, ddl};
 
 /// A table that a step takes away. With no name, it may be any.

@@ -7,7 +7,7 @@ mod reload;
 mod stored_types;
 
 use rowmill_compiler::base::diagnostic;
-use rowmill_compiler::params::{Values, bind};
+use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::{Program, Rendered, render};
 
 pub use self::reload::reload;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::generate::Pipe;
-use rowmill_compiler::pacing::spell_duration;
+use rowmill_compiler::job::pacing::spell_duration;
 
 use super::launch::Launch;
 use super::streams::{self, ErrorTail, Feed, LineSink, Lines};

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rowmill_compiler::pacing::spell_duration;
+use rowmill_compiler::job::pacing::spell_duration;
 
 use crate::engine::{Connection, params};
 use crate::mutex::lock;

@@ -3,7 +3,7 @@
 
 use rowmill_compiler::Rendered;
 use rowmill_compiler::base::rule::Rule;
-use rowmill_compiler::setting::Setting;
+use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::Dialect;
 use xxhash_rust::xxh3::xxh3_64;
 

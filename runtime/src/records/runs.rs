@@ -1,6 +1,6 @@
 //! One row for each run of a job.
 
-use rowmill_compiler::params::Values;
+use rowmill_compiler::job::params::Values;
 use serde::{Deserialize, Serialize};
 
 use super::steps::{self, StepRecord};

@@ -8,8 +8,8 @@ use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::key::Bound;
-use rowmill_compiler::pacing::Throttle;
 use rowmill_compiler::sql::Dialect;
 
 use super::archive::Archive;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::span::Span;
+use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::job::{Action, Step, Work};
-use rowmill_compiler::params::{Values, bind};
 use rowmill_compiler::render;
 
 pub use super::archive::is_archive;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rowmill_compiler::params::{Values, bind};
+use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::{check, listing, parse, render};
 use rowmill_runtime::sqlite::SchemaCopy;

@@ -1,11 +1,19 @@
 //! A job file as it was written. Nothing here has been checked against a database.
 
+pub mod order;
+pub mod pacing;
+pub mod params;
+pub mod parse;
+pub(crate) mod render;
+pub mod setting;
+pub(crate) mod template;
+
 use std::time::Duration;
 
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
-use crate::pacing::Pacing;
-use crate::params::Param;
+use crate::job::pacing::Pacing;
+use crate::job::params::Param;
 use crate::sql::{Dialect, TableName};
 
 #[derive(Clone, Debug)]

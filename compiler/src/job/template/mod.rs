@@ -13,7 +13,7 @@ use crate::base::limits;
 use crate::base::quote::quoted_ident;
 use crate::base::span::{Span, Spanned};
 use crate::job::Job;
-use crate::params::{ParamValue, Values};
+use crate::job::params::{ParamValue, Values};
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::{Dialect, Sql};
 

@@ -3,12 +3,12 @@
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote;
+use crate::job::order::StepOrder;
+use crate::job::params::Values;
+use crate::job::setting::Setting;
+use crate::job::template::Templates;
 use crate::job::{Action, Job, Step, Walk, Work};
-use crate::order::StepOrder;
-use crate::params::Values;
-use crate::setting::Setting;
 use crate::sql::{Dialect, Sql};
-use crate::template::Templates;
 
 pub struct Rendered<'a> {
     pub job: &'a Job,

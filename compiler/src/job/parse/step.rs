@@ -6,8 +6,8 @@ use super::clause::{Clause, clause};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::{Span, Spanned};
+use crate::job::pacing::{Chunking, Pacing};
 use crate::job::{Action, Pipe, Step, Through, Walk, Work};
-use crate::pacing::{Chunking, Pacing};
 
 const ACTIONS: [&str; 5] = ["once", "check", "each chunk", "move to", "read"];
 const PIPE: [&str; 6] = ["through", "write", "partition by", "cluster by", "order by", "timeout"];

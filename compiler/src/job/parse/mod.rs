@@ -125,7 +125,7 @@ fn job_clause<'a>(reader: &mut Reader<'a>, input: Input<'a>, job: &mut Job) -> P
         }
         "setting" => {
             let (rest, clause) = setting::clause(file, rest)?;
-            match crate::setting::switch(&clause.values[0].value) {
+            match crate::job::setting::switch(&clause.values[0].value) {
                 Some(is_on) if clause.name.value == "foreign_keys" => job.foreign_keys = is_on,
                 _ => job.settings.push(clause),
             }

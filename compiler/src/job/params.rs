@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::Spanned;
-use crate::parse;
+use crate::job::parse;
 
 #[derive(Clone, Debug)]
 pub struct Param {

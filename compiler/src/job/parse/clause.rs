@@ -16,8 +16,8 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::limits;
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
+use crate::job::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
 use crate::job::{Allow, MoveChild, Source};
-use crate::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
 use crate::sql::TableName;
 
 pub const WORDS: [&str; 27] = [
