@@ -2,7 +2,7 @@
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::key::{KeyRange, Segment};
+use crate::catalog::key::{KeyRange, Segment};
 use crate::program::Program;
 
 #[derive(Clone, Debug, Default)]

@@ -17,7 +17,6 @@ pub mod dag;
 mod effects;
 pub mod generate;
 pub mod job;
-pub mod key;
 pub mod listing;
 pub mod program;
 pub mod rules;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::diagnostic::Diagnostic;
+use crate::catalog::key::Key;
 use crate::catalog::{self, Catalog, Table};
 use crate::effects::{Effects, Reach, ReadKind, Via, WriteKind};
 use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
@@ -11,7 +12,6 @@ use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
-use crate::key::Key;
 use crate::sql::Dialect;
 
 #[non_exhaustive]

@@ -1,9 +1,9 @@
 //! A plan as a script for the `sqlite3` shell or `psql`: one transaction for each chunk, and no checkpoints.
 
 use crate::base::quote::{comment, ident, string};
+use crate::catalog::key::KeyRange;
 use crate::dag::{Chunk, Dag};
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
-use crate::key::KeyRange;
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
 use crate::sql::Dialect;
 use crate::sql::lexer::Kind;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rowmill_compiler::base::diagnostic::Diagnostic;
-use rowmill_compiler::key::KeyRange;
+use rowmill_compiler::catalog::key::KeyRange;
 
 use crate::engine::Grid;
 

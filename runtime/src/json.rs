@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::key::{Bound, Key, Part};
+use rowmill_compiler::catalog::key::{Bound, Key, Part};
 use rowmill_compiler::sql::Dialect;
 
 use crate::engine::Heading;

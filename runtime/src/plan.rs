@@ -1,9 +1,9 @@
 //! Compiles a job against a database, and cuts it into chunks, without writing anything.
 
+use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::generate::Route;
 use rowmill_compiler::job::params::{Values, bind};
-use rowmill_compiler::key::Key;
 use rowmill_compiler::program::Pass;
 use rowmill_compiler::{Program, Rendered, render};
 

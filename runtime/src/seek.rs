@@ -1,7 +1,7 @@
 //! Finds places in a key's order, by asking the database. Nothing here compares two keys itself.
 
+use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
 use rowmill_compiler::generate::{Route, Rows, Scratch};
-use rowmill_compiler::key::{Bound, Key, KeyRange, Segment};
 
 use crate::Fault;
 use crate::engine::{Access, Connection, params};

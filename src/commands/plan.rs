@@ -1,8 +1,8 @@
 //! `rowmill plan`
 
 use rowmill_compiler::Program;
+use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dag::{Dag, Node, StepPlan};
-use rowmill_compiler::key::Bound;
 use rowmill_compiler::program::{Step, Task};
 use rowmill_compiler::script::script;
 use rowmill_runtime::{Error, plan, target};

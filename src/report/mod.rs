@@ -4,7 +4,7 @@ mod graph;
 mod timeline;
 
 use minijinja::{AutoEscape, Environment, Value};
-use rowmill_compiler::key::KeyRange;
+use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_runtime::Error;
 use rowmill_runtime::status::{ChunkRecord, JobStatus, StepStatus};
 use serde_json::json;

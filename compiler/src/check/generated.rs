@@ -6,8 +6,8 @@ use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::base::value::Value;
+use crate::catalog::key::{Bound, Key, KeyRange, Segment};
 use crate::generate::{PARTIALS, Rows, Scratch};
-use crate::key::{Bound, Key, KeyRange, Segment};
 use crate::program::{Labour, Pass};
 
 impl Checker<'_> {

@@ -4,7 +4,7 @@
 use super::Scratch;
 use crate::base::span::Span;
 use crate::catalog::Table;
-use crate::key::{Key, Segment, all_of};
+use crate::catalog::key::{Key, Segment, all_of};
 
 /// The temporary table that lists a batch's rows when they were found beforehand.
 pub const KEYS: &str = "rowmill_keys";

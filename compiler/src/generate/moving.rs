@@ -1,8 +1,8 @@
 //! The statements of `move to`: a copy and a delete for the source and for each child that goes with it.
 
+use crate::catalog::key::{Key, is_among};
 use crate::catalog::{Column, MAIN, Table};
 use crate::job::template::BATCH;
-use crate::key::{Key, is_among};
 use crate::sql::{OnConflict, TableName};
 
 pub struct Move {

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::{Bounded, PARTIALS, Reach, Route, Scratch, Splicer};
 use crate::base::span::Span;
+use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
 use crate::effects::{Effects, Subject};
-use crate::key::Key;
 use crate::sql::tree::Statement;
 use crate::sql::{Dialect, Sql, clock, outline};
 

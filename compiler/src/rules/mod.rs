@@ -27,9 +27,9 @@ use std::rc::Rc;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
+use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table};
 use crate::effects::{Effects, Write};
-use crate::key::Key;
 
 /// A chunked step, as the rules see it.
 pub(crate) struct Facts<'a> {

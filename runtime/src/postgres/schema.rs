@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::catalog::{
     Affinity, Body, Column, ForeignKey, Function, Index, KeyColumn, Operators, Reaction, Routine, RowSecurity, Table,
     TableKind, Volatility,
 };
-use rowmill_compiler::key::Key;
 use rowmill_compiler::sql::Dialect;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

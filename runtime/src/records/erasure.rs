@@ -2,7 +2,7 @@
 //! since, and a key such as an email address is itself what had to go.
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::key::{Bound, Key};
+use rowmill_compiler::catalog::key::{Bound, Key};
 use rowmill_compiler::sql::Dialect;
 
 use super::Fields;

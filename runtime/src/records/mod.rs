@@ -9,7 +9,7 @@ pub mod skips;
 pub mod steps;
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::key::Bound;
+use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::sql::Dialect;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,7 +1,7 @@
 //! One row for each row or chunk that `on error` has set aside.
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::key::KeyRange;
+use rowmill_compiler::catalog::key::KeyRange;
 
 use super::{Fields, to_json};
 use crate::Fault;

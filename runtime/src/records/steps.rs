@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rowmill_compiler::Definition;
-use rowmill_compiler::key::Bound;
+use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::program::{Labour, Task};
 use serde::{Deserialize, Serialize};
 

@@ -7,8 +7,8 @@ use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::generate::{Move, MovedTable};
-use rowmill_compiler::key::Key;
 use rowmill_compiler::sql::{Dialect, TableName};
 use rusqlite::{Transaction, TransactionBehavior};
 

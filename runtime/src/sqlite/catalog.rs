@@ -318,8 +318,8 @@ impl Catalog for SchemaCopy {
                 table.sql()
             )
         };
-        let last =
-            rowmill_compiler::key::Key::of_rows(table).map(|key| format!("ORDER BY {}", key.reverse_order_by("")));
+        let last = rowmill_compiler::catalog::key::Key::of_rows(table)
+            .map(|key| format!("ORDER BY {}", key.reverse_order_by("")));
         let sql = format!(
             "SELECT max(typeof(value) IN ('integer', 'real')) FROM ({} UNION ALL {}) WHERE value IS NOT NULL",
             end(String::new()),

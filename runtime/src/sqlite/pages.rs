@@ -9,8 +9,8 @@ use std::ffi::CString;
 
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::generate::Route;
-use rowmill_compiler::key::Bound;
 use rusqlite::ffi;
 
 use super::connection::Link;

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::generate::{Move, MovedTable};
-use rowmill_compiler::key::Key;
 use rowmill_compiler::sql::Dialect;
 use rusqlite::{OptionalExtension, params_from_iter};
 use serde::de::DeserializeOwned;

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{Move, MovedTable, Rows};
-use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Once, Pass, Step};
 
 use super::{Sample, Trial};

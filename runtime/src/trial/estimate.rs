@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::key::KeyRange;
 use rowmill_compiler::program::Pass;
 
 use super::bench::Bench;

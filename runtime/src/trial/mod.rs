@@ -10,8 +10,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::Rows;
-use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Once, Step, Task};
 
 use self::bench::Bench;

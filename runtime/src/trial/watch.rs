@@ -1,7 +1,7 @@
 //! Sees what a batch did: source rows before and after, and the rows that it reached in every table.
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::key::{Bound, KeyRange};
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Pass};
 
 use super::bench::{Bench, create_destinations};

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{Bounded, Rows};
-use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Pass};
 
 use super::{Cursor, Cut, Load, Shift};

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::key::KeyRange;
 use rowmill_compiler::program::{Labour, Pass};
 
 use super::labour::track;

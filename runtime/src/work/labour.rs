@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::catalog::{MAIN, Table};
 use rowmill_compiler::generate::{Bounded, KEYS, PARTIALS, Pipe, Route, Rows};
-use rowmill_compiler::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::program::{Labour, Pass};
 
 use crate::engine::{Access, Connection, Params, Ticket};

@@ -25,7 +25,7 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::Program;
-use rowmill_compiler::key::{Bound, KeyRange};
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Labour, Step};
 
 pub(crate) use self::labour::{Labourer, Load};

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::Pass;
 
 use super::{Cursor, Worker};

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{Rows, Scratch};
-use rowmill_compiler::key::{Bound, KeyRange};
 use rowmill_compiler::program::{Pass, Picks};
 
 use super::{Labourer, Shift};

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::dag::Chunk;
 use rowmill_compiler::generate::Move;
-use rowmill_compiler::key::KeyRange;
 use rowmill_compiler::program::{Labour, Pass};
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};

@@ -2,6 +2,7 @@
 //! nothing the compiler does can change the user's data.
 
 mod function;
+pub mod key;
 
 use std::rc::Rc;
 use std::sync::Arc;
