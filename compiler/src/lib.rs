@@ -13,14 +13,11 @@
 pub mod base;
 pub mod catalog;
 mod check;
-pub mod dag;
 mod effects;
 pub mod generate;
 pub mod job;
-pub mod listing;
 pub mod program;
 pub mod rules;
-pub mod script;
 pub mod sql;
 
 pub use self::check::check;

@@ -1,10 +1,10 @@
 //! Compiles a job against a database, and cuts it into chunks, without writing anything.
 
 use rowmill_compiler::catalog::key::Key;
-use rowmill_compiler::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::generate::Route;
 use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
 use crate::engine::{Connection, Engine, Setup};

@@ -3,10 +3,10 @@
 use rowmill_compiler::base::limits;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::dag::Chunk;
 use rowmill_compiler::generate::{Route, Rows};
 use rowmill_compiler::job::pacing::{Chunking, Pacing};
 use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::dag::Chunk;
 
 use crate::engine::{Connection, Spacing, params};
 use crate::{Fault, FaultKind, seek};

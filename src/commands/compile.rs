@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use rowmill_compiler::job::params::{Values, bind};
-use rowmill_compiler::listing::listing;
+use rowmill_compiler::program::listing::listing;
 use rowmill_compiler::{Program, check, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 use rowmill_runtime::{Error, plan, target};

@@ -2,9 +2,9 @@
 
 use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::dag::{Dag, Node, StepPlan};
+use rowmill_compiler::program::dag::{Dag, Node, StepPlan};
+use rowmill_compiler::program::script::script;
 use rowmill_compiler::program::{Step, Task};
-use rowmill_compiler::script::script;
 use rowmill_runtime::{Error, plan, target};
 use serde_json::json;
 

@@ -11,6 +11,7 @@ mod comparison;
 mod consequences;
 mod equality;
 mod expression;
+mod footprint;
 mod from;
 mod function;
 mod new_row;
@@ -27,6 +28,7 @@ use std::fmt;
 use std::rc::Rc;
 
 pub(crate) use self::expression::RANDOM;
+pub use self::footprint::Footprint;
 pub(crate) use self::tie::Row;
 use self::tie::Ties;
 use self::walker::Walker;

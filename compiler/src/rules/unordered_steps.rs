@@ -3,7 +3,7 @@
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Spanned;
-use crate::program::Footprint;
+use crate::effects::Footprint;
 
 pub fn check(earlier: (&str, &Footprint), later: (&Spanned<String>, &Footprint)) -> Option<Diagnostic> {
     let steps = format!("steps `{}` and `{}`", earlier.0, later.0.value);

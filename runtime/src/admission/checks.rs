@@ -1,7 +1,7 @@
 //! What can refuse a run of a job that is sound in itself.
 
-use rowmill_compiler::program::Task;
-use rowmill_compiler::{Program, listing};
+use rowmill_compiler::Program;
+use rowmill_compiler::program::{Task, listing};
 
 use super::{Admitted, step_named, stored_types};
 use crate::engine::{Engine, Surroundings};

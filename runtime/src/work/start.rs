@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::key::KeyRange;
-use rowmill_compiler::dag::Chunk;
 use rowmill_compiler::generate::Move;
+use rowmill_compiler::program::dag::Chunk;
 use rowmill_compiler::program::{Labour, Pass};
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};

@@ -1,11 +1,12 @@
 //! A job that has passed every check, with the SQL that will run. Only [`check`](crate::check) makes one.
 
-use std::collections::{BTreeMap, BTreeSet};
+pub mod dag;
+pub mod listing;
+pub mod script;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::catalog::key::Key;
-use crate::catalog::{self, Catalog, Table};
-use crate::effects::{Effects, Reach, ReadKind, Via, WriteKind};
+pub use crate::effects::Footprint;
 use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
 use crate::job::Allow;
 use crate::job::order::StepOrder;
@@ -91,23 +92,6 @@ pub enum Labour {
     Pipe(Pipe),
 }
 
-/// The tables that a step touches, each with the ways in which it does.
-#[derive(Default)]
-pub struct Footprint {
-    pub reads: BTreeMap<String, BTreeSet<String>>,
-    pub writes: BTreeMap<String, BTreeSet<String>>,
-    /// The other tables that the step's judgement rests on: the partitions, heirs and parents of those above, the
-    /// tables whose foreign keys refer to those that it writes, and what its gate and throttles read.
-    pub related: BTreeSet<String>,
-    /// Code that cannot be read, and so may use tables that are not listed.
-    pub reads_anything: Option<String>,
-    pub writes_anything: Option<String>,
-    /// What a reviewer should know beside.
-    pub notes: Vec<String>,
-    /// For each table that is a partition or an heir, the tables that show its rows.
-    ancestors: BTreeMap<String, Vec<String>>,
-}
-
 impl Step {
     pub fn pass(&self) -> Option<&Pass> {
         match &self.task {
@@ -140,77 +124,6 @@ impl Pass {
         match &self.labour {
             Labour::Pipe(pipe) => Some(pipe),
             _ => None,
-        }
-    }
-}
-
-impl Footprint {
-    /// Every table whose definition the step's judgement depends on.
-    pub fn tables(&self) -> BTreeSet<&str> {
-        self.reads.keys().chain(self.writes.keys()).chain(&self.related).map(String::as_str).collect()
-    }
-
-    pub(crate) fn add(&mut self, effects: &Effects) {
-        let way = |via: &Via| via.to_string().replace('`', "");
-        for read in effects
-            .reads
-            .iter()
-            .filter(|read| !matches!(read.kind, ReadKind::Probe { .. }) && !read.table.schema.is_empty())
-        {
-            self.read(&read.table, way(&read.via).trim_start());
-        }
-        for write in effects.writes.iter().filter(|write| write.table.name != "sqlite_sequence") {
-            let verb = match &write.kind {
-                WriteKind::Insert { .. } => "insert".to_owned(),
-                WriteKind::Update(columns) => {
-                    format!("update {}", columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", "))
-                }
-                WriteKind::Delete => "delete".to_owned(),
-            };
-            self.write(&write.table, &(verb + &way(&write.via)));
-        }
-        for table in &effects.altered {
-            self.write(table, "change of schema");
-        }
-        for code in &effects.opaque {
-            code.written.iter().for_each(|table| self.write(table, "may change"));
-            match code.reach {
-                Reach::Reads => self.reads_anything = Some(code.what.clone()),
-                Reach::Anything => self.writes_anything = Some(code.what.clone()),
-                Reach::Row | Reach::Named => {}
-            }
-        }
-    }
-
-    pub(crate) fn read(&mut self, table: &Table, how: &str) {
-        self.reads.entry(table.sql()).or_default().insert(how.to_owned());
-        self.ancestors.insert(table.sql(), table.ancestors.clone());
-    }
-
-    pub(crate) fn write(&mut self, table: &Table, how: &str) {
-        self.write_name(table.sql(), how);
-        self.ancestors.insert(table.sql(), table.ancestors.clone());
-    }
-
-    /// For a table that the catalog does not have yet.
-    pub(crate) fn write_name(&mut self, table: String, how: &str) {
-        self.writes.entry(table).or_default().insert(how.to_owned());
-    }
-
-    /// Whether one of its tables is a partition or an heir of some other.
-    pub(crate) fn is_below(&self, table: &str, other: &str) -> bool {
-        self.ancestors.get(table).is_some_and(|ancestors| ancestors.iter().any(|ancestor| ancestor == other))
-    }
-
-    pub(crate) fn add_related(&mut self, catalog: &dyn Catalog) {
-        self.related.extend(self.ancestors.values().flatten().cloned());
-        for table in catalog.tables() {
-            if table.ancestors.iter().any(|ancestor| self.ancestors.contains_key(ancestor)) {
-                self.related.insert(table.sql());
-            }
-            if self.writes.contains_key(&table.sql()) {
-                self.related.extend(catalog::referrers(catalog, &table).iter().map(|child| child.sql()));
-            }
         }
     }
 }

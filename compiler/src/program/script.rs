@@ -2,8 +2,8 @@
 
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
-use crate::dag::{Chunk, Dag};
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
+use crate::program::dag::{Chunk, Dag};
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
 use crate::sql::Dialect;
 use crate::sql::lexer::Kind;
