@@ -4,9 +4,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use rowmill_compiler::base::limits;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::parse::clean;
-use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::{Program, parse};
 use rowmill_runtime::{Error, Options, Request};
 

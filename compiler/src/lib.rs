@@ -13,6 +13,7 @@
 pub mod base;
 pub mod catalog;
 mod check;
+pub mod dialect;
 mod effects;
 pub mod generate;
 pub mod job;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key, Part};
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use crate::engine::Heading;
 use crate::{Fault, FaultKind};

@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use rowmill_compiler::base::span::Span;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::KeyRange;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{PARTIALS, ParallelQuery, Rows, parallel_query};
-use rowmill_compiler::sql::Dialect;
 
 use crate::engine::{Access, Connection, Engine, Heading, Purpose, Setup, params};
 use crate::planner::{self, Planner, Shares};

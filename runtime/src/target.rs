@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use crate::Error;
 use crate::engine::Engine;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 const EBNF: &str = include_str!("../../grammar/mill.ebnf");
 

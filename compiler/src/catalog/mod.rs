@@ -11,8 +11,9 @@ pub use self::function::{Body, Cast, Function, Routine, Volatility};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote::ident;
 use crate::base::span::Spanned;
+use crate::dialect::Dialect;
 use crate::job::setting::Setting;
-use crate::sql::{Dialect, OnConflict, TableName};
+use crate::sql::{OnConflict, TableName};
 
 pub trait Catalog {
     /// A table or view. A name with no schema is looked for in the main file first.

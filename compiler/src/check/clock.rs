@@ -6,12 +6,13 @@ use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
+use crate::dialect::Dialect;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Kind;
 use crate::sql::mentions::words;
 use crate::sql::tables::Tables;
 use crate::sql::tree::Statement;
-use crate::sql::{Dialect, Edit, Sql, TableName, clock, outline, plpgsql};
+use crate::sql::{Edit, Sql, TableName, clock, outline, plpgsql};
 
 /// The most views that are looked into for one statement. The rule `volatile` refuses a clock in any other.
 const MOST_VIEWS: usize = 200;

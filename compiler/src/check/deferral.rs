@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 
 use super::Checker;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 use crate::effects::{Effects, Via};
 use crate::job::render::Rendered;
 use crate::job::{Action, Work};
 use crate::rules::row_security;
+use crate::sql::Sql;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::lexer::Kind;
-use crate::sql::{Dialect, Sql};
 
 /// For each step, whether it names something that an earlier, unfinished step's DDL names.
 pub fn deferred(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {

@@ -8,10 +8,11 @@ use super::walker::Walker;
 use super::{Opaque, Reach, Row};
 use crate::base::span::Span;
 use crate::catalog::{Body, Function, Table, Volatility};
+use crate::dialect::Dialect;
+use crate::sql::clock;
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::mentions::words;
 use crate::sql::plpgsql::{self, Piece, Role};
-use crate::sql::{Dialect, clock};
 
 /// The row that fired a trigger.
 pub struct Fired<'a> {

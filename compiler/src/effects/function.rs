@@ -6,7 +6,7 @@ use super::walker::Walker;
 use super::{Moment, Reach, Via};
 use crate::base::span::Span;
 use crate::catalog::{Body, Function, Table, Volatility};
-use crate::sql::Dialect;
+use crate::dialect::Dialect;
 use crate::sql::lexer::Kind;
 
 const DEEPEST_CALL: usize = 50;

@@ -1,6 +1,6 @@
 //! What a PostgreSQL trigger function does to the row that fired it.
 
-use crate::sql::Dialect;
+use crate::dialect::Dialect;
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::plpgsql::Piece;
 

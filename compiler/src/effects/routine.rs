@@ -10,9 +10,10 @@ use super::walker::Walker;
 use super::{NewValue, Reach, Row, Via, Write, WriteKind};
 use crate::base::span::Span;
 use crate::catalog::{Body, Routine, Table};
+use crate::dialect::Dialect;
 use crate::sql::lexer::Kind;
 use crate::sql::mentions::words;
-use crate::sql::{Dialect, plpgsql};
+use crate::sql::plpgsql;
 
 impl Routine {
     pub(crate) fn answers(&self, table: &Table, write: &WriteKind) -> bool {

@@ -10,9 +10,10 @@ use super::{Effects, Reach, Read, ReadKind, Row, Shape, Via};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
+use crate::dialect::Dialect;
 use crate::job::template::BATCH;
 use crate::sql::tree::{Cte, Expr, Statement};
-use crate::sql::{Dialect, OnConflict, Sql, TableName, clock};
+use crate::sql::{OnConflict, Sql, TableName, clock};
 
 /// Views, triggers and common table expressions can multiply one another's work without end.
 const MOST_EXPANSIONS: usize = 20_000;

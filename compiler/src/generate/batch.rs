@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{Bounded, Route};
 use crate::catalog::Column;
 use crate::catalog::key::Key;
+use crate::dialect::Dialect;
 use crate::job::template::BATCH;
-use crate::sql::Dialect;
 
 /// A temporary table that is empty at the start of each batch.
 #[derive(Clone, Debug)]

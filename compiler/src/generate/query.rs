@@ -6,9 +6,10 @@ use super::{Bounded, PARTIALS, Reach, Route, Scratch, Splicer};
 use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
+use crate::dialect::Dialect;
 use crate::effects::{Effects, Subject};
 use crate::sql::tree::Statement;
-use crate::sql::{Dialect, Sql, clock, outline};
+use crate::sql::{Sql, clock, outline};
 
 pub struct ParallelQuery {
     pub route: Route,

@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
+use crate::dialect::Dialect;
 use crate::job::pacing::Pacing;
 use crate::job::params::Param;
-use crate::sql::{Dialect, TableName};
+use crate::sql::TableName;
 
 #[derive(Clone, Debug)]
 pub struct Job {

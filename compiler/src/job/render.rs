@@ -3,12 +3,13 @@
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote;
+use crate::dialect::Dialect;
 use crate::job::order::StepOrder;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
 use crate::job::template::Templates;
 use crate::job::{Action, Job, Step, Walk, Work};
-use crate::sql::{Dialect, Sql};
+use crate::sql::Sql;
 
 pub struct Rendered<'a> {
     pub job: &'a Job,

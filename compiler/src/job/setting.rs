@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::Span;
-use crate::sql::Dialect;
+use crate::dialect::Dialect;
 
 /// The pragmas that decide what SQL does. `foreign_keys` is read as the `foreign keys` clause.
 const PRAGMAS: [&str; 8] = [

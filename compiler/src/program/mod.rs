@@ -6,6 +6,7 @@ pub mod script;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::catalog::key::Key;
+use crate::dialect::Dialect;
 pub use crate::effects::Footprint;
 use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
 use crate::job::Allow;
@@ -13,7 +14,6 @@ use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
-use crate::sql::Dialect;
 
 #[non_exhaustive]
 pub struct Program {

@@ -2,10 +2,10 @@
 
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
+use crate::dialect::Dialect;
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
 use crate::program::dag::{Chunk, Dag};
 use crate::program::{Labour, Once, Pass, Program, Step, Task};
-use crate::sql::Dialect;
 use crate::sql::lexer::Kind;
 
 const PICKS: &str = "rowmill_picks";

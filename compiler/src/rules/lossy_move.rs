@@ -7,8 +7,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{self, Affinity, Catalog, Column, MAIN, Reaction, Table, TableKind};
+use crate::dialect::Dialect;
 use crate::effects::{Effects, Reach, Via, Write, WriteKind};
-use crate::sql::Dialect;
 
 /// A destination that would drop or alter a value.
 pub fn columns(from: &Table, to: &Table, span: Span) -> Option<Diagnostic> {

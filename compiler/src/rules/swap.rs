@@ -12,9 +12,10 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{self, Catalog};
+use crate::dialect::Dialect;
 use crate::job::order::StepOrder;
 use crate::job::{Action, Step};
-use crate::sql::{Dialect, Sql, TableName, ddl};
+use crate::sql::{Sql, TableName, ddl};
 
 /// A table that a step takes away. With no name, it may be any.
 struct Removal {

@@ -2,8 +2,9 @@
 //! The text `'now'` anywhere else is data, and stays.
 
 use super::lexer::{Kind, Token};
-use super::{Dialect, Edit, Sql, plpgsql};
+use super::{Edit, Sql, plpgsql};
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 
 const DATE_FUNCTIONS: [&str; 7] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
 
@@ -251,7 +252,8 @@ fn sqlite_edits(tokens: &[Token]) -> Vec<Edit> {
 #[cfg(test)]
 mod tests {
     use crate::base::span::Span;
-    use crate::sql::{Dialect, Sql};
+    use crate::dialect::Dialect;
+    use crate::sql::Sql;
 
     fn fixed(text: &str) -> String {
         super::fixed(&Sql::generated(Dialect::Sqlite, text, Span::default())).text

@@ -3,9 +3,10 @@
 use super::lexer::{Kind, Token};
 use super::outliner::{Outlined, Outliner};
 use super::tree::{Expr, OnConflict, Query, Statement, TableName};
-use super::{Dialect, Sql, mentions};
+use super::{Sql, mentions};
 use crate::base::quote::unquote;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 
 fn outliner(dialect: Dialect, sql: &str) -> Outliner<'_> {
     Outliner::new(dialect, sql, Span::new(0, sql.len()))

@@ -1,8 +1,9 @@
 //! The tokens of SQL, and template tags. Total: every byte of any text belongs to exactly one token.
 
-use super::Dialect;
 use crate::base::diagnostic::Diagnostic;
+use crate::base::quote::unquote;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -51,6 +52,15 @@ impl Token<'_> {
 }
 
 impl Dialect {
+    /// The name that a token spells, as the catalog has it.
+    pub(crate) fn name(self, token: Token) -> String {
+        if self.is_postgres() && token.kind == Kind::Word {
+            token.text.to_ascii_lowercase()
+        } else {
+            unquote(token.text)
+        }
+    }
+
     pub fn tokens(self, text: &str) -> impl Iterator<Item = Token<'_>> {
         let mut start = 0;
         std::iter::from_fn(move || {

@@ -1,9 +1,9 @@
 //! What the tokens of a statement show where it cannot be outlined: the names in it, and the tables that it writes.
 //! It may find more than the statement does, but never less.
 
-use super::Dialect;
 use super::lexer::{Kind, Token};
 use super::tree::TableName;
+use crate::dialect::Dialect;
 
 /// A name that may be that of a table or a function.
 pub struct Mention {

@@ -3,7 +3,6 @@
 
 pub(crate) mod clock;
 pub mod ddl;
-mod dialect;
 mod expression;
 pub mod lexer;
 pub(crate) mod mentions;
@@ -17,6 +16,5 @@ pub(crate) mod tables;
 mod text;
 pub(crate) mod tree;
 
-pub use self::dialect::Dialect;
 pub(crate) use self::text::{Edit, Sql};
 pub use self::tree::{OnConflict, TableName};

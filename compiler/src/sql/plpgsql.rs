@@ -1,10 +1,10 @@
 //! Cuts the body of a PostgreSQL function, in PL/pgSQL or in SQL, into the pieces of SQL that it can run.
 //! Control flow is left out: every piece counts as if it ran.
 
-use super::Dialect;
 use super::lexer::{Kind, Token};
 use crate::base::quote::unquote;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 
 #[derive(Debug, PartialEq)]
 pub struct Piece {

@@ -1,8 +1,8 @@
 //! Cuts a block into statements.
 
-use super::Dialect;
 use super::lexer::{Kind, Token};
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 
 impl Dialect {
     /// The span of each statement, with the comments above it and without its semicolon.
@@ -62,7 +62,8 @@ mod tests {
     fn a_trigger_is_one_statement() {
         let trigger = "CREATE TRIGGER t AFTER DELETE ON a BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; DELETE FROM b; END";
         let text = format!("SELECT ';'; -- first\n{trigger};;\n-- third\nVACUUM -- done");
-        let found: Vec<_> = super::Dialect::Sqlite.statements(&text).iter().map(|span| span.of(&text)).collect();
+        let found: Vec<_> =
+            crate::dialect::Dialect::Sqlite.statements(&text).iter().map(|span| span.of(&text)).collect();
         assert_eq!(found, ["SELECT ';'", trigger, "-- third\nVACUUM"]);
     }
 
@@ -71,7 +72,8 @@ mod tests {
         let rule = "CREATE OR REPLACE RULE r AS ON DELETE TO a DO ALSO (DELETE FROM b; DELETE FROM c)";
         let function = "CREATE PROCEDURE p() BEGIN ATOMIC END";
         let text = format!("{rule}; {function}; CALL p()");
-        let found: Vec<_> = super::Dialect::Postgres.statements(&text).iter().map(|span| span.of(&text)).collect();
+        let found: Vec<_> =
+            crate::dialect::Dialect::Postgres.statements(&text).iter().map(|span| span.of(&text)).collect();
         assert_eq!(found, [rule, function, "CALL p()"]);
     }
 }

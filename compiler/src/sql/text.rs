@@ -4,10 +4,10 @@ mod join;
 
 use std::borrow::Cow;
 
-use super::Dialect;
 use super::lexer::{Kind, Token};
 use crate::base::quote::unquote;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 
 #[derive(Clone, Debug, Default)]
 pub struct Sql {
@@ -170,7 +170,7 @@ impl Dialect {
 #[cfg(test)]
 mod tests {
     fn same_tokens(one: &str, other: &str) -> bool {
-        super::Dialect::Sqlite.same_tokens(one, other)
+        crate::dialect::Dialect::Sqlite.same_tokens(one, other)
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Compares the job file with the run that it would continue.
 
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use crate::engine::{Connection, SessionSettings};
 use crate::records::chunks;

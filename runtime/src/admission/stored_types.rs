@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use rowmill_compiler::catalog::Column;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::program::{Labour, Pass};
-use rowmill_compiler::sql::Dialect;
 
 use crate::engine::destination_of;
 

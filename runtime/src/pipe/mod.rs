@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::Pipe;
-use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
 
 pub use self::output::Output;

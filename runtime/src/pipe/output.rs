@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 

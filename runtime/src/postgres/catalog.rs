@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use postgres::error::{ErrorPosition, SqlState};
 use rowmill_compiler::catalog::{Cast, Catalog, Function, Scan, SqlError, Table};
-use rowmill_compiler::sql::{Dialect, TableName};
+use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::sql::TableName;
 
 use self::functions::Functions;
 use super::connection::Link;

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
-use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
 
 use super::fingerprints::Scope;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use rowmill_compiler::base::quote::unquote;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
 
 use super::text_array;

@@ -25,9 +25,9 @@ use std::sync::Arc;
 use rowmill_compiler::Rendered;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::program::{Step, Task};
-use rowmill_compiler::sql::Dialect;
 
 use self::address::Address;
 pub use self::address::without_password;

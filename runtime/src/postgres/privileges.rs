@@ -5,9 +5,9 @@ use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Table;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::MovedTable;
 use rowmill_compiler::program::{Labour, Pass};
-use rowmill_compiler::sql::Dialect;
 
 use super::record_sets::RecordSet;
 use crate::Fault;

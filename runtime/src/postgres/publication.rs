@@ -4,8 +4,8 @@
 use rowmill_compiler::Program;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::program::Labour;
-use rowmill_compiler::sql::Dialect;
 
 use crate::Fault;
 use crate::engine::{Connection, params};

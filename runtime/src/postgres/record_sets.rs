@@ -8,8 +8,8 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use rowmill_compiler::base::quote::unquote;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::{Action, Job};
-use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
 use serde::Deserialize;
 

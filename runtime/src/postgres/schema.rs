@@ -8,7 +8,7 @@ use rowmill_compiler::catalog::{
     Affinity, Body, Column, ForeignKey, Function, Index, KeyColumn, Operators, Reaction, Routine, RowSecurity, Table,
     TableKind, Volatility,
 };
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

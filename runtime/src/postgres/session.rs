@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use postgres::{Client, SimpleQueryMessage};
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use self::connect::Connected;
 use super::address::Address;

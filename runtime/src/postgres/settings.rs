@@ -3,8 +3,8 @@
 
 use rowmill_compiler::Rendered;
 use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
-use rowmill_compiler::sql::Dialect;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::text_array;

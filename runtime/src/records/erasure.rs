@@ -3,7 +3,7 @@
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key};
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use super::Fields;
 use crate::Fault;

@@ -10,7 +10,7 @@ pub mod steps;
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -8,8 +8,9 @@ use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Key;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{Move, MovedTable};
-use rowmill_compiler::sql::{Dialect, TableName};
+use rowmill_compiler::sql::TableName;
 use rusqlite::{Transaction, TransactionBehavior};
 
 use super::files::{self, FileId};

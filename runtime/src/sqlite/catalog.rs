@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::catalog::{Catalog, MAIN, Scan, SqlError, Table};
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
+use rowmill_compiler::sql::TableName;
 use rowmill_compiler::sql::lexer::Kind;
-use rowmill_compiler::sql::{Dialect, TableName};
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;

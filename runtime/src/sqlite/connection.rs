@@ -8,9 +8,9 @@ use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::catalog::key::Bound;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
 use rowmill_compiler::job::pacing::Throttle;
-use rowmill_compiler::sql::Dialect;
 
 use super::archive::Archive;
 use super::gate::{Gate, Visitor};

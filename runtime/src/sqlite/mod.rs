@@ -27,9 +27,9 @@ use rowmill_compiler::Rendered;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Catalog;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::program::Labour;
-use rowmill_compiler::sql::Dialect;
 
 use self::archive::Archive;
 pub use self::catalog::SchemaCopy;

@@ -2,7 +2,8 @@
 
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, Reaction, Table, TableKind, Trigger};
-use rowmill_compiler::sql::{Dialect, ddl};
+use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::sql::ddl;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
 /// A line of `PRAGMA table_list`.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use crate::engine::{Purpose, Reading, Setup};
 

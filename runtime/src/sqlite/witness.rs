@@ -7,8 +7,8 @@
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::Route;
-use rowmill_compiler::sql::Dialect;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Link;

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use rowmill_compiler::base::quote::unquote;
 use rowmill_compiler::base::span::Span;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::{Kind, Token};
 
 use crate::Fault;

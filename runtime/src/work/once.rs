@@ -1,8 +1,8 @@
 //! The one chunk of a `once` or `check` step.
 
 use rowmill_compiler::base::quote::{string, unquote};
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::program::{Once, Task};
-use rowmill_compiler::sql::Dialect;
 
 use super::{Attempt, Cursor, Shift};
 use crate::engine::{Connection, Grid, Purpose, Setup, params};

@@ -4,7 +4,7 @@
 //! source's key, and `^` where it sorts by that key.
 
 use fastrand::Rng;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 
 use super::layout;
 

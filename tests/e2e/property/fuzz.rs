@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::listing;
-use rowmill_compiler::sql::Dialect;
 use rowmill_compiler::{check, parse, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 

@@ -1,7 +1,7 @@
 //! Writes SQL anew with other spacing, comments, letter case and quotes, and the same meaning.
 
 use fastrand::Rng;
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::{Kind, Token};
 
 /// Each sets two tokens apart. The comments hold what would matter if it were taken for SQL.

@@ -7,8 +7,8 @@ use std::fmt;
 pub use self::range::{Bound, KeyRange, Segment};
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::catalog::{Column, Index, KeyColumn, Table};
+use crate::dialect::Dialect;
 use crate::job::Source;
-use crate::sql::Dialect;
 
 /// Columns that put the rows of a table in order: each row in a place of its own, or for a pipe each group of rows.
 #[derive(Clone, Debug)]

@@ -12,8 +12,9 @@ use nom::{IResult, Offset, Parser};
 
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::{Span, Spanned};
+use crate::dialect::Dialect;
+use crate::sql::TableName;
 use crate::sql::lexer::{self, Kind};
-use crate::sql::{Dialect, TableName};
 
 /// The whole job file, which spans point into.
 #[derive(Clone, Copy)]

@@ -16,8 +16,8 @@ pub(crate) use self::value::setting;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Spanned;
+use crate::dialect::Dialect;
 use crate::job::{Attach, Job};
-use crate::sql::Dialect;
 
 const JOB_CLAUSES: [&str; 7] = ["job", "param", "repeatable", "attach", "foreign", "setting", "step"];
 

@@ -7,8 +7,8 @@ use nom::combinator::opt;
 use super::atoms::{File, Input, Parsed, fail, name, one_of, quoted, skip_blank, skip_spaces, symbol};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
 use crate::job::params::{Param, ParamValue, Scalar, Type};
-use crate::sql::Dialect;
 use crate::sql::lexer::is_curly_quote;
 
 const BUILT_IN: [&str; 2] = ["chunk", "db_name"];

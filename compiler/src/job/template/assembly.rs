@@ -3,8 +3,9 @@
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
+use crate::dialect::Dialect;
+use crate::sql::Sql;
 use crate::sql::lexer::{Kind, Token};
-use crate::sql::{Dialect, Sql};
 
 /// Words that are never half of a name.
 const RESERVED: [&str; 38] = [

@@ -12,10 +12,11 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::limits;
 use crate::base::quote::quoted_ident;
 use crate::base::span::{Span, Spanned};
+use crate::dialect::Dialect;
 use crate::job::Job;
 use crate::job::params::{ParamValue, Values};
+use crate::sql::Sql;
 use crate::sql::lexer::{Kind, Token};
-use crate::sql::{Dialect, Sql};
 
 /// The temporary table that `{{ chunk }}` stands for.
 pub const BATCH: &str = "rowmill_batch";

@@ -2,7 +2,7 @@
 
 use crate::base::quote::unquote;
 use crate::base::span::Span;
-use crate::sql::Dialect;
+use crate::dialect::Dialect;
 use crate::sql::lexer::Token;
 
 pub type Tokens<'a> = Vec<Token<'a>>;

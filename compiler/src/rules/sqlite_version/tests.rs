@@ -2,7 +2,7 @@ use std::rc::Rc;
 
 use super::*;
 use crate::catalog::{Affinity, Column, Scan, SqlError};
-use crate::sql::Dialect;
+use crate::dialect::Dialect;
 
 const COLUMNS: [(&str, &str); 9] = [
     ("id", "INTEGER"),

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::base::span::Span;
 use crate::catalog::{Body, Catalog};
+use crate::dialect::Dialect;
+use crate::sql::Sql;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::mentions::{self, words};
 use crate::sql::plpgsql::{self, Role};
-use crate::sql::{Dialect, Sql};
 
 /// What a block runs, in itself and in the `DO` blocks and functions that it calls.
 #[derive(Default)]

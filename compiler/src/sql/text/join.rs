@@ -1,7 +1,7 @@
 //! Puts pieces of SQL side by side. Each piece keeps its own tokens: none runs into its neighbour, and none lands in
 //! a comment. Every splice, edit and template goes through [`Dialect::separator`].
 
-use crate::sql::Dialect;
+use crate::dialect::Dialect;
 use crate::sql::lexer::{Kind, Token};
 
 impl Dialect {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rowmill_compiler::catalog::{Body, Cast, Function, Volatility};
-use rowmill_compiler::sql::Dialect;
+use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 
 use super::super::schema::json_rows;

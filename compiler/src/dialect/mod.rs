@@ -1,7 +1,6 @@
 //! The two kinds of SQL, and the small pieces of SQL in which they differ.
 
-use super::lexer::{Kind, Token};
-use crate::base::quote::{self, quoted_ident, unquote};
+use crate::base::quote::{self, quoted_ident};
 use crate::base::value::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,15 +43,6 @@ impl Dialect {
             // After a minus, a bare negative number would start a comment.
             (_, Value::Int(_) | Value::Real(_)) if value.to_string().starts_with('-') => format!("({value})"),
             _ => value.to_string(),
-        }
-    }
-
-    /// The name that a token spells, as the catalog has it.
-    pub(crate) fn name(self, token: Token) -> String {
-        if self.is_postgres() && token.kind == Kind::Word {
-            token.text.to_ascii_lowercase()
-        } else {
-            unquote(token.text)
         }
     }
 
