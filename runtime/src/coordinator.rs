@@ -143,7 +143,7 @@ fn rules(request: &Request, admitted: &Admitted) -> Vec<Rules> {
         degree: request.degree(step.pacing.degree),
         has_gate: step.gate.is_some(),
         catches_up: step.pacing.catch_up,
-        is_chunked: step.pass().is_some(),
+        is_chunked: step.chunked().is_some(),
         only: only.and_then(|(_, chunk)| chunk?.checked_sub(1)),
     };
     admitted.program.steps.iter().enumerate().map(rules).collect()
@@ -194,7 +194,7 @@ impl<'a> Coordinator<'a> {
         self.is_outdated |= matches!(report, Report::Outdated);
         let has_started = matches!(report, Report::Started(_));
         self.scheduler.report(order, report, clock());
-        if has_started && self.crew.program.steps[order.step].pass().is_some() {
+        if has_started && self.crew.program.steps[order.step].chunked().is_some() {
             self.meters[order.step] =
                 Some(Meter::new(self.scheduler.progress(order.step).0, self.crew.sites[order.step].rows.load(Relaxed)));
         }

@@ -10,7 +10,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, Scratch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
@@ -343,23 +343,23 @@ pub trait Connection: Send {
 
     /// Keys that lie about so many storage pages apart, found without reading the rows. They need not be
     /// sorted, or be those of rows that exist. Absent if the storage cannot tell.
-    fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault>;
+    fn landmarks(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault>;
 
     /// What it will take to see that a source's keys still name the same rows, with `near` as the checkpoint.
     /// Absent if that is as it was when the step started.
-    fn witness(&mut self, route: &Route, near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault>;
+    fn witness(&mut self, keyed: &KeyedSource, near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault>;
 
     /// Fails if the source has been renumbered or rebuilt since it was witnessed.
-    fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault>;
+    fn vouch(&mut self, keyed: &KeyedSource, witness: &str) -> Result<(), Fault>;
 
     /// What a throttle on the database's own state is waiting for, if anything.
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault>;
 
     /// Makes the destinations that are missing, no more readable than their sources.
-    fn open_move(&mut self, labour: &Move, moving: &MovingStep) -> Result<(), Fault>;
+    fn open_move(&mut self, action: &Move, moving: &MovingStep) -> Result<(), Fault>;
 
     /// Copies and deletes the rows of the batch table, and gives their number.
-    fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault>;
+    fn move_rows(&mut self, action: &Move, ticket: Ticket) -> Result<u64, Fault>;
 
     /// Takes back the copies of a batch whose deletes never committed. With `is_over`, the step has no more.
     fn settle_move(&mut self, step: i64, last: i64, is_over: bool) -> Result<(), Fault>;

@@ -1,9 +1,9 @@
 //! Compiles a job against a database, and cuts it into chunks, without writing anything.
 
 use rowmill_compiler::catalog::key::Key;
-use rowmill_compiler::generate::Route;
+use rowmill_compiler::generate::KeyedSource;
 use rowmill_compiler::job::params::{Values, bind};
-use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::ChunkedStep;
 use rowmill_compiler::program::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
@@ -71,11 +71,11 @@ impl Compiled<'_> {
         let mut connection = engine.connect(&request.setup(&self.rendered, &self.now()))?;
         let mut plans = Vec::new();
         for (index, step) in program.steps.iter().enumerate() {
-            let Some(pass) = step.pass() else {
+            let Some(chunked) = step.chunked() else {
                 plans.push(StepPlan::default());
                 continue;
             };
-            let source = pass.route.table.sql();
+            let source = chunked.keyed.table.sql();
             let mut earlier =
                 program.steps.iter().enumerate().filter(|(earlier, _)| program.order.precedes(*earlier, index));
             let is_provisional =
@@ -84,7 +84,7 @@ impl Compiled<'_> {
                 self.run.as_ref().map(|run| &run.steps[index]).filter(|record| record.state == StepState::Started);
             let mut chunks = match stored {
                 Some(record) => left_of(&mut *connection, record.id)?,
-                None => match cut_up(&mut *connection, pass, step, request) {
+                None => match cut_up(&mut *connection, chunked, step, request) {
                     // Its table, or a column that it goes by, is yet to be made.
                     Err(fault) if is_provisional && matches!(fault.kind, FaultKind::Fatal | FaultKind::Data) => {
                         Vec::new()
@@ -97,7 +97,7 @@ impl Compiled<'_> {
                 chunks.last_mut().filter(|_| is_open_ended).into_iter().for_each(|last| last.range.hi = None);
             }
             for chunk in &mut chunks {
-                chunk.segments = seek::segments(&mut *connection, pass.order(), &chunk.range)?;
+                chunk.segments = seek::segments(&mut *connection, chunked.order(), &chunk.range)?;
             }
             plans.push(StepPlan { chunks, is_provisional: is_provisional && stored.is_none() });
         }
@@ -107,14 +107,14 @@ impl Compiled<'_> {
 
 pub(crate) fn cut_up(
     connection: &mut dyn Connection,
-    pass: &Pass,
+    chunked: &ChunkedStep,
     step: &rowmill_compiler::program::Step,
     request: &Request,
 ) -> Result<Vec<Chunk>, Fault> {
-    let route = Route { key: Key::clone(pass.order()), ..pass.route.clone() };
-    Planner { connection, route: &route }.chunks(
-        pass,
-        planner::matches(pass).as_deref(),
+    let keyed = KeyedSource { key: Key::clone(chunked.order()), ..chunked.keyed.clone() };
+    Planner { connection, keyed: &keyed }.chunks(
+        chunked,
+        planner::matches(chunked).as_deref(),
         &step.pacing,
         request.degree(step.pacing.degree),
     )

@@ -3,9 +3,9 @@
 use rowmill_compiler::base::limits;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{Route, Rows};
+use rowmill_compiler::generate::{KeyedSource, Rows};
 use rowmill_compiler::job::pacing::{Chunking, Pacing};
-use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::ChunkedStep;
 use rowmill_compiler::program::dag::Chunk;
 
 use crate::engine::{Connection, Spacing, params};
@@ -51,19 +51,19 @@ impl Shares {
 pub struct Planner<'a> {
     pub connection: &'a mut dyn Connection,
     /// The table whose rows are counted: the source, or the keys that were saved from it.
-    pub route: &'a Route,
+    pub keyed: &'a KeyedSource,
 }
 
 impl Planner<'_> {
     /// `filter` is that of the rows which count as matches.
     pub fn chunks(
         &mut self,
-        pass: &Pass,
+        chunked: &ChunkedStep,
         filter: Option<&str>,
         pacing: &Pacing,
         degree: usize,
     ) -> Result<Vec<Chunk>, Fault> {
-        let Some(top) = seek::last(self.connection, self.route, &KeyRange::default())? else {
+        let Some(top) = seek::last(self.connection, self.keyed, &KeyRange::default())? else {
             return Ok(if pacing.catch_up {
                 vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]
             } else {
@@ -78,8 +78,8 @@ impl Planner<'_> {
                 Some(cuts) => cuts,
                 None => self.every(&top, None, std::iter::repeat(blocks.saturating_mul(ROWS_IN_A_PAGE)))?,
             },
-            Chunking::By => self.at_values(&top, pass.chunk_by.as_deref().unwrap_or_default())?,
-            Chunking::Auto if pass.pipe().is_some() => {
+            Chunking::By => self.at_values(&top, chunked.chunk_by.as_deref().unwrap_or_default())?,
+            Chunking::Auto if chunked.pipe().is_some() => {
                 self.auto(&top, filter, degree as u64 * PIPE_CHUNKS_PER_WORKER, Shares::Tapering)?
             }
             Chunking::Auto => {
@@ -104,7 +104,7 @@ impl Planner<'_> {
         if let Some(cuts) = self.if_big(top, &|pages| pages.div_ceil(chunks).min(MOST_PAGES))? {
             return Ok(cuts);
         }
-        if seek::nth(self.connection, self.route, None, &KeyRange::default(), SMALL)?.is_some() {
+        if seek::nth(self.connection, self.keyed, None, &KeyRange::default(), SMALL)?.is_some() {
             return self.every(top, None, std::iter::repeat(SMALL / chunks.min(LEAST_ROWS)));
         }
         // A filter that fails on some row is for the step's `on error` to deal with.
@@ -121,7 +121,7 @@ impl Planner<'_> {
         ways: u64,
         shares: Shares,
     ) -> Result<Vec<Bound>, Fault> {
-        let rows = seek::count(self.connection, self.route, filter, &KeyRange::default())?;
+        let rows = seek::count(self.connection, self.keyed, filter, &KeyRange::default())?;
         self.every(top, filter, shares.all_but_last(rows, ways))
     }
 
@@ -134,12 +134,12 @@ impl Planner<'_> {
         let mut cuts: Vec<Bound> = Vec::new();
         let mut range = KeyRange { lo: None, hi: Some(top.clone()) };
         for size in sizes.take(limits::CHUNKS + 1) {
-            let Some(cut) = seek::nth(self.connection, self.route, filter, &range, size)? else { break };
+            let Some(cut) = seek::nth(self.connection, self.keyed, filter, &range, size)? else { break };
             range.lo = Some(cut.clone());
             cuts.push(cut);
         }
         // What is left after the last cut is a chunk only if it has something to do.
-        if !cuts.is_empty() && seek::nth(self.connection, self.route, filter, &range, 1)?.is_none() {
+        if !cuts.is_empty() && seek::nth(self.connection, self.keyed, filter, &range, 1)?.is_none() {
             cuts.pop();
         }
         Ok(cuts)
@@ -151,14 +151,14 @@ impl Planner<'_> {
     }
 
     fn by_pages(&mut self, top: &Bound, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
-        let places = self.connection.exactly(|connection| connection.landmarks(self.route, spacing))?;
-        places.map(|places| seek::sorted_below(self.connection, &self.route.key, places, top)).transpose()
+        let places = self.connection.exactly(|connection| connection.landmarks(self.keyed, spacing))?;
+        places.map(|places| seek::sorted_below(self.connection, &self.keyed.key, places, top)).transpose()
     }
 
     /// Each value starts a chunk, so the chunk before ends at the last row that comes before it.
     fn at_values(&mut self, top: &Bound, query: &str) -> Result<Vec<Bound>, Fault> {
-        let (key, first) = (&self.route.key, &self.route.key.parts[0]);
-        let source = self.route.fill(&self.route.select(&key.bound(""), None), Rows::Range(&Default::default()));
+        let (key, first) = (&self.keyed.key, &self.keyed.key.parts[0]);
+        let source = self.keyed.fill(&self.keyed.select(&key.bound(""), None), Rows::Range(&Default::default()));
         let sql = format!(
             "{source} AND {} {} :1{} ORDER BY {} LIMIT 1",
             first.sql(),
@@ -189,9 +189,9 @@ pub fn ranges(cuts: Vec<Bound>, top: Option<Bound>) -> Result<Vec<KeyRange>, Fau
 }
 
 /// Both of a step's filters, for a look at its source before anything has changed.
-pub fn matches(pass: &Pass) -> Option<String> {
-    let once = pass.picks.as_ref().and_then(|picks| picks.filter_once.clone());
-    once.into_iter().chain(pass.filter.clone()).reduce(|once, filter| format!("{once} AND {filter}"))
+pub fn matches(chunked: &ChunkedStep) -> Option<String> {
+    let once = chunked.saved_keys.as_ref().and_then(|saved_keys| saved_keys.filter_once.clone());
+    once.into_iter().chain(chunked.filter.clone()).reduce(|once, filter| format!("{once} AND {filter}"))
 }
 
 #[cfg(test)]

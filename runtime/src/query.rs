@@ -126,12 +126,12 @@ fn cut_up(
     degree: u64,
     chunks: Option<u64>,
 ) -> Result<Result<Vec<KeyRange>, String>, Fault> {
-    let Some(top) = seek::last(connection, &plan.route, &KeyRange::default())? else {
+    let Some(top) = seek::last(connection, &plan.keyed, &KeyRange::default())? else {
         return Ok(Ok(vec![KeyRange::default()]));
     };
     let mut groups = 0;
-    let is_grouped = plan.merge.is_some() && plan.route.fill(&plan.scan, Rows::Review).contains("\nGROUP BY");
-    if let Some(hi) = seek::nth(connection, &plan.route, None, &KeyRange::default(), SAMPLE)?
+    let is_grouped = plan.merge.is_some() && plan.keyed.fill(&plan.scan, Rows::Review).contains("\nGROUP BY");
+    if let Some(hi) = seek::nth(connection, &plan.keyed, None, &KeyRange::default(), SAMPLE)?
         .filter(|_| is_grouped && chunks.is_none())
     {
         // An error here is met again by the run, which knows what to do about it.
@@ -145,7 +145,7 @@ fn cut_up(
             )));
         }
     }
-    let mut planner = Planner { connection, route: &plan.route };
+    let mut planner = Planner { connection, keyed: &plan.keyed };
     let cuts = match chunks {
         Some(chunks) => match planner.if_big(&top, &|pages| pages.div_ceil(chunks))? {
             Some(cuts) => cuts,
@@ -191,9 +191,9 @@ fn readers(
 }
 
 fn read(connection: &mut dyn Connection, plan: &ParallelQuery, range: &KeyRange, sink: Sink) -> Result<(), Fault> {
-    let segments = seek::segments(connection, &plan.route.key, range)?;
+    let segments = seek::segments(connection, &plan.keyed.key, range)?;
     segments.iter().try_for_each(|segment| {
-        connection.each(&plan.route.fill(&plan.scan, Rows::Range(segment)), range, sink).map(drop)
+        connection.each(&plan.keyed.fill(&plan.scan, Rows::Range(segment)), range, sink).map(drop)
     })
 }
 

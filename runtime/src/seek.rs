@@ -1,7 +1,7 @@
 //! Finds places in a key's order, by asking the database. Nothing here compares two keys itself.
 
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
-use rowmill_compiler::generate::{Route, Rows, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Rows, Scratch};
 
 use crate::Fault;
 use crate::engine::{Access, Connection, params};
@@ -21,21 +21,21 @@ pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) ->
 /// The place of the `n`th row of a range that passes a filter, counted from 1.
 pub fn nth(
     connection: &mut dyn Connection,
-    route: &Route,
+    keyed: &KeyedSource,
     filter: Option<&str>,
     range: &KeyRange,
     mut n: u64,
 ) -> Result<Option<Bound>, Fault> {
-    let mut segments = segments(connection, &route.key, range)?.into_iter().peekable();
-    let query = route.in_order(&route.key.bound(""), filter);
+    let mut segments = segments(connection, &keyed.key, range)?.into_iter().peekable();
+    let query = keyed.in_order(&keyed.key.bound(""), filter);
     while let Some(segment) = segments.next() {
-        let sql = route.fill(&query, Rows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
+        let sql = keyed.fill(&query, Rows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
         if let Some(bound) = connection.bound(&sql, &Offset(range, (n - 1).into()))? {
             return Ok(Some(bound));
         }
         if segments.peek().is_some() {
             let passed =
-                connection.count(&route.fill(&route.select("count(*)", filter), Rows::Range(&segment)), range)?;
+                connection.count(&keyed.fill(&keyed.select("count(*)", filter), Rows::Range(&segment)), range)?;
             n = n.saturating_sub(passed).max(1);
         }
     }
@@ -43,8 +43,13 @@ pub fn nth(
 }
 
 /// The part of a range that holds its first `rows` rows.
-pub fn head(connection: &mut dyn Connection, route: &Route, range: &KeyRange, rows: u64) -> Result<KeyRange, Fault> {
-    let hi = nth(connection, route, None, range, rows)?.or_else(|| range.hi.clone());
+pub fn head(
+    connection: &mut dyn Connection,
+    keyed: &KeyedSource,
+    range: &KeyRange,
+    rows: u64,
+) -> Result<KeyRange, Fault> {
+    let hi = nth(connection, keyed, None, range, rows)?.or_else(|| range.hi.clone());
     Ok(KeyRange { lo: range.lo.clone(), hi })
 }
 
@@ -57,10 +62,10 @@ impl crate::engine::Params for Offset<'_> {
 }
 
 /// The place of the last row of a range.
-pub fn last(connection: &mut dyn Connection, route: &Route, range: &KeyRange) -> Result<Option<Bound>, Fault> {
-    for segment in segments(connection, &route.key, range)?.iter().rev() {
-        let rows = route.fill(&route.select(&route.key.bound(""), None), Rows::Range(segment));
-        let sql = format!("{rows} ORDER BY {} LIMIT 1", route.key.reverse_order_by(""));
+pub fn last(connection: &mut dyn Connection, keyed: &KeyedSource, range: &KeyRange) -> Result<Option<Bound>, Fault> {
+    for segment in segments(connection, &keyed.key, range)?.iter().rev() {
+        let rows = keyed.fill(&keyed.select(&keyed.key.bound(""), None), Rows::Range(segment));
+        let sql = format!("{rows} ORDER BY {} LIMIT 1", keyed.key.reverse_order_by(""));
         if let Some(bound) = connection.bound(&sql, range)? {
             return Ok(Some(bound));
         }
@@ -70,14 +75,14 @@ pub fn last(connection: &mut dyn Connection, route: &Route, range: &KeyRange) ->
 
 pub fn count(
     connection: &mut dyn Connection,
-    route: &Route,
+    keyed: &KeyedSource,
     filter: Option<&str>,
     range: &KeyRange,
 ) -> Result<u64, Fault> {
-    let query = route.select("count(*)", filter);
-    segments(connection, &route.key, range)?
+    let query = keyed.select("count(*)", filter);
+    segments(connection, &keyed.key, range)?
         .iter()
-        .map(|segment| connection.count(&route.fill(&query, Rows::Range(segment)), range))
+        .map(|segment| connection.count(&keyed.fill(&query, Rows::Range(segment)), range))
         .sum()
 }
 

@@ -54,7 +54,7 @@ fn kind(step: &Step) -> &'static str {
         Task::Deferred(_) => "checked and planned when it starts",
         Task::Once(_) => "once",
         Task::Check(_) => "check",
-        Task::Pass(_) => "chunked",
+        Task::Chunked(_) => "chunked",
     }
 }
 
@@ -70,7 +70,7 @@ fn text(program: &Program, dag: &Dag) -> String {
             .filter(|after| !after.is_empty())
             .map(|after| format!(" (after {after})"));
         text += &format!("\nstep {}{}: ", step.name, after.unwrap_or_default());
-        let Some(pass) = step.pass() else {
+        let Some(chunked) = step.chunked() else {
             text += &format!("{}\n", kind(step));
             continue;
         };
@@ -78,8 +78,8 @@ fn text(program: &Program, dag: &Dag) -> String {
         text += &format!(
             "{} of {} by {}, in {}\n",
             format::many(chunks.len(), "chunk"),
-            pass.route.table.sql(),
-            pass.order(),
+            chunked.keyed.table.sql(),
+            chunked.order(),
             format::many(waves, "wave")
         );
         if *is_provisional {
@@ -108,12 +108,16 @@ fn text(program: &Program, dag: &Dag) -> String {
 
 fn json(program: &Program, dag: &Dag) -> serde_json::Value {
     let bound = |step: &Step, bound: &Option<Bound>| {
-        step.pass().zip(bound.as_ref()).map(|(pass, bound)| rowmill_runtime::json::of_bound(pass.order(), bound))
+        step.chunked()
+            .zip(bound.as_ref())
+            .map(|(chunked, bound)| rowmill_runtime::json::of_bound(chunked.order(), bound))
     };
     let step = |(index, (step, plan)): (usize, (&Step, &StepPlan))| {
         let chunks = plan.chunks.iter().map(|chunk| json!({"chunk": chunk.number, "wave": chunk.wave, "lo": bound(step, &chunk.range.lo), "hi": bound(step, &chunk.range.hi)}));
-        let (source, key) =
-            step.pass().map(|pass| (pass.route.table.sql(), pass.order().names().collect::<Vec<_>>())).unzip();
+        let (source, key) = step
+            .chunked()
+            .map(|chunked| (chunked.keyed.table.sql(), chunked.order().names().collect::<Vec<_>>()))
+            .unzip();
         json!({"name": step.name, "kind": kind(step), "after": after(program, index), "source": source, "key": key, "provisional": plan.is_provisional, "chunks": chunks.collect::<Vec<_>>()})
     };
     json!({"job": program.name, "steps": program.steps.iter().zip(&dag.steps).enumerate().map(step).collect::<Vec<_>>()})

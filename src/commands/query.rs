@@ -52,8 +52,8 @@ fn explain(query: &Query, sql: &str) -> String {
         (format::many(ranges.len(), "chunk"), format::many(query.degree.min(ranges.len()), "worker"));
     let scan = format!(
         "each of {chunks} of {}, on {workers}.\n{};\n",
-        plan.route.table.sql(),
-        plan.route.fill(&plan.scan, Rows::Review)
+        plan.keyed.table.sql(),
+        plan.keyed.fill(&plan.scan, Rows::Review)
     );
     match &plan.merge {
         Some((partials, merge)) => {

@@ -6,48 +6,48 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
 use crate::generate::{self, Aggregate, PARTIALS, Reach, Rows, Scratch, Splicer};
-use crate::program::{Labour, Pass};
+use crate::program::{ChunkAction, ChunkedStep};
 use crate::rules::Kind;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, Kinded};
 use crate::sql::tree::Statement;
 
 impl Checker<'_> {
-    pub fn each(&mut self, walking: &Walking, block: &Sql) -> Checked<Pass> {
+    pub fn each(&mut self, walking: &Walking, block: &Sql) -> Checked<ChunkedStep> {
         let statements = self.changes(block, "each chunk")?;
         let effects = self.effects(walking, &statements)?;
         if let Some(span) = aggregates(&statements, &effects).filter(|_| !self.step.allows(Rule::WholeResult)) {
             return self.aggregate(walking, &statements[0], &effects, span);
         }
         self.judge(walking, &effects, Kind::Statements, &[])?;
-        let route = &walking.route;
+        let keyed = &walking.keyed;
         let splicers: Vec<_> = statements
             .iter()
             .zip(&effects.shapes)
-            .map(|((sql, statement), shape)| Splicer { route, sql, statement, shape })
+            .map(|((sql, statement), shape)| Splicer { keyed, sql, statement, shape })
             .collect();
         let is_direct = matches!(splicers.as_slice(), [only] if only.can_be_direct(walking.filter()));
         let reach = if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked };
-        let minds_order = effects.needs_order();
+        let order_reason = effects.needs_order();
         // On SQLite the order is free of cost, and shows in a table's hidden rowids.
-        let is_ordered = minds_order.is_some() || !block.dialect.is_postgres();
+        let is_ordered = order_reason.is_some() || !block.dialect.is_postgres();
         let bounded =
             splicers.iter().map(|splicer| splicer.bound(reach, splicer.key_order().filter(|_| is_ordered))).collect();
         let own_scout = splicers[0].scout(walking.filter().filter(|_| is_direct)).filter(|_| is_direct);
-        let own_scout = own_scout.filter(|scout| self.catalog.validate(&route.fill(scout, Rows::Review)).is_ok());
+        let own_scout = own_scout.filter(|scout| self.catalog.validate(&keyed.fill(scout, Rows::Review)).is_ok());
         let lock = statements.len() > 1
             || effects.writes.iter().any(|write| write.via == Via::Direct && write.table == walking.source);
         if lock && !is_direct {
             self.lock_rows(walking);
         }
-        let pass = Pass {
+        let chunked = ChunkedStep {
             batch: (!is_direct).then(|| walking.batch(&statements, &effects, lock)),
             scout: own_scout.or_else(|| walking.filter_scout()),
-            minds_order,
-            ..walking.pass(Labour::Statements(bounded))
+            order_reason,
+            ..walking.chunked(ChunkAction::Statements(bounded))
         };
-        self.warn_if_slow(&pass, &effects);
-        Ok(pass)
+        self.warn_if_slow(&chunked, &effects);
+        Ok(chunked)
     }
 
     /// The statements of a block that must all change rows.
@@ -79,7 +79,7 @@ impl Checker<'_> {
         (sql, statement): &Outlined,
         effects: &Effects,
         span: crate::base::span::Span,
-    ) -> Checked<Pass> {
+    ) -> Checked<ChunkedStep> {
         let refuse = |reason: String| {
             let refusal = Rule::WholeResult
                 .refuse(span, format!("this cannot be split into partial aggregates and a merge: {reason}"));
@@ -88,7 +88,7 @@ impl Checker<'_> {
             ))
         };
         self.judge(walking, effects, Kind::Aggregate, &[])?;
-        let minds_order = effects.runs_opaque_code();
+        let order_reason = effects.runs_opaque_code();
         let split = generate::split(self.catalog, sql, statement).map_err(refuse)?;
         self.make_scratch(&Scratch::new(sql.dialect, PARTIALS, &split.definitions, ""), span)?;
         self.catalog
@@ -98,18 +98,18 @@ impl Checker<'_> {
         let partial = [(split.partial.clone(), self.outline(&split.partial)?)];
         let effects = self.effects(walking, &partial)?;
         let splicer =
-            Splicer { route: &walking.route, sql: &partial[0].0, statement: &partial[0].1, shape: &effects.shapes[0] };
+            Splicer { keyed: &walking.keyed, sql: &partial[0].0, statement: &partial[0].1, shape: &effects.shapes[0] };
         let is_direct = splicer.can_be_direct(walking.filter());
         let bounded = splicer.bound(if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked }, None);
-        let labour =
-            Labour::Aggregate(Aggregate { definitions: split.definitions, partial: bounded, merge: split.merge });
-        let pass = Pass {
+        let action =
+            ChunkAction::Aggregate(Aggregate { definitions: split.definitions, partial: bounded, merge: split.merge });
+        let chunked = ChunkedStep {
             batch: (!is_direct).then(|| walking.batch(&partial, &effects, false)),
-            minds_order,
-            ..walking.pass(labour)
+            order_reason,
+            ..walking.chunked(action)
         };
-        self.warn_if_slow(&pass, &effects);
-        Ok(pass)
+        self.warn_if_slow(&chunked, &effects);
+        Ok(chunked)
     }
 }
 

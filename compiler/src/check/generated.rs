@@ -8,17 +8,17 @@ use crate::base::span::Span;
 use crate::base::value::Value;
 use crate::catalog::key::{Bound, Key, KeyRange, Segment};
 use crate::generate::{PARTIALS, Rows, Scratch};
-use crate::program::{Labour, Pass};
+use crate::program::{ChunkAction, ChunkedStep};
 
 impl Checker<'_> {
     /// `span` is where a complaint points.
-    pub fn validate_generated(&mut self, pass: &Pass, span: Span) -> Checked<()> {
+    pub fn validate_generated(&mut self, chunked: &ChunkedStep, span: Span) -> Checked<()> {
         // The step's own SQL was checked against a batch table with every column. The run's has fewer.
         self.catalog.end_step();
-        for table in temporary_tables(pass) {
+        for table in temporary_tables(chunked) {
             self.catalog.apply(&table.create).map_err(|error| refusal(&error.message, &table.create, span))?;
         }
-        for sql in statements(pass) {
+        for sql in statements(chunked) {
             self.catalog.validate(&sql).map_err(|error| refusal(&error.message, &sql, span))?;
         }
         // A gate or a throttle runs outside any batch, and must not find these tables.
@@ -40,46 +40,46 @@ fn refusal(complaint: &str, sql: &str, span: Span) -> Diagnostic {
 }
 
 /// Whether a batch may find its rows listed in the table of keys.
-fn lists_keys(pass: &Pass) -> bool {
-    pass.picks.is_some() || pass.scout.is_some()
+fn lists_keys(chunked: &ChunkedStep) -> bool {
+    chunked.saved_keys.is_some() || chunked.scout.is_some()
 }
 
-fn temporary_tables(pass: &Pass) -> Vec<Scratch> {
+fn temporary_tables(chunked: &ChunkedStep) -> Vec<Scratch> {
     let mut tables = Vec::new();
-    if lists_keys(pass) {
-        tables.push(pass.route.keys_table());
+    if lists_keys(chunked) {
+        tables.push(chunked.keyed.keys_table());
     }
-    if let Some(batch) = &pass.batch {
+    if let Some(batch) = &chunked.batch {
         tables.push(batch.table.clone());
     }
-    if let Labour::Aggregate(aggregate) = &pass.labour {
-        tables.push(Scratch::new(pass.route.key.dialect, PARTIALS, &aggregate.definitions, ""));
+    if let ChunkAction::Aggregate(aggregate) = &chunked.action {
+        tables.push(Scratch::new(chunked.keyed.key.dialect, PARTIALS, &aggregate.definitions, ""));
     }
     tables
 }
 
 /// Every statement of a pass, in each form in which it can run, and each once.
-fn statements(pass: &Pass) -> Vec<String> {
-    let route = &pass.route;
+fn statements(chunked: &ChunkedStep) -> Vec<String> {
+    let keyed = &chunked.keyed;
     let mut statements = Vec::new();
-    if let Some(picks) = &pass.picks {
-        let order = pass.order();
-        let select = route.select(&route.row_key.bound(""), picks.filter_once.as_deref());
-        let select = route.fill(&select, Rows::Range(&Segment::default()));
-        statements.push(format!("{select}\nORDER BY {}", order.order_by(&format!("{}.", route.table.sql()))));
+    if let Some(saved_keys) = &chunked.saved_keys {
+        let order = chunked.order();
+        let select = keyed.select(&keyed.row_key.bound(""), saved_keys.filter_once.as_deref());
+        let select = keyed.fill(&select, Rows::Range(&Segment::default()));
+        statements.push(format!("{select}\nORDER BY {}", order.order_by(&format!("{}.", keyed.table.sql()))));
     } else {
-        for segment in segments(&route.key) {
-            statements.extend(pass.statements(Rows::Range(&segment)));
-            statements.extend(pass.scout.iter().map(|scout| route.fill(scout, Rows::Range(&segment))));
+        for segment in segments(&keyed.key) {
+            statements.extend(chunked.statements(Rows::Range(&segment)));
+            statements.extend(chunked.scout.iter().map(|scout| keyed.fill(scout, Rows::Range(&segment))));
         }
     }
-    if lists_keys(pass) {
-        statements.extend(pass.statements(Rows::Keys));
+    if lists_keys(chunked) {
+        statements.extend(chunked.statements(Rows::Keys));
     }
-    match &pass.labour {
-        Labour::Aggregate(aggregate) => statements.push(aggregate.merge.clone()),
-        Labour::Pipe(pipe) => statements.extend(pipe.write.iter().map(|write| route.fill(write, Rows::Keys))),
-        Labour::Statements(_) | Labour::Move(_) => {}
+    match &chunked.action {
+        ChunkAction::Aggregate(aggregate) => statements.push(aggregate.merge.clone()),
+        ChunkAction::Pipe(pipe) => statements.extend(pipe.write.iter().map(|write| keyed.fill(write, Rows::Keys))),
+        ChunkAction::Statements(_) | ChunkAction::Move(_) => {}
     }
     let mut seen = HashSet::new();
     statements.retain(|sql| seen.insert(sql.clone()));

@@ -192,7 +192,7 @@ impl Checker<'_> {
         let task = match &self.step.action {
             Action::Once(block) => self.once(block).map(Task::Once),
             Action::Check(block) => self.question(block, "check").map(Task::Check),
-            Action::Walk(walk) => self.walk(walk).map(|pass| Task::Pass(Box::new(pass))),
+            Action::Walk(walk) => self.walk(walk).map(|chunked| Task::Chunked(Box::new(chunked))),
         };
         // Asking a gate or a throttle changes nothing, so their tables put no order on the steps.
         let footprint = std::mem::take(&mut self.footprint);

@@ -8,12 +8,12 @@ use crate::base::diagnostic::Diagnostic;
 use crate::catalog::{MAIN, Table};
 use crate::generate::{Move, MovedTable};
 use crate::job::MoveChild;
-use crate::program::{Labour, Pass};
+use crate::program::{ChunkAction, ChunkedStep};
 use crate::rules::{Kind, lossy_move};
 use crate::sql::{Sql, TableName};
 
 impl Checker<'_> {
-    pub fn moving(&mut self, walking: &Walking, to: &TableName, children: &[MoveChild]) -> Checked<Pass> {
+    pub fn moving(&mut self, walking: &Walking, to: &TableName, children: &[MoveChild]) -> Checked<ChunkedStep> {
         if !self.catalog.is_complete() {
             return Err(Diagnostic::error("`move to` copies by column name, so it needs the schema")
                 .at(to.span)
@@ -51,7 +51,7 @@ impl Checker<'_> {
                     "move them all to one file",
                 );
             }
-            let Some(table) = MovedTable::new(&from, &to, &walking.route.row_key, &tables) else {
+            let Some(table) = MovedTable::new(&from, &to, &walking.keyed.row_key, &tables) else {
                 return refuse(
                     format!("`{}` has no foreign key to a table that is moved", from.name),
                     "declare one, or move its rows in a step of their own",
@@ -62,9 +62,9 @@ impl Checker<'_> {
         }
         let file = Some(destinations[0].schema.clone())
             .filter(|schema| schema != MAIN && !walking.source.dialect.is_postgres());
-        let labour = Move { tables, file };
+        let action = Move { tables, file };
         let places = spans.iter().chain(spans.iter().rev());
-        let statements = labour
+        let statements = action
             .statements()
             .into_iter()
             .zip(places)
@@ -75,7 +75,7 @@ impl Checker<'_> {
         if let Some(read) = effects
             .reads
             .iter()
-            .find(|read| read.statement.is_none() && labour.file.as_ref() == Some(&read.table.schema))
+            .find(|read| read.statement.is_none() && action.file.as_ref() == Some(&read.table.schema))
         {
             let error = Diagnostic::error("the filter reads the file that the rows move to").at(read.span);
             return Err(error
@@ -83,7 +83,7 @@ impl Checker<'_> {
                 .help("copy what it needs into the main file in an earlier `once` step")
                 .into());
         }
-        let mut places = labour.tables.iter().zip(&spans);
+        let mut places = action.tables.iter().zip(&spans);
         let loss = places
             .find_map(|(table, span)| lossy_move::relatives(self.catalog, &table.from, *span))
             .or_else(|| lossy_move::reach(&effects, &moved, &destinations))
@@ -93,14 +93,14 @@ impl Checker<'_> {
         self.lock_rows(walking);
         self.judge(walking, &effects, Kind::Move, &moved)?;
         let batch = Some(walking.batch(&[], &effects, true));
-        let pass = Pass {
+        let chunked = ChunkedStep {
             batch,
             scout: walking.filter_scout(),
-            minds_order: effects.needs_order(),
-            ..walking.pass(Labour::Move(labour))
+            order_reason: effects.needs_order(),
+            ..walking.chunked(ChunkAction::Move(action))
         };
-        self.warn_if_slow(&pass, &effects);
-        Ok(pass)
+        self.warn_if_slow(&chunked, &effects);
+        Ok(chunked)
     }
 
     fn destination(&mut self, from: &Table, to: &TableName) -> Checked<Rc<Table>> {

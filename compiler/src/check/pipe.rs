@@ -8,12 +8,12 @@ use crate::base::span::Spanned;
 use crate::catalog::key::Key;
 use crate::generate::{Pipe, Reach, Splicer};
 use crate::job::{self, Through};
-use crate::program::{Labour, Pass, Picks};
+use crate::program::{ChunkAction, ChunkedStep, SavedKeys};
 use crate::rules::Kind;
 use crate::sql::Sql;
 
 impl Checker<'_> {
-    pub fn pipe(&mut self, walking: &Walking, pipe: &job::Pipe<Sql>) -> Checked<Pass> {
+    pub fn pipe(&mut self, walking: &Walking, pipe: &job::Pipe<Sql>) -> Checked<ChunkedStep> {
         let read = self.lone_query(&pipe.read, "read").and_then(|_| self.outlines(&pipe.read));
         let (read, write) = match (read, self.changes(&pipe.write, "write")) {
             (Ok(read), Ok(write)) => (read, write),
@@ -32,29 +32,29 @@ impl Checker<'_> {
             );
         }
         self.lock_rows(walking);
-        let route = &walking.route;
+        let keyed = &walking.keyed;
         let groups = self.groups(walking, &pipe.through)?;
-        let splicer = Splicer { route, sql: &read[0].0, statement: &read[0].1, shape: &read_effects.shapes[0] };
+        let splicer = Splicer { keyed, sql: &read[0].0, statement: &read[0].1, shape: &read_effects.shapes[0] };
         let order = self.row_order(walking, &pipe.through, &splicer)?;
         let bounded_read = splicer.bound(Reach::Picked, order);
-        let bound = |((sql, statement), shape)| Splicer { route, sql, statement, shape }.bound(Reach::Within, None);
+        let bound = |((sql, statement), shape)| Splicer { keyed, sql, statement, shape }.bound(Reach::Within, None);
         let bounded_write =
             write.iter().map(|(sql, statement)| (sql, statement)).zip(&write_effects.shapes).map(bound).collect();
         let command = self.rendered.commands[self.index].clone();
-        let mut pass = walking.pass(Labour::Pipe(Pipe {
+        let mut chunked = walking.chunked(ChunkAction::Pipe(Pipe {
             read: bounded_read,
             command,
             write: bounded_write,
             timeout: pipe.through.timeout,
         }));
-        pass.minds_order = write_effects.runs_opaque_code().or_else(|| read_effects.runs_opaque_code());
+        chunked.order_reason = write_effects.runs_opaque_code().or_else(|| read_effects.runs_opaque_code());
         let both = [read, write].concat();
-        pass.batch = Some(walking.batch(&both, &self.effects(walking, &both)?, true));
+        chunked.batch = Some(walking.batch(&both, &self.effects(walking, &both)?, true));
         if groups.is_some() {
-            pass.picks.get_or_insert(Picks { filter_once: None, groups: None }).groups = groups;
+            chunked.saved_keys.get_or_insert(SavedKeys { filter_once: None, groups: None }).groups = groups;
         }
-        self.warn_if_slow(&pass, &read_effects);
-        Ok(pass)
+        self.warn_if_slow(&chunked, &read_effects);
+        Ok(chunked)
     }
 
     /// The columns whose equal values must reach one process together.

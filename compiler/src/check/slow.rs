@@ -8,13 +8,14 @@ use crate::base::span::Span;
 use crate::catalog::{self, Table, TableKind};
 use crate::effects::{Effects, ReadKind, WriteKind};
 use crate::generate::Rows;
-use crate::program::Pass;
+use crate::program::ChunkedStep;
 
 impl Checker<'_> {
-    pub fn warn_if_slow(&mut self, pass: &Pass, effects: &Effects) {
-        let statements = pass.statements(Rows::Review);
+    pub fn warn_if_slow(&mut self, chunked: &ChunkedStep, effects: &Effects) {
+        let statements = chunked.statements(Rows::Review);
         let scanned: Vec<_> = statements.iter().flat_map(|sql| self.catalog.scans(sql)).collect();
-        let searches = statements.iter().any(|sql| pass.route.key.dialect.tokens(sql).any(|token| token.is("MATCH")));
+        let searches =
+            statements.iter().any(|sql| chunked.keyed.key.dialect.tokens(sql).any(|token| token.is("MATCH")));
         let mut found: Vec<(Rc<Table>, Vec<String>, bool, Span)> = Vec::new();
         for read in effects.reads.iter().filter(|read| matches!(read.kind, ReadKind::Snapshot | ReadKind::Target)) {
             // PostgreSQL's plan depends on the data, so there it goes by the indexes alone.

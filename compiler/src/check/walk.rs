@@ -10,9 +10,9 @@ use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Table, TableKind};
 use crate::effects::{Effects, Reach, Subject, Via, Write};
-use crate::generate::{BatchTable, Route, Scratch, fallible_last};
+use crate::generate::{BatchTable, KeyedSource, Scratch, fallible_last};
 use crate::job::{Walk, Work};
-use crate::program::{Labour, Pass, Picks};
+use crate::program::{ChunkAction, ChunkedStep, SavedKeys};
 use crate::rules::{self, Facts, Kind};
 use crate::sql::tree::{Expr, Statement};
 use crate::sql::{Sql, TableName, outline};
@@ -20,7 +20,7 @@ use crate::sql::{Sql, TableName, outline};
 pub struct Walking<'a> {
     pub walk: &'a Walk<Sql>,
     pub source: Rc<Table>,
-    pub route: Route,
+    pub keyed: KeyedSource,
     filter: Option<(Sql, Expr)>,
     filter_once: Option<(Sql, Expr)>,
 }
@@ -42,28 +42,28 @@ impl Walking<'_> {
             .map(|name| self.source.spelling(&name))
             .collect();
         wanted.extend(effects.chunk_columns.iter().cloned());
-        BatchTable::new(&self.route, &wanted, enclosed(&self.filter).as_deref(), lock)
+        BatchTable::new(&self.keyed, &wanted, enclosed(&self.filter).as_deref(), lock)
     }
 
     /// A pass with no batch table and no scout, for the caller to add.
-    pub fn pass(&self, labour: Labour) -> Pass {
-        let picks =
-            self.filter_once.is_some().then(|| Picks { filter_once: enclosed(&self.filter_once), groups: None });
-        Pass {
-            route: self.route.clone(),
+    pub fn chunked(&self, action: ChunkAction) -> ChunkedStep {
+        let saved_keys =
+            self.filter_once.is_some().then(|| SavedKeys { filter_once: enclosed(&self.filter_once), groups: None });
+        ChunkedStep {
+            keyed: self.keyed.clone(),
             filter: enclosed(&self.filter),
-            picks,
+            saved_keys,
             chunk_by: None,
             batch: None,
             scout: None,
-            labour,
-            minds_order: None,
+            action,
+            order_reason: None,
         }
     }
 
     /// A query for the rows that pass the filter.
     pub fn filter_scout(&self) -> Option<crate::generate::Bounded> {
-        Some(self.route.in_order(&self.route.place_and_key(""), Some(&enclosed(&self.filter)?)))
+        Some(self.keyed.in_order(&self.keyed.place_and_key(""), Some(&enclosed(&self.filter)?)))
     }
 }
 
@@ -76,7 +76,7 @@ fn enclosed(filter: &Option<(Sql, Expr)>) -> Option<String> {
 }
 
 impl Checker<'_> {
-    pub fn walk(&mut self, walk: &Walk<Sql>) -> Checked<Pass> {
+    pub fn walk(&mut self, walk: &Walk<Sql>) -> Checked<ChunkedStep> {
         let source = self.table(&walk.source.table)?;
         let refuse = |message: String, help: &str| refuse_at(message, help, walk.source.table.span);
         if matches!(source.kind, TableKind::View(_)) {
@@ -95,18 +95,18 @@ impl Checker<'_> {
         };
         let key =
             if self.catalog.is_complete() { Key::of_source(&source, &row_key, &walk.source)? } else { row_key.clone() };
-        let route = Route { table: Table::clone(&source), key, row_key };
+        let keyed = KeyedSource { table: Table::clone(&source), key, row_key };
         self.footprint.related.insert(source.sql());
         let filters = [&walk.filter, &walk.filter_once]
             .map(|filter| filter.as_ref().map(|filter| self.filter(&source, filter)).transpose());
         let chunk_by = walk.chunk_by.as_ref().map(|block| self.question(block, "chunk by")).transpose();
         let every_column = source.columns.iter().map(|column| column.name.clone()).collect();
-        let mut make = |route: &Route| {
-            self.make_scratch(&BatchTable::new(route, &every_column, None, false).table, walk.source.table.span)
+        let mut make = |keyed: &KeyedSource| {
+            self.make_scratch(&BatchTable::new(keyed, &every_column, None, false).table, walk.source.table.span)
         };
         // A collation that only the application has must not stand in the way of a step that never uses it.
-        make(&route).or_else(|_| {
-            let mut plain = route.clone();
+        make(&keyed).or_else(|_| {
+            let mut plain = keyed.clone();
             plain.table.columns.iter_mut().for_each(|column| column.collation = None);
             make(&plain)
         })?;
@@ -120,17 +120,17 @@ impl Checker<'_> {
         let mut walking = Walking {
             walk,
             source,
-            route,
+            keyed,
             filter: filter.unwrap_or_default(),
             filter_once: filter_once.unwrap_or_default(),
         };
         if early.is_empty() && self.must_walk_by_row_key(&walking) {
-            walking.route.key = walking.route.row_key.clone();
+            walking.keyed.key = walking.keyed.row_key.clone();
             self.footprint
                 .notes
                 .push("`by` is set aside, since a trigger or a function may change its columns".to_owned());
         }
-        let pass = match &walk.work {
+        let chunked = match &walk.work {
             // Without its filter the rules would judge another step, so only the SQL itself is worth a word.
             Work::Each(block) if !early.is_empty() => Err(self.outlines(block).err().unwrap_or_default()),
             _ if !early.is_empty() => Err(Vec::new()),
@@ -138,12 +138,12 @@ impl Checker<'_> {
             Work::Move { to, children } => self.moving(&walking, to, children),
             Work::Pipe(pipe) => self.pipe(&walking, pipe),
         };
-        let mut pass = pass.map_err(|errors| [early, errors].concat())?;
-        pass.chunk_by = chunk_by?;
-        if pass.picks.is_some() {
+        let mut chunked = chunked.map_err(|errors| [early, errors].concat())?;
+        chunked.chunk_by = chunk_by?;
+        if chunked.saved_keys.is_some() {
             self.lock_rows(&walking);
         }
-        if walking.source.is_distributed && (pass.batch.is_some() || pass.picks.is_some()) {
+        if walking.source.is_distributed && (chunked.batch.is_some() || chunked.saved_keys.is_some()) {
             let message = format!(
                 "this step must lock the rows of each batch, which Citus cannot do across the shards of `{}`",
                 walking.source.name
@@ -164,15 +164,17 @@ impl Checker<'_> {
             .any(|name| crate::effects::RANDOM.contains(&name.to_lowercase().as_str()));
         let is_allowed =
             self.step.allows.iter().any(|allow| allow.rule.value != crate::base::rule::Rule::UnorderedSteps);
-        pass.scout.take_if(|_| is_random || is_allowed || pass.picks.is_some() || walking.source.dialect.is_postgres());
-        self.validate_generated(&pass, walk.source.table.span)?;
-        Ok(pass)
+        chunked.scout.take_if(|_| {
+            is_random || is_allowed || chunked.saved_keys.is_some() || walking.source.dialect.is_postgres()
+        });
+        self.validate_generated(&chunked, walk.source.table.span)?;
+        Ok(chunked)
     }
 
     /// Whether a trigger or a function may change the columns after `by`, and nothing in the step needs that order.
     fn must_walk_by_row_key(&mut self, walking: &Walking) -> bool {
         let Work::Each(block) = &walking.walk.work else { return false };
-        let keeps_order = walking.route.key.index == walking.route.row_key.index
+        let keeps_order = walking.keyed.key.index == walking.keyed.row_key.index
             || walking.walk.chunk_by.is_some()
             || self.step.allows(crate::base::rule::Rule::RowOrder)
             || self.step.allows(crate::base::rule::Rule::KeyChange);
@@ -187,7 +189,7 @@ impl Checker<'_> {
             let moves_rows = |write: &Write| {
                 matches!(write.via, Via::Trigger(_) | Via::Function(_))
                     && write.table.overlaps(&walking.source)
-                    && walking.route.key.names().any(|column| write.updates(column))
+                    && walking.keyed.key.names().any(|column| write.updates(column))
             };
             !is_sorted && (effects.opaque(Reach::Row).is_some() || effects.writes.iter().any(moves_rows))
         })
@@ -276,16 +278,16 @@ impl Checker<'_> {
 
     /// Has the rules judge a step. Nothing is generated for one that they refuse.
     pub fn judge(&mut self, walking: &Walking, effects: &Effects, kind: Kind, moved: &[Rc<Table>]) -> Checked<()> {
-        let (route, by) = (&walking.route, &walking.walk.source.by);
+        let (keyed, by) = (&walking.keyed, &walking.walk.source.by);
         let facts = Facts {
             catalog: self.catalog,
             source: &walking.source,
-            key: &route.key,
-            row_key: &route.row_key,
+            key: &keyed.key,
+            row_key: &keyed.row_key,
             by: by
                 .first()
                 .zip(by.last())
-                .filter(|_| route.key.index != route.row_key.index)
+                .filter(|_| keyed.key.index != keyed.row_key.index)
                 .map(|(first, last)| (first.span.to(last.span), by.len())),
             effects,
             foreign_keys: self.rendered.job.foreign_keys,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Bounded, Route};
+use super::{Bounded, KeyedSource};
 use crate::catalog::Column;
 use crate::catalog::key::Key;
 use crate::dialect::Dialect;
@@ -52,21 +52,21 @@ impl Scratch {
 
 impl BatchTable {
     /// With the source's key and those of its columns that are `wanted`. `lock` keeps other writers off the rows.
-    pub(crate) fn new(route: &Route, wanted: &BTreeSet<String>, filter: Option<&str>, lock: bool) -> Self {
-        let dialect = route.key.dialect;
+    pub(crate) fn new(keyed: &KeyedSource, wanted: &BTreeSet<String>, filter: Option<&str>, lock: bool) -> Self {
+        let dialect = keyed.key.dialect;
         let is_wanted =
-            |column: &&Column| wanted.contains(&column.name) || route.row_key.names().any(|name| name == column.name);
-        let columns: Vec<_> = route.table.columns.iter().filter(is_wanted).collect();
+            |column: &&Column| wanted.contains(&column.name) || keyed.row_key.names().any(|name| name == column.name);
+        let columns: Vec<_> = keyed.table.columns.iter().filter(is_wanted).collect();
         let names = columns.iter().map(|column| dialect.ident(&column.name)).collect::<Vec<_>>().join(", ");
         // A hidden rowid must stay hidden from `SELECT *`.
-        let hides_rowid = route.row_key.index.is_none() && route.row_key.parts[0].column.hidden;
+        let hides_rowid = keyed.row_key.index.is_none() && keyed.row_key.parts[0].column.hidden;
         let shown: Vec<_> =
             columns.iter().filter(|column| !column.hidden).map(|column| column.mirror(dialect, &column.name)).collect();
         let table = match hides_rowid && !shown.is_empty() {
             true => Scratch::new(dialect, BATCH, &shown.join(", "), ""),
-            false => Scratch::keyed(BATCH, &route.row_key, columns.iter().copied()),
+            false => Scratch::keyed(BATCH, &keyed.row_key, columns.iter().copied()),
         };
-        let fill = Bounded::text(format!("INSERT INTO {BATCH} ({names})\n")).then(route.select(&names, filter));
+        let fill = Bounded::text(format!("INSERT INTO {BATCH} ({names})\n")).then(keyed.select(&names, filter));
         Self { table, fill: fill.push(if lock { dialect.row_lock() } else { "" }) }
     }
 }

@@ -35,7 +35,7 @@ pub enum Rows<'a> {
 
 /// A table, and the order in which it is walked.
 #[derive(Clone, Debug)]
-pub struct Route {
+pub struct KeyedSource {
     pub table: Table,
     pub key: Key,
     /// What names a row.
@@ -70,7 +70,7 @@ impl Bounded {
     }
 }
 
-impl Route {
+impl KeyedSource {
     pub fn fill(&self, sql: &Bounded, rows: Rows) -> String {
         let piece = |piece: &Piece| match (piece, rows) {
             (Piece::Text(text), _) => text.clone(),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Bounded, PARTIALS, Reach, Route, Scratch, Splicer};
+use super::{Bounded, KeyedSource, PARTIALS, Reach, Scratch, Splicer};
 use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
@@ -12,7 +12,7 @@ use crate::sql::tree::Statement;
 use crate::sql::{Sql, clock, outline};
 
 pub struct ParallelQuery {
-    pub route: Route,
+    pub keyed: KeyedSource,
     /// What each chunk runs.
     pub scan: Bounded,
     /// The table for the chunks' rows and the query over it, unless those rows are the answer as they stand.
@@ -30,7 +30,7 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
     let table = item.and_then(|item| catalog.table(item.table()?)).filter(|table| table.kind == TableKind::Ordinary);
     let table = table.ok_or("its outermost FROM does not name the table that it scans")?;
     let key = Key::of_rows(&table).ok_or("the table has no key")?;
-    let route = Route { table: Table::clone(&table), key: key.clone(), row_key: key };
+    let keyed = KeyedSource { table: Table::clone(&table), key: key.clone(), row_key: key };
     let effects = effects_of(catalog, &table, &sql, &statement);
     let shape = &effects.shapes[0];
     let operators: Vec<_> = shape.levels.iter().flat_map(|level| &level.operators).map(|(_, name)| *name).collect();
@@ -47,14 +47,14 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
         () => {}
     }
     let bound = |sql: &Sql, statement: &Statement, effects: &Effects| {
-        let splicer = Splicer { route: &route, sql, statement, shape: &effects.shapes[0] };
+        let splicer = Splicer { keyed: &keyed, sql, statement, shape: &effects.shapes[0] };
         splicer.bound(Reach::Direct(None), None)
     };
     if !operators.iter().any(|name| ["`GROUP BY`", "an aggregate"].contains(name)) {
         if let Some(operator) = operators.first().or((!query.order_by.is_empty()).then_some(&"`ORDER BY`")) {
             return Err(format!("{operator} needs all rows at once"));
         }
-        return Ok(ParallelQuery { scan: bound(&sql, &statement, &effects), merge: None, route });
+        return Ok(ParallelQuery { scan: bound(&sql, &statement, &effects), merge: None, keyed });
     }
     let split = super::split(catalog, &sql, &statement)?;
     let partials = Scratch::new(Dialect::Sqlite, PARTIALS, &split.definitions, "");
@@ -65,7 +65,7 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
     valid.map_err(|error| format!("its two layers do not fit together ({})", error.message))?;
     let partial = outline::statement(&split.partial, split.partial.whole()).map_err(|_| "rowmill cannot follow it")?;
     let scan = bound(&split.partial, &partial, &effects_of(catalog, &table, &split.partial, &partial));
-    Ok(ParallelQuery { scan, merge: Some((partials, split.merge)), route })
+    Ok(ParallelQuery { scan, merge: Some((partials, split.merge)), keyed })
 }
 
 fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, sql: &Sql, statement: &Statement) -> Effects {

@@ -1,6 +1,6 @@
 //! Bounds one statement of the user's, by edits at byte offsets.
 
-use super::bounded::{Bounded, Piece, Route};
+use super::bounded::{Bounded, KeyedSource, Piece};
 use crate::base::span::Span;
 use crate::effects::{ItemUse, Shape};
 use crate::job::template::BATCH;
@@ -24,7 +24,7 @@ pub(crate) enum Reach<'a> {
 }
 
 pub(crate) struct Splicer<'a> {
-    pub route: &'a Route,
+    pub keyed: &'a KeyedSource,
     pub sql: &'a Sql,
     pub statement: &'a Statement,
     pub shape: &'a Shape,
@@ -81,7 +81,7 @@ impl Splicer<'_> {
         items.iter().try_for_each(|item| match &item.kind {
             ItemKind::Subquery(_) => None,
             ItemKind::Column(name) => {
-                let column = self.route.table.column(&name.name)?;
+                let column = self.keyed.table.column(&name.name)?;
                 edits.push((item.span, self.label() + &self.sql.dialect.ident(&column.name)));
                 Some(())
             }
@@ -111,7 +111,7 @@ impl Splicer<'_> {
     pub fn key_order(&self) -> Option<String> {
         self.source()
             .filter(|(core, _)| core.group_by.is_empty() && core.distinct.is_none())
-            .map(|_| self.route.key.order_by(&self.label()))
+            .map(|_| self.keyed.key.order_by(&self.label()))
     }
 
     /// A query for the source rows that the statement would act on, if it has anything to narrow them by.
@@ -136,8 +136,8 @@ impl Splicer<'_> {
             }
             _ => part(first.span.start, end),
         };
-        let head = Bounded::text(format!("SELECT {} FROM ", self.route.place_and_key(&label)));
-        Some(head.then(tables).push(format!("\nORDER BY {}", self.route.key.order_by(&label))))
+        let head = Bounded::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&label)));
+        Some(head.then(tables).push(format!("\nORDER BY {}", self.keyed.key.order_by(&label))))
     }
 
     fn edits(&self, reach: Reach) -> Vec<(Span, Bounded)> {
@@ -149,7 +149,7 @@ impl Splicer<'_> {
                 // A table that is called as a function takes no hint.
                 _ if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) => None,
                 Reach::Direct(_) if self.shape.source_item == Some(index) => Some(Bounded(vec![Piece::Pin])),
-                Reach::Picked if self.shape.source_item == Some(index) => Some(Bounded::text(self.route.row_key.pin())),
+                Reach::Picked if self.shape.source_item == Some(index) => Some(Bounded::text(self.keyed.row_key.pin())),
                 _ => used.as_ref().filter(|_| item.hint.start == item.hint.end).and_then(join_pin).map(Bounded::text),
             };
             edits.extend(pin.map(|pin| (item.hint, pin)));
@@ -172,20 +172,20 @@ impl Splicer<'_> {
     }
 
     fn bounds(&self, reach: Reach, keyword: &str) -> Bounded {
-        let (prefix, route) = (self.prefix(), self.route);
+        let (prefix, keyed) = (self.prefix(), self.keyed);
         let Reach::Direct(filter) = reach else {
-            return Bounded::text(keyword).push(route.row_key.is_in(&prefix, BATCH, &route.row_key));
+            return Bounded::text(keyword).push(keyed.row_key.is_in(&prefix, BATCH, &keyed.row_key));
         };
         let used = self.shape.source_item.and_then(|item| self.shape.items[item].as_ref());
         let in_filter = filter.map(|(sql, _)| sql.dialect.names(&sql.text)).unwrap_or_default();
         let is_tested = |key: &str| {
             used.is_some_and(|used| used.tested.contains(key))
-                || in_filter.iter().any(|name| route.table.spelling(name) == key)
+                || in_filter.iter().any(|name| keyed.table.spelling(name) == key)
         };
         let likelihood = match () {
             () if self.sql.dialect.is_postgres() => None,
             () if !prefix.is_empty() => Some(NARROW),
-            () => route.key.names().any(is_tested).then_some(SURELY_NARROW),
+            () => keyed.key.names().any(is_tested).then_some(SURELY_NARROW),
         };
         let filter = filter.and_then(|filter| self.inlined(filter)).map(|filter| format!("\n  AND ({filter})"));
         Bounded::text(keyword).then(Bounded(vec![Piece::Rows { prefix, likelihood }])).push(filter.unwrap_or_default())

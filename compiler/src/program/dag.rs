@@ -47,7 +47,7 @@ impl Dag {
             for earlier in program.order.after(index) {
                 graph.add_edge(ends[*earlier], barrier, ());
             }
-            let chunks: Vec<_> = steps[index].chunks.iter().enumerate().filter(|_| step.pass().is_some()).collect();
+            let chunks: Vec<_> = steps[index].chunks.iter().enumerate().filter(|_| step.chunked().is_some()).collect();
             let waves = &step.pacing.waves;
             for together in
                 chunks.chunk_by(|(_, one), (_, next)| waves.barrier_before(one.wave) == waves.barrier_before(next.wave))

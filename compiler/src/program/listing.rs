@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::base::quote::comment;
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows};
 use crate::job::pacing::Pacing;
-use crate::program::{Labour, Once, Pass, Program, Step, Task};
+use crate::program::{ChunkAction, ChunkedStep, Once, Program, Step, Task};
 
 /// Starts each step's part of a listing.
 const RULE: &str = "-- ----------------------------------------------------------------------------\n-- step ";
@@ -106,7 +106,7 @@ fn step_listing(program: &Program, index: usize) -> String {
             page.say("The job fails here if this returns a row.");
             page.sql([query]);
         }
-        Task::Pass(pass) => pass_listing(&mut page, pass),
+        Task::Chunked(chunked) => pass_listing(&mut page, chunked),
     }
     for query in &step.throttle_while {
         page.say("The step waits while this returns a row.");
@@ -129,7 +129,7 @@ fn tables(tables: &BTreeMap<String, BTreeSet<String>>) -> Vec<String> {
 
 fn pacing(step: &Step) -> Vec<String> {
     let usual = Pacing::default().clauses();
-    step.pacing.clauses().into_iter().filter(|clause| step.pass().is_some() || !usual.contains(clause)).collect()
+    step.pacing.clauses().into_iter().filter(|clause| step.chunked().is_some() || !usual.contains(clause)).collect()
 }
 
 fn once_listing(page: &mut Page, once: &Once) {
@@ -141,60 +141,60 @@ fn once_listing(page: &mut Page, once: &Once) {
     page.sql(&once.statements);
 }
 
-fn pass_listing(page: &mut Page, pass: &Pass) {
-    let route = &pass.route;
-    let (source, row_key) = (route.table.sql(), route.row_key.columns(""));
-    if let Some(query) = &pass.chunk_by {
+fn pass_listing(page: &mut Page, chunked: &ChunkedStep) {
+    let keyed = &chunked.keyed;
+    let (source, row_key) = (keyed.table.sql(), keyed.row_key.columns(""));
+    if let Some(query) = &chunked.chunk_by {
         page.say("Each value that this returns starts a chunk.");
         page.sql([query]);
     }
-    if let Some(picks) = &pass.picks {
-        let (why, filter) = match &picks.filter_once {
+    if let Some(saved_keys) = &chunked.saved_keys {
+        let (why, filter) = match &saved_keys.filter_once {
             Some(filter) => ("from one snapshot", Some(filter)),
-            None => ("in short batches", pass.filter.as_ref()),
+            None => ("in short batches", chunked.filter.as_ref()),
         };
-        let groups = picks.groups.as_ref().map(|groups| format!(" sorted by {},", groups.columns("")));
+        let groups = saved_keys.groups.as_ref().map(|groups| format!(" sorted by {},", groups.columns("")));
         page.say(&format!("First these keys are saved,{} {why}. Each batch lists its share in {KEYS}, less any row that has changed since.", groups.unwrap_or_default()));
         page.sql([format!(
             "SELECT {row_key} FROM {source}{}",
             filter.map(|filter| format!("\nWHERE {filter}")).unwrap_or_default()
         )]);
     }
-    if let Labour::Move(labour) = &pass.labour {
+    if let ChunkAction::Move(action) = &chunked.action {
         page.say("A destination that is missing is made.");
-        page.sql(labour.tables.iter().flat_map(|table| MovedTable::create(&table.from, &table.destination())));
+        page.sql(action.tables.iter().flat_map(|table| MovedTable::create(&table.from, &table.destination())));
     }
-    let rows = if pass.picks.is_some() { Rows::Keys } else { Rows::Review };
-    let range = match (route.key.is_simple() && route.key.parts[0].column.not_null, &pass.picks) {
+    let rows = if chunked.saved_keys.is_some() { Rows::Keys } else { Rows::Review };
+    let range = match (keyed.key.is_simple() && keyed.key.parts[0].column.not_null, &chunked.saved_keys) {
         (_, Some(_)) => String::new(),
         (true, _) => " :lo and :hi are its ends; the first has no :lo.".to_owned(),
         _ => format!(
             " :lo and :hi are its ends in the order {}; the comparison runs as one index seek for each column.",
-            route.key
+            keyed.key
         ),
     };
     page.say(&format!("Each batch is one transaction, with its checkpoint.{range}"));
-    let table = pass.batch.iter().map(|batch| batch.table.create.clone());
-    page.sql(table.chain(pass.statements(rows)));
-    match &pass.labour {
-        Labour::Statements(_) => {}
-        Labour::Move(labour) if labour.file.is_some() => page.say("The copies are committed to the other file first, and taken back if the deletes are not. A batch fails unless it copies exactly the rows that it deletes."),
-        Labour::Move(_) => page.say("A batch fails unless it copies exactly the rows that it deletes."),
-        Labour::Aggregate(aggregate) => {
+    let table = chunked.batch.iter().map(|batch| batch.table.create.clone());
+    page.sql(table.chain(chunked.statements(rows)));
+    match &chunked.action {
+        ChunkAction::Statements(_) => {}
+        ChunkAction::Move(action) if action.file.is_some() => page.say("The copies are committed to the other file first, and taken back if the deletes are not. A batch fails unless it copies exactly the rows that it deletes."),
+        ChunkAction::Move(_) => page.say("A batch fails unless it copies exactly the rows that it deletes."),
+        ChunkAction::Aggregate(aggregate) => {
             page.say(&format!("At the end one transaction merges {PARTIALS} ({}). It holds its locks for as long as it takes.", aggregate.definitions));
             page.sql([&aggregate.merge]);
         }
-        Labour::Pipe(pipe) => {
+        ChunkAction::Pipe(pipe) => {
             page.say("Those rows go through this command, with no lock held:");
             page.0 += &(comment(&format!("  $ {}", shell_words::join(&pipe.command))) + "\n");
             page.say("If the rows still read the same, this runs for each line that it printed.");
-            page.sql(pipe.write.iter().map(|write| route.fill(write, rows)));
+            page.sql(pipe.write.iter().map(|write| keyed.fill(write, rows)));
         }
     }
-    if let Some(scout) = &pass.scout {
+    if let Some(scout) = &chunked.scout {
         page.say(&format!("Where few rows match, workers list them in {KEYS} ahead of the writer, with no lock held,"));
-        page.sql([route.fill(scout, Rows::Review)]);
+        page.sql([keyed.fill(scout, Rows::Review)]);
         page.say("and the writer tests them again, with this in place of the first statement above.");
-        page.sql(pass.statements(Rows::Keys).first());
+        page.sql(chunked.statements(Rows::Keys).first());
     }
 }

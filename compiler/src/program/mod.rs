@@ -8,7 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::catalog::key::Key;
 use crate::dialect::Dialect;
 pub use crate::effects::Footprint;
-use crate::generate::{Aggregate, BatchTable, Bounded, Move, PARTIALS, Pipe, Route, Rows};
+use crate::generate::{Aggregate, BatchTable, Bounded, KeyedSource, Move, PARTIALS, Pipe, Rows};
 use crate::job::Allow;
 use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
@@ -47,7 +47,7 @@ pub enum Task {
     Deferred(String),
     Once(Once),
     Check(String),
-    Pass(Box<Pass>),
+    Chunked(Box<ChunkedStep>),
 }
 
 #[derive(Default)]
@@ -63,29 +63,29 @@ pub struct Once {
 }
 
 /// One pass over a source, in chunks.
-pub struct Pass {
-    pub route: Route,
+pub struct ChunkedStep {
+    pub keyed: KeyedSource,
     /// In parentheses.
     pub filter: Option<String>,
-    pub picks: Option<Picks>,
+    pub saved_keys: Option<SavedKeys>,
     pub chunk_by: Option<String>,
     pub batch: Option<BatchTable>,
     /// Lists the place and the key of each row that the work would act on, if workers may do that ahead of the writer.
     pub scout: Option<Bounded>,
-    pub labour: Labour,
+    pub action: ChunkAction,
     /// Why the result depends on the order of the rows, if it does.
-    pub minds_order: Option<String>,
+    pub order_reason: Option<String>,
 }
 
 /// The keys that a step saves before its first change, for `filter once` or to bring a pipe's groups together.
-pub struct Picks {
+pub struct SavedKeys {
     /// In parentheses.
     pub filter_once: Option<String>,
     /// The columns that make a pipe's groups.
     pub groups: Option<Key>,
 }
 
-pub enum Labour {
+pub enum ChunkAction {
     Statements(Vec<Bounded>),
     Move(Move),
     Aggregate(Aggregate),
@@ -93,36 +93,36 @@ pub enum Labour {
 }
 
 impl Step {
-    pub fn pass(&self) -> Option<&Pass> {
+    pub fn chunked(&self) -> Option<&ChunkedStep> {
         match &self.task {
-            Task::Pass(pass) => Some(pass),
+            Task::Chunked(chunked) => Some(chunked),
             _ => None,
         }
     }
 }
 
-impl Pass {
+impl ChunkedStep {
     /// The order in which chunks and batches are cut.
     pub fn order(&self) -> &Key {
-        self.picks.as_ref().and_then(|picks| picks.groups.as_ref()).unwrap_or(&self.route.key)
+        self.saved_keys.as_ref().and_then(|saved_keys| saved_keys.groups.as_ref()).unwrap_or(&self.keyed.key)
     }
 
     /// What one batch runs on the database, in order. For a pipe, that is up to the program.
     pub fn statements(&self, rows: Rows) -> Vec<String> {
-        let fill = |sql: &Bounded| self.route.fill(sql, rows);
-        let work = match &self.labour {
-            Labour::Statements(statements) => statements.iter().map(fill).collect(),
-            Labour::Move(labour) if self.route.key.dialect.is_postgres() => labour.postgres_statements(),
-            Labour::Move(labour) => labour.statements(),
-            Labour::Aggregate(aggregate) => vec![format!("INSERT INTO {PARTIALS}\n{}", fill(&aggregate.partial))],
-            Labour::Pipe(pipe) => vec![fill(&pipe.read)],
+        let fill = |sql: &Bounded| self.keyed.fill(sql, rows);
+        let work = match &self.action {
+            ChunkAction::Statements(statements) => statements.iter().map(fill).collect(),
+            ChunkAction::Move(action) if self.keyed.key.dialect.is_postgres() => action.postgres_statements(),
+            ChunkAction::Move(action) => action.statements(),
+            ChunkAction::Aggregate(aggregate) => vec![format!("INSERT INTO {PARTIALS}\n{}", fill(&aggregate.partial))],
+            ChunkAction::Pipe(pipe) => vec![fill(&pipe.read)],
         };
         self.batch.iter().map(|batch| fill(&batch.fill)).chain(work).collect()
     }
 
     pub fn pipe(&self) -> Option<&Pipe> {
-        match &self.labour {
-            Labour::Pipe(pipe) => Some(pipe),
+        match &self.action {
+            ChunkAction::Pipe(pipe) => Some(pipe),
             _ => None,
         }
     }

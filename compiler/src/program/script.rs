@@ -5,7 +5,7 @@ use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
 use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
 use crate::program::dag::{Chunk, Dag};
-use crate::program::{Labour, Once, Pass, Program, Step, Task};
+use crate::program::{ChunkAction, ChunkedStep, Once, Program, Step, Task};
 use crate::sql::lexer::Kind;
 
 const PICKS: &str = "rowmill_picks";
@@ -37,8 +37,10 @@ pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], no
             Task::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
             Task::Once(once) => script.once(once),
             Task::Check(query) => script.check(query, "check"),
-            Task::Pass(pass) if pass.pipe().is_some() => return Err(format!("step `{}` runs a program", step.name)),
-            Task::Pass(pass) => script.pass(step, pass, &dag.steps[index].chunks),
+            Task::Chunked(chunked) if chunked.pipe().is_some() => {
+                return Err(format!("step `{}` runs a program", step.name));
+            }
+            Task::Chunked(chunked) => script.chunked(step, chunked, &dag.steps[index].chunks),
         }
     }
     Ok(script.text)
@@ -115,38 +117,38 @@ impl Script<'_> {
         self.run("DROP TABLE rowmill_check");
     }
 
-    fn pass(&mut self, step: &Step, pass: &Pass, chunks: &[Chunk]) {
-        let route = &pass.route;
+    fn chunked(&mut self, step: &Step, chunked: &ChunkedStep, chunks: &[Chunk]) {
+        let keyed = &chunked.keyed;
         let mut made: Vec<&str> = Vec::new();
-        let once = pass.picks.as_ref().and_then(|picks| picks.filter_once.as_ref());
-        let (place, row) = (route.key.numbered('k', None), route.row_key.numbered('r', None));
+        let once = chunked.saved_keys.as_ref().and_then(|saved_keys| saved_keys.filter_once.as_ref());
+        let (place, row) = (keyed.key.numbered('k', None), keyed.row_key.numbered('r', None));
         if let Some(filter) = once {
             self.run(&format!("CREATE TEMP TABLE {PICKS} ({}, {})", place.definitions(), row.definitions()));
             self.run(&format!(
                 "INSERT INTO {PICKS} SELECT {}, {} FROM {}\nWHERE {filter}",
-                route.key.columns(""),
-                route.row_key.columns(""),
-                route.table.sql()
+                keyed.key.columns(""),
+                keyed.row_key.columns(""),
+                keyed.table.sql()
             ));
             self.run(&format!("CREATE INDEX {PICKS}_order ON {PICKS} ({})", place.order_by("")));
             made.push(PICKS);
         }
-        match &pass.labour {
-            Labour::Move(labour) => labour
+        match &chunked.action {
+            ChunkAction::Move(action) => action
                 .tables
                 .iter()
                 .flat_map(|table| MovedTable::create(&table.from, &table.destination()).into_iter().take(1))
                 .for_each(|sql| self.run(&sql)),
-            Labour::Aggregate(aggregate) => {
+            ChunkAction::Aggregate(aggregate) => {
                 self.run(&format!("CREATE TEMP TABLE {PARTIALS} ({})", aggregate.definitions));
                 made.push(PARTIALS);
             }
             _ => {}
         }
         let scratch: Vec<Scratch> = once
-            .map(|_| route.keys_table())
+            .map(|_| keyed.keys_table())
             .into_iter()
-            .chain(pass.batch.iter().map(|batch| batch.table.clone()))
+            .chain(chunked.batch.iter().map(|batch| batch.table.clone()))
             .collect();
         if !self.dialect().is_postgres() {
             scratch.iter().flat_map(Scratch::sqlite_setup).for_each(|sql| self.run(&sql));
@@ -179,8 +181,8 @@ impl Script<'_> {
                 .segments
                 .iter()
                 .filter(|_| once.is_none())
-                .map(|segment| pass.statements(Rows::Range(segment)).swap_remove(0));
-            let rest = pass.statements(Rows::Keys).into_iter().skip(usize::from(once.is_none()));
+                .map(|segment| chunked.statements(Rows::Range(segment)).swap_remove(0));
+            let rest = chunked.statements(Rows::Keys).into_iter().skip(usize::from(once.is_none()));
             each_segment.chain(rest).for_each(|sql| self.run_on(&sql, &chunk.range));
             self.run("COMMIT");
             if let Some(gate) =
@@ -189,7 +191,7 @@ impl Script<'_> {
                 self.check(gate, "gate");
             }
         }
-        if let Labour::Aggregate(aggregate) = &pass.labour {
+        if let ChunkAction::Aggregate(aggregate) = &chunked.action {
             self.run(&aggregate.merge);
         }
         made.iter().for_each(|table| self.run(&format!("DROP TABLE {table}")));

@@ -32,7 +32,7 @@ fn by_parents(facts: &Facts) -> Option<Diagnostic> {
             .iter()
             .filter(|read| read.statement == Some(change.statement) && read.kind != ReadKind::Probe { settles: false });
         // The statement's own change to a row is for `chunk_use` to judge.
-        let reason = minds_order(&writes, reads, |write| write.via != Via::Direct)?;
+        let reason = order_reason(&writes, reads, |write| write.via != Via::Direct)?;
         let (table, source) = (change.table.sql(), facts.source.sql());
         let refusal =
             Rule::RowOrder.refuse(change.span, format!("the order of rows matters here: the statement {reason}"));
@@ -49,21 +49,21 @@ fn by_columns(facts: &Facts) -> Option<Diagnostic> {
         return None;
     }
     let refusal = Rule::RowOrder
-        .refuse(span, format!("the order of rows matters here: the step {}", facts.effects.minds_order()?));
+        .refuse(span, format!("the order of rows matters here: the step {}", facts.effects.order_reason()?));
     let help = "leave `by` out, or if this order will do say `allow row_order \"…\"`";
     Some(refusal.label("this is not the order in which one statement would go").help(help))
 }
 
 impl Effects {
     /// What the step does that comes out otherwise if its rows come in another order.
-    pub fn minds_order(&self) -> Option<String> {
-        minds_order(&Vec::from_iter(&self.writes), self.reads.iter(), |_| true)
+    pub fn order_reason(&self) -> Option<String> {
+        order_reason(&Vec::from_iter(&self.writes), self.reads.iter(), |_| true)
     }
 
     /// Why the batches must run one after another, in the order of the walk, if they must.
     pub fn needs_order(&self) -> Option<String> {
         let draws_numbers = self.draws_numbers.then(|| "draws numbers from a sequence".to_owned());
-        self.minds_order().or(draws_numbers).or_else(|| self.runs_opaque_code())
+        self.order_reason().or(draws_numbers).or_else(|| self.runs_opaque_code())
     }
 
     pub fn runs_opaque_code(&self) -> Option<String> {
@@ -71,7 +71,7 @@ impl Effects {
     }
 }
 
-fn minds_order<'a>(
+fn order_reason<'a>(
     writes: &[&Write],
     mut reads: impl Iterator<Item = &'a Read>,
     may_win: impl Fn(&Write) -> bool,

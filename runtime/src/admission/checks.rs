@@ -19,7 +19,7 @@ pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Resul
 /// Those that are made again when the database changes under a live run.
 pub fn of_database(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     let Admitted { rendered, program, run, setup, .. } = admitted;
-    for pipe in program.steps.iter().filter_map(|step| step.pass()?.pipe()) {
+    for pipe in program.steps.iter().filter_map(|step| step.chunked()?.pipe()) {
         crate::pipe::locate(&pipe.command, request.folder)?;
     }
     check_sources(engine, request, admitted)?;
@@ -72,9 +72,10 @@ fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> R
 /// Whether the checkpoints of started steps still mean what they meant.
 fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     for (record, step) in admitted.run.steps.iter().zip(&admitted.program.steps) {
-        let Some(pass) = step.pass() else { continue };
+        let Some(chunked) = step.chunked() else { continue };
         // What `filter once` has saved for a step that has not started is saved again on SQLite.
-        let saves_again = !engine.is_shared() && pass.picks.as_ref().is_some_and(|picks| picks.filter_once.is_some());
+        let saves_again = !engine.is_shared()
+            && chunked.saved_keys.as_ref().is_some_and(|saved_keys| saved_keys.filter_once.is_some());
         if record.state == StepState::Pending && (record.walk.is_none() || saves_again) {
             continue;
         }
@@ -82,24 +83,24 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
             "see which rows are done, narrow the filter to the others, and start over after `rowmill forget {} --force`",
             request.job.name
         );
-        if let Some(walk) = record.walk.as_ref().filter(|walk| **walk != pass.order().to_string()) {
+        if let Some(walk) = record.walk.as_ref().filter(|walk| **walk != chunked.order().to_string()) {
             return Err(Error::refused(
                 format!(
                     "step `{}` was walking by {walk}, and the key of its source is now {}",
                     step.name,
-                    pass.order()
+                    chunked.order()
                 ),
                 help,
             ));
         }
-        if let Some(column) = record.digested.iter().find(|column| pass.route.table.column(column).is_none()) {
+        if let Some(column) = record.digested.iter().find(|column| chunked.keyed.table.column(column).is_none()) {
             let message = format!(
                 "step `{}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone",
                 step.name
             );
             return Err(Error::refused(message, help));
         }
-        let types = stored_types(pass);
+        let types = stored_types(chunked);
         for (what, was) in &record.types {
             if let Some(now) = types.get(what).filter(|now| *now != was) {
                 let message = format!("step `{}` cannot carry on: {what} was {was}, and is now {now}", step.name);
@@ -107,7 +108,7 @@ fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) ->
             }
         }
         let mut connection = engine.connect(&admitted.setup.for_checks())?;
-        match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&pass.route, witness)) {
+        match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&chunked.keyed, witness)) {
             Err(fault) if fault.kind == FaultKind::Fatal => {
                 return Err(Error::refused(format!("step `{}` cannot carry on: {fault}", step.name), help));
             }
@@ -142,12 +143,12 @@ fn check_only(
     let count = if is_planned {
         chunks.len()
     } else {
-        step.pass().map_or(Ok(1), |pass| {
-            crate::plan::cut_up(&mut *connection, pass, step, request).map(|chunks| chunks.len())
+        step.chunked().map_or(Ok(1), |chunked| {
+            crate::plan::cut_up(&mut *connection, chunked, step, request).map(|chunks| chunks.len())
         })?
     };
     let is_next = number == 1 + chunks.iter().take_while(|chunk| chunk.state.has_ended()).count();
-    match (chunks.get(number - 1), step.pass().and_then(|pass| pass.minds_order.as_ref())) {
+    match (chunks.get(number - 1), step.chunked().and_then(|chunked| chunked.order_reason.as_ref())) {
         _ if number > count => refuse(format!("step `{name}` has no chunk {number}; it has {count}")),
         (Some(chunk), _) if chunk.state == ChunkState::Done => {
             refuse(format!("chunk {number} of step `{name}` has finished"))

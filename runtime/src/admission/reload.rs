@@ -63,7 +63,7 @@ fn stored_steps(connection: &mut dyn Connection, admitted: &Admitted) -> Result<
 /// A step that was waiting for the job's own DDL was reviewed as it is written.
 fn check_still_reviewed(reviewed: &Program, now: &Program) -> Result<(), Error> {
     let statements = |step: &Step| match &step.task {
-        Task::Pass(pass) => Some(pass.statements(Rows::Review).join(";\n") + ";\n"),
+        Task::Chunked(chunked) => Some(chunked.statements(Rows::Review).join(";\n") + ";\n"),
         _ => None,
     };
     for (before, after) in reviewed.steps.iter().zip(&now.steps) {

@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 
 use rowmill_compiler::catalog::Column;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use crate::engine::destination_of;
 
 /// For each thing in words, its type. Types that hold the same values in the same order count as one.
-pub fn stored_types(pass: &Pass) -> BTreeMap<String, String> {
-    let (route, dialect) = (&pass.route, pass.route.table.dialect);
-    let keys = pass.order().parts.iter().chain(&route.row_key.parts).map(|part| &part.column);
-    let has_digests = pass.picks.as_ref().is_some_and(|picks| picks.filter_once.is_some());
-    let digested = if has_digests { route.table.visible_columns().collect() } else { Vec::new() };
+pub fn stored_types(chunked: &ChunkedStep) -> BTreeMap<String, String> {
+    let (keyed, dialect) = (&chunked.keyed, chunked.keyed.table.dialect);
+    let keys = chunked.order().parts.iter().chain(&keyed.row_key.parts).map(|part| &part.column);
+    let has_digests = chunked.saved_keys.as_ref().is_some_and(|saved_keys| saved_keys.filter_once.is_some());
+    let digested = if has_digests { keyed.table.visible_columns().collect() } else { Vec::new() };
     let mut types: BTreeMap<_, _> =
         keys.chain(digested).map(|column| (format!("column `{}`", column.name), family(dialect, column))).collect();
-    if let Labour::Aggregate(aggregate) = &pass.labour {
+    if let ChunkAction::Aggregate(aggregate) = &chunked.action {
         types.insert("a row of partial aggregates".to_owned(), aggregate.definitions.clone());
     }
-    if let Labour::Move(labour) = &pass.labour {
-        types.extend(labour.tables.iter().map(|table| (destination_of(table), "a table".to_owned())));
+    if let ChunkAction::Move(action) = &chunked.action {
+        types.extend(action.tables.iter().map(|table| (destination_of(table), "a table".to_owned())));
     }
     types
 }

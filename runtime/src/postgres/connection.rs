@@ -8,7 +8,7 @@ use std::time::Duration;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, Scratch};
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::lexer::Kind;
@@ -406,30 +406,30 @@ impl Connection for Link {
     }
 
     /// Rows move between pages here, so this takes evenly spaced keys from a sample.
-    fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+    fn landmarks(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         const PAGES_FOR_A_CHUNK: f64 = 64.0;
-        let table = self.written_out(&route.table.sql(), params![]);
+        let table = self.written_out(&keyed.table.sql(), params![]);
         let size = "SELECT sum(pg_relation_size(oid))::bigint / current_setting('block_size')::int FROM pg_class WHERE oid = to_regclass(:1) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";
         let pages = self.as_dyn().count(size, params![&*table])?;
-        let Some(spacing) = spacing(pages).filter(|_| !route.table.is_distributed) else { return Ok(None) };
+        let Some(spacing) = spacing(pages).filter(|_| !keyed.table.is_distributed) else { return Ok(None) };
         let (chunks, percent) = (pages.div_ceil(spacing), (100.0 * PAGES_FOR_A_CHUNK / spacing as f64).min(10.0));
-        let (key, order) = (route.key.columns(""), route.key.order_by(""));
+        let (key, order) = (keyed.key.columns(""), keyed.key.order_by(""));
         let sample = format!(
             "SELECT {key}, ntile({chunks}) OVER (ORDER BY {order}) AS rowmill_tile FROM {table} TABLESAMPLE SYSTEM ({percent}) REPEATABLE (0)"
         );
         let sql = format!(
             "SELECT DISTINCT ON (rowmill_tile) {} FROM ({sample}) AS sample WHERE rowmill_tile > 1 ORDER BY rowmill_tile, {order}",
-            route.key.bound("")
+            keyed.key.bound("")
         );
         Ok(Some(self.as_dyn().rows(&sql, params![])?.into_iter().map(Bound).collect()))
     }
 
-    fn witness(&mut self, route: &Route, _near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault> {
-        if is_first { witness::take(self, route).map(Some) } else { Ok(None) }
+    fn witness(&mut self, keyed: &KeyedSource, _near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault> {
+        if is_first { witness::take(self, keyed).map(Some) } else { Ok(None) }
     }
 
-    fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault> {
-        witness::vouch(self, route, witness)
+    fn vouch(&mut self, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
+        witness::vouch(self, keyed, witness)
     }
 
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {
@@ -437,9 +437,9 @@ impl Connection for Link {
         self.lag.clone().reason(self, most)
     }
 
-    fn open_move(&mut self, labour: &Move, moving: &MovingStep) -> Result<(), Fault> {
+    fn open_move(&mut self, action: &Move, moving: &MovingStep) -> Result<(), Fault> {
         self.as_dyn().within(Access::Records, |connection| {
-            for table in &labour.tables {
+            for table in &action.tables {
                 let is_there = connection
                     .row(
                         "SELECT 1 FROM pg_tables WHERE schemaname = :1 AND tablename = :2",
@@ -458,9 +458,9 @@ impl Connection for Link {
         })
     }
 
-    fn move_rows(&mut self, labour: &Move, _ticket: Ticket) -> Result<u64, Fault> {
+    fn move_rows(&mut self, action: &Move, _ticket: Ticket) -> Result<u64, Fault> {
         let mut counts = Vec::new();
-        for sql in labour.postgres_statements() {
+        for sql in action.postgres_statements() {
             counts = self
                 .as_dyn()
                 .row(&sql, params![])?
@@ -469,7 +469,7 @@ impl Connection for Link {
                 .map(|count| count.int().unwrap_or_default() as u64)
                 .collect();
         }
-        labour
+        action
             .tables
             .iter()
             .zip(counts.chunks(2))

@@ -208,9 +208,9 @@ impl Engine for Postgres {
         }
         let records = record_sets::all(&mut link)?.into_iter().find(|set| set.schema == self.records);
         for (written, step) in steps.iter().zip(&run.program.steps) {
-            if let Some(pass) = step.pass()
+            if let Some(chunked) = step.chunked()
                 && !written.allows(Rule::WiderAccess)
-                && let Some(refusal) = privileges::wider_access(&mut link, pass, records.as_ref())?
+                && let Some(refusal) = privileges::wider_access(&mut link, chunked, records.as_ref())?
             {
                 return Err(vec![refusal.at(written.name.span)].into());
             }

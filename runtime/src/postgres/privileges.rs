@@ -7,7 +7,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Table;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::MovedTable;
-use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use super::record_sets::RecordSet;
 use crate::Fault;
@@ -56,11 +56,11 @@ pub fn open_to_runners(
 /// Says how a step would show its rows to a role that may not read them now.
 pub fn wider_access(
     connection: &mut dyn Connection,
-    pass: &Pass,
+    chunked: &ChunkedStep,
     records: Option<&RecordSet>,
 ) -> Result<Option<Diagnostic>, Fault> {
     let allow = "or say `allow wider_access \"reason\"` in the step";
-    let moved = if let Labour::Move(labour) = &pass.labour { labour.tables.as_slice() } else { &[] };
+    let moved = if let ChunkAction::Move(action) = &chunked.action { action.tables.as_slice() } else { &[] };
     for MovedTable { from, to, .. } in moved {
         let from = from.sql();
         let readers = connection.rows(include_str!("wider_readers.sql"), params![&*from, to.sql()])?;
@@ -73,10 +73,10 @@ pub fn wider_access(
         return Ok(Some(refusal.help(help)));
     }
     let Some(RecordSet { schema, owner, .. }) = records else { return Ok(None) };
-    if may_read(connection, owner, &pass.route.table)? {
+    if may_read(connection, owner, &chunked.keyed.table)? {
         return Ok(None);
     }
-    let source = pass.route.table.sql();
+    let source = chunked.keyed.table.sql();
     let refusal = Rule::WiderAccess.error(format!(
         "keys and errors of `{source}` would go into the records in schema {schema}, whose owner {owner} may not read it"
     ));

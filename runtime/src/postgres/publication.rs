@@ -5,7 +5,7 @@ use rowmill_compiler::Program;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::program::Labour;
+use rowmill_compiler::program::ChunkAction;
 
 use crate::Fault;
 use crate::engine::{Connection, params};
@@ -25,9 +25,9 @@ pub fn check(connection: &mut dyn Connection, program: &Program, records: &str) 
              {ALLOW}"
         ))));
     }
-    for pass in program.steps.iter().filter_map(|step| step.pass()) {
-        let Labour::Move(labour) = &pass.labour else { continue };
-        for destination in labour.tables.iter().map(|table| &table.to) {
+    for chunked in program.steps.iter().filter_map(|step| step.chunked()) {
+        let ChunkAction::Move(action) = &chunked.action else { continue };
+        for destination in action.tables.iter().map(|table| &table.to) {
             let table = destination.sql();
             let is_missing = connection.row("SELECT 1 WHERE to_regclass(:1) IS NULL", params![&*table])?.is_some();
             if is_missing && let Some(name) = covering(connection, &destination.schema)? {

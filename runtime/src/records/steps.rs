@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rowmill_compiler::Definition;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::program::{Labour, Task};
+use rowmill_compiler::program::{ChunkAction, Task};
 use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, replaced, to_json, word};
@@ -86,11 +86,11 @@ impl StepKind {
             Task::Finished | Task::Deferred(_) => return None,
             Task::Once(_) => Self::Once,
             Task::Check(_) => Self::Check,
-            Task::Pass(pass) => match pass.labour {
-                Labour::Statements(_) => Self::Each,
-                Labour::Move(_) => Self::Move,
-                Labour::Aggregate(_) => Self::Aggregate,
-                Labour::Pipe(_) => Self::Pipe,
+            Task::Chunked(chunked) => match chunked.action {
+                ChunkAction::Statements(_) => Self::Each,
+                ChunkAction::Move(_) => Self::Move,
+                ChunkAction::Aggregate(_) => Self::Aggregate,
+                ChunkAction::Pipe(_) => Self::Pipe,
             },
         })
     }

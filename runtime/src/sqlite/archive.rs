@@ -97,7 +97,7 @@ impl Archive {
     pub fn check(
         &mut self,
         source: &mut dyn Connection,
-        labour: &Move,
+        action: &Move,
         moving: &MovingStep,
     ) -> Result<Option<Diagnostic>, Fault> {
         let step = moving.step;
@@ -114,7 +114,7 @@ impl Archive {
         }
         let has_forgotten_runs = entries.iter().any(|entry| entry.is_forgotten && !self.is_of_other_file(entry));
         let is_new = entries.iter().all(|entry| entry.step != step.id);
-        if has_forgotten_runs && is_new && self.shares_last_row(source, &labour.tables[0])? {
+        if has_forgotten_runs && is_new && self.shares_last_row(source, &action.tables[0])? {
             return Ok(Some(self.restored_source(moving.job)));
         }
         Ok(match entries.iter().find(|entry| entry.step == step.id) {
@@ -122,7 +122,7 @@ impl Archive {
                 Some(self.shared(entry))
             }
             Some(entry) if !entry.fits(step.ticket) => Some(self.out_of_step()),
-            None if has_moved_rows && !self.fits_format_1(source, labour, step)? => {
+            None if has_moved_rows && !self.fits_format_1(source, action, step)? => {
                 Some(self.not_the_same("is not the file that this run has moved rows to"))
             }
             _ => None,
@@ -215,8 +215,8 @@ impl Archive {
     }
 
     /// Format 1 did not say which batch came before the archive's last, and kept nothing once that was taken back.
-    fn fits_format_1(&mut self, source: &mut dyn Connection, labour: &Move, step: &StepRecord) -> Result<bool, Fault> {
-        let (db, table) = (self.db()?, &labour.tables[0].to.name);
+    fn fits_format_1(&mut self, source: &mut dyn Connection, action: &Move, step: &StepRecord) -> Result<bool, Fault> {
+        let (db, table) = (self.db()?, &action.tables[0].to.name);
         if step.archive.is_some() || !ledger::has_table(db, table)? {
             return Ok(false);
         }
@@ -264,8 +264,8 @@ impl Archive {
 
     /// Makes the file and the tables that are missing, and enters the step in the ledger. Gives the way to the file
     /// from its source.
-    pub fn open(&mut self, source: &mut dyn Connection, labour: &Move, moving: &MovingStep) -> Result<String, Fault> {
-        if let Some(refusal) = self.check(source, labour, moving)? {
+    pub fn open(&mut self, source: &mut dyn Connection, action: &Move, moving: &MovingStep) -> Result<String, Fault> {
+        if let Some(refusal) = self.check(source, action, moving)? {
             return Err(as_fault(refusal));
         }
         if !self.exists() {
@@ -274,7 +274,7 @@ impl Archive {
         }
         let way_back = files::relative(&self.source, &self.path);
         self.write(|db| {
-            for table in &labour.tables {
+            for table in &action.tables {
                 if !ledger::has_table(db, &table.to.name)? {
                     moving.check_may_make(table)?;
                     let statements = MovedTable::create(&table.from, &TableName::bare(&table.to.name));
@@ -284,7 +284,7 @@ impl Archive {
             Ok(ledger::enter(db, moving.step.id, moving.job, &way_back, moving.step.ticket)?)
         })?;
         // Another database may have entered itself since the first look.
-        match self.check(source, labour, moving)? {
+        match self.check(source, action, moving)? {
             Some(refusal) => Err(as_fault(refusal)),
             None => Ok(files::relative(&self.path, &self.source)),
         }

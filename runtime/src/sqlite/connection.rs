@@ -9,7 +9,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{Move, MovedTable, Route, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, Scratch};
 use rowmill_compiler::job::pacing::Throttle;
 
 use super::archive::Archive;
@@ -384,19 +384,19 @@ impl Connection for Link {
         Ok(())
     }
 
-    fn landmarks(&mut self, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+    fn landmarks(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         self.as_dyn().begin(Access::Read)?;
-        let landmarks = pages::landmarks(self, route, spacing);
+        let landmarks = pages::landmarks(self, keyed, spacing);
         self.rollback();
         landmarks
     }
 
-    fn witness(&mut self, route: &Route, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {
-        witness::take(self, route, near).map(Some)
+    fn witness(&mut self, keyed: &KeyedSource, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {
+        witness::take(self, keyed, near).map(Some)
     }
 
-    fn vouch(&mut self, route: &Route, witness: &str) -> Result<(), Fault> {
-        witness::vouch(self, route, witness)
+    fn vouch(&mut self, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
+        witness::vouch(self, keyed, witness)
     }
 
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {
@@ -406,9 +406,9 @@ impl Connection for Link {
             .then(|| format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
     }
 
-    fn open_move(&mut self, labour: &Move, moving: &MovingStep) -> Result<(), Fault> {
+    fn open_move(&mut self, action: &Move, moving: &MovingStep) -> Result<(), Fault> {
         if let Some(mut archive) = self.destination.take() {
-            let opened = archive.open(self, labour, moving);
+            let opened = archive.open(self, action, moving);
             self.destination = Some(archive);
             let way_there = opened?;
             if moving.step.archive.as_ref() == Some(&way_there) {
@@ -418,7 +418,7 @@ impl Connection for Link {
             return self.as_dyn().within(Access::Write, |connection| steps::set_archive(connection, step, &way_there));
         }
         self.as_dyn().within(Access::Write, |connection| {
-            for table in &labour.tables {
+            for table in &action.tables {
                 if !connection.has_table(&table.to.name)? {
                     moving.check_may_make(table)?;
                     for sql in MovedTable::create(&table.from, &table.destination()) {
@@ -430,9 +430,9 @@ impl Connection for Link {
         })
     }
 
-    fn move_rows(&mut self, labour: &Move, ticket: Ticket) -> Result<u64, Fault> {
+    fn move_rows(&mut self, action: &Move, ticket: Ticket) -> Result<u64, Fault> {
         let mut destination = self.destination.take();
-        let moved = super::transfer::move_rows(self, destination.as_mut(), labour, ticket);
+        let moved = super::transfer::move_rows(self, destination.as_mut(), action, ticket);
         self.destination = destination;
         moved
     }

@@ -29,7 +29,7 @@ use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::Job;
-use rowmill_compiler::program::Labour;
+use rowmill_compiler::program::ChunkAction;
 
 use self::archive::Archive;
 pub use self::catalog::SchemaCopy;
@@ -144,9 +144,9 @@ impl Engine for Sqlite {
             let Some((name, path)) = tenants::destination_file(written, &run.setup.attachments) else { continue };
             let mut archive = Archive::new(name, path, self.path(), run.setup, None);
             let refuse = |refusal: Diagnostic| Err(vec![refusal.at(written.name.span)].into());
-            if let Some(Labour::Move(labour)) = step.pass().map(|pass| &pass.labour) {
+            if let Some(ChunkAction::Move(action)) = step.chunked().map(|chunked| &chunked.action) {
                 let moving = MovingStep::new(&mut link, &job.name, record, written.allows(Rule::SharedArchive))?;
-                if let Some(refusal) = archive.check(&mut link, labour, &moving)? {
+                if let Some(refusal) = archive.check(&mut link, action, &moving)? {
                     return refuse(refusal);
                 }
             }

@@ -10,7 +10,7 @@ use std::ffi::CString;
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::generate::Route;
+use rowmill_compiler::generate::KeyedSource;
 use rusqlite::ffi;
 
 use super::connection::Link;
@@ -30,17 +30,17 @@ struct Tree {
 }
 
 /// The caller has a read transaction open, which keeps the file handle alive.
-pub fn landmarks(link: &mut Link, route: &Route, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
-    let (connection, schema) = (link.as_dyn(), ident(&route.table.schema));
+pub fn landmarks(link: &mut Link, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+    let (connection, schema) = (link.as_dyn(), ident(&keyed.table.schema));
     // The primary key of a WITHOUT ROWID table is the table itself.
     let sql = format!(
         "SELECT rootpage FROM {schema}.sqlite_master WHERE name IN (:1, :2) AND type <> 'trigger' ORDER BY type"
     );
-    let root = connection.count(&sql, params![&*route.table.name, route.key.index.clone()])?;
+    let root = connection.count(&sql, params![&*keyed.table.name, keyed.key.index.clone()])?;
     let page_bytes = connection.count(&format!("PRAGMA {schema}.page_size"), params![])? as usize;
     let is_utf8 = connection.row("PRAGMA encoding", params![])?.is_some_and(|row| row[0] == "UTF-8".into());
     let (mut file, name) =
-        (std::ptr::null_mut::<ffi::sqlite3_file>(), CString::new(route.table.schema.as_str()).unwrap_or_default());
+        (std::ptr::null_mut::<ffi::sqlite3_file>(), CString::new(keyed.table.schema.as_str()).unwrap_or_default());
     // SAFETY: the connection is open, and this request stores one pointer.
     let code = unsafe {
         ffi::sqlite3_file_control(
@@ -50,17 +50,17 @@ pub fn landmarks(link: &mut Link, route: &Route, spacing: Spacing) -> Result<Opt
             (&raw mut file).cast(),
         )
     };
-    if code != ffi::SQLITE_OK || root == 0 || (route.key.index.is_some() && !is_utf8) {
+    if code != ffi::SQLITE_OK || root == 0 || (keyed.key.index.is_some() && !is_utf8) {
         return Ok(None);
     }
     let tree = Tree {
         file,
         page_bytes,
-        kind: if route.key.index.is_some() { INTERIOR_INDEX } else { INTERIOR_TABLE },
-        width: route.key.parts.len(),
+        kind: if keyed.key.index.is_some() { INTERIOR_INDEX } else { INTERIOR_TABLE },
+        width: keyed.key.parts.len(),
     };
     let is_sound = |bound: &Bound| {
-        route.key.parts.iter().zip(&bound.0).all(|(part, value)| !part.column.not_null || *value != Value::Null)
+        keyed.key.parts.iter().zip(&bound.0).all(|(part, value)| !part.column.not_null || *value != Value::Null)
     };
     Ok(tree.landmarks(root as u32, spacing).map(|places| places.into_iter().filter(is_sound).collect()))
 }

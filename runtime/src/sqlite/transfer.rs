@@ -60,22 +60,22 @@ pub fn is_still_in_source(source: &mut dyn Connection, batch: &str) -> Result<bo
 pub fn move_rows(
     source: &mut Link,
     archive: Option<&mut Archive>,
-    labour: &Move,
+    action: &Move,
     ticket: Ticket,
 ) -> Result<u64, Fault> {
     let Some(archive) = archive else {
-        let copied = labour
+        let copied = action
             .tables
             .iter()
             .map(|table| source.as_dyn().execute(&table.copy(), params![]))
             .collect::<Result<_, _>>()?;
-        return delete(source, labour, copied);
+        return delete(source, action, copied);
     };
     archive.settle(ticket.step, ticket.last, false)?;
     archive.write(|db| {
-        let copies = labour.tables.iter().map(|table| copy(source, db, table)).collect::<Result<Vec<_>, _>>()?;
+        let copies = action.tables.iter().map(|table| copy(source, db, table)).collect::<Result<Vec<_>, _>>()?;
         // Whatever can go wrong with the deletes does so before the copies last.
-        let moved = delete(source, labour, copies.iter().map(|copies| copies.rows.len() as u64).collect())?;
+        let moved = delete(source, action, copies.iter().map(|copies| copies.rows.len() as u64).collect())?;
         source.limit(None)?;
         let copies = serde_json::to_string(&copies).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
         if moved > 0 && !ledger::advance(db, ticket.step, ticket.last, ticket.next, &copies)? {
@@ -85,8 +85,8 @@ pub fn move_rows(
     })
 }
 
-fn delete(source: &mut Link, labour: &Move, copied: Vec<u64>) -> Result<u64, Fault> {
-    for (table, copied) in labour.tables.iter().zip(&copied).rev() {
+fn delete(source: &mut Link, action: &Move, copied: Vec<u64>) -> Result<u64, Fault> {
+    for (table, copied) in action.tables.iter().zip(&copied).rev() {
         crate::engine::check_move(table, *copied, source.as_dyn().execute(&table.delete(), params![])?)?;
     }
     Ok(copied.iter().sum())

@@ -8,7 +8,7 @@ use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::Route;
+use rowmill_compiler::generate::KeyedSource;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Link;
@@ -28,17 +28,17 @@ struct Witness {
     samples: Vec<Sample>,
 }
 
-fn version(connection: &mut dyn Connection, route: &Route) -> Result<u64, Fault> {
-    connection.count(&format!("PRAGMA {}.schema_version", ident(&route.table.schema)), params![])
+fn version(connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<u64, Fault> {
+    connection.count(&format!("PRAGMA {}.schema_version", ident(&keyed.table.schema)), params![])
 }
 
-fn root(connection: &mut dyn Connection, route: &Route) -> Result<u64, Fault> {
+fn root(connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<u64, Fault> {
     connection.count(
         &format!(
             "SELECT rootpage FROM {}.sqlite_master WHERE type = 'table' AND name = :1",
-            ident(&route.table.schema)
+            ident(&keyed.table.schema)
         ),
-        params![&*route.table.name],
+        params![&*keyed.table.name],
     )
 }
 
@@ -53,7 +53,7 @@ fn mark(connection: &mut dyn Connection) -> Result<u64, Fault> {
 
 fn sample(
     connection: &mut dyn Connection,
-    route: &Route,
+    keyed: &KeyedSource,
     columns: &[String],
     tail: &str,
     values: &Vec<Value>,
@@ -61,21 +61,21 @@ fn sample(
     let digests: String = columns
         .iter()
         .map(|column| {
-            format!(", {}", Dialect::Sqlite.digest(&[format!("{}.{}", ident(&route.table.name), ident(column))]))
+            format!(", {}", Dialect::Sqlite.digest(&[format!("{}.{}", ident(&keyed.table.name), ident(column))]))
         })
         .collect();
     let rows = connection
-        .rows(&format!("SELECT {}{digests} FROM {} {tail}", route.row_key.columns(""), route.table.sql()), values)?;
+        .rows(&format!("SELECT {}{digests} FROM {} {tail}", keyed.row_key.columns(""), keyed.table.sql()), values)?;
     let split = |mut row: Vec<Value>| {
-        let digests = row.split_off(route.row_key.parts.len());
+        let digests = row.split_off(keyed.row_key.parts.len());
         (row, digests.iter().map(|digest| digest.int().unwrap_or_default() as u32).collect())
     };
     Ok(rows.into_iter().map(split).collect())
 }
 
-pub fn take(link: &mut Link, route: &Route, near: Option<&Bound>) -> Result<String, Fault> {
+pub fn take(link: &mut Link, keyed: &KeyedSource, near: Option<&Bound>) -> Result<String, Fault> {
     const MOST_COLUMNS: usize = 32;
-    let (connection, key) = (link.as_dyn(), &route.row_key);
+    let (connection, key) = (link.as_dyn(), &keyed.row_key);
     let mut mark = mark(connection)?;
     if mark < 2 {
         mark = fastrand::u64(2..1 << 40);
@@ -83,47 +83,47 @@ pub fn take(link: &mut Link, route: &Route, near: Option<&Bound>) -> Result<Stri
         connection.execute("DELETE FROM rowmill_probe", params![])?;
         connection.execute("INSERT INTO rowmill_probe (rowid) VALUES (:1)", params![mark])?;
     }
-    let stored = route.table.visible_columns().filter(|column| column.generated_from.is_none());
+    let stored = keyed.table.visible_columns().filter(|column| column.generated_from.is_none());
     let columns: Vec<_> = stored.take(MOST_COLUMNS).map(|column| column.name.clone()).collect();
     let (up, down) = (key.order_by(""), key.reverse_order_by(""));
-    let mut samples = sample(connection, route, &columns, &format!("ORDER BY {down} LIMIT 2"), params![])?;
+    let mut samples = sample(connection, keyed, &columns, &format!("ORDER BY {down} LIMIT 2"), params![])?;
     match near.and_then(|near| near.0.last()).filter(|_| key.index.is_none()) {
         Some(rowid) => {
             samples.extend(sample(
                 connection,
-                route,
+                keyed,
                 &columns,
                 &format!("WHERE {up} <= :1 ORDER BY {down} LIMIT 2"),
                 params![rowid.clone()],
             )?);
             samples.extend(sample(
                 connection,
-                route,
+                keyed,
                 &columns,
                 &format!("WHERE {up} > :1 ORDER BY {up} LIMIT 2"),
                 params![rowid.clone()],
             )?);
         }
-        None => samples.extend(sample(connection, route, &columns, &format!("ORDER BY {up} LIMIT 2"), params![])?),
+        None => samples.extend(sample(connection, keyed, &columns, &format!("ORDER BY {up} LIMIT 2"), params![])?),
     }
     let witness =
-        Witness { version: version(connection, route)?, root: root(connection, route)?, mark, columns, samples };
+        Witness { version: version(connection, keyed)?, root: root(connection, keyed)?, mark, columns, samples };
     Ok(records::to_json(Some(&witness)).text().unwrap_or_default())
 }
 
-pub fn vouch(link: &mut Link, route: &Route, witness: &str) -> Result<(), Fault> {
-    let version = version(link, route)?;
+pub fn vouch(link: &mut Link, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
+    let version = version(link, keyed)?;
     if link.vouched == Some(version) {
         return Ok(());
     }
     let witness: Witness = serde_json::from_str(witness)
         .map_err(|error| FaultKind::Fatal.fault(format!("the step's records are damaged: {error}")))?;
-    let is_rewritten = root(link, route)? != witness.root || mark(link)? != witness.mark;
+    let is_rewritten = root(link, keyed)? != witness.root || mark(link)? != witness.mark;
     if is_rewritten || version != witness.version {
-        let (total, changed) = (witness.samples.len(), changed_samples(link, route, &witness)?);
-        let is_hidden = route.row_key.index.is_none() && route.row_key.parts[0].column.hidden;
+        let (total, changed) = (witness.samples.len(), changed_samples(link, keyed, &witness)?);
+        let is_hidden = keyed.row_key.index.is_none() && keyed.row_key.parts[0].column.hidden;
         if changed > 0
-            && ((is_hidden && (is_rewritten || has_closed_up(link, route, &witness)?)) || changed * 2 > total)
+            && ((is_hidden && (is_rewritten || has_closed_up(link, keyed, &witness)?)) || changed * 2 > total)
         {
             let cause = if is_hidden {
                 "has been rebuilt, or a VACUUM or a restore has renumbered its rowids"
@@ -132,7 +132,7 @@ pub fn vouch(link: &mut Link, route: &Route, witness: &str) -> Result<(), Fault>
             };
             return Err(FaultKind::Fatal.fault(format!(
                 "`{}` {cause}, so the checkpoints no longer say which rows are done",
-                route.table.sql()
+                keyed.table.sql()
             )));
         }
     }
@@ -141,24 +141,24 @@ pub fn vouch(link: &mut Link, route: &Route, witness: &str) -> Result<(), Fault>
 }
 
 /// The samples that are gone, or differ in a column that the table still has.
-fn changed_samples(connection: &mut dyn Connection, route: &Route, witness: &Witness) -> Result<usize, Fault> {
-    let kept: Vec<_> = witness.columns.iter().map(|column| route.table.column(column).is_some()).collect();
+fn changed_samples(connection: &mut dyn Connection, keyed: &KeyedSource, witness: &Witness) -> Result<usize, Fault> {
+    let kept: Vec<_> = witness.columns.iter().map(|column| keyed.table.column(column).is_some()).collect();
     let columns: Vec<_> =
         witness.columns.iter().zip(&kept).filter(|(_, kept)| **kept).map(|(column, _)| column.clone()).collect();
-    let condition = format!("WHERE {}", route.row_key.equals("", |part| format!(":{}", part + 1)));
+    let condition = format!("WHERE {}", keyed.row_key.equals("", |part| format!(":{}", part + 1)));
     let mut changed = 0;
     for (key, digests) in &witness.samples {
         let then = digests.iter().zip(&kept).filter(|(_, kept)| **kept).map(|(digest, _)| digest);
         changed += usize::from(
-            sample(connection, route, &columns, &condition, key)?.pop().is_none_or(|(_, now)| !then.eq(&now)),
+            sample(connection, keyed, &columns, &condition, key)?.pop().is_none_or(|(_, now)| !then.eq(&now)),
         );
     }
     Ok(changed)
 }
 
 /// Whether the rowids now run from 1 without a gap, to below the old top: a copy into a table made anew.
-fn has_closed_up(connection: &mut dyn Connection, route: &Route, witness: &Witness) -> Result<bool, Fault> {
-    let (table, rowid) = (route.table.sql(), route.row_key.columns(""));
+fn has_closed_up(connection: &mut dyn Connection, keyed: &KeyedSource, witness: &Witness) -> Result<bool, Fault> {
+    let (table, rowid) = (keyed.table.sql(), keyed.row_key.columns(""));
     let top = connection.count(&format!("SELECT max({rowid}) FROM {table}"), params![])?;
     let has_sunk = witness.samples.first().and_then(|(key, _)| key[0].int()).is_some_and(|old| (top as i64) < old);
     Ok(has_sunk && connection.count(&format!("SELECT count(*) FROM {table}"), params![])? == top)

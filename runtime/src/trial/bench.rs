@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{Move, MovedTable, Rows};
-use rowmill_compiler::program::{Labour, Once, Pass, Step};
+use rowmill_compiler::program::{ChunkAction, ChunkedStep, Once, Step};
 
 use super::{Sample, Trial};
 use crate::engine::{Access, Connection, Ticket, params};
@@ -57,49 +57,57 @@ impl Bench<'_> {
     /// The rows that one batch changes, and its time. `watch` has the rows that each of these stands for.
     pub fn batch(
         &mut self,
-        pass: &Pass,
+        chunked: &ChunkedStep,
         range: &KeyRange,
         limit: Option<Duration>,
         watch: Option<(&mut Sample, f64)>,
     ) -> Result<(u64, Duration), Fault> {
         self.range = Some(range.clone());
-        let chosen = pass
-            .picks
+        let chosen = chunked
+            .saved_keys
             .as_ref()
-            .map(|_| self.rows(pass, range, &pass.route.row_key.bound(""), planner::matches(pass).as_deref(), u64::MAX))
+            .map(|_| {
+                self.rows(
+                    chunked,
+                    range,
+                    &chunked.keyed.row_key.bound(""),
+                    planner::matches(chunked).as_deref(),
+                    u64::MAX,
+                )
+            })
             .transpose()?;
         let chosen: Option<Vec<_>> = chosen.map(|rows| rows.into_iter().map(Bound).collect());
         let since = Instant::now();
-        let load = self.labourer(pass, chosen.as_deref()).prepare(range, false, &mut 0)?;
+        let load = self.labourer(chunked, chosen.as_deref()).prepare(range, false, &mut 0)?;
         let prepared = since.elapsed();
-        self.rolled_back(limit.filter(|_| pass.pipe().is_none()), |bench| {
-            let before = if watch.is_some() { bench.start_watch(pass, range)? } else { Vec::new() };
+        self.rolled_back(limit.filter(|_| chunked.pipe().is_none()), |bench| {
+            let before = if watch.is_some() { bench.start_watch(chunked, range)? } else { Vec::new() };
             let since = Instant::now();
-            let changed = apply(bench.labourer(pass, chosen.as_deref()), range, &load)?;
+            let changed = apply(bench.labourer(chunked, chosen.as_deref()), range, &load)?;
             let took = prepared + since.elapsed();
             watch
-                .map_or(Ok(()), |(sample, scale)| bench.end_watch(pass, before, sample, scale))
+                .map_or(Ok(()), |(sample, scale)| bench.end_watch(chunked, before, sample, scale))
                 .map(|()| (changed, took))
         })
     }
 
-    fn labourer<'a>(&'a mut self, pass: &'a Pass, chosen: Option<&'a [Bound]>) -> Labourer<'a> {
+    fn labourer<'a>(&'a mut self, chunked: &'a ChunkedStep, chosen: Option<&'a [Bound]>) -> Labourer<'a> {
         let (folder, interrupt) = (self.request.folder, &*self.request.interrupt);
-        Labourer { connection: self.connection, pass, step: 0, digested: &[], chosen, folder, interrupt }
+        Labourer { connection: self.connection, chunked, step: 0, digested: &[], chosen, folder, interrupt }
     }
 
     pub fn rows(
         &mut self,
-        pass: &Pass,
+        chunked: &ChunkedStep,
         range: &KeyRange,
         results: &str,
         filter: Option<&str>,
         most: u64,
     ) -> Result<Vec<Vec<Value>>, Fault> {
-        let (route, mut rows) = (&pass.route, Vec::new());
-        for segment in seek::segments(self.connection, &route.key, range)? {
+        let (keyed, mut rows) = (&chunked.keyed, Vec::new());
+        for segment in seek::segments(self.connection, &keyed.key, range)? {
             rows.extend(self.connection.first_rows(
-                &route.fill(&route.in_order(results, filter), Rows::Range(&segment)),
+                &keyed.fill(&keyed.in_order(results, filter), Rows::Range(&segment)),
                 range,
                 most as usize,
             )?);
@@ -110,25 +118,25 @@ impl Bench<'_> {
 
 /// As a run would, but for what lies outside this transaction: another file, or a table of partial aggregates.
 fn apply(mut labourer: Labourer, range: &KeyRange, load: &Load) -> Result<u64, Fault> {
-    match &labourer.pass.labour {
-        Labour::Aggregate(_) => return Ok(0),
-        Labour::Move(labour) if labour.file.is_some() => {
+    match &labourer.chunked.action {
+        ChunkAction::Aggregate(_) => return Ok(0),
+        ChunkAction::Move(action) if action.file.is_some() => {
             labourer.pick(range, None)?;
-            return labour
+            return action
                 .tables
                 .iter()
                 .rev()
                 .map(|table| labourer.connection.execute(&table.delete(), params![]))
                 .sum();
         }
-        Labour::Move(labour) => create_destinations(labourer.connection, labour)?,
+        ChunkAction::Move(action) => create_destinations(labourer.connection, action)?,
         _ => {}
     }
     labourer.apply(range, load, Ticket { step: 0, last: 0, next: 0 }).map(|((rows, _), _)| rows)
 }
 
-pub fn create_destinations(connection: &mut dyn Connection, labour: &Move) -> Result<(), Fault> {
-    let tables = labour.tables.iter().filter(|_| labour.file.is_none());
+pub fn create_destinations(connection: &mut dyn Connection, action: &Move) -> Result<(), Fault> {
+    let tables = action.tables.iter().filter(|_| action.file.is_none());
     tables
         .map(|table| MovedTable::create(&table.from, &table.destination()).swap_remove(0))
         .try_for_each(|sql| connection.execute(&sql, params![]).map(drop))

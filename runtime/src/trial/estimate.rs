@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::ChunkedStep;
 
 use super::bench::Bench;
 use super::watch::COMPARED;
@@ -18,12 +18,12 @@ const PLACES: usize = 16;
 const COMMIT_FACTOR: f64 = 1.8;
 
 impl Bench<'_> {
-    pub fn pass(&mut self, pass: &Pass) -> Result<Trial, Fault> {
-        let route = &pass.route;
-        let Some(top) = seek::last(self.connection, route, &KeyRange::default())? else {
+    pub fn chunked(&mut self, chunked: &ChunkedStep) -> Result<Trial, Fault> {
+        let keyed = &chunked.keyed;
+        let Some(top) = seek::last(self.connection, keyed, &KeyRange::default())? else {
             return Ok(Trial::Untried("its source has no rows yet".to_owned()));
         };
-        let cuts = Planner { connection: self.connection, route }.auto(
+        let cuts = Planner { connection: self.connection, keyed }.auto(
             &top,
             None,
             PLACES as u64,
@@ -35,7 +35,7 @@ impl Bench<'_> {
         let mut sample = Sample { places: places.len(), ..Sample::default() };
         let (mut pacer, mut seconds) = (Pacer::new(1), 0.0);
         for place in &places {
-            match self.place(pass, place, weight, &mut pacer, &mut sample) {
+            match self.place(chunked, place, weight, &mut pacer, &mut sample) {
                 Ok(share) => seconds += share,
                 Err(fault)
                     if matches!(fault.kind, FaultKind::Data | FaultKind::Program)
@@ -53,7 +53,7 @@ impl Bench<'_> {
         counts
             .chain([&mut sample.source_rows, &mut sample.estimated_rows, &mut seconds])
             .for_each(|count| *count *= share);
-        let workers = if pass.pipe().is_some() { self.request.degree(self.step.pacing.degree) } else { 1 };
+        let workers = if chunked.pipe().is_some() { self.request.degree(self.step.pacing.degree) } else { 1 };
         let rationed =
             brakes::rate(self.step, &Default::default()).map_or(0.0, |rate| sample.estimated_rows / rate as f64);
         sample.estimated_time = Duration::from_secs_f64((seconds * COMMIT_FACTOR / workers as f64).max(rationed));
@@ -63,22 +63,22 @@ impl Bench<'_> {
     /// Adds one place to the sample, and gives the seconds that the `weight` places which it stands for would take.
     fn place(
         &mut self,
-        pass: &Pass,
+        chunked: &ChunkedStep,
         place: &KeyRange,
         weight: f64,
         pacer: &mut Pacer,
         sample: &mut Sample,
     ) -> Result<f64, Fault> {
-        let route = &pass.route;
+        let keyed = &chunked.keyed;
         // A program's time is not the lock's, and each of its samples may be slow.
-        let target = if pass.pipe().is_some() { Duration::from_millis(300) } else { self.hold };
-        let rows = seek::count(self.connection, route, None, place)?;
+        let target = if chunked.pipe().is_some() { Duration::from_millis(300) } else { self.hold };
+        let rows = seek::count(self.connection, keyed, None, place)?;
         // After an overrun the batch must not grow again, or it would meet the same slow row for ever.
         let mut has_overrun = false;
         let (range, size, (changed, took)) = loop {
             let size = pacer.size().min(rows).max(1);
-            let range = seek::head(self.connection, route, place, size)?;
-            match self.batch(pass, &range, pacer.limit(size, self.hold), None) {
+            let range = seek::head(self.connection, keyed, place, size)?;
+            match self.batch(chunked, &range, pacer.limit(size, self.hold), None) {
                 Err(fault) if fault.kind == FaultKind::TooLong && size > 1 => {
                     pacer.overran(size);
                     has_overrun = true;
@@ -98,9 +98,9 @@ impl Bench<'_> {
         sample.estimated_rows += changed as f64 * scale;
         // Watching slows the batch down, so it is done apart and on fewer rows.
         let watched = size.div_ceil(4).max(size.min(COMPARED));
-        let range = seek::head(self.connection, route, &range, watched)?;
+        let range = seek::head(self.connection, keyed, &range, watched)?;
         match self.batch(
-            pass,
+            chunked,
             &range,
             pacer.limit(watched, self.hold),
             Some((sample, scale * size as f64 / watched as f64)),

@@ -95,13 +95,13 @@ pub fn trial<'a>(
             }
             _ if let Some(reason) = &lasting => untried(reason),
             Task::Once(once) => bench.once(once),
-            Task::Pass(pass) if pass.pipe().is_some() && !runs_programs => {
+            Task::Chunked(chunked) if chunked.pipe().is_some() && !runs_programs => {
                 untried("it would start a program; add --run-programs to let it")
             }
-            Task::Pass(pass) => pass
+            Task::Chunked(chunked) => chunked
                 .pipe()
                 .map_or(Ok(()), |pipe| crate::pipe::locate(&pipe.command, request.folder).map(drop))
-                .map(|()| bench.pass(pass))?,
+                .map(|()| bench.chunked(chunked))?,
         };
         let skipped = earlier().find(|(step, trial)| {
             matches!(step.task, Task::Once(_) | Task::Deferred(_)) && !matches!(trial, Trial::Quick)
@@ -131,11 +131,11 @@ fn statements(prelude: &[&Once], task: &Task) -> Vec<String> {
     let mut statements: Vec<_> = prelude.iter().flat_map(|once| once.statements.clone()).collect();
     match task {
         Task::Once(once) => statements.extend(once.statements.clone()),
-        Task::Pass(pass) => {
-            statements.extend(pass.statements(Rows::Keys));
-            statements.extend(planner::matches(pass));
-            let writes = pass.pipe().into_iter().flat_map(|pipe| &pipe.write);
-            statements.extend(writes.map(|write| pass.route.fill(write, Rows::Keys)));
+        Task::Chunked(chunked) => {
+            statements.extend(chunked.statements(Rows::Keys));
+            statements.extend(planner::matches(chunked));
+            let writes = chunked.pipe().into_iter().flat_map(|pipe| &pipe.write);
+            statements.extend(writes.map(|write| chunked.keyed.fill(write, Rows::Keys)));
         }
         Task::Finished | Task::Deferred(_) | Task::Check(_) => {}
     }

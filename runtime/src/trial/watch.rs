@@ -2,7 +2,7 @@
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use super::bench::{Bench, create_destinations};
 use super::{Example, Sample};
@@ -13,17 +13,23 @@ const EXAMPLES: usize = 5;
 pub const COMPARED: u64 = 500;
 
 impl Bench<'_> {
-    pub fn start_watch(&mut self, pass: &Pass, range: &KeyRange) -> Result<Vec<Vec<Value>>, Fault> {
-        if let Labour::Move(labour) = &pass.labour {
-            create_destinations(self.connection, labour)?;
+    pub fn start_watch(&mut self, chunked: &ChunkedStep, range: &KeyRange) -> Result<Vec<Vec<Value>>, Fault> {
+        if let ChunkAction::Move(action) = &chunked.action {
+            create_destinations(self.connection, action)?;
         }
         self.connection.watch(&self.step.footprint.writes.keys().cloned().collect::<Vec<_>>())?;
-        self.rows(pass, range, &format!("{}, *", pass.route.row_key.bound("")), pass.filter.as_deref(), COMPARED)
+        self.rows(
+            chunked,
+            range,
+            &format!("{}, *", chunked.keyed.row_key.bound("")),
+            chunked.filter.as_deref(),
+            COMPARED,
+        )
     }
 
     pub fn end_watch(
         &mut self,
-        pass: &Pass,
+        chunked: &ChunkedStep,
         before: Vec<Vec<Value>>,
         sample: &mut Sample,
         scale: f64,
@@ -35,18 +41,18 @@ impl Bench<'_> {
                 .zip(&row[1..])
                 .for_each(|(count, more)| *count += more.int().unwrap_or_default() as f64 * scale);
         }
-        let (route, wanted) = (&pass.route, EXAMPLES.min(sample.examples.len() + EXAMPLES.div_ceil(sample.places)));
+        let (keyed, wanted) = (&chunked.keyed, EXAMPLES.min(sample.examples.len() + EXAMPLES.div_ceil(sample.places)));
         let sql = format!(
             "SELECT * FROM {} WHERE {}",
-            route.table.sql(),
-            route.row_key.equals("", |part| format!(":{}", part + 1))
+            keyed.table.sql(),
+            keyed.row_key.equals("", |part| format!(":{}", part + 1))
         );
-        let names = self.connection.headings(&format!("SELECT * FROM {}", route.table.sql()))?;
+        let names = self.connection.headings(&format!("SELECT * FROM {}", keyed.table.sql()))?;
         for mut key in before.into_iter().take(COMPARED as usize / 5) {
             if sample.examples.len() >= wanted {
                 break;
             }
-            let (old, new) = (key.split_off(route.row_key.parts.len()), self.connection.row(&sql, &key)?);
+            let (old, new) = (key.split_off(keyed.row_key.parts.len()), self.connection.row(&sql, &key)?);
             let columns = names.iter().zip(old).enumerate().map(|(column, (heading, old))| {
                 (heading.name.clone(), old, new.as_ref().map(|new| new[column].clone()))
             });

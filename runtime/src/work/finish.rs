@@ -1,6 +1,6 @@
 //! What comes between a step's waves, and after the last: its gate, a retry of skipped rows, and its merge.
 
-use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::ChunkedStep;
 
 use super::{Attempt, Cursor, Shift};
 use crate::records::skips::{self, Skip};
@@ -23,8 +23,8 @@ impl Shift<'_> {
     }
 
     pub(super) fn finish(&mut self, cursor: &mut Cursor) -> Attempt {
-        let (id, plan, pass) = (self.site.id, self.plan()?, self.step.pass());
-        if let Some(pass) = pass.filter(|_| self.crew.request.options.retry_skipped) {
+        let (id, plan, chunked) = (self.site.id, self.plan()?, self.step.chunked());
+        if let Some(chunked) = chunked.filter(|_| self.crew.request.options.retry_skipped) {
             let skips = match &mut cursor.mending {
                 Some(skips) => skips,
                 empty => empty.insert(
@@ -32,15 +32,15 @@ impl Shift<'_> {
                 ),
             };
             if let Some(skip) = skips.last() {
-                self.mend(pass, skip)?;
+                self.mend(chunked, skip)?;
                 skips.pop();
                 return Ok(None);
             }
             self.step.gate.iter().try_for_each(|gate| self.ask(gate, "after the retry, the gate", cursor))?;
         }
-        let report = match pass {
+        let report = match chunked {
             None => Report::Done,
-            Some(pass) => self.transact(|shift, _| {
+            Some(chunked) => self.transact(|shift, _| {
                 let Some(record) = steps::claim(shift.connection, id)? else { return Ok(Report::Taken) };
                 if record.state == StepState::Done {
                     return Ok(Report::Done);
@@ -50,15 +50,15 @@ impl Shift<'_> {
                 if is_held {
                     return Ok(Report::Held);
                 }
-                let merged = shift.labourer(pass).merge()?;
+                let merged = shift.labourer(chunked).merge()?;
                 chunks::add_rows(shift.connection, id, plan.chunks.len(), merged)?;
-                erasure::of_step(shift.connection, id, pass.order())?;
+                erasure::of_step(shift.connection, id, chunked.order())?;
                 steps::finish(shift.connection, id).map(|()| Report::Done)
             })?,
         };
         if matches!(report, Report::Done) {
             let (rows, left_alone) = chunks::totals(self.connection, id)?;
-            let rows = (pass.is_some() || rows > 0).then_some(rows);
+            let rows = (chunked.is_some() || rows > 0).then_some(rows);
             self.crew.tell(Event::StepDone {
                 step: self.step.name.clone(),
                 rows,
@@ -70,13 +70,13 @@ impl Shift<'_> {
     }
 
     /// Runs a skipped row, and removes its record in the same transaction. If it fails again it stays skipped.
-    fn mend(&mut self, pass: &Pass, skip: &Skip) -> Result<(), Fault> {
+    fn mend(&mut self, chunked: &ChunkedStep, skip: &Skip) -> Result<(), Fault> {
         let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
         self.wait_for_brakes(0)?;
-        let mended = self.labourer(pass).prepare(&skip.range, is_shared, &mut 0).and_then(|load| {
+        let mended = self.labourer(chunked).prepare(&skip.range, is_shared, &mut 0).and_then(|load| {
             self.transact(|shift, standing| {
                 let (rows, _) = if skips::remove(shift.connection, id, skip.id)? {
-                    shift.apply(pass, standing, &skip.range, &load, None)?
+                    shift.apply(chunked, standing, &skip.range, &load, None)?
                 } else {
                     (0, 0)
                 };

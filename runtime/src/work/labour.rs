@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::catalog::{MAIN, Table};
-use rowmill_compiler::generate::{Bounded, KEYS, PARTIALS, Pipe, Route, Rows};
-use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::generate::{Bounded, KEYS, KeyedSource, PARTIALS, Pipe, Rows};
+use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use crate::engine::{Access, Connection, Params, Ticket};
 use crate::pipe::{self, Input, Output};
@@ -29,7 +29,7 @@ pub enum Load {
 
 pub struct Labourer<'a> {
     pub connection: &'a mut dyn Connection,
-    pub pass: &'a Pass,
+    pub chunked: &'a ChunkedStep,
     pub step: i64,
     pub digested: &'a [String],
     /// For a trial, the rows to take in place of saved ones.
@@ -47,15 +47,15 @@ pub struct Picked {
 }
 
 /// The table that a step's batches are cut from: the saved keys if there are any, and else the source.
-pub fn track(pass: &Pass, step: i64) -> Cow<'_, Route> {
-    if pass.picks.is_none() {
-        return Cow::Borrowed(&pass.route);
+pub fn track(chunked: &ChunkedStep, step: i64) -> Cow<'_, KeyedSource> {
+    if chunked.saved_keys.is_none() {
+        return Cow::Borrowed(&chunked.keyed);
     }
     let name = steps::picks_table(step);
-    let key = pass.order().numbered('k', Some(format!("{name}_order")));
+    let key = chunked.order().numbered('k', Some(format!("{name}_order")));
     // On PostgreSQL the search path finds it.
     let schema = if key.dialect.is_postgres() { String::new() } else { MAIN.to_owned() };
-    Cow::Owned(Route {
+    Cow::Owned(KeyedSource {
         table: Table { dialect: key.dialect, schema, name, ..Table::default() },
         row_key: key.clone(),
         key,
@@ -65,8 +65,8 @@ pub fn track(pass: &Pass, step: i64) -> Cow<'_, Route> {
 impl Labourer<'_> {
     /// `lines` is set to the number of rows that a program was given, even if it then fails.
     pub fn prepare(&mut self, range: &KeyRange, is_shared: bool, lines: &mut u64) -> Result<Load, Fault> {
-        Ok(match &self.pass.labour {
-            Labour::Aggregate(aggregate) if !is_shared => {
+        Ok(match &self.chunked.action {
+            ChunkAction::Aggregate(aggregate) if !is_shared => {
                 let mut rows = Vec::new();
                 let read = self.reading(|this| {
                     let picked = this.pick(range, None)?;
@@ -82,7 +82,7 @@ impl Labourer<'_> {
                 };
                 Load::Partials(rows, read.map_err(shrink)?)
             }
-            Labour::Pipe(pipe) => {
+            ChunkAction::Pipe(pipe) => {
                 self.connection.allow_silence(true);
                 let input = self.reading(|this| this.read(pipe, range))?;
                 *lines = input.rows().len() as u64;
@@ -108,12 +108,12 @@ impl Labourer<'_> {
     /// says whether the ticket was used.
     pub fn apply(&mut self, range: &KeyRange, load: &Load, ticket: Ticket) -> Result<((u64, u64), bool), Fault> {
         let keys = if let Load::Keys(keys) = load { Some(keys.as_slice()) } else { None };
-        let (rows, unchanged) = match (&self.pass.labour, load) {
+        let (rows, unchanged) = match (&self.chunked.action, load) {
             _ if keys.is_some_and(<[_]>::is_empty) => return Ok(((0, 0), false)),
             (_, Load::Partials(rows, unchanged)) => {
                 (self.connection.insert(&steps::partials_table(self.step), rows).map(|()| 0)?, *unchanged)
             }
-            (Labour::Pipe(pipe), Load::Piped(input, output)) => {
+            (ChunkAction::Pipe(pipe), Load::Piped(input, output)) => {
                 let unchanged = self.read_again(pipe, range, input)?;
                 let lines: Vec<_> = output.lines().collect();
                 (
@@ -121,33 +121,33 @@ impl Labourer<'_> {
                     unchanged,
                 )
             }
-            (labour, _) => {
+            (action, _) => {
                 let picked = self.pick(range, keys)?;
-                let rows = match labour {
-                    Labour::Statements(statements) => statements
+                let rows = match action {
+                    ChunkAction::Statements(statements) => statements
                         .iter()
                         .map(|sql| self.run(sql, range, &picked, &mut |_| true))
                         .sum::<Result<_, _>>()?,
-                    Labour::Move(labour) => self.connection.move_rows(labour, ticket)?,
-                    Labour::Aggregate(aggregate) => {
+                    ChunkAction::Move(action) => self.connection.move_rows(action, ticket)?,
+                    ChunkAction::Aggregate(aggregate) => {
                         let table = steps::partials_table(self.step);
                         self.statements(&aggregate.partial, &picked).iter().try_for_each(|sql| {
                             self.connection.execute(&format!("INSERT INTO {table} {sql}"), range).map(drop)
                         })?;
                         0
                     }
-                    Labour::Pipe(_) => return Err(FaultKind::Fatal.fault("a pipe's batch was not prepared")),
+                    ChunkAction::Pipe(_) => return Err(FaultKind::Fatal.fault("a pipe's batch was not prepared")),
                 };
                 (rows, picked.unchanged)
             }
         };
-        let has_moved = matches!(self.pass.labour, Labour::Move(_)) && rows > 0;
+        let has_moved = matches!(self.chunked.action, ChunkAction::Move(_)) && rows > 0;
         Ok(((rows, self.use_up_picks(range)?.saturating_sub(unchanged)), has_moved))
     }
 
     /// An aggregate's last statement, over this step's own partial rows.
     pub fn merge(&mut self) -> Result<u64, Fault> {
-        let Labour::Aggregate(aggregate) = &self.pass.labour else { return Ok(0) };
+        let ChunkAction::Aggregate(aggregate) = &self.chunked.action else { return Ok(0) };
         let table = steps::partials_table(self.step);
         let sql: String = self
             .connection
@@ -159,12 +159,12 @@ impl Labourer<'_> {
     }
 
     fn writes(&self, pipe: &Pipe) -> Vec<String> {
-        pipe.write.iter().map(|sql| self.pass.route.fill(sql, Rows::Keys)).collect()
+        pipe.write.iter().map(|sql| self.chunked.keyed.fill(sql, Rows::Keys)).collect()
     }
 
     fn read(&mut self, pipe: &Pipe, range: &KeyRange) -> Result<Input, Fault> {
         let picked = self.pick(range, None)?;
-        let headings = self.connection.headings(&self.pass.route.fill(&pipe.read, Rows::Keys))?;
+        let headings = self.connection.headings(&self.chunked.keyed.fill(&pipe.read, Rows::Keys))?;
         let mut values = Vec::new();
         self.read_rows(pipe, range, &picked, &mut |row| {
             values.extend_from_slice(row);
@@ -200,10 +200,10 @@ impl Labourer<'_> {
 
     /// Fills the temporary tables that the statements go by.
     pub fn pick(&mut self, range: &KeyRange, keys: Option<&[Bound]>) -> Result<Picked, Fault> {
-        let (route, keys) = (&self.pass.route, keys.or(self.chosen));
+        let (keyed, keys) = (&self.chunked.keyed, keys.or(self.chosen));
         let mut picked = Picked { segments: None, unchanged: 0 };
-        if keys.is_some() || self.pass.picks.is_some() {
-            self.connection.scratch(&route.keys_table())?;
+        if keys.is_some() || self.chunked.saved_keys.is_some() {
+            self.connection.scratch(&keyed.keys_table())?;
             match keys {
                 Some(keys) => {
                     self.connection.insert(KEYS, &keys.iter().map(|key| key.0.clone()).collect::<Vec<_>>())?
@@ -212,9 +212,9 @@ impl Labourer<'_> {
             }
             self.connection.filled(KEYS)?;
         } else {
-            picked.segments = Some(seek::segments(self.connection, &route.key, range)?);
+            picked.segments = Some(seek::segments(self.connection, &keyed.key, range)?);
         }
-        if let Some(batch) = &self.pass.batch {
+        if let Some(batch) = &self.chunked.batch {
             self.connection.scratch(&batch.table)?;
             self.run(&batch.fill, range, &picked, &mut |_| true)?;
             self.connection.filled(batch.table.name)?;
@@ -224,10 +224,10 @@ impl Labourer<'_> {
     }
 
     fn statements(&self, sql: &Bounded, picked: &Picked) -> Vec<String> {
-        let route = &self.pass.route;
+        let keyed = &self.chunked.keyed;
         picked.segments.as_ref().map_or_else(
-            || vec![route.fill(sql, Rows::Keys)],
-            |segments| segments.iter().map(|segment| route.fill(sql, Rows::Range(segment))).collect(),
+            || vec![keyed.fill(sql, Rows::Keys)],
+            |segments| segments.iter().map(|segment| keyed.fill(sql, Rows::Range(segment))).collect(),
         )
     }
 
@@ -243,9 +243,10 @@ impl Labourer<'_> {
 
     /// Lists the saved rows of a range that are still there, in the same group, and with the same digest if they have one.
     fn list_unchanged(&mut self, range: &KeyRange) -> Result<u64, Fault> {
-        let (route, track, dialect) = (&self.pass.route, track(self.pass, self.step), self.connection.dialect());
-        let mut tests = vec![route.row_key.equals("s.", |part| format!("p.r{}", part + 1))];
-        let groups = self.pass.picks.iter().flat_map(|picks| &picks.groups).flat_map(|groups| &groups.parts);
+        let (keyed, track, dialect) = (&self.chunked.keyed, track(self.chunked, self.step), self.connection.dialect());
+        let mut tests = vec![keyed.row_key.equals("s.", |part| format!("p.r{}", part + 1))];
+        let groups =
+            self.chunked.saved_keys.iter().flat_map(|saved_keys| &saved_keys.groups).flat_map(|groups| &groups.parts);
         tests.extend(
             (1..)
                 .zip(groups)
@@ -255,13 +256,13 @@ impl Labourer<'_> {
         tests.extend((!columns.is_empty()).then(|| format!("p.digest = {}", dialect.digest(&columns))));
         let is_unchanged = format!(
             "EXISTS (SELECT 1 FROM {} AS s WHERE {}{})",
-            route.table.sql(),
+            keyed.table.sql(),
             tests.join(" AND "),
             dialect.row_lock()
         );
         let head = format!(
             "INSERT INTO {KEYS} SELECT DISTINCT {} FROM {} AS p",
-            route.row_key.numbered('r', None).columns("p."),
+            keyed.row_key.numbered('r', None).columns("p."),
             track.table.name
         );
         let segments = seek::segments(self.connection, &track.key, range)?;
@@ -277,8 +278,8 @@ impl Labourer<'_> {
 
     /// Removes a range's saved keys, so that no big table is left to drop at the end. Gives their number.
     fn use_up_picks(&mut self, range: &KeyRange) -> Result<u64, Fault> {
-        let track = track(self.pass, self.step);
-        let segments = if self.pass.picks.is_some() && self.chosen.is_none() {
+        let track = track(self.chunked, self.step);
+        let segments = if self.chunked.saved_keys.is_some() && self.chosen.is_none() {
             seek::segments(self.connection, &track.key, range)?
         } else {
             Vec::new()

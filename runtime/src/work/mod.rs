@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::program::{Labour, Step};
+use rowmill_compiler::program::{ChunkAction, Step};
 
 pub(crate) use self::labour::{Labourer, Load};
 use self::line::Line;
@@ -156,9 +156,9 @@ impl<'a> Crew<'a> {
             let earlier = (0..run.steps.len()).filter(|earlier| program.order.precedes(*earlier, index));
             let tables = step.footprint.tables().into_iter().map(str::to_owned).collect();
             // Each batch of a pipe starts a program, so it skips the smallest sizes unless they might time out.
-            let (reads, writes) = match step.pass().map(|pass| &pass.labour) {
-                Some(Labour::Pipe(pipe)) => (if pipe.timeout.is_some() { 1 } else { 32 }, 256),
-                Some(Labour::Aggregate(_)) if !engine.is_shared() => (256, 256),
+            let (reads, writes) = match step.chunked().map(|chunked| &chunked.action) {
+                Some(ChunkAction::Pipe(pipe)) => (if pipe.timeout.is_some() { 1 } else { 32 }, 256),
+                Some(ChunkAction::Aggregate(_)) if !engine.is_shared() => (256, 256),
                 _ => (256, 1),
             };
             let (reads, writes) = (Mutex::new(Pacer::new(reads)), Mutex::new(Pacer::new(writes)));

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::program::Pass;
+use rowmill_compiler::program::ChunkedStep;
 
 use super::{Cursor, Worker};
 use crate::mutex::lock;
@@ -107,8 +107,8 @@ impl<'a> Worker<'a> {
             FaultKind::Data | FaultKind::Program | FaultKind::TooLong => {
                 let skip = self
                     .chunk(order)
-                    .zip(step.pass())
-                    .and_then(|(chunk, pass)| skip(pass, step.pacing.on_error, chunk, cursor, &fault));
+                    .zip(step.chunked())
+                    .and_then(|(chunk, chunked)| skip(chunked, step.pacing.on_error, chunk, cursor, &fault));
                 cursor.skipping = Some(skip.filter(|_| cursor.skipping.is_none()).ok_or(fault)?);
             }
         }
@@ -119,7 +119,7 @@ impl<'a> Worker<'a> {
         let step = &self.crew.program.steps[order.step];
         (streak.retries, streak.busy_since) = (streak.retries + 1, None);
         let delay = pacer::backoff(step.pacing.retry, streak.retries);
-        let chunk = self.chunk(order).filter(|_| step.pass().is_some()).map(|chunk| chunk.number);
+        let chunk = self.chunk(order).filter(|_| step.chunked().is_some()).map(|chunk| chunk.number);
         self.crew.tell(Event::Retry {
             step: Some(step.name.clone()),
             chunk,
@@ -160,7 +160,7 @@ impl<'a> Worker<'a> {
                 })
             });
         }
-        let batch = chunk.filter(|_| step.pass().is_some()).map(|chunk| {
+        let batch = chunk.filter(|_| step.chunked().is_some()).map(|chunk| {
             (chunk.number, cursor.cut.as_ref().map_or_else(|| cursor.rest(chunk), |cut| cut.range.clone()))
         });
         Failure { step: step.name.clone(), batch, fault, rows: cursor.rows }
@@ -168,13 +168,13 @@ impl<'a> Worker<'a> {
 }
 
 /// What `on error` sets aside, if anything.
-fn skip(pass: &Pass, policy: OnError, chunk: &ChunkRecord, cursor: &Cursor, fault: &Fault) -> Option<Skip> {
+fn skip(chunked: &ChunkedStep, policy: OnError, chunk: &ChunkRecord, cursor: &Cursor, fault: &Fault) -> Option<Skip> {
     let (is_chunk, range, key) = match (policy, &cursor.cut) {
         (OnError::SkipChunk, _) => {
             (true, cursor.rest(chunk), format!("chunk {}: {}", chunk.number, cursor.rest(chunk)).into())
         }
         (OnError::SkipRows(_), Some(cut)) if cut.is_full => {
-            (false, cut.range.clone(), records::shown(row_key(pass, &cut.range).as_ref()))
+            (false, cut.range.clone(), records::shown(row_key(chunked, &cut.range).as_ref()))
         }
         _ => return None,
     };
@@ -182,8 +182,8 @@ fn skip(pass: &Pass, policy: OnError, chunk: &ChunkRecord, cursor: &Cursor, faul
 }
 
 /// The key of the one row in a range, without the columns of `by`; or a pipe's group.
-fn row_key(pass: &Pass, range: &KeyRange) -> Option<Bound> {
+fn row_key(chunked: &ChunkedStep, range: &KeyRange) -> Option<Bound> {
     let place = range.hi.as_ref()?;
-    let value = |name: &str| pass.order().names().position(|part| part == name).map(|part| place.0[part].clone());
-    Some(pass.route.row_key.names().map(value).collect::<Option<_>>().map_or(place.clone(), Bound))
+    let value = |name: &str| chunked.order().names().position(|part| part == name).map(|part| place.0[part].clone());
+    Some(chunked.keyed.row_key.names().map(value).collect::<Option<_>>().map_or(place.clone(), Bound))
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rowmill_compiler::program::{Labour, Step, Task};
+use rowmill_compiler::program::{ChunkAction, Step, Task};
 
 use super::{Crew, Cursor, Plan, Site};
 use crate::engine::{Access, Connection};
@@ -26,7 +26,7 @@ impl<'a> Shift<'a> {
     pub(super) fn attempt(&mut self, duty: Duty, cursor: &mut Cursor) -> Attempt {
         match (duty, &self.step.task) {
             (Duty::Start, _) => self.start(cursor),
-            (Duty::Chunk(chunk), Task::Pass(pass)) => self.batch(pass, chunk, cursor),
+            (Duty::Chunk(chunk), Task::Chunked(chunked)) => self.batch(chunked, chunk, cursor),
             (Duty::Chunk(_), _) => self.once(cursor),
             (Duty::Gate(wave), _) => self.gate(wave, cursor),
             (Duty::Finish, _) => self.finish(cursor),
@@ -38,8 +38,10 @@ impl<'a> Shift<'a> {
     }
 
     pub(super) fn hold(&self) -> Duration {
-        let is_plain =
-            self.step.pass().is_some_and(|pass| matches!(pass.labour, Labour::Statements(_) | Labour::Move(_)));
+        let is_plain = self
+            .step
+            .chunked()
+            .is_some_and(|chunked| matches!(chunked.action, ChunkAction::Statements(_) | ChunkAction::Move(_)));
         let asked = lock(self.crew.control).hold.or(self.step.pacing.hold);
         asked.unwrap_or_else(|| self.connection.usual_hold(is_plain))
     }

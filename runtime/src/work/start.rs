@@ -8,7 +8,7 @@ use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::generate::Move;
 use rowmill_compiler::program::dag::Chunk;
-use rowmill_compiler::program::{Labour, Pass};
+use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;
@@ -26,18 +26,19 @@ const STORED_AT_ONCE: usize = 10_000;
 impl Shift<'_> {
     pub(super) fn start(&mut self, cursor: &mut Cursor) -> Attempt {
         let (id, since, started_at) = (self.site.id, Instant::now(), records::now());
-        let pass = self.step.pass();
+        let chunked = self.step.chunked();
         if self.verify_progress()?.state == StepState::Pending {
             self.wait_for_brakes(0)?;
             // Planning reads the source by its key, which the rules chose.
             self.verify_schema()?;
-            if let Some((pass, picks)) =
-                pass.and_then(|pass| Some((pass, pass.picks.as_ref()?))).filter(|_| !cursor.staging.is_over)
+            if let Some((chunked, saved_keys)) = chunked
+                .and_then(|chunked| Some((chunked, chunked.saved_keys.as_ref()?)))
+                .filter(|_| !cursor.staging.is_over)
             {
-                return Ok((!self.stage(pass, picks, &mut cursor.staging)?).then_some(Report::Taken));
+                return Ok((!self.stage(chunked, saved_keys, &mut cursor.staging)?).then_some(Report::Taken));
             }
-            let chunks =
-                pass.map_or(Ok(vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]), |pass| self.cut_up(pass))?;
+            let chunks = chunked
+                .map_or(Ok(vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]), |chunked| self.cut_up(chunked))?;
             if !self.store(&chunks, &started_at)? {
                 return Ok(Some(Report::Taken));
             }
@@ -55,15 +56,15 @@ impl Shift<'_> {
             is_ordered: false,
         };
         let mut scouts = false;
-        if let Some(pass) = pass {
-            if let Labour::Move(labour) = &pass.labour
+        if let Some(chunked) = chunked {
+            if let ChunkAction::Move(action) = &chunked.action
                 && record.state != StepState::Done
             {
-                self.open_move(labour, &record)?;
+                self.open_move(action, &record)?;
             }
-            scouts = self.pays_to_scout(pass, &chunks)?;
-            layout.is_ordered = pass.minds_order.is_some();
-            let has_reading = scouts || matches!(pass.labour, Labour::Aggregate(_) | Labour::Pipe(_));
+            scouts = self.pays_to_scout(chunked, &chunks)?;
+            layout.is_ordered = chunked.order_reason.is_some();
+            let has_reading = scouts || matches!(chunked.action, ChunkAction::Aggregate(_) | ChunkAction::Pipe(_));
             layout.is_serial = if self.crew.engine.is_shared() { layout.is_ordered } else { !has_reading };
         }
         self.site.rows.store(chunks.iter().map(|chunk| chunk.rows).sum(), Relaxed);
@@ -75,7 +76,7 @@ impl Shift<'_> {
         let since = match lock(self.crew.announced).entry(id) {
             Entry::Occupied(first) => *first.get(),
             Entry::Vacant(entry) => {
-                let chunks = pass.map(|_| chunks.len());
+                let chunks = chunked.map(|_| chunks.len());
                 self.crew.tell(Event::StepStarted { step: self.step.name.clone(), chunks, workers });
                 *entry.insert(since)
             }
@@ -91,24 +92,24 @@ impl Shift<'_> {
         Ok(Some(Report::Started(layout)))
     }
 
-    fn open_move(&mut self, labour: &Move, record: &StepRecord) -> Result<(), Fault> {
+    fn open_move(&mut self, action: &Move, record: &StepRecord) -> Result<(), Fault> {
         let may_share = self.step.allows.iter().any(|allow| allow.rule.value == Rule::SharedArchive);
         let moving = MovingStep::new(self.connection, &self.crew.run.job, record, may_share)?;
-        self.connection.open_move(labour, &moving)?;
+        self.connection.open_move(action, &moving)?;
         // A destination that has just been made is news to the rules too.
         self.verify_schema()
     }
 
-    fn cut_up(&mut self, pass: &Pass) -> Result<Vec<Chunk>, Fault> {
+    fn cut_up(&mut self, chunked: &ChunkedStep) -> Result<Vec<Chunk>, Fault> {
         let degree = self.crew.degree(self.step);
-        let has_groups = pass.picks.as_ref().is_some_and(|picks| picks.groups.is_some());
-        let (route, filter) = if has_groups {
-            (super::labour::track(pass, self.site.id).into_owned(), None)
+        let has_groups = chunked.saved_keys.as_ref().is_some_and(|saved_keys| saved_keys.groups.is_some());
+        let (keyed, filter) = if has_groups {
+            (super::labour::track(chunked, self.site.id).into_owned(), None)
         } else {
-            (pass.route.clone(), planner::matches(pass))
+            (chunked.keyed.clone(), planner::matches(chunked))
         };
-        Planner { connection: self.connection, route: &route }.chunks(
-            pass,
+        Planner { connection: self.connection, keyed: &keyed }.chunks(
+            chunked,
             filter.as_deref(),
             &self.step.pacing,
             degree,
@@ -117,7 +118,7 @@ impl Shift<'_> {
 
     /// False if another host is storing a plan of its own.
     fn store(&mut self, chunks: &[Chunk], started_at: &str) -> Result<bool, Fault> {
-        let (id, pass) = (self.site.id, self.step.pass());
+        let (id, chunked) = (self.site.id, self.step.chunked());
         let at_once = if self.crew.engine.is_shared() { usize::MAX } else { STORED_AT_ONCE };
         let parts = chunks.len().div_ceil(at_once).max(1);
         for part in 0..parts {
@@ -133,16 +134,16 @@ impl Shift<'_> {
                 if part + 1 < parts {
                     return Ok(true);
                 }
-                let lacks_saved_rows = pass.is_some_and(|pass| pass.picks.is_some()) && !record.is_saved;
+                let lacks_saved_rows = chunked.is_some_and(|chunked| chunked.saved_keys.is_some()) && !record.is_saved;
                 if lacks_saved_rows || chunks::count(shift.connection, id)? != chunks.len() as u64 {
                     return Err(FaultKind::Outdated.fault("a part of the step's plan has been lost"));
                 }
-                if let Some(pass) = pass {
-                    if let Labour::Aggregate(aggregate) = &pass.labour {
+                if let Some(chunked) = chunked {
+                    if let ChunkAction::Aggregate(aggregate) = &chunked.action {
                         shift.connection.create_step_table(&steps::partials_table(id), &aggregate.definitions)?;
                     }
-                    shift.verify_keys(pass, standing)?;
-                    shift.bear_witness(pass, record.ticket)?;
+                    shift.verify_keys(chunked, standing)?;
+                    shift.bear_witness(chunked, record.ticket)?;
                 }
                 steps::start(shift.connection, id, started_at).map(|()| true)
             })?;
@@ -154,27 +155,27 @@ impl Shift<'_> {
     }
 
     /// Records what a resume needs in order to see that the keys still mean the same.
-    pub(super) fn bear_witness(&mut self, pass: &Pass, ticket: i64) -> Result<(), Fault> {
-        steps::set_walk(self.connection, self.site.id, &pass.order().to_string(), &stored_types(pass))?;
-        let witness = self.connection.witness(&pass.route, None, true)?;
+    pub(super) fn bear_witness(&mut self, chunked: &ChunkedStep, ticket: i64) -> Result<(), Fault> {
+        steps::set_walk(self.connection, self.site.id, &chunked.order().to_string(), &stored_types(chunked))?;
+        let witness = self.connection.witness(&chunked.keyed, None, true)?;
         witness.map_or(Ok(()), |witness| steps::set_guards(self.connection, self.site.id, witness, ticket))
     }
 
     /// Whether to find the matching rows ahead of the writer, by a sample from across the source. The writer reads them
     /// again, so they must be few; or less few, where reading is costly and there are workers to share it.
-    fn pays_to_scout(&mut self, pass: &Pass, chunks: &[ChunkRecord]) -> Result<bool, Fault> {
+    fn pays_to_scout(&mut self, chunked: &ChunkedStep, chunks: &[ChunkRecord]) -> Result<bool, Fault> {
         const PLACES: usize = 16;
         const ROWS: u64 = 200;
         const COSTLY_ROW: Duration = Duration::from_micros(1);
-        let Some(scout) = &pass.scout else { return Ok(false) };
+        let Some(scout) = &chunked.scout else { return Ok(false) };
         let open: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
         let (mut rows, mut matches, mut took) = (0, 0, Duration::ZERO);
         for chunk in open.iter().step_by(open.len().div_ceil(PLACES).max(1)) {
             let rest = KeyRange { lo: chunk.reached.clone().or(chunk.range.lo.clone()), hi: chunk.range.hi.clone() };
-            let range = seek::head(self.connection, &pass.route, &rest, ROWS)?;
-            rows += seek::count(self.connection, &pass.route, None, &range)?;
+            let range = seek::head(self.connection, &chunked.keyed, &rest, ROWS)?;
+            rows += seek::count(self.connection, &chunked.keyed, None, &range)?;
             let since = Instant::now();
-            matches += match ahead::scout(self.connection, pass, scout, &range) {
+            matches += match ahead::scout(self.connection, chunked, scout, &range) {
                 Err(fault) if fault.kind == FaultKind::Data => return Ok(false),
                 found => found?.len() as u64,
             };

@@ -106,7 +106,7 @@ impl Shift<'_> {
     /// Where DDL does not wait for a transaction to end, only for its locks, the schema is verified once the work has
     /// taken those. A `once` step may change the schema itself, and so may a trigger.
     pub(super) fn verifies_schema_last(&self) -> bool {
-        self.crew.engine.is_shared() && self.step.pass().is_some() && !self.site.has_met_new_schema.load(Relaxed)
+        self.crew.engine.is_shared() && self.step.chunked().is_some() && !self.site.has_met_new_schema.load(Relaxed)
     }
 
     /// The next attempt verifies the schema first, which tells someone else's DDL from that of the work itself.

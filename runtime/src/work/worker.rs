@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::Receiver;
 
-use rowmill_compiler::program::{Labour, Task};
+use rowmill_compiler::program::{ChunkAction, Task};
 
 use super::{Crew, Message, Shift};
 use crate::engine::{Connection, Purpose, Reading, Setup};
@@ -52,11 +52,11 @@ impl<'a> Worker<'a> {
     pub(super) fn shift(&mut self, order: Order) -> Result<Shift<'_>, Fault> {
         let crew = self.crew;
         let (step, site) = (&crew.program.steps[order.step], &crew.sites[order.step]);
-        let purpose = match (order.duty, step.pass(), site.plan.get()) {
-            (Duty::Chunk(_), Some(pass), Some(plan)) => {
+        let purpose = match (order.duty, step.chunked(), site.plan.get()) {
+            (Duty::Chunk(_), Some(chunked), Some(plan)) => {
                 let workers = if plan.is_serial { 1 } else { crew.degree(step) };
-                let reading = match pass.labour {
-                    Labour::Aggregate(_) => Reading::Sorts,
+                let reading = match chunked.action {
+                    ChunkAction::Aggregate(_) => Reading::Sorts,
                     _ if plan.scouts => Reading::Scans,
                     _ => Reading::Little,
                 };
@@ -72,9 +72,9 @@ impl<'a> Worker<'a> {
             Some(kept) => self.connection.insert(kept),
             None => {
                 let suspends_keys = matches!(&step.task, Task::Once(once) if once.checked_keys.is_some());
-                let destination = step
-                    .pass()
-                    .and_then(|pass| if let Labour::Move(labour) = &pass.labour { labour.file.clone() } else { None });
+                let destination = step.chunked().and_then(|chunked| {
+                    if let ChunkAction::Move(action) = &chunked.action { action.file.clone() } else { None }
+                });
                 let setup = Setup {
                     purpose,
                     foreign_keys: crew.setup.foreign_keys && !suspends_keys,

@@ -58,11 +58,11 @@ fn misfits(step: &Spanned<String>, written: &Written) -> Vec<Diagnostic> {
             .into();
     };
     let chunked = !matches!(action.value, "once" | "check");
-    let picks = |clause: &Clause| {
+    let saved_keys = |clause: &Clause| {
         matches!(clause, Clause::FilterOnce(_) | Clause::Cluster(_))
             || matches!(clause, Clause::Partition(columns) if !columns.is_empty())
     };
-    let picker = written.iter().find(|(_, clause)| picks(clause)).map(|(words, _)| words.value);
+    let picker = written.iter().find(|(_, clause)| saved_keys(clause)).map(|(words, _)| words.value);
     let mut errors = Vec::new();
     for (index, clause) in words.iter().enumerate() {
         let name = clause.value;
