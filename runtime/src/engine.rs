@@ -10,7 +10,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, TempTable};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
@@ -336,7 +336,7 @@ pub trait Connection: Send {
     fn take_slot(&mut self, step: i64, degree: usize) -> Result<bool, Fault>;
 
     /// Makes a temporary table empty, for this transaction.
-    fn scratch(&mut self, table: &Scratch) -> Result<(), Fault>;
+    fn scratch(&mut self, table: &TempTable) -> Result<(), Fault>;
 
     /// Tells the planner that a temporary table has been filled.
     fn filled(&mut self, table: &str) -> Result<(), Fault>;

@@ -3,7 +3,7 @@
 use rowmill_compiler::base::limits;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{KeyedSource, Rows};
+use rowmill_compiler::generate::{BatchRows, KeyedSource};
 use rowmill_compiler::job::pacing::{Chunking, Pacing};
 use rowmill_compiler::program::ChunkedStep;
 use rowmill_compiler::program::dag::Chunk;
@@ -158,7 +158,7 @@ impl Planner<'_> {
     /// Each value starts a chunk, so the chunk before ends at the last row that comes before it.
     fn at_values(&mut self, top: &Bound, query: &str) -> Result<Vec<Bound>, Fault> {
         let (key, first) = (&self.keyed.key, &self.keyed.key.parts[0]);
-        let source = self.keyed.fill(&self.keyed.select(&key.bound(""), None), Rows::Range(&Default::default()));
+        let source = self.keyed.fill(&self.keyed.select(&key.bound(""), None), BatchRows::Range(&Default::default()));
         let sql = format!(
             "{source} AND {} {} :1{} ORDER BY {} LIMIT 1",
             first.sql(),

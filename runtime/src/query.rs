@@ -6,7 +6,7 @@ use rowmill_compiler::base::span::Span;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{PARTIALS, ParallelQuery, Rows, parallel_query};
+use rowmill_compiler::generate::{BatchRows, PARTIALS, ParallelQuery, parallel_query};
 
 use crate::engine::{Access, Connection, Engine, Heading, Purpose, Setup, params};
 use crate::planner::{self, Planner, Shares};
@@ -130,7 +130,7 @@ fn cut_up(
         return Ok(Ok(vec![KeyRange::default()]));
     };
     let mut groups = 0;
-    let is_grouped = plan.merge.is_some() && plan.keyed.fill(&plan.scan, Rows::Review).contains("\nGROUP BY");
+    let is_grouped = plan.merge.is_some() && plan.keyed.fill(&plan.scan, BatchRows::Review).contains("\nGROUP BY");
     if let Some(hi) = seek::nth(connection, &plan.keyed, None, &KeyRange::default(), SAMPLE)?
         .filter(|_| is_grouped && chunks.is_none())
     {
@@ -193,7 +193,7 @@ fn readers(
 fn read(connection: &mut dyn Connection, plan: &ParallelQuery, range: &KeyRange, sink: Sink) -> Result<(), Fault> {
     let segments = seek::segments(connection, &plan.keyed.key, range)?;
     segments.iter().try_for_each(|segment| {
-        connection.each(&plan.keyed.fill(&plan.scan, Rows::Range(segment)), range, sink).map(drop)
+        connection.each(&plan.keyed.fill(&plan.scan, BatchRows::Range(segment)), range, sink).map(drop)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Finds places in a key's order, by asking the database. Nothing here compares two keys itself.
 
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
-use rowmill_compiler::generate::{KeyedSource, Rows, Scratch};
+use rowmill_compiler::generate::{BatchRows, KeyedSource, TempTable};
 
 use crate::Fault;
 use crate::engine::{Access, Connection, params};
@@ -10,8 +10,8 @@ pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) ->
     let shared = match (&range.lo, &range.hi) {
         (Some(lo), Some(hi)) if lo == hi => key.parts.len(),
         (Some(_), Some(_)) if key.parts.len() > 1 => {
-            let agreement = connection.row(&key.agreement(), range)?.unwrap_or_default();
-            agreement.iter().take_while(|same| same.int() == Some(1)).count()
+            let matching_prefix = connection.row(&key.matching_prefix(), range)?.unwrap_or_default();
+            matching_prefix.iter().take_while(|same| same.int() == Some(1)).count()
         }
         _ => 0,
     };
@@ -29,13 +29,13 @@ pub fn nth(
     let mut segments = segments(connection, &keyed.key, range)?.into_iter().peekable();
     let query = keyed.in_order(&keyed.key.bound(""), filter);
     while let Some(segment) = segments.next() {
-        let sql = keyed.fill(&query, Rows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
+        let sql = keyed.fill(&query, BatchRows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
         if let Some(bound) = connection.bound(&sql, &Offset(range, (n - 1).into()))? {
             return Ok(Some(bound));
         }
         if segments.peek().is_some() {
             let passed =
-                connection.count(&keyed.fill(&keyed.select("count(*)", filter), Rows::Range(&segment)), range)?;
+                connection.count(&keyed.fill(&keyed.select("count(*)", filter), BatchRows::Range(&segment)), range)?;
             n = n.saturating_sub(passed).max(1);
         }
     }
@@ -64,7 +64,7 @@ impl crate::engine::Params for Offset<'_> {
 /// The place of the last row of a range.
 pub fn last(connection: &mut dyn Connection, keyed: &KeyedSource, range: &KeyRange) -> Result<Option<Bound>, Fault> {
     for segment in segments(connection, &keyed.key, range)?.iter().rev() {
-        let rows = keyed.fill(&keyed.select(&keyed.key.bound(""), None), Rows::Range(segment));
+        let rows = keyed.fill(&keyed.select(&keyed.key.bound(""), None), BatchRows::Range(segment));
         let sql = format!("{rows} ORDER BY {} LIMIT 1", keyed.key.reverse_order_by(""));
         if let Some(bound) = connection.bound(&sql, range)? {
             return Ok(Some(bound));
@@ -82,7 +82,7 @@ pub fn count(
     let query = keyed.select("count(*)", filter);
     segments(connection, &keyed.key, range)?
         .iter()
-        .map(|segment| connection.count(&keyed.fill(&query, Rows::Range(segment)), range))
+        .map(|segment| connection.count(&keyed.fill(&query, BatchRows::Range(segment)), range))
         .sum()
 }
 
@@ -98,7 +98,7 @@ pub fn sorted_below(
     let range = KeyRange { lo: None, hi: Some(top.clone()) };
     let rows: Vec<_> = places.into_iter().chain([top.clone()]).map(|bound| bound.0).collect();
     connection.within(Access::Read, |connection| {
-        connection.scratch(&Scratch::new(key.dialect, TABLE, &key.definitions(), ""))?;
+        connection.scratch(&TempTable::new(key.dialect, TABLE, &key.definitions(), ""))?;
         connection.insert(TABLE, &rows)?;
         let mut sorted = Vec::new();
         for segment in key.segments(&range, 0) {

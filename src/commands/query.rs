@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::generate::Rows;
+use rowmill_compiler::generate::BatchRows;
 use rowmill_runtime::engine::Heading;
 use rowmill_runtime::query::Query;
 use rowmill_runtime::{Fault, json, target};
@@ -53,7 +53,7 @@ fn explain(query: &Query, sql: &str) -> String {
     let scan = format!(
         "each of {chunks} of {}, on {workers}.\n{};\n",
         plan.keyed.table.sql(),
-        plan.keyed.fill(&plan.scan, Rows::Review)
+        plan.keyed.fill(&plan.scan, BatchRows::Review)
     );
     match &plan.merge {
         Some((partials, merge)) => {

@@ -50,7 +50,7 @@ pub trait Catalog {
     fn end_step(&mut self);
 
     /// The tables that a statement goes through without a key from the batch to go by.
-    fn scans(&self, sql: &str) -> Vec<Scan>;
+    fn scans(&self, sql: &str) -> Vec<TableScan>;
 
     /// Whether the table has so many rows that reading them all for each batch would hurt.
     fn is_large(&self, table: &Table) -> bool;
@@ -94,7 +94,7 @@ pub trait Catalog {
     fn is_complete(&self) -> bool;
 }
 
-pub struct Scan {
+pub struct TableScan {
     /// The table's name as the statement spells it.
     pub label: String,
     /// Whether it is to make the list for an `IN (SELECT …)`.
@@ -140,7 +140,7 @@ pub struct Table {
     /// What it is, if a write to it does not commit with the checkpoint, such as "an unlogged table".
     pub unsafe_to_write: Option<&'static str>,
     /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.
-    pub has_heirs: bool,
+    pub has_child_tables: bool,
     /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
     pub is_distributed: bool,
 }
@@ -179,7 +179,7 @@ pub struct Column {
     /// Its default, on an engine where that may call a function of the user's.
     pub default_sql: Option<String>,
     /// Whether its default is the next number of a sequence.
-    pub counts: bool,
+    pub is_sequential: bool,
     /// For a generated column, the names in its expression.
     pub generated_from: Option<Vec<String>>,
     /// The operators by which its type sorts, if a bare `<` or `=` would not reach them.
@@ -238,8 +238,8 @@ pub struct ForeignKey {
     pub parent: String,
     /// Empty means the parent's primary key.
     pub parent_columns: Vec<String>,
-    pub on_delete: Reaction,
-    pub on_update: Reaction,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
     /// The tables whose changes also reach the parent's rows: those that it is a partition or an heir of. It is empty
     /// where one of those has this same key.
     pub parent_ancestors: Vec<String>,
@@ -248,7 +248,7 @@ pub struct ForeignKey {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reaction {
+pub enum ReferentialAction {
     /// `NO ACTION` or `RESTRICT`.
     Forbid,
     Cascade,
@@ -294,7 +294,7 @@ impl Column {
     }
 
     /// The definition of a column, with no constraints, that stores and compares as this one does.
-    pub fn mirror(&self, dialect: Dialect, name: &str) -> String {
+    pub fn definition_as(&self, dialect: Dialect, name: &str) -> String {
         if dialect.is_postgres() {
             let collation = self.collation.as_ref().map(|collation| format!(" COLLATE {}", dialect.ident(collation)));
             return format!("{} {}{}", dialect.ident(name), self.declared_type, collation.unwrap_or_default());
@@ -437,7 +437,7 @@ impl ForeignKey {
     }
 
     /// Whether a change to a table can meet this key: it refers to the table, or to a partition or an heir of it.
-    pub(crate) fn guards(&self, table: &Table) -> bool {
+    pub(crate) fn applies_to(&self, table: &Table) -> bool {
         let is_below = !self.parent_ancestors.is_empty() && self.parent_ancestors.contains(&table.sql());
         self.is_enforced && (self.refers(table) || is_below)
     }
@@ -446,7 +446,7 @@ impl ForeignKey {
 /// Every foreign key that guards a table, with the table that it belongs to.
 pub(crate) fn children(catalog: &dyn Catalog, parent: &Table) -> Vec<(Rc<Table>, ForeignKey)> {
     let keys = |child: Rc<Table>| {
-        let keys = child.foreign_keys.iter().filter(|key| key.guards(parent));
+        let keys = child.foreign_keys.iter().filter(|key| key.applies_to(parent));
         keys.map(|key| (child.clone(), key.clone())).collect::<Vec<_>>()
     };
     catalog.tables().into_iter().flat_map(keys).collect()

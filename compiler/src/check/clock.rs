@@ -7,7 +7,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
 use crate::dialect::Dialect;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Kind;
 use crate::sql::mentions::words;
 use crate::sql::tables::Tables;
@@ -27,7 +27,7 @@ impl Checker<'_> {
         let sql = clock::fixed(sql);
         let sql = sql.edited(self.string_edits(&sql, clock::NOW)?);
         let query = match ddl::classify(&sql) {
-            Kinded::CreateTable(_, Some(query)) => query,
+            StatementKind::CreateTable(_, Some(query)) => query,
             _ => sql.whole(),
         };
         let Ok(statement) = outline::statement(&sql, query) else { return Ok(sql) };
@@ -83,11 +83,20 @@ impl Checker<'_> {
         let mut edits = Vec::new();
         for piece in plpgsql::pieces(&body.text) {
             let kind = ddl::classify(&Sql::generated(sql.dialect, &piece.sql, place));
-            if matches!(kind, Kinded::Rows | Kinded::Bulk | Kinded::Code | Kinded::CreateTable(_, Some(_))) {
+            if matches!(
+                kind,
+                StatementKind::Rows
+                    | StatementKind::Bulk
+                    | StatementKind::Code
+                    | StatementKind::CreateTable(_, Some(_))
+            ) {
                 let part = Sql::generated(sql.dialect, piece.span.of(&body.text), place);
                 let part = part.edited(clock::postgres_edits(&part.tokens(), PASSED_CLOCK));
-                let strings =
-                    if matches!(kind, Kinded::Rows) { self.string_edits(&part, PASSED_CLOCK)? } else { Vec::new() };
+                let strings = if matches!(kind, StatementKind::Rows) {
+                    self.string_edits(&part, PASSED_CLOCK)?
+                } else {
+                    Vec::new()
+                };
                 edits.push((piece.span, part.edited(strings).text));
             }
         }

@@ -11,7 +11,7 @@ use crate::job::render::Rendered;
 use crate::job::{Action, Work};
 use crate::rules::row_security;
 use crate::sql::Sql;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Kind;
 
 /// For each step, whether it names something that an earlier, unfinished step's DDL names.
@@ -94,7 +94,9 @@ impl Checker<'_> {
             let Action::Once(block) = &step.action else { return false };
             block.statements().iter().any(|sql| {
                 let changes_access = sql.tokens().iter().any(|token| token.is_any(&["SECURITY", "OWNER", "ROLE"]));
-                changes_access || !ddl::removed_tables(sql).is_empty() || matches!(ddl::classify(sql), Kinded::Code)
+                changes_access
+                    || !ddl::removed_tables(sql).is_empty()
+                    || matches!(ddl::classify(sql), StatementKind::Code)
             })
         })
     }
@@ -107,7 +109,11 @@ pub fn is_ddl(sql: &Sql) -> bool {
     };
     matches!(
         ddl::classify(sql),
-        Kinded::CreateTable(..) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_) | Kinded::Code
+        StatementKind::CreateTable(..)
+            | StatementKind::DropTable(_)
+            | StatementKind::RenameTable(..)
+            | StatementKind::Schema(_)
+            | StatementKind::Code
     ) || selects_into()
 }
 

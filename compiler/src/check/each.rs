@@ -5,11 +5,11 @@ use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
-use crate::generate::{self, Aggregate, PARTIALS, Reach, Rows, Scratch, Splicer};
+use crate::generate::{self, Aggregate, BatchRows, PARTIALS, Reach, Splicer, TempTable};
 use crate::program::{ChunkAction, ChunkedStep};
 use crate::rules::Kind;
 use crate::sql::Sql;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::tree::Statement;
 
 impl Checker<'_> {
@@ -34,7 +34,7 @@ impl Checker<'_> {
         let bounded =
             splicers.iter().map(|splicer| splicer.bound(reach, splicer.key_order().filter(|_| is_ordered))).collect();
         let own_scout = splicers[0].scout(walking.filter().filter(|_| is_direct)).filter(|_| is_direct);
-        let own_scout = own_scout.filter(|scout| self.catalog.validate(&keyed.fill(scout, Rows::Review)).is_ok());
+        let own_scout = own_scout.filter(|scout| self.catalog.validate(&keyed.fill(scout, BatchRows::Review)).is_ok());
         let lock = statements.len() > 1
             || effects.writes.iter().any(|write| write.via == Via::Direct && write.table == walking.source);
         if lock && !is_direct {
@@ -59,7 +59,9 @@ impl Checker<'_> {
         };
         for sql in block.statements() {
             super::session::refuse_in_batch(&sql, clause)?;
-            if super::deferral::is_ddl(&sql) || matches!(ddl::classify(&sql), Kinded::Bulk | Kinded::Maintenance) {
+            if super::deferral::is_ddl(&sql)
+                || matches!(ddl::classify(&sql), StatementKind::Bulk | StatementKind::Maintenance)
+            {
                 return misfit(&sql);
             }
         }
@@ -90,7 +92,7 @@ impl Checker<'_> {
         self.judge(walking, effects, Kind::Aggregate, &[])?;
         let order_reason = effects.runs_opaque_code();
         let split = generate::split(self.catalog, sql, statement).map_err(refuse)?;
-        self.make_scratch(&Scratch::new(sql.dialect, PARTIALS, &split.definitions, ""), span)?;
+        self.make_scratch(&TempTable::new(sql.dialect, PARTIALS, &split.definitions, ""), span)?;
         self.catalog
             .validate(&split.merge)
             .and_then(|()| self.catalog.validate(&split.partial.text))

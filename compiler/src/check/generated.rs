@@ -7,7 +7,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::base::value::Value;
 use crate::catalog::key::{Bound, Key, KeyRange, Segment};
-use crate::generate::{PARTIALS, Rows, Scratch};
+use crate::generate::{BatchRows, PARTIALS, TempTable};
 use crate::program::{ChunkAction, ChunkedStep};
 
 impl Checker<'_> {
@@ -44,7 +44,7 @@ fn lists_keys(chunked: &ChunkedStep) -> bool {
     chunked.saved_keys.is_some() || chunked.scout.is_some()
 }
 
-fn temporary_tables(chunked: &ChunkedStep) -> Vec<Scratch> {
+fn temporary_tables(chunked: &ChunkedStep) -> Vec<TempTable> {
     let mut tables = Vec::new();
     if lists_keys(chunked) {
         tables.push(chunked.keyed.keys_table());
@@ -53,7 +53,7 @@ fn temporary_tables(chunked: &ChunkedStep) -> Vec<Scratch> {
         tables.push(batch.table.clone());
     }
     if let ChunkAction::Aggregate(aggregate) = &chunked.action {
-        tables.push(Scratch::new(chunked.keyed.key.dialect, PARTIALS, &aggregate.definitions, ""));
+        tables.push(TempTable::new(chunked.keyed.key.dialect, PARTIALS, &aggregate.definitions, ""));
     }
     tables
 }
@@ -65,20 +65,20 @@ fn statements(chunked: &ChunkedStep) -> Vec<String> {
     if let Some(saved_keys) = &chunked.saved_keys {
         let order = chunked.order();
         let select = keyed.select(&keyed.row_key.bound(""), saved_keys.filter_once.as_deref());
-        let select = keyed.fill(&select, Rows::Range(&Segment::default()));
+        let select = keyed.fill(&select, BatchRows::Range(&Segment::default()));
         statements.push(format!("{select}\nORDER BY {}", order.order_by(&format!("{}.", keyed.table.sql()))));
     } else {
         for segment in segments(&keyed.key) {
-            statements.extend(chunked.statements(Rows::Range(&segment)));
-            statements.extend(chunked.scout.iter().map(|scout| keyed.fill(scout, Rows::Range(&segment))));
+            statements.extend(chunked.statements(BatchRows::Range(&segment)));
+            statements.extend(chunked.scout.iter().map(|scout| keyed.fill(scout, BatchRows::Range(&segment))));
         }
     }
     if lists_keys(chunked) {
-        statements.extend(chunked.statements(Rows::Keys));
+        statements.extend(chunked.statements(BatchRows::Keys));
     }
     match &chunked.action {
         ChunkAction::Aggregate(aggregate) => statements.push(aggregate.merge.clone()),
-        ChunkAction::Pipe(pipe) => statements.extend(pipe.write.iter().map(|write| keyed.fill(write, Rows::Keys))),
+        ChunkAction::Pipe(pipe) => statements.extend(pipe.write.iter().map(|write| keyed.fill(write, BatchRows::Keys))),
         ChunkAction::Statements(_) | ChunkAction::Move(_) => {}
     }
     let mut seen = HashSet::new();

@@ -6,7 +6,7 @@ use crate::base::limits;
 use crate::base::span::Span;
 use crate::job::{Action, Step, Work};
 use crate::sql::Sql;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::{self, Kind, Token};
 
 pub fn step(step: &Step<Sql>) -> Checked<()> {
@@ -54,9 +54,9 @@ fn block(sql: &Sql, has_fields: bool) -> Option<Diagnostic> {
     }
     sql.statements().iter().find_map(|statement| {
         let error = match ddl::classify(statement) {
-            Kinded::Transaction => Diagnostic::error("a job cannot begin or end transactions")
+            StatementKind::Transaction => Diagnostic::error("a job cannot begin or end transactions")
                 .help("remove it: a `once` step, and each batch, is one transaction with its checkpoint"),
-            Kinded::Attach => Diagnostic::error("a step cannot attach files")
+            StatementKind::Attach => Diagnostic::error("a step cannot attach files")
                 .help("write `attach NAME \"PATH\"` at the top of the job"),
             _ => return None,
         };

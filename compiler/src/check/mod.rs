@@ -25,7 +25,7 @@ use crate::job::render::Rendered;
 use crate::job::{self, Action};
 use crate::program::{Program, Step, Task};
 use crate::rules::{self};
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, mentions};
 
@@ -247,7 +247,7 @@ impl Checker<'_> {
             Ok(statement) => matches!(statement, Statement::Select(_)),
             // What is no statement at all gets the engine's own complaint.
             Err(_) => {
-                matches!(ddl::classify(sql), Kinded::Rows | Kinded::Other)
+                matches!(ddl::classify(sql), StatementKind::Rows | StatementKind::Other)
                     && mentions::targets(sql.dialect, &sql.tokens()).is_empty()
             }
         };

@@ -14,7 +14,7 @@ use crate::effects::Effects;
 use crate::job::Action;
 use crate::program::Once;
 use crate::rules::{repoint, volatile};
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 use crate::sql::mentions::{self, Action as Change};
 use crate::sql::{Sql, TableName, clock, outline};
@@ -41,14 +41,14 @@ impl Checker<'_> {
             self.refuse_new_unlogged(sql, &statements[place + 1..]);
             is_known &= !(sql.dialect.is_postgres() && is_ddl(sql));
             let sql = match kind {
-                Kinded::Rows | Kinded::CreateTable(_, Some(_)) => self.with_fixed_clock(sql)?,
-                Kinded::Bulk | Kinded::Code => clock::fixed(sql),
+                StatementKind::Rows | StatementKind::CreateTable(_, Some(_)) => self.with_fixed_clock(sql)?,
+                StatementKind::Bulk | StatementKind::Code => clock::fixed(sql),
                 _ => sql.clone(),
             };
             match &kind {
-                Kinded::Rows => self.rows(&sql, is_known)?,
-                Kinded::Bulk | Kinded::Code | Kinded::Other => self.command(&sql)?,
-                Kinded::Maintenance if sql.dialect.is_postgres() => self.local_setting(&sql, is_known)?,
+                StatementKind::Rows => self.rows(&sql, is_known)?,
+                StatementKind::Bulk | StatementKind::Code | StatementKind::Other => self.command(&sql)?,
+                StatementKind::Maintenance if sql.dialect.is_postgres() => self.local_setting(&sql, is_known)?,
                 _ => drops_parent |= self.schema_change(&sql, &kind)?,
             }
             if let Some(block) = self.block_with_fixed_clock(&sql)? {
@@ -133,29 +133,29 @@ impl Checker<'_> {
         let fills_it = |sql: &Sql| {
             mentions::targets(sql.dialect, &sql.tokens()).iter().any(|target| target.table.name == table.name)
         };
-        let has_rows = matches!(ddl::classify(sql), Kinded::Rows | Kinded::CreateTable(_, Some(_)));
+        let has_rows = matches!(ddl::classify(sql), StatementKind::Rows | StatementKind::CreateTable(_, Some(_)));
         if has_rows || later.iter().any(fills_it) {
             self.report(super::unlogged(&table.to_string(), "an unlogged table", sql.locate(table.span)));
         }
     }
 
     /// Adds the tables that some DDL changes, beside the first that it names.
-    fn note_other_tables(&mut self, sql: &Sql, kind: &Kinded) {
+    fn note_other_tables(&mut self, sql: &Sql, kind: &StatementKind) {
         let tokens = sql.tokens();
         let mut names = Vec::new();
         match kind {
-            Kinded::DropTable(_) => {
+            StatementKind::DropTable(_) => {
                 for table in ddl::removed_tables(sql).iter().filter_map(|name| self.catalog.table(name)) {
                     self.footprint.write(&table, "drop");
                 }
             }
-            Kinded::CreateTable(_, None) | Kinded::Schema(Some(_)) if sql.dialect.is_postgres() => {
+            StatementKind::CreateTable(_, None) | StatementKind::Schema(Some(_)) if sql.dialect.is_postgres() => {
                 let joins = |at: &usize| tokens[*at].is_any(&["PARTITION", "INHERIT", "INHERITS"]);
                 for at in (0..tokens.len()).filter(joins) {
                     names.extend(mentions::name_list(sql.dialect, &tokens, mentions::past(&tokens, at + 1, &["OF"])));
                 }
             }
-            Kinded::Schema(None) => {
+            StatementKind::Schema(None) => {
                 let query = tokens.iter().position(|token| token.is("AS")).unwrap_or(tokens.len());
                 names.extend(mentions::mentions(sql.dialect, &tokens[..query]).into_iter().map(|mention| mention.name));
             }
@@ -176,15 +176,16 @@ impl Checker<'_> {
     }
 
     /// Says whether it drops a table that others refer to.
-    fn schema_change(&mut self, sql: &Sql, kind: &Kinded) -> Checked<bool> {
+    fn schema_change(&mut self, sql: &Sql, kind: &StatementKind) -> Checked<bool> {
         let (name, how) = match kind {
-            Kinded::CreateTable(name, _) => (Some(name), "create".to_owned()),
-            Kinded::DropTable(name) => (Some(name), "drop".to_owned()),
-            Kinded::RenameTable(name, to) => (Some(name), format!("rename to {to}")),
-            Kinded::Schema(name) => (name.as_ref(), "change of schema".to_owned()),
+            StatementKind::CreateTable(name, _) => (Some(name), "create".to_owned()),
+            StatementKind::DropTable(name) => (Some(name), "drop".to_owned()),
+            StatementKind::RenameTable(name, to) => (Some(name), format!("rename to {to}")),
+            StatementKind::Schema(name) => (name.as_ref(), "change of schema".to_owned()),
             _ => (None, String::new()),
         };
-        let table = name.filter(|_| !matches!(kind, Kinded::CreateTable(..))).and_then(|name| self.catalog.table(name));
+        let table =
+            name.filter(|_| !matches!(kind, StatementKind::CreateTable(..))).and_then(|name| self.catalog.table(name));
         let mut drops_parent = false;
         if let Some(name) = name {
             let span = sql.locate(name.span);
@@ -195,12 +196,12 @@ impl Checker<'_> {
                 None => self.footprint.write_name(name.to_string(), &how),
             }
             match (kind, &table) {
-                (Kinded::DropTable(_), Some(table)) => {
+                (StatementKind::DropTable(_), Some(table)) => {
                     drops_parent = !sql.dialect.is_postgres()
                         && catalog::children(self.catalog, table).iter().any(|(child, _)| child != table);
                     self.removed.push((table.clone(), self.index, span));
                 }
-                (Kinded::RenameTable(_, to), Some(table)) => {
+                (StatementKind::RenameTable(_, to), Some(table)) => {
                     self.footprint.write_name(sql.dialect.ident(to), "create");
                     if self.is_replaced(table, to) {
                         self.findings.extend(repoint::renamed_away(
@@ -221,7 +222,7 @@ impl Checker<'_> {
         Ok(drops_parent)
     }
 
-    fn replay(&mut self, sql: &Sql, kind: &Kinded) -> Checked<()> {
+    fn replay(&mut self, sql: &Sql, kind: &StatementKind) -> Checked<()> {
         let query = ddl::filling_query(sql);
         if let Some(query) = query {
             if !sql.dialect.is_postgres() {
@@ -236,8 +237,8 @@ impl Checker<'_> {
                 (Span::at(query.start), "SELECT * FROM (".to_owned()),
                 (Span::at(query.end), ") LIMIT 0".to_owned()),
             ]),
-            (Kinded::Pragma(name), _) if name != "legacy_alter_table" => return Ok(()),
-            (Kinded::Vacuum | Kinded::Maintenance, _) => return self.validate(sql),
+            (StatementKind::Pragma(name), _) if name != "legacy_alter_table" => return Ok(()),
+            (StatementKind::Vacuum | StatementKind::Maintenance, _) => return self.validate(sql),
             _ => sql.clone(),
         };
         self.catalog.apply(&replayed.text).map_err(|error| self.explain(&replayed, &error).into())
@@ -251,9 +252,9 @@ impl Checker<'_> {
             .iter()
             .filter_map(|step| if let Action::Once(block) = &step.action { Some(block) } else { None });
         blocks.flat_map(Sql::statements).any(|sql| match ddl::classify(&sql) {
-            Kinded::RenameTable(_, to) => to.eq_ignore_ascii_case(&table.name),
-            Kinded::CreateTable(made, _) => made.name.eq_ignore_ascii_case(&table.name),
-            Kinded::DropTable(dropped) => {
+            StatementKind::RenameTable(_, to) => to.eq_ignore_ascii_case(&table.name),
+            StatementKind::CreateTable(made, _) => made.name.eq_ignore_ascii_case(&table.name),
+            StatementKind::DropTable(dropped) => {
                 dropped.name.eq_ignore_ascii_case(new_name)
                     && self.catalog.table(&dropped).is_none()
                     && !self.was_removed(new_name)
@@ -270,14 +271,20 @@ impl Checker<'_> {
 /// Whether a statement changes the schema, and no rows.
 pub fn is_schema_change(sql: &Sql) -> bool {
     let kind = ddl::classify(sql);
-    matches!(kind, Kinded::CreateTable(_, None) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_))
+    matches!(
+        kind,
+        StatementKind::CreateTable(_, None)
+            | StatementKind::DropTable(_)
+            | StatementKind::RenameTable(..)
+            | StatementKind::Schema(_)
+    )
 }
 
-fn needs_own_step(sql: &Sql, kind: &Kinded) -> bool {
+fn needs_own_step(sql: &Sql, kind: &StatementKind) -> bool {
     let tokens = sql.tokens();
     match kind {
-        Kinded::Pragma(name) => !TRANSACTIONAL.contains(&name.as_str()),
-        Kinded::Vacuum => true,
+        StatementKind::Pragma(name) => !TRANSACTIONAL.contains(&name.as_str()),
+        StatementKind::Vacuum => true,
         _ => {
             sql.dialect.is_postgres() && !tokens[0].is("REFRESH") && tokens.iter().any(|token| token.is("CONCURRENTLY"))
         }
@@ -287,7 +294,8 @@ fn needs_own_step(sql: &Sql, kind: &Kinded) -> bool {
 /// A build that is cut short leaves an invalid index behind, which a resume must find by its name.
 fn built_index(sql: &Sql) -> Checked<Option<(String, String)>> {
     let tokens = sql.tokens();
-    let (Some(on), Kinded::Schema(Some(table))) = (tokens.iter().position(|token| token.is("ON")), ddl::classify(sql))
+    let (Some(on), StatementKind::Schema(Some(table))) =
+        (tokens.iter().position(|token| token.is("ON")), ddl::classify(sql))
     else {
         return Ok(None);
     };

@@ -4,7 +4,7 @@ use super::Checked;
 use super::walk::refuse_at;
 use crate::base::span::Span;
 use crate::job::setting::Setting;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 use crate::sql::{Sql, mentions};
 
@@ -17,21 +17,21 @@ const LASTING: [&str; 6] =
     ["journal_mode", "wal_checkpoint", "optimize", "incremental_vacuum", "integrity_check", "quick_check"];
 
 /// For a statement of a `once` step. `later` are those that follow it there.
-pub fn refuse_in_once(sql: &Sql, kind: &Kinded, later: &[Sql]) -> Checked<()> {
+pub fn refuse_in_once(sql: &Sql, kind: &StatementKind, later: &[Sql]) -> Checked<()> {
     let tokens = sql.tokens();
     let has = |words: &[&str]| tokens.iter().take(6).any(|token| token.is_any(words));
     let ends_with_step = tokens.get(1).is_some_and(|token| token.is_any(&["LOCAL", "CONSTRAINTS"]));
     let help = match kind {
-        Kinded::Pragma(name) if name == "foreign_keys" => {
+        StatementKind::Pragma(name) if name == "foreign_keys" => {
             "remove it: a step that drops a table runs with them off and checks them; else say `foreign keys off` at the top of the job".to_owned()
         }
-        Kinded::Pragma(name) if TRANSACTIONAL[..2].contains(&name.as_str()) && later.is_empty() => {
+        StatementKind::Pragma(name) if TRANSACTIONAL[..2].contains(&name.as_str()) && later.is_empty() => {
             format!("put it first in the step that needs it, or {}", pragma_help(sql, name))
         }
-        Kinded::Pragma(name) if !TRANSACTIONAL.contains(&name.as_str()) && !LASTING.contains(&name.as_str()) => {
+        StatementKind::Pragma(name) if !TRANSACTIONAL.contains(&name.as_str()) && !LASTING.contains(&name.as_str()) => {
             pragma_help(sql, name)
         }
-        Kinded::Schema(_)
+        StatementKind::Schema(_)
             if has(&["TRIGGER"])
                 && has(&["TEMP", "TEMPORARY"])
                 && !later.iter().any(|sql| mentions::starts_with(&sql.tokens(), &["DROP", "TRIGGER"])) =>
@@ -51,12 +51,16 @@ pub fn refuse_in_once(sql: &Sql, kind: &Kinded, later: &[Sql]) -> Checked<()> {
 /// For a statement of `each chunk` or `write`.
 pub fn refuse_in_batch(sql: &Sql, clause: &str) -> Checked<()> {
     let help = match ddl::classify(sql) {
-        Kinded::Pragma(name) if name == "foreign_keys" => "say `foreign keys off` at the top of the job".to_owned(),
-        Kinded::Pragma(name) if LASTING.contains(&name.as_str()) || TRANSACTIONAL[2..].contains(&name.as_str()) => {
+        StatementKind::Pragma(name) if name == "foreign_keys" => {
+            "say `foreign keys off` at the top of the job".to_owned()
+        }
+        StatementKind::Pragma(name)
+            if LASTING.contains(&name.as_str()) || TRANSACTIONAL[2..].contains(&name.as_str()) =>
+        {
             "give it a `once` step of its own".to_owned()
         }
-        Kinded::Pragma(name) => pragma_help(sql, &name),
-        Kinded::Maintenance if sql.dialect.is_postgres() && sql.tokens()[0].is("SET") => match set_clause(sql) {
+        StatementKind::Pragma(name) => pragma_help(sql, &name),
+        StatementKind::Maintenance if sql.dialect.is_postgres() && sql.tokens()[0].is("SET") => match set_clause(sql) {
             Ok(clause) => format!("write `{clause}` at the top of the job"),
             Err(help) => help,
         },

@@ -7,12 +7,12 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{self, Table, TableKind};
 use crate::effects::{Effects, ReadKind, WriteKind};
-use crate::generate::Rows;
+use crate::generate::BatchRows;
 use crate::program::ChunkedStep;
 
 impl Checker<'_> {
     pub fn warn_if_slow(&mut self, chunked: &ChunkedStep, effects: &Effects) {
-        let statements = chunked.statements(Rows::Review);
+        let statements = chunked.statements(BatchRows::Review);
         let scanned: Vec<_> = statements.iter().flat_map(|sql| self.catalog.scans(sql)).collect();
         let searches =
             statements.iter().any(|sql| chunked.keyed.key.dialect.tokens(sql).any(|token| token.is("MATCH")));

@@ -10,7 +10,7 @@ use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Table, TableKind};
 use crate::effects::{Effects, Reach, Subject, Via, Write};
-use crate::generate::{BatchTable, KeyedSource, Scratch, fallible_last};
+use crate::generate::{BatchTable, KeyedSource, TempTable, fallible_last};
 use crate::job::{Walk, Work};
 use crate::program::{ChunkAction, ChunkedStep, SavedKeys};
 use crate::rules::{self, Facts, Kind};
@@ -62,7 +62,7 @@ impl Walking<'_> {
     }
 
     /// A query for the rows that pass the filter.
-    pub fn filter_scout(&self) -> Option<crate::generate::Bounded> {
+    pub fn filter_scout(&self) -> Option<crate::generate::BoundedSql> {
         Some(self.keyed.in_order(&self.keyed.place_and_key(""), Some(&enclosed(&self.filter)?)))
     }
 }
@@ -86,7 +86,7 @@ impl Checker<'_> {
             );
         }
         let Some(row_key) = Key::of_rows(&source) else {
-            let help = if source.has_heirs {
+            let help = if source.has_child_tables {
                 "its keys do not hold across the tables that inherit from it; give each of those a step, and its own rows a `once` step with ONLY"
             } else {
                 "give it a primary key, or a unique index on NOT NULL columns"
@@ -207,7 +207,7 @@ impl Checker<'_> {
         self.catalog.apply(ddl).map_err(|error| Diagnostic::error(error.message).at(span).into())
     }
 
-    pub fn make_scratch(&mut self, table: &Scratch, span: Span) -> Checked<()> {
+    pub fn make_scratch(&mut self, table: &TempTable, span: Span) -> Checked<()> {
         let statements = if self.rendered.job.dialect.is_postgres() {
             vec![table.create.clone()]
         } else {

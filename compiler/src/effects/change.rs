@@ -179,7 +179,7 @@ impl<'a> Walker<'a> {
     }
 
     fn default(&mut self, column: &Column, span: Span) {
-        self.gathered.effects.draws_numbers |= column.counts;
+        self.gathered.effects.draws_numbers |= column.is_sequential;
         if let Some(default) = &column.default_sql {
             let mark = self.mark();
             self.stored_expression(default, self.via.clone(), span);

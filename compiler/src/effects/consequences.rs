@@ -7,7 +7,7 @@ use super::scope::Scope;
 use super::walker::Walker;
 use super::{NewValue, ReadKind, Row, Via, Write, WriteKind};
 use crate::base::span::Span;
-use crate::catalog::{self, Reaction, Table, Trigger};
+use crate::catalog::{self, ReferentialAction, Table, Trigger};
 use crate::sql::ddl::{self, Event};
 
 impl Walker<'_> {
@@ -96,9 +96,9 @@ impl Walker<'_> {
                 ))
             };
             let kind = match (reaction, kind) {
-                (Reaction::Forbid, _) => continue,
-                (Reaction::Cascade, WriteKind::Delete) => WriteKind::Delete,
-                (Reaction::SetNull, _) => set(NewValue::Null),
+                (ReferentialAction::Forbid, _) => continue,
+                (ReferentialAction::Cascade, WriteKind::Delete) => WriteKind::Delete,
+                (ReferentialAction::SetNull, _) => set(NewValue::Null),
                 _ => set(NewValue::Other),
             };
             self.write(&child, kind, children, Via::Cascade, span);

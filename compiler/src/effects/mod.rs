@@ -299,7 +299,7 @@ impl Write {
     /// Whether it makes rows whose ids the database picks, in the order in which they come.
     pub fn numbers_rows(&self) -> bool {
         let WriteKind::Insert { columns } = &self.kind else { return false };
-        let counters = self.table.columns.iter().filter(|column| column.counts);
+        let counters = self.table.columns.iter().filter(|column| column.is_sequential);
         counters.chain(self.table.integer_key()).any(|counter| !columns.contains(&counter.name))
     }
 

@@ -10,7 +10,7 @@ use super::walker::Walker;
 use super::{NewValue, Reach, Row, Via, Write, WriteKind};
 use crate::base::span::Span;
 use crate::catalog::{self, Table, TableKind, Volatility};
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::{Kind, Token};
 use crate::sql::mentions::{self, Action, Target};
 use crate::sql::tree::Statement;
@@ -24,7 +24,7 @@ impl Walker<'_> {
         let Some(first) = tokens.first() else { return };
         let site = self.locate(first.span);
         match ddl::classify(&sql) {
-            Kinded::Maintenance if !self.is_own_sql() && tokens.iter().any(|token| token.is("search_path")) => {
+            StatementKind::Maintenance if !self.is_own_sql() && tokens.iter().any(|token| token.is("search_path")) => {
                 self.note_opaque(
                     format!("SQL under another search path{}", self.via),
                     Reach::Anything,
@@ -32,27 +32,33 @@ impl Walker<'_> {
                     site,
                 );
             }
-            Kinded::Maintenance if first.is("SET") && tokens.iter().any(|token| token.is(".")) => {
+            StatementKind::Maintenance if first.is("SET") && tokens.iter().any(|token| token.is(".")) => {
                 self.gathered.effects.changes_setting.get_or_insert(site);
             }
-            Kinded::Maintenance | Kinded::Vacuum | Kinded::Pragma(_) | Kinded::Transaction => {}
-            Kinded::Rows => match outline::statement(&sql, sql.whole()) {
+            StatementKind::Maintenance
+            | StatementKind::Vacuum
+            | StatementKind::Pragma(_)
+            | StatementKind::Transaction => {}
+            StatementKind::Rows => match outline::statement(&sql, sql.whole()) {
                 Ok(statement) if self.knows_target(&statement) => self.reborrow().statement(&statement),
                 _ => self.scan(sql.whole()),
             },
-            Kinded::Code if first.is("DO") => self.block(&tokens, site),
-            Kinded::Code | Kinded::Bulk => self.scan(sql.whole()),
-            Kinded::CreateTable(_, Some(query)) => {
+            StatementKind::Code if first.is("DO") => self.block(&tokens, site),
+            StatementKind::Code | StatementKind::Bulk => self.scan(sql.whole()),
+            StatementKind::CreateTable(_, Some(query)) => {
                 self.scan(query);
                 self.note_schema_change(
                     &tokens[..tokens.partition_point(|token| token.span.start < query.start)],
                     site,
                 );
             }
-            Kinded::CreateTable(..) | Kinded::DropTable(_) | Kinded::RenameTable(..) | Kinded::Schema(_) => {
+            StatementKind::CreateTable(..)
+            | StatementKind::DropTable(_)
+            | StatementKind::RenameTable(..)
+            | StatementKind::Schema(_) => {
                 self.note_schema_change(&tokens, site);
             }
-            Kinded::Attach | Kinded::Other => {
+            StatementKind::Attach | StatementKind::Other => {
                 let what = format!("`{}`", first.text.to_uppercase());
                 self.note_opaque(what, Reach::Anything, self.mentioned_tables(&tokens), site);
             }

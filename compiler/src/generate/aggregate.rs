@@ -1,6 +1,6 @@
 //! Splits a query that groups or aggregates into two layers: partial aggregates for each batch, and one merge.
 
-use super::Bounded;
+use super::BoundedSql;
 use super::merge::Merger;
 use crate::base::span::Span;
 use crate::catalog::Catalog;
@@ -13,7 +13,7 @@ pub const PARTIALS: &str = "rowmill_partials";
 pub struct Aggregate {
     /// The columns of [`PARTIALS`].
     pub definitions: String,
-    pub partial: Bounded,
+    pub partial: BoundedSql,
     /// The user's statement, over [`PARTIALS`].
     pub merge: String,
 }

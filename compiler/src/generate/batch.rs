@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Bounded, KeyedSource};
+use super::{BoundedSql, KeyedSource};
 use crate::catalog::Column;
 use crate::catalog::key::Key;
 use crate::dialect::Dialect;
@@ -10,18 +10,18 @@ use crate::job::template::BATCH;
 
 /// A temporary table that is empty at the start of each batch.
 #[derive(Clone, Debug)]
-pub struct Scratch {
+pub struct TempTable {
     pub name: &'static str,
     pub create: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct BatchTable {
-    pub table: Scratch,
-    pub fill: Bounded,
+    pub table: TempTable,
+    pub fill: BoundedSql,
 }
 
-impl Scratch {
+impl TempTable {
     pub fn new(dialect: Dialect, name: &'static str, definitions: &str, options: &str) -> Self {
         // A table that outlived its transaction would be lost behind a connection pooler.
         let options = if dialect.is_postgres() { " ON COMMIT DROP" } else { options };
@@ -34,7 +34,7 @@ impl Scratch {
         let is_rowid = |column: &Column| key.index.is_none() && key.parts[0].column.name == column.name;
         let define = |column: &Column| match is_rowid(column) {
             true => format!("{} INTEGER PRIMARY KEY", dialect.ident(&column.name)),
-            false => column.mirror(dialect, &column.name),
+            false => column.definition_as(dialect, &column.name),
         };
         let mut definitions: Vec<_> = columns.map(define).collect();
         let has_own_key = key.index.is_some() && !dialect.is_postgres();
@@ -60,13 +60,16 @@ impl BatchTable {
         let names = columns.iter().map(|column| dialect.ident(&column.name)).collect::<Vec<_>>().join(", ");
         // A hidden rowid must stay hidden from `SELECT *`.
         let hides_rowid = keyed.row_key.index.is_none() && keyed.row_key.parts[0].column.hidden;
-        let shown: Vec<_> =
-            columns.iter().filter(|column| !column.hidden).map(|column| column.mirror(dialect, &column.name)).collect();
+        let shown: Vec<_> = columns
+            .iter()
+            .filter(|column| !column.hidden)
+            .map(|column| column.definition_as(dialect, &column.name))
+            .collect();
         let table = match hides_rowid && !shown.is_empty() {
-            true => Scratch::new(dialect, BATCH, &shown.join(", "), ""),
-            false => Scratch::keyed(BATCH, &keyed.row_key, columns.iter().copied()),
+            true => TempTable::new(dialect, BATCH, &shown.join(", "), ""),
+            false => TempTable::keyed(BATCH, &keyed.row_key, columns.iter().copied()),
         };
-        let fill = Bounded::text(format!("INSERT INTO {BATCH} ({names})\n")).then(keyed.select(&names, filter));
+        let fill = BoundedSql::text(format!("INSERT INTO {BATCH} ({names})\n")).then(keyed.select(&names, filter));
         Self { table, fill: fill.push(if lock { dialect.row_lock() } else { "" }) }
     }
 }

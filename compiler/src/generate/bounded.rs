@@ -1,7 +1,7 @@
 //! SQL with a gap for the rows of a batch. The runtime and the reviewer's listing fill the same gap, so what is
 //! reviewed is what runs.
 
-use super::Scratch;
+use super::TempTable;
 use crate::base::span::Span;
 use crate::catalog::Table;
 use crate::catalog::key::{Key, Segment, all_of};
@@ -10,13 +10,13 @@ use crate::catalog::key::{Key, Segment, all_of};
 pub const KEYS: &str = "rowmill_keys";
 
 #[derive(Clone, Debug, Default)]
-pub struct Bounded(pub(super) Vec<Piece>);
+pub struct BoundedSql(pub(super) Vec<Piece>);
 
 #[derive(Clone, Debug)]
 pub(super) enum Piece {
     Text(String),
     /// The index hint of the source.
-    Pin,
+    IndexHint,
     /// The condition on the source's key, with the share of rows that the planner is told it keeps.
     Rows {
         prefix: String,
@@ -25,7 +25,7 @@ pub(super) enum Piece {
 }
 
 #[derive(Clone, Copy)]
-pub enum Rows<'a> {
+pub enum BatchRows<'a> {
     /// Any range, as a reviewer reads it.
     Review,
     Range(&'a Segment),
@@ -42,12 +42,12 @@ pub struct KeyedSource {
     pub row_key: Key,
 }
 
-impl Bounded {
+impl BoundedSql {
     pub(super) fn text(text: impl Into<String>) -> Self {
         Self(vec![Piece::Text(text.into())])
     }
 
-    pub(super) fn then(mut self, more: Bounded) -> Self {
+    pub(super) fn then(mut self, more: BoundedSql) -> Self {
         self.0.extend(more.0);
         self
     }
@@ -57,7 +57,7 @@ impl Bounded {
     }
 
     /// A part of a text, with those of the edits that fall inside it. They must not overlap.
-    pub(super) fn spliced(text: &str, part: Span, edits: &[(Span, Bounded)]) -> Self {
+    pub(super) fn spliced(text: &str, part: Span, edits: &[(Span, BoundedSql)]) -> Self {
         let mut edits: Vec<_> = edits.iter().filter(|(span, _)| part.contains(*span)).collect();
         edits.sort_by_key(|(span, _)| *span);
         let mut spliced = Self::default();
@@ -71,30 +71,32 @@ impl Bounded {
 }
 
 impl KeyedSource {
-    pub fn fill(&self, sql: &Bounded, rows: Rows) -> String {
+    pub fn fill(&self, sql: &BoundedSql, rows: BatchRows) -> String {
         let piece = |piece: &Piece| match (piece, rows) {
             (Piece::Text(text), _) => text.clone(),
-            (Piece::Pin, Rows::Keys) => self.row_key.pin(),
-            (Piece::Pin, _) => self.key.pin(),
-            (Piece::Rows { prefix, .. }, Rows::Keys) => {
+            (Piece::IndexHint, BatchRows::Keys) => self.row_key.index_hint(),
+            (Piece::IndexHint, _) => self.key.index_hint(),
+            (Piece::Rows { prefix, .. }, BatchRows::Keys) => {
                 self.row_key.is_in(prefix, KEYS, &self.row_key.numbered('r', None))
             }
-            (Piece::Rows { prefix, likelihood }, Rows::Review) => likely(self.key.review_terms(prefix), *likelihood),
-            (Piece::Rows { prefix, likelihood }, Rows::Range(segment)) => {
+            (Piece::Rows { prefix, likelihood }, BatchRows::Review) => {
+                likely(self.key.review_terms(prefix), *likelihood)
+            }
+            (Piece::Rows { prefix, likelihood }, BatchRows::Range(segment)) => {
                 likely(self.key.terms(prefix, segment), *likelihood)
             }
         };
         self.key.dialect.joined(sql.0.iter().map(piece))
     }
 
-    pub fn keys_table(&self) -> Scratch {
+    pub fn keys_table(&self) -> TempTable {
         let key = self.row_key.numbered('r', self.row_key.index.clone());
-        Scratch::keyed(KEYS, &key, key.parts.iter().map(|part| &part.column))
+        TempTable::keyed(KEYS, &key, key.parts.iter().map(|part| &part.column))
     }
 
     /// `SELECT results FROM source`, for the rows of the batch that pass a filter.
-    pub fn select(&self, results: &str, filter: Option<&str>) -> Bounded {
-        let head = Bounded::text(format!("SELECT {results} FROM {}", self.table.sql()));
+    pub fn select(&self, results: &str, filter: Option<&str>) -> BoundedSql {
+        let head = BoundedSql::text(format!("SELECT {results} FROM {}", self.table.sql()));
         // Without the hint, a filter on the key could be taken for the range to read.
         let names_key = |filter: &str| {
             self.key
@@ -105,8 +107,8 @@ impl KeyedSource {
         };
         let likelihood =
             (!self.key.dialect.is_postgres() && filter.is_some_and(names_key)).then_some(super::splice::SURELY_NARROW);
-        let rows = Bounded(vec![
-            Piece::Pin,
+        let rows = BoundedSql(vec![
+            Piece::IndexHint,
             Piece::Text("\nWHERE ".to_owned()),
             Piece::Rows { prefix: String::new(), likelihood },
         ]);
@@ -114,7 +116,7 @@ impl KeyedSource {
     }
 
     /// The same, in the order of the walk.
-    pub fn in_order(&self, results: &str, filter: Option<&str>) -> Bounded {
+    pub fn in_order(&self, results: &str, filter: Option<&str>) -> BoundedSql {
         self.select(results, filter).push(format!("\nORDER BY {}", self.key.order_by("")))
     }
 

@@ -322,7 +322,7 @@ impl<'a> Merger<'a> {
         let mut types = self.types(&query)?.into_iter();
         let define = |PartialColumn { column, .. }: &PartialColumn| {
             let declared_type = types.next().unwrap_or_else(|| column.declared_type.clone());
-            Column { declared_type, ..column.clone() }.mirror(self.sql.dialect, &column.name)
+            Column { declared_type, ..column.clone() }.definition_as(self.sql.dialect, &column.name)
         };
         Ok((self.columns.iter().map(define).collect::<Vec<_>>().join(", "), query))
     }

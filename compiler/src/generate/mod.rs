@@ -11,8 +11,8 @@ mod splice;
 
 pub(crate) use self::aggregate::split;
 pub use self::aggregate::{Aggregate, PARTIALS};
-pub use self::batch::{BatchTable, Scratch};
-pub use self::bounded::{Bounded, KEYS, KeyedSource, Rows};
+pub use self::batch::{BatchTable, TempTable};
+pub use self::bounded::{BatchRows, BoundedSql, KEYS, KeyedSource};
 pub use self::moving::{Move, MovedTable};
 pub use self::pipe::Pipe;
 pub use self::query::{ParallelQuery, parallel_query};

@@ -69,7 +69,7 @@ impl MovedTable {
             .unwrap_or_default();
         let name = dialect.ident(&to.name);
         let columns: Vec<_> =
-            from.visible_columns().map(|column| format!("  {}", column.mirror(dialect, &column.name))).collect();
+            from.visible_columns().map(|column| format!("  {}", column.definition_as(dialect, &column.name))).collect();
         let mut statements = vec![format!("CREATE TABLE IF NOT EXISTS {schema}{name} (\n{}\n)", columns.join(",\n"))];
         let key = from.primary_key().iter().map(|column| dialect.ident(column)).collect::<Vec<_>>().join(", ");
         let index = dialect.ident(&format!("{}_key", to.name));

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Bounded, KeyedSource, PARTIALS, Reach, Scratch, Splicer};
+use super::{BoundedSql, KeyedSource, PARTIALS, Reach, Splicer, TempTable};
 use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
@@ -14,9 +14,9 @@ use crate::sql::{Sql, clock, outline};
 pub struct ParallelQuery {
     pub keyed: KeyedSource,
     /// What each chunk runs.
-    pub scan: Bounded,
+    pub scan: BoundedSql,
     /// The table for the chunks' rows and the query over it, unless those rows are the answer as they stand.
-    pub merge: Option<(Scratch, String)>,
+    pub merge: Option<(TempTable, String)>,
 }
 
 /// `scanned` is the name by which the query knows the table that its plan starts with. The error says why the query
@@ -57,7 +57,7 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
         return Ok(ParallelQuery { scan: bound(&sql, &statement, &effects), merge: None, keyed });
     }
     let split = super::split(catalog, &sql, &statement)?;
-    let partials = Scratch::new(Dialect::Sqlite, PARTIALS, &split.definitions, "");
+    let partials = TempTable::new(Dialect::Sqlite, PARTIALS, &split.definitions, "");
     let valid = catalog
         .apply(&partials.create)
         .and_then(|()| catalog.validate(&split.partial.text))

@@ -1,6 +1,6 @@
 //! Bounds one statement of the user's, by edits at byte offsets.
 
-use super::bounded::{Bounded, KeyedSource, Piece};
+use super::bounded::{BoundedSql, KeyedSource, Piece};
 use crate::base::span::Span;
 use crate::effects::{ItemUse, Shape};
 use crate::job::template::BATCH;
@@ -92,7 +92,7 @@ impl Splicer<'_> {
     }
 
     /// `order` is added as an `ORDER BY` if the statement is a query, or inserts one, and has none.
-    pub fn bound(&self, reach: Reach, order: Option<String>) -> Bounded {
+    pub fn bound(&self, reach: Reach, order: Option<String>) -> BoundedSql {
         let mut edits = self.edits(reach);
         let gives_rows = !matches!(self.statement, Statement::Change(change) if !change.is_insert());
         if let Some((query, order)) = self
@@ -102,9 +102,9 @@ impl Splicer<'_> {
             })
             .zip(order)
         {
-            edits.push((Span::at(query.span.end), Bounded::text(format!("\nORDER BY {order}"))));
+            edits.push((Span::at(query.span.end), BoundedSql::text(format!("\nORDER BY {order}"))));
         }
-        Bounded::spliced(&self.sql.text, self.sql.whole(), &edits)
+        BoundedSql::spliced(&self.sql.text, self.sql.whole(), &edits)
     }
 
     /// The order of the walk, for a statement that names the source.
@@ -115,11 +115,11 @@ impl Splicer<'_> {
     }
 
     /// A query for the source rows that the statement would act on, if it has anything to narrow them by.
-    pub fn scout(&self, filter: Option<(&Sql, &Expr)>) -> Option<Bounded> {
+    pub fn scout(&self, filter: Option<(&Sql, &Expr)>) -> Option<BoundedSql> {
         let (core, _) = self.source().filter(|_| !self.has_ctes())?;
         (filter.is_some() || core.condition.is_some() || core.from.len() > 1).then_some(())?;
         let edits = self.edits(Reach::Direct(filter));
-        let part = |start, end| Bounded::spliced(&self.sql.text, Span::new(start, end), &edits);
+        let part = |start, end| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);
         let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
         let (first, label) = (&core.from[0], self.label());
         let tables = match self.statement {
@@ -127,20 +127,20 @@ impl Splicer<'_> {
             Statement::Change(change) if !change.is_insert() => {
                 let target = &self.sql.text[first.span.start..first.hint.start];
                 let rest = match (core.from.get(1), &core.condition) {
-                    (Some(second), _) => Bounded::text(", ").then(part(second.span.start, end)),
-                    (None, Some(condition)) => Bounded::text("\nWHERE ").then(part(condition.span.start, end)),
+                    (Some(second), _) => BoundedSql::text(", ").then(part(second.span.start, end)),
+                    (None, Some(condition)) => BoundedSql::text("\nWHERE ").then(part(condition.span.start, end)),
                     (None, None) => self.bounds(Reach::Direct(filter), "\nWHERE "),
                 };
                 (self.shape.source_item == Some(0))
-                    .then(|| Bounded::text(target).then(Bounded(vec![Piece::Pin])).then(rest))?
+                    .then(|| BoundedSql::text(target).then(BoundedSql(vec![Piece::IndexHint])).then(rest))?
             }
             _ => part(first.span.start, end),
         };
-        let head = Bounded::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&label)));
+        let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&label)));
         Some(head.then(tables).push(format!("\nORDER BY {}", self.keyed.key.order_by(&label))))
     }
 
-    fn edits(&self, reach: Reach) -> Vec<(Span, Bounded)> {
+    fn edits(&self, reach: Reach) -> Vec<(Span, BoundedSql)> {
         let Some(core) = self.query().map(|query| &query.cores[0]) else { return Vec::new() };
         let mut edits = Vec::new();
         for (index, (item, used)) in core.from.iter().zip(&self.shape.items).enumerate() {
@@ -148,9 +148,13 @@ impl Splicer<'_> {
                 Reach::Within => None,
                 // A table that is called as a function takes no hint.
                 _ if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) => None,
-                Reach::Direct(_) if self.shape.source_item == Some(index) => Some(Bounded(vec![Piece::Pin])),
-                Reach::Picked if self.shape.source_item == Some(index) => Some(Bounded::text(self.keyed.row_key.pin())),
-                _ => used.as_ref().filter(|_| item.hint.start == item.hint.end).and_then(join_pin).map(Bounded::text),
+                Reach::Direct(_) if self.shape.source_item == Some(index) => Some(BoundedSql(vec![Piece::IndexHint])),
+                Reach::Picked if self.shape.source_item == Some(index) => {
+                    Some(BoundedSql::text(self.keyed.row_key.index_hint()))
+                }
+                _ => {
+                    used.as_ref().filter(|_| item.hint.start == item.hint.end).and_then(join_pin).map(BoundedSql::text)
+                }
             };
             edits.extend(pin.map(|pin| (item.hint, pin)));
         }
@@ -159,22 +163,23 @@ impl Splicer<'_> {
             (None, Some(_)) => edits.push((Span::at(core.condition_at), self.bounds(reach, "\nWHERE "))),
             (Some(condition), Some(_)) => {
                 edits.push((Span::at(condition.span.start), self.bounds(reach, "").push("\n  AND (")));
-                edits.push((Span::at(condition.span.end), Bounded::text(")")));
+                edits.push((Span::at(condition.span.end), BoundedSql::text(")")));
             }
             (_, None) => {}
         }
         let has_indexes = self.shape.items.iter().flatten().any(|used| !used.table.indexes.is_empty());
         if let Some(condition) = core.condition.as_ref().filter(|_| is_pinned && has_indexes) {
-            edits
-                .extend(fallible_last(self.sql, condition).into_iter().map(|(span, text)| (span, Bounded::text(text))));
+            edits.extend(
+                fallible_last(self.sql, condition).into_iter().map(|(span, text)| (span, BoundedSql::text(text))),
+            );
         }
         edits
     }
 
-    fn bounds(&self, reach: Reach, keyword: &str) -> Bounded {
+    fn bounds(&self, reach: Reach, keyword: &str) -> BoundedSql {
         let (prefix, keyed) = (self.prefix(), self.keyed);
         let Reach::Direct(filter) = reach else {
-            return Bounded::text(keyword).push(keyed.row_key.is_in(&prefix, BATCH, &keyed.row_key));
+            return BoundedSql::text(keyword).push(keyed.row_key.is_in(&prefix, BATCH, &keyed.row_key));
         };
         let used = self.shape.source_item.and_then(|item| self.shape.items[item].as_ref());
         let in_filter = filter.map(|(sql, _)| sql.dialect.names(&sql.text)).unwrap_or_default();
@@ -188,7 +193,9 @@ impl Splicer<'_> {
             () => keyed.key.names().any(is_tested).then_some(SURELY_NARROW),
         };
         let filter = filter.and_then(|filter| self.inlined(filter)).map(|filter| format!("\n  AND ({filter})"));
-        Bounded::text(keyword).then(Bounded(vec![Piece::Rows { prefix, likelihood }])).push(filter.unwrap_or_default())
+        BoundedSql::text(keyword)
+            .then(BoundedSql(vec![Piece::Rows { prefix, likelihood }]))
+            .push(filter.unwrap_or_default())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::quote::comment;
-use crate::generate::{KEYS, MovedTable, PARTIALS, Rows};
+use crate::generate::{BatchRows, KEYS, MovedTable, PARTIALS};
 use crate::job::pacing::Pacing;
 use crate::program::{ChunkAction, ChunkedStep, Once, Program, Step, Task};
 
@@ -164,7 +164,7 @@ fn pass_listing(page: &mut Page, chunked: &ChunkedStep) {
         page.say("A destination that is missing is made.");
         page.sql(action.tables.iter().flat_map(|table| MovedTable::create(&table.from, &table.destination())));
     }
-    let rows = if chunked.saved_keys.is_some() { Rows::Keys } else { Rows::Review };
+    let rows = if chunked.saved_keys.is_some() { BatchRows::Keys } else { BatchRows::Review };
     let range = match (keyed.key.is_simple() && keyed.key.parts[0].column.not_null, &chunked.saved_keys) {
         (_, Some(_)) => String::new(),
         (true, _) => " :lo and :hi are its ends; the first has no :lo.".to_owned(),
@@ -193,8 +193,8 @@ fn pass_listing(page: &mut Page, chunked: &ChunkedStep) {
     }
     if let Some(scout) = &chunked.scout {
         page.say(&format!("Where few rows match, workers list them in {KEYS} ahead of the writer, with no lock held,"));
-        page.sql([keyed.fill(scout, Rows::Review)]);
+        page.sql([keyed.fill(scout, BatchRows::Review)]);
         page.say("and the writer tests them again, with this in place of the first statement above.");
-        page.sql(chunked.statements(Rows::Keys).first());
+        page.sql(chunked.statements(BatchRows::Keys).first());
     }
 }

@@ -8,7 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::catalog::key::Key;
 use crate::dialect::Dialect;
 pub use crate::effects::Footprint;
-use crate::generate::{Aggregate, BatchTable, Bounded, KeyedSource, Move, PARTIALS, Pipe, Rows};
+use crate::generate::{Aggregate, BatchRows, BatchTable, BoundedSql, KeyedSource, Move, PARTIALS, Pipe};
 use crate::job::Allow;
 use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
@@ -71,7 +71,7 @@ pub struct ChunkedStep {
     pub chunk_by: Option<String>,
     pub batch: Option<BatchTable>,
     /// Lists the place and the key of each row that the work would act on, if workers may do that ahead of the writer.
-    pub scout: Option<Bounded>,
+    pub scout: Option<BoundedSql>,
     pub action: ChunkAction,
     /// Why the result depends on the order of the rows, if it does.
     pub order_reason: Option<String>,
@@ -86,7 +86,7 @@ pub struct SavedKeys {
 }
 
 pub enum ChunkAction {
-    Statements(Vec<Bounded>),
+    Statements(Vec<BoundedSql>),
     Move(Move),
     Aggregate(Aggregate),
     Pipe(Pipe),
@@ -108,8 +108,8 @@ impl ChunkedStep {
     }
 
     /// What one batch runs on the database, in order. For a pipe, that is up to the program.
-    pub fn statements(&self, rows: Rows) -> Vec<String> {
-        let fill = |sql: &Bounded| self.keyed.fill(sql, rows);
+    pub fn statements(&self, rows: BatchRows) -> Vec<String> {
+        let fill = |sql: &BoundedSql| self.keyed.fill(sql, rows);
         let work = match &self.action {
             ChunkAction::Statements(statements) => statements.iter().map(fill).collect(),
             ChunkAction::Move(action) if self.keyed.key.dialect.is_postgres() => action.postgres_statements(),

@@ -3,7 +3,7 @@
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
-use crate::generate::{KEYS, MovedTable, PARTIALS, Rows, Scratch};
+use crate::generate::{BatchRows, KEYS, MovedTable, PARTIALS, TempTable};
 use crate::program::dag::{Chunk, Dag};
 use crate::program::{ChunkAction, ChunkedStep, Once, Program, Step, Task};
 use crate::sql::lexer::Kind;
@@ -145,13 +145,13 @@ impl Script<'_> {
             }
             _ => {}
         }
-        let scratch: Vec<Scratch> = once
+        let scratch: Vec<TempTable> = once
             .map(|_| keyed.keys_table())
             .into_iter()
             .chain(chunked.batch.iter().map(|batch| batch.table.clone()))
             .collect();
         if !self.dialect().is_postgres() {
-            scratch.iter().flat_map(Scratch::sqlite_setup).for_each(|sql| self.run(&sql));
+            scratch.iter().flat_map(TempTable::sqlite_setup).for_each(|sql| self.run(&sql));
             made.extend(scratch.iter().map(|table| table.name));
         }
         for (index, chunk) in chunks.iter().enumerate() {
@@ -181,8 +181,8 @@ impl Script<'_> {
                 .segments
                 .iter()
                 .filter(|_| once.is_none())
-                .map(|segment| chunked.statements(Rows::Range(segment)).swap_remove(0));
-            let rest = chunked.statements(Rows::Keys).into_iter().skip(usize::from(once.is_none()));
+                .map(|segment| chunked.statements(BatchRows::Range(segment)).swap_remove(0));
+            let rest = chunked.statements(BatchRows::Keys).into_iter().skip(usize::from(once.is_none()));
             each_segment.chain(rest).for_each(|sql| self.run_on(&sql, &chunk.range));
             self.run("COMMIT");
             if let Some(gate) =

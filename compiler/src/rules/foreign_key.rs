@@ -4,7 +4,7 @@
 use super::{Facts, IN_ONE_GO};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
-use crate::catalog::{ForeignKey, Reaction, Table};
+use crate::catalog::{ForeignKey, ReferentialAction, Table};
 use crate::effects::{NewValue, Write, WriteKind};
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
@@ -49,12 +49,12 @@ fn keys_of(facts: &Facts, table: &Table) -> Vec<ForeignKey> {
 fn breaks_between_batches(facts: &Facts, child: &Write, keys: &[ForeignKey], parent: &Write) -> bool {
     let both_moved =
         child.table != parent.table && [child, parent].iter().all(|write| facts.moved.contains(&write.table));
-    keys.iter().filter(|key| !both_moved && key.guards(&parent.table)).any(|key| {
+    keys.iter().filter(|key| !both_moved && key.applies_to(&parent.table)).any(|key| {
         let pairs = key.pairs(&child.table, &parent.table);
         let rekeys = pairs.iter().any(|(_, theirs)| parent.updates(theirs));
         let repoints = pairs.iter().any(|(own, _)| child.updates(own));
-        let orphans = (parent.kind == WriteKind::Delete && key.on_delete == Reaction::Forbid)
-            || (rekeys && key.on_update == Reaction::Forbid);
+        let orphans = (parent.kind == WriteKind::Delete && key.on_delete == ReferentialAction::Forbid)
+            || (rekeys && key.on_update == ReferentialAction::Forbid);
         let lets_go = child.kind == WriteKind::Delete || repoints;
         let refers = match &child.kind {
             WriteKind::Insert { columns } => pairs.iter().all(|(own, _)| {

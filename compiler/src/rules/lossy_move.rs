@@ -6,7 +6,7 @@ use super::{Facts, IN_ONE_GO};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
-use crate::catalog::{self, Affinity, Catalog, Column, MAIN, Reaction, Table, TableKind};
+use crate::catalog::{self, Affinity, Catalog, Column, MAIN, ReferentialAction, Table, TableKind};
 use crate::dialect::Dialect;
 use crate::effects::{Effects, Reach, Via, Write, WriteKind};
 
@@ -23,7 +23,7 @@ pub fn columns(from: &Table, to: &Table, span: Span) -> Option<Diagnostic> {
         let (name, table) = (&own.name, to.sql());
         let Some(theirs) = to.visible_columns().find(|theirs| theirs.name.eq_ignore_ascii_case(name)) else {
             own.generated_from.is_none().then_some(())?;
-            let column = own.mirror(from.dialect, name);
+            let column = own.definition_as(from.dialect, name);
             let help = if from.dialect.is_postgres() || to.schema == MAIN {
                 format!("first run: ALTER TABLE {table} ADD COLUMN {column};")
             } else {
@@ -43,7 +43,7 @@ pub fn columns(from: &Table, to: &Table, span: Span) -> Option<Diagnostic> {
         };
         refuse(
             format!("column `{name}` of `{table}` {problem}"),
-            format!("declare it as in `{}`: {}", from.sql(), own.mirror(from.dialect, name)),
+            format!("declare it as in `{}`: {}", from.sql(), own.definition_as(from.dialect, name)),
         )
     })
 }
@@ -59,7 +59,7 @@ pub fn relatives(catalog: &dyn Catalog, from: &Table, span: Span) -> Option<Diag
         return Some(Rule::LossyMove.refuse(span, message).help(help));
     }
     let mut children = catalog::children(catalog, from).into_iter();
-    let (child, key) = children.find(|(_, key)| !key.refers(from) && key.on_delete == Reaction::Cascade)?;
+    let (child, key) = children.find(|(_, key)| !key.refers(from) && key.on_delete == ReferentialAction::Cascade)?;
     let part = Table { schema: key.parent_schema, name: key.parent, dialect: from.dialect, ..Table::default() }.sql();
     let message = format!("the delete would cascade from `{part}` to rows of `{}` that are not moved", child.sql());
     let help = format!("give `{part}` a step of its own, with `source {part}` and `with {} to TABLE`", child.sql());
@@ -118,8 +118,11 @@ fn keeps(dialect: Dialect, own: &Column, theirs: &Column) -> bool {
 pub fn reach(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<Table>]) -> Option<Diagnostic> {
     effects.writes.iter().filter(|write| write.via != Via::Direct).find_map(|write| {
         let name = write.table.sql();
-        let loops =
-            write.table.foreign_keys.iter().any(|key| key.guards(&write.table) && key.on_delete == Reaction::Cascade);
+        let loops = write
+            .table
+            .foreign_keys
+            .iter()
+            .any(|key| key.applies_to(&write.table) && key.on_delete == ReferentialAction::Cascade);
         let is_copied =
             moved[1..].contains(&write.table) && !loops && follows_moved_rows_only(effects, &write.table, moved);
         let (message, help) = match write.kind {
@@ -167,5 +170,5 @@ fn is_moved_already(effects: &Effects, delete: &Write, moved: &[Rc<Table>]) -> b
 fn follows_moved_rows_only(effects: &Effects, child: &Table, moved: &[Rc<Table>]) -> bool {
     let mut deleted =
         effects.writes.iter().filter(|write| write.kind == WriteKind::Delete && !moved.contains(&write.table));
-    !deleted.any(|parent| child.foreign_keys.iter().any(|key| key.guards(&parent.table)))
+    !deleted.any(|parent| child.foreign_keys.iter().any(|key| key.applies_to(&parent.table)))
 }

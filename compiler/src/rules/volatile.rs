@@ -5,7 +5,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
 use crate::sql::Sql;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 
 pub fn check(facts: &Facts) -> Option<Diagnostic> {
@@ -65,7 +65,7 @@ fn single_value(facts: &Facts) -> Option<Diagnostic> {
 /// In a `once` step, a count or an id that none of its own statements has set would be that of rowmill's records.
 pub fn in_one_go(statements: &[Sql]) -> Option<Diagnostic> {
     let mut has_written = false;
-    statements.iter().filter(|sql| matches!(ddl::classify(sql), Kinded::Rows)).find_map(|sql| {
+    statements.iter().filter(|sql| matches!(ddl::classify(sql), StatementKind::Rows)).find_map(|sql| {
         let is_unset =
             |name: &Token| name.is("total_changes") || (!has_written && name.is_any(&["changes", "last_insert_rowid"]));
         let span = sql

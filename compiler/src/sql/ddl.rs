@@ -18,7 +18,7 @@ fn words(sql: &str) -> Vec<Token<'_>> {
 
 /// A statement of a `once` step, as far as the checks tell them apart.
 #[derive(Clone, Debug)]
-pub(crate) enum Kinded {
+pub(crate) enum StatementKind {
     /// With the span of its query, for `CREATE TABLE … AS`.
     CreateTable(TableName, Option<Span>),
     DropTable(TableName),
@@ -42,11 +42,11 @@ pub(crate) enum Kinded {
     Other,
 }
 
-pub(crate) fn classify(sql: &Sql) -> Kinded {
-    try_classify(&mut outliner(sql.dialect, &sql.text), sql.whole()).unwrap_or(Kinded::Other)
+pub(crate) fn classify(sql: &Sql) -> StatementKind {
+    try_classify(&mut outliner(sql.dialect, &sql.text), sql.whole()).unwrap_or(StatementKind::Other)
 }
 
-fn try_classify(words: &mut Outliner, part: Span) -> Outlined<Kinded> {
+fn try_classify(words: &mut Outliner, part: Span) -> Outlined<StatementKind> {
     let first = words.take()?.text.to_ascii_uppercase();
     Ok(match first.as_str() {
         "CREATE" => {
@@ -54,42 +54,46 @@ fn try_classify(words: &mut Outliner, part: Span) -> Outlined<Kinded> {
             if words.eat("TABLE") {
                 words.eat("IF NOT EXISTS");
                 let name = words.table_name()?;
-                return Ok(Kinded::CreateTable(name, defining_query(words, part)));
+                return Ok(StatementKind::CreateTable(name, defining_query(words, part)));
             }
             if !words.sees(&["INDEX", "UNIQUE", "TRIGGER"]) {
-                return Ok(Kinded::Schema(None));
+                return Ok(StatementKind::Schema(None));
             }
             while !words.take()?.is("ON") {}
             words.eat_in_postgres("ONLY");
-            Kinded::Schema(Some(words.table_name()?))
+            StatementKind::Schema(Some(words.table_name()?))
         }
         "DROP" if words.eat("TABLE") => {
             words.eat("IF EXISTS");
-            Kinded::DropTable(words.table_name()?)
+            StatementKind::DropTable(words.table_name()?)
         }
-        "DROP" => Kinded::Schema(None),
-        "ALTER" if !words.sees(&["TABLE"]) => Kinded::Schema(None),
+        "DROP" => StatementKind::Schema(None),
+        "ALTER" if !words.sees(&["TABLE"]) => StatementKind::Schema(None),
         "ALTER" => {
             words.expect("TABLE")?;
             words.eat("IF EXISTS");
             words.eat_in_postgres("ONLY");
             let name = words.table_name()?;
-            if words.eat("RENAME TO") { Kinded::RenameTable(name, words.name()?) } else { Kinded::Schema(Some(name)) }
+            if words.eat("RENAME TO") {
+                StatementKind::RenameTable(name, words.name()?)
+            } else {
+                StatementKind::Schema(Some(name))
+            }
         }
-        "DO" | "CALL" => Kinded::Code,
-        "TRUNCATE" | "COPY" | "REFRESH" | "EXPLAIN" => Kinded::Bulk,
+        "DO" | "CALL" => StatementKind::Code,
+        "TRUNCATE" | "COPY" | "REFRESH" | "EXPLAIN" => StatementKind::Bulk,
         "ANALYZE" | "ANALYSE" | "REINDEX" | "CLUSTER" | "CHECKPOINT" | "COMMENT" | "GRANT" | "REVOKE" | "LOCK"
-        | "NOTIFY" | "SET" | "RESET" | "SHOW" => Kinded::Maintenance,
-        "PRAGMA" => Kinded::Pragma(words.table_name()?.name.to_ascii_lowercase()),
+        | "NOTIFY" | "SET" | "RESET" | "SHOW" => StatementKind::Maintenance,
+        "PRAGMA" => StatementKind::Pragma(words.table_name()?.name.to_ascii_lowercase()),
         "BEGIN" | "COMMIT" | "END" | "ROLLBACK" | "SAVEPOINT" | "RELEASE" | "START" | "ABORT" | "PREPARE" => {
-            Kinded::Transaction
+            StatementKind::Transaction
         }
-        "ATTACH" | "DETACH" => Kinded::Attach,
-        "VACUUM" => Kinded::Vacuum,
+        "ATTACH" | "DETACH" => StatementKind::Attach,
+        "VACUUM" => StatementKind::Vacuum,
         "SELECT" | "VALUES" | "TABLE" | "(" | "WITH" | "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "MERGE" => {
-            Kinded::Rows
+            StatementKind::Rows
         }
-        _ => Kinded::Other,
+        _ => StatementKind::Other,
     })
 }
 
@@ -109,8 +113,8 @@ fn defining_query(words: &mut Outliner, part: Span) -> Option<Span> {
 pub(crate) fn filling_query(sql: &Sql) -> Option<Span> {
     let mut words = outliner(sql.dialect, &sql.text);
     match classify(sql) {
-        Kinded::CreateTable(_, query) => query,
-        Kinded::Schema(None) if words.eat("CREATE MATERIALIZED VIEW") => defining_query(&mut words, sql.whole()),
+        StatementKind::CreateTable(_, query) => query,
+        StatementKind::Schema(None) if words.eat("CREATE MATERIALIZED VIEW") => defining_query(&mut words, sql.whole()),
         _ => None,
     }
 }
@@ -124,11 +128,11 @@ pub(crate) fn removed_tables(sql: &Sql) -> Vec<TableName> {
     let list =
         |at: usize| mentions::name_list(sql.dialect, &tokens, mentions::past(&tokens, at, &["TABLE", "IF", "EXISTS"]));
     match classify(sql) {
-        Kinded::DropTable(_) if sql.dialect.is_postgres() => list(1),
-        Kinded::DropTable(table) | Kinded::RenameTable(table, _) => vec![table],
-        Kinded::Bulk if tokens[0].is("TRUNCATE") => list(1),
-        Kinded::Schema(Some(table)) if after(["SET", "SCHEMA"]).is_some() => vec![table],
-        Kinded::Schema(Some(_)) => after(["DETACH", "PARTITION"]).map(list).unwrap_or_default(),
+        StatementKind::DropTable(_) if sql.dialect.is_postgres() => list(1),
+        StatementKind::DropTable(table) | StatementKind::RenameTable(table, _) => vec![table],
+        StatementKind::Bulk if tokens[0].is("TRUNCATE") => list(1),
+        StatementKind::Schema(Some(table)) if after(["SET", "SCHEMA"]).is_some() => vec![table],
+        StatementKind::Schema(Some(_)) => after(["DETACH", "PARTITION"]).map(list).unwrap_or_default(),
         _ => Vec::new(),
     }
 }

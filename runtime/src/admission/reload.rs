@@ -2,7 +2,7 @@
 //! database has lost commits.
 
 use rowmill_compiler::Program;
-use rowmill_compiler::generate::Rows;
+use rowmill_compiler::generate::BatchRows;
 use rowmill_compiler::program::{Step, Task};
 
 use super::{Admitted, checks, judge};
@@ -63,7 +63,7 @@ fn stored_steps(connection: &mut dyn Connection, admitted: &Admitted) -> Result<
 /// A step that was waiting for the job's own DDL was reviewed as it is written.
 fn check_still_reviewed(reviewed: &Program, now: &Program) -> Result<(), Error> {
     let statements = |step: &Step| match &step.task {
-        Task::Chunked(chunked) => Some(chunked.statements(Rows::Review).join(";\n") + ";\n"),
+        Task::Chunked(chunked) => Some(chunked.statements(BatchRows::Review).join(";\n") + ";\n"),
         _ => None,
     };
     for (before, after) in reviewed.steps.iter().zip(&now.steps) {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use postgres::error::{ErrorPosition, SqlState};
-use rowmill_compiler::catalog::{Cast, Catalog, Function, Scan, SqlError, Table};
+use rowmill_compiler::catalog::{Cast, Catalog, Function, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::TableName;
 
@@ -169,7 +169,7 @@ impl Catalog for ServerCatalog {
         }
     }
 
-    fn scans(&self, _sql: &str) -> Vec<Scan> {
+    fn scans(&self, _sql: &str) -> Vec<TableScan> {
         Vec::new()
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, TempTable};
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::lexer::Kind;
@@ -391,7 +391,7 @@ impl Connection for Link {
         Ok(self.as_dyn().row(sql, params![step % i64::from(i32::MAX), degree])?.is_some())
     }
 
-    fn scratch(&mut self, table: &Scratch) -> Result<(), Fault> {
+    fn scratch(&mut self, table: &TempTable) -> Result<(), Fault> {
         self.session.queue(&table.create);
         Ok(())
     }

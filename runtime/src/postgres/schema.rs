@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::catalog::{
-    Affinity, Body, Column, ForeignKey, Function, Index, KeyColumn, Operators, Reaction, Routine, RowSecurity, Table,
-    TableKind, Volatility,
+    Affinity, Body, Column, ForeignKey, Function, Index, KeyColumn, Operators, ReferentialAction, Routine, RowSecurity,
+    Table, TableKind, Volatility,
 };
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
@@ -29,7 +29,7 @@ struct Relation {
     partition_keys: Option<String>,
     is_foreign: bool,
     is_unlogged: bool,
-    has_heirs: bool,
+    has_child_tables: bool,
     ancestors: Vec<i64>,
     columns: Vec<Attribute>,
     indexes: Vec<IndexEntry>,
@@ -147,7 +147,7 @@ pub fn tables(
             has_row_security: relation.has_row_security,
             row_security: relation.row_security,
             partitioned_by: Dialect::Postgres.names(&relation.partition_keys.unwrap_or_default()),
-            has_heirs: relation.has_heirs,
+            has_child_tables: relation.has_child_tables,
             unsafe_to_write: relation
                 .is_foreign
                 .then_some("a foreign table")
@@ -155,7 +155,8 @@ pub fn tables(
             is_distributed: distributed.iter().any(|oid| oid.int() == Some(relation.oid)),
             ..names[&relation.oid].clone()
         };
-        table.indexes = relation.indexes.into_iter().map(|entry| index(&table, entry, relation.has_heirs)).collect();
+        table.indexes =
+            relation.indexes.into_iter().map(|entry| index(&table, entry, relation.has_child_tables)).collect();
         break_ties(&mut table);
         (table, relation.is_visible)
     };
@@ -176,7 +177,7 @@ fn column(attribute: Attribute) -> Column {
         hidden: false,
         has_default: default.is_some() || attribute.is_identity,
         default_sql: default.filter(|_| !attribute.is_generated).map(str::to_owned),
-        counts: attribute.is_identity || default.is_some_and(|default| default.contains("nextval(")),
+        is_sequential: attribute.is_identity || default.is_some_and(|default| default.contains("nextval(")),
         generated_from: default.filter(|_| attribute.is_generated).map(|sql| Dialect::Postgres.names(sql)),
         operators: attribute.operators,
         name: attribute.name,
@@ -185,8 +186,9 @@ fn column(attribute: Attribute) -> Column {
     }
 }
 
-fn index(table: &Table, entry: IndexEntry, has_heirs: bool) -> Index {
-    let partial = entry.is_partial || entry.parts.iter().any(|part| !part.is_usual) || (has_heirs && entry.unique);
+fn index(table: &Table, entry: IndexEntry, has_child_tables: bool) -> Index {
+    let partial =
+        entry.is_partial || entry.parts.iter().any(|part| !part.is_usual) || (has_child_tables && entry.unique);
     let part =
         |part: IndexPart| Some(KeyColumn { name: part.name?, descending: part.descending, collation: part.collation });
     let columns: Vec<_> = entry.parts.into_iter().map(part).collect();
@@ -227,10 +229,10 @@ fn break_ties(table: &mut Table) {
 
 fn foreign_key(parent: &Table, key: Constraint) -> ForeignKey {
     let reaction = |code| match code {
-        'c' => Reaction::Cascade,
-        'n' => Reaction::SetNull,
-        'd' => Reaction::SetDefault,
-        _ => Reaction::Forbid,
+        'c' => ReferentialAction::Cascade,
+        'n' => ReferentialAction::SetNull,
+        'd' => ReferentialAction::SetDefault,
+        _ => ReferentialAction::Forbid,
     };
     let (on_delete, on_update) = (reaction(key.on_delete), reaction(key.on_update));
     ForeignKey {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rowmill_compiler::base::quote::{ident, string};
-use rowmill_compiler::catalog::{Catalog, MAIN, Scan, SqlError, Table};
+use rowmill_compiler::catalog::{Catalog, MAIN, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::TableName;
@@ -285,7 +285,7 @@ impl Catalog for SchemaCopy {
         self.follow_settings();
     }
 
-    fn scans(&self, sql: &str) -> Vec<Scan> {
+    fn scans(&self, sql: &str) -> Vec<TableScan> {
         let plan = || {
             let (mut statement, mut lines) = (self.db.prepare(&format!("EXPLAIN QUERY PLAN {sql}"))?, Vec::new());
             let mut rows = statement.raw_query();
@@ -301,7 +301,7 @@ impl Catalog for SchemaCopy {
             let is_listed = lines.iter().any(|(id, _, line)| id == parent && line.starts_with("LIST SUBQUERY"));
             let is_range = rest.contains('<') || rest.contains('>');
             (verb == "SCAN" || rest.contains("AUTOMATIC") || (is_listed && is_range))
-                .then(|| Scan { label: label.rsplit('.').next().unwrap_or(label).to_owned(), is_listed })
+                .then(|| TableScan { label: label.rsplit('.').next().unwrap_or(label).to_owned(), is_listed })
         };
         lines.iter().filter_map(scan).collect()
     }

@@ -9,7 +9,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, Scratch};
+use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, TempTable};
 use rowmill_compiler::job::pacing::Throttle;
 
 use super::archive::Archive;
@@ -372,7 +372,7 @@ impl Connection for Link {
         Ok(true)
     }
 
-    fn scratch(&mut self, table: &Scratch) -> Result<(), Fault> {
+    fn scratch(&mut self, table: &TempTable) -> Result<(), Fault> {
         let exists =
             self.as_dyn().row("SELECT 1 FROM temp.sqlite_master WHERE name = :1", params![table.name])?.is_some();
         let statements =

@@ -1,7 +1,9 @@
 //! Reads the description of a table from SQLite's pragmas.
 
 use rowmill_compiler::base::quote::ident;
-use rowmill_compiler::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, Reaction, Table, TableKind, Trigger};
+use rowmill_compiler::catalog::{
+    Affinity, Column, ForeignKey, Index, KeyColumn, ReferentialAction, Table, TableKind, Trigger,
+};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::ddl;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
@@ -138,7 +140,7 @@ fn columns(db: &Connection, listed: &Listed, sql: &str) -> Result<Vec<(Column, b
                 default_sql: None,
                 operators: None,
                 is_time: false,
-                counts: false,
+                is_sequential: false,
                 generated_from: (hidden > 1).then(|| ddl::generated_from(sql, &name)),
                 name,
                 declared_type,
@@ -199,10 +201,10 @@ fn indexes(db: &Connection, table: &Table, without_rowid: bool) -> Result<Vec<In
 
 fn foreign_keys(db: &Connection, table: &Table) -> Result<Vec<ForeignKey>> {
     let reaction = |word: String| match word.as_str() {
-        "CASCADE" => Reaction::Cascade,
-        "SET NULL" => Reaction::SetNull,
-        "SET DEFAULT" => Reaction::SetDefault,
-        _ => Reaction::Forbid,
+        "CASCADE" => ReferentialAction::Cascade,
+        "SET NULL" => ReferentialAction::SetNull,
+        "SET DEFAULT" => ReferentialAction::SetDefault,
+        _ => ReferentialAction::Forbid,
     };
     let mut keys: Vec<ForeignKey> = Vec::new();
     rows(

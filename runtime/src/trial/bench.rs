@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{Move, MovedTable, Rows};
+use rowmill_compiler::generate::{BatchRows, Move, MovedTable};
 use rowmill_compiler::program::{ChunkAction, ChunkedStep, Once, Step};
 
 use super::{Sample, Trial};
@@ -107,7 +107,7 @@ impl Bench<'_> {
         let (keyed, mut rows) = (&chunked.keyed, Vec::new());
         for segment in seek::segments(self.connection, &keyed.key, range)? {
             rows.extend(self.connection.first_rows(
-                &keyed.fill(&keyed.in_order(results, filter), Rows::Range(&segment)),
+                &keyed.fill(&keyed.in_order(results, filter), BatchRows::Range(&segment)),
                 range,
                 most as usize,
             )?);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::Rows;
+use rowmill_compiler::generate::BatchRows;
 use rowmill_compiler::program::{Once, Step, Task};
 
 use self::bench::Bench;
@@ -132,10 +132,10 @@ fn statements(prelude: &[&Once], task: &Task) -> Vec<String> {
     match task {
         Task::Once(once) => statements.extend(once.statements.clone()),
         Task::Chunked(chunked) => {
-            statements.extend(chunked.statements(Rows::Keys));
+            statements.extend(chunked.statements(BatchRows::Keys));
             statements.extend(planner::matches(chunked));
             let writes = chunked.pipe().into_iter().flat_map(|pipe| &pipe.write);
-            statements.extend(writes.map(|write| chunked.keyed.fill(write, Rows::Keys)));
+            statements.extend(writes.map(|write| chunked.keyed.fill(write, BatchRows::Keys)));
         }
         Task::Finished | Task::Deferred(_) | Task::Check(_) => {}
     }

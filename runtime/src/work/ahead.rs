@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{Bounded, Rows};
+use rowmill_compiler::generate::{BatchRows, BoundedSql};
 use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use super::{Cursor, Cut, Load, Shift};
@@ -23,12 +23,12 @@ const PIPE_BYTES: f64 = (16 << 20) as f64;
 pub fn scout(
     connection: &mut dyn Connection,
     chunked: &ChunkedStep,
-    scout: &Bounded,
+    scout: &BoundedSql,
     range: &KeyRange,
 ) -> Result<Vec<(Bound, Bound)>, Fault> {
     let (keyed, mut found) = (&chunked.keyed, Vec::new());
     for segment in seek::segments(connection, &keyed.key, range)? {
-        connection.each(&keyed.fill(scout, Rows::Range(&segment)), range, &mut |row| {
+        connection.each(&keyed.fill(scout, BatchRows::Range(&segment)), range, &mut |row| {
             found.push((
                 Bound(row[..keyed.key.parts.len()].to_vec()),
                 Bound(row[row.len() - keyed.row_key.parts.len()..].to_vec()),
@@ -47,7 +47,7 @@ impl<'a> Shift<'a> {
         if self.connection.readers_block() { self.hold() } else { Duration::from_millis(100) }
     }
 
-    fn scout_of(&self, chunked: &'a ChunkedStep, chunk: &ChunkRecord, cursor: &Cursor) -> Option<&'a Bounded> {
+    fn scout_of(&self, chunked: &'a ChunkedStep, chunk: &ChunkRecord, cursor: &Cursor) -> Option<&'a BoundedSql> {
         chunked.scout.as_ref().filter(|_| {
             self.site.plan.get().is_some_and(|plan| plan.scouts) && !cursor.is_blind && chunk.range.hi.is_some()
         })

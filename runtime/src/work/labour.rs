@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::catalog::{MAIN, Table};
-use rowmill_compiler::generate::{Bounded, KEYS, KeyedSource, PARTIALS, Pipe, Rows};
+use rowmill_compiler::generate::{BatchRows, BoundedSql, KEYS, KeyedSource, PARTIALS, Pipe};
 use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use crate::engine::{Access, Connection, Params, Ticket};
@@ -159,12 +159,12 @@ impl Labourer<'_> {
     }
 
     fn writes(&self, pipe: &Pipe) -> Vec<String> {
-        pipe.write.iter().map(|sql| self.chunked.keyed.fill(sql, Rows::Keys)).collect()
+        pipe.write.iter().map(|sql| self.chunked.keyed.fill(sql, BatchRows::Keys)).collect()
     }
 
     fn read(&mut self, pipe: &Pipe, range: &KeyRange) -> Result<Input, Fault> {
         let picked = self.pick(range, None)?;
-        let headings = self.connection.headings(&self.chunked.keyed.fill(&pipe.read, Rows::Keys))?;
+        let headings = self.connection.headings(&self.chunked.keyed.fill(&pipe.read, BatchRows::Keys))?;
         let mut values = Vec::new();
         self.read_rows(pipe, range, &picked, &mut |row| {
             values.extend_from_slice(row);
@@ -223,17 +223,17 @@ impl Labourer<'_> {
         Ok(picked)
     }
 
-    fn statements(&self, sql: &Bounded, picked: &Picked) -> Vec<String> {
+    fn statements(&self, sql: &BoundedSql, picked: &Picked) -> Vec<String> {
         let keyed = &self.chunked.keyed;
         picked.segments.as_ref().map_or_else(
-            || vec![keyed.fill(sql, Rows::Keys)],
-            |segments| segments.iter().map(|segment| keyed.fill(sql, Rows::Range(segment))).collect(),
+            || vec![keyed.fill(sql, BatchRows::Keys)],
+            |segments| segments.iter().map(|segment| keyed.fill(sql, BatchRows::Range(segment))).collect(),
         )
     }
 
     fn run(
         &mut self,
-        sql: &Bounded,
+        sql: &BoundedSql,
         range: &KeyRange,
         picked: &Picked,
         row: &mut dyn FnMut(&[Value]) -> bool,

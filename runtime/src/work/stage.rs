@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{Rows, Scratch};
+use rowmill_compiler::generate::{BatchRows, TempTable};
 use rowmill_compiler::program::{ChunkedStep, SavedKeys};
 
 use super::{Labourer, Shift};
@@ -97,7 +97,7 @@ impl Labourer<'_> {
         let segments = seek::segments(self.connection, &keyed.key, range)?;
         segments.iter().try_for_each(|segment| {
             self.connection
-                .execute(&format!("INSERT INTO {table} {}", keyed.fill(&query, Rows::Range(segment))), range)
+                .execute(&format!("INSERT INTO {table} {}", keyed.fill(&query, BatchRows::Range(segment))), range)
                 .map(drop)
         })
     }
@@ -190,6 +190,6 @@ impl Shift<'_> {
 }
 
 fn take_snapshot(connection: &mut dyn Connection, chunked: &ChunkedStep, filter: &str) -> Result<(), Fault> {
-    connection.scratch(&Scratch::new(connection.dialect(), SNAPSHOT, &definitions(chunked), ""))?;
+    connection.scratch(&TempTable::new(connection.dialect(), SNAPSHOT, &definitions(chunked), ""))?;
     connection.execute(&format!("INSERT INTO {SNAPSHOT} {}", snapshot_query(chunked, filter)), params![]).map(drop)
 }

@@ -152,7 +152,7 @@ impl Key {
     }
 
     /// A query for whether `:lo` and `:hi` are equal in each part, as 1 or 0.
-    pub fn agreement(&self) -> String {
+    pub fn matching_prefix(&self) -> String {
         let same = |(number, part): (usize, &Part)| {
             let lo = part.typed(&format!(":lo{number}"));
             let hi = part.typed(&format!(":hi{number}"));
@@ -167,7 +167,7 @@ impl Key {
 
     /// Definitions of columns that hold this key.
     pub fn definitions(&self) -> String {
-        self.each(|part| part.column.mirror(self.dialect, &part.column.name))
+        self.each(|part| part.column.definition_as(self.dialect, &part.column.name))
     }
 
     pub fn order_by(&self, prefix: &str) -> String {
@@ -183,7 +183,7 @@ impl Key {
     }
 
     /// What goes after the table's name to keep the planner on this order.
-    pub fn pin(&self) -> String {
+    pub fn index_hint(&self) -> String {
         match &self.index {
             _ if self.dialect.is_postgres() => String::new(),
             Some(index) => format!(" INDEXED BY {}", self.dialect.ident(index)),

@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use super::*;
-use crate::catalog::{Affinity, Column, Scan, SqlError};
+use crate::catalog::{Affinity, Column, SqlError, TableScan};
 use crate::dialect::Dialect;
 
 const COLUMNS: [(&str, &str); 9] = [
@@ -68,7 +68,7 @@ impl Catalog for Schema {
 
     fn end_step(&mut self) {}
 
-    fn scans(&self, _sql: &str) -> Vec<Scan> {
+    fn scans(&self, _sql: &str) -> Vec<TableScan> {
         Vec::new()
     }
 

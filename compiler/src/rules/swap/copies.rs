@@ -6,7 +6,7 @@ use super::script::Script;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, TableKind};
 use crate::job::{Action, Pipe, Step, Work};
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::mentions::{self, Action as Change};
 use crate::sql::tree::{FromItem, Query, Relation, Statement};
 use crate::sql::{Sql, TableName, outline};
@@ -17,8 +17,8 @@ pub fn created(step: &Step<Sql>) -> Vec<TableName> {
     let mut tables = Vec::new();
     for sql in block.statements() {
         match ddl::classify(&sql) {
-            Kinded::CreateTable(made, _) => tables.push(made),
-            Kinded::Rows => {
+            StatementKind::CreateTable(made, _) => tables.push(made),
+            StatementKind::Rows => {
                 let targets = mentions::targets(sql.dialect, &sql.tokens()).into_iter();
                 tables.extend(targets.filter(|target| target.action == Change::Create).map(|target| target.table));
             }
@@ -55,8 +55,8 @@ pub fn copied(catalog: &dyn Catalog, step: &Step<Sql>) -> Vec<TableName> {
 /// The tables that a statement takes rows from, if it is one that copies rows.
 fn copied_by(sql: &Sql) -> Option<Vec<TableName>> {
     let part = match ddl::classify(sql) {
-        Kinded::CreateTable(_, Some(query)) => query,
-        Kinded::Rows | Kinded::Bulk => sql.whole(),
+        StatementKind::CreateTable(_, Some(query)) => query,
+        StatementKind::Rows | StatementKind::Bulk => sql.whole(),
         _ => return None,
     };
     let mut tables = Vec::new();

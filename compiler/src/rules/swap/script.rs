@@ -6,7 +6,7 @@ use crate::base::span::Span;
 use crate::catalog::{Body, Catalog};
 use crate::dialect::Dialect;
 use crate::sql::Sql;
-use crate::sql::ddl::{self, Kinded};
+use crate::sql::ddl::{self, StatementKind};
 use crate::sql::mentions::{self, words};
 use crate::sql::plpgsql::{self, Role};
 
@@ -43,7 +43,7 @@ impl Script {
     }
 
     fn add_code_of(&mut self, catalog: &dyn Catalog, sql: &Sql) {
-        if !matches!(ddl::classify(sql), Kinded::Rows | Kinded::Code) {
+        if !matches!(ddl::classify(sql), StatementKind::Rows | StatementKind::Code) {
             return;
         }
         let tokens = sql.tokens();
