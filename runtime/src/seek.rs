@@ -10,8 +10,8 @@ pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) ->
     let shared = match (&range.lo, &range.hi) {
         (Some(lo), Some(hi)) if lo == hi => key.parts.len(),
         (Some(_), Some(_)) if key.parts.len() > 1 => {
-            let matching_prefix = connection.row(&key.matching_prefix(), range)?.unwrap_or_default();
-            matching_prefix.iter().take_while(|same| same.int() == Some(1)).count()
+            let equal_parts_query = connection.row(&key.equal_parts_query(), range)?.unwrap_or_default();
+            equal_parts_query.iter().take_while(|same| same.int() == Some(1)).count()
         }
         _ => 0,
     };

@@ -33,8 +33,9 @@ impl Checker<'_> {
         let is_ordered = order_reason.is_some() || !block.dialect.is_postgres();
         let bounded =
             splicers.iter().map(|splicer| splicer.bound(reach, splicer.key_order().filter(|_| is_ordered))).collect();
-        let own_scout = splicers[0].scout(walking.filter().filter(|_| is_direct)).filter(|_| is_direct);
-        let own_scout = own_scout.filter(|scout| self.catalog.validate(&keyed.fill(scout, BatchRows::Review)).is_ok());
+        let own_match_query = splicers[0].match_query(walking.filter().filter(|_| is_direct)).filter(|_| is_direct);
+        let own_match_query = own_match_query
+            .filter(|match_query| self.catalog.validate(&keyed.fill(match_query, BatchRows::Review)).is_ok());
         let lock = statements.len() > 1
             || effects.writes.iter().any(|write| write.via == Via::Direct && write.table == walking.source);
         if lock && !is_direct {
@@ -42,7 +43,7 @@ impl Checker<'_> {
         }
         let chunked = ChunkedStep {
             batch: (!is_direct).then(|| walking.batch(&statements, &effects, lock)),
-            scout: own_scout.or_else(|| walking.filter_scout()),
+            match_query: own_match_query.or_else(|| walking.filter_match_query()),
             order_reason,
             ..walking.chunked(ChunkAction::Statements(bounded))
         };

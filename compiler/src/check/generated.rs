@@ -41,7 +41,7 @@ fn refusal(complaint: &str, sql: &str, span: Span) -> Diagnostic {
 
 /// Whether a batch may find its rows listed in the table of keys.
 fn lists_keys(chunked: &ChunkedStep) -> bool {
-    chunked.saved_keys.is_some() || chunked.scout.is_some()
+    chunked.saved_keys.is_some() || chunked.match_query.is_some()
 }
 
 fn temporary_tables(chunked: &ChunkedStep) -> Vec<TempTable> {
@@ -70,7 +70,9 @@ fn statements(chunked: &ChunkedStep) -> Vec<String> {
     } else {
         for segment in segments(&keyed.key) {
             statements.extend(chunked.statements(BatchRows::Range(&segment)));
-            statements.extend(chunked.scout.iter().map(|scout| keyed.fill(scout, BatchRows::Range(&segment))));
+            statements.extend(
+                chunked.match_query.iter().map(|match_query| keyed.fill(match_query, BatchRows::Range(&segment))),
+            );
         }
     }
     if lists_keys(chunked) {

@@ -95,7 +95,7 @@ impl Checker<'_> {
         let batch = Some(walking.batch(&[], &effects, true));
         let chunked = ChunkedStep {
             batch,
-            scout: walking.filter_scout(),
+            match_query: walking.filter_match_query(),
             order_reason: effects.needs_order(),
             ..walking.chunked(ChunkAction::Move(action))
         };

@@ -55,14 +55,14 @@ impl Walking<'_> {
             saved_keys,
             chunk_by: None,
             batch: None,
-            scout: None,
+            match_query: None,
             action,
             order_reason: None,
         }
     }
 
     /// A query for the rows that pass the filter.
-    pub fn filter_scout(&self) -> Option<crate::generate::BoundedSql> {
+    pub fn filter_match_query(&self) -> Option<crate::generate::BoundedSql> {
         Some(self.keyed.in_order(&self.keyed.place_and_key(""), Some(&enclosed(&self.filter)?)))
     }
 }
@@ -164,7 +164,7 @@ impl Checker<'_> {
             .any(|name| crate::effects::RANDOM.contains(&name.to_lowercase().as_str()));
         let is_allowed =
             self.step.allows.iter().any(|allow| allow.rule.value != crate::base::rule::Rule::UnorderedSteps);
-        chunked.scout.take_if(|_| {
+        chunked.match_query.take_if(|_| {
             is_random || is_allowed || chunked.saved_keys.is_some() || walking.source.dialect.is_postgres()
         });
         self.validate_generated(&chunked, walk.source.table.span)?;

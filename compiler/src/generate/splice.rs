@@ -115,7 +115,7 @@ impl Splicer<'_> {
     }
 
     /// A query for the source rows that the statement would act on, if it has anything to narrow them by.
-    pub fn scout(&self, filter: Option<(&Sql, &Expr)>) -> Option<BoundedSql> {
+    pub fn match_query(&self, filter: Option<(&Sql, &Expr)>) -> Option<BoundedSql> {
         let (core, _) = self.source().filter(|_| !self.has_ctes())?;
         (filter.is_some() || core.condition.is_some() || core.from.len() > 1).then_some(())?;
         let edits = self.edits(Reach::Direct(filter));

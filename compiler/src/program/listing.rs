@@ -191,9 +191,9 @@ fn pass_listing(page: &mut Page, chunked: &ChunkedStep) {
             page.sql(pipe.write.iter().map(|write| keyed.fill(write, rows)));
         }
     }
-    if let Some(scout) = &chunked.scout {
+    if let Some(match_query) = &chunked.match_query {
         page.say(&format!("Where few rows match, workers list them in {KEYS} ahead of the writer, with no lock held,"));
-        page.sql([keyed.fill(scout, BatchRows::Review)]);
+        page.sql([keyed.fill(match_query, BatchRows::Review)]);
         page.say("and the writer tests them again, with this in place of the first statement above.");
         page.sql(chunked.statements(BatchRows::Keys).first());
     }

@@ -71,7 +71,7 @@ pub struct ChunkedStep {
     pub chunk_by: Option<String>,
     pub batch: Option<BatchTable>,
     /// Lists the place and the key of each row that the work would act on, if workers may do that ahead of the writer.
-    pub scout: Option<BoundedSql>,
+    pub match_query: Option<BoundedSql>,
     pub action: ChunkAction,
     /// Why the result depends on the order of the rows, if it does.
     pub order_reason: Option<String>,

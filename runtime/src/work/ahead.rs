@@ -20,15 +20,15 @@ const SMALL_SORT: (Duration, u64) = (Duration::from_millis(8), 20);
 const PIPE_BYTES: f64 = (16 << 20) as f64;
 
 /// The place and key of each row in a range that a scout finds.
-pub fn scout(
+pub fn match_query(
     connection: &mut dyn Connection,
     chunked: &ChunkedStep,
-    scout: &BoundedSql,
+    match_query: &BoundedSql,
     range: &KeyRange,
 ) -> Result<Vec<(Bound, Bound)>, Fault> {
     let (keyed, mut found) = (&chunked.keyed, Vec::new());
     for segment in seek::segments(connection, &keyed.key, range)? {
-        connection.each(&keyed.fill(scout, BatchRows::Range(&segment)), range, &mut |row| {
+        connection.each(&keyed.fill(match_query, BatchRows::Range(&segment)), range, &mut |row| {
             found.push((
                 Bound(row[..keyed.key.parts.len()].to_vec()),
                 Bound(row[row.len() - keyed.row_key.parts.len()..].to_vec()),
@@ -48,7 +48,7 @@ impl<'a> Shift<'a> {
     }
 
     fn scout_of(&self, chunked: &'a ChunkedStep, chunk: &ChunkRecord, cursor: &Cursor) -> Option<&'a BoundedSql> {
-        chunked.scout.as_ref().filter(|_| {
+        chunked.match_query.as_ref().filter(|_| {
             self.site.plan.get().is_some_and(|plan| plan.scouts) && !cursor.is_blind && chunk.range.hi.is_some()
         })
     }
@@ -82,7 +82,7 @@ impl<'a> Shift<'a> {
             let (since, size) = (Instant::now(), lock(&self.site.reads).size().min(MOST_FOUND as u64 * 4));
             let rest = KeyRange { lo: cursor.scouted.0.clone().or(cursor.rest(chunk).lo), hi: chunk.range.hi.clone() };
             let cut = self.cut(chunked, rest, size, None)?;
-            match scout(self.connection, chunked, query, &cut.range) {
+            match match_query(self.connection, chunked, query, &cut.range) {
                 Ok(found) => cursor.found.extend(found),
                 // The plain statement will meet the same row, and can close in on it.
                 Err(fault) if fault.kind == FaultKind::Data => {

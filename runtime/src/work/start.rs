@@ -167,7 +167,7 @@ impl Shift<'_> {
         const PLACES: usize = 16;
         const ROWS: u64 = 200;
         const COSTLY_ROW: Duration = Duration::from_micros(1);
-        let Some(scout) = &chunked.scout else { return Ok(false) };
+        let Some(match_query) = &chunked.match_query else { return Ok(false) };
         let open: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
         let (mut rows, mut matches, mut took) = (0, 0, Duration::ZERO);
         for chunk in open.iter().step_by(open.len().div_ceil(PLACES).max(1)) {
@@ -175,7 +175,7 @@ impl Shift<'_> {
             let range = seek::head(self.connection, &chunked.keyed, &rest, ROWS)?;
             rows += seek::count(self.connection, &chunked.keyed, None, &range)?;
             let since = Instant::now();
-            matches += match ahead::scout(self.connection, chunked, scout, &range) {
+            matches += match ahead::match_query(self.connection, chunked, match_query, &range) {
                 Err(fault) if fault.kind == FaultKind::Data => return Ok(false),
                 found => found?.len() as u64,
             };

@@ -152,7 +152,7 @@ impl Key {
     }
 
     /// A query for whether `:lo` and `:hi` are equal in each part, as 1 or 0.
-    pub fn matching_prefix(&self) -> String {
+    pub fn equal_parts_query(&self) -> String {
         let same = |(number, part): (usize, &Part)| {
             let lo = part.typed(&format!(":lo{number}"));
             let hi = part.typed(&format!(":hi{number}"));
