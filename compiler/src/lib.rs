@@ -18,6 +18,8 @@ mod effects;
 pub mod generate;
 pub mod job;
 pub mod program;
+pub mod query;
+mod rewrite;
 pub mod rules;
 pub mod sql;
 

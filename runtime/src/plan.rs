@@ -1,9 +1,8 @@
 //! Compiles a job against a database, and cuts it into chunks, without writing anything.
 
 use rowmill_compiler::catalog::key::Key;
-use rowmill_compiler::generate::KeyedSource;
+use rowmill_compiler::generate::{ChunkedStep, KeyedSource};
 use rowmill_compiler::job::params::{Values, bind};
-use rowmill_compiler::program::ChunkedStep;
 use rowmill_compiler::program::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 

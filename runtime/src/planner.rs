@@ -3,9 +3,8 @@
 use rowmill_compiler::base::limits;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{BatchRows, KeyedSource};
+use rowmill_compiler::generate::{BatchRows, ChunkedStep, KeyedSource};
 use rowmill_compiler::job::pacing::{Chunking, Pacing};
-use rowmill_compiler::program::ChunkedStep;
 use rowmill_compiler::program::dag::Chunk;
 
 use crate::engine::{Connection, Spacing, params};

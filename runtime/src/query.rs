@@ -6,7 +6,8 @@ use rowmill_compiler::base::span::Span;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{BatchRows, PARTIALS, ParallelQuery, parallel_query};
+use rowmill_compiler::generate::{BatchRows, PARTIALS};
+use rowmill_compiler::query::{ParallelQuery, parallel_query};
 
 use crate::engine::{Access, Connection, Engine, Heading, Purpose, Setup, params};
 use crate::planner::{self, Planner, Shares};

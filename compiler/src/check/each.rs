@@ -5,8 +5,8 @@ use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
-use crate::generate::{self, Aggregate, BatchRows, PARTIALS, Reach, Splicer, TempTable};
-use crate::program::{ChunkAction, ChunkedStep};
+use crate::generate::splice::{Reach, Splicer};
+use crate::generate::{Aggregate, BatchRows, ChunkAction, ChunkedStep, PARTIALS, TempTable};
 use crate::rules::Kind;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
@@ -92,7 +92,7 @@ impl Checker<'_> {
         };
         self.judge(walking, effects, Kind::Aggregate, &[])?;
         let order_reason = effects.runs_opaque_code();
-        let split = generate::split(self.catalog, sql, statement).map_err(refuse)?;
+        let split = crate::rewrite::aggregate::split(self.catalog, sql, statement).map_err(refuse)?;
         self.make_scratch(&TempTable::new(sql.dialect, PARTIALS, &split.definitions, ""), span)?;
         self.catalog
             .validate(&split.merge)

@@ -7,8 +7,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::base::value::Value;
 use crate::catalog::key::{Bound, Key, KeyRange, Segment};
-use crate::generate::{BatchRows, PARTIALS, TempTable};
-use crate::program::{ChunkAction, ChunkedStep};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, PARTIALS, TempTable};
 
 impl Checker<'_> {
     /// `span` is where a complaint points.

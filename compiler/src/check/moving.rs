@@ -6,9 +6,8 @@ use super::walk::Walking;
 use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::catalog::{MAIN, Table};
-use crate::generate::{Move, MovedTable};
+use crate::generate::{ChunkAction, ChunkedStep, Move, MovedTable};
 use crate::job::MoveChild;
-use crate::program::{ChunkAction, ChunkedStep};
 use crate::rules::{Kind, lossy_move};
 use crate::sql::{Sql, TableName};
 

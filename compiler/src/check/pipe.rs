@@ -6,9 +6,9 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::rule::Rule;
 use crate::base::span::Spanned;
 use crate::catalog::key::Key;
-use crate::generate::{Pipe, Reach, Splicer};
+use crate::generate::splice::{Reach, Splicer};
+use crate::generate::{ChunkAction, ChunkedStep, Pipe, SavedKeys};
 use crate::job::{self, Through};
-use crate::program::{ChunkAction, ChunkedStep, SavedKeys};
 use crate::rules::Kind;
 use crate::sql::Sql;
 

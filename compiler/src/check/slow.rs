@@ -7,8 +7,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{self, Table, TableKind};
 use crate::effects::{Effects, ReadKind, WriteKind};
-use crate::generate::BatchRows;
-use crate::program::ChunkedStep;
+use crate::generate::{BatchRows, ChunkedStep};
 
 impl Checker<'_> {
     pub fn warn_if_slow(&mut self, chunked: &ChunkedStep, effects: &Effects) {

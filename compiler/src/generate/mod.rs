@@ -3,17 +3,15 @@
 mod aggregate;
 mod batch;
 mod bounded;
-mod merge;
+mod chunked_step;
 mod moving;
 mod pipe;
-mod query;
-mod splice;
+pub(crate) mod splice;
+pub(crate) mod step;
 
-pub(crate) use self::aggregate::split;
 pub use self::aggregate::{Aggregate, PARTIALS};
 pub use self::batch::{BatchTable, TempTable};
 pub use self::bounded::{BatchRows, BoundedSql, KEYS, KeyedSource};
+pub use self::chunked_step::{ChunkAction, ChunkedStep, SavedKeys};
 pub use self::moving::{Move, MovedTable};
 pub use self::pipe::Pipe;
-pub use self::query::{ParallelQuery, parallel_query};
-pub(crate) use self::splice::{Reach, Splicer, fallible_last};

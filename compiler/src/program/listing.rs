@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::quote::comment;
-use crate::generate::{BatchRows, KEYS, MovedTable, PARTIALS};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, KEYS, MovedTable, PARTIALS};
 use crate::job::pacing::Pacing;
-use crate::program::{ChunkAction, ChunkedStep, Once, Program, Step, Task};
+use crate::program::{Once, Program, Step, Task};
 
 /// Starts each step's part of a listing.
 const RULE: &str = "-- ----------------------------------------------------------------------------\n-- step ";

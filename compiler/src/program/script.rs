@@ -3,9 +3,9 @@
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
-use crate::generate::{BatchRows, KEYS, MovedTable, PARTIALS, TempTable};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, KEYS, MovedTable, PARTIALS, TempTable};
 use crate::program::dag::{Chunk, Dag};
-use crate::program::{ChunkAction, ChunkedStep, Once, Program, Step, Task};
+use crate::program::{Once, Program, Step, Task};
 use crate::sql::lexer::Kind;
 
 const PICKS: &str = "rowmill_picks";

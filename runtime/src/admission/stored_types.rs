@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rowmill_compiler::catalog::Column;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::program::{ChunkAction, ChunkedStep};
+use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
 
 use crate::engine::destination_of;
 

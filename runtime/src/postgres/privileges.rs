@@ -6,8 +6,7 @@ use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Table;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::MovedTable;
-use rowmill_compiler::program::{ChunkAction, ChunkedStep};
+use rowmill_compiler::generate::{ChunkAction, ChunkedStep, MovedTable};
 
 use super::record_sets::RecordSet;
 use crate::Fault;

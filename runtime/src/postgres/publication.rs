@@ -5,7 +5,7 @@ use rowmill_compiler::Program;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::program::ChunkAction;
+use rowmill_compiler::generate::ChunkAction;
 
 use crate::Fault;
 use crate::engine::{Connection, params};

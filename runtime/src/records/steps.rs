@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rowmill_compiler::Definition;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::program::{ChunkAction, Task};
+use rowmill_compiler::generate::ChunkAction;
+use rowmill_compiler::program::Task;
 use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, replaced, to_json, word};

@@ -28,8 +28,8 @@ use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::generate::ChunkAction;
 use rowmill_compiler::job::Job;
-use rowmill_compiler::program::ChunkAction;
 
 use self::archive::Archive;
 pub use self::catalog::SchemaCopy;

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{BatchRows, Move, MovedTable};
-use rowmill_compiler::program::{ChunkAction, ChunkedStep, Once, Step};
+use rowmill_compiler::generate::{BatchRows, ChunkAction, ChunkedStep, Move, MovedTable};
+use rowmill_compiler::program::{Once, Step};
 
 use super::{Sample, Trial};
 use crate::engine::{Access, Connection, Ticket, params};

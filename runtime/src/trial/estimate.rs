@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rowmill_compiler::catalog::key::KeyRange;
+use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::program::ChunkedStep;
 
 use super::bench::Bench;
 use super::watch::COMPARED;

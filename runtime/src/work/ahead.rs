@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{BatchRows, BoundedSql};
-use rowmill_compiler::program::{ChunkAction, ChunkedStep};
+use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep};
 
 use super::{Cursor, Cut, Load, Shift};
 use crate::engine::Connection;

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::KeyRange;
+use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use super::labour::track;
 use super::{Attempt, Cursor, Cut, Labourer, Load, Shift};

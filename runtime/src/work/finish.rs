@@ -1,6 +1,6 @@
 //! What comes between a step's waves, and after the last: its gate, a retry of skipped rows, and its merge.
 
-use rowmill_compiler::program::ChunkedStep;
+use rowmill_compiler::generate::ChunkedStep;
 
 use super::{Attempt, Cursor, Shift};
 use crate::records::skips::{self, Skip};

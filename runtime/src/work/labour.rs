@@ -7,8 +7,7 @@ use std::sync::atomic::AtomicBool;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::catalog::{MAIN, Table};
-use rowmill_compiler::generate::{BatchRows, BoundedSql, KEYS, KeyedSource, PARTIALS, Pipe};
-use rowmill_compiler::program::{ChunkAction, ChunkedStep};
+use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep, KEYS, KeyedSource, PARTIALS, Pipe};
 
 use crate::engine::{Access, Connection, Params, Ticket};
 use crate::pipe::{self, Input, Output};

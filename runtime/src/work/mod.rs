@@ -26,7 +26,8 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::program::{ChunkAction, Step};
+use rowmill_compiler::generate::ChunkAction;
+use rowmill_compiler::program::Step;
 
 pub(crate) use self::labour::{Labourer, Load};
 use self::line::Line;

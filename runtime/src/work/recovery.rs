@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::job::pacing::OnError;
-use rowmill_compiler::program::ChunkedStep;
 
 use super::{Cursor, Worker};
 use crate::mutex::lock;

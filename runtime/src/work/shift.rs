@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rowmill_compiler::program::{ChunkAction, Step, Task};
+use rowmill_compiler::generate::ChunkAction;
+use rowmill_compiler::program::{Step, Task};
 
 use super::{Crew, Cursor, Plan, Site};
 use crate::engine::{Access, Connection};

@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{BatchRows, TempTable};
-use rowmill_compiler::program::{ChunkedStep, SavedKeys};
+use rowmill_compiler::generate::{BatchRows, ChunkedStep, SavedKeys, TempTable};
 
 use super::{Labourer, Shift};
 use crate::engine::{Connection, params};

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::key::KeyRange;
-use rowmill_compiler::generate::Move;
+use rowmill_compiler::generate::{ChunkAction, ChunkedStep, Move};
 use rowmill_compiler::program::dag::Chunk;
-use rowmill_compiler::program::{ChunkAction, ChunkedStep};
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;

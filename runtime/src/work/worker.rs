@@ -2,7 +2,8 @@
 
 use std::sync::mpsc::Receiver;
 
-use rowmill_compiler::program::{ChunkAction, Task};
+use rowmill_compiler::generate::ChunkAction;
+use rowmill_compiler::program::Task;
 
 use super::{Crew, Message, Shift};
 use crate::engine::{Connection, Purpose, Reading, Setup};

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use super::{BoundedSql, KeyedSource, PARTIALS, Reach, Splicer, TempTable};
 use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
 use crate::dialect::Dialect;
 use crate::effects::{Effects, Subject};
+use crate::generate::splice::{Reach, Splicer};
+use crate::generate::{BoundedSql, KeyedSource, PARTIALS, TempTable};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, clock, outline};
 
@@ -56,7 +57,7 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
         }
         return Ok(ParallelQuery { scan: bound(&sql, &statement, &effects), merge: None, keyed });
     }
-    let split = super::split(catalog, &sql, &statement)?;
+    let split = crate::rewrite::aggregate::split(catalog, &sql, &statement)?;
     let partials = TempTable::new(Dialect::Sqlite, PARTIALS, &split.definitions, "");
     let valid = catalog
         .apply(&partials.create)

@@ -1,0 +1,1 @@
+//! Builds a step's SQL from its judged statements.
