@@ -75,6 +75,22 @@ pub struct Cast {
 }
 
 impl Function {
+    /// A function of which only the name is known, so that it may take any arguments and do anything.
+    pub fn opaque(schema: &str, name: &str) -> Self {
+        Self {
+            schema: schema.to_owned(),
+            name: name.to_owned(),
+            is_visible: false,
+            volatility: Volatility::Volatile,
+            body: Body::Unreadable(String::new()),
+            fewest_arguments: 0,
+            most_arguments: None,
+            defaults: None,
+            has_time_type: false,
+            search_path: Vec::new(),
+        }
+    }
+
     pub(crate) fn takes(&self, arguments: usize) -> bool {
         self.fewest_arguments <= arguments && self.most_arguments.is_none_or(|most| arguments <= most)
     }

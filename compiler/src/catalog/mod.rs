@@ -3,6 +3,8 @@
 
 mod function;
 pub mod key;
+#[cfg(test)]
+pub(crate) mod memory;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -206,7 +208,7 @@ pub enum Affinity {
     Blob,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Index {
     pub name: String,
     /// In the order in which the index sorts. The row's own key follows the `declared` ones. An expression is absent.
@@ -341,6 +343,20 @@ impl Table {
             columns: vec![rowid],
             ..Self::default()
         }
+    }
+
+    /// Adds SQLite's rowid as a hidden column, under the first of its names that no column has taken.
+    pub fn add_hidden_rowid(&mut self) {
+        let Some(name) = Self::ROWID_NAMES.into_iter().find(|name| self.column(name).is_none()) else { return };
+        self.columns.push(Column {
+            name: name.to_owned(),
+            declared_type: "INTEGER".to_owned(),
+            affinity: Affinity::Integer,
+            hidden: true,
+            not_null: true,
+            ..Column::default()
+        });
+        self.rowid = Some(name.to_owned());
     }
 
     /// The column that a name reaches, in any letter case and through any alias of the rowid.

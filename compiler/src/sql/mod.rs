@@ -7,7 +7,7 @@ mod expression;
 pub mod lexer;
 pub(crate) mod mentions;
 pub(crate) mod outline;
-mod outliner;
+pub(crate) mod outliner;
 pub(crate) mod plpgsql;
 mod postgres;
 mod select;

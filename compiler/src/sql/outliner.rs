@@ -12,9 +12,9 @@ pub enum Unreadable {
     TooDeep(Span),
 }
 
-pub(super) type Outlined<T> = Result<T, Unreadable>;
+pub(crate) type Outlined<T> = Result<T, Unreadable>;
 
-pub(super) struct Outliner<'a> {
+pub(crate) struct Outliner<'a> {
     pub dialect: Dialect,
     tokens: Vec<Token<'a>>,
     at: usize,

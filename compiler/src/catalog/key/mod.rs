@@ -229,6 +229,23 @@ impl Key {
     }
 }
 
+/// Ends each index with the row's key, as SQLite's indexes end, so that its order gives each row a place of its own.
+pub fn append_row_key_to_indexes(table: &mut Table) {
+    let Some(row_key) = Key::of_rows(table) else { return };
+    for index in &mut table.indexes {
+        for part in &row_key.parts {
+            let name = part.column.name.clone();
+            if !index.columns.iter().flatten().any(|column| column.name == name) {
+                index.columns.push(Some(KeyColumn {
+                    name,
+                    descending: part.descending,
+                    collation: part.collation.clone(),
+                }));
+            }
+        }
+    }
+}
+
 /// True where some values are a row of a query, as an index on `columns` compares them.
 pub(crate) fn is_among(values: &[String], columns: &[&Column], query: &str) -> String {
     if columns.iter().all(|column| column.operators.is_none()) {

@@ -1,84 +1,18 @@
-use std::rc::Rc;
-
 use super::*;
-use crate::catalog::{Affinity, Column, SqlError, TableScan};
+use crate::catalog::memory::MemoryCatalog;
 use crate::dialect::Dialect;
 
-const COLUMNS: [(&str, &str); 9] = [
-    ("id", "INTEGER"),
-    ("n", "INT"),
-    ("price", "REAL"),
-    ("email", "TEXT"),
-    ("at", "DATETIME"),
-    ("amount", "DECIMAL"),
-    ("loose", ""),
-    ("bytes", "BLOB"),
-    ("label", "TEXT"),
-];
+/// `label` is virtual, and `by_price` is the only index that depends on the version.
+const SCHEMA: &str = "
+    CREATE TABLE t (
+        id INTEGER PRIMARY KEY, n INT, price REAL, email TEXT, at DATETIME, amount DECIMAL, loose, bytes BLOB,
+        label TEXT AS (price * 2)
+    );
+    CREATE INDEX by_email ON t (lower(email) DESC);
+    CREATE INDEX by_price ON t (round(price, 2) DESC)";
 
-/// One table with no rows. `label` is virtual, and `by_price` is the only index that depends on the version.
-struct Schema(Rc<Table>);
-
-impl Schema {
-    fn new() -> Self {
-        let column = |(name, declared): (&str, &str)| Column {
-            name: name.to_owned(),
-            declared_type: declared.to_owned(),
-            affinity: Affinity::of(declared),
-            ..Column::default()
-        };
-        let index = |name: &str, key: &str| Index {
-            name: name.to_owned(),
-            columns: vec![None],
-            declared: 1,
-            unique: false,
-            partial: false,
-            primary: false,
-            deferrable: false,
-            depends_on: Vec::new(),
-            definition: format!("CREATE INDEX {name} ON t ({key} DESC)"),
-        };
-        Self(Rc::new(Table {
-            name: "t".to_owned(),
-            definition: "CREATE TABLE t (id INTEGER PRIMARY KEY, label TEXT AS (price * 2))".to_owned(),
-            columns: COLUMNS.map(column).to_vec(),
-            rowid: Some("id".to_owned()),
-            indexes: vec![index("by_email", "lower(email)"), index("by_price", "round(price, 2)")],
-            ..Table::default()
-        }))
-    }
-}
-
-impl Catalog for Schema {
-    fn table(&self, name: &TableName) -> Option<Rc<Table>> {
-        (name.name == self.0.name).then(|| self.0.clone())
-    }
-
-    fn tables(&self) -> Vec<Rc<Table>> {
-        vec![self.0.clone()]
-    }
-
-    fn validate(&self, _sql: &str) -> Result<(), SqlError> {
-        Ok(())
-    }
-
-    fn apply(&mut self, _ddl: &str) -> Result<(), SqlError> {
-        Ok(())
-    }
-
-    fn end_step(&mut self) {}
-
-    fn scans(&self, _sql: &str) -> Vec<TableScan> {
-        Vec::new()
-    }
-
-    fn is_large(&self, _table: &Table) -> bool {
-        false
-    }
-
-    fn is_complete(&self) -> bool {
-        true
-    }
+fn catalog() -> MemoryCatalog {
+    MemoryCatalog::new(Dialect::Sqlite, SCHEMA)
 }
 
 fn tokens(sql: &str) -> Vec<Token<'_>> {
@@ -86,9 +20,10 @@ fn tokens(sql: &str) -> Vec<Token<'_>> {
 }
 
 fn verdict(expression: &str) -> Option<Unstable> {
-    let schema = Schema::new();
-    let definition = TableDefinition::of(&schema.0.definition);
-    Judge::new(&schema, &schema.0, &definition).tokens(&tokens(expression)).err()
+    let catalog = catalog();
+    let table = catalog.table(&TableName::bare("t")).unwrap();
+    let definition = TableDefinition::of(&table.definition);
+    Judge::new(&catalog, &table, &definition).tokens(&tokens(expression)).err()
 }
 
 #[test]
@@ -159,7 +94,7 @@ fn nor_does_a_function_that_has_changed_or_is_not_known() {
 
 #[test]
 fn ddl_is_judged_by_what_it_computes() {
-    let object = |sql: &str| of_schema_change(&Schema::new(), &tokens(sql)).map(|hazard| hazard.object);
+    let object = |sql: &str| of_schema_change(&catalog(), &tokens(sql)).map(|hazard| hazard.object);
     for sql in
         ["CREATE UNIQUE INDEX main.\"by_price\" ON t (round(price, 2))", "REINDEX", "REINDEX main.t", "REINDEX binary"]
     {
