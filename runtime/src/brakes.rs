@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::program::Step;
 
-use crate::Fault;
+use crate::base::Fault;
+use crate::base::mutex::lock;
 use crate::engine::{Connection, params};
-use crate::mutex::lock;
 use crate::presence::Control;
 
 /// What a step is waiting for, if it may not start a batch now.

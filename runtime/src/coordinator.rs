@@ -9,13 +9,13 @@ use std::time::{Duration, Instant, SystemTime};
 use rowmill_compiler::program::Task;
 
 use crate::admission::{self, Admitted};
+use crate::base::mutex::lock;
+use crate::base::{Event, Failure, Request};
 use crate::engine::Engine;
 use crate::meter::Meter;
-use crate::mutex::lock;
 use crate::presence::{Live, Presence};
 use crate::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
 use crate::work::{CommandState, Crew, Message, Worker};
-use crate::{Event, Failure, Request};
 
 const TICK: Duration = Duration::from_millis(100);
 const LONGEST_IDLE: Duration = Duration::from_secs(2);

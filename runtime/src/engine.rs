@@ -16,10 +16,10 @@ use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::{Program, Rendered};
 
+use crate::base::{Error, Fault, FaultKind};
 use crate::presence::{Control, Live, Presence};
 use crate::records::chunks;
 use crate::records::steps::{StepRecord, StepState};
-use crate::{Error, Fault, FaultKind};
 
 pub trait Engine: Send + Sync {
     fn dialect(&self) -> Dialect;
@@ -214,15 +214,9 @@ macro_rules! params {
 }
 pub(crate) use params;
 
-#[derive(Clone, Debug, Default)]
-pub struct Grid {
-    pub columns: Vec<String>,
-    pub rows: Vec<Vec<Value>>,
-}
-
 /// A result column. PostgreSQL's values are all text, and the type tells how to read them.
 #[derive(Clone)]
-pub struct Heading {
+pub struct ResultColumn {
     pub name: String,
     pub ty: String,
 }
@@ -287,7 +281,7 @@ pub trait Connection: Send {
 
     fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault>;
 
-    fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault>;
+    fn headings(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault>;
 
     fn has_table(&mut self, name: &str) -> Result<bool, Fault>;
 

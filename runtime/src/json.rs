@@ -6,11 +6,11 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key, Part};
 use rowmill_compiler::dialect::Dialect;
 
-use crate::engine::Heading;
-use crate::{Fault, FaultKind};
+use crate::base::{Fault, FaultKind};
+use crate::engine::ResultColumn;
 
 /// A row as one object. Text that is not UTF-8 is an error, since it could not come back the same.
-pub fn write_object(out: &mut Vec<u8>, headings: &[Heading], row: &[Value]) -> Result<(), Fault> {
+pub fn write_object(out: &mut Vec<u8>, headings: &[ResultColumn], row: &[Value]) -> Result<(), Fault> {
     out.push(b'{');
     for (index, (heading, value)) in headings.iter().zip(row).enumerate() {
         out.extend((index > 0).then_some(b','));

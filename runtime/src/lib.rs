@@ -10,15 +10,13 @@
 //! ```
 
 mod admission;
+mod base;
 mod brakes;
 mod coordinator;
 pub mod engine;
-mod error;
-mod event;
 mod forget;
 pub mod json;
 mod meter;
-mod mutex;
 mod pacer;
 mod pipe;
 pub mod plan;
@@ -27,7 +25,6 @@ pub mod postgres;
 pub mod presence;
 pub mod query;
 mod records;
-mod request;
 mod run;
 mod scheduler;
 mod seek;
@@ -38,8 +35,6 @@ pub mod trial;
 mod window;
 mod work;
 
-pub use self::error::{Error, Failure, Fault, FaultKind, Refusal};
-pub use self::event::{Event, Progress};
+pub use self::base::{Error, Event, Failure, Fault, FaultKind, Options, Progress, Refusal, Request, cpus};
 pub use self::forget::forget;
-pub use self::request::{Options, Request, cpus};
 pub use self::run::{Ending, Outcome, run};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::Progress;
+use crate::base::Progress;
 
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 /// The time left goes by this many of the last moments at which chunks were seen to have ended.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use rowmill_compiler::job::pacing::spell_duration;
 use serde::{Deserialize, Serialize};
 
+use crate::base::{Error, Progress};
 use crate::engine::Engine;
-use crate::{Error, Progress};
 
 pub trait Presence: Send {
     /// Says how the run is doing, and gives what is asked of it if that can be read.

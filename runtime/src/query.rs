@@ -9,9 +9,10 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{BatchRows, PARTIALS};
 use rowmill_compiler::query::{ParallelQuery, parallel_query};
 
-use crate::engine::{Access, Connection, Engine, Heading, Purpose, Setup, params};
+use crate::base::{Error, Fault, FaultKind};
+use crate::engine::{Access, Connection, Engine, Purpose, ResultColumn, Setup, params};
 use crate::planner::{self, Planner, Shares};
-use crate::{Error, Fault, FaultKind, records, seek};
+use crate::{records, seek};
 
 /// The rows in the sample that shows how many groups there are.
 const SAMPLE: u64 = 20_000;
@@ -24,7 +25,7 @@ pub struct Query<'a> {
     connection: Box<dyn Connection>,
     setup: Setup,
     sql: &'a str,
-    pub headings: Vec<Heading>,
+    pub headings: Vec<ResultColumn>,
     pub degree: usize,
     /// The error says why it runs as one statement.
     pub plan: Result<(ParallelQuery, Vec<KeyRange>), String>,
@@ -55,7 +56,7 @@ impl<'a> Query<'a> {
         catalog
             .validate(sql)
             .map_err(|error| Error::refused(error.message, "text goes in single quotes, and names in double quotes"))?;
-        let degree = degree.unwrap_or_else(crate::request::cpus);
+        let degree = degree.unwrap_or_else(crate::base::cpus);
         let setup = Setup { now: records::now(), ..Setup::of(Purpose::Query) };
         let mut connection = engine.connect(&setup)?;
         let program = connection

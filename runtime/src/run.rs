@@ -8,6 +8,7 @@ use rowmill_compiler::job::params::bind;
 use rowmill_compiler::program::Task;
 
 use crate::admission::{self, Admitted};
+use crate::base::{Error, Event, Failure, Fault, FaultKind, Request};
 use crate::coordinator::{Round, coordinate};
 use crate::engine::{Access, Engine, Purpose, Setup};
 use crate::presence::Presence;
@@ -17,7 +18,7 @@ use crate::records::steps::{self, StepState};
 use crate::scheduler::Phase;
 use crate::status::{self, JobStatus};
 use crate::work::CommandState;
-use crate::{Error, Event, Failure, Fault, FaultKind, Request, pacer, records};
+use crate::{pacer, records};
 
 /// So many rounds in a row may end with nothing committed.
 const MOST_IDLE_ROUNDS: usize = 100;

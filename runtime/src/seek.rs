@@ -3,7 +3,7 @@
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, KeyedSource, TempTable};
 
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Access, Connection, params};
 
 pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) -> Result<Vec<Segment>, Fault> {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::base::{Error, Fault};
 use crate::engine::{Access, Connection, Engine, Setup};
 use crate::presence::Live;
 pub use crate::records::chunks::{ChunkRecord, ChunkState};
@@ -10,7 +11,6 @@ pub use crate::records::skips::Skip;
 pub use crate::records::steps::StepKind;
 use crate::records::steps::{StepRecord, StepState};
 use crate::records::{chunks, skips};
-use crate::{Error, Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

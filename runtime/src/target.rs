@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rowmill_compiler::dialect::Dialect;
 
-use crate::Error;
+use crate::base::Error;
 use crate::engine::Engine;
 pub use crate::sqlite::handle::version::{check as check_sqlite_version, describe as sqlite_version};
 

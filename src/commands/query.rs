@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::BatchRows;
-use rowmill_runtime::engine::Heading;
+use rowmill_runtime::engine::ResultColumn;
 use rowmill_runtime::query::Query;
 use rowmill_runtime::{Fault, json, target};
 
@@ -69,7 +69,7 @@ type Written = (Result<(), Fault>, io::Result<()>);
 trait Read: FnOnce(&mut dyn FnMut(&[Value]) -> io::Result<()>) -> Result<(), Fault> {}
 impl<F: FnOnce(&mut dyn FnMut(&[Value]) -> io::Result<()>) -> Result<(), Fault>> Read for F {}
 
-fn table(mut out: impl Write, headings: &[Heading], read: impl Read) -> Written {
+fn table(mut out: impl Write, headings: &[ResultColumn], read: impl Read) -> Written {
     let mut held = vec![headings.iter().map(|heading| heading.name.clone()).collect::<Vec<_>>()];
     let mut layout = None;
     let mut release = |held: &mut Vec<Vec<String>>| {
@@ -97,7 +97,7 @@ fn table(mut out: impl Write, headings: &[Heading], read: impl Read) -> Written 
 }
 
 /// NULL is an empty field, and a blob is its bytes in hex.
-fn csv(out: impl Write, headings: &[Heading], read: impl Read, is_terminal: bool) -> Written {
+fn csv(out: impl Write, headings: &[ResultColumn], read: impl Read, is_terminal: bool) -> Written {
     let unwrap = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
@@ -136,7 +136,7 @@ fn is_formula(text: &str) -> bool {
 }
 
 /// An array of objects, one to a line.
-fn json(mut out: impl Write, headings: &[Heading], read: impl Read) -> Written {
+fn json(mut out: impl Write, headings: &[ResultColumn], read: impl Read) -> Written {
     let (mut line, mut is_first) = (Vec::new(), true);
     let read = read(&mut |row| {
         line.clear();

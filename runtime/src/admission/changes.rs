@@ -2,11 +2,11 @@
 
 use rowmill_compiler::dialect::Dialect;
 
+use crate::base::{Error, Request};
 use crate::engine::{Connection, SessionSettings};
 use crate::records::chunks;
 use crate::records::runs::{RunRecord, RunState};
 use crate::records::steps::{StepKind, StepRecord, StepState};
-use crate::{Error, Request};
 
 /// Says whether anything has changed, and refuses a change that may not be made. Adds the steps that an amendment
 /// starts over, or takes away.

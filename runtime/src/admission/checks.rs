@@ -4,10 +4,10 @@ use rowmill_compiler::Program;
 use rowmill_compiler::program::{Task, listing};
 
 use super::{Admitted, step_named, stored_types};
+use crate::base::{Error, FaultKind, Request};
 use crate::engine::{Engine, Surroundings};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::steps::StepState;
-use crate::{Error, FaultKind, Request};
 
 pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     check_reviewed(engine, request, admitted)?;

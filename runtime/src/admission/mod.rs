@@ -12,12 +12,12 @@ use rowmill_compiler::{Program, Rendered, render};
 
 pub use self::reload::reload;
 pub use self::stored_types::stored_types;
+use crate::base::{Error, Request};
 use crate::engine::{Access, Connection, Engine, Fingerprints, Setup};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepKind, StepRecord, StepState};
 use crate::records::{self, skips};
-use crate::{Error, Request};
 
 pub struct Admitted<'a> {
     pub rendered: Rendered<'a>,

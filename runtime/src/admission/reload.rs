@@ -6,9 +6,10 @@ use rowmill_compiler::generate::BatchRows;
 use rowmill_compiler::program::{Step, Task};
 
 use super::{Admitted, checks, judge};
+use crate::base::{Error, Request};
 use crate::engine::{Access, Connection, Engine, Setup, settings_part};
+use crate::records;
 use crate::records::steps::{self, StepKind, StepRecord, StepState};
-use crate::{Error, Request, records};
 
 pub fn reload(engine: &dyn Engine, request: &Request, admitted: &mut Admitted) -> Result<(), Error> {
     let mut connection = engine.connect(&Setup::default())?;

@@ -7,8 +7,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::streams::Feed;
-use crate::mutex::lock;
-use crate::request::cpus;
+use crate::base::cpus;
+use crate::base::mutex::lock;
 
 /// A program that takes longer than this to read its first row is waiting for something other than a CPU.
 const LONGEST_START: Duration = Duration::from_millis(150);

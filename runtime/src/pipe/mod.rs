@@ -16,12 +16,13 @@ use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::sql::lexer::Kind;
 
 pub use self::output::Output;
-use crate::engine::Heading;
-use crate::{Error, Fault, FaultKind, json};
+use crate::base::{Error, Fault, FaultKind};
+use crate::engine::ResultColumn;
+use crate::json;
 
 /// The rows of a batch, as `read` gave them.
 pub struct Input {
-    pub headings: Vec<Heading>,
+    pub headings: Vec<ResultColumn>,
     /// Row after row.
     pub values: Vec<Value>,
 }

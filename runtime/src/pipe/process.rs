@@ -12,7 +12,7 @@ use rowmill_compiler::job::pacing::spell_duration;
 use super::launch::Launch;
 use super::streams::{self, ErrorTail, Feed, LineSink, Lines};
 use super::supervisor::{Program, Supervisor};
-use crate::{Fault, FaultKind};
+use crate::base::{Fault, FaultKind};
 
 /// With no `timeout`, how long something that the program left running may keep its output open and print no line.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);

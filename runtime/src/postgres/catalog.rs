@@ -16,7 +16,7 @@ use rowmill_compiler::sql::TableName;
 use self::functions::Functions;
 use super::connection::Link;
 use super::schema;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 const UNDO: &str = "ROLLBACK TO asking; RELEASE asking";

@@ -18,11 +18,11 @@ use super::lag::History;
 use super::reuse::Borrowed;
 use super::session::Session;
 use super::{Postgres, presence, privileges, record_sets, settings, witness};
+use crate::base::{Fault, FaultKind, ResultSet};
 use crate::engine::{
-    Access, CommitHook, Connection, Fingerprints, Grid, Heading, MovingStep, Params, Purpose, Setup, Spacing, Ticket,
+    Access, CommitHook, Connection, Fingerprints, MovingStep, Params, Purpose, ResultColumn, Setup, Spacing, Ticket,
     params,
 };
-use crate::{Fault, FaultKind};
 
 const DIALECT: Dialect = Dialect::Postgres;
 /// The advisory lock on the records of runs: "rowmill" in ASCII.
@@ -59,7 +59,7 @@ pub struct Link {
     open: Vec<Access>,
     /// A statement has failed, after which the server would answer a `COMMIT` by rolling back.
     is_broken: bool,
-    headings: HashMap<String, Vec<Heading>>,
+    headings: HashMap<String, Vec<ResultColumn>>,
     watched: Vec<(String, Vec<Value>)>,
     lag: Arc<History>,
     hook: Option<CommitHook>,
@@ -130,7 +130,7 @@ impl Link {
     }
 
     /// Runs statements under the settings that they need, and leaves those of the transaction as they were.
-    fn send(&mut self, sql: &str) -> Result<(Grid, u64), Fault> {
+    fn send(&mut self, sql: &str) -> Result<(ResultSet, u64), Fault> {
         let mut sql = Cow::Borrowed(sql);
         let mut restore = Vec::new();
         let own_output = if self.uses_exact_output { self.own_output()? } else { None };
@@ -222,7 +222,7 @@ impl Connection for Link {
     }
 
     /// The simple protocol gives no types, so they are asked of a row of NULLs.
-    fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault> {
+    fn headings(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault> {
         if let Some(known) = self.headings.get(query) {
             return Ok(known.clone());
         }
@@ -242,7 +242,7 @@ impl Connection for Link {
         let headings: Vec<_> = names
             .into_iter()
             .zip(types)
-            .map(|(name, ty)| Heading { name, ty: ty.text().unwrap_or_default() })
+            .map(|(name, ty)| ResultColumn { name, ty: ty.text().unwrap_or_default() })
             .collect();
         self.headings.insert(query.to_owned(), headings.clone());
         Ok(headings)

@@ -7,7 +7,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::Kind;
 
 use super::text_array;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, Fingerprints, params, settings_part};
 
 /// The id under which `fingerprints.sql` gives all functions, views, rules and publications.

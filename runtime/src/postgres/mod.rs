@@ -32,10 +32,10 @@ use rowmill_compiler::program::{Step, Task};
 use self::address::Address;
 pub use self::address::without_password;
 use self::connection::Link;
+use crate::base::{Error, Fault, FaultKind};
 use crate::engine::{CommitHook, Connection, Engine, Purpose, SessionSettings, Setup, Surroundings, params};
 use crate::presence::{Control, Live, Presence};
 use crate::records::runs;
-use crate::{Error, Fault, FaultKind};
 
 #[derive(Clone)]
 pub struct Postgres {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Postgres;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Access, Connection, Engine, Setup, params};
 use crate::presence::{Control, Live, Presence};
 use crate::records::{self, to_json};

@@ -9,7 +9,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{ChunkAction, ChunkedStep, MovedTable};
 
 use super::record_sets::RecordSet;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 /// Runs each statement that a query gives.

@@ -7,7 +7,7 @@ use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::ChunkAction;
 
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 const ALLOW: &str =

@@ -15,8 +15,9 @@ use serde::Deserialize;
 
 use super::schema::json_rows;
 use super::text_array;
+use crate::base::{Error, Fault};
 use crate::engine::{Connection, params};
-use crate::{Error, Fault, records};
+use crate::records;
 
 const DIALECT: Dialect = Dialect::Postgres;
 /// If there is a schema of this name, new records go there.

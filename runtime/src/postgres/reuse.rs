@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::address::Address;
 use super::session::Session;
-use crate::Fault;
-use crate::mutex::lock;
+use crate::base::Fault;
+use crate::base::mutex::lock;
 
 /// A session that has waited longer may be dead, or lack what has been set for its role since.
 const LONGEST_IDLE: Duration = Duration::from_millis(100);

@@ -12,8 +12,8 @@ use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::{Fault, FaultKind};
 use crate::engine::{Connection, params};
-use crate::{Fault, FaultKind};
 
 /// These are as `schema.sql` gives them.
 #[derive(Deserialize)]

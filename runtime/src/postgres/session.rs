@@ -14,8 +14,7 @@ use rowmill_compiler::dialect::Dialect;
 
 use self::connect::Connected;
 use super::address::Address;
-use crate::engine::Grid;
-use crate::{Fault, FaultKind};
+use crate::base::{Fault, FaultKind, ResultSet};
 
 pub struct Session {
     client: Client,
@@ -62,10 +61,10 @@ impl Session {
     }
 
     /// The rows that some statements give, and the number that they change.
-    pub fn try_send(&mut self, sql: &str) -> Result<(Grid, u64), postgres::Error> {
+    pub fn try_send(&mut self, sql: &str) -> Result<(ResultSet, u64), postgres::Error> {
         let mut unanswered = self.queued.len();
         let text: String = self.queued.drain(..).map(|statement| statement + ";\n").chain([sql.to_owned()]).collect();
-        let (mut grid, mut changed, mut is_query) = (Grid::default(), 0, false);
+        let (mut grid, mut changed, mut is_query) = (ResultSet::default(), 0, false);
         for message in self.client.simple_query(&text).inspect_err(|_| self.has_failed = true)? {
             match message {
                 SimpleQueryMessage::CommandComplete(_) if unanswered > 0 => unanswered -= 1,
@@ -83,7 +82,7 @@ impl Session {
         Ok((grid, changed))
     }
 
-    pub fn send(&mut self, sql: &str) -> Result<(Grid, u64), Fault> {
+    pub fn send(&mut self, sql: &str) -> Result<(ResultSet, u64), Fault> {
         if sql.contains('\0') {
             return Err(FaultKind::Data.fault("PostgreSQL's text cannot hold a NUL character"));
         }

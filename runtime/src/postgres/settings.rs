@@ -8,7 +8,7 @@ use rowmill_compiler::job::setting::Setting;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::text_array;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, SessionSettings, params};
 
 /// The server's own settings that can change what a statement does, beside the search path and the time zone. The

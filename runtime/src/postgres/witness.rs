@@ -5,8 +5,8 @@ use rowmill_compiler::generate::KeyedSource;
 
 use super::connection::Link;
 use super::text_array;
+use crate::base::{Fault, FaultKind};
 use crate::engine::params;
-use crate::{Fault, FaultKind};
 
 /// Stored with the step as words in this order, so it is part of the state format. Format 1 has only the first two.
 struct Witness<'a> {

@@ -5,8 +5,8 @@ use rowmill_compiler::program::dag::Chunk;
 use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, shown, to_json, word};
+use crate::base::{Fault, FaultKind};
 use crate::engine::{Connection, params};
-use crate::{Fault, FaultKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -6,7 +6,7 @@ use rowmill_compiler::catalog::key::{Bound, Key};
 use rowmill_compiler::dialect::Dialect;
 
 use super::Fields;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 /// `key` is the order that the step's bounds are in.

@@ -14,8 +14,8 @@ use rowmill_compiler::dialect::Dialect;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::{Error, Fault, FaultKind};
 use crate::engine::{Connection, params};
-use crate::{Error, Fault, FaultKind};
 
 const FORMAT: u64 = 2;
 

@@ -4,7 +4,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::KeyRange;
 
 use super::{Fields, to_json};
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 #[derive(Clone, Debug)]

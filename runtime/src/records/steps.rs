@@ -9,7 +9,7 @@ use rowmill_compiler::program::Task;
 use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, replaced, to_json, word};
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

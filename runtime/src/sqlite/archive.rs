@@ -17,9 +17,10 @@ use super::files::{self, FileId};
 use super::ledger::{self, Entry};
 use super::transfer::{self, Copies};
 use super::{handle, settings};
+use crate::base::{Error, Fault, FaultKind};
 use crate::engine::{CommitHook, Connection, MovingStep, Setup};
+use crate::records;
 use crate::records::steps::{self, StepRecord, StepState};
-use crate::{Error, Fault, FaultKind, records};
 
 pub struct Archive {
     /// As the job attaches it.

@@ -19,8 +19,8 @@ use rusqlite::functions::FunctionFlags;
 use super::connection::Link;
 use super::handle;
 use super::schema::{self, Listed};
+use crate::base::{Error, Fault};
 use crate::engine::params;
-use crate::{Error, Fault};
 
 pub struct SchemaCopy {
     db: Connection,

@@ -17,13 +17,14 @@ use super::gate::{Gate, Visitor};
 use super::handle::{self, lend, refill, unprepared};
 use super::settings::{self, patience};
 use super::{fingerprints, pages, witness};
+use crate::base::mutex::lock;
+use crate::base::{Fault, FaultKind};
 use crate::engine::{
-    Access, CommitHook, Connection, Fingerprints, Heading, MovingStep, Params, Purpose, Setup, Spacing, Ticket, params,
+    Access, CommitHook, Connection, Fingerprints, MovingStep, Params, Purpose, ResultColumn, Setup, Spacing, Ticket,
+    params,
 };
-use crate::mutex::lock;
 use crate::pacer::USUAL_HOLD;
 use crate::records::steps;
-use crate::{Fault, FaultKind};
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
 const SHARED_HOLD: Duration = Duration::from_millis(28);
@@ -261,9 +262,9 @@ impl Connection for Link {
         })
     }
 
-    fn headings(&mut self, query: &str) -> Result<Vec<Heading>, Fault> {
+    fn headings(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault> {
         let statement = self.db.prepare_cached(query).map_err(unprepared)?;
-        Ok(statement.column_names().map(|name| Heading { name: name.to_owned(), ty: String::new() }).collect())
+        Ok(statement.column_names().map(|name| ResultColumn { name: name.to_owned(), ty: String::new() }).collect())
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool, Fault> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rowmill_compiler::base::quote::ident;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::Fault;
+use crate::base::Fault;
 
 /// The last fingerprint of each file, with the schema version at which it was taken.
 #[derive(Default)]

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::files::FileId;
 use super::wal::Keeper;
-use crate::mutex::lock;
-use crate::{Fault, FaultKind, pacer};
+use crate::base::mutex::lock;
+use crate::base::{Fault, FaultKind};
+use crate::pacer;
 
 /// A rollback journal shows another writer only once it has got in. So every transaction gets its gap for a while
 /// after one was seen, and at the start; otherwise there is one gap for each stretch of this length.

@@ -14,7 +14,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
-use crate::{Fault, FaultKind};
+use crate::base::{Fault, FaultKind};
 
 /// `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
 pub fn open(path: &Path, mode: &str, patience: Duration) -> Result<Connection, Fault> {

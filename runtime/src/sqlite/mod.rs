@@ -35,11 +35,11 @@ use self::archive::Archive;
 pub use self::catalog::SchemaCopy;
 use self::connection::Link;
 use self::gate::Gate;
+use crate::base::{Error, Fault, FaultKind};
 use crate::engine::{Access, CommitHook, Connection, Engine, MovingStep, SessionSettings, Setup, Surroundings, params};
 use crate::presence::{Control, Live, Presence};
 use crate::records::steps::{self, StepState};
 use crate::records::{self, runs};
-use crate::{Error, Fault, FaultKind};
 
 #[derive(Clone)]
 pub struct Sqlite {

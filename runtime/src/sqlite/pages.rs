@@ -14,7 +14,7 @@ use rowmill_compiler::generate::KeyedSource;
 use rusqlite::ffi;
 
 use super::connection::Link;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Spacing, params};
 
 const INTERIOR_INDEX: u8 = 2;

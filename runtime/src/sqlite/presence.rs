@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::files;
-use crate::Error;
+use crate::base::Error;
 use crate::presence::{Control, Live, Presence};
 
 pub struct Post {

@@ -11,7 +11,7 @@ use rowmill_compiler::render;
 
 pub use super::archive::is_archive;
 use super::{archive, files};
-use crate::{Error, Request};
+use crate::base::{Error, Request};
 
 /// A file that a step moves rows to.
 pub struct Destination {

@@ -18,8 +18,8 @@ use super::archive::Archive;
 use super::connection::Link;
 use super::handle::{self, lend, own};
 use super::ledger;
+use crate::base::{Fault, FaultKind};
 use crate::engine::{Connection, Ticket, params};
-use crate::{Fault, FaultKind};
 
 /// What one batch copied to one table. Stored in the ledger, so it is part of the state format.
 #[derive(Serialize, Deserialize)]

@@ -10,8 +10,8 @@ use std::time::Duration;
 use rusqlite::Connection;
 
 use super::handle;
-use crate::mutex::lock;
-use crate::{Fault, FaultKind};
+use crate::base::mutex::lock;
+use crate::base::{Fault, FaultKind};
 
 /// Past this the thread copies after every commit.
 const COPY_AT: u64 = 2 << 20;

@@ -12,8 +12,9 @@ use rowmill_compiler::generate::KeyedSource;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Link;
+use crate::base::{Fault, FaultKind};
 use crate::engine::{Connection, params};
-use crate::{Fault, FaultKind, records};
+use crate::records;
 
 /// The key of a row, and a digest of each of its columns.
 type Sample = (Vec<Value>, Vec<u32>);

@@ -8,9 +8,10 @@ use rowmill_compiler::generate::{BatchRows, ChunkAction, ChunkedStep, Move, Move
 use rowmill_compiler::program::{Once, Step};
 
 use super::{Sample, Trial};
+use crate::base::{Fault, FaultKind, Request};
 use crate::engine::{Access, Connection, Ticket, params};
 use crate::work::{Labourer, Load};
-use crate::{Fault, FaultKind, Request, planner, seek};
+use crate::{planner, seek};
 
 pub struct Bench<'a> {
     pub connection: &'a mut dyn Connection,

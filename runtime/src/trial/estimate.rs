@@ -9,9 +9,10 @@ use rowmill_compiler::job::pacing::OnError;
 use super::bench::Bench;
 use super::watch::COMPARED;
 use super::{Sample, Trial};
+use crate::base::{Fault, FaultKind};
 use crate::pacer::Pacer;
 use crate::planner::{self, Planner, Shares};
-use crate::{Fault, FaultKind, brakes, seek};
+use crate::{brakes, seek};
 
 const PLACES: usize = 16;
 /// A batch that is rolled back writes nothing out. With its commit it was measured to take about this much longer.

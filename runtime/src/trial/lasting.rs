@@ -11,7 +11,7 @@ use rowmill_compiler::base::span::Span;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::{Kind, Token};
 
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::{Connection, params};
 
 const DIALECT: Dialect = Dialect::Postgres;

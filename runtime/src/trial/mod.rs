@@ -16,11 +16,12 @@ use rowmill_compiler::program::{Once, Step, Task};
 
 use self::bench::Bench;
 use self::lasting::StoredCode;
+use crate::base::{Error, Fault, FaultKind, Request};
 use crate::engine::{Engine, Purpose, Reading, Setup};
 use crate::pacer::USUAL_HOLD;
 use crate::plan::Compiled;
+use crate::planner;
 use crate::sqlite::handle;
-use crate::{Error, Fault, FaultKind, Request, planner};
 
 pub enum Trial {
     /// With the reason.

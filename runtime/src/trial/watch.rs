@@ -6,7 +6,7 @@ use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
 
 use super::bench::{Bench, create_destinations};
 use super::{Example, Sample};
-use crate::Fault;
+use crate::base::Fault;
 
 const EXAMPLES: usize = 5;
 /// The rows of each place that are compared before and after.

@@ -6,10 +6,11 @@ use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep};
 
 use super::{Cursor, Cut, Load, Shift};
+use crate::base::mutex::lock;
+use crate::base::{Fault, FaultKind};
 use crate::engine::Connection;
-use crate::mutex::lock;
 use crate::records::chunks::ChunkRecord;
-use crate::{Fault, FaultKind, seek};
+use crate::seek;
 
 /// The most matches or partial rows that a worker keeps waiting for the writer.
 const MOST_FOUND: usize = 50_000;

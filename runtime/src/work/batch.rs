@@ -9,14 +9,15 @@ use rowmill_compiler::job::pacing::OnError;
 
 use super::labour::track;
 use super::{Attempt, Cursor, Cut, Labourer, Load, Shift};
+use crate::base::mutex::lock;
+use crate::base::{Event, Fault, FaultKind};
 use crate::engine::Ticket;
-use crate::mutex::lock;
 use crate::records::chunks::{self, Advance, ChunkRecord, ChunkState};
 use crate::records::skips::{self, Skip};
 use crate::records::steps::Standing;
 use crate::records::{self, steps};
 use crate::scheduler::Report;
-use crate::{Event, Fault, FaultKind, brakes, seek};
+use crate::{brakes, seek};
 
 impl Cursor {
     /// What is left of a chunk.

@@ -3,10 +3,10 @@
 use rowmill_compiler::generate::ChunkedStep;
 
 use super::{Attempt, Cursor, Shift};
+use crate::base::{Event, Fault, FaultKind};
 use crate::records::skips::{self, Skip};
 use crate::records::{chunks, erasure, steps, steps::StepState};
 use crate::scheduler::Report;
-use crate::{Event, Fault, FaultKind};
 
 impl Shift<'_> {
     pub(super) fn gate(&mut self, wave: usize, cursor: &mut Cursor) -> Attempt {

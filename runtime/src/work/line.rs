@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use crate::mutex::lock;
+use crate::base::mutex::lock;
 
 #[derive(Default)]
 pub struct Line {

@@ -35,9 +35,10 @@ use self::shift::{Attempt, Shift};
 use self::verify::Seen;
 pub use self::worker::Worker;
 use crate::admission::Admitted;
+use crate::base::mutex::lock;
+use crate::base::{Event, Failure, Fault, Request, ResultSet};
 use crate::brakes::Allowance;
-use crate::engine::{Engine, Fingerprints, Grid, Setup};
-use crate::mutex::lock;
+use crate::engine::{Engine, Fingerprints, Setup};
 use crate::pacer::Pacer;
 use crate::presence::Control;
 use crate::records::chunks::{Advance, ChunkRecord};
@@ -45,7 +46,6 @@ use crate::records::runs::RunRecord;
 use crate::records::skips::Skip;
 use crate::records::steps::StepRecord;
 use crate::scheduler::{Order, Report};
-use crate::{Event, Failure, Fault, Request};
 
 pub enum Message {
     Event(Event),
@@ -132,7 +132,7 @@ struct Cursor {
     mending: Option<Vec<Skip>>,
     staging: stage::Staging,
     /// What a check or a gate returned.
-    rows: Option<Grid>,
+    rows: Option<ResultSet>,
 }
 
 #[derive(Clone)]

@@ -5,11 +5,11 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::program::{Once, Task};
 
 use super::{Attempt, Cursor, Shift};
-use crate::engine::{Connection, Grid, Purpose, Setup, params};
+use crate::base::{Fault, FaultKind, ResultSet};
+use crate::engine::{Connection, Purpose, Setup, params};
 use crate::records::chunks::{self, Advance, ChunkState};
 use crate::records::{self, steps};
 use crate::scheduler::Report;
-use crate::{Fault, FaultKind};
 
 /// How many of a check's rows are shown.
 const SHOWN: usize = 10;
@@ -97,7 +97,7 @@ impl Shift<'_> {
             count => format!("{count} rows"),
         };
         rows.truncate(SHOWN);
-        cursor.rows = Some(Grid {
+        cursor.rows = Some(ResultSet {
             columns: self.connection.headings(query)?.into_iter().map(|heading| heading.name).collect(),
             rows,
         });

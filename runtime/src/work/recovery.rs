@@ -7,11 +7,12 @@ use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::job::pacing::OnError;
 
 use super::{Cursor, Worker};
-use crate::mutex::lock;
+use crate::base::mutex::lock;
+use crate::base::{Event, Failure, Fault, FaultKind};
 use crate::records::chunks::{self, ChunkRecord, ChunkState};
 use crate::records::skips::Skip;
 use crate::scheduler::{Duty, Order, Report};
-use crate::{Event, Failure, Fault, FaultKind, pacer, records};
+use crate::{pacer, records};
 
 /// As long as SQLite's stock busy timeout. A lock that is held for longer uses up one retry.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);

@@ -7,11 +7,12 @@ use rowmill_compiler::generate::ChunkAction;
 use rowmill_compiler::program::{Step, Task};
 
 use super::{Crew, Cursor, Plan, Site};
+use crate::base::Fault;
+use crate::base::mutex::lock;
+use crate::brakes;
 use crate::engine::{Access, Connection};
-use crate::mutex::lock;
 use crate::records::steps::Standing;
 use crate::scheduler::{Duty, Report};
-use crate::{Fault, brakes};
 
 pub(super) struct Shift<'a> {
     pub crew: &'a Crew<'a>,
@@ -35,7 +36,7 @@ impl<'a> Shift<'a> {
     }
 
     pub(super) fn plan(&self) -> Result<&'a Plan, Fault> {
-        self.site.plan.get().ok_or_else(|| crate::FaultKind::Fatal.fault("the step has no plan"))
+        self.site.plan.get().ok_or_else(|| crate::base::FaultKind::Fatal.fault("the step has no plan"))
     }
 
     pub(super) fn hold(&self) -> Duration {

@@ -6,10 +6,11 @@ use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{BatchRows, ChunkedStep, SavedKeys, TempTable};
 
 use super::{Labourer, Shift};
+use crate::base::{Fault, FaultKind};
 use crate::engine::{Connection, params};
 use crate::pacer::Pacer;
 use crate::records::steps::{self, StepRecord, StepState};
-use crate::{Fault, FaultKind, planner, seek};
+use crate::{planner, seek};
 
 const SNAPSHOT: &str = "rowmill_snapshot";
 

@@ -11,13 +11,14 @@ use rowmill_compiler::program::dag::Chunk;
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;
+use crate::base::mutex::lock;
+use crate::base::{Event, Fault, FaultKind};
 use crate::engine::{Access, MovingStep};
-use crate::mutex::lock;
 use crate::planner::{self, Planner};
 use crate::records::chunks::{self, ChunkRecord};
 use crate::records::steps::{self, StepRecord, StepState};
 use crate::scheduler::{Layout, Report, Slot};
-use crate::{Event, Fault, FaultKind, records, seek};
+use crate::{records, seek};
 
 /// The chunks that one transaction stores, so that a big plan holds the write lock no longer than a batch.
 const STORED_AT_ONCE: usize = 10_000;

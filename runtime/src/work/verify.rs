@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use rowmill_compiler::program::Task;
 
 use super::Shift;
+use crate::base::mutex::lock;
+use crate::base::{Fault, FaultKind};
 use crate::engine::{Fingerprints, settings_part};
-use crate::mutex::lock;
 use crate::records::steps::{self, Standing};
 use crate::records::{self, chunks::ChunkRecord};
 use crate::scheduler::Duty;
-use crate::{Fault, FaultKind};
 
 /// What this process has seen committed for a step. The records may be ahead of it, but never behind.
 #[derive(Default)]

@@ -6,10 +6,10 @@ use rowmill_compiler::generate::ChunkAction;
 use rowmill_compiler::program::Task;
 
 use super::{Crew, Message, Shift};
+use crate::base::mutex::lock;
+use crate::base::{Failure, Fault};
 use crate::engine::{Connection, Purpose, Reading, Setup};
-use crate::mutex::lock;
 use crate::scheduler::{Duty, Order, Report};
-use crate::{Failure, Fault};
 
 pub struct Worker<'a> {
     pub(super) crew: &'a Crew<'a>,
@@ -27,7 +27,7 @@ impl<'a> Worker<'a> {
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.carry_out(order)))
                 .unwrap_or_else(|_| {
                     self.connection = None;
-                    let fault = crate::FaultKind::Fatal.fault("a bug in rowmill stopped this worker");
+                    let fault = crate::base::FaultKind::Fatal.fault("a bug in rowmill stopped this worker");
                     Err(Box::new(Failure {
                         step: self.crew.program.steps[order.step].name.clone(),
                         batch: None,

@@ -8,7 +8,7 @@ use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 
 use super::super::schema::json_rows;
-use crate::Fault;
+use crate::base::Fault;
 use crate::engine::Connection;
 
 /// The extensions whose functions in C touch no table of the user's. The trigger functions among them set only the

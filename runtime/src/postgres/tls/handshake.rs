@@ -13,7 +13,7 @@ use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres_openssl::{TlsConnector, TlsStream};
 
 use super::{Mode, Tls, name};
-use crate::mutex::lock;
+use crate::base::mutex::lock;
 
 /// OpenSSL's `X509_V_ERR_HOSTNAME_MISMATCH`.
 const HOSTNAME_MISMATCH: i32 = 62;

@@ -1,6 +1,6 @@
 //! Which SQLite rowmill runs on.
 
-use crate::Error;
+use crate::base::Error;
 
 /// The first with `PRAGMA table_list`, from which the schema is read.
 const OLDEST: i32 = 3_037_000;

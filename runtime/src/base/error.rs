@@ -5,7 +5,7 @@ use std::fmt;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::catalog::key::KeyRange;
 
-use crate::engine::Grid;
+use super::ResultSet;
 
 /// Something that the database, or the user's program, would not do.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -101,7 +101,7 @@ pub struct Failure {
     pub batch: Option<(usize, KeyRange)>,
     pub fault: Fault,
     /// The first rows that a check or a gate returned.
-    pub rows: Option<Grid>,
+    pub rows: Option<ResultSet>,
 }
 
 impl fmt::Display for Failure {

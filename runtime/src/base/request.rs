@@ -9,7 +9,7 @@ use rowmill_compiler::job::pacing::Degree;
 use rowmill_compiler::job::{Action, Job, Work};
 use rowmill_compiler::{Program, Rendered};
 
-use crate::Error;
+use crate::base::Error;
 use crate::engine::{Engine, Setup};
 
 pub struct Request<'a> {

@@ -1,0 +1,12 @@
+//! What every part of the runtime uses. Nothing here imports from the rest of the crate.
+
+mod error;
+mod event;
+pub mod mutex;
+mod request;
+mod result_set;
+
+pub use self::error::{Error, Failure, Fault, FaultKind, Refusal};
+pub use self::event::{Event, Progress};
+pub use self::request::{Options, Request, cpus};
+pub use self::result_set::ResultSet;
