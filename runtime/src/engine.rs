@@ -320,7 +320,7 @@ pub trait Connection: Send {
     /// The `hold` of a step that names none. With `can_give_way`, its batches have a [`limit`](Self::limit) and may
     /// be given up at any moment.
     fn usual_hold(&self, _can_give_way: bool) -> Duration {
-        crate::pacer::USUAL_HOLD
+        crate::pace::pacer::USUAL_HOLD
     }
 
     /// Whether a reader keeps writers waiting, so that reads must be as short as batches.

@@ -11,28 +11,23 @@
 
 mod admission;
 mod base;
-mod brakes;
-mod coordinator;
+mod chunking;
 pub mod engine;
 mod forget;
 pub mod json;
-mod meter;
-mod pacer;
+mod pace;
 mod pipe;
 pub mod plan;
-mod planner;
 pub mod postgres;
 pub mod presence;
 pub mod query;
 mod records;
 mod run;
-mod scheduler;
-mod seek;
+mod schedule;
 pub mod sqlite;
 pub mod status;
 pub mod target;
 pub mod trial;
-mod window;
 mod work;
 
 pub use self::base::{Error, Event, Failure, Fault, FaultKind, Options, Progress, Refusal, Request, cpus};

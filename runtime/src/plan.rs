@@ -7,12 +7,12 @@ use rowmill_compiler::program::dag::{Chunk, Dag, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
 use crate::base::{Error, Fault, FaultKind, Request};
+use crate::chunking::planner::{self, Planner};
+use crate::chunking::seek;
 use crate::engine::{Connection, Engine, Setup};
-use crate::planner::{self, Planner};
 use crate::records::chunks;
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::StepState;
-use crate::seek;
 
 pub struct Compiled<'a> {
     pub rendered: Rendered<'a>,

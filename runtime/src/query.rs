@@ -10,9 +10,10 @@ use rowmill_compiler::generate::{BatchRows, PARTIALS};
 use rowmill_compiler::query::{ParallelQuery, parallel_query};
 
 use crate::base::{Error, Fault, FaultKind};
+use crate::chunking::planner::{self, Planner, Shares};
+use crate::chunking::seek;
 use crate::engine::{Access, Connection, Engine, Purpose, ResultColumn, Setup, params};
-use crate::planner::{self, Planner, Shares};
-use crate::{records, seek};
+use crate::records;
 
 /// The rows in the sample that shows how many groups there are.
 const SAMPLE: u64 = 20_000;

@@ -9,16 +9,17 @@ use rowmill_compiler::program::Task;
 
 use crate::admission::{self, Admitted};
 use crate::base::{Error, Event, Failure, Fault, FaultKind, Request};
-use crate::coordinator::{Round, coordinate};
 use crate::engine::{Access, Engine, Purpose, Setup};
+use crate::pace::pacer;
 use crate::presence::Presence;
+use crate::records;
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunState};
 use crate::records::steps::{self, StepState};
-use crate::scheduler::Phase;
+use crate::schedule::coordinator::{Round, coordinate};
+use crate::schedule::scheduler::Phase;
 use crate::status::{self, JobStatus};
 use crate::work::CommandState;
-use crate::{pacer, records};
 
 /// So many rounds in a row may end with nothing committed.
 const MOST_IDLE_ROUNDS: usize = 100;

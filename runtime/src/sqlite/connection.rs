@@ -23,7 +23,7 @@ use crate::engine::{
     Access, CommitHook, Connection, Fingerprints, MovingStep, Params, Purpose, ResultColumn, Setup, Spacing, Ticket,
     params,
 };
-use crate::pacer::USUAL_HOLD;
+use crate::pace::pacer::USUAL_HOLD;
 use crate::records::steps;
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.

@@ -10,7 +10,7 @@ use super::files::FileId;
 use super::wal::Keeper;
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
-use crate::pacer;
+use crate::pace::pacer;
 
 /// A rollback journal shows another writer only once it has got in. So every transaction gets its gap for a while
 /// after one was seen, and at the start; otherwise there is one gap for each stretch of this length.

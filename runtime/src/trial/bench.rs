@@ -9,9 +9,9 @@ use rowmill_compiler::program::{Once, Step};
 
 use super::{Sample, Trial};
 use crate::base::{Fault, FaultKind, Request};
+use crate::chunking::{planner, seek};
 use crate::engine::{Access, Connection, Ticket, params};
 use crate::work::{Labourer, Load};
-use crate::{planner, seek};
 
 pub struct Bench<'a> {
     pub connection: &'a mut dyn Connection,

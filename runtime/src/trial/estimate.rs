@@ -10,9 +10,10 @@ use super::bench::Bench;
 use super::watch::COMPARED;
 use super::{Sample, Trial};
 use crate::base::{Fault, FaultKind};
-use crate::pacer::Pacer;
-use crate::planner::{self, Planner, Shares};
-use crate::{brakes, seek};
+use crate::chunking::planner::{self, Planner, Shares};
+use crate::chunking::seek;
+use crate::pace::pacer::Pacer;
+use crate::pace::throttle;
 
 const PLACES: usize = 16;
 /// A batch that is rolled back writes nothing out. With its commit it was measured to take about this much longer.
@@ -56,7 +57,7 @@ impl Bench<'_> {
             .for_each(|count| *count *= share);
         let workers = if chunked.pipe().is_some() { self.request.degree(self.step.pacing.degree) } else { 1 };
         let rationed =
-            brakes::rate(self.step, &Default::default()).map_or(0.0, |rate| sample.estimated_rows / rate as f64);
+            throttle::rate(self.step, &Default::default()).map_or(0.0, |rate| sample.estimated_rows / rate as f64);
         sample.estimated_time = Duration::from_secs_f64((seconds * COMMIT_FACTOR / workers as f64).max(rationed));
         Ok(Trial::Sampled(sample))
     }

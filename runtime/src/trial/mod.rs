@@ -17,10 +17,10 @@ use rowmill_compiler::program::{Once, Step, Task};
 use self::bench::Bench;
 use self::lasting::StoredCode;
 use crate::base::{Error, Fault, FaultKind, Request};
+use crate::chunking::planner;
 use crate::engine::{Engine, Purpose, Reading, Setup};
-use crate::pacer::USUAL_HOLD;
+use crate::pace::pacer::USUAL_HOLD;
 use crate::plan::Compiled;
-use crate::planner;
 use crate::sqlite::handle;
 
 pub enum Trial {

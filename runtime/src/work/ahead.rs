@@ -8,9 +8,9 @@ use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep
 use super::{Cursor, Cut, Load, Shift};
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
+use crate::chunking::seek;
 use crate::engine::Connection;
 use crate::records::chunks::ChunkRecord;
-use crate::seek;
 
 /// The most matches or partial rows that a worker keeps waiting for the writer.
 const MOST_FOUND: usize = 50_000;
@@ -63,11 +63,11 @@ impl<'a> Shift<'a> {
         const LONGEST_UNRECORDED: Duration = Duration::from_secs(1);
         let chunk = &self.plan()?.chunks[index];
         if cursor.advance.started_at.is_empty() && self.site.line.is_first(index, Duration::ZERO) {
-            self.wait_for_brakes(0)?;
+            self.wait_for_throttles(0)?;
             cursor.advance.started_at = crate::records::now();
         }
         if matches!(chunked.action, ChunkAction::Aggregate(_)) && !self.crew.engine.is_shared() {
-            self.wait_for_brakes(0)?;
+            self.wait_for_throttles(0)?;
             return self.gather(chunked, index, cursor);
         }
         let Some(query) = self.scout_of(chunked, chunk, cursor) else { return Ok(()) };

@@ -11,13 +11,14 @@ use super::labour::track;
 use super::{Attempt, Cursor, Cut, Labourer, Load, Shift};
 use crate::base::mutex::lock;
 use crate::base::{Event, Fault, FaultKind};
+use crate::chunking::seek;
 use crate::engine::Ticket;
+use crate::pace::throttle;
 use crate::records::chunks::{self, Advance, ChunkRecord, ChunkState};
 use crate::records::skips::{self, Skip};
 use crate::records::steps::Standing;
 use crate::records::{self, steps};
-use crate::scheduler::Report;
-use crate::{brakes, seek};
+use crate::schedule::scheduler::Report;
 
 impl Cursor {
     /// What is left of a chunk.
@@ -69,7 +70,7 @@ impl<'a> Shift<'a> {
             return self.set_aside(chunked, chunk, &skip, cursor);
         }
         let size = cursor.cut.as_ref().map_or_else(|| self.size(chunked, cursor), |cut| cut.size);
-        let taken = self.wait_for_brakes(size)?;
+        let taken = self.wait_for_throttles(size)?;
         if cursor.advance.started_at.is_empty() {
             cursor.advance.started_at = records::now();
         }
@@ -145,7 +146,7 @@ impl<'a> Shift<'a> {
     /// The most rows that the next batch may have.
     pub(super) fn size(&self, chunked: &ChunkedStep, cursor: &Cursor) -> u64 {
         let reads = chunked.pipe().map(|_| lock(&self.site.reads).size());
-        let rate = brakes::rate(self.step, &lock(self.crew.control)).map(|rate| rate.div_ceil(10));
+        let rate = throttle::rate(self.step, &lock(self.crew.control)).map(|rate| rate.div_ceil(10));
         [reads, rate, self.step.pacing.batch_rows, cursor.ceiling]
             .into_iter()
             .flatten()

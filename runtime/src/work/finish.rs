@@ -6,7 +6,7 @@ use super::{Attempt, Cursor, Shift};
 use crate::base::{Event, Fault, FaultKind};
 use crate::records::skips::{self, Skip};
 use crate::records::{chunks, erasure, steps, steps::StepState};
-use crate::scheduler::Report;
+use crate::schedule::scheduler::Report;
 
 impl Shift<'_> {
     pub(super) fn gate(&mut self, wave: usize, cursor: &mut Cursor) -> Attempt {
@@ -72,7 +72,7 @@ impl Shift<'_> {
     /// Runs a skipped row, and removes its record in the same transaction. If it fails again it stays skipped.
     fn mend(&mut self, chunked: &ChunkedStep, skip: &Skip) -> Result<(), Fault> {
         let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
-        self.wait_for_brakes(0)?;
+        self.wait_for_throttles(0)?;
         let mended = self.labourer(chunked).prepare(&skip.range, is_shared, &mut 0).and_then(|load| {
             self.transact(|shift, standing| {
                 let (rows, _) = if skips::remove(shift.connection, id, skip.id)? {

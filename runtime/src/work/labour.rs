@@ -10,10 +10,10 @@ use rowmill_compiler::catalog::{MAIN, Table};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep, KEYS, KeyedSource, PARTIALS, Pipe};
 
 use crate::base::{Fault, FaultKind};
+use crate::chunking::seek;
 use crate::engine::{Access, Connection, Params, Ticket};
 use crate::pipe::{self, Input, Output};
 use crate::records::steps;
-use crate::seek;
 
 /// What has been prepared for a batch's commit.
 pub enum Load {

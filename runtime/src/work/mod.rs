@@ -37,15 +37,15 @@ pub use self::worker::Worker;
 use crate::admission::Admitted;
 use crate::base::mutex::lock;
 use crate::base::{Event, Failure, Fault, Request, ResultSet};
-use crate::brakes::Allowance;
 use crate::engine::{Engine, Fingerprints, Setup};
-use crate::pacer::Pacer;
+use crate::pace::pacer::Pacer;
+use crate::pace::throttle::Allowance;
 use crate::presence::Control;
 use crate::records::chunks::{Advance, ChunkRecord};
 use crate::records::runs::RunRecord;
 use crate::records::skips::Skip;
 use crate::records::steps::StepRecord;
-use crate::scheduler::{Order, Report};
+use crate::schedule::scheduler::{Order, Report};
 
 pub enum Message {
     Event(Event),

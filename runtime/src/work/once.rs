@@ -9,7 +9,7 @@ use crate::base::{Fault, FaultKind, ResultSet};
 use crate::engine::{Connection, Purpose, Setup, params};
 use crate::records::chunks::{self, Advance, ChunkState};
 use crate::records::{self, steps};
-use crate::scheduler::Report;
+use crate::schedule::scheduler::Report;
 
 /// How many of a check's rows are shown.
 const SHOWN: usize = 10;
@@ -18,7 +18,7 @@ const CHECKING_PRAGMAS: [&str; 3] = ["foreign_key_check", "integrity_check", "qu
 impl Shift<'_> {
     pub(super) fn once(&mut self, cursor: &mut Cursor) -> Attempt {
         let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
-        self.wait_for_brakes(0)?;
+        self.wait_for_throttles(0)?;
         cursor.advance.started_at = records::now();
         self.verify_progress()?;
         if chunks::claim(self.connection, id, 1)?.is_some_and(|(state, _)| state.has_ended()) {

@@ -9,10 +9,11 @@ use rowmill_compiler::job::pacing::OnError;
 use super::{Cursor, Worker};
 use crate::base::mutex::lock;
 use crate::base::{Event, Failure, Fault, FaultKind};
+use crate::pace::pacer;
+use crate::records;
 use crate::records::chunks::{self, ChunkRecord, ChunkState};
 use crate::records::skips::Skip;
-use crate::scheduler::{Duty, Order, Report};
-use crate::{pacer, records};
+use crate::schedule::scheduler::{Duty, Order, Report};
 
 /// As long as SQLite's stock busy timeout. A lock that is held for longer uses up one retry.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);

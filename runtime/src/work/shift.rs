@@ -9,10 +9,10 @@ use rowmill_compiler::program::{Step, Task};
 use super::{Crew, Cursor, Plan, Site};
 use crate::base::Fault;
 use crate::base::mutex::lock;
-use crate::brakes;
 use crate::engine::{Access, Connection};
+use crate::pace::throttle;
 use crate::records::steps::Standing;
-use crate::scheduler::{Duty, Report};
+use crate::schedule::scheduler::{Duty, Report};
 
 pub(super) struct Shift<'a> {
     pub crew: &'a Crew<'a>,
@@ -83,13 +83,13 @@ impl<'a> Shift<'a> {
     }
 
     /// Waits until the step may change so many rows, and gives the number taken from its allowance.
-    pub(super) fn wait_for_brakes(&mut self, rows: u64) -> Result<u64, Fault> {
+    pub(super) fn wait_for_throttles(&mut self, rows: u64) -> Result<u64, Fault> {
         const POLL: Duration = Duration::from_millis(200);
         let mut is_rationed = false;
         loop {
             self.wait_while_paused()?;
-            let rate = brakes::rate(self.step, &lock(self.crew.control)).filter(|_| rows > 0);
-            let (reason, time) = match (brakes::reason(self.step, self.connection)?, rate) {
+            let rate = throttle::rate(self.step, &lock(self.crew.control)).filter(|_| rows > 0);
+            let (reason, time) = match (throttle::reason(self.step, self.connection)?, rate) {
                 (Some(reason), _) => (reason, POLL),
                 (None, Some(rate)) if let Err(time) = self.site.allowance.take(rows, rate) => {
                     is_rationed = true;

@@ -7,10 +7,10 @@ use rowmill_compiler::generate::{BatchRows, ChunkedStep, SavedKeys, TempTable};
 
 use super::{Labourer, Shift};
 use crate::base::{Fault, FaultKind};
+use crate::chunking::{planner, seek};
 use crate::engine::{Connection, params};
-use crate::pacer::Pacer;
+use crate::pace::pacer::Pacer;
 use crate::records::steps::{self, StepRecord, StepState};
-use crate::{planner, seek};
 
 const SNAPSHOT: &str = "rowmill_snapshot";
 

@@ -13,12 +13,13 @@ use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;
 use crate::base::mutex::lock;
 use crate::base::{Event, Fault, FaultKind};
+use crate::chunking::planner::{self, Planner};
+use crate::chunking::seek;
 use crate::engine::{Access, MovingStep};
-use crate::planner::{self, Planner};
+use crate::records;
 use crate::records::chunks::{self, ChunkRecord};
 use crate::records::steps::{self, StepRecord, StepState};
-use crate::scheduler::{Layout, Report, Slot};
-use crate::{records, seek};
+use crate::schedule::scheduler::{Layout, Report, Slot};
 
 /// The chunks that one transaction stores, so that a big plan holds the write lock no longer than a batch.
 const STORED_AT_ONCE: usize = 10_000;
@@ -28,7 +29,7 @@ impl Shift<'_> {
         let (id, since, started_at) = (self.site.id, Instant::now(), records::now());
         let chunked = self.step.chunked();
         if self.verify_progress()?.state == StepState::Pending {
-            self.wait_for_brakes(0)?;
+            self.wait_for_throttles(0)?;
             // Planning reads the source by its key, which the rules chose.
             self.verify_schema()?;
             if let Some((chunked, saved_keys)) = chunked

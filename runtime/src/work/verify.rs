@@ -14,7 +14,7 @@ use crate::base::{Fault, FaultKind};
 use crate::engine::{Fingerprints, settings_part};
 use crate::records::steps::{self, Standing};
 use crate::records::{self, chunks::ChunkRecord};
-use crate::scheduler::Duty;
+use crate::schedule::scheduler::Duty;
 
 /// What this process has seen committed for a step. The records may be ahead of it, but never behind.
 #[derive(Default)]

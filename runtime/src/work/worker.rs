@@ -9,7 +9,7 @@ use super::{Crew, Message, Shift};
 use crate::base::mutex::lock;
 use crate::base::{Failure, Fault};
 use crate::engine::{Connection, Purpose, Reading, Setup};
-use crate::scheduler::{Duty, Order, Report};
+use crate::schedule::scheduler::{Duty, Order, Report};
 
 pub struct Worker<'a> {
     pub(super) crew: &'a Crew<'a>,

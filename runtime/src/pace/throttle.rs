@@ -14,7 +14,7 @@ use crate::presence::Control;
 /// What a step is waiting for, if it may not start a batch now.
 pub fn reason(step: &Step, connection: &mut dyn Connection) -> Result<Option<String>, Fault> {
     if let Some(window) =
-        step.pacing.window.as_ref().filter(|window| !crate::window::is_open(window, jiff::Timestamp::now()))
+        step.pacing.window.as_ref().filter(|window| !crate::pace::window::is_open(window, jiff::Timestamp::now()))
     {
         return Ok(Some(format!("the window {window}")));
     }

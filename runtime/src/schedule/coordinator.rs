@@ -12,9 +12,9 @@ use crate::admission::{self, Admitted};
 use crate::base::mutex::lock;
 use crate::base::{Event, Failure, Request};
 use crate::engine::Engine;
-use crate::meter::Meter;
 use crate::presence::{Live, Presence};
-use crate::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
+use crate::schedule::meter::Meter;
+use crate::schedule::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
 use crate::work::{CommandState, Crew, Message, Worker};
 
 const TICK: Duration = Duration::from_millis(100);

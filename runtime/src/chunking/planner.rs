@@ -8,8 +8,8 @@ use rowmill_compiler::job::pacing::{Chunking, Pacing};
 use rowmill_compiler::program::dag::Chunk;
 
 use crate::base::{Fault, FaultKind};
+use crate::chunking::seek;
 use crate::engine::{Connection, Spacing, params};
-use crate::seek;
 
 /// Up to this size, counting the rows is quick and gives evener chunks than going by pages.
 const FEW_PAGES: u64 = 1_000;
