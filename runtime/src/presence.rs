@@ -5,8 +5,7 @@ use std::time::Duration;
 use rowmill_compiler::job::pacing::spell_duration;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Error, Progress};
-use crate::engine::Engine;
+use crate::base::Progress;
 
 pub trait Presence: Send {
     /// Says how the run is doing, and gives what is asked of it if that can be read.
@@ -47,29 +46,4 @@ impl Control {
             .map(|rate| if rate == 0 { "no limit on the rate".to_owned() } else { format!("{rate} rows/s") });
         [paused, degree, hold, rate].into_iter().flatten().collect()
     }
-}
-
-/// Changes what is asked of a live job, and says whether it has heard within a few seconds.
-pub fn steer(engine: &dyn Engine, job: &str, change: &dyn Fn(&mut Control)) -> Result<bool, Error> {
-    let engine = &*engine.for_job(job, None)?;
-    if engine.live(job)?.is_empty() {
-        crate::status::of_job(engine, job)?;
-        return Err(Error::refused(
-            format!("job `{job}` is not running"),
-            "start it with `rowmill run`; a pause or a tuning lasts only as long as the run",
-        ));
-    }
-    engine.steer(job, change)?;
-    let has_heard = |live: &Live| {
-        let mut wanted = live.control.clone();
-        change(&mut wanted);
-        wanted == live.control
-    };
-    for _ in 0..100 {
-        if engine.live(job)?.iter().all(has_heard) {
-            return Ok(true);
-        }
-        std::thread::sleep(Duration::from_millis(30));
-    }
-    Ok(false)
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use rowmill_runtime::presence::{self, Control};
+use rowmill_runtime::presence::Control;
 
 use crate::problem::Problem;
 use crate::{Exit, args, console};
 
 pub fn steer(args: &args::Named, change: &dyn Fn(&mut Control)) -> Result<Exit, Problem> {
     let (engine, job) = super::open(args)?;
-    let has_heard = presence::steer(&*engine, &job, change)?;
+    let has_heard = rowmill_runtime::steer(&*engine, &job, change)?;
     let [mut from_paused, mut asked] = [true, false].map(|paused| Control { paused, ..Control::default() });
     change(&mut from_paused);
     change(&mut asked);

@@ -144,7 +144,7 @@ fn check_only(
         chunks.len()
     } else {
         step.chunked().map_or(Ok(1), |chunked| {
-            crate::plan::cut_up(&mut *connection, chunked, step, request).map(|chunks| chunks.len())
+            crate::commands::plan::cut_up(&mut *connection, chunked, step, request).map(|chunks| chunks.len())
         })?
     };
     let is_next = number == 1 + chunks.iter().take_while(|chunk| chunk.state.has_ended()).count();

@@ -9,6 +9,7 @@ use rowmill_compiler::program::Task;
 
 use crate::admission::{self, Admitted};
 use crate::base::{Error, Event, Failure, Fault, FaultKind, Request};
+use crate::commands::status::{self, JobStatus};
 use crate::engine::{Access, Engine, Purpose, Setup};
 use crate::pace::pacer;
 use crate::presence::Presence;
@@ -18,7 +19,6 @@ use crate::records::runs::{self, RunState};
 use crate::records::steps::{self, StepState};
 use crate::schedule::coordinator::{Round, coordinate};
 use crate::schedule::scheduler::Phase;
-use crate::status::{self, JobStatus};
 use crate::work::CommandState;
 
 /// So many rounds in a row may end with nothing committed.

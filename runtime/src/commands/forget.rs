@@ -1,9 +1,10 @@
 //! Removes a job's records, and rowmill's tables with the last job.
 
 use crate::base::Error;
+use crate::commands::status;
 use crate::engine::{Access, Connection, Engine, Setup};
+use crate::records;
 use crate::records::runs::{self, RunState};
-use crate::{records, status};
 
 /// Gives the names of the steps whose move between files may have left its last batch in both.
 pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>, Error> {

@@ -18,9 +18,9 @@ use self::bench::Bench;
 use self::lasting::StoredCode;
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::chunking::planner;
+use crate::commands::plan::Compiled;
 use crate::engine::{Engine, Purpose, Reading, Setup};
 use crate::pace::pacer::USUAL_HOLD;
-use crate::plan::Compiled;
 use crate::sqlite::handle;
 
 pub enum Trial {

@@ -1,0 +1,9 @@
+//! One module for each command.
+
+pub mod forget;
+pub mod plan;
+pub mod query;
+pub mod run;
+pub mod status;
+pub mod steer;
+pub mod trial;
