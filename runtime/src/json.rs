@@ -7,7 +7,7 @@ use rowmill_compiler::catalog::key::{Bound, Key, Part};
 use rowmill_compiler::dialect::Dialect;
 
 use crate::base::{Fault, FaultKind};
-use crate::engine::ResultColumn;
+use crate::db::ResultColumn;
 
 /// A row as one object. Text that is not UTF-8 is an error, since it could not come back the same.
 pub fn write_object(out: &mut Vec<u8>, headings: &[ResultColumn], row: &[Value]) -> Result<(), Fault> {
@@ -16,7 +16,7 @@ pub fn write_object(out: &mut Vec<u8>, headings: &[ResultColumn], row: &[Value])
         out.extend((index > 0).then_some(b','));
         write_text(out, &heading.name);
         out.push(b':');
-        write_value(out, &heading.ty, value).ok_or_else(|| {
+        write_value(out, &heading.type_name, value).ok_or_else(|| {
             FaultKind::Data
                 .fault(format!("`{0}` holds text that is not UTF-8; read it as CAST({0} AS BLOB)", heading.name))
         })?;
@@ -30,13 +30,13 @@ fn write_text(out: &mut Vec<u8>, text: &str) {
     let _ = serde_json::to_writer(out, text);
 }
 
-fn write_value(out: &mut Vec<u8>, ty: &str, value: &Value) -> Option<()> {
+fn write_value(out: &mut Vec<u8>, type_name: &str, value: &Value) -> Option<()> {
     match value {
         Value::Null => out.extend(b"null"),
         Value::Int(int) => serde_json::to_writer(out, int).ok()?,
         Value::Real(_) => write!(out, "{value}").ok()?,
         Value::Blob(bytes) => write!(out, r#"{{"$hex":"{}"}}"#, Value::hex(bytes)).ok()?,
-        Value::Text(bytes) => match (ty, str::from_utf8(bytes).ok()?) {
+        Value::Text(bytes) => match (type_name, str::from_utf8(bytes).ok()?) {
             ("smallint" | "integer" | "bigint" | "real" | "double precision" | "numeric", number)
                 if number.ends_with(|c: char| c.is_ascii_digit()) =>
             {
@@ -82,8 +82,8 @@ pub(crate) fn read_value(dialect: Dialect, json: &str) -> Option<Value> {
 pub fn of_bound(key: &Key, bound: &Bound) -> serde_json::Value {
     let value = |(part, value): (&Part, &Value)| {
         let mut json = Vec::new();
-        let ty = if key.dialect.is_postgres() { part.column.declared_type.as_str() } else { "" };
-        write_value(&mut json, ty, value)
+        let type_name = if key.dialect.is_postgres() { part.column.declared_type.as_str() } else { "" };
+        write_value(&mut json, type_name, value)
             .and_then(|()| serde_json::from_slice(&json).ok())
             .unwrap_or_else(|| value.to_string().into())
     };

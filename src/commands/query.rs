@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::BatchRows;
-use rowmill_runtime::engine::ResultColumn;
+use rowmill_runtime::db::ResultColumn;
 use rowmill_runtime::query::Query;
 use rowmill_runtime::{Fault, json, target};
 

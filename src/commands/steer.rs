@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowmill_runtime::presence::Control;
+use rowmill_runtime::engine::live::Control;
 
 use crate::problem::Problem;
 use crate::{Exit, args, console};

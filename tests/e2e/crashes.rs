@@ -52,7 +52,7 @@ pub fn assert_every_commit_may_fail(new_scene: &dyn Fn(&str) -> Scene) {
         step d {\ncheck { SELECT 1 FROM t WHERE n = 0 }\nretry 1 backoff 1ms\n}";
     let in_one_go = "UPDATE t SET n = CASE WHEN id > 3 THEN 11 ELSE 1 END;
         CREATE TABLE sums AS SELECT id % 2 AS odd, sum(n) FROM t GROUP BY 1";
-    for kind in [FaultKind::Fatal, FaultKind::Passing] {
+    for kind in [FaultKind::Fatal, FaultKind::Transient] {
         let is_reached = |moment: &usize| {
             let scene = new_scene(&counters(6));
             let wanted = scene.job(job).db.after(in_one_go);

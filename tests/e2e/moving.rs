@@ -49,7 +49,7 @@ fn assert_whole(scene: &Scene) {
 
 #[test]
 fn a_move_between_files_survives_a_failure_at_every_commit() {
-    for (mode, kind) in [("WAL", FaultKind::Fatal), ("DELETE", FaultKind::Fatal), ("WAL", FaultKind::Passing)] {
+    for (mode, kind) in [("WAL", FaultKind::Fatal), ("DELETE", FaultKind::Fatal), ("WAL", FaultKind::Transient)] {
         let is_reached = |moment: &usize| {
             let scene = scene(mode, 8);
             Database::Sqlite(scene.path("app old.db")).sql(&format!("PRAGMA journal_mode = {mode}"));

@@ -3,7 +3,8 @@
 use rowmill_compiler::dialect::Dialect;
 
 use crate::base::{Error, Request};
-use crate::engine::{Connection, SessionSettings};
+use crate::db::Connection;
+use crate::engine::SessionSettings;
 use crate::records::chunks;
 use crate::records::runs::{RunRecord, RunState};
 use crate::records::steps::{StepKind, StepRecord, StepState};

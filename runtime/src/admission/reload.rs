@@ -7,7 +7,8 @@ use rowmill_compiler::program::{Step, Task};
 
 use super::{Admitted, checks, judge};
 use crate::base::{Error, Request};
-use crate::engine::{Access, Connection, Engine, Setup, settings_part};
+use crate::db::{Access, Connection, Setup};
+use crate::engine::{Engine, settings_part};
 use crate::records;
 use crate::records::steps::{self, StepKind, StepRecord, StepState};
 

@@ -19,14 +19,14 @@ pub struct Fault {
 pub enum FaultKind {
     /// rowmill is holding back of its own accord, for as long as it takes.
     Waiting,
-    /// Someone else has a lock. After a few seconds of that it counts as `Passing`.
+    /// Someone else has a lock. After a few seconds of that it counts as `Transient`.
     Busy,
     /// The batch ran far past its time, or was too big in some other way.
     TooLong,
     /// The batch must be cut anew, as when rows have changed while the user's program had them.
     Stale,
     /// A full disk, a lost connection and the like, which `retry` is for.
-    Passing,
+    Transient,
     /// The user's program failed: retried, and then up to `on error`.
     Program,
     /// The SQL failed on some row: up to `on error`.

@@ -10,7 +10,8 @@ use rowmill_compiler::job::{Action, Job, Work};
 use rowmill_compiler::{Program, Rendered};
 
 use crate::base::Error;
-use crate::engine::{Engine, Setup};
+use crate::db::Setup;
+use crate::engine::Engine;
 
 pub struct Request<'a> {
     pub job: &'a Job,

@@ -9,7 +9,8 @@ use rowmill_compiler::program::dag::Chunk;
 
 use crate::base::{Fault, FaultKind};
 use crate::chunking::seek;
-use crate::engine::{Connection, Spacing, params};
+use crate::db::{Connection, params};
+use crate::engine::Spacing;
 
 /// Up to this size, counting the rows is quick and gives evener chunks than going by pages.
 const FEW_PAGES: u64 = 1_000;
@@ -151,7 +152,7 @@ impl Planner<'_> {
     }
 
     fn by_pages(&mut self, top: &Bound, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
-        let places = self.connection.exactly(|connection| connection.landmarks(self.keyed, spacing))?;
+        let places = self.connection.exactly(|connection| connection.split_points(self.keyed, spacing))?;
         places.map(|places| seek::sorted_below(self.connection, &self.keyed.key, places, top)).transpose()
     }
 

@@ -4,7 +4,7 @@ use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, KeyedSource, TempTable};
 
 use crate::base::Fault;
-use crate::engine::{Access, Connection, params};
+use crate::db::{Access, Connection, params};
 
 pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) -> Result<Vec<Segment>, Fault> {
     let shared = match (&range.lo, &range.hi) {
@@ -55,7 +55,7 @@ pub fn head(
 
 struct Offset<'a>(&'a KeyRange, rowmill_compiler::base::value::Value);
 
-impl crate::engine::Params for Offset<'_> {
+impl crate::db::Params for Offset<'_> {
     fn get(&self, name: &str) -> Option<&rowmill_compiler::base::value::Value> {
         if name == ":offset" { Some(&self.1) } else { self.0.parameter(name) }
     }

@@ -2,7 +2,8 @@
 
 use crate::base::Error;
 use crate::commands::status;
-use crate::engine::{Access, Connection, Engine, Setup};
+use crate::db::{Access, Connection, Setup};
+use crate::engine::Engine;
 use crate::records;
 use crate::records::runs::{self, RunState};
 

@@ -12,7 +12,8 @@ use rowmill_compiler::query::{ParallelQuery, parallel_query};
 use crate::base::{Error, Fault, FaultKind};
 use crate::chunking::planner::{self, Planner, Shares};
 use crate::chunking::seek;
-use crate::engine::{Access, Connection, Engine, Purpose, ResultColumn, Setup, params};
+use crate::db::{Access, Connection, Purpose, ResultColumn, Setup, params};
+use crate::engine::Engine;
 use crate::records;
 
 /// The rows in the sample that shows how many groups there are.

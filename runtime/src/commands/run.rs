@@ -10,9 +10,10 @@ use rowmill_compiler::program::Task;
 use crate::admission::{self, Admitted};
 use crate::base::{Error, Event, Failure, Fault, FaultKind, Request};
 use crate::commands::status::{self, JobStatus};
-use crate::engine::{Access, Engine, Purpose, Setup};
+use crate::db::{Access, Purpose, Setup};
+use crate::engine::Engine;
+use crate::engine::live::Heartbeat;
 use crate::pace::pacer;
-use crate::presence::Presence;
 use crate::records;
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunState};
@@ -61,7 +62,7 @@ pub fn run(engine: &dyn Engine, request: &Request, events: &mut dyn FnMut(Event)
 struct Runner<'a> {
     engine: &'a dyn Engine,
     request: &'a Request<'a>,
-    presence: Box<dyn Presence>,
+    presence: Box<dyn Heartbeat>,
     state: CommandState,
     /// How many more chunks may start.
     budget: usize,
@@ -187,7 +188,7 @@ fn patiently<T>(
         request.job.steps.iter().map(|step| step.pacing.retry).max_by_key(|retry| retry.times).unwrap_or_default();
     for attempt in 1..=retry.times {
         match work() {
-            Err(Error::Fault(fault)) if matches!(fault.kind, FaultKind::Busy | FaultKind::Passing) => {
+            Err(Error::Fault(fault)) if matches!(fault.kind, FaultKind::Busy | FaultKind::Transient) => {
                 let delay = pacer::backoff(retry, attempt);
                 events(Event::Retry {
                     step: None,

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use crate::base::{Error, Fault};
-use crate::engine::{Access, Connection, Engine, Setup};
-use crate::presence::Live;
+use crate::db::{Access, Connection, Setup};
+use crate::engine::Engine;
+use crate::engine::live::LiveStatus;
 pub use crate::records::chunks::{ChunkRecord, ChunkState};
 use crate::records::runs::{self, RunRecord, RunState};
 pub use crate::records::skips::Skip;
@@ -106,7 +107,7 @@ pub(crate) fn unknown(engine: &dyn Engine, job: &str) -> Error {
     Error::refused(format!("this database has no record of job `{job}`"), help)
 }
 
-fn read(connection: &mut dyn Connection, run: RunRecord, live: &[Live]) -> Result<JobStatus, Fault> {
+fn read(connection: &mut dyn Connection, run: RunRecord, live: &[LiveStatus]) -> Result<JobStatus, Fault> {
     let state = match run.state {
         RunState::Done => State::Finished,
         _ if live.iter().any(|live| live.control.paused) => State::Paused,
@@ -147,7 +148,7 @@ fn read_step(
     connection: &mut dyn Connection,
     step: StepRecord,
     job_state: State,
-    live: &[Live],
+    live: &[LiveStatus],
 ) -> Result<StepStatus, Fault> {
     let (mut chunks, skips) = (chunks::of_step(connection, step.id)?, skips::of_step(connection, step.id)?);
     for (_, number) in live.iter().flat_map(|live| &live.running).filter(|(name, _)| *name == step.name) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::Error;
 use crate::engine::Engine;
-use crate::presence::{Control, Live};
+use crate::engine::live::{Control, LiveStatus};
 
 /// Changes what is asked of a live job, and says whether it has heard within a few seconds.
 pub fn steer(engine: &dyn Engine, job: &str, change: &dyn Fn(&mut Control)) -> Result<bool, Error> {
@@ -17,7 +17,7 @@ pub fn steer(engine: &dyn Engine, job: &str, change: &dyn Fn(&mut Control)) -> R
         ));
     }
     engine.steer(job, change)?;
-    let has_heard = |live: &Live| {
+    let has_heard = |live: &LiveStatus| {
         let mut wanted = live.control.clone();
         change(&mut wanted);
         wanted == live.control

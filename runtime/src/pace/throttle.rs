@@ -8,8 +8,8 @@ use rowmill_compiler::program::Step;
 
 use crate::base::Fault;
 use crate::base::mutex::lock;
-use crate::engine::{Connection, params};
-use crate::presence::Control;
+use crate::db::{Connection, params};
+use crate::engine::live::Control;
 
 /// What a step is waiting for, if it may not start a batch now.
 pub fn reason(step: &Step, connection: &mut dyn Connection) -> Result<Option<String>, Fault> {

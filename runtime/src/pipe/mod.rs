@@ -17,7 +17,7 @@ use rowmill_compiler::sql::lexer::Kind;
 
 pub use self::output::Output;
 use crate::base::{Error, Fault, FaultKind};
-use crate::engine::ResultColumn;
+use crate::db::ResultColumn;
 use crate::json;
 
 /// The rows of a batch, as `read` gave them.

@@ -8,7 +8,7 @@ use rowmill_compiler::dialect::Dialect;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::engine::Params;
+use crate::db::Params;
 use crate::json;
 
 pub struct Output {

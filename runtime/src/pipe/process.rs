@@ -52,7 +52,7 @@ impl Process<'_> {
     pub fn run(&self, input: &[u8], sink: LineSink) -> Result<(), Fault> {
         let name = shell_words::join(&self.pipe.command);
         let mut running =
-            self.start(input).map_err(|error| FaultKind::Passing.fault(format!("cannot start `{name}`: {error}")))?;
+            self.start(input).map_err(|error| FaultKind::Transient.fault(format!("cannot start `{name}`: {error}")))?;
         let result = self.exchange(&mut running, sink);
         drop(running.supervisor);
         let problem = match result {

@@ -14,15 +14,15 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::TableName;
 
 use self::functions::Functions;
-use super::connection::Link;
+use super::connection::PostgresConnection;
 use super::schema;
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 const UNDO: &str = "ROLLBACK TO asking; RELEASE asking";
 
 pub struct ServerCatalog {
-    link: RefCell<Link>,
+    link: RefCell<PostgresConnection>,
     tables: Vec<(Rc<Table>, bool)>,
     aggregates: HashSet<String>,
     functions: Functions,
@@ -36,7 +36,7 @@ fn sql_error(fault: Fault) -> SqlError {
 }
 
 impl ServerCatalog {
-    pub fn new(mut link: Link) -> Result<Self, Fault> {
+    pub fn new(mut link: PostgresConnection) -> Result<Self, Fault> {
         link.session.send("BEGIN; SET LOCAL lock_timeout = '30s'; SET LOCAL jit = off")?;
         let aggregates = link
             .as_dyn()
@@ -79,7 +79,7 @@ impl ServerCatalog {
     }
 
     /// Neither an error nor a lock outlasts the question.
-    fn asking<T>(&self, ask: impl FnOnce(&mut Link) -> T) -> Result<T, SqlError> {
+    fn asking<T>(&self, ask: impl FnOnce(&mut PostgresConnection) -> T) -> Result<T, SqlError> {
         let link = &mut *self.link.borrow_mut();
         link.session.send("SAVEPOINT asking").map_err(sql_error)?;
         let answer = ask(link);
@@ -183,7 +183,7 @@ impl Catalog for ServerCatalog {
             .asking(|link| link.headings(&with_nulls(query)))?
             .map_err(sql_error)?
             .into_iter()
-            .map(|heading| heading.ty)
+            .map(|heading| heading.type_name)
             .collect())
     }
 

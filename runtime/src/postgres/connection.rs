@@ -19,10 +19,8 @@ use super::reuse::Borrowed;
 use super::session::Session;
 use super::{Postgres, presence, privileges, record_sets, settings, witness};
 use crate::base::{Fault, FaultKind, ResultSet};
-use crate::engine::{
-    Access, CommitHook, Connection, Fingerprints, MovingStep, Params, Purpose, ResultColumn, Setup, Spacing, Ticket,
-    params,
-};
+use crate::db::{Access, CommitHook, Connection, Params, Purpose, ResultColumn, Setup, params};
+use crate::engine::{Fingerprints, MovingStep, Spacing, Ticket};
 
 const DIALECT: Dialect = Dialect::Postgres;
 /// The advisory lock on the records of runs: "rowmill" in ASCII.
@@ -41,7 +39,7 @@ const PROBE_HOST: [&str; 3] = [
 const DURABLE_COMMIT: &str =
     "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
-pub struct Link {
+pub struct PostgresConnection {
     pub(super) session: Borrowed,
     now: Value,
     /// The schema of the job's records.
@@ -65,7 +63,7 @@ pub struct Link {
     hook: Option<CommitHook>,
 }
 
-impl Link {
+impl PostgresConnection {
     pub fn open(engine: &Postgres, setup: &Setup) -> Result<Self, Fault> {
         let mut settings = setup.settings.clone();
         let session = match &setup.interrupt {
@@ -184,7 +182,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for PostgresConnection {
     fn drop(&mut self) {
         if !self.open.is_empty() {
             self.session.do_not_keep();
@@ -192,7 +190,7 @@ impl Drop for Link {
     }
 }
 
-impl Connection for Link {
+impl Connection for PostgresConnection {
     fn dialect(&self) -> Dialect {
         DIALECT
     }
@@ -242,7 +240,7 @@ impl Connection for Link {
         let headings: Vec<_> = names
             .into_iter()
             .zip(types)
-            .map(|(name, ty)| ResultColumn { name, ty: ty.text().unwrap_or_default() })
+            .map(|(name, type_name)| ResultColumn { name, type_name: type_name.text().unwrap_or_default() })
             .collect();
         self.headings.insert(query.to_owned(), headings.clone());
         Ok(headings)
@@ -347,7 +345,7 @@ impl Connection for Link {
 
     fn commit(&mut self) -> Result<(), Fault> {
         if self.is_broken {
-            return Err(FaultKind::Passing.fault("the transaction has ended by itself"));
+            return Err(FaultKind::Transient.fault("the transaction has ended by itself"));
         }
         let open = self.open.clone();
         self.run_hook(&open)?;
@@ -406,7 +404,7 @@ impl Connection for Link {
     }
 
     /// Rows move between pages here, so this takes evenly spaced keys from a sample.
-    fn landmarks(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+    fn split_points(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         const PAGES_FOR_A_CHUNK: f64 = 64.0;
         let table = self.written_out(&keyed.table.sql(), params![]);
         let size = "SELECT sum(pg_relation_size(oid))::bigint / current_setting('block_size')::int FROM pg_class WHERE oid = to_regclass(:1) OR oid IN (SELECT relid FROM pg_partition_tree(to_regclass(:1)))";

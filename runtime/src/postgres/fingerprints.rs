@@ -8,7 +8,8 @@ use rowmill_compiler::sql::lexer::Kind;
 
 use super::text_array;
 use crate::base::Fault;
-use crate::engine::{Connection, Fingerprints, params, settings_part};
+use crate::db::{Connection, params};
+use crate::engine::{Fingerprints, settings_part};
 
 /// The id under which `fingerprints.sql` gives all functions, views, rules and publications.
 const CODE: i64 = 0;

@@ -9,7 +9,7 @@ use rowmill_compiler::job::pacing::spell_duration;
 
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 const POSITIONS: &str = "SELECT pg_current_wal_flush_lsn() - '0/0', min(replay_lsn) - '0/0', count(*) FILTER (WHERE state IS NULL) FROM pg_stat_replication";
 

@@ -31,10 +31,11 @@ use rowmill_compiler::program::{Step, Task};
 
 use self::address::Address;
 pub use self::address::without_password;
-use self::connection::Link;
+use self::connection::PostgresConnection;
 use crate::base::{Error, Fault, FaultKind};
-use crate::engine::{CommitHook, Connection, Engine, Purpose, SessionSettings, Setup, Surroundings, params};
-use crate::presence::{Control, Live, Presence};
+use crate::db::{CommitHook, Connection, Purpose, Setup, params};
+use crate::engine::live::{Control, Heartbeat, LiveStatus};
+use crate::engine::{Engine, SessionSettings, Surroundings};
 use crate::records::runs;
 
 #[derive(Clone)]
@@ -84,12 +85,12 @@ impl Postgres {
         Self { hook: Some(hook), ..self }
     }
 
-    fn link(&self, setup: &Setup) -> Result<Link, Fault> {
-        Link::open(self, setup)
+    fn link(&self, setup: &Setup) -> Result<PostgresConnection, Fault> {
+        PostgresConnection::open(self, setup)
     }
 
     /// A connection on which the job's settings have been seen to work.
-    fn link_with_settings(&self, setup: &Setup) -> Result<Link, Error> {
+    fn link_with_settings(&self, setup: &Setup) -> Result<PostgresConnection, Error> {
         let mut link = self.link(setup)?;
         // The server reads a whole message before it runs any of it, so no `setting` can change this in time.
         if link.session.send("SHOW standard_conforming_strings")?.0.rows.concat() != ["on".into()] {
@@ -263,13 +264,13 @@ impl Engine for Postgres {
         Ok(())
     }
 
-    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+    fn enter(&self, job: &str) -> Result<Box<dyn Heartbeat>, Error> {
         self.check_writable()?;
         self.check_records()?;
         Ok(Box::new(presence::Post::new(self.clone(), job)))
     }
 
-    fn live(&self, job: &str) -> Result<Vec<Live>, Fault> {
+    fn live(&self, job: &str) -> Result<Vec<LiveStatus>, Fault> {
         presence::read(&mut self.link(&Setup::default())?, job)
     }
 

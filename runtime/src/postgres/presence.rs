@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::Postgres;
 use crate::base::Fault;
-use crate::engine::{Access, Connection, Engine, Setup, params};
-use crate::presence::{Control, Live, Presence};
+use crate::db::{Access, Connection, Setup, params};
+use crate::engine::Engine;
+use crate::engine::live::{Control, Heartbeat, LiveStatus};
 use crate::records::{self, to_json};
 
 const BEAT: Duration = Duration::from_millis(250);
@@ -40,8 +41,8 @@ impl Post {
     }
 }
 
-impl Presence for Post {
-    fn exchange(&mut self, live: &Live) -> Option<Control> {
+impl Heartbeat for Post {
+    fn exchange(&mut self, live: &LiveStatus) -> Option<Control> {
         (Instant::now() >= self.next_beat).then(|| self.next_beat = Instant::now() + BEAT)?;
         let mut connection = self.connection.take().or_else(|| self.join().ok())?;
         let sql = "SET LOCAL synchronous_commit = off; UPDATE rowmill_live SET backend = pg_backend_pid(), beat = clock_timestamp(), live = :2 WHERE process = :1 RETURNING control";
@@ -75,7 +76,7 @@ fn column<T: serde::de::DeserializeOwned + Default>(
         .collect())
 }
 
-pub fn read(connection: &mut dyn Connection, job: &str) -> Result<Vec<Live>, Fault> {
+pub fn read(connection: &mut dyn Connection, job: &str) -> Result<Vec<LiveStatus>, Fault> {
     column(connection, job, "live")
 }
 

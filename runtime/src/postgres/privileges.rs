@@ -10,7 +10,7 @@ use rowmill_compiler::generate::{ChunkAction, ChunkedStep, MovedTable};
 
 use super::record_sets::RecordSet;
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 /// Runs each statement that a query gives.
 fn run_all(connection: &mut dyn Connection, query: &str, values: &Vec<Value>) -> Result<(), Fault> {

@@ -8,7 +8,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::ChunkAction;
 
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 const ALLOW: &str =
     "if every consumer takes tables that are new to it, as Debezium does, say `allow publication \"reason\"`";

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::schema::json_rows;
 use super::text_array;
 use crate::base::{Error, Fault};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 use crate::records;
 
 const DIALECT: Dialect = Dialect::Postgres;

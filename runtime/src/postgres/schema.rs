@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::base::{Fault, FaultKind};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 /// These are as `schema.sql` gives them.
 #[derive(Deserialize)]

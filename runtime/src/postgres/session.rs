@@ -29,7 +29,7 @@ pub struct Session {
 impl Session {
     pub fn open(address: &Address, interrupt: Arc<AtomicBool>) -> Result<Self, Fault> {
         let Connected { client, handshake } =
-            connect::connect(address).map_err(|reason| FaultKind::Passing.fault(reason))?;
+            connect::connect(address).map_err(|reason| FaultKind::Transient.fault(reason))?;
         let (watch, gone) = mpsc::channel();
         let token = client.cancel_token();
         let flag = interrupt.clone();
@@ -92,7 +92,7 @@ impl Session {
                 ("57014", _) if self.interrupt.load(Relaxed) => return Fault::stopped(),
                 ("57014", _) => FaultKind::TooLong,
                 ("55P03", _) => FaultKind::Busy,
-                ("25006" | "25P03", _) | (_, "08" | "40" | "53" | "57" | "58") => FaultKind::Passing,
+                ("25006" | "25P03", _) | (_, "08" | "40" | "53" | "57" | "58") => FaultKind::Transient,
                 (_, "21" | "22" | "23" | "27" | "2F" | "38" | "39" | "44" | "P0") => FaultKind::Data,
                 _ => FaultKind::Fatal,
             };

@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::text_array;
 use crate::base::Fault;
-use crate::engine::{Connection, SessionSettings, params};
+use crate::db::{Connection, params};
+use crate::engine::SessionSettings;
 
 /// The server's own settings that can change what a statement does, beside the search path and the time zone. The
 /// others only change how it goes about it.

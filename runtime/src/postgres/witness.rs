@@ -3,10 +3,10 @@
 
 use rowmill_compiler::generate::KeyedSource;
 
-use super::connection::Link;
+use super::connection::PostgresConnection;
 use super::text_array;
 use crate::base::{Fault, FaultKind};
-use crate::engine::params;
+use crate::db::params;
 
 /// Stored with the step as words in this order, so it is part of the state format. Format 1 has only the first two.
 struct Witness<'a> {
@@ -28,11 +28,11 @@ impl<'a> Witness<'a> {
     }
 }
 
-pub fn take(link: &mut Link, keyed: &KeyedSource) -> Result<String, Fault> {
+pub fn take(link: &mut PostgresConnection, keyed: &KeyedSource) -> Result<String, Fault> {
     Ok(format!("{} {}", without_file(link, keyed)?, file(link, keyed)?))
 }
 
-pub fn vouch(link: &mut Link, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
+pub fn vouch(link: &mut PostgresConnection, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
     let now = without_file(link, keyed)?;
     let (then, now) = (Witness::read(witness), Witness::read(&now));
     if then.records != now.records {
@@ -52,7 +52,7 @@ pub fn vouch(link: &mut Link, keyed: &KeyedSource, witness: &str) -> Result<(), 
     Err(FaultKind::Fatal.fault(format!("`{table}` {cause}, so the checkpoints may not say which rows are done")))
 }
 
-fn without_file(link: &mut Link, keyed: &KeyedSource) -> Result<String, Fault> {
+fn without_file(link: &mut PostgresConnection, keyed: &KeyedSource) -> Result<String, Fault> {
     let sql = format!(
         "SELECT concat_ws(' ', (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
          WHERE relname = 'rowmill_step' AND nspname = :2), to_regclass(:1)::oid, \
@@ -65,7 +65,7 @@ fn without_file(link: &mut Link, keyed: &KeyedSource) -> Result<String, Fault> {
 }
 
 /// The number of the table's file, or of its oldest partition's. A rewrite makes new files.
-fn file(link: &mut Link, keyed: &KeyedSource) -> Result<String, Fault> {
+fn file(link: &mut PostgresConnection, keyed: &KeyedSource) -> Result<String, Fault> {
     let sql = "SELECT min(pg_relation_filenode(relid)) \
                FROM (SELECT to_regclass(:1) UNION SELECT relid FROM pg_partition_tree(to_regclass(:1))) AS tables (relid)";
     Ok(link.as_dyn().count(sql, params![keyed.table.sql()])?.to_string())

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, shown, to_json, word};
 use crate::base::{Fault, FaultKind};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

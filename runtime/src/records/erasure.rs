@@ -7,7 +7,7 @@ use rowmill_compiler::dialect::Dialect;
 
 use super::Fields;
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 /// `key` is the order that the step's bounds are in.
 pub fn of_step(connection: &mut dyn Connection, step: i64, key: &Key) -> Result<(), Fault> {

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::base::{Error, Fault, FaultKind};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 const FORMAT: u64 = 2;
 

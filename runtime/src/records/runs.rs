@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::steps::{self, StepRecord};
 use super::{Fields, now, to_json, word};
 use crate::base::{Error, Fault};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,7 +5,7 @@ use rowmill_compiler::catalog::key::KeyRange;
 
 use super::{Fields, to_json};
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 #[derive(Clone, Debug)]
 pub struct Skip {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, replaced, to_json, word};
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -12,7 +12,7 @@ use crate::admission::{self, Admitted};
 use crate::base::mutex::lock;
 use crate::base::{Event, Failure, Request};
 use crate::engine::Engine;
-use crate::presence::{Live, Presence};
+use crate::engine::live::{Heartbeat, LiveStatus};
 use crate::schedule::meter::Meter;
 use crate::schedule::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
 use crate::work::{CommandState, Crew, Message, Worker};
@@ -60,7 +60,7 @@ pub fn coordinate(
     engine: &dyn Engine,
     request: &Request,
     admitted: &Admitted,
-    presence: &mut dyn Presence,
+    presence: &mut dyn Heartbeat,
     state: &CommandState,
     budget: &mut usize,
     events: &mut dyn FnMut(Event),
@@ -200,10 +200,10 @@ impl<'a> Coordinator<'a> {
         }
     }
 
-    fn tick(&mut self, presence: &mut dyn Presence, wake: Option<Time>) {
+    fn tick(&mut self, presence: &mut dyn Heartbeat, wake: Option<Time>) {
         let crew = self.crew;
         self.idle.retain(|hand| hand.since.elapsed() < LONGEST_IDLE);
-        let mut live = Live { control: lock(crew.control).clone(), ..Live::default() };
+        let mut live = LiveStatus { control: lock(crew.control).clone(), ..LiveStatus::default() };
         for (index, meter) in
             self.meters.iter_mut().enumerate().filter(|(index, _)| self.scheduler.phase(*index) == Phase::Working)
         {

@@ -18,7 +18,8 @@ use super::ledger::{self, Entry};
 use super::transfer::{self, Copies};
 use super::{handle, settings};
 use crate::base::{Error, Fault, FaultKind};
-use crate::engine::{CommitHook, Connection, MovingStep, Setup};
+use crate::db::{CommitHook, Connection, Setup};
+use crate::engine::MovingStep;
 use crate::records;
 use crate::records::steps::{self, StepRecord, StepState};
 
@@ -89,7 +90,7 @@ impl Archive {
         transaction.commit()?;
         hook.iter().try_for_each(|hook| hook())?;
         if self.opened.as_ref().map(|(_, file)| *file) != FileId::of(&self.path) {
-            return Err(FaultKind::Passing.fault(format!("{} has been moved or replaced", self.path.display())));
+            return Err(FaultKind::Transient.fault(format!("{} has been moved or replaced", self.path.display())));
         }
         Ok(value)
     }
@@ -271,7 +272,7 @@ impl Archive {
         }
         if !self.exists() {
             files::open_like(&self.path, &self.source)
-                .map_err(|error| FaultKind::Passing.fault(format!("cannot make {}: {error}", self.path.display())))?;
+                .map_err(|error| FaultKind::Transient.fault(format!("cannot make {}: {error}", self.path.display())))?;
         }
         let way_back = files::relative(&self.source, &self.path);
         self.write(|db| {

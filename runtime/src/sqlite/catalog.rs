@@ -16,16 +16,16 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 
-use super::connection::Link;
+use super::connection::SqliteConnection;
 use super::handle;
 use super::schema::{self, Listed};
 use crate::base::{Error, Fault};
-use crate::engine::params;
+use crate::db::params;
 
 pub struct SchemaCopy {
     db: Connection,
     /// The database itself, for the few warnings that go by its data.
-    real: RefCell<Option<Link>>,
+    real: RefCell<Option<SqliteConnection>>,
     is_complete: bool,
     tables: OnceCell<Vec<Rc<Table>>>,
     /// What could not be made here, such as a table of a module that only the application has, and why.
@@ -87,7 +87,10 @@ impl SchemaCopy {
         Ok(copy.without_stand_ins()?)
     }
 
-    pub(super) fn of_database(real: Option<Link>, attachments: &[(String, PathBuf)]) -> Result<Self, Error> {
+    pub(super) fn of_database(
+        real: Option<SqliteConnection>,
+        attachments: &[(String, PathBuf)],
+    ) -> Result<Self, Error> {
         let mut copy = Self::new(attachments.iter().map(|(name, _)| name), true)?;
         real.iter().try_for_each(|real| copy.copy_from(&real.db, MAIN))?;
         for (name, path) in attachments.iter().filter(|(_, path)| path.exists()) {

@@ -19,10 +19,8 @@ use super::settings::{self, patience};
 use super::{fingerprints, pages, witness};
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
-use crate::engine::{
-    Access, CommitHook, Connection, Fingerprints, MovingStep, Params, Purpose, ResultColumn, Setup, Spacing, Ticket,
-    params,
-};
+use crate::db::{Access, CommitHook, Connection, Params, Purpose, ResultColumn, Setup, params};
+use crate::engine::{Fingerprints, MovingStep, Spacing, Ticket};
 use crate::pace::pacer::USUAL_HOLD;
 use crate::records::steps;
 
@@ -35,7 +33,7 @@ const LINGERING_HOLD: Duration = Duration::from_millis(500);
 
 type Deadline = (Instant, Option<Instant>);
 
-pub struct Link {
+pub struct SqliteConnection {
     pub(super) db: rusqlite::Connection,
     /// After `db`, so that it is dropped after it.
     visitor: Visitor,
@@ -64,7 +62,7 @@ pub struct Link {
     hook: Option<CommitHook>,
 }
 
-impl Link {
+impl SqliteConnection {
     pub fn open(gate: &Arc<Gate>, setup: &Setup, create: bool, hook: Option<CommitHook>) -> Result<Self, Fault> {
         let visitor = gate.visit();
         let mut db = handle::open(&gate.path, if create { "rwc" } else { "rw" }, patience(setup.purpose))?;
@@ -151,7 +149,7 @@ impl Link {
     /// Runs statements only while the transaction that they are meant for is still open.
     fn guarded<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
         if self.transaction.is_some() && self.db.is_autocommit() {
-            return Err(FaultKind::Passing.fault("the transaction has ended by itself"));
+            return Err(FaultKind::Transient.fault("the transaction has ended by itself"));
         }
         work().map_err(|fault| {
             if fault.kind == FaultKind::TooLong && self.interrupt.load(Relaxed) { Fault::stopped() } else { fault }
@@ -196,13 +194,13 @@ fn is_over((end, next_look): &mut Deadline, gate: &Gate) -> bool {
     *end < now || (look.is_some() && gate.has_company())
 }
 
-impl Drop for Link {
+impl Drop for SqliteConnection {
     fn drop(&mut self) {
         self.rollback();
     }
 }
 
-impl Connection for Link {
+impl Connection for SqliteConnection {
     fn dialect(&self) -> Dialect {
         Dialect::Sqlite
     }
@@ -264,7 +262,10 @@ impl Connection for Link {
 
     fn headings(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault> {
         let statement = self.db.prepare_cached(query).map_err(unprepared)?;
-        Ok(statement.column_names().map(|name| ResultColumn { name: name.to_owned(), ty: String::new() }).collect())
+        Ok(statement
+            .column_names()
+            .map(|name| ResultColumn { name: name.to_owned(), type_name: String::new() })
+            .collect())
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
@@ -385,11 +386,11 @@ impl Connection for Link {
         Ok(())
     }
 
-    fn landmarks(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+    fn split_points(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
         self.as_dyn().begin(Access::Read)?;
-        let landmarks = pages::landmarks(self, keyed, spacing);
+        let split_points = pages::split_points(self, keyed, spacing);
         self.rollback();
-        landmarks
+        split_points
     }
 
     fn witness(&mut self, keyed: &KeyedSource, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::files::FileId;
-use super::wal::Keeper;
+use super::wal::WalCheckpointer;
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
 use crate::pace::pacer;
@@ -42,7 +42,7 @@ struct Turn {
 #[derive(Default)]
 struct Files {
     connections: usize,
-    keeper: Option<Arc<Keeper>>,
+    keeper: Option<Arc<WalCheckpointer>>,
     shared_memory: Option<File>,
 }
 
@@ -85,9 +85,9 @@ impl Gate {
         name.into()
     }
 
-    pub fn keeper(&self) -> Result<Arc<Keeper>, Fault> {
+    pub fn keeper(&self) -> Result<Arc<WalCheckpointer>, Fault> {
         let mut files = lock(&self.files);
-        let keeper = files.keeper.take().map_or_else(|| Keeper::start(&self.path).map(Arc::new), Ok)?;
+        let keeper = files.keeper.take().map_or_else(|| WalCheckpointer::start(&self.path).map(Arc::new), Ok)?;
         Ok(files.keeper.insert(keeper).clone())
     }
 

@@ -100,8 +100,8 @@ impl From<rusqlite::Error> for Fault {
         let (kind, hint) = match error.sqlite_error_code() {
             Some(DatabaseBusy | DatabaseLocked) => (FaultKind::Busy, ""),
             Some(OperationInterrupted) => (FaultKind::TooLong, ""),
-            Some(SystemIoFailure) => (FaultKind::Passing, " (the disk may be full, or a limit on file size reached)"),
-            Some(DiskFull | CannotOpen | OutOfMemory | FileLockingProtocolFailed) => (FaultKind::Passing, ""),
+            Some(SystemIoFailure) => (FaultKind::Transient, " (the disk may be full, or a limit on file size reached)"),
+            Some(DiskFull | CannotOpen | OutOfMemory | FileLockingProtocolFailed) => (FaultKind::Transient, ""),
             Some(ConstraintViolation | TypeMismatch | TooBig | Unknown) => (FaultKind::Data, ""),
             _ => (FaultKind::Fatal, ""),
         };

@@ -33,11 +33,12 @@ use rowmill_compiler::job::Job;
 
 use self::archive::Archive;
 pub use self::catalog::SchemaCopy;
-use self::connection::Link;
+use self::connection::SqliteConnection;
 use self::gate::Gate;
 use crate::base::{Error, Fault, FaultKind};
-use crate::engine::{Access, CommitHook, Connection, Engine, MovingStep, SessionSettings, Setup, Surroundings, params};
-use crate::presence::{Control, Live, Presence};
+use crate::db::{Access, CommitHook, Connection, Setup, params};
+use crate::engine::live::{Control, Heartbeat, LiveStatus};
+use crate::engine::{Engine, MovingStep, SessionSettings, Surroundings};
 use crate::records::steps::{self, StepState};
 use crate::records::{self, runs};
 
@@ -89,8 +90,8 @@ impl Sqlite {
         &self.gate.path
     }
 
-    fn link(&self, setup: &Setup) -> Result<Link, Fault> {
-        Link::open(&self.gate, setup, self.may_create && !self.exists(), self.hook.clone())
+    fn link(&self, setup: &Setup) -> Result<SqliteConnection, Fault> {
+        SqliteConnection::open(&self.gate, setup, self.may_create && !self.exists(), self.hook.clone())
     }
 }
 
@@ -231,12 +232,12 @@ impl Engine for Sqlite {
         Ok(())
     }
 
-    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error> {
+    fn enter(&self, job: &str) -> Result<Box<dyn Heartbeat>, Error> {
         self.check_writable()?;
         Ok(Box::new(presence::Post::take(self.path(), job)?))
     }
 
-    fn live(&self, job: &str) -> Result<Vec<Live>, Fault> {
+    fn live(&self, job: &str) -> Result<Vec<LiveStatus>, Fault> {
         Ok(presence::read(self.path(), job).into_iter().collect())
     }
 

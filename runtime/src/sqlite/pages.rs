@@ -13,9 +13,10 @@ use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::generate::KeyedSource;
 use rusqlite::ffi;
 
-use super::connection::Link;
+use super::connection::SqliteConnection;
 use crate::base::Fault;
-use crate::engine::{Spacing, params};
+use crate::db::params;
+use crate::engine::Spacing;
 
 const INTERIOR_INDEX: u8 = 2;
 const INTERIOR_TABLE: u8 = 5;
@@ -30,7 +31,11 @@ struct Tree {
 }
 
 /// The caller has a read transaction open, which keeps the file handle alive.
-pub fn landmarks(link: &mut Link, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
+pub fn split_points(
+    link: &mut SqliteConnection,
+    keyed: &KeyedSource,
+    spacing: Spacing,
+) -> Result<Option<Vec<Bound>>, Fault> {
     let (connection, schema) = (link.as_dyn(), ident(&keyed.table.schema));
     // The primary key of a WITHOUT ROWID table is the table itself.
     let sql = format!(
@@ -62,11 +67,11 @@ pub fn landmarks(link: &mut Link, keyed: &KeyedSource, spacing: Spacing) -> Resu
     let is_sound = |bound: &Bound| {
         keyed.key.parts.iter().zip(&bound.0).all(|(part, value)| !part.column.not_null || *value != Value::Null)
     };
-    Ok(tree.landmarks(root as u32, spacing).map(|places| places.into_iter().filter(is_sound).collect()))
+    Ok(tree.split_points(root as u32, spacing).map(|places| places.into_iter().filter(is_sound).collect()))
 }
 
 impl Tree {
-    fn landmarks(&self, root: u32, spacing: Spacing) -> Option<Vec<Bound>> {
+    fn split_points(&self, root: u32, spacing: Spacing) -> Option<Vec<Bound>> {
         let mut depth = 0;
         let mut page = self.read(root)?;
         while page[0] == self.kind && depth < DEEPEST {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::files;
 use crate::base::Error;
-use crate::presence::{Control, Live, Presence};
+use crate::engine::live::{Control, Heartbeat, LiveStatus};
 
 pub struct Post {
     file: File,
@@ -57,8 +57,8 @@ impl Post {
     }
 }
 
-impl Presence for Post {
-    fn exchange(&mut self, live: &Live) -> Option<Control> {
+impl Heartbeat for Post {
+    fn exchange(&mut self, live: &LiveStatus) -> Option<Control> {
         // One write that covers the last, so that a reader seldom sees half of it. On a full disk it goes unsaid.
         let mut json = serde_json::to_vec(live).ok()?;
         self.longest = self.longest.max(json.len());
@@ -75,7 +75,7 @@ impl Drop for Post {
     }
 }
 
-pub fn read(database: &Path, job: &str) -> Option<Live> {
+pub fn read(database: &Path, job: &str) -> Option<LiveStatus> {
     let path = beside(database, job, "live");
     File::open(&path).ok()?.try_lock_shared().err()?;
     Some((0..3).find_map(|_| serde_json::from_slice(&fs::read(&path).ok()?).ok()).unwrap_or_default())

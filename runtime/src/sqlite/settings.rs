@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rowmill_compiler::dialect::Dialect;
 
-use crate::engine::{Purpose, Reading, Setup};
+use crate::db::{Purpose, ReadLoad, Setup};
 
 /// For all the connections of a step's batches together. More was measured to be slower. Whatever may sort many rows
 /// keeps SQLite's small default, since the cache's size is also that of a sort's runs, and big runs take twice as long.
@@ -24,11 +24,11 @@ pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
     let mut pragmas = of_job(setup);
     // With any limit, ANALYZE keeps no sample rows. Other builds never do, and the samples would outlive their rows.
     pragmas.push(format!("PRAGMA analysis_limit = {}", i32::MAX));
-    if let Purpose::Batches { workers, reading: Reading::Little | Reading::Scans } = setup.purpose {
+    if let Purpose::Batches { workers, reading: ReadLoad::Little | ReadLoad::Scans } = setup.purpose {
         pragmas.push(format!("PRAGMA cache_size = -{}", (CACHE_KB / workers).max(512)));
         pragmas.push("PRAGMA temp_store = MEMORY".to_owned());
     }
-    if let Purpose::Query | Purpose::Batches { reading: Reading::Scans | Reading::Sorts, .. } = setup.purpose {
+    if let Purpose::Query | Purpose::Batches { reading: ReadLoad::Scans | ReadLoad::Sorts, .. } = setup.purpose {
         pragmas.push(format!("PRAGMA mmap_size = {}", i32::MAX));
     }
     if setup.destination.is_some() {

@@ -15,11 +15,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
-use super::connection::Link;
+use super::connection::SqliteConnection;
 use super::handle::{self, lend, own};
 use super::ledger;
 use crate::base::{Fault, FaultKind};
-use crate::engine::{Connection, Ticket, params};
+use crate::db::{Connection, params};
+use crate::engine::Ticket;
 
 /// What one batch copied to one table. Stored in the ledger, so it is part of the state format.
 #[derive(Serialize, Deserialize)]
@@ -58,7 +59,7 @@ pub fn is_still_in_source(source: &mut dyn Connection, batch: &str) -> Result<bo
 }
 
 pub fn move_rows(
-    source: &mut Link,
+    source: &mut SqliteConnection,
     archive: Option<&mut Archive>,
     action: &Move,
     ticket: Ticket,
@@ -79,13 +80,13 @@ pub fn move_rows(
         source.limit(None)?;
         let copies = serde_json::to_string(&copies).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
         if moved > 0 && !ledger::advance(db, ticket.step, ticket.last, ticket.next, &copies)? {
-            return Err(FaultKind::Passing.fault("the archive has changed under the batch"));
+            return Err(FaultKind::Transient.fault("the archive has changed under the batch"));
         }
         Ok(moved)
     })
 }
 
-fn delete(source: &mut Link, action: &Move, copied: Vec<u64>) -> Result<u64, Fault> {
+fn delete(source: &mut SqliteConnection, action: &Move, copied: Vec<u64>) -> Result<u64, Fault> {
     for (table, copied) in action.tables.iter().zip(&copied).rev() {
         crate::engine::check_move(table, *copied, source.as_dyn().execute(&table.delete(), params![])?)?;
     }
@@ -98,7 +99,11 @@ fn key_of(table: &rowmill_compiler::catalog::Table) -> Result<Vec<String>, Fault
     Ok(key.parts.iter().map(|part| part.sql()).collect())
 }
 
-fn copy(source: &mut Link, destination: &rusqlite::Connection, table: &MovedTable) -> Result<Copies, Fault> {
+fn copy(
+    source: &mut SqliteConnection,
+    destination: &rusqlite::Connection,
+    table: &MovedTable,
+) -> Result<Copies, Fault> {
     let (to_key, to) = (key_of(&table.to)?, ident(&table.to.name));
     let (values, digest) = (vec!["?"; table.columns.len()].join(", "), Dialect::Sqlite.digest(&table.columns));
     let mut insert = destination

@@ -22,7 +22,7 @@ const WAIT_AT: u64 = 40 << 20;
 /// A restart holds the write lock while it waits for readers.
 const PATIENCE: Duration = Duration::from_millis(8);
 
-pub struct Keeper {
+pub struct WalCheckpointer {
     db: Arc<Mutex<Connection>>,
     page_bytes: u64,
     /// The part of the log that is in use.
@@ -38,7 +38,7 @@ fn checkpoint(db: &Connection, mode: &str) -> Result<(bool, u64), Fault> {
     Ok((!busy, pages.max(0) as u64))
 }
 
-impl Keeper {
+impl WalCheckpointer {
     pub fn start(path: &Path) -> Result<Self, Fault> {
         let mut db = handle::open(path, "rw", Duration::from_secs(1))?;
         db.execute_batch("PRAGMA synchronous = NORMAL")?;
@@ -84,7 +84,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for WalCheckpointer {
     fn drop(&mut self) {
         if let Some((nudge, thread)) = self.thread.take() {
             drop(nudge);

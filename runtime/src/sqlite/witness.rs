@@ -11,9 +11,9 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::KeyedSource;
 use serde::{Deserialize, Serialize};
 
-use super::connection::Link;
+use super::connection::SqliteConnection;
 use crate::base::{Fault, FaultKind};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 use crate::records;
 
 /// The key of a row, and a digest of each of its columns.
@@ -74,7 +74,7 @@ fn sample(
     Ok(rows.into_iter().map(split).collect())
 }
 
-pub fn take(link: &mut Link, keyed: &KeyedSource, near: Option<&Bound>) -> Result<String, Fault> {
+pub fn take(link: &mut SqliteConnection, keyed: &KeyedSource, near: Option<&Bound>) -> Result<String, Fault> {
     const MOST_COLUMNS: usize = 32;
     let (connection, key) = (link.as_dyn(), &keyed.row_key);
     let mut mark = mark(connection)?;
@@ -112,7 +112,7 @@ pub fn take(link: &mut Link, keyed: &KeyedSource, near: Option<&Bound>) -> Resul
     Ok(records::to_json(Some(&witness)).text().unwrap_or_default())
 }
 
-pub fn vouch(link: &mut Link, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
+pub fn vouch(link: &mut SqliteConnection, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
     let version = version(link, keyed)?;
     if link.vouched == Some(version) {
         return Ok(());

@@ -9,7 +9,7 @@ use super::{Cursor, Cut, Load, Shift};
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
 use crate::chunking::seek;
-use crate::engine::Connection;
+use crate::db::Connection;
 use crate::records::chunks::ChunkRecord;
 
 /// The most matches or partial rows that a worker keeps waiting for the writer.

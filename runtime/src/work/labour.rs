@@ -11,7 +11,8 @@ use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep
 
 use crate::base::{Fault, FaultKind};
 use crate::chunking::seek;
-use crate::engine::{Access, Connection, Params, Ticket};
+use crate::db::{Access, Connection, Params};
+use crate::engine::Ticket;
 use crate::pipe::{self, Input, Output};
 use crate::records::steps;
 

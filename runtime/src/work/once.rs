@@ -6,7 +6,7 @@ use rowmill_compiler::program::{Once, Task};
 
 use super::{Attempt, Cursor, Shift};
 use crate::base::{Fault, FaultKind, ResultSet};
-use crate::engine::{Connection, Purpose, Setup, params};
+use crate::db::{Connection, Purpose, Setup, params};
 use crate::records::chunks::{self, Advance, ChunkState};
 use crate::records::{self, steps};
 use crate::schedule::scheduler::Report;

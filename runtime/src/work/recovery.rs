@@ -99,10 +99,10 @@ impl<'a> Worker<'a> {
                 );
             }
             FaultKind::Data | FaultKind::Program if skips_rows && size > 1 => cursor.ceiling = Some(size.div_ceil(2)),
-            FaultKind::Busy | FaultKind::Passing | FaultKind::Program if streak.retries < step.pacing.retry.times => {
+            FaultKind::Busy | FaultKind::Transient | FaultKind::Program if streak.retries < step.pacing.retry.times => {
                 self.back_off(order, fault, cursor, streak)?
             }
-            FaultKind::Busy | FaultKind::Passing => {
+            FaultKind::Busy | FaultKind::Transient => {
                 let retries = format!("{fault}, after {} retries", streak.retries);
                 return Err(if streak.retries > 0 { fault.kind.fault(retries) } else { fault });
             }

@@ -9,7 +9,7 @@ use rowmill_compiler::program::{Step, Task};
 use super::{Crew, Cursor, Plan, Site};
 use crate::base::Fault;
 use crate::base::mutex::lock;
-use crate::engine::{Access, Connection};
+use crate::db::{Access, Connection};
 use crate::pace::throttle;
 use crate::records::steps::Standing;
 use crate::schedule::scheduler::{Duty, Report};

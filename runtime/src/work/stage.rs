@@ -8,7 +8,7 @@ use rowmill_compiler::generate::{BatchRows, ChunkedStep, SavedKeys, TempTable};
 use super::{Labourer, Shift};
 use crate::base::{Fault, FaultKind};
 use crate::chunking::{planner, seek};
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 use crate::pace::pacer::Pacer;
 use crate::records::steps::{self, StepRecord, StepState};
 

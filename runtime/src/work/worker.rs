@@ -8,7 +8,7 @@ use rowmill_compiler::program::Task;
 use super::{Crew, Message, Shift};
 use crate::base::mutex::lock;
 use crate::base::{Failure, Fault};
-use crate::engine::{Connection, Purpose, Reading, Setup};
+use crate::db::{Connection, Purpose, ReadLoad, Setup};
 use crate::schedule::scheduler::{Duty, Order, Report};
 
 pub struct Worker<'a> {
@@ -57,9 +57,9 @@ impl<'a> Worker<'a> {
             (Duty::Chunk(_), Some(chunked), Some(plan)) => {
                 let workers = if plan.is_serial { 1 } else { crew.degree(step) };
                 let reading = match chunked.action {
-                    ChunkAction::Aggregate(_) => Reading::Sorts,
-                    _ if plan.scouts => Reading::Scans,
-                    _ => Reading::Little,
+                    ChunkAction::Aggregate(_) => ReadLoad::Sorts,
+                    _ if plan.scouts => ReadLoad::Scans,
+                    _ => ReadLoad::Little,
                 };
                 Purpose::Batches { workers, reading }
             }

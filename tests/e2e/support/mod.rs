@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rowmill_runtime::engine::{CommitHook, Engine};
+use rowmill_runtime::db::CommitHook;
+use rowmill_runtime::engine::Engine;
 use rowmill_runtime::postgres::Postgres;
 use rowmill_runtime::sqlite::Sqlite;
 use rowmill_runtime::{Ending, Error, FaultKind, Options, Request};

@@ -10,7 +10,8 @@ use rowmill_compiler::program::{Once, Step};
 use super::{Sample, Trial};
 use crate::base::{Fault, FaultKind, Request};
 use crate::chunking::{planner, seek};
-use crate::engine::{Access, Connection, Ticket, params};
+use crate::db::{Access, Connection, params};
+use crate::engine::Ticket;
 use crate::work::{Labourer, Load};
 
 pub struct Bench<'a> {

@@ -12,7 +12,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::{Kind, Token};
 
 use crate::base::Fault;
-use crate::engine::{Connection, params};
+use crate::db::{Connection, params};
 
 const DIALECT: Dialect = Dialect::Postgres;
 

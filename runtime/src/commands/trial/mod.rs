@@ -19,7 +19,8 @@ use self::lasting::StoredCode;
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::chunking::planner;
 use crate::commands::plan::Compiled;
-use crate::engine::{Engine, Purpose, Reading, Setup};
+use crate::db::{Purpose, ReadLoad, Setup};
+use crate::engine::Engine;
 use crate::pace::pacer::USUAL_HOLD;
 use crate::sqlite::handle;
 
@@ -63,7 +64,7 @@ pub fn trial<'a>(
     engine.check_writable()?;
     let program = &compiled.program;
     let setup = Setup {
-        purpose: Purpose::Batches { workers: 1, reading: Reading::Little },
+        purpose: Purpose::Batches { workers: 1, reading: ReadLoad::Little },
         ..request.setup(&compiled.rendered, &compiled.now())
     };
     let stored_code =

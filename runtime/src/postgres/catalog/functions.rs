@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::super::schema::json_rows;
 use crate::base::Fault;
-use crate::engine::Connection;
+use crate::db::Connection;
 
 /// The extensions whose functions in C touch no table of the user's. The trigger functions among them set only the
 /// columns that their arguments name.

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Progress;
 
-pub trait Presence: Send {
+pub trait Heartbeat: Send {
     /// Says how the run is doing, and gives what is asked of it if that can be read.
-    fn exchange(&mut self, live: &Live) -> Option<Control>;
+    fn exchange(&mut self, live: &LiveStatus) -> Option<Control>;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Live {
+pub struct LiveStatus {
     pub control: Control,
     pub waiting: Option<String>,
     /// Whether the wait is for a throttle or a window.

@@ -1,5 +1,7 @@
 //! The seam between a run and a database. Everything above it is the same for SQLite and PostgreSQL.
 
+pub mod live;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::{Program, Rendered};
 
 use crate::base::{Error, Fault, FaultKind};
-use crate::presence::{Control, Live, Presence};
+use crate::engine::live::{Control, Heartbeat, LiveStatus};
 use crate::records::chunks;
 use crate::records::steps::{StepRecord, StepState};
 
@@ -68,10 +70,10 @@ pub trait Engine: Send + Sync {
     fn check_writable(&self) -> Result<(), Error>;
 
     /// Announces a run, for as long as the result lives. Refused if the job is live and cannot be shared.
-    fn enter(&self, job: &str) -> Result<Box<dyn Presence>, Error>;
+    fn enter(&self, job: &str) -> Result<Box<dyn Heartbeat>, Error>;
 
     /// What each live process of a job last said.
-    fn live(&self, job: &str) -> Result<Vec<Live>, Fault>;
+    fn live(&self, job: &str) -> Result<Vec<LiveStatus>, Fault>;
 
     /// Changes what a live job's processes are asked to do.
     fn steer(&self, job: &str, change: &dyn Fn(&mut Control)) -> Result<(), Fault>;
@@ -171,12 +173,12 @@ pub enum Purpose {
     /// A query that reads much.
     Query,
     /// Short batches, on one of so many connections.
-    Batches { workers: usize, reading: Reading },
+    Batches { workers: usize, reading: ReadLoad },
 }
 
 /// What a step's batches do besides writing.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reading {
+pub enum ReadLoad {
     Little,
     Scans,
     Sorts,
@@ -218,7 +220,7 @@ pub(crate) use params;
 #[derive(Clone)]
 pub struct ResultColumn {
     pub name: String,
-    pub ty: String,
+    pub type_name: String,
 }
 
 /// Names the batch of a move between files: the step, its last batch that committed, and this one.
@@ -337,7 +339,7 @@ pub trait Connection: Send {
 
     /// Keys that lie about so many storage pages apart, found without reading the rows. They need not be
     /// sorted, or be those of rows that exist. Absent if the storage cannot tell.
-    fn landmarks(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault>;
+    fn split_points(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault>;
 
     /// What it will take to see that a source's keys still name the same rows, with `near` as the checkpoint.
     /// Absent if that is as it was when the step started.
