@@ -2,7 +2,8 @@
 
 use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::program::dag::{Dag, Node, StepPlan};
+use rowmill_compiler::program::dag::Node;
+use rowmill_compiler::program::plan::{JobPlan, StepPlan};
 use rowmill_compiler::program::script::script;
 use rowmill_compiler::program::{Step, Task};
 use rowmill_runtime::{Error, plan, target};
@@ -21,16 +22,16 @@ pub fn plan(args: &args::Plan) -> Result<Exit, Problem> {
     let file = JobFile::load(&args.job.file, engine.dialect())?;
     let request = file.request(&args.job);
     let compiled = plan::remainder(&*engine, &request).map_err(|error| file.source.blame(error))?;
-    let (program, dag) = (&compiled.program, compiled.dag(&*engine, &request, args.format == PlanFormat::Sql)?);
+    let (program, plan) = (&compiled.program, compiled.plan(&*engine, &request, args.format == PlanFormat::Sql)?);
     file.warn(program);
     if compiled.is_remainder() {
         console::say("this is what is left of the job's unfinished run");
     }
     let text = match args.format {
-        PlanFormat::Text => console::harmless(&text(program, &dag)),
-        PlanFormat::Json => format!("{:#}\n", json(program, &dag)),
-        PlanFormat::Dot => dot(program, &dag),
-        PlanFormat::Mermaid => mermaid(program, &dag),
+        PlanFormat::Text => console::harmless(&text(program, &plan)),
+        PlanFormat::Json => format!("{:#}\n", json(program, &plan)),
+        PlanFormat::Dot => dot(program, &plan),
+        PlanFormat::Mermaid => mermaid(program, &plan),
         PlanFormat::Sql => {
             let full = |(name, path): (String, std::path::PathBuf)| {
                 (name, std::path::absolute(&path).unwrap_or(path).display().to_string())
@@ -42,7 +43,7 @@ pub fn plan(args: &args::Plan) -> Result<Exit, Problem> {
             if compiled.is_remainder() {
                 return Err(refuse("it has an unfinished run, whose checkpoints a script would not move").into());
             }
-            script(program, &dag, &attachments, &compiled.now()).map_err(|reason| refuse(&reason))?
+            script(program, &plan, &attachments, &compiled.now()).map_err(|reason| refuse(&reason))?
         }
     };
     console::print(&text).map(|()| Exit::Finished)
@@ -62,10 +63,10 @@ fn after(program: &Program, step: usize) -> Vec<&str> {
     program.order.after(step).iter().map(|earlier| program.steps[*earlier].name.as_str()).collect()
 }
 
-fn text(program: &Program, dag: &Dag) -> String {
+fn text(program: &Program, plan: &JobPlan) -> String {
     let mut text = format!("job {}\n", program.name);
     for &index in program.order.sequence() {
-        let (step, StepPlan { chunks, is_provisional }) = (&program.steps[index], &dag.steps[index]);
+        let (step, StepPlan { chunks, is_provisional }) = (&program.steps[index], &plan.steps[index]);
         let after = Some(after(program, index).join(", "))
             .filter(|after| !after.is_empty())
             .map(|after| format!(" (after {after})"));
@@ -106,7 +107,7 @@ fn text(program: &Program, dag: &Dag) -> String {
     text
 }
 
-fn json(program: &Program, dag: &Dag) -> serde_json::Value {
+fn json(program: &Program, plan: &JobPlan) -> serde_json::Value {
     let bound = |step: &Step, bound: &Option<Bound>| {
         step.chunked()
             .zip(bound.as_ref())
@@ -120,52 +121,56 @@ fn json(program: &Program, dag: &Dag) -> serde_json::Value {
             .unzip();
         json!({"name": step.name, "kind": kind(step), "after": after(program, index), "source": source, "key": key, "provisional": plan.is_provisional, "chunks": chunks.collect::<Vec<_>>()})
     };
-    json!({"job": program.name, "steps": program.steps.iter().zip(&dag.steps).enumerate().map(step).collect::<Vec<_>>()})
+    json!({"job": program.name, "steps": program.steps.iter().zip(&plan.steps).enumerate().map(step).collect::<Vec<_>>()})
 }
 
-fn label(program: &Program, dag: &Dag, node: Node) -> [String; 2] {
+fn label(program: &Program, plan: &JobPlan, node: Node) -> [String; 2] {
     match node {
         Node::Step(step) => [program.steps[step].name.clone(), kind(&program.steps[step]).to_owned()],
-        Node::Chunk(step, chunk) => {
-            let chunk = &dag.steps[step].chunks[chunk];
+        Node::Chunk { step, chunk } => {
+            let chunk = &plan.steps[step].chunks[chunk];
             [format!("chunk {}", chunk.number), console::harmless(&format::shortened(&chunk.range.to_string(), 60))]
         }
-        Node::Barrier(step, wave) => {
+        Node::Barrier { step, wave } => {
             [format!("wave {wave} ends"), if program.steps[step].gate.is_some() { "gate" } else { "" }.to_owned()]
         }
     }
 }
 
-fn dot(program: &Program, dag: &Dag) -> String {
+fn dot(program: &Program, plan: &JobPlan) -> String {
     let node = |(id, node): (usize, Node)| {
         let shape = ["box", "ellipse", "diamond"]
-            [usize::from(matches!(node, Node::Chunk(..))) + 2 * usize::from(matches!(node, Node::Barrier(..)))];
-        let lines = label(program, dag, node).map(|line| line.replace('\\', "\\\\").replace('"', "\\\""));
+            [usize::from(matches!(node, Node::Chunk { .. })) + 2 * usize::from(matches!(node, Node::Barrier { .. }))];
+        let lines = label(program, plan, node).map(|line| line.replace('\\', "\\\\").replace('"', "\\\""));
         format!("  n{id} [shape={shape}, label=\"{}\"];\n", lines.join("\\n").trim_end_matches("\\n"))
     };
-    let edges = dag.edges().map(|(from, to)| format!("  n{from} -> n{to};\n"));
+    let edges = plan.dag.edges().map(|(from, to)| format!("  n{from} -> n{to};\n"));
     format!(
         "digraph \"{}\" {{\n  rankdir=LR;\n{}}}\n",
         program.name,
-        dag.nodes().map(node).chain(edges).collect::<String>()
+        plan.dag.nodes().map(node).chain(edges).collect::<String>()
     )
 }
 
-fn mermaid(program: &Program, dag: &Dag) -> String {
+fn mermaid(program: &Program, plan: &JobPlan) -> String {
     let escape = |c: char| {
         if c.is_alphanumeric() || " _-.,".contains(c) { c.to_string() } else { format!("#{};", u32::from(c)) }
     };
     let node = |(id, node): (usize, Node)| {
-        let lines = label(program, dag, node).map(|line| line.chars().map(escape).collect::<String>()).join("<br>");
+        let lines = label(program, plan, node).map(|line| line.chars().map(escape).collect::<String>()).join("<br>");
         let (open, close) = match node {
             Node::Step(_) => ("[", "]"),
-            Node::Chunk(..) => ("(", ")"),
-            Node::Barrier(..) => ("{", "}"),
+            Node::Chunk { .. } => ("(", ")"),
+            Node::Barrier { .. } => ("{", "}"),
         };
         format!("  n{id}{open}\"{}\"{close}\n", lines.trim_end_matches("<br>"))
     };
     format!(
         "flowchart LR\n{}",
-        dag.nodes().map(node).chain(dag.edges().map(|(from, to)| format!("  n{from} --> n{to}\n"))).collect::<String>()
+        plan.dag
+            .nodes()
+            .map(node)
+            .chain(plan.dag.edges().map(|(from, to)| format!("  n{from} --> n{to}\n")))
+            .collect::<String>()
     )
 }

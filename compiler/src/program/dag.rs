@@ -1,77 +1,107 @@
-//! The graph of chunks that a program becomes once its boundaries are known.
+//! The graph of steps, chunks and waves. `rowmill plan` draws it, and the scheduler runs it.
+//!
+//! A step's chunks are only known once the steps before it have run, so the graph is built step by step.
 
+use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::catalog::key::{KeyRange, Segment};
-use crate::program::Program;
+use crate::job::pacing::Waves;
 
-#[derive(Clone, Debug, Default)]
-pub struct Chunk {
-    /// From 1, as are waves.
-    pub number: usize,
-    pub wave: usize,
-    pub range: KeyRange,
-    /// The range as index seeks.
-    pub segments: Vec<Segment>,
-}
+pub type NodeId = NodeIndex;
 
-#[derive(Clone, Debug, Default)]
-pub struct StepPlan {
-    pub chunks: Vec<Chunk>,
-    /// Its source is made or changed by an earlier step, so these are not the chunks that it will have.
-    pub is_provisional: bool,
-}
-
+/// Steps and chunks are given by their indexes, and waves by their numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Node {
     /// Where a step begins.
     Step(usize),
-    /// A step, and an index into its chunks.
-    Chunk(usize, usize),
+    Chunk {
+        step: usize,
+        chunk: usize,
+    },
     /// The end of a step's waves up to this one. With it, edges grow with the chunks and not with their square.
-    Barrier(usize, usize),
+    Barrier {
+        step: usize,
+        wave: usize,
+    },
 }
 
+/// An edge leads from a node to one that waits for it.
 pub struct Dag {
-    pub steps: Vec<StepPlan>,
     graph: DiGraph<Node, ()>,
+    /// For each step, its first node, once it has been added.
+    starts: Vec<Option<NodeId>>,
+    /// For each step, the node that later steps wait for, once its chunks have been added.
+    ends: Vec<Option<NodeId>>,
 }
 
 impl Dag {
-    pub fn new(program: &Program, steps: Vec<StepPlan>) -> Self {
-        let mut graph = DiGraph::new();
-        let mut ends = vec![NodeIndex::end(); steps.len()];
-        for &index in program.order.sequence() {
-            let step = &program.steps[index];
-            let mut barrier = graph.add_node(Node::Step(index));
-            for earlier in program.order.after(index) {
-                graph.add_edge(ends[*earlier], barrier, ());
-            }
-            let chunks: Vec<_> = steps[index].chunks.iter().enumerate().filter(|_| step.chunked().is_some()).collect();
-            let waves = &step.pacing.waves;
-            for together in
-                chunks.chunk_by(|(_, one), (_, next)| waves.barrier_before(one.wave) == waves.barrier_before(next.wave))
-            {
-                let nodes: Vec<_> =
-                    together.iter().map(|(chunk, _)| graph.add_node(Node::Chunk(index, *chunk))).collect();
-                let next = graph.add_node(Node::Barrier(index, together[together.len() - 1].1.wave));
-                for node in nodes {
-                    graph.add_edge(barrier, node, ());
-                    graph.add_edge(node, next, ());
-                }
-                barrier = next;
-            }
-            ends[index] = barrier;
+    /// An empty graph for a job with so many steps.
+    pub fn new(steps: usize) -> Self {
+        Self { graph: DiGraph::new(), starts: vec![None; steps], ends: vec![None; steps] }
+    }
+
+    /// Adds the node at which a step begins. Does nothing if the step has been added already, or if it waits for a step
+    /// whose chunks have not.
+    pub fn add_step(&mut self, step: usize, after: &[usize]) -> Option<NodeId> {
+        if self.starts[step].is_some() {
+            return None;
         }
-        Self { steps, graph }
+        let earlier_ends: Vec<NodeId> = after.iter().map(|earlier| self.ends[*earlier]).collect::<Option<_>>()?;
+        let start = self.graph.add_node(Node::Step(step));
+        for end in earlier_ends {
+            self.graph.add_edge(end, start, ());
+        }
+        self.starts[step] = Some(start);
+        Some(start)
     }
 
-    /// Each node with its number.
+    /// Adds a step's chunks behind its `start` node. `chunk_waves` has the wave of each, and may be empty.
+    pub fn add_chunks(&mut self, step: usize, start: NodeId, chunk_waves: &[usize], waves: &Waves) {
+        let mut barrier = start;
+        let mut next_chunk = 0;
+        // Waves that may overlap have no barrier between them.
+        for group in chunk_waves.chunk_by(|one, next| waves.barrier_before(*one) == waves.barrier_before(*next)) {
+            let chunks = next_chunk..next_chunk + group.len();
+            next_chunk = chunks.end;
+            let nodes: Vec<_> = chunks.map(|chunk| self.graph.add_node(Node::Chunk { step, chunk })).collect();
+            let next_barrier = self.graph.add_node(Node::Barrier { step, wave: group[group.len() - 1] });
+            for node in nodes {
+                self.graph.add_edge(barrier, node, ());
+                self.graph.add_edge(node, next_barrier, ());
+            }
+            barrier = next_barrier;
+        }
+        self.ends[step] = Some(barrier);
+    }
+
+    pub fn node(&self, id: NodeId) -> Node {
+        self.graph[id]
+    }
+
+    pub fn start_of(&self, step: usize) -> Option<NodeId> {
+        self.starts[step]
+    }
+
+    pub fn end_of(&self, step: usize) -> Option<NodeId> {
+        self.ends[step]
+    }
+
+    /// The nodes that a node waits for.
+    pub fn predecessors(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
+        self.graph.neighbors_directed(id, Direction::Incoming)
+    }
+
+    /// The nodes that wait for a node.
+    pub fn successors(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
+        self.graph.neighbors_directed(id, Direction::Outgoing)
+    }
+
+    /// Each node with its number, in the order in which they were added.
     pub fn nodes(&self) -> impl Iterator<Item = (usize, Node)> + '_ {
-        self.graph.node_indices().map(|node| (node.index(), self.graph[node]))
+        self.graph.node_indices().map(|id| (id.index(), self.graph[id]))
     }
 
-    /// Each pair of nodes of which the second waits for the first.
+    /// Each pair of node numbers of which the second waits for the first.
     pub fn edges(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
         self.graph.raw_edges().iter().map(|edge| (edge.source().index(), edge.target().index()))
     }

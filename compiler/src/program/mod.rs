@@ -2,6 +2,7 @@
 
 pub mod dag;
 pub mod listing;
+pub mod plan;
 pub mod script;
 
 use crate::base::diagnostic::Diagnostic;

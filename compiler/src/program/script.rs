@@ -4,7 +4,7 @@ use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
 use crate::generate::{BatchRows, ChunkAction, ChunkedStep, KEYS, MovedTable, PARTIALS, TempTable};
-use crate::program::dag::{Chunk, Dag};
+use crate::program::plan::{Chunk, JobPlan};
 use crate::program::{Once, Program, Step, Task};
 use crate::sql::lexer::Kind;
 
@@ -17,7 +17,12 @@ struct Script<'a> {
 }
 
 /// `attachments` has the name and path of each attached file. The error says what a script cannot do.
-pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], now: &str) -> Result<String, String> {
+pub fn script(
+    program: &Program,
+    plan: &JobPlan,
+    attachments: &[(String, String)],
+    now: &str,
+) -> Result<String, String> {
     let mut script = Script { text: comment(&format!("job {}", program.name)) + "\n", program, now };
     script.text += "-- This script keeps no checkpoints: run it once, with no other writer.\n";
     if program.dialect.is_postgres() {
@@ -40,7 +45,7 @@ pub fn script(program: &Program, dag: &Dag, attachments: &[(String, String)], no
             Task::Chunked(chunked) if chunked.pipe().is_some() => {
                 return Err(format!("step `{}` runs a program", step.name));
             }
-            Task::Chunked(chunked) => script.chunked(step, chunked, &dag.steps[index].chunks),
+            Task::Chunked(chunked) => script.chunked(step, chunked, &plan.steps[index].chunks),
         }
     }
     Ok(script.text)

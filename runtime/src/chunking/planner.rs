@@ -5,7 +5,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{BatchRows, ChunkedStep, KeyedSource};
 use rowmill_compiler::job::pacing::{Chunking, Pacing};
-use rowmill_compiler::program::dag::Chunk;
+use rowmill_compiler::program::plan::Chunk;
 
 use crate::base::{Fault, FaultKind};
 use crate::chunking::seek;
@@ -65,11 +65,7 @@ impl Planner<'_> {
         degree: usize,
     ) -> Result<Vec<Chunk>, Fault> {
         let Some(top) = seek::last(self.connection, self.keyed, &KeyRange::default())? else {
-            return Ok(if pacing.catch_up {
-                vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]
-            } else {
-                Vec::new()
-            });
+            return Ok(if pacing.catch_up { vec![Chunk::whole()] } else { Vec::new() });
         };
         let cuts = match pacing.chunking {
             Chunking::Rows(rows) => self.every(&top, None, std::iter::repeat(rows))?,

@@ -3,7 +3,7 @@
 use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::generate::{ChunkedStep, KeyedSource};
 use rowmill_compiler::job::params::{Values, bind};
-use rowmill_compiler::program::dag::{Chunk, Dag, StepPlan};
+use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
 use crate::base::{Error, Fault, FaultKind, Request};
@@ -66,7 +66,7 @@ impl Compiled<'_> {
     }
 
     /// With `is_open_ended`, a step's last chunk takes in the rows that earlier steps will add.
-    pub fn dag(&self, engine: &dyn Engine, request: &Request, is_open_ended: bool) -> Result<Dag, Error> {
+    pub fn plan(&self, engine: &dyn Engine, request: &Request, is_open_ended: bool) -> Result<JobPlan, Error> {
         let program = &self.program;
         let engine = engine.for_job(&request.job.name, Some(request.job))?;
         let mut connection = engine.connect(&request.setup(&self.rendered, &self.now()))?;
@@ -94,7 +94,7 @@ impl Compiled<'_> {
                 },
             };
             if is_provisional && stored.is_none() {
-                chunks.extend(chunks.is_empty().then(|| Chunk { number: 1, wave: 1, ..Chunk::default() }));
+                chunks.extend(chunks.is_empty().then(|| Chunk::whole()));
                 chunks.last_mut().filter(|_| is_open_ended).into_iter().for_each(|last| last.range.hi = None);
             }
             for chunk in &mut chunks {
@@ -102,7 +102,7 @@ impl Compiled<'_> {
             }
             plans.push(StepPlan { chunks, is_provisional: is_provisional && stored.is_none() });
         }
-        Ok(Dag::new(program, plans))
+        Ok(JobPlan::new(program, plans))
     }
 }
 

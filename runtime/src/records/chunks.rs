@@ -1,7 +1,7 @@
 //! One row for each chunk, with its checkpoint.
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::program::dag::Chunk;
+use rowmill_compiler::program::plan::Chunk;
 use serde::{Deserialize, Serialize};
 
 use super::{Fields, now, shown, to_json, word};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::generate::{ChunkAction, ChunkedStep, Move};
-use rowmill_compiler::program::dag::Chunk;
+use rowmill_compiler::program::plan::Chunk;
 
 use super::{Attempt, Cursor, Plan, Seen, Shift, ahead};
 use crate::admission::stored_types;
@@ -39,8 +39,7 @@ impl Shift<'_> {
             {
                 return Ok((!self.stage(chunked, saved_keys, &mut cursor.staging)?).then_some(Report::Taken));
             }
-            let chunks = chunked
-                .map_or(Ok(vec![Chunk { number: 1, wave: 1, ..Chunk::default() }]), |chunked| self.cut_up(chunked))?;
+            let chunks = chunked.map_or(Ok(vec![Chunk::whole()]), |chunked| self.cut_up(chunked))?;
             if !self.store(&chunks, &started_at)? {
                 return Ok(Some(Report::Taken));
             }
