@@ -25,7 +25,7 @@ pub mod sqlite;
 pub mod target;
 mod work;
 
-pub use self::base::{Error, Event, Failure, Fault, FaultKind, Options, Progress, Refusal, Request, cpus};
+pub use self::base::{Error, Event, FailedBatch, Failure, Fault, FaultKind, Options, Progress, Refusal, Request, cpus};
 pub use self::commands::forget::forget;
 pub use self::commands::run::{Ending, Outcome, run};
 pub use self::commands::steer::steer;

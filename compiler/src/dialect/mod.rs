@@ -4,6 +4,7 @@
 mod execution;
 mod semantics;
 mod syntax;
+mod values;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {

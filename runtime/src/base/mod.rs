@@ -2,11 +2,13 @@
 
 mod error;
 mod event;
+mod fault;
 pub mod mutex;
 mod request;
 mod result_set;
 
-pub use self::error::{Error, Failure, Fault, FaultKind, Refusal};
+pub use self::error::{Error, Refusal};
 pub use self::event::{Event, Progress};
+pub use self::fault::{FailedBatch, Failure, Fault, FaultKind};
 pub use self::request::{Options, Request, cpus};
 pub use self::result_set::ResultSet;

@@ -213,7 +213,7 @@ fn patiently<T>(
 
 /// What would have been a refusal is a failure once something has been changed.
 fn late_refusal(step: &str, error: Error) -> Ending {
-    Ending::Failed(Box::new(Failure { step: step.to_owned(), batch: None, fault: as_fault(error), rows: None }))
+    Ending::Failed(Box::new(Failure { step: step.to_owned(), batch: None, fault: as_fault(error) }))
 }
 
 fn as_fault(error: Error) -> Fault {

@@ -162,10 +162,11 @@ impl<'a> Worker<'a> {
                 })
             });
         }
-        let batch = chunk.filter(|_| step.chunked().is_some()).map(|chunk| {
-            (chunk.number, cursor.cut.as_ref().map_or_else(|| cursor.rest(chunk), |cut| cut.range.clone()))
+        let batch = chunk.filter(|_| step.chunked().is_some()).map(|chunk| crate::base::FailedBatch {
+            chunk: chunk.number,
+            range: cursor.cut.as_ref().map_or_else(|| cursor.rest(chunk), |cut| cut.range.clone()),
         });
-        Failure { step: step.name.clone(), batch, fault, rows: cursor.rows }
+        Failure { step: step.name.clone(), batch, fault: Fault { rows: cursor.rows.map(Box::new), ..fault } }
     }
 }
 

@@ -32,7 +32,6 @@ impl<'a> Worker<'a> {
                         step: self.crew.program.steps[order.step].name.clone(),
                         batch: None,
                         fault,
-                        rows: None,
                     }))
                 });
             // Whoever is next in line must see that the run has halted before it sees its turn.

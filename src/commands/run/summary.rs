@@ -68,7 +68,7 @@ fn committed(status: Option<&JobStatus>) -> String {
 
 fn failed(args: &args::Run, failure: &Failure, status: Option<&JobStatus>) -> Problem {
     let mut detail = String::new();
-    if let Some(grid) = &failure.rows {
+    if let Some(grid) = &failure.fault.rows {
         let rows =
             grid.rows.iter().map(|row| row.iter().map(|value| format::shortened(&format::plain(value), 40)).collect());
         detail += &format::table("  ", &grid.columns.iter().map(String::as_str).collect::<Vec<_>>(), rows);

@@ -1,0 +1,1 @@
+//! How each engine hands over values, and takes them.
