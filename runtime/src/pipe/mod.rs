@@ -17,8 +17,7 @@ use rowmill_compiler::sql::lexer::Kind;
 
 pub use self::output::Output;
 use crate::base::{Error, Fault, FaultKind};
-use crate::db::ResultColumn;
-use crate::json;
+use crate::db::{ResultColumn, json};
 
 /// The rows of a batch, as `read` gave them.
 pub struct Input {

@@ -8,8 +8,7 @@ use rowmill_compiler::dialect::Dialect;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::db::Params;
-use crate::json;
+use crate::db::{Params, json};
 
 pub struct Output {
     dialect: Dialect,
