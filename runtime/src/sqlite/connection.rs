@@ -387,10 +387,19 @@ impl Connection for SqliteConnection {
     }
 
     fn split_points(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
-        self.as_dyn().begin(Access::Read)?;
-        let split_points = pages::split_points(self, keyed, spacing);
-        self.rollback();
-        split_points
+        let sql = "SELECT file FROM pragma_database_list WHERE name = :1 COLLATE NOCASE";
+        let Some([Value::Text(path)]) =
+            self.as_dyn().row(sql, params![&*keyed.table.schema])?.and_then(|row| <[Value; 1]>::try_from(row).ok())
+        else {
+            return Ok(None);
+        };
+        let db = handle::open(
+            <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&path).as_ref(),
+            "rw",
+            patience(Purpose::Whole),
+        )?;
+        db.execute_batch("BEGIN")?;
+        pages::split_points(&db, keyed, spacing)
     }
 
     fn witness(&mut self, keyed: &KeyedSource, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {

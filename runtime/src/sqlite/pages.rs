@@ -5,17 +5,13 @@
 //! The format is that of <https://www.sqlite.org/fileformat2.html>.
 
 use std::collections::HashSet;
-use std::ffi::CString;
 
-use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::generate::KeyedSource;
-use rusqlite::ffi;
+use rusqlite::{OptionalExtension, ffi};
 
-use super::connection::SqliteConnection;
 use crate::base::Fault;
-use crate::db::params;
 use crate::engine::Spacing;
 
 const INTERIOR_INDEX: u8 = 2;
@@ -30,30 +26,22 @@ struct Tree {
     width: usize,
 }
 
-/// The caller has a read transaction open, which keeps the file handle alive.
+/// `db` has the table's file as its main one, and a read transaction open, which keeps the file handle alive.
 pub fn split_points(
-    link: &mut SqliteConnection,
+    db: &rusqlite::Connection,
     keyed: &KeyedSource,
     spacing: Spacing,
 ) -> Result<Option<Vec<Bound>>, Fault> {
-    let (connection, schema) = (link.as_dyn(), ident(&keyed.table.schema));
     // The primary key of a WITHOUT ROWID table is the table itself.
-    let sql = format!(
-        "SELECT rootpage FROM {schema}.sqlite_master WHERE name IN (:1, :2) AND type <> 'trigger' ORDER BY type"
-    );
-    let root = connection.count(&sql, params![&*keyed.table.name, keyed.key.index.clone()])?;
-    let page_bytes = connection.count(&format!("PRAGMA {schema}.page_size"), params![])? as usize;
-    let is_utf8 = connection.row("PRAGMA encoding", params![])?.is_some_and(|row| row[0] == "UTF-8".into());
-    let (mut file, name) =
-        (std::ptr::null_mut::<ffi::sqlite3_file>(), CString::new(keyed.table.schema.as_str()).unwrap_or_default());
+    let sql = "SELECT rootpage FROM sqlite_master WHERE name IN (?, ?) AND type <> 'trigger' ORDER BY type";
+    let root: Option<u32> = db.query_row(sql, (&keyed.table.name, &keyed.key.index), |row| row.get(0)).optional()?;
+    let root = root.unwrap_or_default();
+    let page_bytes = db.query_row("PRAGMA page_size", [], |row| row.get::<_, u32>(0))? as usize;
+    let is_utf8 = db.query_row("PRAGMA encoding", [], |row| row.get::<_, String>(0))? == "UTF-8";
+    let mut file = std::ptr::null_mut::<ffi::sqlite3_file>();
     // SAFETY: the connection is open, and this request stores one pointer.
     let code = unsafe {
-        ffi::sqlite3_file_control(
-            link.db.handle(),
-            name.as_ptr(),
-            ffi::SQLITE_FCNTL_FILE_POINTER,
-            (&raw mut file).cast(),
-        )
+        ffi::sqlite3_file_control(db.handle(), c"main".as_ptr(), ffi::SQLITE_FCNTL_FILE_POINTER, (&raw mut file).cast())
     };
     if code != ffi::SQLITE_OK || root == 0 || (keyed.key.index.is_some() && !is_utf8) {
         return Ok(None);
@@ -67,7 +55,7 @@ pub fn split_points(
     let is_sound = |bound: &Bound| {
         keyed.key.parts.iter().zip(&bound.0).all(|(part, value)| !part.column.not_null || *value != Value::Null)
     };
-    Ok(tree.split_points(root as u32, spacing).map(|places| places.into_iter().filter(is_sound).collect()))
+    Ok(tree.split_points(root, spacing).map(|places| places.into_iter().filter(is_sound).collect()))
 }
 
 impl Tree {
