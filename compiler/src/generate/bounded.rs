@@ -24,21 +24,24 @@ pub(super) enum Piece {
     },
 }
 
+/// What goes into the gap.
 #[derive(Clone, Copy)]
 pub enum BatchRows<'a> {
     /// Any range, as a reviewer reads it.
     Review,
+    /// One index seek of a key range.
     Range(&'a Segment),
     /// Those in [`KEYS`].
     Keys,
 }
 
-/// A table, and the order in which it is walked.
+/// A table, and the order in which batches go through it.
 #[derive(Clone, Debug)]
 pub struct KeyedSource {
     pub table: Table,
+    /// The order of the batches.
     pub key: Key,
-    /// What names a row.
+    /// What identifies a row.
     pub row_key: Key,
 }
 
@@ -71,6 +74,7 @@ impl BoundedSql {
 }
 
 impl KeyedSource {
+    /// The statement with its gap filled.
     pub fn fill(&self, sql: &BoundedSql, rows: BatchRows) -> String {
         let piece = |piece: &Piece| match (piece, rows) {
             (Piece::Text(text), _) => text.clone(),
@@ -89,6 +93,7 @@ impl KeyedSource {
         self.key.dialect.joined(sql.0.iter().map(piece))
     }
 
+    /// The definition of [`KEYS`].
     pub fn keys_table(&self) -> TempTable {
         let key = self.row_key.numbered('r', self.row_key.index.clone());
         TempTable::keyed(KEYS, &key, key.parts.iter().map(|part| &part.column))
@@ -96,31 +101,32 @@ impl KeyedSource {
 
     /// `SELECT results FROM source`, for the rows of the batch that pass a filter.
     pub fn select(&self, results: &str, filter: Option<&str>) -> BoundedSql {
-        let head = BoundedSql::text(format!("SELECT {results} FROM {}", self.table.sql()));
         // Without the hint, a filter on the key could be taken for the range to read.
-        let names_key = |filter: &str| {
-            self.key
-                .dialect
-                .names(filter)
-                .iter()
-                .any(|name| self.key.names().any(|key| self.table.spelling(name) == key))
-        };
-        let likelihood =
-            (!self.key.dialect.is_postgres() && filter.is_some_and(names_key)).then_some(super::splice::SURELY_NARROW);
-        let rows = BoundedSql(vec![
+        let needs_hint = self.key.dialect.takes_likelihood_hints() && filter.is_some_and(|sql| self.names_key(sql));
+        let query = BoundedSql(vec![
+            Piece::Text(format!("SELECT {results} FROM {}", self.table.sql())),
             Piece::IndexHint,
             Piece::Text("\nWHERE ".to_owned()),
-            Piece::Rows { prefix: String::new(), likelihood },
+            Piece::Rows { prefix: String::new(), likelihood: needs_hint.then_some(super::splice::SURELY_NARROW) },
         ]);
-        head.then(rows).push(filter.map(|filter| format!("\n  AND {filter}")).unwrap_or_default())
+        match filter {
+            Some(filter) => query.push(format!("\n  AND {filter}")),
+            None => query,
+        }
     }
 
-    /// The same, in the order of the walk.
+    /// Whether some SQL mentions a column of the key.
+    fn names_key(&self, sql: &str) -> bool {
+        let names = self.key.dialect.names(sql);
+        names.iter().any(|name| self.key.names().any(|column| self.table.spelling(name) == column))
+    }
+
+    /// The same, in key order.
     pub fn in_order(&self, results: &str, filter: Option<&str>) -> BoundedSql {
         self.select(results, filter).push(format!("\nORDER BY {}", self.key.order_by("")))
     }
 
-    /// The results that give a row's place and, where that is another thing, its key.
+    /// The results that give a row's position in the key order and, where that is another thing, its row key.
     pub fn place_and_key(&self, prefix: &str) -> String {
         if self.key.index == self.row_key.index {
             self.key.bound(prefix)
@@ -131,6 +137,8 @@ impl KeyedSource {
 }
 
 fn likely(terms: Vec<String>, likelihood: Option<&str>) -> String {
-    let hint = |term: String| likelihood.map_or(term.clone(), |likelihood| format!("likelihood({term}, {likelihood})"));
-    all_of(terms.into_iter().map(hint).collect())
+    match likelihood {
+        Some(likelihood) => all_of(terms.iter().map(|term| format!("likelihood({term}, {likelihood})")).collect()),
+        None => all_of(terms),
+    }
 }

@@ -1,17 +1,24 @@
-//! Writes the SQL that runs: the user's own text with bounds spliced in, and rowmill's statements around it.
+//! Writes all the SQL that a step runs: the user's own text with bounds spliced in, and rowmill's statements around it.
+//! The listing, the script and the run all take their SQL from here.
 
 mod aggregate;
-mod batch;
+mod batch_table;
 mod bounded;
 mod chunked_step;
 mod moving;
+mod once;
 mod pipe;
+pub(crate) mod saved_keys;
 pub(crate) mod splice;
 pub(crate) mod step;
+mod temp_table;
 
 pub use self::aggregate::{Aggregate, PARTIALS};
-pub use self::batch::{BatchTable, TempTable};
+pub use self::batch_table::BatchTable;
 pub use self::bounded::{BatchRows, BoundedSql, KEYS, KeyedSource};
-pub use self::chunked_step::{ChunkAction, ChunkedStep, SavedKeys};
+pub use self::chunked_step::{ChunkAction, ChunkedStep};
 pub use self::moving::{Move, MovedTable};
+pub use self::once::Once;
 pub use self::pipe::Pipe;
+pub use self::saved_keys::{ChangeCheck, SavedKeys, SavedKeysTable};
+pub use self::temp_table::TempTable;

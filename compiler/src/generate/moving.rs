@@ -1,7 +1,8 @@
 //! The statements of `move to`: a copy and a delete for the source and for each child that goes with it.
 
 use crate::catalog::key::{Key, is_among};
-use crate::catalog::{Column, MAIN, Table};
+use crate::catalog::{Column, ForeignKey, MAIN, Table};
+use crate::dialect::Dialect;
 use crate::job::template::BATCH;
 use crate::sql::{OnConflict, TableName};
 
@@ -22,81 +23,91 @@ pub struct MovedTable {
 }
 
 impl MovedTable {
-    /// `parents` are the tables that are already moved. With none, this is the source.
+    /// `parents` are the tables that are already moved. With none, this is the source. Absent if the table refers to
+    /// none of them.
     pub(crate) fn new(from: &Table, to: &Table, row_key: &Key, parents: &[MovedTable]) -> Option<Self> {
-        let dialect = from.dialect;
         let is_stored = |column: &&Column| {
             to.visible_columns()
                 .any(|theirs| theirs.name.eq_ignore_ascii_case(&column.name) && theirs.generated_from.is_none())
         };
-        let columns = from.visible_columns().filter(is_stored).map(|column| dialect.ident(&column.name)).collect();
-        let mut links = Vec::new();
-        for (place, parent) in parents.iter().enumerate() {
+        let columns = from.visible_columns().filter(is_stored).map(|column| from.dialect.ident(&column.name)).collect();
+        let mut conditions = Vec::new();
+        if parents.is_empty() {
+            conditions.push(row_key.is_in("", BATCH, row_key));
+        }
+        for (index, parent) in parents.iter().enumerate() {
+            let is_source = index == 0;
+            let moved_rows =
+                if is_source { BATCH.to_owned() } else { format!("{} WHERE {}", parent.from.sql(), parent.condition) };
             for key in from.foreign_keys.iter().filter(|key| key.refers(&parent.from)) {
-                let pairs = key.pairs(from, &parent.from);
-                // A foreign key compares as its parent does.
-                let collate = |own: &str, theirs: &str| match (from.column(own), parent.from.column(theirs)) {
-                    (Some(own), Some(theirs)) if own.collation != theirs.collation && !dialect.is_postgres() => {
-                        format!(" COLLATE {}", theirs.collation.as_deref().unwrap_or("BINARY"))
-                    }
-                    _ => String::new(),
-                };
-                let own: Vec<_> =
-                    pairs.iter().map(|(own, theirs)| dialect.ident(own) + &collate(own, theirs)).collect();
-                let referred: Vec<_> = pairs.iter().filter_map(|(_, theirs)| parent.from.column(theirs)).collect();
-                let theirs = pairs.iter().map(|(_, theirs)| dialect.ident(theirs)).collect::<Vec<_>>().join(", ");
-                let rows = if place == 0 {
-                    BATCH.to_owned()
-                } else {
-                    format!("{} WHERE {}", parent.from.sql(), parent.condition)
-                };
-                links.push(is_among(&own, &referred, &format!("SELECT {theirs} FROM {rows}")));
+                conditions.push(refers_to(from, key, &parent.from, &moved_rows));
             }
         }
-        links.extend(parents.is_empty().then(|| row_key.is_in("", BATCH, row_key)));
-        (!links.is_empty()).then(|| Self { from: from.clone(), to: to.clone(), columns, condition: links.join(" OR ") })
+        if conditions.is_empty() {
+            return None;
+        }
+        Some(Self { from: from.clone(), to: to.clone(), columns, condition: conditions.join(" OR ") })
     }
 
     /// The statements that make a missing destination: the same columns, and an index where the key was.
     /// It has no constraints, since an archive may meet one id twice, and outlives the rows that it refers to.
     pub fn create(from: &Table, to: &TableName) -> Vec<String> {
         let dialect = from.dialect;
-        let schema = to
-            .schema
-            .as_ref()
-            .filter(|schema| *schema != MAIN)
-            .map(|schema| format!("{}.", dialect.ident(schema)))
-            .unwrap_or_default();
-        let name = dialect.ident(&to.name);
-        let columns: Vec<_> =
-            from.visible_columns().map(|column| format!("  {}", column.definition_as(dialect, &column.name))).collect();
-        let mut statements = vec![format!("CREATE TABLE IF NOT EXISTS {schema}{name} (\n{}\n)", columns.join(",\n"))];
-        let key = from.primary_key().iter().map(|column| dialect.ident(column)).collect::<Vec<_>>().join(", ");
-        let index = dialect.ident(&format!("{}_key", to.name));
-        let (index, table) = if dialect.is_postgres() { (index, schema + &name) } else { (schema + &index, name) };
-        statements.extend((!key.is_empty()).then(|| format!("CREATE INDEX IF NOT EXISTS {index} ON {table} ({key})")));
+        let mut statements = vec![create_table(from, to)];
+        let key: Vec<_> = from.primary_key().iter().map(|column| dialect.ident(column)).collect();
+        if !key.is_empty() {
+            let index = dialect.ident(&format!("{}_key", to.name));
+            let target = dialect.index_on_table(&schema_prefix(dialect, to), &index, &dialect.ident(&to.name));
+            statements.push(format!("CREATE INDEX IF NOT EXISTS {target} ({})", key.join(", ")));
+        }
         statements
     }
 
-    /// The destination's name.
-    pub fn destination(&self) -> TableName {
+    /// [`create`](Self::create), for this table's destination.
+    pub fn create_destination(&self) -> Vec<String> {
+        Self::create(&self.from, &self.destination())
+    }
+
+    /// The same, on a connection to the destination's own file.
+    pub fn create_destination_in_own_file(&self) -> Vec<String> {
+        Self::create(&self.from, &TableName::bare(&self.to.name))
+    }
+
+    /// Makes a missing destination without its index.
+    pub fn create_destination_table(&self) -> String {
+        create_table(&self.from, &self.destination())
+    }
+
+    fn destination(&self) -> TableName {
         TableName { schema: Some(self.to.schema.clone()), ..TableName::bare(&self.to.name) }
     }
 
-    /// The rows that the batch moves.
-    pub fn select(&self, results: &str) -> String {
+    fn select(&self, results: &str) -> String {
         format!("SELECT {results} FROM {}\nWHERE {}", self.from.sql(), self.condition)
     }
 
+    /// The rows that the batch moves.
+    pub fn select_rows(&self) -> String {
+        self.select(&self.columns.join(", "))
+    }
+
     /// `INSERT INTO table (columns)`. A row that the destination would ignore or replace must be an error.
-    pub fn insert_into(&self, table: &str) -> String {
+    fn insert_into(&self, table: &str) -> String {
         let or = if self.to.on_conflict.is_some_and(|how| how != OnConflict::Fail) { " OR ABORT" } else { "" };
-        let overriding = if self.to.dialect.is_postgres() { " OVERRIDING SYSTEM VALUE" } else { "" };
-        format!("INSERT{or} INTO {table} ({}){overriding}", self.columns.join(", "))
+        format!("INSERT{or} INTO {table} ({}){}", self.columns.join(", "), self.to.dialect.override_identity())
     }
 
     pub fn copy(&self) -> String {
-        format!("{}\n{}", self.insert_into(&self.to.sql()), self.select(&self.columns.join(", ")))
+        format!("{}\n{}", self.insert_into(&self.to.sql()), self.select_rows())
+    }
+
+    /// Inserts one row of [`select_rows`](Self::select_rows) on a connection to the destination's own file. It returns
+    /// the copy's digest and then its `key`.
+    pub fn copy_row_to_own_file(&self, key: &[String]) -> String {
+        let dialect = self.to.dialect;
+        let values = vec!["?"; self.columns.len()].join(", ");
+        let insert = self.insert_into(&dialect.ident(&self.to.name));
+        format!("{insert} VALUES ({values}) RETURNING {}, {}", dialect.digest(&self.columns), key.join(", "))
     }
 
     pub fn delete(&self) -> String {
@@ -104,28 +115,80 @@ impl MovedTable {
     }
 }
 
+/// True of the rows of `child` whose foreign key refers to one of `parent_rows`, which is a `FROM` clause.
+fn refers_to(child: &Table, key: &ForeignKey, parent: &Table, parent_rows: &str) -> String {
+    let dialect = child.dialect;
+    let mut values = Vec::new();
+    let mut parent_names = Vec::new();
+    let mut parent_columns = Vec::new();
+    for (own, theirs) in key.pairs(child, parent) {
+        let mut value = dialect.ident(&own);
+        if let (Some(own), Some(theirs)) = (child.column(&own), parent.column(&theirs))
+            && own.collation != theirs.collation
+            && dialect.foreign_keys_use_parent_collation()
+        {
+            value += &format!(" COLLATE {}", theirs.collation.as_deref().unwrap_or("BINARY"));
+        }
+        values.push(value);
+        parent_names.push(dialect.ident(&theirs));
+        parent_columns.extend(parent.column(&theirs));
+    }
+    is_among(&values, &parent_columns, &format!("SELECT {} FROM {parent_rows}", parent_names.join(", ")))
+}
+
+fn create_table(from: &Table, to: &TableName) -> String {
+    let dialect = from.dialect;
+    let columns: Vec<_> =
+        from.visible_columns().map(|column| format!("  {}", column.definition_as(dialect, &column.name))).collect();
+    let name = schema_prefix(dialect, to) + &dialect.ident(&to.name);
+    format!("CREATE TABLE IF NOT EXISTS {name} (\n{}\n)", columns.join(",\n"))
+}
+
+/// Empty, or a table's schema and a dot.
+fn schema_prefix(dialect: Dialect, table: &TableName) -> String {
+    match &table.schema {
+        Some(schema) if schema != MAIN => format!("{}.", dialect.ident(schema)),
+        _ => String::new(),
+    }
+}
+
 impl Move {
-    /// On SQLite: every copy, parents first, and then every delete, children first.
+    /// What a batch runs once its batch table is filled.
+    pub fn batch_statements(&self) -> Vec<String> {
+        if !self.tables[0].from.dialect.statements_see_new_commits() {
+            return self.statements();
+        }
+        let mut statements = self.lock_statements();
+        statements.push(self.single_statement());
+        statements
+    }
+
+    /// Every copy, parents first, and then every delete, children first.
     pub fn statements(&self) -> Vec<String> {
         self.tables.iter().map(MovedTable::copy).chain(self.tables.iter().rev().map(MovedTable::delete)).collect()
     }
 
-    /// On PostgreSQL: locks that keep new rows from referring to the children, and then one statement that copies
-    /// exactly what it deletes. That gives the number of rows deleted and copied, for each table in turn.
-    pub fn postgres_statements(&self) -> Vec<String> {
+    /// Locks that keep new rows from referring to the children that are about to move.
+    pub fn lock_statements(&self) -> Vec<String> {
         let is_parent = |table: &&MovedTable| {
             self.tables.iter().any(|child| child.from.foreign_keys.iter().any(|key| key.refers(&table.from)))
         };
-        let locks = self.tables[1..].iter().filter(is_parent).map(|table| table.select("1") + " FOR UPDATE");
-        let (mut parts, mut counts) = (Vec::new(), Vec::new());
-        for (number, table) in (1..).zip(&self.tables) {
+        let lock = |table: &MovedTable| table.select("1") + table.from.dialect.row_lock();
+        self.tables[1..].iter().filter(is_parent).map(lock).collect()
+    }
+
+    /// One statement that copies exactly what it deletes. It gives the number of rows deleted and the number copied,
+    /// for each table in turn.
+    pub fn single_statement(&self) -> String {
+        let mut parts = Vec::new();
+        let mut counts = Vec::new();
+        for (index, table) in self.tables.iter().enumerate() {
+            let number = index + 1;
+            let insert = table.insert_into(&table.to.sql());
             parts.push(format!("deleted_{number} AS (\n{}\nRETURNING {}\n)", table.delete(), table.columns.join(", ")));
-            parts.push(format!(
-                "copied_{number} AS (\n{}\nSELECT * FROM deleted_{number} RETURNING 1\n)",
-                table.insert_into(&table.to.sql())
-            ));
+            parts.push(format!("copied_{number} AS (\n{insert}\nSELECT * FROM deleted_{number} RETURNING 1\n)"));
             counts.push(format!("(SELECT count(*) FROM deleted_{number}), (SELECT count(*) FROM copied_{number})"));
         }
-        locks.chain([format!("WITH {}\nSELECT {}", parts.join(", "), counts.join(",\n  "))]).collect()
+        format!("WITH {}\nSELECT {}", parts.join(", "), counts.join(",\n  "))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::BoundedSql;
+use super::{BatchRows, BoundedSql, KeyedSource};
 
 pub struct Pipe {
     /// The rows of the batch table, as the program gets them.
@@ -11,4 +11,11 @@ pub struct Pipe {
     /// Run for each line that the program prints, with its fields as parameters.
     pub write: Vec<BoundedSql>,
     pub timeout: Option<Duration>,
+}
+
+impl Pipe {
+    /// The statements of [`write`](Self::write). They go by the batch table, so they are the same for any batch.
+    pub fn write_statements(&self, keyed: &KeyedSource) -> Vec<String> {
+        self.write.iter().map(|statement| keyed.fill(statement, BatchRows::Keys)).collect()
+    }
 }

@@ -2,19 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::page::Page;
+use super::{Program, Step, Task};
 use crate::base::quote::comment;
-use crate::generate::{BatchRows, ChunkAction, ChunkedStep, KEYS, MovedTable, PARTIALS};
+use crate::generate::saved_keys::select_all;
+use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep, KEYS, Once, PARTIALS};
 use crate::job::pacing::Pacing;
-use crate::program::{Once, Program, Step, Task};
 
 /// Starts each step's part of a listing.
-const RULE: &str = "-- ----------------------------------------------------------------------------\n-- step ";
+const STEP_HEADING: &str = "-- ----------------------------------------------------------------------------\n-- step ";
 const ABOUT_NOW: &str = "-- :now is the moment at which the run started.\n";
-const WIDTH: usize = 100;
 
 pub fn listing(program: &Program) -> String {
-    let steps = program.order.sequence().iter().map(|step| step_listing(program, *step));
-    std::iter::once(heading(program)).chain(steps).collect::<Vec<_>>().join("\n")
+    let steps: Vec<_> = program.order.sequence().iter().map(|step| step_listing(program, *step)).collect();
+    let mut text = heading(program);
+    if steps.iter().any(|step| program.dialect.tokens(step).any(|token| token.text == ":now")) {
+        text += ABOUT_NOW;
+    }
+    for step in steps {
+        text.push('\n');
+        text += &step;
+    }
+    text
 }
 
 /// A listing without what is about the steps that are finished, whose SQL is not about to run.
@@ -23,178 +32,187 @@ pub fn still_to_run(program: &Program, listing: &str) -> String {
         program.steps.iter().any(|step| matches!(step.task, Task::Finished) && part.lines().next() == Some(&step.name))
     };
     let listing = listing.replacen(ABOUT_NOW, "", 1);
-    let parts: Vec<_> = listing.split(RULE).filter(|part| !is_finished(part)).map(str::trim_end).collect();
-    parts.join(&format!("\n\n{RULE}")) + "\n"
-}
-
-#[derive(Default)]
-struct Page(String);
-
-impl Page {
-    /// A paragraph of comment.
-    fn say(&mut self, text: &str) {
-        self.0.push('\n');
-        self.wrapped("", text.split(' ').map(str::to_owned));
-    }
-
-    fn field(&mut self, name: &str, items: impl IntoIterator<Item = String>) {
-        let mut items: Vec<_> = items.into_iter().collect();
-        items.iter_mut().rev().skip(1).for_each(|item| item.push(','));
-        if !items.is_empty() {
-            self.wrapped(&format!("  {name:<8}"), items.into_iter());
-        }
-    }
-
-    fn wrapped(&mut self, margin: &str, words: impl Iterator<Item = String>) {
-        let mut line = margin.to_owned();
-        for word in words {
-            if line.len() > margin.len() && line.chars().count() + word.chars().count() > WIDTH {
-                self.0 += &(comment(line.trim_end()) + "\n");
-                line = " ".repeat(margin.len());
-            }
-            line += &(word + " ");
-        }
-        self.0 += &(comment(line.trim_end()) + "\n");
-    }
-
-    fn sql<S: AsRef<str>>(&mut self, statements: impl IntoIterator<Item = S>) {
-        let statements: Vec<_> = statements.into_iter().map(|statement| format!("{};\n", statement.as_ref())).collect();
-        self.0 += &statements.join("\n");
-    }
+    let parts: Vec<_> = listing.split(STEP_HEADING).filter(|part| !is_finished(part)).map(str::trim_end).collect();
+    parts.join(&format!("\n\n{STEP_HEADING}")) + "\n"
 }
 
 fn heading(program: &Program) -> String {
-    let mut page = Page(comment(&format!("job {}", program.name)) + "\n");
-    program.values.iter().for_each(|(name, value)| page.field("param", [format!("{name} = {value}")]));
-    program.attachments.iter().for_each(|(name, path)| page.field("attach", [format!("{name} {path:?}")]));
-    page.field("keys", (!program.foreign_keys).then(|| "foreign keys are off".to_owned()));
-    program.settings.iter().for_each(|setting| page.field("setting", [setting.to_string()]));
-    page.0 += "--\n-- Written by `rowmill compile`. To change it, edit the job file.\n";
-    if program
-        .order
-        .sequence()
-        .iter()
-        .any(|step| program.dialect.tokens(&step_listing(program, *step)).any(|token| token.text == ":now"))
-    {
-        page.0 += ABOUT_NOW;
+    let mut page = Page::starting_with(comment(&format!("job {}", program.name)) + "\n");
+    for (name, value) in &program.values {
+        page.field("param", vec![format!("{name} = {value}")]);
     }
-    page.0
+    for (name, path) in &program.attachments {
+        page.field("attach", vec![format!("{name} {path:?}")]);
+    }
+    if !program.foreign_keys {
+        page.field("keys", vec!["foreign keys are off".to_owned()]);
+    }
+    for setting in &program.settings {
+        page.field("setting", vec![setting.to_string()]);
+    }
+    page.into_text() + "--\n-- Written by `rowmill compile`. To change it, edit the job file.\n"
 }
 
 fn step_listing(program: &Program, index: usize) -> String {
     let step = &program.steps[index];
-    let mut page = Page(format!("{RULE}{}\n", step.name));
-    page.field("after", program.order.after(index).iter().map(|earlier| program.steps[*earlier].name.clone()));
+    let mut page = Page::starting_with(format!("{STEP_HEADING}{}\n", step.name));
+    let after = program.order.after(index).iter().map(|earlier| program.steps[*earlier].name.clone());
+    page.field("after", after.collect());
+    write_fields(&mut page, step);
+    match &step.task {
+        Task::Finished => page.paragraph("Finished."),
+        Task::Deferred(definition) => {
+            page.paragraph("This step depends on DDL that has not run yet. It is checked and bounded when it starts:");
+            for line in definition.lines() {
+                page.line(&format!("  {line}"));
+            }
+        }
+        Task::Once(once) => write_once(&mut page, once),
+        Task::Check(query) => {
+            page.paragraph("The job fails here if this returns a row.");
+            page.sql([query]);
+        }
+        Task::Chunked(chunked) => write_chunked(&mut page, chunked),
+    }
+    for query in &step.throttle_while {
+        page.paragraph("The step waits while this returns a row.");
+        page.sql([query]);
+    }
+    if let Some(gate) = &step.gate {
+        page.paragraph("After each wave, the job fails if this returns a row.");
+        page.sql([gate]);
+    }
+    page.into_text()
+}
+
+fn write_fields(page: &mut Page, step: &Step) {
     // Of a deferred step's tables only those are known that exist already.
     if !matches!(step.task, Task::Deferred(_)) {
         page.field("reads", tables(&step.footprint.reads));
         page.field("writes", tables(&step.footprint.writes));
     }
     page.field("paced", pacing(step));
-    step.allows
-        .iter()
-        .for_each(|allow| page.field("allow", [format!("{}: {:?}", allow.rule.value.name(), allow.reason)]));
-    step.footprint.notes.iter().for_each(|note| page.field("note", [note.clone()]));
-    match &step.task {
-        Task::Finished => page.say("Finished."),
-        Task::Deferred(definition) => {
-            page.say("This step depends on DDL that has not run yet. It is checked and bounded when it starts:");
-            page.0.extend(definition.lines().map(|line| comment(&format!("  {line}")) + "\n"));
-        }
-        Task::Once(once) => once_listing(&mut page, once),
-        Task::Check(query) => {
-            page.say("The job fails here if this returns a row.");
-            page.sql([query]);
-        }
-        Task::Chunked(chunked) => pass_listing(&mut page, chunked),
+    for allow in &step.allows {
+        page.field("allow", vec![format!("{}: {:?}", allow.rule.value.name(), allow.reason)]);
     }
-    for query in &step.throttle_while {
-        page.say("The step waits while this returns a row.");
-        page.sql([query]);
+    for note in &step.footprint.notes {
+        page.field("note", vec![note.clone()]);
     }
-    if let Some(gate) = &step.gate {
-        page.say("After each wave, the job fails if this returns a row.");
-        page.sql([gate]);
-    }
-    page.0
 }
 
+/// Each table with the ways in which the step reaches it, unless it reads the table directly.
 fn tables(tables: &BTreeMap<String, BTreeSet<String>>) -> Vec<String> {
-    let entry = |(name, ways): (&String, &BTreeSet<String>)| match ways.contains("") {
-        true => name.clone(),
-        false => format!("{name} ({})", ways.iter().cloned().collect::<Vec<_>>().join("; ")),
-    };
-    tables.iter().map(entry).collect()
+    let mut entries = Vec::new();
+    for (name, ways) in tables {
+        if ways.contains("") {
+            entries.push(name.clone());
+        } else {
+            let ways: Vec<_> = ways.iter().map(String::as_str).collect();
+            entries.push(format!("{name} ({})", ways.join("; ")));
+        }
+    }
+    entries
 }
 
+/// A step that is not chunked shows only the clauses that it sets itself.
 fn pacing(step: &Step) -> Vec<String> {
-    let usual = Pacing::default().clauses();
-    step.pacing.clauses().into_iter().filter(|clause| step.chunked().is_some() || !usual.contains(clause)).collect()
+    let defaults = Pacing::default().clauses();
+    step.pacing.clauses().into_iter().filter(|clause| step.chunked().is_some() || !defaults.contains(clause)).collect()
 }
 
-fn once_listing(page: &mut Page, once: &Once) {
-    page.say(match once {
-        Once { outside_transaction: true, .. } => "Not chunked, and outside any transaction: other writers may wait for as long as it takes.",
-        Once { checked_keys: Some(_), .. } => "Not chunked: one transaction, which holds its locks for as long as it takes. Foreign keys are off while it runs, so that the DROP cannot cascade, and are checked before it commits.",
-        _ => "Not chunked: one transaction, which holds its locks for as long as it takes.",
-    });
+fn write_once(page: &mut Page, once: &Once) {
+    if once.outside_transaction {
+        page.paragraph("Not chunked, and outside any transaction: other writers may wait for as long as it takes.");
+    } else if once.checked_keys.is_some() {
+        page.paragraph(
+            "Not chunked: one transaction, which holds its locks for as long as it takes. Foreign keys are off while \
+             it runs, so that the DROP cannot cascade, and are checked before it commits.",
+        );
+    } else {
+        page.paragraph("Not chunked: one transaction, which holds its locks for as long as it takes.");
+    }
     page.sql(&once.statements);
 }
 
-fn pass_listing(page: &mut Page, chunked: &ChunkedStep) {
-    let keyed = &chunked.keyed;
-    let (source, row_key) = (keyed.table.sql(), keyed.row_key.columns(""));
+fn write_chunked(page: &mut Page, chunked: &ChunkedStep) {
     if let Some(query) = &chunked.chunk_by {
-        page.say("Each value that this returns starts a chunk.");
+        page.paragraph("Each value that this returns starts a chunk.");
         page.sql([query]);
     }
-    if let Some(saved_keys) = &chunked.saved_keys {
-        let (why, filter) = match &saved_keys.filter_once {
-            Some(filter) => ("from one snapshot", Some(filter)),
-            None => ("in short batches", chunked.filter.as_ref()),
-        };
-        let groups = saved_keys.groups.as_ref().map(|groups| format!(" sorted by {},", groups.columns("")));
-        page.say(&format!("First these keys are saved,{} {why}. Each batch lists its share in {KEYS}, less any row that has changed since.", groups.unwrap_or_default()));
-        page.sql([format!(
-            "SELECT {row_key} FROM {source}{}",
-            filter.map(|filter| format!("\nWHERE {filter}")).unwrap_or_default()
-        )]);
+    if chunked.saved_keys.is_some() {
+        write_saved_keys(page, chunked);
     }
-    if let ChunkAction::Move(action) = &chunked.action {
-        page.say("A destination that is missing is made.");
-        page.sql(action.tables.iter().flat_map(|table| MovedTable::create(&table.from, &table.destination())));
+    if let Some(action) = chunked.as_move() {
+        page.paragraph("A destination that is missing is made.");
+        page.sql(action.tables.iter().flat_map(|table| table.create_destination()));
+    }
+    write_batch(page, chunked);
+    write_action_details(page, chunked);
+    if let Some(match_query) = &chunked.match_query {
+        write_match_query(page, chunked, match_query);
+    }
+}
+
+fn write_saved_keys(page: &mut Page, chunked: &ChunkedStep) {
+    let how = if chunked.filter_once().is_some() { "from one snapshot" } else { "in short batches" };
+    let sorted = chunked.groups().map(|groups| format!(" sorted by {},", groups.columns(""))).unwrap_or_default();
+    page.paragraph(&format!(
+        "First these keys are saved,{sorted} {how}. Each batch lists its share in {KEYS}, less any row that has \
+         changed since."
+    ));
+    let filter = chunked.filter_once().or(chunked.filter.as_deref());
+    page.sql([select_all(&chunked.keyed.table, &chunked.keyed.row_key.columns(""), filter)]);
+}
+
+fn write_batch(page: &mut Page, chunked: &ChunkedStep) {
+    let key = &chunked.keyed.key;
+    let bounds = if chunked.saved_keys.is_some() {
+        String::new()
+    } else if key.is_simple() && key.parts[0].column.not_null {
+        " :lo and :hi are its ends; the first has no :lo.".to_owned()
+    } else {
+        format!(" :lo and :hi are its ends in the order {key}; the comparison runs as one index seek for each column.")
+    };
+    page.paragraph(&format!("Each batch is one transaction, with its checkpoint.{bounds}"));
+    let mut statements = Vec::new();
+    if let Some(batch) = &chunked.batch {
+        statements.push(batch.table.create.clone());
     }
     let rows = if chunked.saved_keys.is_some() { BatchRows::Keys } else { BatchRows::Review };
-    let range = match (keyed.key.is_simple() && keyed.key.parts[0].column.not_null, &chunked.saved_keys) {
-        (_, Some(_)) => String::new(),
-        (true, _) => " :lo and :hi are its ends; the first has no :lo.".to_owned(),
-        _ => format!(
-            " :lo and :hi are its ends in the order {}; the comparison runs as one index seek for each column.",
-            keyed.key
-        ),
-    };
-    page.say(&format!("Each batch is one transaction, with its checkpoint.{range}"));
-    let table = chunked.batch.iter().map(|batch| batch.table.create.clone());
-    page.sql(table.chain(chunked.statements(rows)));
+    statements.extend(chunked.statements(rows));
+    page.sql(statements);
+}
+
+/// What the action does beside the statements of a batch.
+fn write_action_details(page: &mut Page, chunked: &ChunkedStep) {
     match &chunked.action {
         ChunkAction::Statements(_) => {}
-        ChunkAction::Move(action) if action.file.is_some() => page.say("The copies are committed to the other file first, and taken back if the deletes are not. A batch fails unless it copies exactly the rows that it deletes."),
-        ChunkAction::Move(_) => page.say("A batch fails unless it copies exactly the rows that it deletes."),
+        ChunkAction::Move(action) if action.file.is_some() => page.paragraph(
+            "The copies are committed to the other file first, and taken back if the deletes are not. A batch fails \
+             unless it copies exactly the rows that it deletes.",
+        ),
+        ChunkAction::Move(_) => page.paragraph("A batch fails unless it copies exactly the rows that it deletes."),
         ChunkAction::Aggregate(aggregate) => {
-            page.say(&format!("At the end one transaction merges {PARTIALS} ({}). It holds its locks for as long as it takes.", aggregate.definitions));
+            page.paragraph(&format!(
+                "At the end one transaction merges {PARTIALS} ({}). It holds its locks for as long as it takes.",
+                aggregate.definitions
+            ));
             page.sql([&aggregate.merge]);
         }
         ChunkAction::Pipe(pipe) => {
-            page.say("Those rows go through this command, with no lock held:");
-            page.0 += &(comment(&format!("  $ {}", shell_words::join(&pipe.command))) + "\n");
-            page.say("If the rows still read the same, this runs for each line that it printed.");
-            page.sql(pipe.write.iter().map(|write| keyed.fill(write, rows)));
+            page.paragraph("Those rows go through this command, with no lock held:");
+            page.line(&format!("  $ {}", shell_words::join(&pipe.command)));
+            page.paragraph("If the rows still read the same, this runs for each line that it printed.");
+            page.sql(pipe.write_statements(&chunked.keyed));
         }
     }
-    if let Some(match_query) = &chunked.match_query {
-        page.say(&format!("Where few rows match, workers list them in {KEYS} ahead of the writer, with no lock held,"));
-        page.sql([keyed.fill(match_query, BatchRows::Review)]);
-        page.say("and the writer tests them again, with this in place of the first statement above.");
-        page.sql(chunked.statements(BatchRows::Keys).first());
-    }
+}
+
+fn write_match_query(page: &mut Page, chunked: &ChunkedStep, match_query: &BoundedSql) {
+    page.paragraph(&format!(
+        "Where few rows match, workers list them in {KEYS} ahead of the writer, with no lock held,"
+    ));
+    page.sql([chunked.keyed.fill(match_query, BatchRows::Review)]);
+    page.paragraph("and the writer tests them again, with this in place of the first statement above.");
+    page.sql(chunked.statements(BatchRows::Keys).first());
 }

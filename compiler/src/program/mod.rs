@@ -2,6 +2,7 @@
 
 pub mod dag;
 pub mod listing;
+mod page;
 pub mod plan;
 pub mod script;
 
@@ -9,6 +10,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::dialect::Dialect;
 pub use crate::effects::Footprint;
 use crate::generate::ChunkedStep;
+pub use crate::generate::Once;
 use crate::job::Allow;
 use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
@@ -48,18 +50,6 @@ pub enum Task {
     Once(Once),
     Check(String),
     Chunked(Box<ChunkedStep>),
-}
-
-#[derive(Default)]
-pub struct Once {
-    pub statements: Vec<String>,
-    /// A lone statement that no transaction can hold.
-    pub outside_transaction: bool,
-    /// The index that a `CREATE INDEX CONCURRENTLY` builds, and its table.
-    pub builds_index: Option<(String, String)>,
-    /// It drops a table that others refer to, so foreign keys are off while it runs. Those of these tables are
-    /// checked before it commits.
-    pub checked_keys: Option<Vec<String>>,
 }
 
 impl Step {

@@ -1,18 +1,19 @@
 //! A plan as a script for the `sqlite3` shell or `psql`: one transaction for each chunk, and no checkpoints.
 
+use super::plan::{Chunk, JobPlan};
+use super::{Program, Step, Task};
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
-use crate::generate::{BatchRows, ChunkAction, ChunkedStep, KEYS, MovedTable, PARTIALS, TempTable};
-use crate::program::plan::{Chunk, JobPlan};
-use crate::program::{Once, Program, Step, Task};
+use crate::generate::{BatchRows, ChangeCheck, ChunkAction, ChunkedStep, Once, PARTIALS, SavedKeysTable, TempTable};
 use crate::sql::lexer::Kind;
 
-const PICKS: &str = "rowmill_picks";
+const SAVED_KEYS: &str = "rowmill_picks";
 
 struct Script<'a> {
     text: String,
-    program: &'a Program,
+    dialect: Dialect,
+    /// The value of `:now`.
     now: &'a str,
 }
 
@@ -23,17 +24,8 @@ pub fn script(
     attachments: &[(String, String)],
     now: &str,
 ) -> Result<String, String> {
-    let mut script = Script { text: comment(&format!("job {}", program.name)) + "\n", program, now };
-    script.text += "-- This script keeps no checkpoints: run it once, with no other writer.\n";
-    if program.dialect.is_postgres() {
-        script.text += "\\set ON_ERROR_STOP on\n\\encoding UTF8\n";
-    } else {
-        script.text += ".bail on\n";
-        script.foreign_keys(program.foreign_keys);
-        script.run("PRAGMA secure_delete = on");
-    }
-    program.settings.iter().for_each(|setting| script.run(&setting.statement(program.dialect)));
-    attachments.iter().for_each(|(name, path)| script.run(&format!("ATTACH {} AS {}", string(path), ident(name))));
+    let mut script = Script { text: String::new(), dialect: program.dialect, now };
+    script.preamble(program, attachments);
     for &index in program.order.sequence() {
         let step = &program.steps[index];
         script.text += &format!("\n{}\n", comment(&format!("step {}", step.name)));
@@ -49,6 +41,170 @@ pub fn script(
         }
     }
     Ok(script.text)
+}
+
+impl Script<'_> {
+    fn preamble(&mut self, program: &Program, attachments: &[(String, String)]) {
+        self.text += &(comment(&format!("job {}", program.name)) + "\n");
+        self.text += "-- This script keeps no checkpoints: run it once, with no other writer.\n";
+        match self.dialect {
+            Dialect::Postgres => self.text += "\\set ON_ERROR_STOP on\n\\encoding UTF8\n",
+            Dialect::Sqlite => {
+                self.text += ".bail on\n";
+                self.statement(if program.foreign_keys {
+                    "PRAGMA foreign_keys = ON"
+                } else {
+                    "PRAGMA foreign_keys = OFF"
+                });
+                self.statement("PRAGMA secure_delete = on");
+            }
+        }
+        for setting in &program.settings {
+            self.statement(&setting.statement(self.dialect));
+        }
+        for (name, path) in attachments {
+            self.statement(&format!("ATTACH {} AS {}", string(path), ident(name)));
+        }
+    }
+
+    fn statement(&mut self, sql: &str) {
+        self.statement_for(sql, &KeyRange::default());
+    }
+
+    /// Adds a statement, with the bounds of a range in place of its parameters.
+    fn statement_for(&mut self, sql: &str, range: &KeyRange) {
+        let literal = |name: &str| match name {
+            ":now" => Some(string(self.now)),
+            _ => range.parameter(name).map(|value| self.dialect.literal(value)),
+        };
+        let sql = self.dialect.with_literals(sql, literal);
+        self.text += &match self.dialect {
+            Dialect::Postgres => sql,
+            Dialect::Sqlite => for_sqlite_shell(&sql),
+        };
+        self.text += ";\n";
+    }
+
+    fn once(&mut self, once: &Once) {
+        if once.checked_keys.is_some() {
+            self.statement("PRAGMA foreign_keys = OFF");
+        }
+        if !once.outside_transaction {
+            self.statement("BEGIN");
+        }
+        for sql in &once.statements {
+            self.statement(sql);
+        }
+        for table in once.checked_keys.iter().flatten() {
+            self.check(&Once::broken_references(table), "foreign key check");
+        }
+        if !once.outside_transaction {
+            self.statement("COMMIT");
+        }
+        if once.checked_keys.is_some() {
+            self.statement("PRAGMA foreign_keys = ON");
+        }
+    }
+
+    /// Stops the script if a query returns a row.
+    fn check(&mut self, query: &str, what: &str) {
+        self.statement(&format!(
+            "CREATE TEMP TABLE rowmill_check (found INTEGER CONSTRAINT \"the {what} returned rows\" CHECK (found = 0))"
+        ));
+        self.statement(&format!("INSERT INTO rowmill_check SELECT count(*) FROM (\n{query}\n) AS found"));
+        self.statement("DROP TABLE rowmill_check");
+    }
+
+    fn chunked(&mut self, step: &Step, chunked: &ChunkedStep, chunks: &[Chunk]) {
+        let saved = chunked.saved_keys.as_ref().map(|saved| saved.table(&chunked.keyed, SAVED_KEYS, ChangeCheck::None));
+        let to_drop = self.create_tables(chunked, saved.as_ref());
+        for wave in chunks.chunk_by(|one, next| one.wave == next.wave) {
+            for chunk in wave {
+                let heading = format!("chunk {} of {}, wave {}", chunk.number, chunks.len(), chunk.wave);
+                self.text += &format!("\n{}\n", comment(&heading));
+                self.chunk(chunked, saved.as_ref(), chunk);
+            }
+            if let Some(gate) = &step.gate {
+                self.check(gate, "gate");
+            }
+        }
+        if let ChunkAction::Aggregate(aggregate) = &chunked.action {
+            self.statement(&aggregate.merge);
+        }
+        for table in to_drop {
+            self.statement(&format!("DROP TABLE {table}"));
+        }
+    }
+
+    /// Makes what a step needs before its first chunk, and gives the tables to drop after its last.
+    fn create_tables(&mut self, chunked: &ChunkedStep, saved: Option<&SavedKeysTable>) -> Vec<&'static str> {
+        let mut to_drop = Vec::new();
+        if let (Some(saved), Some(filter)) = (saved, chunked.filter_once()) {
+            self.statement(&format!("CREATE TEMP TABLE {SAVED_KEYS} ({})", saved.definitions()));
+            self.statement(&saved.save_all(filter));
+            self.statement(&saved.create_index());
+            to_drop.push(SAVED_KEYS);
+        }
+        match &chunked.action {
+            ChunkAction::Move(action) => {
+                for table in &action.tables {
+                    self.statement(&table.create_destination_table());
+                }
+            }
+            ChunkAction::Aggregate(aggregate) => {
+                self.statement(&format!("CREATE TEMP TABLE {PARTIALS} ({})", aggregate.definitions));
+                to_drop.push(PARTIALS);
+            }
+            ChunkAction::Statements(_) | ChunkAction::Pipe(_) => {}
+        }
+        if !self.dialect.temp_tables_end_at_commit() {
+            for table in tables_of_each_batch(chunked) {
+                for sql in table.setup() {
+                    self.statement(&sql);
+                }
+                to_drop.push(table.name);
+            }
+        }
+        to_drop
+    }
+
+    fn chunk(&mut self, chunked: &ChunkedStep, saved: Option<&SavedKeysTable>, chunk: &Chunk) {
+        self.statement("BEGIN");
+        for table in tables_of_each_batch(chunked) {
+            if self.dialect.temp_tables_end_at_commit() {
+                self.statement(&table.create);
+            } else {
+                self.statement(&format!("DELETE FROM {}", table.name));
+            }
+        }
+        let mut statements = chunked.statements(BatchRows::Keys);
+        if saved.is_none() {
+            // Only the first statement has the range in it: it is alone, or it fills the batch table.
+            statements.remove(0);
+        }
+        for segment in &chunk.segments {
+            let sql = match saved {
+                Some(saved) => saved.list_unchanged(segment),
+                None => chunked.statements(BatchRows::Range(segment)).remove(0),
+            };
+            self.statement_for(&sql, &chunk.range);
+        }
+        for sql in statements {
+            self.statement_for(&sql, &chunk.range);
+        }
+        self.statement("COMMIT");
+    }
+}
+
+fn tables_of_each_batch(chunked: &ChunkedStep) -> Vec<TempTable> {
+    let mut tables = Vec::new();
+    if chunked.saved_keys.is_some() {
+        tables.push(chunked.keyed.keys_table());
+    }
+    if let Some(batch) = &chunked.batch {
+        tables.push(batch.table.clone());
+    }
+    tables
 }
 
 /// The same statement, in a form that the `sqlite3` shell hands to SQLite as it is. The shell drops a carriage return
@@ -68,137 +224,4 @@ fn for_sqlite_shell(sql: &str) -> String {
         starts_line = token.kind == Kind::Space && token.text.contains('\n');
     }
     text
-}
-
-impl Script<'_> {
-    fn dialect(&self) -> Dialect {
-        self.program.dialect
-    }
-
-    fn run(&mut self, sql: &str) {
-        self.run_on(sql, &KeyRange::default());
-    }
-
-    fn run_on(&mut self, sql: &str, range: &KeyRange) {
-        let literal = |name: &str| {
-            if name == ":now" {
-                Some(string(self.now))
-            } else {
-                range.parameter(name).map(|value| self.program.dialect.literal(value))
-            }
-        };
-        let sql = self.dialect().with_literals(sql, literal);
-        self.text += &if self.dialect().is_postgres() { sql } else { for_sqlite_shell(&sql) };
-        self.text += ";\n";
-    }
-
-    fn foreign_keys(&mut self, on: bool) {
-        self.run(if on { "PRAGMA foreign_keys = ON" } else { "PRAGMA foreign_keys = OFF" });
-    }
-
-    fn once(&mut self, once: &Once) {
-        let suspends_keys = once.checked_keys.is_some();
-        if suspends_keys {
-            self.foreign_keys(false);
-        }
-        let (begin, commit) =
-            (Some("BEGIN").filter(|_| !once.outside_transaction), Some("COMMIT").filter(|_| !once.outside_transaction));
-        begin.into_iter().chain(once.statements.iter().map(String::as_str)).for_each(|sql| self.run(sql));
-        for table in once.checked_keys.iter().flatten() {
-            self.check(&format!("SELECT * FROM pragma_foreign_key_check({})", string(table)), "foreign key check");
-        }
-        commit.into_iter().for_each(|sql| self.run(sql));
-        if suspends_keys {
-            self.foreign_keys(true);
-        }
-    }
-
-    /// Stops the script if a query returns a row.
-    fn check(&mut self, query: &str, what: &str) {
-        self.run(&format!(
-            "CREATE TEMP TABLE rowmill_check (found INTEGER CONSTRAINT \"the {what} returned rows\" CHECK (found = 0))"
-        ));
-        self.run(&format!("INSERT INTO rowmill_check SELECT count(*) FROM (\n{query}\n) AS found"));
-        self.run("DROP TABLE rowmill_check");
-    }
-
-    fn chunked(&mut self, step: &Step, chunked: &ChunkedStep, chunks: &[Chunk]) {
-        let keyed = &chunked.keyed;
-        let mut made: Vec<&str> = Vec::new();
-        let once = chunked.saved_keys.as_ref().and_then(|saved_keys| saved_keys.filter_once.as_ref());
-        let (place, row) = (keyed.key.numbered('k', None), keyed.row_key.numbered('r', None));
-        if let Some(filter) = once {
-            self.run(&format!("CREATE TEMP TABLE {PICKS} ({}, {})", place.definitions(), row.definitions()));
-            self.run(&format!(
-                "INSERT INTO {PICKS} SELECT {}, {} FROM {}\nWHERE {filter}",
-                keyed.key.columns(""),
-                keyed.row_key.columns(""),
-                keyed.table.sql()
-            ));
-            self.run(&format!("CREATE INDEX {PICKS}_order ON {PICKS} ({})", place.order_by("")));
-            made.push(PICKS);
-        }
-        match &chunked.action {
-            ChunkAction::Move(action) => action
-                .tables
-                .iter()
-                .flat_map(|table| MovedTable::create(&table.from, &table.destination()).into_iter().take(1))
-                .for_each(|sql| self.run(&sql)),
-            ChunkAction::Aggregate(aggregate) => {
-                self.run(&format!("CREATE TEMP TABLE {PARTIALS} ({})", aggregate.definitions));
-                made.push(PARTIALS);
-            }
-            _ => {}
-        }
-        let scratch: Vec<TempTable> = once
-            .map(|_| keyed.keys_table())
-            .into_iter()
-            .chain(chunked.batch.iter().map(|batch| batch.table.clone()))
-            .collect();
-        if !self.dialect().is_postgres() {
-            scratch.iter().flat_map(TempTable::sqlite_setup).for_each(|sql| self.run(&sql));
-            made.extend(scratch.iter().map(|table| table.name));
-        }
-        for (index, chunk) in chunks.iter().enumerate() {
-            self.text += &format!(
-                "\n{}\nBEGIN;\n",
-                comment(&format!("chunk {} of {}, wave {}", chunk.number, chunks.len(), chunk.wave))
-            );
-            for table in &scratch {
-                self.run(&if self.dialect().is_postgres() {
-                    table.create.clone()
-                } else {
-                    format!("DELETE FROM {}", table.name)
-                });
-            }
-            for segment in chunk.segments.iter().filter(|_| once.is_some()) {
-                self.run_on(
-                    &format!(
-                        "INSERT INTO {KEYS} SELECT {} FROM {PICKS} WHERE {}",
-                        row.columns(""),
-                        place.condition("", segment)
-                    ),
-                    &chunk.range,
-                );
-            }
-            // Only the first statement has the range in it: it is alone, or it fills the batch table.
-            let each_segment = chunk
-                .segments
-                .iter()
-                .filter(|_| once.is_none())
-                .map(|segment| chunked.statements(BatchRows::Range(segment)).swap_remove(0));
-            let rest = chunked.statements(BatchRows::Keys).into_iter().skip(usize::from(once.is_none()));
-            each_segment.chain(rest).for_each(|sql| self.run_on(&sql, &chunk.range));
-            self.run("COMMIT");
-            if let Some(gate) =
-                step.gate.as_ref().filter(|_| chunks.get(index + 1).is_none_or(|next| next.wave != chunk.wave))
-            {
-                self.check(gate, "gate");
-            }
-        }
-        if let ChunkAction::Aggregate(aggregate) = &chunked.action {
-            self.run(&aggregate.merge);
-        }
-        made.iter().for_each(|table| self.run(&format!("DROP TABLE {table}")));
-    }
 }

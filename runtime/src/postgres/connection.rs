@@ -8,7 +8,7 @@ use std::time::Duration;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, TempTable};
+use rowmill_compiler::generate::{KeyedSource, Move, TempTable};
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::lexer::Kind;
@@ -446,7 +446,7 @@ impl Connection for PostgresConnection {
                     .is_some();
                 if !is_there {
                     moving.check_may_make(table)?;
-                    for sql in MovedTable::create(&table.from, &table.destination()) {
+                    for sql in table.create_destination() {
                         connection.execute(&sql, params![])?;
                     }
                     privileges::copy_from_source(connection, table)?;
@@ -458,7 +458,7 @@ impl Connection for PostgresConnection {
 
     fn move_rows(&mut self, action: &Move, _ticket: Ticket) -> Result<u64, Fault> {
         let mut counts = Vec::new();
-        for sql in action.postgres_statements() {
+        for sql in action.batch_statements() {
             counts = self
                 .as_dyn()
                 .row(&sql, params![])?

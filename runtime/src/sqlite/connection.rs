@@ -9,7 +9,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{KeyedSource, Move, MovedTable, TempTable};
+use rowmill_compiler::generate::{KeyedSource, Move, TempTable};
 use rowmill_compiler::job::pacing::Throttle;
 
 use super::archive::Archive;
@@ -432,7 +432,7 @@ impl Connection for SqliteConnection {
             for table in &action.tables {
                 if !connection.has_table(&table.to.name)? {
                     moving.check_may_make(table)?;
-                    for sql in MovedTable::create(&table.from, &table.destination()) {
+                    for sql in table.create_destination() {
                         connection.execute(&sql, params![])?;
                     }
                 }

@@ -105,16 +105,9 @@ fn copy(
     table: &MovedTable,
 ) -> Result<Copies, Fault> {
     let (to_key, to) = (key_of(&table.to)?, ident(&table.to.name));
-    let (values, digest) = (vec!["?"; table.columns.len()].join(", "), Dialect::Sqlite.digest(&table.columns));
-    let mut insert = destination
-        .prepare_cached(&format!(
-            "{} VALUES ({values}) RETURNING {digest}, {}",
-            table.insert_into(&to),
-            to_key.join(", ")
-        ))
-        .map_err(handle::unprepared)?;
+    let mut insert = destination.prepare_cached(&table.copy_row_to_own_file(&to_key)).map_err(handle::unprepared)?;
     let (mut rows, mut inserted) = (Vec::new(), Ok(()));
-    source.each(&table.select(&table.columns.join(", ")), params![], &mut |row| {
+    source.each(&table.select_rows(), params![], &mut |row| {
         let copy = insert.query_row(params_from_iter(row.iter().map(lend)), |copy| {
             let key = (1..=to_key.len()).map(|part| own(copy.get_ref_unwrap(part))).collect();
             Ok((Vec::new(), key, copy.get(0)?))

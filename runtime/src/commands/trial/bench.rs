@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{BatchRows, ChunkAction, ChunkedStep, Move, MovedTable};
+use rowmill_compiler::generate::{BatchRows, ChunkAction, ChunkedStep, Move};
 use rowmill_compiler::program::{Once, Step};
 
 use super::{Sample, Trial};
@@ -140,6 +140,6 @@ fn apply(mut labourer: Labourer, range: &KeyRange, load: &Load) -> Result<u64, F
 pub fn create_destinations(connection: &mut dyn Connection, action: &Move) -> Result<(), Fault> {
     let tables = action.tables.iter().filter(|_| action.file.is_none());
     tables
-        .map(|table| MovedTable::create(&table.from, &table.destination()).swap_remove(0))
+        .map(|table| table.create_destination_table())
         .try_for_each(|sql| connection.execute(&sql, params![]).map(drop))
 }

@@ -1,0 +1,52 @@
+//! The temporary tables that a batch works with.
+
+use crate::catalog::Column;
+use crate::catalog::key::Key;
+use crate::dialect::Dialect;
+
+/// A temporary table that is empty at the start of each batch.
+#[derive(Clone, Debug)]
+pub struct TempTable {
+    pub name: &'static str,
+    pub create: String,
+    dialect: Dialect,
+}
+
+impl TempTable {
+    /// `options` follow the parentheses, where the table outlives its transaction.
+    pub fn new(dialect: Dialect, name: &'static str, definitions: &str, options: &str) -> Self {
+        let options = if dialect.temp_tables_end_at_commit() { " ON COMMIT DROP" } else { options };
+        Self { name, create: format!("CREATE TEMP TABLE {name} ({definitions}){options}"), dialect }
+    }
+
+    /// A table with these columns, stored in the order of a key that is among them.
+    pub(super) fn keyed<'a>(name: &'static str, key: &Key, columns: impl Iterator<Item = &'a Column>) -> Self {
+        let dialect = key.dialect;
+        let mut definitions = Vec::new();
+        for column in columns {
+            let is_rowid = key.index.is_none() && key.parts[0].column.name == column.name;
+            if is_rowid {
+                definitions.push(format!("{} INTEGER PRIMARY KEY", dialect.ident(&column.name)));
+            } else {
+                definitions.push(column.definition_as(dialect, &column.name));
+            }
+        }
+        let mut options = "";
+        if key.index.is_some() && dialect.has_clustered_tables() {
+            definitions.push(format!("PRIMARY KEY ({})", key.order_by("")));
+            options = " WITHOUT ROWID";
+        }
+        Self::new(dialect, name, &definitions.join(", "), options)
+    }
+
+    /// The statements that make the table, and tell the planner that it is small.
+    pub fn setup(&self) -> Vec<String> {
+        let mut statements = vec![self.create.clone()];
+        statements.extend(self.dialect.assume_small(self.name));
+        statements
+    }
+
+    pub fn sqlite_setup(&self) -> [String; 4] {
+        self.setup().try_into().unwrap_or_default()
+    }
+}
