@@ -16,7 +16,8 @@ pub fn command(kind: &str, db: &Path, sql: &str) -> Command {
     command
 }
 
-pub fn whole(sql: &str) -> String {
+/// The single statement that `sql` stands for.
+pub fn without_range(sql: &str) -> String {
     sql.replace("@ AND ", "").replace(" WHERE @", "")
 }
 
@@ -25,30 +26,35 @@ pub fn run(arguments: &[String]) {
     let db = Connection::open(path).unwrap();
     // As rowmill has it, and the SQLite of most Linux distributions.
     db.execute_batch("PRAGMA secure_delete = on").unwrap();
-    db.execute_batch(match kind.as_str() {
-        "single" => "",
-        "cached" => "PRAGMA cache_size = -65536",
-        _ => return keyset(&db, sql),
-    })
-    .unwrap();
-    let mut statement = db.prepare(&whole(sql)).unwrap();
-    let (columns, mut out) = (statement.column_count(), Vec::from_iter(statement.column_names()).join(",") + "\n");
+    match kind.as_str() {
+        "single" => single_statement(&db, sql),
+        "cached" => {
+            db.execute_batch("PRAGMA cache_size = -65536").unwrap();
+            single_statement(&db, sql);
+        }
+        _ => keyset_loop(&db, sql),
+    }
+}
+
+/// Prints the rows that the statement returns as `rowmill query --format csv` does.
+fn single_statement(db: &Connection, sql: &str) {
+    let mut statement = db.prepare(&without_range(sql)).unwrap();
+    let columns = statement.column_count();
+    let mut csv = Vec::from_iter(statement.column_names()).join(",") + "\n";
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().unwrap() {
-        let cell = |column| {
-            if let ValueRef::Integer(int) = row.get_ref_unwrap(column) {
-                int.to_string()
-            } else {
-                row.get_unwrap(column)
-            }
+        let cell = |column| match row.get_ref_unwrap(column) {
+            ValueRef::Integer(int) => int.to_string(),
+            _ => row.get_unwrap(column),
         };
-        out += &((0..columns).map(cell).collect::<Vec<_>>().join(",") + "\n");
+        csv += &(0..columns).map(cell).collect::<Vec<_>>().join(",");
+        csv.push('\n');
     }
-    print!("{out}");
+    print!("{csv}");
 }
 
 /// A careful hand-written loop: prepared statements, a seek for each batch's end, and rowmill's cache and durability.
-fn keyset(db: &Connection, sql: &str) {
+fn keyset_loop(db: &Connection, sql: &str) {
     db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -65536").unwrap();
     let mut seek = db.prepare("SELECT id FROM t WHERE id > ? ORDER BY id LIMIT 1 OFFSET ?").unwrap();
     let mut work = db.prepare(&sql.replace('@', "t.id > ?1 AND t.id <= ?2")).unwrap();

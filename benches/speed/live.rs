@@ -5,43 +5,37 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::baseline::{self, whole};
-use crate::race::{Arena, median, race, table, time};
+use rusqlite::Connection;
+
+use crate::baseline::{self, without_range};
+use crate::compare::{compare, measure};
 use crate::statements::{DELETE, INDEXES, SUMS, UPDATE};
+use crate::workspace::{Workspace, table_sql};
 
 pub const APP_TABLE: &str = "; CREATE TABLE app (id INTEGER PRIMARY KEY, note TEXT)";
 
-/// What the application met with.
+/// How long the application's writes took, and what else it saw.
 #[derive(Default)]
-pub struct Waits {
-    /// For each write, the milliseconds until it had the lock, and until it had committed.
-    writes: Vec<(f64, f64)>,
+pub struct WriteLatencies {
+    /// For each write, the milliseconds until it had the lock.
+    until_locked: Vec<f64>,
+    /// For each write, the milliseconds until it had committed.
+    until_committed: Vec<f64>,
     errors: usize,
-    wal_bytes: u64,
+    peak_wal_bytes: u64,
 }
 
-impl Waits {
+impl WriteLatencies {
+    /// Runs the application for as long as `work` takes.
     pub fn during<T>(&mut self, db: &Path, work: impl FnOnce() -> T) -> T {
-        let (app, has_ended) = (rusqlite::Connection::open(db).unwrap(), AtomicBool::new(false));
-        app.busy_timeout(Duration::from_secs(5))
-            .and_then(|()| app.execute_batch("INSERT INTO app (note) VALUES ('first')"))
-            .unwrap();
-        let is_over = &has_ended;
+        let app = Connection::open(db).unwrap();
+        app.busy_timeout(Duration::from_secs(5)).unwrap();
+        app.execute_batch("INSERT INTO app (note) VALUES ('first')").unwrap();
+        let has_ended = &AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(move || {
-                while !is_over.load(Relaxed) {
-                    let began = Instant::now();
-                    let locked = app.execute_batch("BEGIN IMMEDIATE").map(|()| began.elapsed());
-                    self.errors += usize::from(
-                        locked.is_err()
-                            || app.execute_batch("INSERT INTO app (note) VALUES ('hello'); COMMIT").is_err(),
-                    );
-                    self.writes.push((
-                        locked.unwrap_or(began.elapsed()).as_secs_f64() * 1e3,
-                        began.elapsed().as_secs_f64() * 1e3,
-                    ));
-                    self.wal_bytes =
-                        self.wal_bytes.max(db.with_extension("db-wal").metadata().map_or(0, |wal| wal.len()));
+                while !has_ended.load(Relaxed) {
+                    self.write_once(&app, db);
                     std::thread::sleep(Duration::from_millis(10));
                 }
             });
@@ -51,42 +45,57 @@ impl Waits {
         })
     }
 
+    fn write_once(&mut self, app: &Connection, db: &Path) {
+        let began = Instant::now();
+        let is_locked = app.execute_batch("BEGIN IMMEDIATE").is_ok();
+        self.until_locked.push(began.elapsed().as_secs_f64() * 1e3);
+        if !is_locked || app.execute_batch("INSERT INTO app (note) VALUES ('hello'); COMMIT").is_err() {
+            self.errors += 1;
+        }
+        self.until_committed.push(began.elapsed().as_secs_f64() * 1e3);
+        let wal_bytes = db.with_extension("db-wal").metadata().map_or(0, |wal| wal.len());
+        self.peak_wal_bytes = self.peak_wal_bytes.max(wal_bytes);
+    }
+
     pub fn print(&self, name: &str) {
-        let spread = |part: fn(&(f64, f64)) -> f64| {
-            let mut times: Vec<_> = self.writes.iter().map(part).collect();
-            times.sort_by(f64::total_cmp);
-            format!(
-                "{:.0} / {:.0} / {:.0} ms",
-                median(times.clone()),
-                times[times.len() * 99 / 100],
-                times[times.len() - 1]
-            )
-        };
-        let (lock, write) = (spread(|write| write.0), spread(|write| write.1));
         println!(
-            "  {name:<22} median / p99 / worst: lock {lock}, whole write {write}; {} errors; WAL {} MB",
+            "  {name:<22} median / p99 / worst: lock {}, whole write {}; {} errors; WAL {} MB",
+            percentiles(&self.until_locked),
+            percentiles(&self.until_committed),
             self.errors,
-            self.wal_bytes >> 20
+            self.peak_wal_bytes >> 20
         );
     }
 }
 
-pub fn live(arena: &Arena) {
+fn percentiles(milliseconds: &[f64]) -> String {
+    let mut sorted = milliseconds.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let count = sorted.len();
+    format!("{:.0} / {:.0} / {:.0} ms", sorted[count / 2], sorted[count * 99 / 100], sorted[count - 1])
+}
+
+pub fn live(workspace: &Workspace) {
     for (title, setup, sql) in [
-        ("UPDATE of 5 million rows", table(5_000_000), UPDATE),
-        ("DELETE of half of 400,000 rows under two indexes", table(400_000) + INDEXES, DELETE),
+        ("UPDATE of 5 million rows", table_sql(5_000_000), UPDATE),
+        ("DELETE of half of 400,000 rows under two indexes", table_sql(400_000) + INDEXES, DELETE),
     ] {
-        arena.build("WAL", &(setup + APP_TABLE));
+        workspace.build("WAL", &(setup + APP_TABLE));
         let names = ["single", "keyset", "rowmill", "rowmill, hold 10ms"];
-        let mut waits = BTreeMap::<String, Waits>::new();
-        race(&format!("{title}, beside a live writer"), 3, &names, |name| {
-            let db = arena.fresh("copy.db");
-            let job = |pacing: &str| {
-                arena.job(&format!("each chunk {{ {} }}\n{}", whole(sql), pacing.trim_start_matches(',')), &db)
+        let mut latencies = BTreeMap::<String, WriteLatencies>::new();
+        compare(&format!("{title}, beside a live writer"), 3, &names, |name| {
+            let db = workspace.fresh_copy("copy.db");
+            let command = match name.strip_prefix("rowmill") {
+                Some(pacing) => {
+                    let pacing = pacing.trim_start_matches(',');
+                    workspace.job(&format!("each chunk {{ {} }}\n{pacing}", without_range(sql)), &db)
+                }
+                None => baseline::command(name, &db, sql),
             };
-            let command = name.strip_prefix("rowmill").map_or_else(|| baseline::command(name, &db, sql), job);
-            waits.entry(name.to_owned()).or_default().during(&db, || time(command)).checked(&db, SUMS)
+            latencies.entry(name.to_owned()).or_default().during(&db, || measure(command)).with_result_of(&db, SUMS)
         });
-        names.iter().for_each(|name| waits[*name].print(name));
+        for name in names {
+            latencies[name].print(name);
+        }
     }
 }

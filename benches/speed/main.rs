@@ -1,22 +1,23 @@
 //! The benchmark: `cargo bench`, or `cargo bench -- NAME…` for some of its parts.
 //!
-//! Each comparison alternates its contestants on fresh copies of one database, each in a process of its own; checks
+//! Each comparison alternates its variants on fresh copies of one database, each in a process of its own; checks
 //! that their results agree; and prints medians with their spread. The parts that need them take `sqlite-utils`,
 //! `pg_batch`, `python3` and PostgreSQL from the PATH, and fail without them.
 
 mod baseline;
+mod compare;
 mod live;
+mod on_postgres;
 mod pipes;
-mod race;
 mod scale;
 #[path = "../../tests/e2e/support/server.rs"]
 mod server;
-mod server_side;
 mod statements;
+mod workspace;
 
-use race::Arena;
+use self::workspace::Workspace;
 
-type Part = (&'static str, fn(&Arena));
+type Part = (&'static str, fn(&Workspace));
 
 const PARTS: [Part; 14] = [
     ("update", statements::update),
@@ -32,7 +33,7 @@ const PARTS: [Part; 14] = [
     ("live", live::live),
     ("slow-pipe", pipes::slow),
     ("cheap-pipe", pipes::cheap),
-    ("postgres", server_side::postgres),
+    ("postgres", on_postgres::postgres),
 ];
 
 fn main() {
@@ -52,9 +53,10 @@ fn main() {
         rusqlite::version(),
         rowmill_runtime::cpus()
     );
-    let arena = Arena::new();
-    PARTS
-        .iter()
-        .filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|asked| asked == name))
-        .for_each(|(_, part)| part(&arena));
+    let workspace = Workspace::new();
+    for (name, part) in PARTS {
+        if arguments.is_empty() || arguments.iter().any(|asked| asked == name) {
+            part(&workspace);
+        }
+    }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use crate::live::{APP_TABLE, Waits};
-use crate::race::{Arena, Lap, median, race, table, time};
+use crate::compare::{Measurement, compare, measure, median, query_text};
+use crate::live::{APP_TABLE, WriteLatencies};
+use crate::workspace::{Workspace, table_sql};
 
 const CHECK: &str = "SELECT count(*) || ' ' || sum(doc = upper(doc)) FROM t";
 
@@ -26,57 +27,59 @@ const PIPE: &str =
     "read { SELECT id, doc FROM t }\nthrough \"python3 upper.py\"\nwrite { UPDATE t SET doc = :doc WHERE id = :id }";
 
 /// The program with no rowmill around it.
-fn alone(arena: &Arena, input: impl Into<Stdio>) -> Lap {
+fn program_alone(workspace: &Workspace, input: impl Into<Stdio>) -> Measurement {
     let mut python = Command::new("python3");
-    python.arg(arena.path("upper.py")).stdin(input);
-    time(python)
+    python.arg(workspace.path("upper.py")).stdin(input);
+    measure(python)
 }
 
-pub fn slow(arena: &Arena) {
+pub fn slow(workspace: &Workspace) {
     const ROWS: u64 = 7_200;
     const SECONDS_A_ROW: f64 = 0.05;
-    arena.build("WAL", &table(ROWS));
-    std::fs::write(arena.path("upper.py"), program(SECONDS_A_ROW)).unwrap();
-    let seconds = race("7,200 rows at 50 ms each", 3, &["rowmill, degree 40"], |_| {
-        let db = arena.fresh("copy.db");
-        let lap = time(arena.job(&format!("{PIPE}\ndegree 40"), &db)).checked(&db, CHECK);
-        assert_eq!(lap.result, format!("{ROWS} {ROWS}"));
-        lap
+    workspace.build("WAL", &table_sql(ROWS));
+    std::fs::write(workspace.path("upper.py"), program(SECONDS_A_ROW)).unwrap();
+    let seconds = compare("7,200 rows at 50 ms each", 3, &["rowmill, degree 40"], |_| {
+        let db = workspace.fresh_copy("copy.db");
+        let measurement = measure(workspace.job(&format!("{PIPE}\ndegree 40"), &db)).with_result_of(&db, CHECK);
+        assert_eq!(measurement.result, format!("{ROWS} {ROWS}"));
+        measurement
     });
     println!(
         "  {:.1} times faster than the 360 s that the pauses alone take, one after another",
         ROWS as f64 * SECONDS_A_ROW / seconds[0]
     );
-    let start = || alone(arena, Stdio::null()).seconds;
+    let start = || program_alone(workspace, Stdio::null()).seconds;
     println!("  the program takes {:.0} ms to start", median(std::iter::repeat_with(start).take(21)) * 1e3);
 }
 
-pub fn cheap(arena: &Arena) {
-    arena.build("WAL", &(table(1_000_000) + APP_TABLE));
+pub fn cheap(workspace: &Workspace) {
+    workspace.build("WAL", &(table_sql(1_000_000) + APP_TABLE));
     let write_program = |name: &str| {
         let text = if name.ends_with("bulk") { BULK.to_owned() } else { program(0.0) };
-        std::fs::write(arena.path("upper.py"), text).unwrap();
+        std::fs::write(workspace.path("upper.py"), text).unwrap();
     };
-    let mut waits = BTreeMap::<String, Waits>::new();
-    race(
+    let mut latencies = BTreeMap::<String, WriteLatencies>::new();
+    compare(
         "upper() of a million rows, beside a live writer",
         3,
         &["sqlite-utils", "rowmill, line by line", "rowmill, in bulk"],
         |name| {
             write_program(name);
-            let db = arena.fresh("copy.db");
+            let db = workspace.fresh_copy("copy.db");
             let mut convert = Command::new("sqlite-utils");
             convert.arg("convert").arg(&db).args(["t", "doc", "value.upper()"]);
-            let command = if name.starts_with("rowmill") { arena.job(PIPE, &db) } else { convert };
-            waits.entry(name.to_owned()).or_default().during(&db, || time(command)).checked(&db, CHECK)
+            let command = if name.starts_with("rowmill") { workspace.job(PIPE, &db) } else { convert };
+            latencies.entry(name.to_owned()).or_default().during(&db, || measure(command)).with_result_of(&db, CHECK)
         },
     );
-    waits.iter().for_each(|(name, waits)| waits.print(name));
+    for (name, latencies) in &latencies {
+        latencies.print(name);
+    }
     let lines = "SELECT group_concat(json_object('id', id, 'doc', doc), char(10)) FROM t";
-    std::fs::write(arena.path("rows.json"), Lap::default().checked(&arena.fresh("copy.db"), lines).result).unwrap();
-    race("The programs alone, over those rows in a file", 3, &["line by line", "in bulk"], |name| {
+    std::fs::write(workspace.path("rows.json"), query_text(&workspace.fresh_copy("copy.db"), lines)).unwrap();
+    compare("The programs alone, over those rows in a file", 3, &["line by line", "in bulk"], |name| {
         write_program(name);
-        let lap = alone(arena, std::fs::File::open(arena.path("rows.json")).unwrap());
-        Lap { result: lap.result.replace(' ', ""), ..lap }
+        let measurement = program_alone(workspace, std::fs::File::open(workspace.path("rows.json")).unwrap());
+        Measurement { result: measurement.result.replace(' ', ""), ..measurement }
     });
 }
