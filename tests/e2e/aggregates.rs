@@ -93,7 +93,7 @@ fn a_written_collation_and_the_mark_of_json_are_not_lost() {
         "SELECT json_array(json_array(n)) || count(*) FROM t GROUP BY json_array(n)",
     ] {
         assert_eq!(
-            scene.rowmill(&format!("query --chunks 3 \"{sql}\"")).exits(0).out.lines().nth(1).unwrap().trim(),
+            scene.rowmill(&format!("query --chunks 3 \"{sql}\"")).exits(0).stdout.lines().nth(1).unwrap().trim(),
             scene.ask(sql)
         );
     }
@@ -104,7 +104,7 @@ fn a_part_may_overflow_where_the_whole_does_not() {
     let scene = Scene::new(
         &(counters(4) + "UPDATE t SET n = iif(id = 1, -9e18, iif(id > 2, 9e18, 0)); CREATE TABLE answer (total)"),
     );
-    scene.rowmill("query --chunks 2 --format csv 'SELECT sum(n) FROM t'").exits(0).says("9000000000000000000");
+    scene.rowmill("query --chunks 2 --format csv 'SELECT sum(n) FROM t'").exits(0).stdout_has("9000000000000000000");
     scene
         .step("source t\neach chunk { INSERT INTO answer SELECT sum(n) FROM t }\nchunk 2 rows")
         .equals("", "INSERT INTO answer SELECT sum(n) FROM t");
@@ -140,6 +140,9 @@ fn an_unfinished_aggregate_is_named_even_with_no_schema() {
         let scene = Scene::new("");
         scene.step(&format!("source t\neach chunk {{ INSERT INTO answer SELECT {call} FROM t }}"));
         let mut command = scene.command("compile job.mill");
-        Running::start(command.env_remove("ROWMILL_DB")).wait().exits(2).says(&format!("`{call}` has no argument"));
+        Running::start(command.env_remove("ROWMILL_DB"))
+            .wait()
+            .exits(2)
+            .stderr_has(&format!("`{call}` has no argument"));
     }
 }

@@ -111,7 +111,7 @@ fn a_destination_that_is_dropped_halfway_is_not_made_again() {
         scene.job(&job("old.db", "").replace("archive.t", destination)).write("old.db", "");
         scene.run("--max-chunks 2").exits(3);
         file(&scene, holder).sql("DROP INDEX kept_key; ALTER TABLE kept RENAME TO away");
-        scene.run("").exits(1).says("is gone, with the rows that were moved there");
+        scene.run("").exits(1).stderr_has("is gone, with the rows that were moved there");
         file(&scene, holder).sql("ALTER TABLE away RENAME TO kept");
         scene.run("").exits(0);
         assert_eq!(file(&scene, holder).ask("SELECT count(*) FROM kept"), "30");
@@ -175,7 +175,7 @@ fn a_database_that_is_replaced_under_a_live_run_stops_it() {
     scene.db.sqlite().execute("VACUUM INTO ?", [scene.path("copy").to_str().unwrap()]).unwrap();
     fs::rename(scene.path("copy"), scene.path("app.db")).unwrap();
     scene.rowmill("unpause j");
-    running.wait().exits(1).says("replaced by another file");
+    running.wait().exits(1).stderr_has("replaced by another file");
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn forget_takes_back_a_batch_that_only_the_archive_has() {
         let in_both = || count(&scene.db) + count(&file(&scene, "old.db")) - 30;
         let is_torn = in_both() > 0;
         if is_torn {
-            scene.rowmill("forget j --force").exits(0).never_says("warning");
+            scene.rowmill("forget j --force").exits(0).never_prints("warning");
             assert_eq!(in_both(), 0);
         }
         is_torn
@@ -217,10 +217,10 @@ fn tenants(names: &[&str]) -> Scene {
 fn tenants_share_an_archive_only_if_the_job_says_so() {
     let scene = tenants(&["a/app.db", "b/app.db"]);
     scene.job(&job("{{ db_name }}-old.db", ""));
-    scene.run("--db '*/app.db'").exits(2).says("error[shared_archive]").says("a/app.db and b/app.db");
+    scene.run("--db '*/app.db'").exits(2).stderr_has("error[shared_archive]").stderr_has("a/app.db and b/app.db");
     assert!(!scene.path("app-old.db").exists());
     scene.run("--db a/app.db").exits(0);
-    scene.run("--db b/app.db").exits(2).says("is the archive of another database");
+    scene.run("--db b/app.db").exits(2).stderr_has("is the archive of another database");
     scene.job(&job("{{ db_name }}-old.db", "allow shared_archive \"ids are not reused\""));
     scene.run("--db '*/app.db'").exits(0);
     assert_eq!(file(&scene, "app-old.db").ask(WHOLE), "20 10");
@@ -233,14 +233,14 @@ fn a_glob_does_not_take_archives_for_tenants() {
     file(&scene, "in/b-old.db").sql(&(counters(1) + "UPDATE t SET id = 11"));
     scene.job(&format!("repeatable\n{}", job("in/{{ db_name }}-old.db", "")));
     for _ in 0..2 {
-        scene.run("--db 'in/*.db'").exits(0).says("on 2 databases").never_says("warning");
+        scene.run("--db 'in/*.db'").exits(0).stdout_has("on 2 databases").never_prints("warning");
     }
-    scene.run("--db in/a.db --db in/a-old.db").exits(2).says("and its archive");
+    scene.run("--db in/a.db --db in/a-old.db").exits(2).stderr_has("and its archive");
     scene.write("purge.mill", "job purge\nstep s {\nsource t\neach chunk { DELETE FROM t }\n}");
-    scene.rowmill("run purge.mill --db 'in/*.db'").exits(0).says("on 2 databases").says("leaves out");
-    scene.rowmill("status j --db 'in/*.db'").exits(0).never_says("old");
+    scene.rowmill("run purge.mill --db 'in/*.db'").exits(0).stdout_has("on 2 databases").stderr_has("leaves out");
+    scene.rowmill("status j --db 'in/*.db'").exits(0).never_prints("old");
     assert_eq!(file(&scene, "in/a-old.db").ask(WHOLE), "10 10");
-    scene.rowmill("run purge.mill --db 'in/*-old.db'").exits(0).says("21 rows");
+    scene.rowmill("run purge.mill --db 'in/*-old.db'").exits(0).stdout_has("21 rows");
 }
 
 #[test]

@@ -9,20 +9,20 @@ fn done(scene: &Scene) -> u64 {
 pub fn is_steered(scene: &Scene) {
     let running = scene.step(&format!("{BUMP}\nchunk 10 ways\nwaves 5 chunks\nthrottle 50 rows/s")).start("");
     eventually(|| scene.status()["state"] == "throttled");
-    scene.rowmill("pause j").exits(0).says("job j: paused");
+    scene.rowmill("pause j").exits(0).stdout_has("job j: paused");
     assert_eq!(scene.status()["state"], "paused");
     let watch = Running::start(&mut scene.command("status j --watch"));
     // A batch that was already under way may still commit.
     std::thread::sleep(std::time::Duration::from_millis(500));
     let before = done(scene);
-    scene.rowmill("tune j --rate 0 --hold 10ms --degree 3").exits(0).says("degree 3, hold 10ms, no limit");
+    scene.rowmill("tune j --rate 0 --hold 10ms --degree 3").exits(0).stdout_has("degree 3, hold 10ms, no limit");
     assert_eq!(done(scene), before);
-    scene.rowmill("forget j --force").exits(2).says("is running");
-    scene.rowmill("unpause job.mill").exits(0).says("job j: unpaused");
+    scene.rowmill("forget j --force").exits(2).stderr_has("is running");
+    scene.rowmill("unpause job.mill").exits(0).stdout_has("job j: unpaused");
     running.wait().exits(0);
-    watch.wait().exits(0).says("wave 2             #####");
+    watch.wait().exits(0).stdout_has("wave 2             #####");
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
-    scene.rowmill("pause j").exits(2).says("is not running");
+    scene.rowmill("pause j").exits(2).stderr_has("is not running");
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_killed_run_shows_as_interrupted() {
     let running = scene.step(&format!("{BUMP}\nthrottle 10 rows/s")).start("");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
     running.signal(libc::SIGKILL);
-    scene.rowmill("status").exits(0).says("run 1: interrupted");
+    scene.rowmill("status").exits(0).stdout_has("run 1: interrupted");
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn each_brake_holds_the_step_and_says_so() {
     for (brake, reason) in [(closed.as_str(), "the window"), ("throttle while { SELECT 1 }", "`throttle while`")] {
         let scene = Scene::new(&counters(10));
         let running = scene.step(&format!("{BUMP}\n{brake}")).start("");
-        eventually(|| running.said().contains(&format!("waiting for {reason}")));
+        eventually(|| running.stderr_so_far().contains(&format!("waiting for {reason}")));
         assert_eq!((scene.status()["state"].as_str(), done(&scene)), (Some("throttled"), 0));
         running.signal(libc::SIGTERM).exits(3);
         scene.run("--for 50ms").exits(3);
@@ -61,7 +61,7 @@ fn a_stagger_holds_across_a_resume() {
     let scene = Scene::new(&counters(10));
     scene.step(&format!("{BUMP}\nchunk 2 ways\nwaves 1 chunk stagger 1h")).run("--max-chunks 1").exits(3);
     let running = scene.start("");
-    eventually(|| running.said().contains("waiting for the next wave"));
+    eventually(|| running.stderr_so_far().contains("waiting for the next wave"));
     assert_eq!(done(&scene), 5);
 }
 
@@ -83,11 +83,11 @@ fn the_json_log_has_one_event_a_line() {
             .join(" ")
     };
     assert_eq!(
-        events(scene.step("source u\neach chunk { DELETE FROM u }").run("--log json").exits(2).err),
+        events(scene.step("source u\neach chunk { DELETE FROM u }").run("--log json").exits(2).stderr),
         "error run_ended"
     );
     assert_eq!(
-        events(scene.step(&format!("{BUMP}\nchunk 2 ways")).run("--log json").exits(0).err),
+        events(scene.step(&format!("{BUMP}\nchunk 2 ways")).run("--log json").exits(0).stderr),
         "run_started step_started chunk_done chunk_done step_done run_ended"
     );
 }

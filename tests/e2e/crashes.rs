@@ -12,10 +12,10 @@ pub fn kill_often(scene: &Scene, kills: usize, longest_ms: u64, mut between: imp
     let (mut random, mut hits) = (fastrand::Rng::with_seed(7), 0);
     while hits < kills {
         let running = scene.start("--again --degree 4");
-        eventually(|| random.u8(..4) == 0 || !running.said().is_empty());
+        eventually(|| random.u8(..4) == 0 || !running.stderr_so_far().is_empty());
         std::thread::sleep(Duration::from_micros(random.u64(..longest_ms * 1_000)));
         let output = running.signal(libc::SIGKILL);
-        assert!(matches!(output.code, None | Some(0)), "{}", output.err);
+        assert!(matches!(output.code, None | Some(0)), "{}", output.stderr);
         hits += usize::from(output.code.is_none());
         between(&mut random);
     }
@@ -83,8 +83,8 @@ fn a_signal_stops_the_run_cleanly() {
         let scene = Scene::new(&counters(1_000));
         let running = scene.step(&format!("{BUMP}\nthrottle 20 rows/s")).start("");
         eventually(|| scene.status()["rows"].as_u64() > Some(0));
-        scene.run("").exits(2).says("already running");
-        running.signal(signal).exits(3).says("carry on with: rowmill run job.mill");
+        scene.run("").exits(2).stderr_has("already running");
+        running.signal(signal).exits(3).stdout_has("carry on with: rowmill run job.mill");
         assert_eq!(scene.status()["state"], "stopped");
         scene.step(BUMP).equals("", "UPDATE t SET n = 1");
     }
@@ -108,7 +108,7 @@ fn a_statement_that_ends_or_half_does_its_transaction_moves_no_checkpoint() {
             .step(&format!("source t\neach chunk {{ {verb} t SET n = iif(v = 'row 30', NULL, n + 1) }}"))
             .run("")
             .exits(1)
-            .never_says("retry");
+            .never_prints("retry");
         scene.sql("DROP TRIGGER IF EXISTS no; UPDATE t SET v = '' WHERE id = 30").equals("", "UPDATE t SET n = 1");
     }
 }
@@ -134,9 +134,12 @@ fn a_full_disk_fails_the_run_or_is_waited_out() {
     for mode in ["WAL", "DELETE"] {
         let scene = Scene::journaled(mode, &counters(2_000));
         let wanted = scene.db.after(GROW);
-        on_a_full_disk(scene.step(&format!("source t\neach chunk {{ {GROW} }}\nretry 0"))).wait().exits(1).says("disk");
+        on_a_full_disk(scene.step(&format!("source t\neach chunk {{ {GROW} }}\nretry 0")))
+            .wait()
+            .exits(1)
+            .stderr_has("disk");
         let running = on_a_full_disk(scene.step(&format!("source t\neach chunk {{ {GROW} }}\nretry 30 backoff 5ms")));
-        eventually(|| running.said().contains("retry 2"));
+        eventually(|| running.stderr_so_far().contains("retry 2"));
         let unlimited = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
         // SAFETY: a plain system call, on a child that has not been waited for.
         unsafe { libc::prlimit(running.id(), libc::RLIMIT_FSIZE, &unlimited, std::ptr::null_mut()) };

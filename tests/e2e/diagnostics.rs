@@ -20,7 +20,7 @@ fn each_mistake_shows_its_place_and_the_way_out() {
         ("transaction", "step s { once { BEGIN; DELETE FROM t; COMMIT } }".to_owned()),
         ("syntax", each("DELETE FROM lines DELETE FROM t")),
     ] {
-        snapshot(&format!("diagnostic_{name}"), &scene.job(&job).refused("", "error").err);
+        snapshot(&format!("diagnostic_{name}"), &scene.job(&job).refused("", "error").stderr);
     }
 }
 

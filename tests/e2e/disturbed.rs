@@ -197,7 +197,7 @@ fn holds(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturban
     if !is_finished {
         assert!(has_acted, "{story}");
         let output = scene.run("");
-        assert_eq!(output.code, Some(0), "{story}\n{}", output.err);
+        assert_eq!(output.code, Some(0), "{story}\n{}", output.stderr);
     }
     assert_eq!(scene.db.contents(), wanted, "{story}");
     has_acted.then_some((disturbance, is_finished))

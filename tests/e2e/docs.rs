@@ -36,14 +36,14 @@ fn the_readme_shows_the_sql_that_its_job_becomes() {
         .write("job.mill", blocks(&readme, "mill")[0])
         .rowmill("compile job.mill")
         .exits(0)
-        .says(blocks(&readme, "sql")[0]);
+        .stdout_has(blocks(&readme, "sql")[0]);
 }
 
 #[test]
 fn every_rule_and_flag_has_its_entry() {
     let (rules, commands) = (page("docs/rules.md"), page("docs/commands.md"));
     Rule::ALL.iter().for_each(|rule| assert!(rules.contains(&format!("### {}\n", rule.name())), "{rule:?}"));
-    let completions = crate::support::Scene::new("").rowmill("completions fish").exits(0).out;
+    let completions = crate::support::Scene::new("").rowmill("completions fish").exits(0).stdout;
     let flags = completions.lines().filter_map(|line| line.strip_prefix("complete")?.split_once(" -l "));
     for flag in flags.filter_map(|(_, rest)| rest.split_whitespace().next()) {
         assert!(commands.contains(&format!("--{flag}")), "--{flag}");

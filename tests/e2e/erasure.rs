@@ -78,7 +78,7 @@ fn an_error_that_quotes_a_row_goes_once_its_chunk_is_tried_again() {
         "CREATE TABLE t (id INTEGER PRIMARY KEY, email TEXT); INSERT INTO t VALUES (1, 'hidden');
         CREATE TRIGGER veto BEFORE DELETE ON t BEGIN SELECT json_extract('{}', old.email); END",
     );
-    scene.step("source t\neach chunk { DELETE FROM t }").run("").exits(1).says("hidden");
+    scene.step("source t\neach chunk { DELETE FROM t }").run("").exits(1).stderr_has("hidden");
     scene.sql("PRAGMA secure_delete = on; DROP TRIGGER veto").run("").exits(0);
     assert_eq!(traces(&scene), 0);
 }

@@ -71,7 +71,7 @@ fn the_sqlite3_shell_runs_their_scripts_too() {
             Command::new("sqlite3").args(["app.db", ".read script.sql"]).current_dir(scene.folder.path()),
         )
         .wait();
-        if shell.code == Some(0) { Ok(()) } else { Err(shell.err) }
+        if shell.code == Some(0) { Ok(()) } else { Err(shell.stderr) }
     });
 }
 
@@ -85,9 +85,9 @@ fn examples_hold(run_script: fn(&Scene) -> Result<(), String>) {
         let small = BUILDERS.iter().find(|(builder, _)| *builder == name).map(|(_, setting)| *setting);
         let [scene, scripted] = [(); 2].map(|()| if small.is_some() { empty() } else { shop() });
         let compile = format!("compile {name}.mill {}", if small.is_some() { "" } else { "--schema schema.sql" });
-        scene.rowmill(&format!("{compile} --check {name}.sql")).exits(0).never_says("warning");
-        snapshot(&format!("example_{name}_sql"), &scene.rowmill(&format!("compile {name}.mill")).exits(0).out);
-        snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).out);
+        scene.rowmill(&format!("{compile} --check {name}.sql")).exits(0).never_prints("warning");
+        snapshot(&format!("example_{name}_sql"), &scene.rowmill(&format!("compile {name}.mill")).exits(0).stdout);
+        snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout);
 
         let job = format!("{name}.mill {}", small.unwrap_or_default());
         let wanted = small.is_none().then(|| scene.db.after(in_one_go(&name)));
@@ -102,10 +102,10 @@ fn examples_hold(run_script: fn(&Scene) -> Result<(), String>) {
 
         let script = scripted.rowmill(&format!("plan {job} --format sql"));
         if scene.read(&format!("{name}.mill")).contains("through \"") {
-            script.exits(2).says("runs a program");
+            script.exits(2).stderr_has("runs a program");
             continue;
         }
-        scripted.write("script.sql", script.exits(0).out);
+        scripted.write("script.sql", script.exits(0).stdout);
         if let Err(error) = run_script(&scripted) {
             assert!(name == "refund_fee" && error.contains("CHECK constraint failed"), "{name}: {error}");
             continue;
@@ -128,7 +128,7 @@ fn a_plan_comes_in_five_formats() {
                 )
                 .rowmill(&format!("plan small.mill --format {format}"))
                 .exits(0)
-                .out,
+                .stdout,
         );
     }
 }

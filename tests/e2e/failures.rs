@@ -15,7 +15,7 @@ fn with_bad_rows(policy: &str) -> Scene {
 fn a_failure_says_where_what_is_committed_and_how_to_go_on() {
     let scene = with_bad_rows("batch 1 rows");
     let output = scene.run("").exits(1);
-    crate::support::snapshot("failure", &output.err[output.err.find("error").unwrap()..]);
+    crate::support::snapshot("failure", &output.stderr[output.stderr.find("error").unwrap()..]);
     assert_eq!(
         scene.ask("SELECT state, attempts, error FROM rowmill_chunks WHERE chunk = 2"),
         "failed 1 NOT NULL constraint failed: t.n"
@@ -26,7 +26,12 @@ fn a_failure_says_where_what_is_committed_and_how_to_go_on() {
 #[test]
 fn a_check_shows_its_rows_and_is_asked_again() {
     let scene = Scene::new(&counters(30));
-    scene.step("check { SELECT id, v FROM t WHERE n = 0 }").run("").exits(1).says("more than 10 rows").says("row 10");
+    scene
+        .step("check { SELECT id, v FROM t WHERE n = 0 }")
+        .run("")
+        .exits(1)
+        .stderr_has("more than 10 rows")
+        .stderr_has("row 10");
     scene.sql("UPDATE t SET n = 1").run("").exits(0);
 }
 
@@ -35,7 +40,7 @@ fn a_gate_stops_the_job_after_its_wave_and_is_asked_first_next_time() {
     let scene = Scene::new(&(counters(30) + "CREATE TABLE alarms (a); INSERT INTO alarms VALUES ('smoke')"));
     scene.step(&format!("{BUMP}\nchunk 5 rows\nwaves 1 chunk, 3 chunks\ngate {{ SELECT a FROM alarms }}"));
     for _ in 0..2 {
-        scene.run("").exits(1).says("after wave 1, the gate returned a row").says("smoke");
+        scene.run("").exits(1).stderr_has("after wave 1, the gate returned a row").stderr_has("smoke");
         assert_eq!(scene.ask("SELECT sum(n) FROM t"), "5");
     }
     scene.sql("DELETE FROM alarms").equals("", "UPDATE t SET n = 1");
@@ -44,7 +49,7 @@ fn a_gate_stops_the_job_after_its_wave_and_is_asked_first_next_time() {
 #[test]
 fn bad_rows_are_set_aside_and_can_be_retried() {
     let scene = with_bad_rows("on error skip rows up to 3");
-    scene.run("").exits(4).says("--retry-skipped");
+    scene.run("").exits(4).stdout_has("--retry-skipped");
     assert_eq!(scene.ask("SELECT step, key, error LIKE 'NOT NULL%' FROM rowmill_skipped"), "s 30 1, s 31 1, s 75 1");
     assert_eq!(scene.ask("SELECT sum(n), sum(v = 'next') FROM t"), "97 0");
     scene.run("").exits(4);
@@ -60,7 +65,7 @@ fn bad_rows_are_set_aside_and_can_be_retried() {
 fn the_limit_on_skips_counts_over_the_whole_run() {
     let scene = with_bad_rows("on error skip rows up to 2");
     scene.run("--max-chunks 2").exits(3);
-    scene.run("").exits(1).says("one bad row more than the 2");
+    scene.run("").exits(1).stderr_has("one bad row more than the 2");
 }
 
 #[test]
@@ -94,7 +99,7 @@ fn a_lock_is_waited_for_and_named() {
     eventually(|| scene.status()["state"] == "throttled");
     let app = scene.db.sqlite();
     app.execute_batch("DELETE FROM brake; BEGIN IMMEDIATE").unwrap();
-    eventually(|| running.said().contains("waiting for a lock") || scene.status()["state"] == "finished");
+    eventually(|| running.stderr_so_far().contains("waiting for a lock") || scene.status()["state"] == "finished");
     app.execute_batch("COMMIT").unwrap();
     running.wait().exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");

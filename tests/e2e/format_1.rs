@@ -36,7 +36,7 @@ fn copy_jobs(scene: &Scene) {
 pub fn assert_resumes(scene: &Scene, untouched: &Scene) {
     copy_jobs(scene);
     let before = scene.db.contents();
-    scene.rowmill("status statement").exits(0).says("stopped");
+    scene.rowmill("status statement").exits(0).stdout_has("stopped");
     for (job, flags) in JOBS {
         Running::start(scene.command(&format!("run {job}.mill {flags}")).env("PGTZ", "UTC")).wait().exits(0);
     }

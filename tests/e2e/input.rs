@@ -30,7 +30,7 @@ fn a_job_means_the_same_however_it_was_saved() {
             .write("été 1.mill", &text)
             .rowmill("run 'été 1.mill' --db 'ma base #1?.db'")
             .exits(0)
-            .says("job café finished: 3 rows");
+            .stdout_has("job café finished: 3 rows");
         assert_eq!(
             crate::support::Database::Sqlite(scene.path("ma base #1?.db"))
                 .ask("SELECT DISTINCT prénom FROM \"the table\""),
@@ -74,7 +74,7 @@ fn what_is_past_a_limit_is_refused() {
 #[test]
 fn a_database_that_cannot_be_used_is_named_and_left_alone() {
     let scene = Scene::new(&counters(5_000));
-    scene.step(BUMP).run("--db missing.db").exits(2).says("there is no database at missing.db");
+    scene.step(BUMP).run("--db missing.db").exits(2).stderr_has("there is no database at missing.db");
     scene.step("source u\neach chunk { DELETE FROM u }").run("--db missing.db --create").exits(2);
     assert!(!scene.path("missing.db").exists());
     scene
@@ -82,15 +82,19 @@ fn a_database_that_cannot_be_used_is_named_and_left_alone() {
         .write("notes.txt", "These are somebody's notes.")
         .run("--db notes.txt")
         .exits(2)
-        .says("not a database");
+        .stderr_has("not a database");
     let mut bytes = std::fs::read(scene.path("app.db")).unwrap();
     bytes[100..4_096].fill(0xff);
-    scene.write("torn.db", bytes).run("--db torn.db").exits(2).says("malformed");
-    scene.run("--db mysql://ann:secret@127.0.0.1/shop").exits(2).says("neither a file nor").never_says("secret");
-    scene.run("postgres://ann:secret@127.0.0.1/shop").exits(2).says("unexpected argument").never_says("secret");
+    scene.write("torn.db", bytes).run("--db torn.db").exits(2).stderr_has("malformed");
+    scene
+        .run("--db mysql://ann:secret@127.0.0.1/shop")
+        .exits(2)
+        .stderr_has("neither a file nor")
+        .never_prints("secret");
+    scene.run("postgres://ann:secret@127.0.0.1/shop").exits(2).stderr_has("unexpected argument").never_prints("secret");
     std::fs::set_permissions(scene.path("app.db"), std::fs::Permissions::from_mode(0o444)).unwrap();
-    scene.run("").exits(2).says("is read-only");
-    scene.rowmill("try job.mill").exits(2).says("is read-only");
+    scene.run("").exits(2).stderr_has("is read-only");
+    scene.rowmill("try job.mill").exits(2).stderr_has("is read-only");
     scene.rowmill("plan job.mill").exits(0);
 }
 

@@ -88,6 +88,6 @@ fn filter_once_leaves_a_changed_or_replaced_row_alone() {
     ));
     scene.step("source t\nfilter once { id NOT IN (SELECT min(id) FROM t GROUP BY v) }\neach chunk { DELETE FROM t }\nchunk 3 rows").run("--max-chunks 1").exits(3);
     scene.sql("UPDATE t SET v = 'edited' WHERE id = 5; DELETE FROM t WHERE id = 9; INSERT INTO t (v) VALUES ('new'); ALTER TABLE t ADD COLUMN more");
-    scene.run("").exits(0).says("left alone: 2 rows");
+    scene.run("").exits(0).stderr_has("left alone: 2 rows");
     assert_eq!(scene.ask("SELECT id, v FROM t"), "1 same, 5 edited, 9 new");
 }

@@ -55,7 +55,7 @@ fn a_newcomer_cuts_a_long_batch_short_and_nothing_is_lost() {
     );
     let mut running =
         scene.step("source t\neach chunk { UPDATE t SET n = n + 1, v = hex(randomblob(40)) }\nchunk 1 ways").start("");
-    eventually(|| running.said().contains("rows/s") || running.has_ended());
+    eventually(|| running.stderr_so_far().contains("rows/s") || running.has_ended());
     scene.sql("INSERT INTO app VALUES (1)");
     running.wait().exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) FROM app) FROM t"), "1 1");
@@ -84,7 +84,7 @@ fn a_long_reader_makes_the_job_wait_and_not_the_wal_grow() {
                 "source t\neach chunk {{ UPDATE t SET n = n + 1, v = zeroblob(3000) }}\nbatch 500 rows\n{throttle}"
             ))
             .start("");
-        eventually(|| running.said().contains(reason));
+        eventually(|| running.stderr_so_far().contains(reason));
         assert!(scene.path("app.db-wal").metadata().unwrap().len() < most);
         drop(reader);
         running.wait().exits(0);

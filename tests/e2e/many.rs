@@ -32,18 +32,18 @@ fn a_glob_runs_each_database_once() {
         .write("tenant1.db-wal", "")
         .run("--db 'tenant*' --db ./tenant2.db --max-workers 2")
         .exits(0)
-        .says("on 5 databases: 5 finished; 50 rows");
+        .stdout_has("on 5 databases: 5 finished; 50 rows");
     assert_eq!(done(&scene), "#####");
-    assert_eq!(scene.rowmill("status j --db 'tenant*.db'").exits(0).out.matches("finished").count(), 5);
-    scene.run("--db 'nobody*.db'").exits(2).says("no file matches");
+    assert_eq!(scene.rowmill("status j --db 'tenant*.db'").exits(0).stdout.matches("finished").count(), 5);
+    scene.run("--db 'nobody*.db'").exits(2).stderr_has("no file matches");
 }
 
 #[test]
 fn none_starts_after_a_failure_unless_asked() {
     let scene = tenants(&[1, 3]);
-    scene.run("--db 'tenant*.db'").exits(2).says("1 refused, 4 not started");
+    scene.run("--db 'tenant*.db'").exits(2).stdout_has("1 refused, 4 not started");
     assert_eq!(done(&scene), ".....");
-    scene.run("--db 'tenant*.db' --keep-going").exits(2).says("refused  tenant3.db");
+    scene.run("--db 'tenant*.db' --keep-going").exits(2).stdout_has("refused  tenant3.db");
     assert_eq!(done(&scene), ".#.##");
 }
 
@@ -52,5 +52,5 @@ fn a_failure_outweighs_a_refusal() {
     let scene = tenants(&[2]);
     Database::Sqlite(scene.path("tenant4.db"))
         .sql("CREATE TRIGGER no BEFORE UPDATE ON t BEGIN SELECT RAISE(ABORT, 'no'); END");
-    scene.run("--db 'tenant*.db' --keep-going").exits(1).says("3 finished, 1 refused, 1 failed");
+    scene.run("--db 'tenant*.db' --keep-going").exits(1).stdout_has("3 finished, 1 refused, 1 failed");
 }

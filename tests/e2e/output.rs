@@ -46,7 +46,7 @@ fn a_csv_cell_is_never_a_formula_and_a_number_stays_one() {
     let rows = cells.map(|(sql, _)| format!("({sql})")).join(", ");
     let scene = Scene::new(&format!("CREATE TABLE t (\"=name\"); INSERT INTO t VALUES {rows}"));
     let wanted: String = cells.iter().map(|(_, cell)| format!("{cell}\n")).collect();
-    assert_eq!(scene.rowmill("query --format csv 'SELECT * FROM t'").exits(0).out, format!("'=name\n{wanted}"));
+    assert_eq!(scene.rowmill("query --format csv 'SELECT * FROM t'").exits(0).stdout, format!("'=name\n{wanted}"));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn no_command_passes_on_an_escape_sequence_from_the_database() {
         ("status", 0),
         ("status --format json", 0),
     ] {
-        assert_shown_as_text(&on_terminal(&scene, arguments).exits(code).out);
+        assert_shown_as_text(&on_terminal(&scene, arguments).exits(code).stdout);
     }
     scene.rowmill("report j -o page.html").exits(0);
     assert_shown_as_text(&scene.read("page.html"));
@@ -79,7 +79,7 @@ fn no_command_passes_on_an_escape_sequence_from_the_database() {
 #[test]
 fn json_escapes_every_control_character_and_loses_none() {
     let scene = Scene::new(&format!("CREATE TABLE t (v); INSERT INTO t VALUES ('{COMMANDS}')"));
-    let json = scene.rowmill("query --format json 'SELECT v FROM t'").exits(0).out;
+    let json = scene.rowmill("query --format json 'SELECT v FROM t'").exits(0).stdout;
     assert_shown_as_text(&json);
     assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()[0]["v"], COMMANDS);
 }
@@ -96,7 +96,7 @@ fn no_error_passes_on_an_escape_sequence_from_a_job_an_argument_or_a_program() {
         (format!("run job.mill --log '{COMMANDS}'"), 2),
         ("run job.mill".to_owned(), 1),
     ] {
-        assert_shown_as_text(&on_terminal(&scene, &arguments).exits(code).out);
+        assert_shown_as_text(&on_terminal(&scene, &arguments).exits(code).stdout);
     }
 }
 
@@ -139,13 +139,13 @@ fn a_password_is_not_shown_however_and_wherever_it_is_written() {
             format!("status --db {quoted} --db {quoted}x --format json"),
             format!("status {quoted}"),
         ] {
-            scene.rowmill(&arguments).exits(2).never_says("swordfish");
+            scene.rowmill(&arguments).exits(2).never_prints("swordfish");
         }
         for arguments in ["run job.mill", "run job.mill --log json", "compile job.mill", "status", "run"] {
-            Running::start(scene.command(arguments).env("ROWMILL_DB", &db)).wait().exits(2).never_says("swordfish");
+            Running::start(scene.command(arguments).env("ROWMILL_DB", &db)).wait().exits(2).never_prints("swordfish");
         }
     }
     for unquoted in ["host=db password= swordfish", "postgres://ann:a swordfish@db/shop"] {
-        scene.rowmill(&format!("status --db {unquoted} more")).exits(2).never_says("swordfish");
+        scene.rowmill(&format!("status --db {unquoted} more")).exits(2).never_prints("swordfish");
     }
 }

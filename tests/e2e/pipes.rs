@@ -54,9 +54,9 @@ fn a_parameter_stays_inside_its_word_and_only_run_starts_the_program() {
         .write("program.sh", r#"printf %s "$#:$1" > started; cat"#)
         .job(&format!("param word: text\nstep s {{\n{ADD}through \"sh program.sh --to={{{{ word }}}}\"\n}}"));
     let set = r#"--set 'word=a "b; $(c)'"#;
-    scene.rowmill(&format!("compile job.mill {set}")).exits(0).says(r#"$ sh program.sh '--to=a "b; $(c)'"#);
+    scene.rowmill(&format!("compile job.mill {set}")).exits(0).stdout_has(r#"$ sh program.sh '--to=a "b; $(c)'"#);
     scene.rowmill(&format!("plan job.mill {set}")).exits(0);
-    scene.rowmill(&format!("try job.mill {set}")).exits(0).says("--run-programs");
+    scene.rowmill(&format!("try job.mill {set}")).exits(0).stdout_has("--run-programs");
     assert!(!scene.path("started").exists());
     scene.run(set).exits(0);
     assert_eq!(scene.read("started"), r#"1:--to=a "b; $(c)"#);
@@ -78,7 +78,7 @@ fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
         ("cat; sleep 600", "longer than its timeout"),
     ] {
         script(&scene, text, &format!("{ADD}timeout {}", if text.contains("sleep") { "2s" } else { "1m" }));
-        scene.run("").exits(1).says(words);
+        scene.run("").exits(1).stderr_has(words);
         assert_eq!(scene.ask("SELECT sum(n) FROM t"), "0");
     }
 }
@@ -134,7 +134,7 @@ fn output_that_comes_after_the_program_has_exited_is_waited_for() {
 fn a_daemon_that_keeps_the_output_open_fails_the_batch_with_no_timeout_set() {
     let scene = Scene::new(&counters(1));
     script(&scene, &format!("{}; cat", DAEMON.replace(" >/dev/null", "")), ADD);
-    scene.run("").exits(1).says("kept its output open").says(">/dev/null");
+    scene.run("").exits(1).stderr_has("kept its output open").stderr_has(">/dev/null");
     assert_eq!(scene.ask("SELECT n FROM t"), "0");
     assert!(!is_alive(&scene, "pid"));
 }
@@ -144,7 +144,7 @@ fn a_program_whose_interpreter_is_missing_is_named() {
     let scene = Scene::new(&counters(1));
     scene.write("program", "#!/no/such/interpreter\n").step(&format!("{ADD}through \"./program\""));
     std::fs::set_permissions(scene.path("program"), std::fs::Permissions::from_mode(0o755)).unwrap();
-    scene.run("").exits(1).says("cannot start `./program`: No such file");
+    scene.run("").exits(1).stderr_has("cannot start `./program`: No such file");
 }
 
 pub fn never_writes_a_stale_result(scene: &Scene) {

@@ -4,7 +4,7 @@ use crate::support::{BUMP, Scene, counters, series};
 
 fn ends(scene: &Scene) -> String {
     let plan: serde_json::Value =
-        serde_json::from_str(&scene.rowmill("plan job.mill --format json").exits(0).out).unwrap();
+        serde_json::from_str(&scene.rowmill("plan job.mill --format json").exits(0).stdout).unwrap();
     let chunks = plan["steps"][0]["chunks"].as_array().unwrap();
     assert!(chunks.windows(2).all(|pair| pair[0]["hi"] == pair[1]["lo"]));
     chunks.iter().map(|chunk| chunk["hi"].to_string()).collect::<Vec<_>>().join(" ")
@@ -63,6 +63,6 @@ fn a_plan_too_big_for_one_transaction_is_stored_whole() {
     let scene = Scene::new(&counters(25_000));
     scene.step(&format!("{BUMP}\nchunk 1 rows\nwaves 100 chunks")).run("--max-chunks 3").exits(3);
     assert_eq!(scene.ask("SELECT count(*), max(wave), sum(rows) FROM rowmill_chunks"), "25000 250 3");
-    let edges = scene.rowmill("plan job.mill --format dot").exits(0).out.matches("->").count();
+    let edges = scene.rowmill("plan job.mill --format dot").exits(0).stdout.matches("->").count();
     assert_eq!(edges, 2 * (25_000 - 3));
 }

@@ -11,7 +11,7 @@ fn each_format_shows_every_type() {
         "CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 'x, \"y\"'), (2.5, NULL), (-9007199254740993, x'00ff')",
     );
     let formats = ["table", "csv", "json"].map(|format| {
-        scene.rowmill(&format!("query --chunks 2 --format {format} 'SELECT a, b AS \"the b\" FROM t'")).exits(0).out
+        scene.rowmill(&format!("query --chunks 2 --format {format} 'SELECT a, b AS \"the b\" FROM t'")).exits(0).stdout
     });
     snapshot("query_formats", &formats.join("\n"));
 }
@@ -28,7 +28,7 @@ fn explain_shows_both_layers_or_says_why_not() {
     snapshot(
         "query_explain",
         &queries
-            .map(|sql| scene.rowmill(&format!("query --explain --degree 2 --chunks 4 '{sql}'")).exits(0).out)
+            .map(|sql| scene.rowmill(&format!("query --explain --degree 2 --chunks 4 '{sql}'")).exits(0).stdout)
             .join("\n"),
     );
 }
@@ -38,14 +38,14 @@ fn many_groups_run_as_one_statement() {
     Scene::new(&counters(30_000))
         .rowmill("query --explain 'SELECT v, count(*) FROM t GROUP BY v'")
         .exits(0)
-        .says("would save nothing");
+        .stdout_has("would save nothing");
 }
 
 #[test]
 fn a_sort_too_big_for_memory_keeps_equal_rows_in_key_order_at_any_degree() {
     let scene = Scene::new(&(counters(20_000) + "UPDATE t SET v = id || hex(zeroblob(500))"));
     let sql = "SELECT id, v FROM t ORDER BY id % 2";
-    let rows = scene.rowmill(&format!("query --degree 4 --format csv '{sql}'")).exits(0).out;
+    let rows = scene.rowmill(&format!("query --degree 4 --format csv '{sql}'")).exits(0).stdout;
     let ids = rows.lines().skip(1).map(|row| row.split(',').next().unwrap().parse::<u32>().unwrap());
     assert!(ids.eq((2..=20_000).step_by(2).chain((1..20_000).step_by(2))));
 }
@@ -56,7 +56,7 @@ fn it_changes_nothing() {
     for sql in
         ["DELETE FROM t", "WITH x AS (SELECT 1) DELETE FROM t", "SELECT 1; DELETE FROM t", "PRAGMA user_version = 1"]
     {
-        scene.rowmill(&format!("query '{sql}'")).exits(2).says("takes one SELECT");
+        scene.rowmill(&format!("query '{sql}'")).exits(2).stderr_has("takes one SELECT");
     }
     assert_eq!(scene.ask("SELECT count(*) FROM t"), "3");
 }
@@ -64,7 +64,7 @@ fn it_changes_nothing() {
 #[test]
 fn a_scan_streams_in_key_order_and_a_closed_pipe_ends_it_quietly() {
     let scene = Scene::new(&counters(50_000));
-    let ids = scene.rowmill("query --degree 3 --format csv 'SELECT id FROM t'").exits(0).out;
+    let ids = scene.rowmill("query --degree 3 --format csv 'SELECT id FROM t'").exits(0).stdout;
     assert!(ids.lines().skip(1).map(|id| id.parse::<u32>().unwrap()).eq(1..=50_000));
     let mut child =
         scene.command("query 'SELECT * FROM t'").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -90,6 +90,6 @@ fn all_workers_read_one_snapshot() {
             });
             query.has_ended()
         });
-        assert_eq!(query.wait().exits(0).out, "sum(n)\n0\n");
+        assert_eq!(query.wait().exits(0).stdout, "sum(n)\n0\n");
     }
 }

@@ -18,8 +18,8 @@ const COUNTS: &str = "SELECT n, count(*) FROM t GROUP BY n";
 #[test]
 fn a_finished_job_does_nothing_unless_asked_again() {
     let scene = stopped(ADD);
-    scene.run("--again").exits(0).says("resuming run 1");
-    scene.run("").exits(0).says("finished already");
+    scene.run("--again").exits(0).stderr_has("resuming run 1");
+    scene.run("").exits(0).stdout_has("finished already");
     scene.refused("--set by=5", "has finished, with other values");
     scene.run("--again --set by=5").exits(0);
     assert_eq!(scene.ask(COUNTS), "6 30");
@@ -53,9 +53,9 @@ fn amend_keeps_to_what_is_not_done() {
 #[test]
 fn a_repeatable_job_finishes_the_old_run_before_it_starts_one_with_new_values() {
     let scene = stopped(&format!("repeatable\n{ADD}"));
-    scene.run("--set by=10").exits(0).says("resuming run 1").says("starting run 2");
+    scene.run("--set by=10").exits(0).stderr_has("resuming run 1").stderr_has("starting run 2");
     scene.run("--set by=100 --max-chunks 1").exits(3);
-    scene.run("").exits(0).never_says("run 4");
+    scene.run("").exits(0).never_prints("run 4");
     assert_eq!(scene.ask(COUNTS), "111 30");
 }
 
@@ -87,7 +87,7 @@ fn the_view_shows_each_chunk() {
 fn forget_takes_the_tables_with_the_last_job() {
     let scene = stopped(ADD);
     scene.write("other.mill", "job other\nstep s { check { SELECT 1 WHERE 0 } }").rowmill("run other.mill").exits(0);
-    scene.rowmill("forget j").exits(2).says("--force");
+    scene.rowmill("forget j").exits(2).stderr_has("--force");
     scene.rowmill("forget job.mill --force").exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT job FROM rowmill_chunks"), "other");
     scene.rowmill("forget other").exits(0);
@@ -99,7 +99,7 @@ fn forget_takes_the_tables_with_the_last_job() {
 fn records_of_a_newer_format_are_refused() {
     let scene = stopped(ADD);
     scene.sql("UPDATE rowmill_format SET version = version + 1").refused("", "a newer rowmill");
-    scene.rowmill("status").exits(2).says("upgrade rowmill");
+    scene.rowmill("status").exits(2).stderr_has("upgrade rowmill");
 }
 
 #[test]
@@ -146,5 +146,5 @@ fn a_reviewed_run_stops_when_a_new_schema_changes_its_sql() {
     let running = scene.start("--reviewed job.sql");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
     scene.sql("BEGIN IMMEDIATE; ALTER TABLE t ADD note TEXT; ALTER TABLE old_t ADD note TEXT; COMMIT");
-    running.wait().exits(1).says("no longer the reviewed SQL");
+    running.wait().exits(1).stderr_has("no longer the reviewed SQL");
 }

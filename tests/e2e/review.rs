@@ -27,8 +27,8 @@ fn the_sql_from_a_schema_file_is_that_from_the_database_and_a_stale_file_fails()
         .step("source t\neach chunk { DELETE FROM t WHERE id > 4 }")
         .rowmill("compile job.mill --schema schema.sql --check job.sql")
         .exits(1)
-        .says("+  AND (id > 4)");
-    scene.rowmill("compile job.mill -o app.db").exits(2).says("would be overwritten");
+        .stderr_has("+  AND (id > 4)");
+    scene.rowmill("compile job.mill -o app.db").exits(2).stderr_has("would be overwritten");
 }
 
 #[test]
@@ -47,10 +47,10 @@ pub fn is_held_to_its_review(scene: &Scene) {
 pub fn is_tried(scene: &Scene) {
     let before = scene.db.contents();
     scene.step("source t\nfilter { id % 2 = 0 }\neach chunk { DELETE FROM t }");
-    let output = scene.rowmill("try job.mill").exits(0).says(": deleted (id ");
+    let output = scene.rowmill("try job.mill").exits(0).stdout_has(": deleted (id ");
     let estimate = |table: &str| {
         output
-            .out
+            .stdout
             .lines()
             .find(|line| line.trim_start().trim_start_matches("public.").starts_with(table))
             .unwrap()
@@ -61,14 +61,14 @@ pub fn is_tried(scene: &Scene) {
             .parse::<u32>()
             .unwrap()
     };
-    assert!((400..600).contains(&estimate("t ")) && (800..1_200).contains(&estimate("c ")), "{}", output.out);
+    assert!((400..600).contains(&estimate("t ")) && (800..1_200).contains(&estimate("c ")), "{}", output.stdout);
     scene
         .step("source t\neach chunk { UPDATE t SET n = nullif(id, 1) }")
         .rowmill("try job.mill")
         .exits(1)
-        .says("would fail in keys up to");
+        .stdout_has("would fail in keys up to");
     assert_eq!(scene.db.contents(), before);
-    scene.rowmill("status").says("no job has run");
+    scene.rowmill("status").stdout_has("no job has run");
 }
 
 pub fn to_try() -> String {
@@ -80,14 +80,22 @@ fn try_shows_changes_and_cascades_and_leaves_nothing() {
     let scene = Scene::new(&to_try());
     is_tried(&scene);
     scene.job("step a {\nonce { ALTER TABLE t ADD COLUMN more int; DELETE FROM t WHERE CURRENT_DATE IS NULL }\n}\nstep b {\nsource t\neach chunk { UPDATE t SET more = id * 2 }\nhold 1s\n}");
-    scene.rowmill("try job.mill").exits(0).says("row 1: more NULL -> 2").says("about 1,000 rows would change");
+    scene
+        .rowmill("try job.mill")
+        .exits(0)
+        .stdout_has("row 1: more NULL -> 2")
+        .stdout_has("about 1,000 rows would change");
 }
 
 #[test]
 fn try_goes_on_past_rows_that_the_step_would_skip() {
     let scene = Scene::new(&counters(1_000));
     scene.step("source t\neach chunk { UPDATE t SET n = nullif(id, 1) }\non error skip rows up to 1\nhold 1s");
-    scene.rowmill("try job.mill").exits(0).says("about 1,000 rows would change").says("would skip rows at 1 place");
+    scene
+        .rowmill("try job.mill")
+        .exits(0)
+        .stdout_has("about 1,000 rows would change")
+        .stdout_has("would skip rows at 1 place");
 }
 
 #[test]
@@ -97,7 +105,7 @@ fn try_makes_no_archive() {
         .job("attach old \"old.db\"\nstep s {\nsource t\nmove to old.t\n}")
         .rowmill("try job.mill")
         .exits(0)
-        .says("about 100 rows");
+        .stdout_has("about 100 rows");
     assert!(!scene.path("old.db").exists());
 }
 
@@ -119,7 +127,7 @@ fn try_leaves_every_file_as_it_was_and_makes_none() {
             step d {\nsource t\neach chunk { DELETE FROM t WHERE id NOT IN (SELECT id FROM other.u) }\n}",
         );
         let before = files(&scene);
-        scene.rowmill("try job.mill").exits(0).says("step c: not tried").says("step d: about");
+        scene.rowmill("try job.mill").exits(0).stdout_has("step c: not tried").stdout_has("step d: about");
         let after = files(&scene);
         assert!(after == before, "{mode}: {:?}", after.keys());
     }
@@ -130,7 +138,7 @@ fn try_gets_past_one_row_that_takes_longer_than_a_batch_may() {
     let children = format!("{} INSERT INTO c SELECT 7 FROM s", series(500_000));
     let scene = Scene::new(&(counters(20) + CHILDREN + &children));
     scene.step("source t\neach chunk { DELETE FROM t }");
-    scene.rowmill("try job.mill").exits(0).says("about 20 rows would change");
+    scene.rowmill("try job.mill").exits(0).stdout_has("about 20 rows would change");
 }
 
 #[test]
@@ -154,7 +162,7 @@ fn a_report_keeps_data_as_text_and_stays_small() {
 #[test]
 fn every_command_has_an_example_and_completions() {
     let scene = Scene::new("");
-    let help = scene.rowmill("--help").exits(0).out;
+    let help = scene.rowmill("--help").exits(0).stdout;
     let commands = help
         .split("Commands:\n")
         .nth(1)
@@ -162,9 +170,9 @@ fn every_command_has_an_example_and_completions() {
         .lines()
         .map_while(|line| line.split_whitespace().next())
         .filter(|command| *command != "help");
-    let completions = scene.rowmill("completions bash").exits(0).out;
+    let completions = scene.rowmill("completions bash").exits(0).stdout;
     for command in commands {
-        scene.rowmill(&format!("{command} --help")).exits(0).says(&format!("\n  rowmill {command} "));
+        scene.rowmill(&format!("{command} --help")).exits(0).stdout_has(&format!("\n  rowmill {command} "));
         assert!(completions.contains(command));
     }
 }

@@ -96,7 +96,7 @@ fn each_rule_refuses_what_is_harmful() {
     for rule in Rule::ALL.into_iter().filter(|rule| !harmful(*rule).is_empty()) {
         let refusals = harmful(rule)
             .into_iter()
-            .map(|(more, job)| scene(more).job(&job).refused("", &format!("error[{}]", rule.name())).err);
+            .map(|(more, job)| scene(more).job(&job).refused("", &format!("error[{}]", rule.name())).stderr);
         snapshot(&format!("rule_{}", rule.name()), &refusals.collect::<Vec<_>>().join("\n"));
     }
 }
@@ -216,7 +216,7 @@ fn allow_lifts_one_rule_and_shows_its_reason() {
     let step = "source t\neach chunk { UPDATE owner SET total = 1 }\n";
     scene.step(&format!("{step}allow self_read \"another rule\"")).refused("", "error[unbounded]");
     scene.step(&format!("{step}allow unbounded \"it is idempotent\"")).equals("", "UPDATE owner SET total = 1");
-    scene.rowmill("compile job.mill").exits(0).says("unbounded: \"it is idempotent\"");
+    scene.rowmill("compile job.mill").exits(0).stdout_has("unbounded: \"it is idempotent\"");
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn every_step_is_checked_before_the_first_runs() {
 fn a_swap_cascades_nowhere_and_names_what_is_lost() {
     let swap = "step swap {\nonce { DROP TABLE t; ALTER TABLE t2 RENAME TO t }\nallow swap \"stopped\"\n}";
     let (whole, partial) = (scene(""), scene(""));
-    whole.job(&format!("{COPY}{swap}")).run("").exits(0).says("lacks what the old one had: index `by_n`");
+    whole.job(&format!("{COPY}{swap}")).run("").exits(0).stderr_has("lacks what the old one had: index `by_n`");
     assert_eq!(
         whole.ask("SELECT count(*), (SELECT \"table\" FROM pragma_foreign_key_list('child')) FROM child"),
         "40 t"
@@ -238,7 +238,7 @@ fn a_swap_cascades_nowhere_and_names_what_is_lost() {
         .job(&format!("{}{swap}", COPY.replace("* FROM t", "* FROM t WHERE id > 1")))
         .run("")
         .exits(1)
-        .says("2 rows that refer to a row which is gone");
+        .stderr_has("2 rows that refer to a row which is gone");
     assert_eq!(partial.ask("SELECT count(*), (SELECT count(*) FROM child) FROM t"), "20 40");
 }
 
@@ -249,14 +249,14 @@ fn work_that_every_batch_repeats_gets_a_warning_with_its_cure() {
     scene
         .rowmill("compile job.mill")
         .exits(0)
-        .says("every batch reads `other` again")
-        .says("CREATE INDEX other_a ON other(a);");
-    scene.sql("CREATE INDEX other_a ON other(a)").rowmill("compile job.mill").exits(0).never_says("warning");
+        .stderr_has("every batch reads `other` again")
+        .stderr_has("CREATE INDEX other_a ON other(a);");
+    scene.sql("CREATE INDEX other_a ON other(a)").rowmill("compile job.mill").exits(0).never_prints("warning");
     scene
         .job(&each("UPDATE t SET n = 0 WHERE up IN (SELECT a FROM other WHERE b = 0)"))
         .rowmill("compile job.mill")
         .exits(0)
-        .says("EXISTS");
+        .stderr_has("EXISTS");
 }
 
 #[test]
@@ -266,7 +266,7 @@ fn a_batch_reads_its_own_range_whatever_index_tempts() {
         "DELETE FROM t WHERE n = 1",
         "INSERT INTO other SELECT t.id, v, 0 FROM child JOIN t ON t.id = t_id WHERE v = 3",
     ] {
-        let listing = scene.job(&each(statement)).rowmill("compile job.mill").exits(0).out;
+        let listing = scene.job(&each(statement)).rowmill("compile job.mill").exits(0).stdout;
         let sql = listing
             .split_once("no :lo.\n")
             .unwrap()
@@ -307,7 +307,7 @@ fn a_trigger_or_default_may_stamp_the_time() {
         CREATE TRIGGER audit AFTER UPDATE OF n ON t BEGIN INSERT INTO log (id, more) VALUES (new.id, strftime('%s', 'now')); END;
         CREATE TRIGGER stamp AFTER UPDATE OF n ON t WHEN new.at < datetime('now') BEGIN UPDATE t SET at = datetime('now') WHERE id = new.id; END",
     );
-    scene.job(&each("UPDATE t SET n = 9")).run("").exits(0).never_says("warning");
+    scene.job(&each("UPDATE t SET n = 9")).run("").exits(0).never_prints("warning");
     assert_eq!(scene.ask("SELECT count(*), (SELECT count(*) FROM log) FROM t WHERE at > '2025'"), "20 20");
 }
 
@@ -321,7 +321,7 @@ fn the_rules_follow_recursive_triggers() {
         ),
     ] {
         let scene = scene(&format!("CREATE TRIGGER tidy AFTER DELETE ON other BEGIN {body}; END"));
-        scene.job(&each(statement)).rowmill("compile job.mill").never_says("other_rows");
+        scene.job(&each(statement)).rowmill("compile job.mill").never_prints("other_rows");
         scene.job(&format!("setting recursive_triggers = on\n{}", each(statement))).refused("", "error[other_rows]");
     }
 }
@@ -343,7 +343,7 @@ fn a_pragma_in_a_step_is_pointed_to_its_setting() {
     let scene = scene("");
     scene.step("once { PRAGMA recursive_triggers = 1 }").refused("", "`setting recursive_triggers = 1`");
     scene.job(&each("PRAGMA case_sensitive_like(on); DELETE FROM t")).refused("", "`setting case_sensitive_like = on`");
-    scene.step("once { PRAGMA cache_size = 9 }").refused("", "remove it").never_says("setting");
+    scene.step("once { PRAGMA cache_size = 9 }").refused("", "remove it").never_prints("setting");
 }
 
 #[test]
@@ -352,7 +352,7 @@ fn by_is_set_aside_where_a_trigger_changes_its_columns() {
         scene("CREATE TRIGGER bump AFTER UPDATE OF up ON t BEGIN UPDATE t SET n = n + 1 WHERE id = new.id; END");
     let update = "UPDATE t SET up = up + 1";
     scene.job(&each(update).replace("source t", "source t by n"));
-    scene.rowmill("compile job.mill").exits(0).says("`by` is set aside");
+    scene.rowmill("compile job.mill").exits(0).stdout_has("`by` is set aside");
     scene.equals("", update);
 }
 

@@ -10,8 +10,8 @@ fn a_setting_holds_in_every_step_and_across_a_resume() {
         "param exact: bool = true\nsetting case_sensitive_like = {{{{ exact }}}}
         step a {{\nsource t\neach chunk {{ {like} }}\nchunk 5 rows\n}}\nstep b {{ once {{ {like} }} }}"
     ));
-    scene.rowmill("compile job.mill").exits(0).says("setting case_sensitive_like = \"on\"");
-    scene.rowmill("plan job.mill --format sql").exits(0).says("PRAGMA case_sensitive_like = on;");
+    scene.rowmill("compile job.mill").exits(0).stdout_has("setting case_sensitive_like = \"on\"");
+    scene.rowmill("plan job.mill --format sql").exits(0).stdout_has("PRAGMA case_sensitive_like = on;");
     scene.run("--max-chunks 1").exits(3);
     let job = scene.read("job.mill");
     scene.write("job.mill", job.replace("{{ exact }}", "off")).refused("", "was started with other settings");
@@ -23,7 +23,7 @@ fn a_setting_holds_in_every_step_and_across_a_resume() {
 fn deferred_foreign_keys_are_deferred_in_every_transaction() {
     let scene = Scene::new(&(counters(1) + "CREATE TABLE child (t_id REFERENCES t)"));
     let step = "step s { once { INSERT INTO child VALUES (2); INSERT INTO t VALUES (2, 0, '') } }";
-    scene.job(step).run("").exits(1).says("FOREIGN KEY");
+    scene.job(step).run("").exits(1).stderr_has("FOREIGN KEY");
     scene.job(&format!("setting defer_foreign_keys = on\n{step}")).run("--amend").exits(0);
 }
 
@@ -44,9 +44,9 @@ fn a_setting_that_would_be_ignored_is_refused() {
 fn a_pragma_that_finds_a_fault_fails_its_step() {
     let scene = Scene::new(&(counters(1) + "CREATE TABLE child (t_id REFERENCES t); INSERT INTO child VALUES (1)"));
     scene.job("setting foreign_keys = off\nstep s { once { DELETE FROM t; PRAGMA main.foreign_key_check } }");
-    scene.run("").exits(1).says("found a fault: 'child'");
+    scene.run("").exits(1).stderr_has("found a fault: 'child'");
     assert_eq!(scene.ask("SELECT count(*) FROM t"), "1");
     scene.step("once { PRAGMA integrity_check }").run("--amend").exits(0);
     scene.sql("CREATE TABLE u (a CHECK (a > 0)); PRAGMA ignore_check_constraints = on; INSERT INTO u VALUES (0)");
-    scene.run("--again").exits(1).says("CHECK constraint failed");
+    scene.run("--again").exits(1).stderr_has("CHECK constraint failed");
 }

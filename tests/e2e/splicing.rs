@@ -113,7 +113,7 @@ fn bounds_are_spliced_in_whatever_the_spacing() {
     let scene = Scene::new(&counters(8));
     let query = "SELECT(id%2),count(*)FROM\"t\"WHERE(id>2)GROUP BY(id%2)-- halves";
     let chunked = scene.rowmill(&format!("query --chunks 3 --format csv '{query}'")).exits(0);
-    chunked.says("0,3\n1,3");
+    chunked.stdout_has("0,3\n1,3");
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn a_statement_that_only_rowmill_makes_is_compiled_before_the_first_step() {
             "{first}\nstep s {{\nsource t\neach chunk {{ INSERT INTO tags SELECT {column} FROM {{{{ chunk }}}} }}\n}}"
         )
     };
-    scene.job(&copy("tag")).run("").exits(2).says("a statement that this step needs: no such collation");
+    scene.job(&copy("tag")).run("").exits(2).stderr_has("a statement that this step needs: no such collation");
     scene.job(&copy("id")).run("").exits(0);
     assert_eq!(scene.ask("SELECT tag FROM tags"), "2, 3, 4");
 }
@@ -165,7 +165,7 @@ fn the_shell_reads_a_script_as_sqlite_reads_the_job() {
     let sql = "UPDATE t SET v = {{ note }}, n = 12\n/\ngo\nWHERE id > 6 -- the last two";
     let wanted = scene.db.after(&sql.replace("{{ note }}", &format!("'{note}'")));
     let set = shell_words::quote(&format!("note={note}")).into_owned();
-    let script = each_chunk(&scene, sql).rowmill(&format!("plan job.mill --format sql --set {set}")).exits(0).out;
+    let script = each_chunk(&scene, sql).rowmill(&format!("plan job.mill --format sql --set {set}")).exits(0).stdout;
     scene.write("script.sql", script);
     succeed(
         Command::new("sqlite3").arg(scene.db.target()).stdin(std::fs::File::open(scene.path("script.sql")).unwrap()),
@@ -177,7 +177,7 @@ fn the_shell_reads_a_script_as_sqlite_reads_the_job() {
 fn a_value_stays_inside_the_comments_of_a_listing() {
     let scene = Scene::new(&counters(1));
     scene.job("param note: text\nstep s {\nsource t\nread { SELECT id FROM t }\nthrough \"echo {{ note }}\"\nwrite { DELETE FROM t }\n}");
-    let listing = scene.rowmill("compile job.mill --set 'note=a\nDROP TABLE t;\rDROP TABLE t;'").exits(0).out;
+    let listing = scene.rowmill("compile job.mill --set 'note=a\nDROP TABLE t;\rDROP TABLE t;'").exits(0).stdout;
     let lines: Vec<_> = listing.split(['\n', '\r']).filter(|line| line.contains("DROP")).collect();
     assert!(!lines.is_empty() && lines.iter().all(|line| line.starts_with("--")), "{listing}");
 }

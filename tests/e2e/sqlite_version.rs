@@ -29,7 +29,7 @@ fn products(more: &str, after: &str) -> String {
 #[test]
 fn the_version_names_the_sqlite_in_use() {
     let origin = if cfg!(feature = "bundled-sqlite") { "bundled" } else { "the system's" };
-    Scene::new("").rowmill("--version").exits(0).says(&format!("(SQLite {}, {origin}", rusqlite::version()));
+    Scene::new("").rowmill("--version").exits(0).stdout_has(&format!("(SQLite {}, {origin}", rusqlite::version()));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_write_that_computes_something_unstable_is_refused() {
         (", CHECK (json_valid(note))", "", "once { UPDATE t SET note = NULL }", "uses `json_valid`"),
     ] {
         let scene = Scene::new(&products(more, after));
-        scene.step(step).refused("", "[sqlite_version]").says(words);
+        scene.step(step).refused("", "[sqlite_version]").stderr_has(words);
     }
 }
 
@@ -103,7 +103,11 @@ fn what_is_accepted_leaves_a_file_that_the_shell_finds_whole() {
         let scene = Scene::new("");
         shell(&scene, &products(", label AS (json_quote(price)), CHECK (price >= 0)", indexes)).exits(0);
         scene.step(&format!("once {{ {sql} }}")).run("").exits(0);
-        assert_eq!(shell(&scene, "PRAGMA integrity_check; DELETE FROM t WHERE id > 0;").exits(0).out, "ok\n", "{sql}");
+        assert_eq!(
+            shell(&scene, "PRAGMA integrity_check; DELETE FROM t WHERE id > 0;").exits(0).stdout,
+            "ok\n",
+            "{sql}"
+        );
     }
 }
 
@@ -113,7 +117,7 @@ fn floats_are_rounded_and_printed_as_by_the_shell() {
     let scene = Scene::new(&products("", "UPDATE t SET price = id / 200.0"));
     let value = "'EUR ' || (price * 1.1) || printf(' %.2f %s ', price, price * 3) || round(price, 2)";
     scene.step(&format!("source t\neach chunk {{ UPDATE t SET note = {value} }}")).run("").exits(0);
-    assert_eq!(shell(&scene, &format!("SELECT count(*) FROM t WHERE note = {value};")).exits(0).out, "1000\n");
+    assert_eq!(shell(&scene, &format!("SELECT count(*) FROM t WHERE note = {value};")).exits(0).stdout, "1000\n");
 }
 
 #[test]
@@ -170,17 +174,17 @@ fn regexp_gives_the_shells_answer_or_an_error() {
             format!("{}{}{}", pick(&mut rng, &["", "^"]), random_pattern(&mut rng, 0), pick(&mut rng, &["", "$"]));
         format!("SELECT {seed}, group_concat(v REGEXP '{pattern}', '') FROM t")
     };
-    let answers = shell(&scene, &seeds(400).map(|seed| query(seed) + ";\n").collect::<String>()).out;
+    let answers = shell(&scene, &seeds(400).map(|seed| query(seed) + ";\n").collect::<String>()).stdout;
     let answers: HashMap<_, _> = answers.lines().filter_map(|line| line.split_once('|')).collect();
     let mut answered = 0;
     for seed in seeds(400) {
         let output = Running::start(scene.command("query --format csv").arg(query(seed))).wait();
         if output.code == Some(0) {
-            let answer = output.out.trim_end().rsplit(',').next();
+            let answer = output.stdout.trim_end().rsplit(',').next();
             assert_eq!(answer, answers.get(seed.to_string().as_str()).copied(), "{}", query(seed));
             answered += 1;
         } else {
-            output.exits(1).says("the REGEXP pattern");
+            output.exits(1).stderr_has("the REGEXP pattern");
         }
     }
     assert!(answered * 3 > answers.len() * 2, "only {answered} of {} were answered", answers.len());
@@ -215,7 +219,7 @@ fn the_math_functions_give_the_shells_answers() {
         .exits(0);
     for call in calls {
         let differs = format!("{call} IS NOT \"{call}\" OR typeof({call}) <> typeof(\"{call}\")");
-        let differences = shell(&scene, &format!("SELECT x, y FROM answers WHERE {differs};")).exits(0).out;
+        let differences = shell(&scene, &format!("SELECT x, y FROM answers WHERE {differs};")).exits(0).stdout;
         assert_eq!(differences, "", "{call}");
     }
 }

@@ -115,14 +115,14 @@ fn a_function_that_only_the_application_has_matters_only_where_it_is_used() {
     app.create_collation("theirs", |one, other| one.cmp(other)).unwrap();
     app.execute_batch("CREATE TABLE u (id INTEGER PRIMARY KEY, name TEXT COLLATE theirs UNIQUE); ALTER TABLE t ADD COLUMN more COLLATE theirs").unwrap();
     drop(app);
-    scene.step("source u\neach chunk { UPDATE u SET name = 'x' }").run("").exits(2).says("theirs");
+    scene.step("source u\neach chunk { UPDATE u SET name = 'x' }").run("").exits(2).stderr_has("theirs");
     scene.step("source t\neach chunk { UPDATE t SET n = 1 }").run("").exits(0);
 }
 
 #[test]
 fn foreign_keys_are_enforced_unless_the_job_says_not() {
     let scene = Scene::new(&(counters(4) + "CREATE TABLE c (t_id REFERENCES t); INSERT INTO c VALUES (1)"));
-    scene.step("source t\neach chunk { DELETE FROM t }").run("").exits(1).says("FOREIGN KEY");
+    scene.step("source t\neach chunk { DELETE FROM t }").run("").exits(1).stderr_has("FOREIGN KEY");
     scene
         .job("foreign keys off\nstep s {\nsource t\neach chunk { DELETE FROM t }\n}")
         .equals("--amend", "PRAGMA foreign_keys = OFF; DELETE FROM t");

@@ -101,7 +101,7 @@ impl Site {
 
     #[track_caller]
     fn run(&self, case: &str) -> Output {
-        self.output(&mut self.scene.command("run job.mill --db"), case).never_says("s3cr")
+        self.output(&mut self.scene.command("run job.mill --db"), case).never_prints("s3cr")
     }
 
     #[track_caller]
@@ -113,7 +113,7 @@ impl Site {
             "0" => InTheClear,
             _ => Never,
         };
-        assert_eq!(found, wanted, "rowmill with {case}: {}", output.err);
+        assert_eq!(found, wanted, "rowmill with {case}: {}", output.stderr);
     }
 
     /// The `psql` is that of the PATH, whichever version the server has.
@@ -121,12 +121,12 @@ impl Site {
     fn both_connect(&self, case: &str, wanted: Connects) {
         let sql = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
         let output = self.output(Command::new("psql").args(["-XAtw", "--command", sql]), case);
-        let found = match output.out.trim() {
+        let found = match output.stdout.trim() {
             "t" => Encrypted,
             "f" => InTheClear,
             _ => Never,
         };
-        assert_eq!(found, wanted, "psql with {case}: {}", output.err);
+        assert_eq!(found, wanted, "psql with {case}: {}", output.stderr);
         self.rowmill_connects(case, wanted);
     }
 }
@@ -183,7 +183,7 @@ fn each_host_is_encrypted_and_verified_as_psql_does() {
     site.both_connect("localhost?sslmode=verify-full&hostaddr=127.0.0.1&sslsni=0", Encrypted);
     site.both_connect("?sslmode=verify-full&hostaddr=127.0.0.1 PGHOST=", Never);
     site.both_connect("?sslmode=verify-full", Never);
-    site.run("?sslmode=verify-full").says("mismatch");
+    site.run("?sslmode=verify-full").stderr_has("mismatch");
     for (common_name, extension, by_name, by_address) in [
         ("localhost", "", Encrypted, Never),
         ("127.0.0.1", "", Never, Encrypted),
@@ -228,7 +228,7 @@ fn a_revoked_certificate_is_turned_down() {
     site.rowmill_connects("?sslmode=verify-ca&sslcrl=$HOME/authority", Never);
     site.write_private(".postgresql/root.crl", &site.scene.read("lists/root.crl"));
     site.both_connect("?sslmode=verify-ca", Never);
-    site.run("?sslmode=verify-ca").says("certificate revoked");
+    site.run("?sslmode=verify-ca").stderr_has("certificate revoked");
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn a_client_certificate_needs_a_key_that_is_private() {
     let key = site.scene.path(".postgresql/postgresql.key");
     std::fs::set_permissions(key, std::fs::Permissions::from_mode(0o644)).unwrap();
     site.both_connect("bob@", Never);
-    site.run("bob@").says("give it mode 0600");
+    site.run("bob@").stderr_has("give it mode 0600");
 }
 
 #[test]
@@ -267,7 +267,7 @@ fn a_security_setting_that_cannot_be_honoured_is_refused() {
         (" PGMINPROTOCOLVERSION=3.2", "cannot honour min_protocol_version"),
         ("?oauth_issuer=x", "does not know the setting `oauth_issuer`"),
     ] {
-        site.run(case).exits(2).says(words);
+        site.run(case).exits(2).stderr_has(words);
     }
     site.both_connect("?gssencmode=disable&requirepeer=nobody", InTheClear);
 }
@@ -285,7 +285,7 @@ fn each_host_gets_its_own_password_and_no_password_is_shown_or_stored() {
     site.both_connect("ann@localhost?hostaddr=127.0.0.1", Never);
     site.both_connect("ann@?hostaddr=127.0.0.1 PGHOST=", InTheClear);
 
-    let own_name = Running::start(Command::new("id").arg("-un")).wait().out;
+    let own_name = Running::start(Command::new("id").arg("-un")).wait().stdout;
     site.scene.sql(&format!(
         "DO $$ BEGIN CREATE ROLE \"{}\" SUPERUSER LOGIN; EXCEPTION WHEN duplicate_object THEN END $$",
         own_name.trim()
@@ -294,12 +294,12 @@ fn each_host_gets_its_own_password_and_no_password_is_shown_or_stored() {
 
     std::fs::set_permissions(site.scene.path(".pgpass"), std::fs::Permissions::from_mode(0o640)).unwrap();
     site.both_connect("ann@", Never);
-    site.run("ann@").says(".pgpass is ignored");
+    site.run("ann@").stderr_has(".pgpass is ignored");
 
     site.scene.write("job.mill", "job failing\nstep s { check { SELECT 1 } }");
     site.run("ann@127.0.0.1?password=s3cr:et")
         .exits(1)
-        .says("carry on with: rowmill run job.mill --db postgres://ann@");
+        .stderr_has("carry on with: rowmill run job.mill --db postgres://ann@");
     let stored = "SELECT count(*) FROM rowmill_run r, rowmill_step s WHERE concat(r, s) LIKE '%s3cr%'";
     assert_eq!(site.scene.ask(stored), "0");
 }
@@ -328,10 +328,10 @@ fn the_session_is_the_one_that_psql_would_have_and_a_run_keeps_to_it() {
     };
     let tokyo = ("PGTZ", "Asia/Tokyo");
     run("--max-chunks 1", &[tokyo]).exits(3);
-    run("", &[("PGTZ", "Europe/Paris")]).exits(2).says("+time zone Europe/Paris");
+    run("", &[("PGTZ", "Europe/Paris")]).exits(2).stderr_has("+time zone Europe/Paris");
     run("", &[tokyo]).exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "9");
-    run("", &[tokyo, ("PGOPTIONS", "-c search_path=tenant,public")]).exits(2).says("+search path tenant, public");
+    run("", &[tokyo, ("PGOPTIONS", "-c search_path=tenant,public")]).exits(2).stderr_has("+search path tenant, public");
 }
 
 #[test]
@@ -342,7 +342,7 @@ fn a_role_that_cannot_store_checkpoints_is_told_what_to_grant() {
     );
     scene.step(BUMP);
     let run = || Running::start(scene.command("run job.mill").env("PGOPTIONS", "-c role=clerk")).wait();
-    run().exits(2).says("GRANT CREATE ON SCHEMA public TO clerk");
+    run().exits(2).stderr_has("GRANT CREATE ON SCHEMA public TO clerk");
     scene.sql("GRANT CREATE ON SCHEMA public TO clerk");
     run().exits(0);
 }
@@ -354,7 +354,7 @@ fn a_missing_privilege_is_told_in_the_servers_words() {
     let scene = super::scene(&(counters(3) + grants));
     let run = || Running::start(scene.command("run job.mill").env("PGOPTIONS", "-c role=reader")).wait();
     scene.step(BUMP);
-    run().exits(2).says("permission denied for table t");
+    run().exits(2).stderr_has("permission denied for table t");
     scene.step("once { ALTER TABLE t ADD COLUMN extra int }");
-    run().exits(1).says("must be owner of table t");
+    run().exits(1).stderr_has("must be owner of table t");
 }

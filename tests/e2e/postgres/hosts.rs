@@ -15,11 +15,11 @@ fn survives_everything(server: &Server, scene: &Scene, flags: &str) {
     let mut hosts: Vec<_> = (0..3).map(|_| scene.start(flags)).collect();
     for kill in 1..=100 {
         let mut victim = hosts.remove(random.usize(..3));
-        eventually(|| kill % 4 == 0 || victim.said().contains("workers") || victim.has_ended());
+        eventually(|| kill % 4 == 0 || victim.stderr_so_far().contains("workers") || victim.has_ended());
         std::thread::sleep(Duration::from_millis(random.u64(..120)));
         let output = victim.signal(libc::SIGKILL);
         // One that starts while the server is away cannot connect, and one that is cut off while it checks the job fails.
-        assert!(matches!(output.code, None | Some(0)) || !output.err.contains("job j: "), "{}", output.err);
+        assert!(matches!(output.code, None | Some(0)) || !output.stderr.contains("job j: "), "{}", output.stderr);
         hosts.push(scene.start(flags));
         if kill % 10 == 5 {
             scene.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()");
@@ -134,7 +134,7 @@ fn a_replica_that_falls_behind_holds_the_job() {
     eventually(|| scene.ask("SELECT count(replay_lsn) FROM pg_stat_replication") == "1");
     on_replica.sql("SELECT pg_wal_replay_pause()");
     let running = scene.step(&format!("{BUMP}\nthrottle 1000 rows/s\nthrottle lag 100ms")).start("");
-    eventually(|| running.said().contains("waiting for the replicas to come within 100ms"));
+    eventually(|| running.stderr_so_far().contains("waiting for the replicas to come within 100ms"));
     assert_eq!(scene.ask("SELECT min(n) FROM t"), "0");
     scene
         .run(&format!(
@@ -142,7 +142,7 @@ fn a_replica_that_falls_behind_holds_the_job() {
             scene.db.target().replace(&format!(":{}", primary.port), &format!(":{}", replica.port))
         ))
         .exits(2)
-        .says("read-only");
+        .stderr_has("read-only");
     on_replica.sql("SELECT pg_wal_replay_resume()");
     running.wait().exits(0);
 }

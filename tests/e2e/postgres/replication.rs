@@ -36,7 +36,7 @@ fn a_publication_of_all_tables_is_refused_and_each_way_out_keeps_the_subscriber_
         format!("BEGIN; DROP PUBLICATION everything; CREATE PUBLICATION everything FOR {tables}; COMMIT")
     };
     let (scene, subscriber) = replicated(&server);
-    scene.job(JOB).refused("", "error[publication]").says("CREATE PUBLICATION everything FOR TABLE");
+    scene.job(JOB).refused("", "error[publication]").stderr_has("CREATE PUBLICATION everything FOR TABLE");
     assert_eq!(scene.ask("SELECT count(*) FROM pg_class WHERE relname LIKE 'rowmill%'"), "0");
     scene.sql(&replace("TABLE t")).run("").exits(0);
     assert_follows(&scene, &subscriber);
@@ -78,6 +78,6 @@ fn work_that_a_failover_loses_is_done_again() {
     primary.control("stop --mode=immediate");
     let url = scene.db.target().replace(&format!(":{}", primary.port), &format!(":{}", replica.port));
     eventually(|| scene.rowmill(&format!("tune j --rate 0 --db {url}")).code == Some(0));
-    running.wait().exits(0).says("the work that it has lost is being done again");
+    running.wait().exits(0).stderr_has("the work that it has lost is being done again");
     assert_eq!(Database::Postgres(url).ask("SELECT DISTINCT n FROM t"), "1");
 }

@@ -39,14 +39,14 @@ fn a_second_role_carries_on_or_is_refused_and_never_starts_over() {
     let [first, second] = ["first", "second"].map(|name| Role::with_schema(&scene, name));
     scene.job(&format!("setting search_path = public\nstep s {{\n{BUMP}\nfilter once {{ n = 0 }}\nchunk 5 rows\n}}"));
     first.rowmill(&scene, "run job.mill --max-chunks 1").exits(3);
-    scene.rowmill("status").exits(0).says("job j, run 1: stopped");
-    second.rowmill(&scene, "run job.mill").exits(2).says(&format!("GRANT {} TO", first.name));
+    scene.rowmill("status").exits(0).stdout_has("job j, run 1: stopped");
+    second.rowmill(&scene, "run job.mill").exits(2).stderr_has(&format!("GRANT {} TO", first.name));
     scene.write("other.mill", "job other\nstep s { once { UPDATE t SET v = '' WHERE id = 1 } }");
     second.rowmill(&scene, "run other.mill").exits(0);
     scene.sql(&format!("GRANT {} TO {}", first.name, second.name));
-    second.rowmill(&scene, "run job.mill --max-chunks 1").exits(3).says("resuming run 1");
-    scene.run("").exits(0).says("resuming run 1");
-    first.rowmill(&scene, "run job.mill").exits(0).says("finished already");
+    second.rowmill(&scene, "run job.mill --max-chunks 1").exits(3).stderr_has("resuming run 1");
+    scene.run("").exits(0).stderr_has("resuming run 1");
+    first.rowmill(&scene, "run job.mill").exits(0).stdout_has("finished already");
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
 }
 
@@ -62,7 +62,7 @@ fn a_job_that_asks_for_its_role_keeps_to_one() {
         scene.sql(&format!("ALTER ROLE {} SUPERUSER", other.name));
         scene.step(&format!("source t\neach chunk {{ UPDATE t SET v = {value} }}\nchunk 5 rows"));
         scene.run("--max-chunks 1").exits(3);
-        other.rowmill(&scene, "run job.mill").exits(2).says("-role in force postgres");
+        other.rowmill(&scene, "run job.mill").exits(2).stderr_has("-role in force postgres");
     }
 }
 
@@ -76,9 +76,9 @@ fn a_job_runs_once_for_each_tenants_schema() {
         scene.sql(&format!("CREATE SCHEMA {schema}; SET search_path = {schema}; {}", counters(3)));
     }
     scene.run(&in_schema("a")).exits(0);
-    scene.rowmill(&format!("forget j {}", in_schema("b"))).exits(2).says("no record of job");
-    scene.run(&in_schema("b")).exits(0).says("starting run 1");
-    scene.run(&in_schema("a")).exits(0).says("finished already");
+    scene.rowmill(&format!("forget j {}", in_schema("b"))).exits(2).stderr_has("no record of job");
+    scene.run(&in_schema("b")).exits(0).stderr_has("starting run 1");
+    scene.run(&in_schema("a")).exits(0).stdout_has("finished already");
     assert_eq!(scene.ask("SELECT n FROM a.t UNION SELECT n FROM b.t"), "1");
 }
 
@@ -132,7 +132,7 @@ fn a_destination_that_more_roles_can_read_is_refused() {
     let visitor = Role::new(&scene, "visitor");
     scene.sql(&format!("GRANT SELECT ON old_t TO {}", visitor.name));
     let way_out = format!("REVOKE SELECT ON public.old_t FROM PUBLIC, {}", visitor.name);
-    scene.step("source t\nmove to old_t").refused("", "error[wider_access]").says(&way_out);
+    scene.step("source t\nmove to old_t").refused("", "error[wider_access]").stderr_has(&way_out);
     scene.sql(&way_out).run("").exits(0);
 }
 
@@ -163,9 +163,9 @@ fn records_whose_owner_may_not_read_the_source_are_not_used() {
     scene.sql(&format!("GRANT CREATE ON SCHEMA public TO {0}; GRANT ALL ON own TO {0}", app.name));
     scene.write("own.mill", "job own\nstep s { once { DELETE FROM own } }");
     app.rowmill(&scene, "run own.mill").exits(0);
-    scene.step(BUMP).refused("", "error[wider_access]").says("CREATE SCHEMA rowmill");
+    scene.step(BUMP).refused("", "error[wider_access]").stderr_has("CREATE SCHEMA rowmill");
     scene.sql("CREATE SCHEMA rowmill").equals("", "UPDATE t SET n = 1");
-    scene.rowmill("status").exits(0).says("job j,").says("job own,");
+    scene.rowmill("status").exits(0).stdout_has("job j,").stdout_has("job own,");
 }
 
 #[test]

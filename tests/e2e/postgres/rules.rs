@@ -31,7 +31,7 @@ fn ordinary_role(scene: &Scene) -> String {
 
 fn runs_in_order(scene: &Scene) -> bool {
     let output = scene.run("--only s:2");
-    output.code == Some(2) && output.err.contains("order")
+    output.code == Some(2) && output.stderr.contains("order")
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_statement_of_any_kind_has_a_footprint() {
         scene.job(&beside(statement)).refused("", "error[unordered_steps]");
     }
     for statement in ["TRUNCATE apart", "DO $$ BEGIN INSERT INTO apart SELECT id FROM t; END $$", "ANALYZE t"] {
-        scene.job(&beside(statement)).rowmill("compile job.mill").exits(0).never_says("warning");
+        scene.job(&beside(statement)).rowmill("compile job.mill").exits(0).never_prints("warning");
     }
     scene.step("once { COPY t FROM STDIN }").refused("", "no input or output");
 }
@@ -227,7 +227,7 @@ fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
         scene.step(&each(&format!("UPDATE t SET v = {value}"))).refused("", "error[volatile]");
     }
     let update = "UPDATE t SET n = (SELECT seven()) + length(gen_salt('bf')) + floor(dice()) + salted(v), v = year_of(current_date) || urgency(id)";
-    scene.step(&each(update)).equals("", update).never_says("warning");
+    scene.step(&each(update)).equals("", update).never_prints("warning");
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn a_trigger_or_default_may_stamp_the_time_but_not_decide_by_it() {
         "BEGIN IF NEW.at > now() THEN RAISE 'in the future'; END IF; INSERT INTO log (id) VALUES (NEW.id); RETURN NEW; END",
     ] {
         let scene = scene(&(setup.clone() + &trigger("BEFORE UPDATE", body)));
-        scene.step(BUMP).run("").exits(0).never_says("warning");
+        scene.step(BUMP).run("").exits(0).never_prints("warning");
         assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
     }
     for body in [
@@ -298,7 +298,7 @@ fn a_key_is_not_changed_behind_the_walk() {
     ] {
         let scene = scene(&(indexed.clone() + &more));
         scene.step(&format!("{by_time}\nchunk by {{ SELECT now() }}")).refused("", "error[key_change]");
-        scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).run("--for 20s").exits(0).never_says("warning");
+        scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).run("--for 20s").exits(0).never_prints("warning");
         assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
     }
     let by_argument = trigger("BEFORE UPDATE", "BEGIN RETURN NEW #= hstore(TG_ARGV[0], '2999-01-01'); END");
@@ -319,7 +319,7 @@ fn what_a_function_writes_is_part_of_the_step() {
         CREATE SEQUENCE numbers; CREATE FUNCTION draw() RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN nextval('numbers'); END $$";
     for function in ["next_number", "draw"] {
         let scene = scene(&setup);
-        scene.step(&each(&format!("UPDATE t SET n = {function}()"))).run("--degree 4").exits(0).never_says("warning");
+        scene.step(&each(&format!("UPDATE t SET n = {function}()"))).run("--degree 4").exits(0).never_prints("warning");
         assert_eq!(scene.ask("SELECT count(*) FROM t WHERE n = id"), "40");
     }
     let scene = scene(&setup);
@@ -356,7 +356,7 @@ fn code_that_cannot_be_read_gets_the_cautious_way() {
         .refused("", "error[key_change]");
     scene.step(&by_n);
     assert!(runs_in_order(&scene));
-    scene.run("--degree 4").exits(0).says("cannot see all that trigger `g` of `public.t` does");
+    scene.run("--degree 4").exits(0).stderr_has("cannot see all that trigger `g` of `public.t` does");
     assert_eq!(scene.ask("SELECT count(*) FROM log WHERE place = id"), "40");
 }
 
@@ -436,7 +436,7 @@ fn row_security_that_applies_to_the_role_is_refused() {
         "once { CREATE TABLE copied AS TABLE secret }",
         "check { SELECT 1 FROM secret WHERE NOT is_open }",
     ] {
-        refusals.push(scene.step(step).refused(&app, "error[row_security]").err);
+        refusals.push(scene.step(step).refused(&app, "error[row_security]").stderr);
     }
     snapshot("rule_row_security", &refusals.join("\n"));
     scene.job("step a { once { CREATE TABLE w (id int) } }\nstep b { once { INSERT INTO w SELECT t_id FROM secret } }");

@@ -36,13 +36,16 @@ fn the_settings_of_a_job_hold_in_every_kind_of_step() {
         step d {{ check {{ SELECT 1 FROM seen WHERE tenant <> {tenant} }} }}"
     ));
     let set = "--set \"tenant=it's a \\\\ b\"";
-    scene.rowmill(&format!("compile job.mill {set}")).exits(0).says("setting session_replication_role = \"replica\"");
+    scene
+        .rowmill(&format!("compile job.mill {set}"))
+        .exits(0)
+        .stdout_has("setting session_replication_role = \"replica\"");
     scene.run(&format!("{set} --max-chunks 2")).exits(3);
     run_with(&scene, "-c app.tenant=other", "").exits(0);
     let result =
         "SELECT sum(n), count(v), (SELECT tenant FROM \"Shop\".seen), to_regclass('\"Shop\".by_n') FROM \"Shop\".t";
     assert_eq!(scene.ask(result), "20 20 it's a \\ b \"Shop\".by_n");
-    scene.rowmill("status j").exits(0).says("finished");
+    scene.rowmill("status j").exits(0).stdout_has("finished");
     scene.job(&format!("setting no_such = 1\nstep s {{\n{BUMP}\n}}")).refused("--again", "a `setting` of the job");
 }
 
@@ -54,16 +57,20 @@ fn a_resume_under_other_settings_is_refused_wherever_they_come_from() {
     let first = "-c app.key=hunter2 -c session_replication_role=replica";
     run_with(&scene, first, "--max-chunks 1").exits(3);
     let refusal = "was started with other settings";
-    scene.refused("", refusal).says("-session_replication_role = replica").says("-app.key").never_says("hunter2");
-    run_with(&scene, &first.replace("hunter2", "x"), "").exits(2).says(refusal);
+    scene
+        .refused("", refusal)
+        .stderr_has("-session_replication_role = replica")
+        .stderr_has("-app.key")
+        .never_prints("hunter2");
+    run_with(&scene, &first.replace("hunter2", "x"), "").exits(2).stderr_has(refusal);
     let in_url = format!("--db '{}?options=-c%20app.key%3Dhunter2'", scene.db.target());
-    scene.refused(&in_url, refusal).never_says("-app.key");
+    scene.refused(&in_url, refusal).never_prints("-app.key");
     set_for_database(&scene, "SET app.tenant = 'b'");
-    run_with(&scene, first, "").exits(2).says("+app.tenant");
+    run_with(&scene, first, "").exits(2).stderr_has("+app.tenant");
     set_for_database(&scene, "RESET app.tenant");
     run_with(&scene, &format!("{first} -c work_mem=8MB -c statement_timeout=1min"), "").exits(0);
-    run_with(&scene, "-c app.key=hunter2", "").exits(0).says("finished already");
-    run_with(&scene, "-c app.key=other", "").exits(2).says("has finished, with other settings");
+    run_with(&scene, "-c app.key=hunter2", "").exits(0).stdout_has("finished already");
+    run_with(&scene, "-c app.key=other", "").exits(2).stderr_has("has finished, with other settings");
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
     assert_eq!(scene.ask("SELECT count(*) FROM rowmill_run r WHERE r::text LIKE '%hunter2%'"), "0");
 }
@@ -137,7 +144,7 @@ fn a_live_run_stops_when_its_table_or_key_is_rebuilt() {
         let running = scene.step(&format!("{BUMP}\nthrottle 20 rows/s")).start("");
         eventually(|| scene.status()["rows"].as_u64() > Some(0));
         scene.sql(&format!("BEGIN; LOCK t; {change}; COMMIT"));
-        running.wait().exits(1).says(cause);
+        running.wait().exits(1).stderr_has(cause);
         assert_eq!(scene.ask("SELECT max(n) FROM t"), "1");
     }
 }
@@ -178,7 +185,7 @@ fn a_pause_outlasts_a_ddl_step() {
     std::thread::sleep(std::time::Duration::from_millis(600));
     assert_eq!(scene.status()["steps"][1]["state"], "pending");
     scene.rowmill("unpause j").exits(0);
-    running.wait().exits(0).says("unpaused");
+    running.wait().exits(0).stderr_has("unpaused");
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn a_step_that_needs_earlier_ddl_is_checked_when_it_starts() {
     let scene = scene(&counters(30));
     let job = "step a { once { ALTER TABLE t ADD COLUMN at timestamptz } }\nstep b {\nsource t\neach chunk { UPDATE t SET at = now() }\nchunk 10 rows\n}
         step c { once { CREATE INDEX CONCURRENTLY by_at ON t (at) } }\nstep d { check { SELECT 1 FROM t WHERE at IS NULL } }";
-    scene.job(&job.replace("SET at", "SET ta")).run("").exits(1).says("did you mean `at`?");
+    scene.job(&job.replace("SET at", "SET ta")).run("").exits(1).stderr_has("did you mean `at`?");
     scene.job(job).run("--amend --max-chunks 1").exits(3);
     scene.run("").exits(0);
     assert_eq!(
@@ -101,7 +101,7 @@ fn moves_aggregates_and_scripts_leave_the_one_go_result() {
         let [run, scripted] = [scene(&setup), scene(&setup)];
         let step = format!("source t\n{clauses}\nchunk 4 rows");
         run.step(&step).equals("--degree 3", in_one_go);
-        scripted.write("script.sql", scripted.step(&step).rowmill("plan job.mill --format sql").exits(0).out);
+        scripted.write("script.sql", scripted.step(&step).rowmill("plan job.mill --format sql").exits(0).stdout);
         Running::start(
             std::process::Command::new(program("psql"))
                 .arg(scripted.db.target())
@@ -125,7 +125,7 @@ fn gates_and_skips_work() {
         ))
         .run("")
         .exits(1)
-        .says("after wave 2");
+        .stderr_has("after wave 2");
     scene.sql("UPDATE t SET v = 'row 0' WHERE id = 15").run("").exits(4);
     assert_eq!(scene.ask("SELECT key FROM rowmill_skipped"), "33");
     scene.sql("UPDATE t SET v = 'row 0' WHERE id = 33").equals("--retry-skipped", "UPDATE t SET n = 1");
@@ -159,7 +159,7 @@ fn a_copy_and_delete_loses_no_concurrent_update() {
     app.batch_execute("BEGIN; UPDATE t SET v = 'edited' WHERE id = 3").unwrap();
     let running =
         scene.step("source t\neach chunk { INSERT INTO kept SELECT * FROM t; DELETE FROM t }\nretry 9").start("");
-    eventually(|| running.said().contains("waiting for a lock"));
+    eventually(|| running.stderr_so_far().contains("waiting for a lock"));
     app.batch_execute("COMMIT").unwrap();
     running.wait().exits(0);
     assert_eq!(scene.ask("SELECT v FROM kept WHERE id = 3"), "edited");
@@ -237,8 +237,8 @@ fn what_has_no_meaning_there_is_refused() {
     scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").refused("", "an unlogged table");
     scene.step("source keyless\neach chunk { DELETE FROM keyless }").refused("", "give it a primary key");
     scene.step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }").refused("", "error[self_read]");
-    scene.rowmill("query 'SELECT 1'").exits(2).says("use psql");
-    scene.step(BUMP).rowmill("compile job.mill").exits(0).never_says("warning");
+    scene.rowmill("query 'SELECT 1'").exits(2).stderr_has("use psql");
+    scene.step(BUMP).rowmill("compile job.mill").exits(0).never_prints("warning");
     // A stand-in for the one table by which Citus is recognised.
     scene.sql("CREATE TABLE pg_dist_partition AS SELECT 't'::regclass AS logicalrelid, 'h' AS partmethod");
     scene.step("source t\nmove to old").refused("", "Citus cannot do across the shards");

@@ -43,7 +43,7 @@ fn a_sequence_is_never_set_however_the_call_is_reached() {
         let scene = with_sequence(setup);
         let output = scene.step(step).rowmill("try job.mill").exits(0);
         assert_eq!(scene.ask("SELECT last_value FROM numbers"), "100", "{step}");
-        output.says("step s: not tried, since").says("a rollback");
+        output.stdout_has("step s: not tried, since").stdout_has("a rollback");
         // The step does set the sequence, so leaving it untried was needed.
         scene.run("").exits(0);
         assert_ne!(scene.ask("SELECT last_value FROM numbers"), "100", "{step}");
@@ -64,7 +64,12 @@ fn files_programs_session_locks_and_other_connections_are_left_alone() {
         ("SELECT pg_advisory_lock(1)".to_owned(), "calls `pg_advisory_lock`"),
         ("DELETE FROM t WHERE id > 1; ANALYZE t".to_owned(), "runs ANALYZE"),
     ] {
-        scene.step(&format!("once {{ {sql} }}")).rowmill("try job.mill").exits(0).says("not tried").says(words);
+        scene
+            .step(&format!("once {{ {sql} }}"))
+            .rowmill("try job.mill")
+            .exits(0)
+            .stdout_has("not tried")
+            .stdout_has(words);
     }
     assert!(!std::path::Path::new(&file).exists());
     assert_eq!(scene.ask("SELECT (SELECT count(*) FROM t), reltuples FROM pg_class WHERE relname = 't'"), "20 20");
@@ -83,6 +88,10 @@ fn a_step_that_only_comes_near_such_code_is_tried() {
          CREATE TRIGGER h AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION noted()",
     );
     scene.job("step a { once { SELECT rewind() } }\nstep b {\nsource t\neach chunk { UPDATE t SET n = 1 }\nhold 1s\n}");
-    scene.rowmill("try job.mill").exits(0).says("step a: not tried").says("step b: about 20 rows would change");
+    scene
+        .rowmill("try job.mill")
+        .exits(0)
+        .stdout_has("step a: not tried")
+        .stdout_has("step b: about 20 rows would change");
     assert_eq!(scene.ask("SELECT last_value, (SELECT count(*) FROM log) FROM numbers"), "100 0");
 }

@@ -130,7 +130,7 @@ impl Scene {
 
     /// Null until the job has records.
     pub fn status(&self) -> serde_json::Value {
-        serde_json::from_str(&self.rowmill("status j --format json").out).unwrap_or_default()
+        serde_json::from_str(&self.rowmill("status j --format json").stdout).unwrap_or_default()
     }
 
     pub fn sql(&self, sql: &str) -> &Self {
@@ -155,7 +155,7 @@ impl Scene {
     #[track_caller]
     pub fn refused(&self, flags: &str, words: &str) -> Output {
         let before = self.db.contents();
-        let output = self.run(flags).exits(2).says(words);
+        let output = self.run(flags).exits(2).stderr_has(words);
         assert_eq!(self.db.contents(), before);
         output
     }

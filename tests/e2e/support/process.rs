@@ -1,33 +1,35 @@
 //! A child process that never outlives its test.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::process::{Child, Command, Stdio};
 
 pub struct Running {
     child: Child,
-    out: File,
-    err: tempfile::NamedTempFile,
+    stdout: File,
+    stderr: tempfile::NamedTempFile,
 }
 
 #[derive(Debug)]
 pub struct Output {
     /// Absent if a signal ended it.
     pub code: Option<i32>,
-    pub out: String,
-    pub err: String,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        let (out, err) = (tempfile::tempfile().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let stdout = tempfile::tempfile().unwrap();
+        let stderr = tempfile::NamedTempFile::new().unwrap();
         let child = command
             .stdin(Stdio::null())
-            .stdout(out.try_clone().unwrap())
-            .stderr(err.reopen().unwrap())
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.reopen().unwrap())
             .spawn()
             .unwrap();
-        Self { child, out, err }
+        Self { child, stdout, stderr }
     }
 
     pub fn id(&self) -> i32 {
@@ -48,15 +50,16 @@ impl Running {
         self.child.try_wait().unwrap().is_some()
     }
 
-    /// Its standard error so far.
-    pub fn said(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(&self.err).unwrap()).into_owned()
+    pub fn stderr_so_far(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.stderr).unwrap()).into_owned()
     }
 
     pub fn wait(mut self) -> Output {
-        let (code, mut out) = (self.child.wait().unwrap().code(), String::new());
-        self.out.rewind().and_then(|()| self.out.read_to_string(&mut out)).unwrap();
-        Output { code, out, err: self.said() }
+        let code = self.child.wait().unwrap().code();
+        let mut stdout = String::new();
+        self.stdout.rewind().unwrap();
+        self.stdout.read_to_string(&mut stdout).unwrap();
+        Output { code, stdout, stderr: self.stderr_so_far() }
     }
 }
 
@@ -69,20 +72,32 @@ impl Drop for Running {
 impl Output {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n{}{}", self.err, self.out);
-        self
-    }
-
-    /// On either stream.
-    #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(self.err.contains(words) || self.out.contains(words), "no {words:?} in:\n{}{}", self.err, self.out);
+        assert_eq!(self.code, Some(code), "\n{self}");
         self
     }
 
     #[track_caller]
-    pub fn never_says(self, words: &str) -> Self {
-        assert!(!self.err.contains(words) && !self.out.contains(words), "{words:?} is in:\n{}{}", self.err, self.out);
+    pub fn stdout_has(self, words: &str) -> Self {
+        assert!(self.stdout.contains(words), "no {words:?} on standard output:\n{self}");
         self
+    }
+
+    #[track_caller]
+    pub fn stderr_has(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "no {words:?} on standard error:\n{self}");
+        self
+    }
+
+    /// Asserts that neither stream has the words.
+    #[track_caller]
+    pub fn never_prints(self, words: &str) -> Self {
+        assert!(!self.stderr.contains(words) && !self.stdout.contains(words), "{words:?} was printed:\n{self}");
+        self
+    }
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "-- standard output\n{}-- standard error\n{}", self.stdout, self.stderr)
     }
 }
