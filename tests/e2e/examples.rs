@@ -86,7 +86,8 @@ fn examples_hold(run_script: fn(&Scene) -> Result<(), String>) {
         let [scene, scripted] = [(); 2].map(|()| if small.is_some() { empty() } else { shop() });
         let compile = format!("compile {name}.mill {}", if small.is_some() { "" } else { "--schema schema.sql" });
         scene.rowmill(&format!("{compile} --check {name}.sql")).exits(0).never_prints("warning");
-        snapshot(&format!("example_{name}_sql"), &scene.rowmill(&format!("compile {name}.mill")).exits(0).stdout);
+        // The database's own schema gives the same SQL as the schema file.
+        assert_eq!(scene.rowmill(&format!("compile {name}.mill")).exits(0).stdout, scene.read(&format!("{name}.sql")));
         snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout);
 
         let job = format!("{name}.mill {}", small.unwrap_or_default());
