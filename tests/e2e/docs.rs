@@ -1,10 +1,11 @@
 //! The docs keep to the product.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use rowmill_compiler::base::rule::Rule;
 
-use crate::support::ROOT;
+use crate::support::{ROOT, Scene};
 
 fn page(name: &str) -> String {
     std::fs::read_to_string(Path::new(ROOT).join(name)).unwrap()
@@ -41,11 +42,16 @@ fn the_readme_shows_the_sql_that_its_job_becomes() {
 
 #[test]
 fn every_rule_and_flag_has_its_entry() {
-    let (rules, commands) = (page("docs/rules.md"), page("docs/commands.md"));
-    Rule::ALL.iter().for_each(|rule| assert!(rules.contains(&format!("### {}\n", rule.name())), "{rule:?}"));
-    let completions = crate::support::Scene::new("").rowmill("completions fish").exits(0).stdout;
+    let rules = page("docs/rules.md");
+    for rule in Rule::ALL {
+        assert!(rules.contains(&format!("### {}\n", rule.name())), "{rule:?}");
+    }
+    // Whole words, since one flag may be the start of another.
+    let commands = page("docs/commands.md");
+    let words: HashSet<_> = commands.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+    let completions = Scene::new("").rowmill("completions fish").exits(0).stdout;
     let flags = completions.lines().filter_map(|line| line.strip_prefix("complete")?.split_once(" -l "));
     for flag in flags.filter_map(|(_, rest)| rest.split_whitespace().next()) {
-        assert!(commands.contains(&format!("--{flag}")), "--{flag}");
+        assert!(words.contains(format!("--{flag}").as_str()), "--{flag} is not in docs/commands.md");
     }
 }

@@ -90,26 +90,33 @@ fn a_skipped_chunk_resumes_from_its_checkpoint() {
 
 #[test]
 fn a_lock_is_waited_for_and_named() {
-    let scene = Scene::new(&(counters(30) + "CREATE TABLE brake (a); INSERT INTO brake VALUES (1)"));
-    let running = scene
-        .step(&format!(
-            "{BUMP}\nthrottle while {{ SELECT a FROM brake WHERE EXISTS (SELECT 1 FROM t WHERE n) }}\nretry 9"
-        ))
-        .start("");
+    let scene = Scene::new(&(counters(30) + "CREATE TABLE busy (a); INSERT INTO busy VALUES (1)"));
+    let after_first_batch = "throttle while { SELECT a FROM busy WHERE EXISTS (SELECT 1 FROM t WHERE n) }";
+    let running = scene.step(&format!("{BUMP}\n{after_first_batch}\nretry 9")).start("");
     eventually(|| scene.status()["state"] == "throttled");
+    // The pause keeps the run from finishing between the end of the throttle and the taking of the lock.
+    scene.rowmill("pause j").exits(0);
+    eventually(|| scene.status()["state"] == "paused");
     let app = scene.db.sqlite();
-    app.execute_batch("DELETE FROM brake; BEGIN IMMEDIATE").unwrap();
-    eventually(|| running.stderr_so_far().contains("waiting for a lock") || scene.status()["state"] == "finished");
+    app.execute_batch("DELETE FROM busy; BEGIN IMMEDIATE").unwrap();
+    scene.rowmill("unpause j").exits(0);
+    eventually(|| running.stderr_so_far().contains("waiting for a lock that another connection holds"));
     app.execute_batch("COMMIT").unwrap();
     running.wait().exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
 }
 
+/// The statement never ends in a batch that has more than one of the last ten rows.
 #[test]
 fn a_batch_that_runs_far_too_long_is_made_smaller() {
-    let slow = "WITH RECURSIVE s(i) AS (SELECT t.id UNION ALL SELECT i + 1 FROM s WHERE i < t.id + iif(t.id > 2900, 5000, 0)) SELECT count(*) > 0 FROM s";
     let scene = Scene::new(&counters(3_000));
-    scene
-        .step(&format!("source t\neach chunk {{ UPDATE t SET n = n + ({slow}) }}\nchunk 1 ways\nhold 5ms"))
-        .equals("", "UPDATE t SET n = 1");
+    let update = "UPDATE t SET n = n + (
+        WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i FROM s WHERE (SELECT count(*) FROM {{ chunk }} WHERE id > 2990) > 1)
+        SELECT count(*) FROM s)";
+    let allow = "allow chunk_use \"it depends on the size of a batch\"";
+    let mut running =
+        scene.step(&format!("source t\neach chunk {{ {update} }}\nchunk 1 ways\nhold 5ms\n{allow}")).start("");
+    eventually(|| running.has_ended());
+    running.wait().exits(0);
+    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
 }

@@ -1,6 +1,6 @@
 //! Beside an application that goes on reading and writing.
 
-use crate::support::{BUMP, Scene, counters, eventually};
+use crate::support::{BUMP, Database, Scene, counters, eventually};
 
 /// This process is the application. It notes each of its writes in `app`, in the same transaction.
 pub fn loses_no_write(scene: &Scene, filter: &str) {
@@ -47,15 +47,32 @@ fn each_row_that_stays_is_changed_once_and_no_write_is_lost() {
     }
 }
 
+/// The first chunk writes many pages for few rows, after which a run that is alone watches for other connections. The
+/// second chunk's first batch never ends, and its time limit is hours away, so only a new connection can end it.
 #[test]
-fn a_newcomer_cuts_a_long_batch_short_and_nothing_is_lost() {
-    let scene = Scene::new(
-        &(counters(150_000)
-            + "UPDATE t SET v = hex(randomblob(40)); CREATE INDEX scattered ON t (v); CREATE TABLE app (a)"),
+fn a_new_connection_cuts_a_long_batch_short_and_nothing_is_lost() {
+    let scene = Scene::new(&(counters(1_200) + "CREATE TABLE app (a)"));
+    // In a file of its own, since the test must not connect to the database too early.
+    let switch = Database::Sqlite(scene.path("switch.db"));
+    switch.sql("PRAGMA journal_mode = WAL; CREATE TABLE endless (a); INSERT INTO endless VALUES (1)");
+    scene.job(
+        "attach switch \"switch.db\"
+        step s {
+          source t
+          each chunk {
+            UPDATE t SET v = zeroblob(20000), n = n + (
+              WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i FROM s, switch.endless WHERE t.id > 1000)
+              SELECT count(*) FROM s)
+          }
+          chunk 1000 rows
+          degree 1
+          hold 1h
+        }",
     );
-    let mut running =
-        scene.step("source t\neach chunk { UPDATE t SET n = n + 1, v = hex(randomblob(40)) }\nchunk 1 ways").start("");
-    eventually(|| running.stderr_so_far().contains("rows/s") || running.has_ended());
+    let running = scene.start("");
+    eventually(|| running.stderr_so_far().contains("1/2 chunks"));
+    // The batch that is under way keeps its snapshot, so this only lets its successors end.
+    switch.sql("DELETE FROM endless");
     scene.sql("INSERT INTO app VALUES (1)");
     running.wait().exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) FROM app) FROM t"), "1 1");

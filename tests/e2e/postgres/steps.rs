@@ -56,6 +56,8 @@ fn a_big_table_is_planned_from_a_sample() {
     let scene = scene(&counters(250_000));
     scene.step(BUMP).run("--degree 2").exits(0);
     assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) BETWEEN 8 AND 32 FROM rowmill_chunks) FROM t"), "1 t");
+    // Chunks that were cut by counting rows would differ by one row at most.
+    assert_eq!(scene.ask("SELECT max(rows) - min(rows) > 1 FROM rowmill_chunks"), "t");
 }
 
 #[test]
