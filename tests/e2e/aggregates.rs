@@ -58,7 +58,7 @@ fn split_aggregates_agree_with_sqlite() {
         let random = &mut fastrand::Rng::with_seed(seed);
         let (scene, sql) = (Scene::new(&(data(random) + "CREATE TABLE answer (k, a, b)")), query(random));
         let insert = format!("INSERT INTO answer {sql}");
-        let wanted = scene.db.try_after(&insert);
+        let wanted = scene.db.try_contents_after(&insert);
 
         let engine = rowmill_runtime::target::open(&scene.db.target(), false).unwrap();
         let query = Query::new(&*engine, &sql, Some(3), Some(random.u64(1..8))).unwrap();
@@ -71,7 +71,11 @@ fn split_aggregates_agree_with_sqlite() {
             );
             true
         });
-        assert_eq!(read.map(|()| scene.db.after(&inserts)).ok().as_ref(), wanted.as_ref().ok(), "seed {seed}: {sql}");
+        assert_eq!(
+            read.map(|()| scene.db.contents_after(&inserts)).ok().as_ref(),
+            wanted.as_ref().ok(),
+            "seed {seed}: {sql}"
+        );
 
         let (ending, _) = scene
             .step(&format!("source t\neach chunk {{ {insert} }}\nchunk 4 rows\ndegree 3"))
@@ -94,7 +98,7 @@ fn a_written_collation_and_the_mark_of_json_are_not_lost() {
     ] {
         assert_eq!(
             scene.rowmill(&format!("query --chunks 3 \"{sql}\"")).exits(0).stdout.lines().nth(1).unwrap().trim(),
-            scene.ask(sql)
+            scene.query(sql)
         );
     }
 }
@@ -107,7 +111,7 @@ fn a_part_may_overflow_where_the_whole_does_not() {
     scene.rowmill("query --chunks 2 --format csv 'SELECT sum(n) FROM t'").exits(0).stdout_has("9000000000000000000");
     scene
         .step("source t\neach chunk { INSERT INTO answer SELECT sum(n) FROM t }\nchunk 2 rows")
-        .equals("", "INSERT INTO answer SELECT sum(n) FROM t");
+        .run_matches("", "INSERT INTO answer SELECT sum(n) FROM t");
 }
 
 #[test]
@@ -118,7 +122,7 @@ fn an_aggregate_may_upsert_and_show_columns_that_its_group_fixes() {
         series(3)
     ));
     let insert = "INSERT INTO sums SELECT u.name, sum(t.id) FROM t JOIN u ON u.id = t.id % 4 GROUP BY u.id ON CONFLICT DO UPDATE SET total = total + excluded.total";
-    scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 7 rows")).equals("", insert);
+    scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 7 rows")).run_matches("", insert);
 }
 
 #[test]
@@ -126,10 +130,10 @@ fn a_batch_that_is_read_in_pieces_counts_each_row_once_and_skips_only_the_bad_on
     let scene =
         Scene::new(&(counters(60_000) + "UPDATE t SET v = id WHERE id <> 41000; CREATE TABLE answer (k, rows, total)"));
     let insert = "INSERT INTO answer SELECT id % 7, count(*), sum(json(v)) FROM t GROUP BY 1";
-    let wanted = scene.db.after(&insert.replace("GROUP", "WHERE id <> 41000 GROUP"));
+    let wanted = scene.db.contents_after(&insert.replace("GROUP", "WHERE id <> 41000 GROUP"));
     scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 3 ways\ndegree 3\non error skip rows up to 1"));
     scene.run("").exits(4);
-    assert_eq!(scene.ask("SELECT key FROM rowmill_skipped"), "41000");
+    assert_eq!(scene.query("SELECT key FROM rowmill_skipped"), "41000");
     scene.run("--accept-skipped").exits(0);
     assert_eq!(scene.db.contents(), wanted);
 }

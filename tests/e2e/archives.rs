@@ -42,12 +42,12 @@ fn a_resume_needs_both_files_from_the_same_moment() {
     scene.run("--max-chunks 3").exits(3);
     let late = [&scene.db, &archive].map(|db| db.back_up().unwrap());
     assert!(scene.db.restore(&early[0]));
-    scene.refused("", "from different moments");
+    scene.run_is_refused("", "from different moments");
     assert!(scene.db.restore(&late[0]) && archive.restore(&early[1]));
-    scene.refused("", "from different moments");
+    scene.run_is_refused("", "from different moments");
     assert!(scene.db.restore(&early[0]));
     scene.run("").exits(0);
-    assert_eq!(archive.ask(WHOLE), "30 30");
+    assert_eq!(archive.query(WHOLE), "30 30");
 }
 
 #[test]
@@ -55,13 +55,13 @@ fn a_resume_needs_the_archive_that_has_its_rows() {
     let scene = scene();
     scene.run("--max-chunks 2").exits(3);
     fs::rename(scene.path("old.db"), scene.path("away")).unwrap();
-    scene.refused("", "old.db is gone");
+    scene.run_is_refused("", "old.db is gone");
     assert!(!scene.path("old.db").exists());
     file(&scene, "old.db").sql(&counters(1));
-    scene.refused("", "is not the file that this run has moved rows to");
+    scene.run_is_refused("", "is not the file that this run has moved rows to");
     fs::rename(scene.path("away"), scene.path("old.db")).unwrap();
     scene.run("").exits(0);
-    assert_eq!(file(&scene, "old.db").ask(WHOLE), "30 30");
+    assert_eq!(file(&scene, "old.db").query(WHOLE), "30 30");
 }
 
 #[test]
@@ -71,14 +71,14 @@ fn a_source_from_before_the_job_is_not_archived_again() {
     scene.run("").exits(0);
     let after = scene.db.back_up().unwrap();
     assert!(scene.db.restore(&before));
-    scene.refused("", "has been restored or replaced");
+    scene.run_is_refused("", "has been restored or replaced");
     assert!(scene.db.restore(&after));
     scene.rowmill("forget j").exits(0);
     assert!(scene.db.restore(&before));
-    scene.refused("", "has been restored or replaced");
+    scene.run_is_refused("", "has been restored or replaced");
     fs::rename(scene.path("old.db"), scene.path("away")).unwrap();
     scene.run("").exits(0);
-    assert_eq!(file(&scene, "old.db").ask(WHOLE), "30 30");
+    assert_eq!(file(&scene, "old.db").query(WHOLE), "30 30");
 }
 
 #[test]
@@ -91,17 +91,17 @@ fn an_archive_that_lacks_a_finished_move_is_refused_but_a_new_one_is_not() {
     scene.run("").exits(0);
     let first_night = archive.back_up().unwrap();
     assert!(archive.restore(&halfway));
-    next_night().refused("", "is not from the same moment");
+    next_night().run_is_refused("", "is not from the same moment");
     assert!(archive.restore(&first_night));
     scene.run("").exits(0);
     assert!(archive.restore(&first_night));
-    next_night().refused("", "is not from the same moment");
+    next_night().run_is_refused("", "is not from the same moment");
     archive.sql("DELETE FROM rowmill_archive");
     scene.run("").exits(0);
     fs::remove_file(scene.path("old.db")).unwrap();
     next_night().run("").exits(0);
     next_night().run("").exits(0);
-    assert_eq!(archive.ask(WHOLE), "2 2");
+    assert_eq!(archive.query(WHOLE), "2 2");
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn a_destination_that_is_dropped_halfway_is_not_made_again() {
         scene.run("").exits(1).stderr_has("is gone, with the rows that were moved there");
         file(&scene, holder).sql("ALTER TABLE away RENAME TO kept");
         scene.run("").exits(0);
-        assert_eq!(file(&scene, holder).ask("SELECT count(*) FROM kept"), "30");
+        assert_eq!(file(&scene, holder).query("SELECT count(*) FROM kept"), "30");
     }
 }
 
@@ -134,7 +134,7 @@ fn an_archive_serves_later_runs_even_after_forget_or_a_move_of_both_files() {
         fs::copy(scene.path(name), scene.path("new").join(name)).unwrap();
     }
     scene.rowmill("run new/job.mill --db new/app.db --again").exits(0);
-    assert_eq!(file(&scene, "new/old.db").ask(WHOLE), "33 33");
+    assert_eq!(file(&scene, "new/old.db").query(WHOLE), "33 33");
 }
 
 #[test]
@@ -155,13 +155,13 @@ fn an_archive_that_is_swapped_under_a_live_run_loses_no_row() {
                 }
                 Ok(())
             };
-            let ending = scene.run_hooked(Options::default(), Arc::new(rotate));
+            let ending = scene.run_with_commit_hook(Options::default(), Arc::new(rotate));
             assert_eq!(matches!(ending, Ok(Ending::Finished)), is_copy, "{at}: {ending:?}");
             if !is_copy {
                 fs::rename(scene.path("away"), scene.path("old.db")).unwrap();
                 scene.run("").exits(0);
             }
-            assert_eq!(file(&scene, "old.db").ask(WHOLE), "30 30");
+            assert_eq!(file(&scene, "old.db").query(WHOLE), "30 30");
         }
     }
 }
@@ -183,7 +183,7 @@ fn forget_takes_back_a_batch_that_only_the_archive_has() {
     let torn = (0..20).filter(|moment| {
         let scene = scene();
         let _ = scene.run_here(Options::default(), Some((*moment, FaultKind::Fatal)));
-        let count = |db: &Database| db.try_ask("SELECT count(*) FROM t").map_or(0, |count| count.parse().unwrap());
+        let count = |db: &Database| db.try_query("SELECT count(*) FROM t").map_or(0, |count| count.parse().unwrap());
         let in_both = || count(&scene.db) + count(&file(&scene, "old.db")) - 30;
         let is_torn = in_both() > 0;
         if is_torn {
@@ -198,9 +198,9 @@ fn forget_takes_back_a_batch_that_only_the_archive_has() {
 #[test]
 fn the_source_of_a_move_between_files_commits_as_durably_as_the_archive() {
     for journal in ["WAL", "DELETE"] {
-        let scene = Scene::journaled(journal, &counters(3));
+        let scene = Scene::with_journal_mode(journal, &counters(3));
         scene.job(&job("old.db", "filter { (SELECT synchronous FROM pragma_synchronous) = 3 }")).run("").exits(0);
-        assert_eq!(file(&scene, "old.db").ask(WHOLE), "3 3");
+        assert_eq!(file(&scene, "old.db").query(WHOLE), "3 3");
     }
 }
 
@@ -223,7 +223,7 @@ fn tenants_share_an_archive_only_if_the_job_says_so() {
     scene.run("--db b/app.db").exits(2).stderr_has("is the archive of another database");
     scene.job(&job("{{ db_name }}-old.db", "allow shared_archive \"ids are not reused\""));
     scene.run("--db '*/app.db'").exits(0);
-    assert_eq!(file(&scene, "app-old.db").ask(WHOLE), "20 10");
+    assert_eq!(file(&scene, "app-old.db").query(WHOLE), "20 10");
 }
 
 #[test]
@@ -239,7 +239,7 @@ fn a_glob_does_not_take_archives_for_tenants() {
     scene.write("purge.mill", "job purge\nstep s {\nsource t\neach chunk { DELETE FROM t }\n}");
     scene.rowmill("run purge.mill --db 'in/*.db'").exits(0).stdout_has("on 2 databases").stderr_has("leaves out");
     scene.rowmill("status j --db 'in/*.db'").exits(0).never_prints("old");
-    assert_eq!(file(&scene, "in/a-old.db").ask(WHOLE), "10 10");
+    assert_eq!(file(&scene, "in/a-old.db").query(WHOLE), "10 10");
     scene.rowmill("run purge.mill --db 'in/*-old.db'").exits(0).stdout_has("21 rows");
 }
 

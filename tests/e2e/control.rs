@@ -1,13 +1,13 @@
 //! Throttles, windows, and steering a run from another process.
 
-use crate::support::{BUMP, Running, Scene, counters, eventually};
+use crate::support::{INCREMENT, Running, Scene, counters, eventually};
 
 fn done(scene: &Scene) -> u64 {
-    scene.ask("SELECT sum(n) FROM t").parse().unwrap()
+    scene.query("SELECT sum(n) FROM t").parse().unwrap()
 }
 
-pub fn is_steered(scene: &Scene) {
-    let running = scene.step(&format!("{BUMP}\nchunk 10 ways\nwaves 5 chunks\nthrottle 50 rows/s")).start("");
+pub fn assert_can_be_paused_and_tuned(scene: &Scene) {
+    let running = scene.step(&format!("{INCREMENT}\nchunk 10 ways\nwaves 5 chunks\nthrottle 50 rows/s")).start("");
     eventually(|| scene.status()["state"] == "throttled");
     scene.rowmill("pause j").exits(0).stdout_has("job j: paused");
     assert_eq!(scene.status()["state"], "paused");
@@ -21,45 +21,45 @@ pub fn is_steered(scene: &Scene) {
     scene.rowmill("unpause job.mill").exits(0).stdout_has("job j: unpaused");
     running.wait().exits(0);
     watch.wait().exits(0).stdout_has("wave 2             #####");
-    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
     scene.rowmill("pause j").exits(2).stderr_has("is not running");
 }
 
 #[test]
 fn a_run_can_be_paused_tuned_and_watched() {
-    is_steered(&Scene::new(&counters(50_000)));
+    assert_can_be_paused_and_tuned(&Scene::new(&counters(50_000)));
 }
 
 #[test]
 fn a_killed_run_shows_as_interrupted() {
     let scene = Scene::new(&counters(1_000));
-    let running = scene.step(&format!("{BUMP}\nthrottle 10 rows/s")).start("");
+    let running = scene.step(&format!("{INCREMENT}\nthrottle 10 rows/s")).start("");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
     running.signal(libc::SIGKILL);
     scene.rowmill("status").exits(0).stdout_has("run 1: interrupted");
 }
 
 #[test]
-fn each_brake_holds_the_step_and_says_so() {
+fn each_throttle_holds_the_step_and_says_so() {
     let hour = jiff::Timestamp::now().strftime("%H").to_string().parse::<u8>().unwrap();
     let closed = format!("window {:02}:00..{:02}:00 \"UTC\"", (hour + 3) % 24, (hour + 4) % 24);
-    for (brake, reason) in [(closed.as_str(), "the window"), ("throttle while { SELECT 1 }", "`throttle while`")] {
+    for (throttle, reason) in [(closed.as_str(), "the window"), ("throttle while { SELECT 1 }", "`throttle while`")] {
         let scene = Scene::new(&counters(10));
-        let running = scene.step(&format!("{BUMP}\n{brake}")).start("");
+        let running = scene.step(&format!("{INCREMENT}\n{throttle}")).start("");
         eventually(|| running.stderr_so_far().contains(&format!("waiting for {reason}")));
         assert_eq!((scene.status()["state"].as_str(), done(&scene)), (Some("throttled"), 0));
         running.signal(libc::SIGTERM).exits(3);
         scene.run("--for 50ms").exits(3);
     }
     Scene::new(&counters(10))
-        .step(&format!("{BUMP}\nthrottle load 100000\nthrottle wal 1GB"))
-        .equals("", "UPDATE t SET n = 1");
+        .step(&format!("{INCREMENT}\nthrottle load 100000\nthrottle wal 1GB"))
+        .run_matches("", "UPDATE t SET n = 1");
 }
 
 #[test]
 fn a_stagger_holds_across_a_resume() {
     let scene = Scene::new(&counters(10));
-    scene.step(&format!("{BUMP}\nchunk 2 ways\nwaves 1 chunk stagger 1h")).run("--max-chunks 1").exits(3);
+    scene.step(&format!("{INCREMENT}\nchunk 2 ways\nwaves 1 chunk stagger 1h")).run("--max-chunks 1").exits(3);
     let running = scene.start("");
     eventually(|| running.stderr_so_far().contains("waiting for the next wave"));
     assert_eq!(done(&scene), 5);
@@ -68,7 +68,7 @@ fn a_stagger_holds_across_a_resume() {
 #[test]
 fn a_degree_with_a_minimum_is_refused_if_it_cannot_be_had() {
     let scene = Scene::new(&counters(10));
-    scene.step(&format!("{BUMP}\ndegree 8 min 50%")).refused("--max-workers 3", "needs 50% of 8 workers");
+    scene.step(&format!("{INCREMENT}\ndegree 8 min 50%")).run_is_refused("--max-workers 3", "needs 50% of 8 workers");
     scene.run("--max-workers 4").exits(0);
 }
 
@@ -87,7 +87,7 @@ fn the_json_log_has_one_event_a_line() {
         "error run_ended"
     );
     assert_eq!(
-        events(scene.step(&format!("{BUMP}\nchunk 2 ways")).run("--log json").exits(0).stderr),
+        events(scene.step(&format!("{INCREMENT}\nchunk 2 ways")).run("--log json").exits(0).stderr),
         "run_started step_started chunk_done chunk_done step_done run_ended"
     );
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use rowmill_runtime::{Ending, FaultKind, Options};
 
-use crate::support::{BUMP, Running, Scene, counters, eventually};
+use crate::support::{INCREMENT, Running, Scene, counters, eventually};
 
 /// Kills `run --again` at seeded moments until so many kills have hit a live process, and then lets it finish.
-pub fn kill_often(scene: &Scene, kills: usize, longest_ms: u64, mut between: impl FnMut(&mut fastrand::Rng)) {
+pub fn kill_repeatedly(scene: &Scene, kills: usize, longest_ms: u64, mut between: impl FnMut(&mut fastrand::Rng)) {
     let (mut random, mut hits) = (fastrand::Rng::with_seed(7), 0);
     while hits < kills {
         let running = scene.start("--again --degree 4");
@@ -25,24 +25,26 @@ pub fn kill_often(scene: &Scene, kills: usize, longest_ms: u64, mut between: imp
 #[test]
 fn a_hundred_kills_change_every_row_once_in_each_run() {
     for (mode, filter) in [("WAL", "1"), ("DELETE", "1"), ("WAL", "id % 10 = 0")] {
-        let scene = Scene::journaled(mode, &counters(10_000));
-        scene.step(&format!("{BUMP}\nfilter {{ {filter} }}\nchunk 500 rows\nbatch 20 rows"));
-        kill_often(&scene, 100, 25, |_| ());
+        let scene = Scene::with_journal_mode(mode, &counters(10_000));
+        scene.step(&format!("{INCREMENT}\nfilter {{ {filter} }}\nchunk 500 rows\nbatch 20 rows"));
+        kill_repeatedly(&scene, 100, 25, |_| ());
         assert_eq!(
-            scene.ask(&format!("SELECT count(*) FROM t WHERE n <> ({filter}) * (SELECT max(run) FROM rowmill_chunks)")),
+            scene.query(&format!(
+                "SELECT count(*) FROM t WHERE n <> ({filter}) * (SELECT max(run) FROM rowmill_chunks)"
+            )),
             "0"
         );
-        assert_eq!(scene.ask("PRAGMA integrity_check"), "ok");
+        assert_eq!(scene.query("PRAGMA integrity_check"), "ok");
     }
 }
 
 #[test]
 fn three_processes_at_once_change_every_row_once() {
     let scene = Scene::new(&counters(20_000));
-    scene.step(&format!("{BUMP}\nbatch 50 rows"));
+    scene.step(&format!("{INCREMENT}\nbatch 50 rows"));
     let codes = [scene.start(""), scene.start(""), scene.start("")].map(|running| running.wait().code);
     assert!(codes.contains(&Some(0)) && codes.iter().all(|code| matches!(code, Some(0 | 2))), "{codes:?}");
-    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
 }
 
 pub fn assert_every_commit_may_fail(new_scene: &dyn Fn(&str) -> Scene) {
@@ -50,12 +52,12 @@ pub fn assert_every_commit_may_fail(new_scene: &dyn Fn(&str) -> Scene) {
         step b {\nsource t\nfilter once { id > (SELECT avg(id) FROM t) }\neach chunk { UPDATE t SET n = n + 10 }\nchunk 3 rows\nwaves 1 chunk\ngate { SELECT 1 WHERE 1 = 0 }\nretry 1 backoff 1ms\n}
         step c {\nsource t\neach chunk { INSERT INTO sums SELECT id % 2, sum(n) FROM t GROUP BY 1 }\nchunk 3 rows\nretry 1 backoff 1ms\n}
         step d {\ncheck { SELECT 1 FROM t WHERE n = 0 }\nretry 1 backoff 1ms\n}";
-    let in_one_go = "UPDATE t SET n = CASE WHEN id > 3 THEN 11 ELSE 1 END;
+    let single_statement = "UPDATE t SET n = CASE WHEN id > 3 THEN 11 ELSE 1 END;
         CREATE TABLE sums AS SELECT id % 2 AS odd, sum(n) FROM t GROUP BY 1";
     for kind in [FaultKind::Fatal, FaultKind::Transient] {
         let is_reached = |moment: &usize| {
             let scene = new_scene(&counters(6));
-            let wanted = scene.job(job).db.after(in_one_go);
+            let wanted = scene.job(job).db.contents_after(single_statement);
             let (ending, is_reached) = scene.run_here(Options::default(), Some((*moment, kind)));
             assert!(
                 kind == FaultKind::Fatal || matches!(ending, Ok(Ending::Finished | Ending::AlreadyFinished)),
@@ -81,12 +83,12 @@ fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
 fn a_signal_stops_the_run_cleanly() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
         let scene = Scene::new(&counters(1_000));
-        let running = scene.step(&format!("{BUMP}\nthrottle 20 rows/s")).start("");
+        let running = scene.step(&format!("{INCREMENT}\nthrottle 20 rows/s")).start("");
         eventually(|| scene.status()["rows"].as_u64() > Some(0));
         scene.run("").exits(2).stderr_has("already running");
         running.signal(signal).exits(3).stdout_has("carry on with: rowmill run job.mill");
         assert_eq!(scene.status()["state"], "stopped");
-        scene.step(BUMP).equals("", "UPDATE t SET n = 1");
+        scene.step(INCREMENT).run_matches("", "UPDATE t SET n = 1");
     }
 }
 
@@ -96,7 +98,7 @@ fn a_signal_rolls_a_long_once_step_back() {
     let running = scene.step("once { UPDATE t SET n = 1; WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s) SELECT count(*) FROM s }").start("");
     eventually(|| scene.status()["steps"][0]["state"] == "running");
     running.signal(libc::SIGINT).exits(3);
-    assert_eq!(scene.ask("SELECT sum(n) FROM t"), "0");
+    assert_eq!(scene.query("SELECT sum(n) FROM t"), "0");
 }
 
 #[test]
@@ -109,7 +111,7 @@ fn a_statement_that_ends_or_half_does_its_transaction_moves_no_checkpoint() {
             .run("")
             .exits(1)
             .never_prints("retry");
-        scene.sql("DROP TRIGGER IF EXISTS no; UPDATE t SET v = '' WHERE id = 30").equals("", "UPDATE t SET n = 1");
+        scene.sql("DROP TRIGGER IF EXISTS no; UPDATE t SET v = '' WHERE id = 30").run_matches("", "UPDATE t SET n = 1");
     }
 }
 
@@ -132,8 +134,8 @@ fn on_a_full_disk(scene: &Scene) -> Running {
 fn a_full_disk_fails_the_run_or_is_waited_out() {
     const GROW: &str = "UPDATE t SET n = n + 1, v = printf('%1000d', id)";
     for mode in ["WAL", "DELETE"] {
-        let scene = Scene::journaled(mode, &counters(2_000));
-        let wanted = scene.db.after(GROW);
+        let scene = Scene::with_journal_mode(mode, &counters(2_000));
+        let wanted = scene.db.contents_after(GROW);
         on_a_full_disk(scene.step(&format!("source t\neach chunk {{ {GROW} }}\nretry 0")))
             .wait()
             .exits(1)

@@ -20,7 +20,7 @@ fn each_mistake_shows_its_place_and_the_way_out() {
         ("transaction", "step s { once { BEGIN; DELETE FROM t; COMMIT } }".to_owned()),
         ("syntax", each("DELETE FROM lines DELETE FROM t")),
     ] {
-        snapshot(&format!("diagnostic_{name}"), &scene.job(&job).refused("", "error").stderr);
+        snapshot(&format!("diagnostic_{name}"), &scene.job(&job).run_is_refused("", "error").stderr);
     }
 }
 
@@ -28,7 +28,7 @@ fn each_mistake_shows_its_place_and_the_way_out() {
 fn a_setting_must_fit_its_parameter() {
     let scene = Scene::new("");
     scene.job("param most: int\nstep s { check { SELECT 1 WHERE {{ most }} = 0 } }");
-    scene.refused("", "add --set most=VALUE");
-    scene.refused("--set most=1.5", "does not fit the type `int`");
-    scene.refused("--set mots=1", "did you mean `most`?");
+    scene.run_is_refused("", "add --set most=VALUE");
+    scene.run_is_refused("--set most=1.5", "does not fit the type `int`");
+    scene.run_is_refused("--set mots=1", "did you mean `most`?");
 }

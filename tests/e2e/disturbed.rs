@@ -45,7 +45,7 @@ fn job(step: &str, degree: usize) -> String {
     )
 }
 
-fn in_one_go(statement: &str) -> String {
+fn single_statement(statement: &str) -> String {
     format!("UPDATE t SET n = n + 10; {statement}; INSERT INTO seen SELECT sum(n) + (SELECT count(*) FROM sums) FROM t")
 }
 
@@ -85,7 +85,7 @@ impl Disturbance {
 
     /// Asserts that nothing which it added has been lost, and takes it away again.
     fn remove(self, db: &Database, is_move: bool) {
-        let assert_none = |lost: &str| assert!(!is_move || db.ask(lost).is_empty(), "{lost}: {}", db.ask(lost));
+        let assert_none = |lost: &str| assert!(!is_move || db.query(lost).is_empty(), "{lost}: {}", db.query(lost));
         match (self, db) {
             (Self::LostCommits, _) => {}
             (Self::NewColumn, _) => {
@@ -136,7 +136,7 @@ impl Disturber {
 
     fn try_to_change(&self, disturbance: Disturbance) -> bool {
         // The `once` step would meet the trigger as any statement does, and rightly give another result.
-        if disturbance == Disturbance::NewTrigger && self.db.ask("SELECT count(*) FROM t WHERE n < 10") != "0" {
+        if disturbance == Disturbance::NewTrigger && self.db.query("SELECT count(*) FROM t WHERE n < 10") != "0" {
             return false;
         }
         let sql = disturbance.sql(&self.db);
@@ -163,7 +163,7 @@ fn holds(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturban
     let disturbance = disturbances[seed as usize / kinds.len() % disturbances.len()];
     let rows = "INSERT INTO t SELECT i, 0, '2020-01-02', NULL FROM s; UPDATE t SET day = '2021-03-04' WHERE id > 8";
     let scene = new_scene(&format!("{TABLES} {} {rows}", series(12)));
-    let wanted = scene.job(&job(step, random.usize(1..3))).db.after(&in_one_go(statement));
+    let wanted = scene.job(&job(step, random.usize(1..3))).db.contents_after(&single_statement(statement));
     let back_up_at = random.usize(1..24);
     let act_at = back_up_at + random.usize(1..16);
     let disturber = Arc::new(Mutex::new(Disturber {
@@ -176,35 +176,35 @@ fn holds(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturban
         has_acted: false,
     }));
     let acting = disturber.clone();
-    let ending = scene.run_hooked(
+    let ending = scene.run_with_commit_hook(
         Options::default(),
         Arc::new(move || {
             let mut disturber = acting.lock().unwrap();
             // Once the run's last commit is made, nothing is left that could notice.
             let is_over = "SELECT count(*) FROM rowmill_run WHERE state = 'done'";
-            if disturber.moment < 2 || disturber.db.try_ask(is_over).is_none_or(|runs| runs == "0") {
+            if disturber.moment < 2 || disturber.db.try_query(is_over).is_none_or(|runs| runs == "0") {
                 disturber.at_commit();
             }
             Ok(())
         }),
     );
-    let story = format!("seed {seed}, {disturbance:?} at {back_up_at} and {act_at}: {ending:?}\n{step}");
+    let description = format!("seed {seed}, {disturbance:?} at {back_up_at} and {act_at}: {ending:?}\n{step}");
     let has_acted = disturber.lock().unwrap().has_acted;
     if has_acted {
         disturbance.remove(&scene.db, step.contains("move to"));
     }
     let is_finished = matches!(ending, Ok(Ending::Finished));
     if !is_finished {
-        assert!(has_acted, "{story}");
+        assert!(has_acted, "{description}");
         let output = scene.run("");
-        assert_eq!(output.code, Some(0), "{story}\n{}", output.stderr);
+        assert_eq!(output.code, Some(0), "{description}\n{}", output.stderr);
     }
-    assert_eq!(scene.db.contents(), wanted, "{story}");
+    assert_eq!(scene.db.contents(), wanted, "{description}");
     has_acted.then_some((disturbance, is_finished))
 }
 
 /// `rounds` is how often each kind of step meets each disturbance, unless `ROWMILL_SEEDS` says otherwise.
-pub fn assert_promise_holds(new_scene: &dyn Fn(&str) -> Scene, has_sessions: bool, rounds: u64) {
+pub fn assert_disturbed_runs_are_correct(new_scene: &dyn Fn(&str) -> Scene, has_sessions: bool, rounds: u64) {
     use Disturbance::{LostCommits, NewChild, NewColumn, NewTrigger, OtherDateStyle};
     let mut disturbances = vec![LostCommits, NewColumn, LostCommits, NewChild, LostCommits, NewTrigger];
     disturbances.extend(has_sessions.then_some(OtherDateStyle));
@@ -221,5 +221,5 @@ pub fn assert_promise_holds(new_scene: &dyn Fn(&str) -> Scene, has_sessions: boo
 
 #[test]
 fn a_disturbed_run_gives_the_right_result_or_fails_with_nothing_lost() {
-    assert_promise_holds(&Scene::new, false, 5);
+    assert_disturbed_runs_are_correct(&Scene::new, false, 5);
 }

@@ -6,7 +6,10 @@ const PURGE: &str = "source people\neach chunk { DELETE FROM people }\nchunk 40 
 
 fn scene(journal: &str) -> Scene {
     let table = "PRAGMA secure_delete = on; CREATE TABLE people (email TEXT PRIMARY KEY, n INTEGER) WITHOUT ROWID;";
-    Scene::journaled(journal, &format!("{table} {} INSERT INTO people SELECT 'hidden' || i, i FROM s", series(200)))
+    Scene::with_journal_mode(
+        journal,
+        &format!("{table} {} INSERT INTO people SELECT 'hidden' || i, i FROM s", series(200)),
+    )
 }
 
 /// How often the addresses occur in the bytes of the database and of the files beside it.
@@ -57,9 +60,9 @@ fn a_finished_step_keeps_integer_bounds_and_no_others() {
     ));
     let bounds = "SELECT step, count(*), count(hi) FROM rowmill_chunks GROUP BY step";
     scene.run("--max-chunks 2").exits(3);
-    assert_eq!(scene.ask(bounds), "a 5 5");
+    assert_eq!(scene.query(bounds), "a 5 5");
     scene.run("").exits(0);
-    assert_eq!(scene.ask(bounds), "a 5 0, b 5 5");
+    assert_eq!(scene.query(bounds), "a 5 0, b 5 5");
 }
 
 #[test]
@@ -67,9 +70,9 @@ fn the_keys_that_format_1_kept_go_with_its_migration() {
     let scene = crate::format_1::on_sqlite();
     let kept = "SELECT count(hi) FROM rowmill_chunks WHERE job = 'finished'";
     scene.rowmill("status finished").exits(0);
-    assert_eq!((scene.ask(kept).as_str(), scene.ask("SELECT * FROM rowmill_format").as_str()), ("5", "1"));
+    assert_eq!((scene.query(kept).as_str(), scene.query("SELECT * FROM rowmill_format").as_str()), ("5", "1"));
     scene.rowmill("run pipe.mill").exits(0);
-    assert_eq!(scene.ask(kept), "0");
+    assert_eq!(scene.query(kept), "0");
 }
 
 #[test]
@@ -88,7 +91,7 @@ fn analyze_keeps_no_samples_of_rows() {
     let scene = scene("WAL");
     scene.job(&format!("step a {{ once {{ ANALYZE }} }}\nstep b {{\n{PURGE}\n}}")).run("").exits(0);
     assert_eq!(
-        (scene.ask("SELECT stat FROM sqlite_stat1 WHERE tbl = 'people'").as_str(), traces(&scene)),
+        (scene.query("SELECT stat FROM sqlite_stat1 WHERE tbl = 'people'").as_str(), traces(&scene)),
         ("200 1", 0)
     );
 }

@@ -29,7 +29,7 @@ pub fn shop() -> Scene {
 }
 
 /// What the example must leave, as plain SQL. A builder's own checks and script stand for that.
-fn in_one_go(name: &str) -> &'static str {
+fn single_statement(name: &str) -> &'static str {
     match name {
         "purge_orders" | "archive_orders" => "DELETE FROM orders WHERE placed_at < '2022-01-01'",
         "purge_by_copy" => {
@@ -54,7 +54,7 @@ fn in_one_go(name: &str) -> &'static str {
 
 #[test]
 fn every_example_does_what_it_says() {
-    examples_hold(|scene| {
+    assert_examples_work(|scene| {
         scene
             .db
             .sqlite()
@@ -66,7 +66,7 @@ fn every_example_does_what_it_says() {
 #[test]
 #[ignore = "needs the sqlite3 shell"]
 fn the_sqlite3_shell_runs_their_scripts_too() {
-    examples_hold(|scene| {
+    assert_examples_work(|scene| {
         let shell = Running::start(
             Command::new("sqlite3").args(["app.db", ".read script.sql"]).current_dir(scene.folder.path()),
         )
@@ -75,7 +75,7 @@ fn the_sqlite3_shell_runs_their_scripts_too() {
     });
 }
 
-fn examples_hold(run_script: fn(&Scene) -> Result<(), String>) {
+fn assert_examples_work(run_script: fn(&Scene) -> Result<(), String>) {
     // A zone in which it is now the small hours, for the example that only works at night.
     let night = format!("AAA{}", jiff::Timestamp::now().strftime("%H").to_string().parse::<i8>().unwrap() - 1);
     let files = std::fs::read_dir(Path::new(ROOT).join("examples"))
@@ -91,7 +91,7 @@ fn examples_hold(run_script: fn(&Scene) -> Result<(), String>) {
         snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout);
 
         let job = format!("{name}.mill {}", small.unwrap_or_default());
-        let wanted = small.is_none().then(|| scene.db.after(in_one_go(&name)));
+        let wanted = small.is_none().then(|| scene.db.contents_after(single_statement(&name)));
         Running::start(scene.command(&format!("run {job}")).env("TZ", &night)).wait().exits(if name == "refund_fee" {
             4
         } else {

@@ -40,13 +40,13 @@ pub fn assert_resumes(scene: &Scene, untouched: &Scene) {
     for (job, flags) in JOBS {
         Running::start(scene.command(&format!("run {job}.mill {flags}")).env("PGTZ", "UTC")).wait().exits(0);
     }
-    let mut wanted = untouched.sql(&fixture_text("setup.sql")).db.after(&fixture_text("result.sql"));
+    let mut wanted = untouched.sql(&fixture_text("setup.sql")).db.contents_after(&fixture_text("result.sql"));
     for (name, rows) in wanted.iter_mut().filter(|(name, _)| ["events", "logs"].contains(&name.as_str())) {
         rows.clone_from(&before[name]);
     }
     assert_eq!(scene.db.contents(), wanted);
-    assert_eq!(scene.ask("SELECT DISTINCT run, state FROM rowmill_chunks WHERE job NOT LIKE 'between%'"), "1 done");
-    assert_eq!(scene.ask("SELECT job, \"key\" FROM rowmill_skipped"), "skips 3");
+    assert_eq!(scene.query("SELECT DISTINCT run, state FROM rowmill_chunks WHERE job NOT LIKE 'between%'"), "1 done");
+    assert_eq!(scene.query("SELECT job, \"key\" FROM rowmill_skipped"), "skips 3");
 }
 
 /// Nothing that only reads or removes records needs them migrated first.
@@ -56,7 +56,7 @@ pub fn assert_opens_unmigrated(scene: &Scene) {
         scene.rowmill(command).exits(0);
     }
     for (job, _) in JOBS {
-        assert_eq!(scene.ask("SELECT * FROM rowmill_format"), "1");
+        assert_eq!(scene.query("SELECT * FROM rowmill_format"), "1");
         scene.rowmill(&format!("forget {job} --force")).exits(0);
     }
 }
@@ -67,7 +67,7 @@ fn its_runs_can_be_shown_and_forgotten_as_they_are() {
 }
 
 pub fn on_sqlite() -> Scene {
-    let scene = Scene::journaled("DELETE", "");
+    let scene = Scene::with_journal_mode("DELETE", "");
     std::fs::copy(fixture("app.sqlite"), scene.db.target()).unwrap();
     copy_jobs(&scene);
     scene
@@ -84,7 +84,7 @@ fn a_move_between_files_is_resumed_even_between_its_two_commits() {
     for (job, table) in [("between_files", "events"), ("between_commits", "logs")] {
         scene.rowmill(&format!("run {job}.mill")).exits(0);
         let archive = Database::Sqlite(scene.path(&format!("{table}.sqlite")));
-        assert_eq!(archive.ask(&format!("SELECT count(*), count(DISTINCT id) FROM {table}")), "20 20");
-        assert_eq!(scene.ask(&format!("SELECT count(*) FROM {table}")), "0");
+        assert_eq!(archive.query(&format!("SELECT count(*), count(DISTINCT id) FROM {table}")), "20 20");
+        assert_eq!(scene.query(&format!("SELECT count(*) FROM {table}")), "0");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{BUMP, Scene, counters};
+use crate::support::{INCREMENT, Scene, counters};
 
 const JOB: &str = "job café\nparam note: text = \"é\"\n\nstep first {\n  source \"the table\"\n  each chunk {\n    UPDATE \"the table\" SET prénom = {{ note }} || '\nx';\n  }\n  chunk 2 rows # small\n  hold 10ms\n}\n";
 
@@ -33,7 +33,7 @@ fn a_job_means_the_same_however_it_was_saved() {
             .stdout_has("job café finished: 3 rows");
         assert_eq!(
             crate::support::Database::Sqlite(scene.path("ma base #1?.db"))
-                .ask("SELECT DISTINCT prénom FROM \"the table\""),
+                .query("SELECT DISTINCT prénom FROM \"the table\""),
             "é\nx",
             "{text}"
         );
@@ -46,11 +46,11 @@ fn another_encoding_or_a_word_processors_marks_are_named() {
     let (latin, wide) =
         (JOB.chars().map(|c| c as u8).collect::<Vec<_>>(), "job j".encode_utf16().flat_map(u16::to_le_bytes).collect());
     for bytes in [latin, wide] {
-        scene.write("job.mill", bytes).refused("", "save it as UTF-8");
+        scene.write("job.mill", bytes).run_is_refused("", "save it as UTF-8");
     }
-    scene.step("check { SELECT 1 WHERE 0 = ‘a’ }").refused("", "curly quote");
-    scene.job("param a: text = “b”").refused("", "curly quote");
-    scene.step("check { SELECT\u{a0}1 }").refused("", "non-breaking");
+    scene.step("check { SELECT 1 WHERE 0 = ‘a’ }").run_is_refused("", "curly quote");
+    scene.job("param a: text = “b”").run_is_refused("", "curly quote");
+    scene.step("check { SELECT\u{a0}1 }").run_is_refused("", "non-breaking");
 }
 
 #[test]
@@ -67,18 +67,18 @@ fn what_is_past_a_limit_is_refused() {
         (format!("SELECT {{{{ {}1 }}}} +", "-".repeat(1_990)), "error"),
         (format!("SELECT 1 {}", " ".repeat(5 << 20)), "larger than 4 MB"),
     ] {
-        scene.step(&format!("check {{ {sql} }}")).refused("", words);
+        scene.step(&format!("check {{ {sql} }}")).run_is_refused("", words);
     }
 }
 
 #[test]
 fn a_database_that_cannot_be_used_is_named_and_left_alone() {
     let scene = Scene::new(&counters(5_000));
-    scene.step(BUMP).run("--db missing.db").exits(2).stderr_has("there is no database at missing.db");
+    scene.step(INCREMENT).run("--db missing.db").exits(2).stderr_has("there is no database at missing.db");
     scene.step("source u\neach chunk { DELETE FROM u }").run("--db missing.db --create").exits(2);
     assert!(!scene.path("missing.db").exists());
     scene
-        .step(BUMP)
+        .step(INCREMENT)
         .write("notes.txt", "These are somebody's notes.")
         .run("--db notes.txt")
         .exits(2)
@@ -106,7 +106,7 @@ fn closed_output_is_no_panic() {
         drop(reader);
         assert_eq!(
             scene
-                .step(BUMP)
+                .step(INCREMENT)
                 .command(command)
                 .stdout(writer.try_clone().unwrap())
                 .stderr(writer)

@@ -1,13 +1,13 @@
 //! Beside an application that goes on reading and writing.
 
-use crate::support::{BUMP, Database, Scene, counters, eventually};
+use crate::support::{Database, INCREMENT, Scene, counters, eventually};
 
 /// This process is the application. It notes each of its writes in `app`, in the same transaction.
-pub fn loses_no_write(scene: &Scene, filter: &str) {
+pub fn assert_no_write_is_lost(scene: &Scene, filter: &str) {
     scene.sql("ALTER TABLE t ADD COLUMN edits INTEGER NOT NULL DEFAULT 0; CREATE TABLE app (id INTEGER, verb TEXT, n_then INTEGER)");
     let mut running = scene
         .step(&format!(
-            "{BUMP}\nfilter {{ v <> 'spared' AND {filter} }}\nchunk 20 ways\nbatch 20 rows\nthrottle 4000 rows/s"
+            "{INCREMENT}\nfilter {{ v <> 'spared' AND {filter} }}\nchunk 20 ways\nbatch 20 rows\nthrottle 4000 rows/s"
         ))
         .start("--degree 4");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
@@ -32,9 +32,9 @@ pub fn loses_no_write(scene: &Scene, filter: &str) {
     let wanted = format!(
         "coalesce((SELECT min(n_then) FROM app WHERE app.id = t.id AND verb = 'spare'), CASE WHEN id <= 5000 AND {filter} THEN 1 ELSE 0 END)"
     );
-    assert_eq!(scene.ask(&format!("SELECT id FROM t WHERE n <> {wanted} OR edits <> (SELECT count(*) FROM app WHERE app.id = t.id AND verb = 'edit')")), "");
+    assert_eq!(scene.query(&format!("SELECT id FROM t WHERE n <> {wanted} OR edits <> (SELECT count(*) FROM app WHERE app.id = t.id AND verb = 'edit')")), "");
     assert_eq!(
-        scene.ask("SELECT count(*) + (SELECT count(*) FROM app WHERE verb = 'delete') FROM t"),
+        scene.query("SELECT count(*) + (SELECT count(*) FROM app WHERE verb = 'delete') FROM t"),
         (5_000 + writes).to_string()
     );
     assert!(writes > 3);
@@ -43,7 +43,7 @@ pub fn loses_no_write(scene: &Scene, filter: &str) {
 #[test]
 fn each_row_that_stays_is_changed_once_and_no_write_is_lost() {
     for (mode, filter) in [("WAL", "id > 0"), ("WAL", "id % 5 = 0"), ("DELETE", "id > 0")] {
-        loses_no_write(&Scene::journaled(mode, &counters(5_000)), filter);
+        assert_no_write_is_lost(&Scene::with_journal_mode(mode, &counters(5_000)), filter);
     }
 }
 
@@ -75,16 +75,16 @@ fn a_new_connection_cuts_a_long_batch_short_and_nothing_is_lost() {
     switch.sql("DELETE FROM endless");
     scene.sql("INSERT INTO app VALUES (1)");
     running.wait().exits(0);
-    assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) FROM app) FROM t"), "1 1");
+    assert_eq!(scene.query("SELECT DISTINCT n, (SELECT count(*) FROM app) FROM t"), "1 1");
 }
 
 #[test]
 fn catch_up_takes_in_the_rows_that_were_added() {
     for (clause, wanted) in [("", "10"), ("catch up", "12")] {
         let scene = Scene::new(&counters(10));
-        scene.step(&format!("{BUMP}\nchunk 5 rows\n{clause}")).run("--max-chunks 1").exits(3);
+        scene.step(&format!("{INCREMENT}\nchunk 5 rows\n{clause}")).run("--max-chunks 1").exits(3);
         scene.sql("INSERT INTO t (n) VALUES (0), (0)").run("").exits(0);
-        assert_eq!(scene.ask("SELECT sum(n) FROM t"), wanted);
+        assert_eq!(scene.query("SELECT sum(n) FROM t"), wanted);
     }
 }
 
@@ -105,6 +105,6 @@ fn a_long_reader_makes_the_job_wait_and_not_the_wal_grow() {
         assert!(scene.path("app.db-wal").metadata().unwrap().len() < most);
         drop(reader);
         running.wait().exits(0);
-        assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+        assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
     }
 }

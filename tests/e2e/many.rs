@@ -1,6 +1,6 @@
 //! One job over many databases.
 
-use crate::support::{BUMP, Database, Scene, counters};
+use crate::support::{Database, INCREMENT, Scene, counters};
 
 fn tenants(broken: &[usize]) -> Scene {
     let scene = Scene::new("");
@@ -11,7 +11,7 @@ fn tenants(broken: &[usize]) -> Scene {
             counters(10)
         });
     }
-    scene.step(BUMP);
+    scene.step(INCREMENT);
     scene
 }
 

@@ -20,7 +20,7 @@ fn ask(scene: &Scene, query: &str) -> String {
 }
 
 /// The application changes a row and deletes another, and keeps in `truth` what each row last was.
-fn meddle(scene: &Scene, changed: u32, deleted: u32) {
+fn change_and_delete(scene: &Scene, changed: u32, deleted: u32) {
     let change = format!(
         "UPDATE t SET n = n + 1 WHERE id = {changed}; REPLACE INTO truth SELECT id, n, 0 FROM t WHERE id = {changed}"
     );
@@ -28,7 +28,7 @@ fn meddle(scene: &Scene, changed: u32, deleted: u32) {
 }
 
 fn scene(mode: &str, rows: u32) -> Scene {
-    Scene::journaled(
+    Scene::with_journal_mode(
         mode,
         &(counters(rows)
             + LINES
@@ -56,7 +56,7 @@ fn a_move_between_files_survives_a_failure_at_every_commit() {
             let (_, is_reached) = scene
                 .job(&to_archive("chunk 4 rows\nbatch 2 rows\nretry 1 backoff 1ms"))
                 .run_here(Options::default(), Some((*moment, kind)));
-            (1..8).step_by(2).for_each(|id| meddle(&scene, id, 6));
+            (1..8).step_by(2).for_each(|id| change_and_delete(&scene, id, 6));
             assert!(matches!(
                 scene.run_here(Options::default(), None).0,
                 Ok(Ending::Finished | Ending::AlreadyFinished)
@@ -73,10 +73,10 @@ fn a_move_between_files_survives_a_hundred_kills() {
     for mode in ["WAL", "DELETE"] {
         let scene = scene(mode, 4_000);
         scene.job(&to_archive("chunk 100 rows\nbatch 5 rows"));
-        crate::crashes::kill_often(&scene, 100, 25, |random| {
+        crate::crashes::kill_repeatedly(&scene, 100, 25, |random| {
             // The rows just past the checkpoint are those that may have copies.
-            let next = scene.ask("SELECT ifnull(min(id), 1) FROM t WHERE id % 4 > 0").parse::<u32>().unwrap();
-            meddle(&scene, next + random.u32(..3), next + random.u32(..6));
+            let next = scene.query("SELECT ifnull(min(id), 1) FROM t WHERE id % 4 > 0").parse::<u32>().unwrap();
+            change_and_delete(&scene, next + random.u32(..3), next + random.u32(..6));
         });
         assert_whole(&scene);
     }
@@ -89,7 +89,7 @@ fn a_move_in_one_file_takes_children_and_grandchildren() {
             + LINES
             + "CREATE TABLE note (line_id REFERENCES line, text); INSERT INTO note SELECT id, 'x' FROM line"),
     );
-    scene.step("source t\nfilter { id > 5 }\nmove to t_old\nwith note to note_old\nwith line to line_old\nchunk 4 rows").equals(
+    scene.step("source t\nfilter { id > 5 }\nmove to t_old\nwith note to note_old\nwith line to line_old\nchunk 4 rows").run_matches(
         "",
         "CREATE TABLE t_old AS SELECT * FROM t WHERE id > 5; CREATE TABLE line_old AS SELECT * FROM line WHERE id > 5;
         CREATE TABLE note_old AS SELECT * FROM note WHERE line_id > 5; DELETE FROM note WHERE line_id > 5; DELETE FROM t WHERE id > 5",
@@ -114,7 +114,7 @@ fn a_row_that_the_destination_ignores_or_replaces_is_not_deleted() {
                 .run("")
                 .exits(1);
             assert_eq!(
-                (scene.db.contents(), Database::Sqlite(scene.path("old.db")).ask("SELECT v FROM kept")),
+                (scene.db.contents(), Database::Sqlite(scene.path("old.db")).query("SELECT v FROM kept")),
                 (before, "older".to_owned())
             );
         }
@@ -126,8 +126,8 @@ fn an_attached_file_may_be_read_but_not_written() {
     let scene = Scene::new(&counters(5));
     let job =
         |statement: &str| format!("attach fixes \"fixes.db\"\nstep s {{\nsource t\neach chunk {{ {statement} }}\n}}");
-    scene.job(&job("DELETE FROM t WHERE id IN fixes.ids")).refused("", "cannot attach `fixes`");
+    scene.job(&job("DELETE FROM t WHERE id IN fixes.ids")).run_is_refused("", "cannot attach `fixes`");
     Database::Sqlite(scene.path("fixes.db")).sql("CREATE TABLE ids (id); INSERT INTO ids VALUES (2)");
-    scene.job(&job("INSERT INTO ids SELECT id FROM t")).refused("", "only `move to` writes");
-    scene.job(&job("DELETE FROM t WHERE id IN fixes.ids")).equals("", "DELETE FROM t WHERE id = 2");
+    scene.job(&job("INSERT INTO ids SELECT id FROM t")).run_is_refused("", "only `move to` writes");
+    scene.job(&job("DELETE FROM t WHERE id IN fixes.ids")).run_matches("", "DELETE FROM t WHERE id = 2");
 }

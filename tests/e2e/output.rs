@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{BUMP, Output, Running, Scene, counters};
+use crate::support::{INCREMENT, Output, Running, Scene, counters};
 
 /// Sets a terminal's title and then clears it, by 7-bit and 8-bit commands.
 const COMMANDS: &str = "\x1b]0;owned\x07\u{9b}2J\x08\x7f";
@@ -105,7 +105,7 @@ fn the_report_escapes_markup_in_errors() {
     let scene = Scene::new(
         &(counters(1) + "CREATE TRIGGER objects BEFORE UPDATE ON t BEGIN SELECT raise(ABORT, '\"><script>'); END"),
     );
-    scene.step(BUMP).run("").exits(1);
+    scene.step(INCREMENT).run("").exits(1);
     scene.rowmill("report j -o page.html").exits(0);
     let page = scene.read("page.html");
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));

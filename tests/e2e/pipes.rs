@@ -28,7 +28,7 @@ fn every_value_makes_the_round_trip() {
     ] {
         let scene = Scene::new(&format!("CREATE TABLE t (a, b); INSERT INTO t (a) VALUES {values}"));
         scene.step(&format!("source t\nread {{ SELECT rowid AS id, a FROM t }}\nthrough \"{command}\"\nwrite {{ UPDATE t SET b = :a WHERE rowid = :id }}\nchunk 1 ways")).run("").exits(0);
-        assert_eq!(scene.ask("SELECT count(*) FROM t WHERE a IS b AND typeof(a) = typeof(b)"), "12");
+        assert_eq!(scene.query("SELECT count(*) FROM t WHERE a IS b AND typeof(a) = typeof(b)"), "12");
     }
 }
 
@@ -37,14 +37,14 @@ fn a_program_may_print_none_or_many_lines_and_reaches_only_its_batch() {
     let scene = Scene::new(&(counters(6) + "CREATE TABLE tags (tag)"));
     let clauses = "source t\nfilter { id < 3 }\nread { SELECT id FROM t }\nwrite { INSERT INTO tags VALUES (:tag); UPDATE t SET n = n + 1 }\nchunk 1 rows";
     script(&scene, r#"if grep -q 2; then echo '{"tag": [1, {"a": true}]}'; echo; echo '{"tag": true}'; fi"#, clauses);
-    scene.equals("", r#"INSERT INTO tags VALUES ('[1, {"a": true}]'), (1); UPDATE t SET n = 2 WHERE id = 2"#);
+    scene.run_matches("", r#"INSERT INTO tags VALUES ('[1, {"a": true}]'), (1); UPDATE t SET n = 2 WHERE id = 2"#);
 }
 
 #[test]
 fn a_batch_larger_than_any_buffer_is_fed_and_drained_at_once() {
     let scene = Scene::new(&(counters(40) + "UPDATE t SET v = hex(zeroblob(100000))"));
     script(&scene, "tee /dev/stderr", &ADD.replace("id, n FROM", "* FROM"));
-    scene.equals("", "UPDATE t SET n = 1");
+    scene.run_matches("", "UPDATE t SET n = 1");
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_parameter_stays_inside_its_word_and_only_run_starts_the_program() {
 #[test]
 fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
     let scene = Scene::new(&counters(5));
-    scene.step(&format!("{ADD}through \"no-such-program\"")).refused("", "cannot run the program");
+    scene.step(&format!("{ADD}through \"no-such-program\"")).run_is_refused("", "cannot run the program");
     for (text, words) in [
         ("cat; echo 'out of luck' >&2; exit 3", "exit status: 3; its standard error ended with:\nout of luck"),
         ("cat; kill -9 $$", "signal: 9"),
@@ -79,7 +79,7 @@ fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
     ] {
         script(&scene, text, &format!("{ADD}timeout {}", if text.contains("sleep") { "2s" } else { "1m" }));
         scene.run("").exits(1).stderr_has(words);
-        assert_eq!(scene.ask("SELECT sum(n) FROM t"), "0");
+        assert_eq!(scene.query("SELECT sum(n) FROM t"), "0");
     }
 }
 
@@ -88,8 +88,8 @@ fn a_row_that_the_program_fails_on_can_be_set_aside() {
     let scene = Scene::new(&counters(40));
     script(&scene, r#"awk '/"id":17,/ { exit 1 } { print }'"#, &format!("{ADD}on error skip rows up to 1"));
     scene.run("").exits(4);
-    assert_eq!(scene.ask("SELECT sum(n), (SELECT key FROM rowmill_skipped) FROM t"), "39 17");
-    scene.write("program.sh", "cat").equals("--retry-skipped", "UPDATE t SET n = 1");
+    assert_eq!(scene.query("SELECT sum(n), (SELECT key FROM rowmill_skipped) FROM t"), "39 17");
+    scene.write("program.sh", "cat").run_matches("--retry-skipped", "UPDATE t SET n = 1");
 }
 
 /// Leaves a process in a session of its own, with no parent, and with its id in the file `pid`.
@@ -118,7 +118,7 @@ fn a_daemon_ends_with_its_batch_even_when_the_runtime_is_a_library() {
     script(&scene, &format!("{DAEMON}; cat"), ADD);
     let (ending, _) = scene.run_here(Options::default(), None);
     assert!(matches!(ending, Ok(Ending::Finished)), "{ending:?}");
-    assert_eq!(scene.ask("SELECT n FROM t"), "1");
+    assert_eq!(scene.query("SELECT n FROM t"), "1");
     assert!(!is_alive(&scene, "pid"));
 }
 
@@ -127,7 +127,7 @@ fn output_that_comes_after_the_program_has_exited_is_waited_for() {
     let scene = Scene::new(&counters(3));
     let late = r#"cat > rows; (head -n 1 rows; sleep 2; printf %s "$(tail -n +2 rows)") &"#;
     script(&scene, late, &format!("{ADD}chunk 1 ways"));
-    scene.equals("", "UPDATE t SET n = 1");
+    scene.run_matches("", "UPDATE t SET n = 1");
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_daemon_that_keeps_the_output_open_fails_the_batch_with_no_timeout_set() {
     let scene = Scene::new(&counters(1));
     script(&scene, &format!("{}; cat", DAEMON.replace(" >/dev/null", "")), ADD);
     scene.run("").exits(1).stderr_has("kept its output open").stderr_has(">/dev/null");
-    assert_eq!(scene.ask("SELECT n FROM t"), "0");
+    assert_eq!(scene.query("SELECT n FROM t"), "0");
     assert!(!is_alive(&scene, "pid"));
 }
 
@@ -147,19 +147,19 @@ fn a_program_whose_interpreter_is_missing_is_named() {
     scene.run("").exits(1).stderr_has("cannot start `./program`: No such file");
 }
 
-pub fn never_writes_a_stale_result(scene: &Scene) {
+pub fn assert_no_stale_result_is_written(scene: &Scene) {
     let clauses = "source t\nfilter { n = 0 }\nread { SELECT id, v FROM t }\nwrite { UPDATE t SET n = 1, v = upper(:v) WHERE id = :id }\nchunk 1 ways";
     script(scene, "cat; touch holding; while [ ! -e go ]; do sleep 0.01; done", clauses);
     let running = scene.start("");
     eventually(|| scene.path("holding").exists());
     scene.sql("UPDATE t SET v = 'edited' WHERE id = 2; UPDATE t SET n = 5 WHERE id = 3").write("go", "");
     running.wait().exits(0);
-    assert_eq!(scene.ask("SELECT n, v FROM t ORDER BY id"), "1 ROW 1, 1 EDITED, 5 row 3");
+    assert_eq!(scene.query("SELECT n, v FROM t ORDER BY id"), "1 ROW 1, 1 EDITED, 5 row 3");
 }
 
 #[test]
 fn a_row_that_changes_while_the_program_holds_it_is_read_again() {
-    never_writes_a_stale_result(&Scene::new(&counters(3)));
+    assert_no_stale_result_is_written(&Scene::new(&counters(3)));
 }
 
 /// The program numbers its lines, so `seen` shows which process got each row, and when.
@@ -183,10 +183,10 @@ fn kills_of_rowmill_and_of_the_program_leave_each_group_whole_in_order_and_writt
         &format!("{NUMBER}; [ $(($$ % 9)) != 0 ] || kill -9 $$"),
         &format!("{RECORD}cluster by (k)\norder by (id desc)"),
     );
-    crate::crashes::kill_often(&scene, 40, 60, |_| ());
-    assert_eq!(scene.ask("SELECT count(*) FROM t WHERE n <> (SELECT max(run) FROM rowmill_chunks) OR n <> (SELECT count(*) FROM seen WHERE seen.id = t.id)"), "0");
+    crate::crashes::kill_repeatedly(&scene, 40, 60, |_| ());
+    assert_eq!(scene.query("SELECT count(*) FROM t WHERE n <> (SELECT max(run) FROM rowmill_chunks) OR n <> (SELECT count(*) FROM seen WHERE seen.id = t.id)"), "0");
     let neighbours = "SELECT process - lag(process) OVER w AS apart, line - lag(line) OVER w AS step FROM seen JOIN t USING (id) WINDOW w AS (PARTITION BY run, k ORDER BY id DESC)";
-    assert_eq!(scene.ask(&format!("SELECT DISTINCT apart, step FROM ({neighbours}) WHERE step IS NOT NULL")), "0 1");
+    assert_eq!(scene.query(&format!("SELECT DISTINCT apart, step FROM ({neighbours}) WHERE step IS NOT NULL")), "0 1");
 }
 
 #[test]
@@ -195,5 +195,5 @@ fn a_range_partition_gives_each_process_neighbouring_values() {
     script(&scene, NUMBER, &format!("{RECORD}partition by range (k)"));
     scene.run("").exits(0);
     let changes = "SELECT process IS NOT lag(process) OVER (ORDER BY k, id) AS is_new FROM seen JOIN t USING (id)";
-    assert_eq!(scene.ask(&format!("SELECT count(*), sum(is_new) = (SELECT count(DISTINCT process) FROM seen), sum(is_new) > 5 FROM ({changes})")), "300 1 1");
+    assert_eq!(scene.query(&format!("SELECT count(*), sum(is_new) = (SELECT count(DISTINCT process) FROM seen), sum(is_new) > 5 FROM ({changes})")), "300 1 1");
 }

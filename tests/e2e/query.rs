@@ -58,7 +58,7 @@ fn it_changes_nothing() {
     {
         scene.rowmill(&format!("query '{sql}'")).exits(2).stderr_has("takes one SELECT");
     }
-    assert_eq!(scene.ask("SELECT count(*) FROM t"), "3");
+    assert_eq!(scene.query("SELECT count(*) FROM t"), "3");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::support::{BUMP, Database, Scene, counters, series};
+use crate::support::{Database, INCREMENT, Scene, counters, series};
 
 const CHILDREN: &str = "CREATE TABLE c (t_id INTEGER REFERENCES t ON DELETE CASCADE); CREATE INDEX by_t ON c (t_id); INSERT INTO c SELECT id FROM t, (VALUES (1), (2));";
 
@@ -15,7 +15,7 @@ fn the_sql_from_a_schema_file_is_that_from_the_database_and_a_stale_file_fails()
             + "CREATE VIRTUAL TABLE words USING fts5(v); CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT); ANALYZE"),
     );
     // As `.schema` prints it, with SQLite's own tables and those behind the full-text index.
-    let schema = scene.ask("SELECT group_concat(sql, ';') FROM sqlite_master");
+    let schema = scene.query("SELECT group_concat(sql, ';') FROM sqlite_master");
     scene.write("schema.sql", schema).step("source t\neach chunk { DELETE FROM t WHERE id > 5 }");
     scene.rowmill("compile job.mill -o job.sql").exits(0);
     assert!(scene.read("job.sql").contains("c (delete through a foreign key)"));
@@ -33,18 +33,18 @@ fn the_sql_from_a_schema_file_is_that_from_the_database_and_a_stale_file_fails()
 
 #[test]
 fn a_reviewed_run_refuses_other_sql_and_resumes_after_its_own_ddl() {
-    is_held_to_its_review(&Scene::new(&counters(20)));
+    assert_only_reviewed_sql_runs(&Scene::new(&counters(20)));
 }
 
-pub fn is_held_to_its_review(scene: &Scene) {
+pub fn assert_only_reviewed_sql_runs(scene: &Scene) {
     scene.job("param by: int = 1\nstep a { once { ALTER TABLE t ADD COLUMN more int; DELETE FROM t WHERE CURRENT_DATE IS NULL } }\nstep b {\nsource t\neach chunk { UPDATE t SET more = {{ by }} }\nchunk 2 ways\n}");
     scene.rowmill("compile job.mill -o job.sql").exits(0);
-    scene.refused("--reviewed job.sql --set by=2", "not the reviewed SQL");
+    scene.run_is_refused("--reviewed job.sql --set by=2", "not the reviewed SQL");
     scene.run("--reviewed job.sql --max-chunks 1").exits(3);
-    scene.equals("--reviewed job.sql", "UPDATE t SET more = 1");
+    scene.run_matches("--reviewed job.sql", "UPDATE t SET more = 1");
 }
 
-pub fn is_tried(scene: &Scene) {
+pub fn assert_try_estimates_and_rolls_back(scene: &Scene) {
     let before = scene.db.contents();
     scene.step("source t\nfilter { id % 2 = 0 }\neach chunk { DELETE FROM t }");
     let output = scene.rowmill("try job.mill").exits(0).stdout_has(": deleted (id ");
@@ -71,14 +71,14 @@ pub fn is_tried(scene: &Scene) {
     scene.rowmill("status").stdout_has("no job has run");
 }
 
-pub fn to_try() -> String {
+pub fn parent_and_child_tables() -> String {
     counters(1_000) + &CHILDREN.replace("(2))", "(2)) AS two")
 }
 
 #[test]
 fn try_shows_changes_and_cascades_and_leaves_nothing() {
-    let scene = Scene::new(&to_try());
-    is_tried(&scene);
+    let scene = Scene::new(&parent_and_child_tables());
+    assert_try_estimates_and_rolls_back(&scene);
     scene.job("step a {\nonce { ALTER TABLE t ADD COLUMN more int; DELETE FROM t WHERE CURRENT_DATE IS NULL }\n}\nstep b {\nsource t\neach chunk { UPDATE t SET more = id * 2 }\nhold 1s\n}");
     scene
         .rowmill("try job.mill")
@@ -117,7 +117,7 @@ fn files(scene: &Scene) -> BTreeMap<PathBuf, Vec<u8>> {
 #[test]
 fn try_leaves_every_file_as_it_was_and_makes_none() {
     for mode in ["WAL", "DELETE"] {
-        let scene = Scene::journaled(mode, &counters(100));
+        let scene = Scene::with_journal_mode(mode, &counters(100));
         Database::Sqlite(scene.path("other.db")).sql(&format!("PRAGMA journal_mode = {mode}; CREATE TABLE u (id)"));
         scene.job(
             "attach other \"other.db\"
@@ -147,7 +147,7 @@ fn a_report_keeps_data_as_text_and_stays_small() {
         &(counters(3_000)
             + "CREATE TRIGGER no BEFORE UPDATE ON t WHEN old.id = 7 BEGIN SELECT RAISE(ABORT, '<script>alert(1)</script>'); END"),
     );
-    scene.step(&format!("{BUMP}\nchunk 1 rows\nwaves 30 chunks\non error skip rows up to 1")).run("").exits(4);
+    scene.step(&format!("{INCREMENT}\nchunk 1 rows\nwaves 30 chunks\non error skip rows up to 1")).run("").exits(4);
     scene.rowmill("report j -o report.html").exits(0);
     let page = scene.read("report.html");
     assert!(

@@ -96,7 +96,7 @@ fn each_rule_refuses_what_is_harmful() {
     for rule in Rule::ALL.into_iter().filter(|rule| !harmful(*rule).is_empty()) {
         let refusals = harmful(rule)
             .into_iter()
-            .map(|(more, job)| scene(more).job(&job).refused("", &format!("error[{}]", rule.name())).stderr);
+            .map(|(more, job)| scene(more).job(&job).run_is_refused("", &format!("error[{}]", rule.name())).stderr);
         snapshot(&format!("rule_{}", rule.name()), &refusals.collect::<Vec<_>>().join("\n"));
     }
 }
@@ -126,7 +126,7 @@ fn ordinary_statements_pass() {
         ("", "INSERT INTO other (a, b) SELECT date(t.at, 'weekday 0'), count(*) FROM t GROUP BY date(at, 'weekday 0')"),
         ("", "INSERT OR REPLACE INTO other (id, a) SELECT n, id FROM t ORDER BY id"),
     ] {
-        scene(more).job(&each(statement)).equals("--degree 4", statement);
+        scene(more).job(&each(statement)).run_matches("--degree 4", statement);
     }
 }
 
@@ -134,12 +134,12 @@ fn ordinary_statements_pass() {
 fn a_full_text_source_may_be_called_as_a_function() {
     let insert = "INSERT INTO other (a) SELECT at FROM words('2024')";
     let scene = scene("CREATE VIRTUAL TABLE words USING fts5(at); INSERT INTO words SELECT at FROM t");
-    scene.job(&each(insert).replace("source t", "source words")).equals("", insert);
+    scene.job(&each(insert).replace("source t", "source words")).run_matches("", insert);
 }
 
 #[test]
 fn ordinary_steps_of_several_statements_pass() {
-    for (statements, in_one_go) in [
+    for (statements, single_statement) in [
         ("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }}); DELETE FROM t", "DELETE FROM t"),
         (
             "DELETE FROM other WHERE id IN (SELECT id FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t",
@@ -147,7 +147,7 @@ fn ordinary_steps_of_several_statements_pass() {
         ),
         ("UPDATE owner SET total = 1 WHERE id IN (SELECT owner_id FROM {{ chunk }})", "UPDATE owner SET total = 1"),
     ] {
-        scene("").job(&each(statements)).equals("", in_one_go);
+        scene("").job(&each(statements)).run_matches("", single_statement);
     }
 }
 
@@ -164,8 +164,8 @@ fn a_purge_may_meet_a_child_by_two_paths() {
         purge.replace('@', "SELECT id FROM {{ chunk }}")
     );
     scene.sql("CREATE TRIGGER log AFTER UPDATE ON pay BEGIN INSERT INTO other (a) VALUES (old.id); END");
-    scene.step(&step).refused("", "error[shared_target]");
-    scene.sql("DROP TRIGGER log").equals("", &(purge.replace('@', "1, 2") + " WHERE id < 3"));
+    scene.step(&step).run_is_refused("", "error[shared_target]");
+    scene.sql("DROP TRIGGER log").run_matches("", &(purge.replace('@', "1, 2") + " WHERE id < 3"));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_date_is_not_compared_with_a_number_however_that_is_made() {
         "(SELECT max(v) FROM child WHERE t_id = t.id) < {{ day }}",
         "id IN (SELECT t_id FROM child GROUP BY t_id HAVING max(v) < {{ day }})",
     ] {
-        scene.job(&job(condition)).refused("", "error[date_number]");
+        scene.job(&job(condition)).run_is_refused("", "error[date_number]");
     }
     for condition in [
         "coalesce(at, '') < {{ day }}",
@@ -195,34 +195,34 @@ fn a_date_is_not_compared_with_a_number_however_that_is_made() {
 #[test]
 fn the_way_out_of_each_refusal_works() {
     let by_n = each("UPDATE t SET up = 0").replace("source t", "source t by n");
-    scene("").job(&by_n).equals("", "UPDATE t SET up = 0");
+    scene("").job(&by_n).run_matches("", "UPDATE t SET up = 0");
     let children = "DELETE FROM child WHERE t_id IN (SELECT id FROM t WHERE n = 1)";
-    scene(CHILD_LOG).job(&each(children).replace("source t", "source child")).equals("", children);
+    scene(CHILD_LOG).job(&each(children).replace("source t", "source child")).run_matches("", children);
     let dated = format!(
         "param day: date = \"2024-01-05\"\n{}",
         each("DELETE FROM t WHERE at < {{ day }} OR n > unixepoch({{ day }})")
     );
-    scene("").job(&dated).equals("", "DELETE FROM t WHERE at < '2024-01-05'");
+    scene("").job(&dated).run_matches("", "DELETE FROM t WHERE at < '2024-01-05'");
     let side_by_side =
         each("UPDATE t SET n = 1") + "\nstep r {\n  after nothing\n  once { INSERT INTO other (a) VALUES (1) }\n}";
-    scene("").job(&side_by_side).equals("", "UPDATE t SET n = 1; INSERT INTO other (a) VALUES (1)");
+    scene("").job(&side_by_side).run_matches("", "UPDATE t SET n = 1; INSERT INTO other (a) VALUES (1)");
     let duplicates = "DELETE FROM t WHERE id NOT IN (SELECT min(id) FROM t GROUP BY n)";
-    scene("").step("source t\nfilter once { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\neach chunk { DELETE FROM t }\nchunk 3 rows").equals("", duplicates);
+    scene("").step("source t\nfilter once { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\neach chunk { DELETE FROM t }\nchunk 3 rows").run_matches("", duplicates);
 }
 
 #[test]
 fn allow_lifts_one_rule_and_shows_its_reason() {
     let scene = scene("");
     let step = "source t\neach chunk { UPDATE owner SET total = 1 }\n";
-    scene.step(&format!("{step}allow self_read \"another rule\"")).refused("", "error[unbounded]");
-    scene.step(&format!("{step}allow unbounded \"it is idempotent\"")).equals("", "UPDATE owner SET total = 1");
+    scene.step(&format!("{step}allow self_read \"another rule\"")).run_is_refused("", "error[unbounded]");
+    scene.step(&format!("{step}allow unbounded \"it is idempotent\"")).run_matches("", "UPDATE owner SET total = 1");
     scene.rowmill("compile job.mill").exits(0).stdout_has("unbounded: \"it is idempotent\"");
 }
 
 #[test]
 fn every_step_is_checked_before_the_first_runs() {
     let job = "step a { once { CREATE TABLE made AS SELECT * FROM t } }\nstep b {\nsource made\neach chunk { UPDATE made SET n = (SELECT sum(n) FROM made) }\n}";
-    scene("").job(job).refused("", "error[self_read]");
+    scene("").job(job).run_is_refused("", "error[self_read]");
 }
 
 #[test]
@@ -231,7 +231,7 @@ fn a_swap_cascades_nowhere_and_names_what_is_lost() {
     let (whole, partial) = (scene(""), scene(""));
     whole.job(&format!("{COPY}{swap}")).run("").exits(0).stderr_has("lacks what the old one had: index `by_n`");
     assert_eq!(
-        whole.ask("SELECT count(*), (SELECT \"table\" FROM pragma_foreign_key_list('child')) FROM child"),
+        whole.query("SELECT count(*), (SELECT \"table\" FROM pragma_foreign_key_list('child')) FROM child"),
         "40 t"
     );
     partial
@@ -239,7 +239,7 @@ fn a_swap_cascades_nowhere_and_names_what_is_lost() {
         .run("")
         .exits(1)
         .stderr_has("2 rows that refer to a row which is gone");
-    assert_eq!(partial.ask("SELECT count(*), (SELECT count(*) FROM child) FROM t"), "20 40");
+    assert_eq!(partial.query("SELECT count(*), (SELECT count(*) FROM child) FROM t"), "20 40");
 }
 
 #[test]
@@ -260,7 +260,7 @@ fn work_that_every_batch_repeats_gets_a_warning_with_its_cure() {
 }
 
 #[test]
-fn a_batch_reads_its_own_range_whatever_index_tempts() {
+fn a_batch_reads_its_own_range_whatever_other_indexes_exist() {
     let scene = scene("CREATE INDEX by_v ON child (v); CREATE INDEX by_t ON child (t_id)");
     for statement in [
         "DELETE FROM t WHERE n = 1",
@@ -276,7 +276,7 @@ fn a_batch_reads_its_own_range_whatever_index_tempts() {
             .unwrap()
             .replace(":lo", "3")
             .replace(":hi", "6");
-        let plan = scene.ask(&format!("EXPLAIN QUERY PLAN {sql}"));
+        let plan = scene.query(&format!("EXPLAIN QUERY PLAN {sql}"));
         assert!(plan.split(", ").next().unwrap().ends_with("id<?)") && !plan.contains("by_v"), "{plan}");
     }
 }
@@ -293,11 +293,11 @@ fn the_clock_in_a_view_is_that_of_the_run() {
         let scene = scene(views);
         scene.job(&step).run("--max-chunks 1 --degree 1").exits(3);
         scene.sql("UPDATE other SET b = datetime('now', 'subsec') WHERE id > 17").run("").exits(0);
-        assert_eq!(scene.ask("SELECT id FROM t ORDER BY id"), "18, 19, 20");
+        assert_eq!(scene.query("SELECT id FROM t ORDER BY id"), "18, 19, 20");
     }
     // Written out here, the view would read the statement's `other` in place of the table.
     let hiding = each("WITH other AS (SELECT 1 AS id, 0 AS b) DELETE FROM t WHERE id IN due");
-    scene(views).job(&hiding).refused("", "uses the clock through `due`");
+    scene(views).job(&hiding).run_is_refused("", "uses the clock through `due`");
 }
 
 #[test]
@@ -308,7 +308,7 @@ fn a_trigger_or_default_may_stamp_the_time() {
         CREATE TRIGGER stamp AFTER UPDATE OF n ON t WHEN new.at < datetime('now') BEGIN UPDATE t SET at = datetime('now') WHERE id = new.id; END",
     );
     scene.job(&each("UPDATE t SET n = 9")).run("").exits(0).never_prints("warning");
-    assert_eq!(scene.ask("SELECT count(*), (SELECT count(*) FROM log) FROM t WHERE at > '2025'"), "20 20");
+    assert_eq!(scene.query("SELECT count(*), (SELECT count(*) FROM log) FROM t WHERE at > '2025'"), "20 20");
 }
 
 #[test]
@@ -322,7 +322,9 @@ fn the_rules_follow_recursive_triggers() {
     ] {
         let scene = scene(&format!("CREATE TRIGGER tidy AFTER DELETE ON other BEGIN {body}; END"));
         scene.job(&each(statement)).rowmill("compile job.mill").never_prints("other_rows");
-        scene.job(&format!("setting recursive_triggers = on\n{}", each(statement))).refused("", "error[other_rows]");
+        scene
+            .job(&format!("setting recursive_triggers = on\n{}", each(statement)))
+            .run_is_refused("", "error[other_rows]");
     }
 }
 
@@ -331,19 +333,21 @@ fn ddl_is_replayed_under_the_settings_of_the_job() {
     let scene = scene("CREATE VIEW every AS SELECT * FROM other");
     let steps = "step a { check { SELECT 1 WHERE 0 } }
         step b { once { DROP TABLE other; CREATE TABLE next (id); ALTER TABLE next RENAME TO other } }";
-    scene.job(steps).refused("", "error in view every");
+    scene.job(steps).run_is_refused("", "error in view every");
     scene.job(&format!("setting legacy_alter_table = on\n{steps}")).rowmill("compile job.mill").exits(0);
     let renames = "step s { once { ALTER TABLE other RENAME TO was; CREATE TABLE other (id) } }";
-    scene.job(renames).refused("", "error[repoint]");
+    scene.job(renames).run_is_refused("", "error[repoint]");
     scene.job(&format!("setting legacy_alter_table = on\n{renames}")).rowmill("compile job.mill").exits(0);
 }
 
 #[test]
 fn a_pragma_in_a_step_is_pointed_to_its_setting() {
     let scene = scene("");
-    scene.step("once { PRAGMA recursive_triggers = 1 }").refused("", "`setting recursive_triggers = 1`");
-    scene.job(&each("PRAGMA case_sensitive_like(on); DELETE FROM t")).refused("", "`setting case_sensitive_like = on`");
-    scene.step("once { PRAGMA cache_size = 9 }").refused("", "remove it").never_prints("setting");
+    scene.step("once { PRAGMA recursive_triggers = 1 }").run_is_refused("", "`setting recursive_triggers = 1`");
+    scene
+        .job(&each("PRAGMA case_sensitive_like(on); DELETE FROM t"))
+        .run_is_refused("", "`setting case_sensitive_like = on`");
+    scene.step("once { PRAGMA cache_size = 9 }").run_is_refused("", "remove it").never_prints("setting");
 }
 
 #[test]
@@ -353,7 +357,7 @@ fn by_is_set_aside_where_a_trigger_changes_its_columns() {
     let update = "UPDATE t SET up = up + 1";
     scene.job(&each(update).replace("source t", "source t by n"));
     scene.rowmill("compile job.mill").exits(0).stdout_has("`by` is set aside");
-    scene.equals("", update);
+    scene.run_matches("", update);
 }
 
 #[test]
@@ -364,9 +368,9 @@ fn a_trigger_may_ask_only_for_the_id_of_its_own_insert() {
             "CREATE TRIGGER log AFTER DELETE ON t BEGIN {first} INSERT INTO owner (total) VALUES (last_insert_rowid()); END"
         ))
     };
-    logged("").job(&each(delete)).refused("", "error[volatile]");
-    logged("INSERT INTO other (a) SELECT 1 WHERE old.n = 2;").job(&each(delete)).refused("", "error[volatile]");
-    logged("INSERT INTO other (a) VALUES (old.id);").job(&each(delete)).equals("", delete);
+    logged("").job(&each(delete)).run_is_refused("", "error[volatile]");
+    logged("INSERT INTO other (a) SELECT 1 WHERE old.n = 2;").job(&each(delete)).run_is_refused("", "error[volatile]");
+    logged("INSERT INTO other (a) VALUES (old.id);").job(&each(delete)).run_matches("", delete);
 }
 
 #[test]
@@ -376,6 +380,6 @@ fn a_trigger_may_delete_only_the_children_that_are_moved() {
         scene.step("source t\nfilter { id < 5 }\nmove to t_old\nwith child to child_old");
         scene
     };
-    tidy("v = old.n").refused("", "error[lossy_move]");
+    tidy("v = old.n").run_is_refused("", "error[lossy_move]");
     tidy("t_id = old.id").run("").exits(0);
 }

@@ -1,6 +1,6 @@
 //! The `setting` clause on SQLite, and the pragmas whose answer matters.
 
-use crate::support::{BUMP, Scene, counters};
+use crate::support::{INCREMENT, Scene, counters};
 
 #[test]
 fn a_setting_holds_in_every_step_and_across_a_resume() {
@@ -14,9 +14,9 @@ fn a_setting_holds_in_every_step_and_across_a_resume() {
     scene.rowmill("plan job.mill --format sql").exits(0).stdout_has("PRAGMA case_sensitive_like = on;");
     scene.run("--max-chunks 1").exits(3);
     let job = scene.read("job.mill");
-    scene.write("job.mill", job.replace("{{ exact }}", "off")).refused("", "was started with other settings");
-    scene.write("job.mill", job).equals("", "");
-    scene.equals("--again --set exact=false", "UPDATE t SET n = 2");
+    scene.write("job.mill", job.replace("{{ exact }}", "off")).run_is_refused("", "was started with other settings");
+    scene.write("job.mill", job).run_matches("", "");
+    scene.run_matches("--again --set exact=false", "UPDATE t SET n = 2");
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_setting_that_would_be_ignored_is_refused() {
         ("secure_delete =", "has no value"),
         ("secure_delete = on\nsetting SECURE_DELETE = off", "a second setting"),
     ] {
-        scene.job(&format!("setting {setting}\nstep s {{\n{BUMP}\n}}")).refused("", words);
+        scene.job(&format!("setting {setting}\nstep s {{\n{INCREMENT}\n}}")).run_is_refused("", words);
     }
 }
 
@@ -45,7 +45,7 @@ fn a_pragma_that_finds_a_fault_fails_its_step() {
     let scene = Scene::new(&(counters(1) + "CREATE TABLE child (t_id REFERENCES t); INSERT INTO child VALUES (1)"));
     scene.job("setting foreign_keys = off\nstep s { once { DELETE FROM t; PRAGMA main.foreign_key_check } }");
     scene.run("").exits(1).stderr_has("found a fault: 'child'");
-    assert_eq!(scene.ask("SELECT count(*) FROM t"), "1");
+    assert_eq!(scene.query("SELECT count(*) FROM t"), "1");
     scene.step("once { PRAGMA integrity_check }").run("--amend").exits(0);
     scene.sql("CREATE TABLE u (a CHECK (a > 0)); PRAGMA ignore_check_constraints = on; INSERT INTO u VALUES (0)");
     scene.run("--again").exits(1).stderr_has("CHECK constraint failed");

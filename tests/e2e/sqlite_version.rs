@@ -57,7 +57,7 @@ fn a_write_that_computes_something_unstable_is_refused() {
         (", CHECK (json_valid(note))", "", "once { UPDATE t SET note = NULL }", "uses `json_valid`"),
     ] {
         let scene = Scene::new(&products(more, after));
-        scene.step(step).refused("", "[sqlite_version]").stderr_has(words);
+        scene.step(step).run_is_refused("", "[sqlite_version]").stderr_has(words);
     }
 }
 
@@ -65,8 +65,8 @@ fn a_write_that_computes_something_unstable_is_refused() {
 #[cfg(not(feature = "bundled-sqlite"))]
 fn the_systems_sqlite_may_write_any_index() {
     let scene = Scene::new(&products("", "CREATE INDEX i ON t (price || '', round(price, 2))"));
-    scene.step(REPRICE).equals("", "UPDATE t SET price = price * 1.055");
-    assert_eq!(scene.ask("PRAGMA integrity_check"), "ok");
+    scene.step(REPRICE).run_matches("", "UPDATE t SET price = price * 1.055");
+    assert_eq!(scene.query("PRAGMA integrity_check"), "ok");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn the_systems_sqlite_may_write_any_index() {
 fn ddl_that_computes_something_unstable_is_refused() {
     let scene = Scene::new(&products("", "CREATE INDEX i ON t (price || '')"));
     for ddl in ["CREATE INDEX j ON t (round(price, 2))", "REINDEX", "ALTER TABLE t ADD x CHECK (length(price) < 30)"] {
-        scene.step(&format!("once {{ {ddl} }}")).refused("", "[sqlite_version]");
+        scene.step(&format!("once {{ {ddl} }}")).run_is_refused("", "[sqlite_version]");
     }
     scene.step("once { CREATE INDEX j ON t (lower(email)); REINDEX j; ANALYZE }").run("").exits(0);
 }
@@ -84,7 +84,7 @@ fn the_ways_out_work() {
     let scene = Scene::new(&products("", "CREATE INDEX i ON t (price || '')"));
     scene.step(&format!("{REPRICE}\nallow sqlite_version \"the same version\"")).run("").exits(0);
     scene.job(&format!("step drop {{ once {{ DROP INDEX i }} }}\nstep s {{\n{REPRICE}\n}}"));
-    scene.equals("--again", "UPDATE t SET price = price * 1.055");
+    scene.run_matches("--again", "UPDATE t SET price = price * 1.055");
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn float_keys_that_print_alike_stay_apart() {
     scene.step("source t\nfilter once { n = 0 }\neach chunk { UPDATE t SET n = n + 1 }\nchunk 3 rows\nbatch 2 rows");
     scene.run("--max-chunks 4").exits(3);
     scene.run("").exits(0);
-    assert_eq!(scene.ask("SELECT count(*), min(n), max(n) FROM t"), "40 1 1");
+    assert_eq!(scene.query("SELECT count(*), min(n), max(n) FROM t"), "40 1 1");
 }
 
 fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {
@@ -232,14 +232,14 @@ fn what_an_index_gets_from_a_default_or_a_conversion_is_judged_too() {
     let default = "ALTER TABLE t ADD rate REAL DEFAULT 0.002877;";
     let index = "CREATE INDEX by_rate ON t (rate)";
     for statement in ["UPDATE t SET n = 1", "DELETE FROM t WHERE id = 2"] {
-        scene(&format!("{default} {index}")).step(&each(statement)).refused("", "the default of `rate`");
+        scene(&format!("{default} {index}")).step(&each(statement)).run_is_refused("", "the default of `rate`");
         scene(&format!("ALTER TABLE t ADD rate REAL DEFAULT 0.25; {index}"))
             .step(&each(statement))
-            .equals("", statement);
+            .run_matches("", statement);
     }
-    scene(default).step(&format!("once {{ {index} }}")).refused("", "the default of `rate`");
+    scene(default).step(&format!("once {{ {index} }}")).run_is_refused("", "the default of `rate`");
     let generated = scene(&format!("ALTER TABLE t ADD rate INTEGER AS (v); {index}"));
-    generated.step(&each("UPDATE t SET v = '0.002877'")).refused("", "reads text as a number");
+    generated.step(&each("UPDATE t SET v = '0.002877'")).run_is_refused("", "reads text as a number");
 }
 
 #[test]
@@ -248,5 +248,5 @@ fn a_check_on_integers_or_text_passes() {
     let copy = "INSERT INTO u SELECT n, '2024-01-02 03:04:05' FROM t";
     Scene::new(&(crate::support::counters(3) + table))
         .step(&format!("source t\neach chunk {{ {copy} }}"))
-        .equals("", copy);
+        .run_matches("", copy);
 }

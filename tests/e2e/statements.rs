@@ -1,4 +1,4 @@
-//! The user's SQL means in chunks what it means in one go.
+//! The user's SQL means in chunks what it means as a single statement.
 
 use crate::support::{Scene, counters};
 
@@ -16,7 +16,7 @@ fn the_text_of_a_statement_is_never_misread() {
     ] {
         Scene::new(&counters(20))
             .step(&format!("source t\neach chunk {{\n{statement}\n}}\nchunk 3 rows"))
-            .equals("", statement);
+            .run_matches("", statement);
     }
 }
 
@@ -31,7 +31,7 @@ fn parameters_become_literals_and_never_sql() {
           each chunk { UPDATE t SET n = n -{{ by }} {% if on %}, {{ column | ident }} = {{ note }}{% endif %} }
         }",
     );
-    scene.equals(
+    scene.run_matches(
         "--set ids=3,4 --set \"note='; DROP TABLE t; --\"",
         "UPDATE t SET n = n + 2, v = '''; DROP TABLE t; --' WHERE id IN (3, 4)",
     );
@@ -49,7 +49,7 @@ fn the_filter_picks_once_and_the_chunk_keeps_the_old_values() {
         }
         chunk 4 rows",
     );
-    scene.equals("", "INSERT INTO log SELECT id, v, 'done' FROM t WHERE v LIKE 'row 1%'; UPDATE t SET v = 'done' WHERE v LIKE 'row 1%'");
+    scene.run_matches("", "INSERT INTO log SELECT id, v, 'done' FROM t WHERE v LIKE 'row 1%'; UPDATE t SET v = 'done' WHERE v LIKE 'row 1%'");
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn a_name_in_the_filter_cannot_bind_to_another_table() {
         &(counters(9) + "CREATE TABLE u (id INTEGER PRIMARY KEY, n, extra); INSERT INTO u SELECT id, 9, 1 FROM t"),
     );
     let update = "each chunk { UPDATE t SET v = u.n FROM u WHERE u.id = t.id }";
-    scene.step(&format!("source t\nfilter {{ extra = 1 }}\n{update}")).refused("", "no such column: extra");
-    scene.step(&format!("source t\nfilter {{ n = 0 }}\n{update}")).equals("", "UPDATE t SET v = 9");
+    scene.step(&format!("source t\nfilter {{ extra = 1 }}\n{update}")).run_is_refused("", "no such column: extra");
+    scene.step(&format!("source t\nfilter {{ n = 0 }}\n{update}")).run_matches("", "UPDATE t SET v = 9");
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn the_clock_is_fixed_across_a_resume_but_not_in_triggers() {
     scene.step("source t\neach chunk { UPDATE t SET v = strftime('%Y-%m-%d %H:%M:%f') || julianday('now') || CURRENT_TIMESTAMP }\nchunk 2 rows");
     scene.run("--max-chunks 1").exits(3);
     scene.run("").exits(0);
-    assert_eq!(scene.ask("SELECT count(DISTINCT v), (SELECT count(DISTINCT at) > 1 FROM log) FROM t"), "1 1");
+    assert_eq!(scene.query("SELECT count(DISTINCT v), (SELECT count(DISTINCT at) > 1 FROM log) FROM t"), "1 1");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn the_shells_functions_are_there() {
         filter { v REGEXP '^row \d{2}$' }
         each chunk { UPDATE t SET n = floor(sqrt(id * 10)) + pow(2, 3), v = ifnull(ln(0), 'none') || ceil(7) }",
     );
-    scene.equals("", "UPDATE t SET n = 18, v = 'none7' WHERE id >= 10");
+    scene.run_matches("", "UPDATE t SET n = 18, v = 'none7' WHERE id >= 10");
 }
 
 #[test]
@@ -96,8 +96,8 @@ fn old_triggers_may_use_double_quoted_text_but_the_job_may_not() {
             r#"source t
         each chunk { UPDATE t SET v = "nmae" }"#,
         )
-        .refused("", "double quotes make a name");
-    scene.step("source t\neach chunk { UPDATE t SET n = 1 }").equals("", "UPDATE t SET n = 1");
+        .run_is_refused("", "double quotes make a name");
+    scene.step("source t\neach chunk { UPDATE t SET n = 1 }").run_matches("", "UPDATE t SET n = 1");
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_row_that_an_index_would_skip_raises_no_json_error() {
     let scene =
         Scene::new(&(counters(9) + r#"UPDATE t SET n = 1, v = '{"a":1}' WHERE id > 4; CREATE INDEX by_n ON t (n)"#));
     let delete = "DELETE FROM t WHERE json_extract(v, '$.a') = 1 AND n = 1";
-    scene.step(&format!("source t\neach chunk {{ {delete} }}\nchunk 2 rows")).equals("", delete);
+    scene.step(&format!("source t\neach chunk {{ {delete} }}\nchunk 2 rows")).run_matches("", delete);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn foreign_keys_are_enforced_unless_the_job_says_not() {
     scene.step("source t\neach chunk { DELETE FROM t }").run("").exits(1).stderr_has("FOREIGN KEY");
     scene
         .job("foreign keys off\nstep s {\nsource t\neach chunk { DELETE FROM t }\n}")
-        .equals("--amend", "PRAGMA foreign_keys = OFF; DELETE FROM t");
+        .run_matches("--amend", "PRAGMA foreign_keys = OFF; DELETE FROM t");
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn what_would_not_last_into_the_next_step_is_refused() {
         "PRAGMA legacy_alter_table = ON",
         "CREATE TEMP TRIGGER x AFTER UPDATE ON t BEGIN SELECT 1; END",
     ] {
-        Scene::new(&counters(1)).step(&format!("once {{ {sql} }}")).refused("", "each step has its own");
+        Scene::new(&counters(1)).step(&format!("once {{ {sql} }}")).run_is_refused("", "each step has its own");
     }
 }
 
@@ -144,6 +144,6 @@ fn a_lone_vacuum_runs_outside_a_transaction() {
     let scene = Scene::new(&counters(5_000));
     scene
         .job("step a {\nsource t\neach chunk { DELETE FROM t }\n}\nstep b { once { VACUUM } }")
-        .equals("", "DELETE FROM t");
-    assert_eq!(scene.ask("PRAGMA freelist_count"), "0");
+        .run_matches("", "DELETE FROM t");
+    assert_eq!(scene.query("PRAGMA freelist_count"), "0");
 }

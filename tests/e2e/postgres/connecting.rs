@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use self::Connects::{Encrypted, InTheClear, Never};
-use super::QUICK;
-use crate::support::server::{Server, succeed, unprivileged};
-use crate::support::{BUMP, Output, Running, Scene, counters};
+use super::FAST_SETTINGS;
+use crate::support::server::{Server, run_to_success, unprivileged};
+use crate::support::{INCREMENT, Output, Running, Scene, counters};
 
 const PASSWORD: &str = "s3cr:et";
 
@@ -20,14 +20,14 @@ enum Connects {
 
 /// A server that also listens on a socket in its folder, where there is a certificate authority, `root`. It trusts
 /// `postgres`, and wants a password from `ann` and a certificate from `bob`. The scene's folder is the home folder.
-struct Site {
+struct Fixture {
     server: Server,
     scene: Scene,
 }
 
-impl Site {
+impl Fixture {
     fn without_tls() -> Self {
-        let server = Server::start(QUICK);
+        let server = Server::start(FAST_SETTINGS);
         let roles = format!("CREATE ROLE ann SUPERUSER LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE bob SUPERUSER LOGIN");
         let scene = Scene::on(&server, &format!("SET password_encryption = 'scram-sha-256'; {roles}"));
         scene.sql(&format!("ALTER SYSTEM SET unix_socket_directories = '{}'", server.folder.display()));
@@ -39,23 +39,24 @@ impl Site {
             hostssl all bob 127.0.0.1/32 cert\nhost all postgres 127.0.0.1/32 trust\n";
         std::fs::write(server.folder.join("data/pg_hba.conf"), rules).unwrap();
         server.control("restart");
-        let site = Self { server, scene };
+        let fixture = Self { server, scene };
         for name in ["root", "stranger"] {
-            site.openssl(&format!("req -x509 {NEW_KEY} -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt"));
+            fixture
+                .openssl(&format!("req -x509 {NEW_KEY} -days 2 -subj /CN={name} -keyout {name}.key -out {name}.crt"));
         }
-        site
+        fixture
     }
 
     fn with_tls() -> Self {
-        let site = Self::without_tls();
-        site.scene.sql("ALTER SYSTEM SET ssl = on");
-        site.scene.sql("ALTER SYSTEM SET ssl_ca_file = '../root.crt'");
-        site.serve_as("localhost", "subjectAltName=DNS:localhost");
-        site
+        let fixture = Self::without_tls();
+        fixture.scene.sql("ALTER SYSTEM SET ssl = on");
+        fixture.scene.sql("ALTER SYSTEM SET ssl_ca_file = '../root.crt'");
+        fixture.serve_as("localhost", "subjectAltName=DNS:localhost");
+        fixture
     }
 
     fn openssl(&self, arguments: &str) {
-        succeed(unprivileged("openssl").args(arguments.split_whitespace()).current_dir(&self.server.folder));
+        run_to_success(unprivileged("openssl").args(arguments.split_whitespace()).current_dir(&self.server.folder));
     }
 
     /// With no extension it is made as in PostgreSQL's manual.
@@ -108,7 +109,7 @@ impl Site {
     fn rowmill_connects(&self, case: &str, wanted: Connects) {
         self.scene.sql("TRUNCATE seen");
         let output = self.run(case).exits(if wanted == Never { 2 } else { 0 });
-        let found = match self.scene.ask("SELECT coalesce(max(ssl::int), -1) FROM seen").as_str() {
+        let found = match self.scene.query("SELECT coalesce(max(ssl::int), -1) FROM seen").as_str() {
             "1" => Encrypted,
             "0" => InTheClear,
             _ => Never,
@@ -136,54 +137,54 @@ const NEW_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn no_way_of_asking_for_tls_falls_back_to_a_server_without_it() {
-    let site = Site::without_tls();
-    site.both_connect("", InTheClear);
-    site.both_connect("?sslmode=require", Never);
-    site.both_connect("?ssl=true", Never);
-    site.both_connect("?requiressl=1", Never);
-    site.both_connect(" PGREQUIRESSL=1", Never);
-    site.both_connect(" PGREQUIRESSL=1 PGSSLMODE=prefer", InTheClear);
-    site.both_connect("?sslmode= PGSSLMODE=require", Never);
-    site.both_connect("?sslmode:require", Never);
-    site.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Never);
-    site.both_connect("?host=$SERVER&sslmode=verify-full", InTheClear);
-    site.both_connect("ann@ PGPASSWORD=s3cr:et PGCHANNELBINDING=require", Never);
-    site.write_private(".pg_service.conf", "[strict]\nsslmode=require\n[plain]\nuser=ann\npassword=s3cr:et\n");
-    site.both_connect(" PGSERVICE=strict PGSSLMODE=disable", Never);
-    site.both_connect("?service=plain PGUSER=nobody", InTheClear);
-    site.both_connect("?service=missing", Never);
+    let fixture = Fixture::without_tls();
+    fixture.both_connect("", InTheClear);
+    fixture.both_connect("?sslmode=require", Never);
+    fixture.both_connect("?ssl=true", Never);
+    fixture.both_connect("?requiressl=1", Never);
+    fixture.both_connect(" PGREQUIRESSL=1", Never);
+    fixture.both_connect(" PGREQUIRESSL=1 PGSSLMODE=prefer", InTheClear);
+    fixture.both_connect("?sslmode= PGSSLMODE=require", Never);
+    fixture.both_connect("?sslmode:require", Never);
+    fixture.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Never);
+    fixture.both_connect("?host=$SERVER&sslmode=verify-full", InTheClear);
+    fixture.both_connect("ann@ PGPASSWORD=s3cr:et PGCHANNELBINDING=require", Never);
+    fixture.write_private(".pg_service.conf", "[strict]\nsslmode=require\n[plain]\nuser=ann\npassword=s3cr:et\n");
+    fixture.both_connect(" PGSERVICE=strict PGSSLMODE=disable", Never);
+    fixture.both_connect("?service=plain PGUSER=nobody", InTheClear);
+    fixture.both_connect("?service=missing", Never);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn each_host_is_encrypted_and_verified_as_psql_does() {
-    let site = Site::with_tls();
-    site.both_connect("", Encrypted);
-    site.both_connect("?sslmode=allow", InTheClear);
-    site.both_connect("bob@?sslmode=disable", Never);
-    site.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Encrypted);
-    site.both_connect("?hostaddr=127.0.0.1 PGHOST=", Encrypted);
-    site.both_connect("?hostaddr=127.0.0.1&sslmode=require PGHOST=$SERVER", Encrypted);
-    site.both_connect("?sslmode=verify-ca", Never);
-    site.both_connect("ann@?channel_binding=require PGPASSWORD=s3cr:et", Encrypted);
-    site.both_connect("?channel_binding=require", Never);
+    let fixture = Fixture::with_tls();
+    fixture.both_connect("", Encrypted);
+    fixture.both_connect("?sslmode=allow", InTheClear);
+    fixture.both_connect("bob@?sslmode=disable", Never);
+    fixture.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Encrypted);
+    fixture.both_connect("?hostaddr=127.0.0.1 PGHOST=", Encrypted);
+    fixture.both_connect("?hostaddr=127.0.0.1&sslmode=require PGHOST=$SERVER", Encrypted);
+    fixture.both_connect("?sslmode=verify-ca", Never);
+    fixture.both_connect("ann@?channel_binding=require PGPASSWORD=s3cr:et", Encrypted);
+    fixture.both_connect("?channel_binding=require", Never);
 
-    site.copy_home("stranger.crt", ".postgresql/root.crt");
-    site.both_connect("?sslmode=require", Never);
-    site.both_connect("?sslmode=require&host=127.0.0.1,$SERVER", Never);
-    site.both_connect("?sslmode=prefer", InTheClear);
-    site.both_connect("?sslmode=verify-ca SSL_CERT_FILE=$SERVER/root.crt", Never);
-    site.both_connect("?sslmode=verify-ca&sslrootcert=$SERVER/root.crt", Encrypted);
-    site.rowmill_connects("localhost?sslrootcert=system SSL_CERT_FILE=$SERVER/root.crt", Encrypted);
-    site.rowmill_connects("localhost?sslrootcert=system", Never);
-    site.rowmill_connects("localhost?sslrootcert=system&sslmode=require SSL_CERT_FILE=$SERVER/root.crt", Never);
+    fixture.copy_home("stranger.crt", ".postgresql/root.crt");
+    fixture.both_connect("?sslmode=require", Never);
+    fixture.both_connect("?sslmode=require&host=127.0.0.1,$SERVER", Never);
+    fixture.both_connect("?sslmode=prefer", InTheClear);
+    fixture.both_connect("?sslmode=verify-ca SSL_CERT_FILE=$SERVER/root.crt", Never);
+    fixture.both_connect("?sslmode=verify-ca&sslrootcert=$SERVER/root.crt", Encrypted);
+    fixture.rowmill_connects("localhost?sslrootcert=system SSL_CERT_FILE=$SERVER/root.crt", Encrypted);
+    fixture.rowmill_connects("localhost?sslrootcert=system", Never);
+    fixture.rowmill_connects("localhost?sslrootcert=system&sslmode=require SSL_CERT_FILE=$SERVER/root.crt", Never);
 
-    site.copy_home("root.crt", ".postgresql/root.crt");
-    site.both_connect("localhost?sslmode=verify-full", Encrypted);
-    site.both_connect("localhost?sslmode=verify-full&hostaddr=127.0.0.1&sslsni=0", Encrypted);
-    site.both_connect("?sslmode=verify-full&hostaddr=127.0.0.1 PGHOST=", Never);
-    site.both_connect("?sslmode=verify-full", Never);
-    site.run("?sslmode=verify-full").stderr_has("mismatch");
+    fixture.copy_home("root.crt", ".postgresql/root.crt");
+    fixture.both_connect("localhost?sslmode=verify-full", Encrypted);
+    fixture.both_connect("localhost?sslmode=verify-full&hostaddr=127.0.0.1&sslsni=0", Encrypted);
+    fixture.both_connect("?sslmode=verify-full&hostaddr=127.0.0.1 PGHOST=", Never);
+    fixture.both_connect("?sslmode=verify-full", Never);
+    fixture.run("?sslmode=verify-full").stderr_has("mismatch");
     for (common_name, extension, by_name, by_address) in [
         ("localhost", "", Encrypted, Never),
         ("127.0.0.1", "", Never, Encrypted),
@@ -191,74 +192,75 @@ fn each_host_is_encrypted_and_verified_as_psql_does() {
         ("localhost", "subjectAltName=DNS:elsewhere", Never, Never),
         ("127.0.0.1", "subjectAltName=IP:127.0.0.2", Never, Never),
     ] {
-        site.serve_as(common_name, extension);
-        site.both_connect("localhost?sslmode=verify-full", by_name);
-        site.both_connect("127.0.0.1?sslmode=verify-full", by_address);
+        fixture.serve_as(common_name, extension);
+        fixture.both_connect("localhost?sslmode=verify-full", by_name);
+        fixture.both_connect("127.0.0.1?sslmode=verify-full", by_address);
     }
 
-    site.scene.sql("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'");
-    site.server.control("restart");
-    site.both_connect("?sslmode=require", Encrypted);
-    site.both_connect("?sslmode=require PGSSLMINPROTOCOLVERSION=TLSv1.3", Never);
-    let has_direct_tls = site.scene.ask("SHOW server_version_num").parse::<u32>().unwrap() >= 170_000;
-    site.rowmill_connects("?sslmode=require PGSSLNEGOTIATION=direct", if has_direct_tls { Encrypted } else { Never });
-    site.rowmill_connects("?sslnegotiation=direct", Never);
+    fixture.scene.sql("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'");
+    fixture.server.control("restart");
+    fixture.both_connect("?sslmode=require", Encrypted);
+    fixture.both_connect("?sslmode=require PGSSLMINPROTOCOLVERSION=TLSv1.3", Never);
+    let has_direct_tls = fixture.scene.query("SHOW server_version_num").parse::<u32>().unwrap() >= 170_000;
+    fixture
+        .rowmill_connects("?sslmode=require PGSSLNEGOTIATION=direct", if has_direct_tls { Encrypted } else { Never });
+    fixture.rowmill_connects("?sslnegotiation=direct", Never);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn a_revoked_certificate_is_turned_down() {
-    let site = Site::with_tls();
-    site.copy_home("root.crt", ".postgresql/root.crt");
-    site.write_private("authority", "[ca]\ndefault_ca=own\n[own]\ndatabase=$HOME/issued\ndefault_md=sha256\n");
-    site.write_private("issued", "");
+    let fixture = Fixture::with_tls();
+    fixture.copy_home("root.crt", ".postgresql/root.crt");
+    fixture.write_private("authority", "[ca]\ndefault_ca=own\n[own]\ndatabase=$HOME/issued\ndefault_md=sha256\n");
+    fixture.write_private("issued", "");
     let openssl = |arguments: &str| {
-        let arguments = site.filled(arguments);
-        succeed(Command::new("openssl").args(arguments.split(' ')).current_dir(site.scene.folder.path()));
+        let arguments = fixture.filled(arguments);
+        run_to_success(Command::new("openssl").args(arguments.split(' ')).current_dir(fixture.scene.folder.path()));
     };
     let authority = "ca -config authority -cert $SERVER/root.crt -keyfile $SERVER/root.key";
-    std::fs::create_dir(site.scene.path("lists")).unwrap();
+    std::fs::create_dir(fixture.scene.path("lists")).unwrap();
     openssl(&format!("{authority} -gencrl -crldays 2 -out empty.crl"));
     openssl(&format!("{authority} -revoke $SERVER/data/server.crt"));
     openssl(&format!("{authority} -gencrl -crldays 2 -out lists/root.crl"));
     openssl("rehash lists");
-    site.both_connect("?sslmode=verify-ca&sslcrl=$HOME/empty.crl", Encrypted);
-    site.both_connect("?sslmode=require PGSSLCRL=$HOME/lists/root.crl", Never);
-    site.both_connect("?sslmode=verify-ca PGSSLCRLDIR=$HOME/lists", Never);
-    site.rowmill_connects("?sslmode=verify-ca&sslcrl=$HOME/authority", Never);
-    site.write_private(".postgresql/root.crl", &site.scene.read("lists/root.crl"));
-    site.both_connect("?sslmode=verify-ca", Never);
-    site.run("?sslmode=verify-ca").stderr_has("certificate revoked");
+    fixture.both_connect("?sslmode=verify-ca&sslcrl=$HOME/empty.crl", Encrypted);
+    fixture.both_connect("?sslmode=require PGSSLCRL=$HOME/lists/root.crl", Never);
+    fixture.both_connect("?sslmode=verify-ca PGSSLCRLDIR=$HOME/lists", Never);
+    fixture.rowmill_connects("?sslmode=verify-ca&sslcrl=$HOME/authority", Never);
+    fixture.write_private(".postgresql/root.crl", &fixture.scene.read("lists/root.crl"));
+    fixture.both_connect("?sslmode=verify-ca", Never);
+    fixture.run("?sslmode=verify-ca").stderr_has("certificate revoked");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn a_client_certificate_needs_a_key_that_is_private() {
-    let site = Site::with_tls();
-    site.certify("bob", "bob", "");
-    site.openssl("pkey -in bob.key -aes256 -passout pass:s3cret -out locked.key");
-    site.openssl("pkey -in bob.key -outform DER -out binary.key");
-    site.both_connect("bob@", Never);
-    site.copy_home("bob.crt", ".postgresql/postgresql.crt");
-    site.both_connect("?sslmode=require", Never);
-    site.copy_home("bob.key", ".postgresql/postgresql.key");
-    site.both_connect("bob@", Encrypted);
-    site.both_connect("bob@?sslmode=allow", Encrypted);
-    site.both_connect("bob@?sslkey=$SERVER/binary.key", Encrypted);
-    site.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=s3cret", Encrypted);
-    site.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=wrong", Never);
-    site.both_connect("bob@?sslkey=$SERVER/root.key", Never);
-    site.rowmill_connects("bob@ PGSSLCERTMODE=disable", Never);
-    let key = site.scene.path(".postgresql/postgresql.key");
+    let fixture = Fixture::with_tls();
+    fixture.certify("bob", "bob", "");
+    fixture.openssl("pkey -in bob.key -aes256 -passout pass:s3cret -out locked.key");
+    fixture.openssl("pkey -in bob.key -outform DER -out binary.key");
+    fixture.both_connect("bob@", Never);
+    fixture.copy_home("bob.crt", ".postgresql/postgresql.crt");
+    fixture.both_connect("?sslmode=require", Never);
+    fixture.copy_home("bob.key", ".postgresql/postgresql.key");
+    fixture.both_connect("bob@", Encrypted);
+    fixture.both_connect("bob@?sslmode=allow", Encrypted);
+    fixture.both_connect("bob@?sslkey=$SERVER/binary.key", Encrypted);
+    fixture.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=s3cret", Encrypted);
+    fixture.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=wrong", Never);
+    fixture.both_connect("bob@?sslkey=$SERVER/root.key", Never);
+    fixture.rowmill_connects("bob@ PGSSLCERTMODE=disable", Never);
+    let key = fixture.scene.path(".postgresql/postgresql.key");
     std::fs::set_permissions(key, std::fs::Permissions::from_mode(0o644)).unwrap();
-    site.both_connect("bob@", Never);
-    site.run("bob@").stderr_has("give it mode 0600");
+    fixture.both_connect("bob@", Never);
+    fixture.run("bob@").stderr_has("give it mode 0600");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn a_security_setting_that_cannot_be_honoured_is_refused() {
-    let site = Site::without_tls();
+    let fixture = Fixture::without_tls();
     for (case, words) in [
         (" PGGSSENCMODE=require", "cannot honour gssencmode"),
         (" PGREQUIREAUTH=scram-sha-256", "cannot honour require_auth"),
@@ -267,53 +269,54 @@ fn a_security_setting_that_cannot_be_honoured_is_refused() {
         (" PGMINPROTOCOLVERSION=3.2", "cannot honour min_protocol_version"),
         ("?oauth_issuer=x", "does not know the setting `oauth_issuer`"),
     ] {
-        site.run(case).exits(2).stderr_has(words);
+        fixture.run(case).exits(2).stderr_has(words);
     }
-    site.both_connect("?gssencmode=disable&requirepeer=nobody", InTheClear);
+    fixture.both_connect("?gssencmode=disable&requirepeer=nobody", InTheClear);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn each_host_gets_its_own_password_and_no_password_is_shown_or_stored() {
-    let site = Site::without_tls();
-    site.both_connect("ann@", Never);
-    site.both_connect("ann:s3cr%3Aet@", InTheClear);
-    site.both_connect("ann@ PGPASSWORD=s3cr:et", InTheClear);
-    site.write_private(".pgpass", "# mine\n$HOME:*:*:ann:wrong\nlocalhost:*:*:*:wrong\n127.0.0.1:*:*:*:s3cr\\:et\n");
-    site.both_connect("ann@?host=$HOME,127.0.0.1", InTheClear);
-    site.both_connect("ann@?host=localhost,127.0.0.1", Never);
-    site.both_connect("ann@localhost?hostaddr=127.0.0.1", Never);
-    site.both_connect("ann@?hostaddr=127.0.0.1 PGHOST=", InTheClear);
+    let fixture = Fixture::without_tls();
+    fixture.both_connect("ann@", Never);
+    fixture.both_connect("ann:s3cr%3Aet@", InTheClear);
+    fixture.both_connect("ann@ PGPASSWORD=s3cr:et", InTheClear);
+    fixture.write_private(".pgpass", "# mine\n$HOME:*:*:ann:wrong\nlocalhost:*:*:*:wrong\n127.0.0.1:*:*:*:s3cr\\:et\n");
+    fixture.both_connect("ann@?host=$HOME,127.0.0.1", InTheClear);
+    fixture.both_connect("ann@?host=localhost,127.0.0.1", Never);
+    fixture.both_connect("ann@localhost?hostaddr=127.0.0.1", Never);
+    fixture.both_connect("ann@?hostaddr=127.0.0.1 PGHOST=", InTheClear);
 
     let own_name = Running::start(Command::new("id").arg("-un")).wait().stdout;
-    site.scene.sql(&format!(
+    fixture.scene.sql(&format!(
         "DO $$ BEGIN CREATE ROLE \"{}\" SUPERUSER LOGIN; EXCEPTION WHEN duplicate_object THEN END $$",
         own_name.trim()
     ));
-    site.both_connect("?host=$SERVER PGUSER= USER=nobody_at_all", InTheClear);
+    fixture.both_connect("?host=$SERVER PGUSER= USER=nobody_at_all", InTheClear);
 
-    std::fs::set_permissions(site.scene.path(".pgpass"), std::fs::Permissions::from_mode(0o640)).unwrap();
-    site.both_connect("ann@", Never);
-    site.run("ann@").stderr_has(".pgpass is ignored");
+    std::fs::set_permissions(fixture.scene.path(".pgpass"), std::fs::Permissions::from_mode(0o640)).unwrap();
+    fixture.both_connect("ann@", Never);
+    fixture.run("ann@").stderr_has(".pgpass is ignored");
 
-    site.scene.write("job.mill", "job failing\nstep s { check { SELECT 1 } }");
-    site.run("ann@127.0.0.1?password=s3cr:et")
+    fixture.scene.write("job.mill", "job failing\nstep s { check { SELECT 1 } }");
+    fixture
+        .run("ann@127.0.0.1?password=s3cr:et")
         .exits(1)
         .stderr_has("carry on with: rowmill run job.mill --db postgres://ann@");
     let stored = "SELECT count(*) FROM rowmill_run r, rowmill_step s WHERE concat(r, s) LIKE '%s3cr%'";
-    assert_eq!(site.scene.ask(stored), "0");
+    assert_eq!(fixture.scene.query(stored), "0");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn a_host_that_is_silent_or_of_the_wrong_kind_is_passed_over() {
-    let site = Site::without_tls();
+    let fixture = Fixture::without_tls();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", silent.local_addr().unwrap().port(), site.server.port);
-    site.both_connect(&format!("{hosts}?connect_timeout=2"), InTheClear);
-    site.both_connect("?target_session_attrs=read-write", InTheClear);
-    site.both_connect("?target_session_attrs=prefer-standby", InTheClear);
-    site.both_connect("?target_session_attrs=standby", Never);
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", silent.local_addr().unwrap().port(), fixture.server.port);
+    fixture.both_connect(&format!("{hosts}?connect_timeout=2"), InTheClear);
+    fixture.both_connect("?target_session_attrs=read-write", InTheClear);
+    fixture.both_connect("?target_session_attrs=prefer-standby", InTheClear);
+    fixture.both_connect("?target_session_attrs=standby", Never);
 }
 
 #[test]
@@ -330,7 +333,7 @@ fn the_session_is_the_one_that_psql_would_have_and_a_run_keeps_to_it() {
     run("--max-chunks 1", &[tokyo]).exits(3);
     run("", &[("PGTZ", "Europe/Paris")]).exits(2).stderr_has("+time zone Europe/Paris");
     run("", &[tokyo]).exits(0);
-    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "9");
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "9");
     run("", &[tokyo, ("PGOPTIONS", "-c search_path=tenant,public")]).exits(2).stderr_has("+search path tenant, public");
 }
 
@@ -340,7 +343,7 @@ fn a_role_that_cannot_store_checkpoints_is_told_what_to_grant() {
     let scene = super::scene(
         &(counters(3) + "CREATE ROLE clerk; GRANT ALL ON t TO clerk; REVOKE CREATE ON SCHEMA public FROM public"),
     );
-    scene.step(BUMP);
+    scene.step(INCREMENT);
     let run = || Running::start(scene.command("run job.mill").env("PGOPTIONS", "-c role=clerk")).wait();
     run().exits(2).stderr_has("GRANT CREATE ON SCHEMA public TO clerk");
     scene.sql("GRANT CREATE ON SCHEMA public TO clerk");
@@ -353,7 +356,7 @@ fn a_missing_privilege_is_told_in_the_servers_words() {
     let grants = "CREATE ROLE reader; GRANT SELECT ON t TO reader; GRANT CREATE ON SCHEMA public TO reader";
     let scene = super::scene(&(counters(3) + grants));
     let run = || Running::start(scene.command("run job.mill").env("PGOPTIONS", "-c role=reader")).wait();
-    scene.step(BUMP);
+    scene.step(INCREMENT);
     run().exits(2).stderr_has("permission denied for table t");
     scene.step("once { ALTER TABLE t ADD COLUMN extra int }");
     run().exits(1).stderr_has("must be owner of table t");

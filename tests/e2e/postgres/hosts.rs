@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::{QUICK, scene};
+use super::{FAST_SETTINGS, scene};
 use crate::support::server::{Server, free_port, unprivileged};
-use crate::support::{BUMP, Running, Scene, counters, eventually};
+use crate::support::{INCREMENT, Running, Scene, counters, eventually};
 
-fn survives_everything(server: &Server, scene: &Scene, flags: &str) {
+fn assert_survives_kills_and_a_crash(server: &Server, scene: &Scene, flags: &str) {
     let step = |throttle: &str| {
-        format!("{BUMP}\nchunk 500 rows\nbatch 10 rows\nwaves 8 chunks\ndegree 4\nretry 30 backoff 10ms\n{throttle}")
+        format!(
+            "{INCREMENT}\nchunk 500 rows\nbatch 10 rows\nwaves 8 chunks\ndegree 4\nretry 30 backoff 10ms\n{throttle}"
+        )
     };
     scene.step(&step("throttle 500 rows/s"));
     let random = &mut fastrand::Rng::with_seed(5);
@@ -28,26 +30,26 @@ fn survives_everything(server: &Server, scene: &Scene, flags: &str) {
             server.control("restart --mode=immediate");
         }
     }
-    assert_eq!(scene.ask("SELECT max(n) FROM t"), "1");
+    assert_eq!(scene.query("SELECT max(n) FROM t"), "1");
     drop(hosts);
     scene.step(&step(""));
     for host in [(); 3].map(|()| scene.start(flags)) {
         host.wait().exits(0);
     }
-    assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT sum(rows) FROM rowmill_chunks) FROM t"), "1 100000");
+    assert_eq!(scene.query("SELECT DISTINCT n, (SELECT sum(rows) FROM rowmill_chunks) FROM t"), "1 100000");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn three_hosts_change_every_row_once_through_kills_and_a_crash() {
-    let server = Server::start(QUICK);
-    survives_everything(&server, &Scene::on(&server, &counters(100_000)), "");
+    let server = Server::start(FAST_SETTINGS);
+    assert_survives_kills_and_a_crash(&server, &Scene::on(&server, &counters(100_000)), "");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and PgBouncer"]
-fn so_they_do_through_pgbouncer_in_transaction_mode() {
-    let (server, port) = (Server::start(QUICK), free_port());
+fn three_hosts_change_every_row_once_through_pgbouncer_in_transaction_mode() {
+    let (server, port) = (Server::start(FAST_SETTINGS), free_port());
     let scene = Scene::on(&server, &counters(100_000));
     let settings = format!(
         "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
@@ -58,11 +60,11 @@ fn so_they_do_through_pgbouncer_in_transaction_mode() {
     let _bouncer = Running::start(unprivileged("pgbouncer").arg(server.folder.join("pgbouncer.ini")));
     eventually(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
     let flags = format!("--db {}", scene.db.target().replace(&format!(":{}", server.port), &format!(":{port}")));
-    survives_everything(&server, &scene, &flags);
+    assert_survives_kills_and_a_crash(&server, &scene, &flags);
     scene.step("source t\nfilter once { id % 100 = 0 }\nmove to old").run(&format!("{flags} --again")).exits(0);
-    assert_eq!(scene.ask("SELECT count(*), (SELECT count(*) FROM old) FROM t"), "99000 1000");
+    assert_eq!(scene.query("SELECT count(*), (SELECT count(*) FROM old) FROM t"), "99000 1000");
     scene.job("setting search_path = public\nstep a { once { DELETE FROM old } }\nstep b { once { VACUUM t } }");
-    scene.refused(&format!("{flags} --again"), "not through PgBouncer");
+    scene.run_is_refused(&format!("{flags} --again"), "not through PgBouncer");
 }
 
 #[test]
@@ -74,11 +76,11 @@ fn a_host_that_falls_silent_loses_its_locks() {
     let frozen = scene.start("");
     let sleepers =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
-    eventually(|| scene.ask(sleepers) == "1");
+    eventually(|| scene.query(sleepers) == "1");
     frozen.send(libc::SIGSTOP);
     scene.run("").exits(0);
     frozen.signal(libc::SIGCONT).exits(0);
-    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn a_slow_program_is_not_taken_for_a_silent_host() {
     let scene = scene(&counters(1));
     let write = "write { UPDATE t SET n = n + 1 WHERE id = :id }";
     scene.step(&format!("source t\nread {{ SELECT id FROM t }}\nthrough \"sh -c 'sleep 11; cat'\"\n{write}\nretry 0"));
-    scene.equals("", "UPDATE t SET n = n + 1");
+    scene.run_matches("", "UPDATE t SET n = n + 1");
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn the_degree_and_the_waves_hold_across_hosts() {
         host.wait().exits(0);
     }
     let together = "SELECT count(*) AS many, count(DISTINCT (b.id - 1) / 6) AS waves FROM spans a JOIN spans b ON a.began >= b.began AND a.began < b.ended GROUP BY a.id";
-    assert_eq!(scene.ask(&format!("SELECT count(*), max(many), max(waves) FROM ({together}) AS moments")), "24 2 1");
+    assert_eq!(scene.query(&format!("SELECT count(*), max(many), max(waves) FROM ({together}) AS moments")), "24 2 1");
 }
 
 #[test]
@@ -112,15 +114,15 @@ fn a_step_that_numbers_its_rows_goes_in_key_order() {
     for host in [(); 2].map(|()| scene.start("")) {
         host.wait().exits(0);
     }
-    assert_eq!(scene.ask("SELECT count(*) FROM copies WHERE number = id"), "200");
+    assert_eq!(scene.query("SELECT count(*) FROM copies WHERE number = id"), "200");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_replica_that_falls_behind_holds_the_job() {
-    let primary = Server::start(QUICK);
+    let primary = Server::start(FAST_SETTINGS);
     let scene = Scene::on(&primary, &counters(2_000));
-    let replica = Server::made_by(
+    let replica = Server::initialised_by(
         unprivileged("pg_basebackup").args([
             "--write-recovery-conf",
             "--no-sync",
@@ -131,11 +133,11 @@ fn a_replica_that_falls_behind_holds_the_job() {
         "",
     );
     let on_replica = crate::support::Database::Postgres(replica.url("postgres"));
-    eventually(|| scene.ask("SELECT count(replay_lsn) FROM pg_stat_replication") == "1");
+    eventually(|| scene.query("SELECT count(replay_lsn) FROM pg_stat_replication") == "1");
     on_replica.sql("SELECT pg_wal_replay_pause()");
-    let running = scene.step(&format!("{BUMP}\nthrottle 1000 rows/s\nthrottle lag 100ms")).start("");
+    let running = scene.step(&format!("{INCREMENT}\nthrottle 1000 rows/s\nthrottle lag 100ms")).start("");
     eventually(|| running.stderr_so_far().contains("waiting for the replicas to come within 100ms"));
-    assert_eq!(scene.ask("SELECT min(n) FROM t"), "0");
+    assert_eq!(scene.query("SELECT min(n) FROM t"), "0");
     scene
         .run(&format!(
             "--db {}",

@@ -16,16 +16,17 @@ use crate::support::Scene;
 use crate::support::server::Server;
 use crate::{crashes, disturbed, format_1};
 
-const QUICK: &str = "fsync = off\nshared_buffers = 32MB";
+const FAST_SETTINGS: &str = "fsync = off\nshared_buffers = 32MB";
 
 fn scene(setup: &str) -> Scene {
-    static SERVER: LazyLock<Server> = LazyLock::new(|| Server::start(&format!("{QUICK}\nmax_connections = 500")));
+    static SERVER: LazyLock<Server> =
+        LazyLock::new(|| Server::start(&format!("{FAST_SETTINGS}\nmax_connections = 500")));
     Scene::on(&SERVER, setup)
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_job_equals_its_one_go_result_or_is_refused() {
+fn a_job_equals_its_single_statement_or_is_refused() {
     let (scene, seeds) = (scene(""), seeds(200));
     let accepted = seeds.clone().filter(|seed| {
         let case = Case::new(*seed, true);
@@ -54,6 +55,6 @@ fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
 #[ignore = "needs PostgreSQL"]
 fn a_disturbed_run_gives_the_right_result_or_fails_with_nothing_lost() {
     // Copying and dropping databases makes the server wait for all its disks, so this has one of its own.
-    let server = Server::start(QUICK);
-    disturbed::assert_promise_holds(&|setup| Scene::on(&server, setup), true, 1);
+    let server = Server::start(FAST_SETTINGS);
+    disturbed::assert_disturbed_runs_are_correct(&|setup| Scene::on(&server, setup), true, 1);
 }

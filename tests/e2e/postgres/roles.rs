@@ -1,7 +1,7 @@
 //! Every role finds the same records, and none reads in them, or in a destination, what it may not read in the source.
 
 use super::scene;
-use crate::support::{BUMP, Database, Output, Scene, counters};
+use crate::support::{Database, INCREMENT, Output, Scene, counters};
 
 /// A role that may log in, with a name that no other test has.
 struct Role {
@@ -11,7 +11,7 @@ struct Role {
 
 impl Role {
     fn new(scene: &Scene, name: &str) -> Self {
-        let name = format!("{name}_{}", scene.ask("SELECT current_database()"));
+        let name = format!("{name}_{}", scene.query("SELECT current_database()"));
         scene.sql(&format!("CREATE ROLE {name} LOGIN"));
         Self { db: Database::Postgres(scene.db.target().replace("postgres@", &format!("{name}@"))), name }
     }
@@ -28,7 +28,7 @@ impl Role {
     }
 
     fn count(&self, table: &str) -> Option<String> {
-        self.db.try_ask(&format!("SELECT count(*) FROM {table}"))
+        self.db.try_query(&format!("SELECT count(*) FROM {table}"))
     }
 }
 
@@ -37,7 +37,9 @@ impl Role {
 fn a_second_role_carries_on_or_is_refused_and_never_starts_over() {
     let scene = scene(&counters(20));
     let [first, second] = ["first", "second"].map(|name| Role::with_schema(&scene, name));
-    scene.job(&format!("setting search_path = public\nstep s {{\n{BUMP}\nfilter once {{ n = 0 }}\nchunk 5 rows\n}}"));
+    scene.job(&format!(
+        "setting search_path = public\nstep s {{\n{INCREMENT}\nfilter once {{ n = 0 }}\nchunk 5 rows\n}}"
+    ));
     first.rowmill(&scene, "run job.mill --max-chunks 1").exits(3);
     scene.rowmill("status").exits(0).stdout_has("job j, run 1: stopped");
     second.rowmill(&scene, "run job.mill").exits(2).stderr_has(&format!("GRANT {} TO", first.name));
@@ -47,7 +49,7 @@ fn a_second_role_carries_on_or_is_refused_and_never_starts_over() {
     second.rowmill(&scene, "run job.mill --max-chunks 1").exits(3).stderr_has("resuming run 1");
     scene.run("").exits(0).stderr_has("resuming run 1");
     first.rowmill(&scene, "run job.mill").exits(0).stdout_has("finished already");
-    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
 }
 
 #[test]
@@ -70,7 +72,7 @@ fn a_job_that_asks_for_its_role_keeps_to_one() {
 #[ignore = "needs PostgreSQL"]
 fn a_job_runs_once_for_each_tenants_schema() {
     let scene = scene("");
-    scene.step(BUMP);
+    scene.step(INCREMENT);
     let in_schema = |schema: &str| format!("--db '{}?options=-c%20search_path%3D{schema}'", scene.db.target());
     for schema in ["a", "b"] {
         scene.sql(&format!("CREATE SCHEMA {schema}; SET search_path = {schema}; {}", counters(3)));
@@ -79,7 +81,7 @@ fn a_job_runs_once_for_each_tenants_schema() {
     scene.rowmill(&format!("forget j {}", in_schema("b"))).exits(2).stderr_has("no record of job");
     scene.run(&in_schema("b")).exits(0).stderr_has("starting run 1");
     scene.run(&in_schema("a")).exits(0).stdout_has("finished already");
-    assert_eq!(scene.ask("SELECT n FROM a.t UNION SELECT n FROM b.t"), "1");
+    assert_eq!(scene.query("SELECT n FROM a.t UNION SELECT n FROM b.t"), "1");
 }
 
 #[test]
@@ -95,9 +97,11 @@ fn a_job_with_a_role_acts_as_that_role_and_gives_it_no_records() {
         step c {{ once {{ INSERT INTO sums VALUES (current_user, 0) }} }}"
     ));
     scene.run("").exits(0);
-    assert_eq!(scene.ask("SELECT who, sum(total), count(*) FROM sums GROUP BY who"), format!("{} 20 2", app.name));
+    assert_eq!(scene.query("SELECT who, sum(total), count(*) FROM sums GROUP BY who"), format!("{} 20 2", app.name));
     assert_eq!(app.count("rowmill_chunks"), None);
-    scene.job(&format!("{role}\nstep s {{ once {{ DELETE FROM secret }} }}")).refused("--again", "permission denied");
+    scene
+        .job(&format!("{role}\nstep s {{ once {{ DELETE FROM secret }} }}"))
+        .run_is_refused("--again", "permission denied");
 }
 
 #[test]
@@ -120,7 +124,7 @@ fn default_privileges_open_neither_the_records_nor_a_destination() {
         WHERE relname LIKE 'rowmill%' AND relkind IN ('r', 'v')",
         visitor.name
     );
-    assert_eq!(scene.ask(&readable), "9 0");
+    assert_eq!(scene.query(&readable), "9 0");
     assert_eq!([visitor.count("old_guarded"), visitor.count("old_t")], [Some("0".to_owned()), None]);
     assert_eq!(reader.count("old_t"), Some("10".to_owned()));
 }
@@ -132,7 +136,7 @@ fn a_destination_that_more_roles_can_read_is_refused() {
     let visitor = Role::new(&scene, "visitor");
     scene.sql(&format!("GRANT SELECT ON old_t TO {}", visitor.name));
     let way_out = format!("REVOKE SELECT ON public.old_t FROM PUBLIC, {}", visitor.name);
-    scene.step("source t\nmove to old_t").refused("", "error[wider_access]").stderr_has(&way_out);
+    scene.step("source t\nmove to old_t").run_is_refused("", "error[wider_access]").stderr_has(&way_out);
     scene.sql(&way_out).run("").exits(0);
 }
 
@@ -147,10 +151,12 @@ fn a_destinations_partitions_and_policies_show_no_more_than_the_source() {
     ));
     let visitor = Role::new(&scene, "visitor");
     scene.sql(&format!("GRANT SELECT ON t, old_t, old_rest TO {}", visitor.name));
-    scene.step("source t\nmove to old_t").refused("", "`public.old_rest` can be read by");
-    scene.sql(&format!("REVOKE SELECT ON old_rest FROM {}", visitor.name)).refused("", "`public.old_t` can be read by");
+    scene.step("source t\nmove to old_t").run_is_refused("", "`public.old_rest` can be read by");
+    scene
+        .sql(&format!("REVOKE SELECT ON old_rest FROM {}", visitor.name))
+        .run_is_refused("", "`public.old_t` can be read by");
     scene.sql("ALTER POLICY few ON old_t USING (id < 3); CREATE POLICY fewer ON t AS RESTRICTIVE USING (id > 1)");
-    scene.refused("", "`public.old_t` can be read by");
+    scene.run_is_refused("", "`public.old_t` can be read by");
     scene.sql("CREATE POLICY fewer ON old_t AS RESTRICTIVE USING (id > 1)").run("").exits(0);
     assert_eq!(visitor.count("old_t"), Some("1".to_owned()));
 }
@@ -163,8 +169,8 @@ fn records_whose_owner_may_not_read_the_source_are_not_used() {
     scene.sql(&format!("GRANT CREATE ON SCHEMA public TO {0}; GRANT ALL ON own TO {0}", app.name));
     scene.write("own.mill", "job own\nstep s { once { DELETE FROM own } }");
     app.rowmill(&scene, "run own.mill").exits(0);
-    scene.step(BUMP).refused("", "error[wider_access]").stderr_has("CREATE SCHEMA rowmill");
-    scene.sql("CREATE SCHEMA rowmill").equals("", "UPDATE t SET n = 1");
+    scene.step(INCREMENT).run_is_refused("", "error[wider_access]").stderr_has("CREATE SCHEMA rowmill");
+    scene.sql("CREATE SCHEMA rowmill").run_matches("", "UPDATE t SET n = 1");
     scene.rowmill("status").exits(0).stdout_has("job j,").stdout_has("job own,");
 }
 
@@ -178,5 +184,5 @@ fn the_migration_closes_records_that_default_privileges_had_opened() {
     assert!(visitor.count("rowmill_skipped").is_some());
     scene.step("once { SELECT 1 }").run("").exits(0);
     assert_eq!(visitor.count("rowmill_skipped"), None);
-    assert_eq!(scene.ask("SELECT count(*), count(hi) FROM rowmill_chunks WHERE job = 'finished'"), "5 0");
+    assert_eq!(scene.query("SELECT count(*), count(hi) FROM rowmill_chunks WHERE job = 'finished'"), "5 0");
 }

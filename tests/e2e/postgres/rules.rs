@@ -1,12 +1,12 @@
 //! What the rules see in PostgreSQL's catalog.
 
 use super::scene;
-use crate::support::{BUMP, Scene, counters, snapshot};
+use crate::support::{INCREMENT, Scene, counters, snapshot};
 
 const COPY: &str = "step copy {\nsource t\neach chunk { INSERT INTO u SELECT * FROM t }\n}\n";
 
 pub fn version(scene: &Scene) -> u32 {
-    scene.ask("SELECT current_setting('server_version_num')::int / 10000").parse().unwrap()
+    scene.query("SELECT current_setting('server_version_num')::int / 10000").parse().unwrap()
 }
 
 fn each(statement: &str) -> String {
@@ -22,7 +22,7 @@ fn trigger(when: &str, body: &str) -> String {
 
 /// Makes a role that owns nothing and may do anything, and gives the flag that connects as it.
 fn ordinary_role(scene: &Scene) -> String {
-    let role = format!("app_{}", scene.ask("SELECT current_database()"));
+    let role = format!("app_{}", scene.query("SELECT current_database()"));
     scene.sql(&format!(
         "CREATE ROLE {role} LOGIN; GRANT ALL ON SCHEMA public TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}"
     ));
@@ -67,12 +67,12 @@ fn a_statement_of_any_kind_has_a_footprint() {
         clashing.push("MERGE INTO t USING apart ON true WHEN MATCHED THEN DELETE");
     }
     for statement in clashing {
-        scene.job(&beside(statement)).refused("", "error[unordered_steps]");
+        scene.job(&beside(statement)).run_is_refused("", "error[unordered_steps]");
     }
     for statement in ["TRUNCATE apart", "DO $$ BEGIN INSERT INTO apart SELECT id FROM t; END $$", "ANALYZE t"] {
         scene.job(&beside(statement)).rowmill("compile job.mill").exits(0).never_prints("warning");
     }
-    scene.step("once { COPY t FROM STDIN }").refused("", "no input or output");
+    scene.step("once { COPY t FROM STDIN }").run_is_refused("", "no input or output");
 }
 
 #[test]
@@ -82,10 +82,10 @@ fn steps_clash_over_a_partition_and_before_their_ddl_has_run() {
         "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE rest PARTITION OF t DEFAULT; CREATE TABLE u (LIKE t)",
     );
     scene.job(&format!("{COPY}step other {{\nafter nothing\nonce {{ DELETE FROM rest }}\n}}"));
-    scene.refused("", "error[unordered_steps]");
+    scene.run_is_refused("", "error[unordered_steps]");
     let widen = "step widen { once { ALTER TABLE u ADD note text } }\n";
     scene.job(&format!("{widen}{COPY}step other {{\nafter nothing\nonce {{ DELETE FROM t }}\n}}"));
-    scene.refused("", "error[unordered_steps]");
+    scene.run_is_refused("", "error[unordered_steps]");
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn no_kind_of_statement_may_write_an_unlogged_table() {
         "CREATE UNLOGGED TABLE w AS TABLE t",
         "CREATE UNLOGGED TABLE w (LIKE t); INSERT INTO w TABLE t",
     ] {
-        scene.step(&format!("once {{ {statement} }}")).refused("", "is an unlogged table");
+        scene.step(&format!("once {{ {statement} }}")).run_is_refused("", "is an unlogged table");
     }
 }
 
@@ -123,7 +123,7 @@ fn a_swap_is_seen_however_the_table_is_named_or_taken_away() {
         "DO $$ BEGIN ALTER TABLE t RENAME TO was; END $$",
         "DO $$ BEGIN EXECUTE 'TRUNCATE ' || chr(116); END $$",
     ] {
-        scene.job(&format!("{COPY}step swap {{ once {{ {statement} }} }}")).refused("", "error[swap]");
+        scene.job(&format!("{COPY}step swap {{ once {{ {statement} }} }}")).run_is_refused("", "error[swap]");
     }
     for copy in [
         "INSERT INTO u SELECT * FROM v",
@@ -132,10 +132,10 @@ fn a_swap_is_seen_however_the_table_is_named_or_taken_away() {
         "WITH made AS (INSERT INTO u TABLE t RETURNING 1) SELECT 1",
     ] {
         scene.job(&format!("step copy {{ once {{ {copy} }} }}\nstep swap {{ once {{ TRUNCATE t }} }}"));
-        scene.refused("", "error[swap]");
+        scene.run_is_refused("", "error[swap]");
     }
     scene.job(&format!("{COPY}step tidy {{ once {{ DROP TABLE old.t }} }}"));
-    scene.equals("", "INSERT INTO u TABLE t; DROP TABLE old.t");
+    scene.run_matches("", "INSERT INTO u TABLE t; DROP TABLE old.t");
 }
 
 #[test]
@@ -163,13 +163,13 @@ fn a_run_has_one_clock_in_every_statement_and_spelling() {
     let steps = steps.iter().enumerate().map(|(number, step)| format!("step s{number} {{\n{step}\n}}\n"));
     scene.job(&steps.collect::<String>()).run("").exits(0);
     assert_eq!(
-        scene.ask("SELECT count(DISTINCT at), count(at), min(note), max(note), max(due) FROM t"),
+        scene.query("SELECT count(DISTINCT at), count(at), min(note), max(note), max(due) FROM t"),
         "1 40 now now now"
     );
     scene.rowmill("forget j").exits(0);
-    scene.step(&each("UPDATE t SET at = 'today 10:00'")).refused("", "current_date + time");
+    scene.step(&each("UPDATE t SET at = 'today 10:00'")).run_is_refused("", "current_date + time");
     let data = "UPDATE t SET note = 'today 10:00' WHERE note <> 'tomorrow'";
-    scene.step(&each(data)).equals("", data);
+    scene.step(&each(data)).run_matches("", data);
 }
 
 #[test]
@@ -182,11 +182,13 @@ fn the_clock_in_a_view_is_that_of_the_run() {
     );
     scene.step(&each("DELETE FROM t USING due WHERE due.id = t.id")).run("--max-chunks 1 --degree 1").exits(3);
     scene.sql("UPDATE lease SET until = now() WHERE id > 8").run("").exits(0);
-    assert_eq!(scene.ask("SELECT id FROM t ORDER BY id"), "9, 10, 11, 12");
+    assert_eq!(scene.query("SELECT id FROM t ORDER BY id"), "9, 10, 11, 12");
     scene.rowmill("forget j").exits(0);
     // Written out, the view would meet the policies as another role.
-    scene.sql("ALTER TABLE lease ENABLE ROW LEVEL SECURITY").refused("", "uses the clock through `due`");
-    scene.step("source t\nfilter once { id IN (TABLE due) }\neach chunk { DELETE FROM t }").equals("", "DELETE FROM t");
+    scene.sql("ALTER TABLE lease ENABLE ROW LEVEL SECURITY").run_is_refused("", "uses the clock through `due`");
+    scene
+        .step("source t\nfilter once { id IN (TABLE due) }\neach chunk { DELETE FROM t }")
+        .run_matches("", "DELETE FROM t");
 }
 
 #[test]
@@ -224,10 +226,10 @@ fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
         "year_of()",
         "CAST(1 AS stamped)",
     ] {
-        scene.step(&each(&format!("UPDATE t SET v = {value}"))).refused("", "error[volatile]");
+        scene.step(&each(&format!("UPDATE t SET v = {value}"))).run_is_refused("", "error[volatile]");
     }
     let update = "UPDATE t SET n = (SELECT seven()) + length(gen_salt('bf')) + floor(dice()) + salted(v), v = year_of(current_date) || urgency(id)";
-    scene.step(&each(update)).equals("", update).never_prints("warning");
+    scene.step(&each(update)).run_matches("", update).never_prints("warning");
 }
 
 #[test]
@@ -248,8 +250,8 @@ fn a_trigger_or_default_may_stamp_the_time_but_not_decide_by_it() {
         "BEGIN IF NEW.at > now() THEN RAISE 'in the future'; END IF; INSERT INTO log (id) VALUES (NEW.id); RETURN NEW; END",
     ] {
         let scene = scene(&(setup.clone() + &trigger("BEFORE UPDATE", body)));
-        scene.step(BUMP).run("").exits(0).never_prints("warning");
-        assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+        scene.step(INCREMENT).run("").exits(0).never_prints("warning");
+        assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
     }
     for body in [
         "BEGIN DELETE FROM lease WHERE id = NEW.id AND until < now(); RETURN NEW; END",
@@ -257,7 +259,7 @@ fn a_trigger_or_default_may_stamp_the_time_but_not_decide_by_it() {
         "BEGIN IF NEW.at < utc() THEN NEW.v := 'late'; END IF; RETURN NEW; END",
         "DECLARE moment timestamptz; BEGIN SELECT now() INTO moment; NEW.v := moment - NEW.at; RETURN NEW; END",
     ] {
-        scene(&(setup.clone() + &trigger("BEFORE UPDATE", body))).step(BUMP).refused("", "error[volatile]");
+        scene(&(setup.clone() + &trigger("BEFORE UPDATE", body))).step(INCREMENT).run_is_refused("", "error[volatile]");
     }
 }
 
@@ -282,31 +284,31 @@ fn a_trigger_or_function_may_not_depend_on_where_a_batch_ends() {
         (largest.to_owned(), "UPDATE t SET n = largest('t') + id", "self_read"),
     ] {
         let scene = scene(&format!("{} CREATE TABLE log (n bigint); {setup}", counters(10)));
-        scene.step(&each(statement)).refused("", &format!("error[{rule}]"));
+        scene.step(&each(statement)).run_is_refused("", &format!("error[{rule}]"));
     }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_key_is_not_changed_behind_the_walk() {
+fn a_trigger_cannot_change_the_key_that_a_step_goes_by() {
     let indexed = counters(9) + "ALTER TABLE t ADD at timestamptz; CREATE INDEX ON t (at); CREATE EXTENSION hstore;";
-    let by_time = BUMP.replace("source t", "source t by at");
+    let by_time = INCREMENT.replace("source t", "source t by at");
     for more in [
         "CREATE EXTENSION moddatetime; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION moddatetime(at)".to_owned(),
         trigger("BEFORE UPDATE", "BEGIN SELECT 'x', now() INTO NEW.v, NEW.at; RETURN NEW; END"),
         trigger("BEFORE UPDATE", "DECLARE fresh ALIAS FOR NEW; BEGIN fresh.at := now(); RETURN NEW; END"),
     ] {
         let scene = scene(&(indexed.clone() + &more));
-        scene.step(&format!("{by_time}\nchunk by {{ SELECT now() }}")).refused("", "error[key_change]");
+        scene.step(&format!("{by_time}\nchunk by {{ SELECT now() }}")).run_is_refused("", "error[key_change]");
         scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).run("--for 20s").exits(0).never_prints("warning");
-        assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
+        assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
     }
     let by_argument = trigger("BEFORE UPDATE", "BEGIN RETURN NEW #= hstore(TG_ARGV[0], '2999-01-01'); END");
     let scene = scene(&(indexed + &by_argument.replace("FUNCTION f();", "FUNCTION f(at);")));
-    scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).equals("", "UPDATE t SET n = 1");
+    scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).run_matches("", "UPDATE t SET n = 1");
 
     let generated = "CREATE TABLE t (a int, b int, k int[] GENERATED ALWAYS AS (ARRAY[a, b]) STORED PRIMARY KEY)";
-    super::scene(generated).step(&each("UPDATE t SET b = b + 1")).refused("", "error[key_change]");
+    super::scene(generated).step(&each("UPDATE t SET b = b + 1")).run_is_refused("", "error[key_change]");
 }
 
 #[test]
@@ -320,13 +322,15 @@ fn what_a_function_writes_is_part_of_the_step() {
     for function in ["next_number", "draw"] {
         let scene = scene(&setup);
         scene.step(&each(&format!("UPDATE t SET n = {function}()"))).run("--degree 4").exits(0).never_prints("warning");
-        assert_eq!(scene.ask("SELECT count(*) FROM t WHERE n = id"), "40");
+        assert_eq!(scene.query("SELECT count(*) FROM t WHERE n = id"), "40");
     }
     let scene = scene(&setup);
-    scene.step(&each("UPDATE t SET n = rekey(id)")).refused("", "error[key_change]");
-    scene.step(&each("UPDATE t SET n = (SELECT next_number())")).refused("", "error[volatile]");
-    scene.step(&format!("{BUMP}\nfilter {{ next_number() > 0 }}")).refused("", "a function that may write");
-    scene.step(&each("UPDATE t SET n = next_number() + (SELECT last FROM counter)")).refused("", "error[self_read]");
+    scene.step(&each("UPDATE t SET n = rekey(id)")).run_is_refused("", "error[key_change]");
+    scene.step(&each("UPDATE t SET n = (SELECT next_number())")).run_is_refused("", "error[volatile]");
+    scene.step(&format!("{INCREMENT}\nfilter {{ next_number() > 0 }}")).run_is_refused("", "a function that may write");
+    scene
+        .step(&each("UPDATE t SET n = next_number() + (SELECT last FROM counter)"))
+        .run_is_refused("", "error[self_read]");
 }
 
 #[test]
@@ -335,12 +339,12 @@ fn an_after_trigger_may_not_overwrite_the_rows_of_later_batches() {
     let body =
         "BEGIN IF pg_trigger_depth() = 1 THEN UPDATE t SET v = 'next' WHERE id = NEW.id + 1; END IF; RETURN NULL; END";
     let scene = scene(&(counters(9) + &trigger("AFTER UPDATE", body)));
-    scene.step(&each("UPDATE t SET v = 'own'")).refused("", "error[other_rows]");
+    scene.step(&each("UPDATE t SET v = 'own'")).run_is_refused("", "error[other_rows]");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn code_that_cannot_be_read_gets_the_cautious_way() {
+fn code_that_cannot_be_read_is_assumed_to_do_anything() {
     let body =
         "BEGIN EXECUTE format('INSERT INTO %I (id) VALUES ($1)', chr(108) || 'og') USING OLD.id; RETURN NULL; END";
     let scene = scene(
@@ -348,47 +352,47 @@ fn code_that_cannot_be_read_gets_the_cautious_way() {
             + "CREATE TABLE log (place serial, id int); CREATE TABLE u (LIKE t); UPDATE t SET n = -id; CREATE INDEX ON t (n); CLUSTER t USING t_pkey;"
             + &trigger("AFTER DELETE", body)),
     );
-    scene.step("source t\nmove to u").refused("", "error[lossy_move]");
-    scene.step(&each("INSERT INTO u SELECT * FROM t; DELETE FROM t")).refused("", "error[lossy_move]");
+    scene.step("source t\nmove to u").run_is_refused("", "error[lossy_move]");
+    scene.step(&each("INSERT INTO u SELECT * FROM t; DELETE FROM t")).run_is_refused("", "error[lossy_move]");
     let by_n = each("DELETE FROM t").replace("source t", "source t by n");
     scene
         .step(&format!("{by_n}\nchunk by {{ SELECT -20 }}").replace("chunk 4 rows", ""))
-        .refused("", "error[key_change]");
+        .run_is_refused("", "error[key_change]");
     scene.step(&by_n);
     assert!(runs_in_order(&scene));
     scene.run("--degree 4").exits(0).stderr_has("cannot see all that trigger `g` of `public.t` does");
-    assert_eq!(scene.ask("SELECT count(*) FROM log WHERE place = id"), "40");
+    assert_eq!(scene.query("SELECT count(*) FROM log WHERE place = id"), "40");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_move_loses_nothing_in_partitions_heirs_or_triggers() {
+fn a_move_loses_nothing_in_partitions_child_tables_or_triggers() {
     let parted = "CREATE TABLE t (id int, year int, PRIMARY KEY (id, year)) PARTITION BY LIST (year);
         CREATE TABLE recent PARTITION OF t (UNIQUE (id)) DEFAULT; INSERT INTO t SELECT generate_series(1, 9), 1;";
     let scene = scene(&format!(
         "{parted} CREATE TABLE note (t_id int REFERENCES recent (id) ON DELETE CASCADE); INSERT INTO note SELECT id FROM t"
     ));
-    scene.step("source t\nmove to old").refused("", "`source public.recent` and `with public.note to TABLE`");
+    scene.step("source t\nmove to old").run_is_refused("", "`source public.recent` and `with public.note to TABLE`");
     scene.step("source public.recent\nmove to old\nwith public.note to old_note");
-    scene.equals("", "CREATE TABLE old AS TABLE t; CREATE TABLE old_note AS TABLE note; DELETE FROM t");
+    scene.run_matches("", "CREATE TABLE old AS TABLE t; CREATE TABLE old_note AS TABLE note; DELETE FROM t");
 
     let scene = super::scene(&format!(
         "{parted} CREATE TABLE note (id int, year int) PARTITION BY LIST (year);
         CREATE TABLE new_note PARTITION OF note (FOREIGN KEY (id, year) REFERENCES t ON DELETE CASCADE) DEFAULT"
     ));
-    scene.step("source recent\nmove to old").refused("", "cascade to rows of `public.new_note`");
+    scene.step("source recent\nmove to old").run_is_refused("", "cascade to rows of `public.new_note`");
 
     let tidy = trigger("AFTER DELETE", "BEGIN DELETE FROM note WHERE t_id = OLD.id; RETURN NULL; END");
     let scene = super::scene(&format!("{parted} CREATE TABLE note (t_id int); {tidy}"));
-    scene.step("source recent\nmove to old").refused("", "error[lossy_move]");
+    scene.step("source recent\nmove to old").run_is_refused("", "error[lossy_move]");
 
     let scene = super::scene(
         &(counters(3)
             + "CREATE TABLE pay (t_id int REFERENCES t); CREATE TABLE card (digits text) INHERITS (pay); CREATE TABLE old (LIKE t);"
             + &trigger("BEFORE INSERT", "BEGIN NEW.v := 'new'; RETURN NEW; END").replace("ON t", "ON old")),
     );
-    scene.step("source t\nmove to older\nwith pay to old_pay").refused("", "its column `digits` would be lost");
-    scene.step("source t\nmove to old").refused("", "may change `v` of `public.old` through trigger `g`");
+    scene.step("source t\nmove to older\nwith pay to old_pay").run_is_refused("", "its column `digits` would be lost");
+    scene.step("source t\nmove to old").run_is_refused("", "may change `v` of `public.old` through trigger `g`");
 }
 
 #[test]
@@ -399,9 +403,9 @@ fn a_key_is_compared_by_its_own_operators() {
         INSERT INTO t SELECT chr(65 + i + i % 2 * 32), i, 0 FROM generate_series(0, 25) i; INSERT INTO note SELECT upper(k), j FROM t";
     for key in ["k", "k, j"] {
         let scene = scene(&setup.replace('@', key));
-        scene.step(&each("UPDATE t SET n = n + 1")).equals("", "UPDATE t SET n = 1");
+        scene.step(&each("UPDATE t SET n = n + 1")).run_matches("", "UPDATE t SET n = 1");
         scene.rowmill("forget j").exits(0);
-        scene.step("source t\nfilter once { j > 3 }\nmove to old\nwith note to old_note\nchunk 5 rows").equals(
+        scene.step("source t\nfilter once { j > 3 }\nmove to old\nwith note to old_note\nchunk 5 rows").run_matches(
             "",
             "CREATE TABLE old AS SELECT * FROM t WHERE j > 3; CREATE TABLE old_note AS SELECT * FROM note WHERE j > 3; DELETE FROM t WHERE j > 3",
         );
@@ -415,7 +419,7 @@ fn only_a_valid_constraint_says_that_a_column_has_no_nulls() {
     let constraint = if version(&scene) >= 18 { "NOT NULL v" } else { "CHECK (v IS NOT NULL)" };
     scene.sql(&format!("ALTER TABLE t ADD CONSTRAINT filled {constraint} NOT VALID"));
     let delete = "DELETE FROM t WHERE v IS NULL";
-    scene.step(&each(delete).replace("source t", "source t by v")).equals("", delete);
+    scene.step(&each(delete).replace("source t", "source t by v")).run_matches("", delete);
 }
 
 #[test]
@@ -436,16 +440,16 @@ fn row_security_that_applies_to_the_role_is_refused() {
         "once { CREATE TABLE copied AS TABLE secret }",
         "check { SELECT 1 FROM secret WHERE NOT is_open }",
     ] {
-        refusals.push(scene.step(step).refused(&app, "error[row_security]").stderr);
+        refusals.push(scene.step(step).run_is_refused(&app, "error[row_security]").stderr);
     }
     snapshot("rule_row_security", &refusals.join("\n"));
     scene.job("step a { once { CREATE TABLE w (id int) } }\nstep b { once { INSERT INTO w SELECT t_id FROM secret } }");
-    scene.refused(&app, "error[row_security]");
+    scene.run_is_refused(&app, "error[row_security]");
     scene.step("source t\nmove to old\nwith secret to old_secret\nallow row_security \"meant\"");
-    scene.refused(&app, "error[lossy_move]");
-    scene.step(&format!("{counted}\nallow row_security \"meant\"")).equals(&app, "UPDATE t SET n = 5");
+    scene.run_is_refused(&app, "error[lossy_move]");
+    scene.step(&format!("{counted}\nallow row_security \"meant\"")).run_matches(&app, "UPDATE t SET n = 5");
     scene.rowmill("forget j").exits(0);
-    scene.step(&counted).equals("", "UPDATE t SET n = 9");
+    scene.step(&counted).run_matches("", "UPDATE t SET n = 9");
 }
 
 #[test]
@@ -458,15 +462,17 @@ fn allowed_row_security_loses_no_row_to_a_lock_or_to_an_earlier_batch() {
     );
     let app = ordinary_role(&scene);
     let allowed = |statements: &str| format!("{}\nallow row_security \"meant\"", each(statements));
-    scene.step(&allowed("INSERT INTO u SELECT * FROM t; DELETE FROM t")).refused(&app, "`FOR UPDATE` would leave");
+    scene
+        .step(&allowed("INSERT INTO u SELECT * FROM t; DELETE FROM t"))
+        .run_is_refused(&app, "`FOR UPDATE` would leave");
     scene.sql("CREATE POLICY updates ON t FOR UPDATE USING (id > 2)");
-    scene.equals(&app, "INSERT INTO u SELECT * FROM t WHERE id > 2; DELETE FROM t WHERE id > 2");
+    scene.run_matches(&app, "INSERT INTO u SELECT * FROM t WHERE id > 2; DELETE FROM t WHERE id > 2");
     scene.rowmill("forget j").exits(0);
     scene.sql(
         "CREATE FUNCTION first_id() RETURNS int STABLE SECURITY DEFINER LANGUAGE sql AS 'SELECT min(id) FROM t';
         ALTER POLICY deletes ON t USING (first_id() = 1)",
     );
-    scene.step(&allowed("DELETE FROM t")).refused(&app, "error[self_read]");
+    scene.step(&allowed("DELETE FROM t")).run_is_refused(&app, "error[self_read]");
 }
 
 #[test]
@@ -479,17 +485,19 @@ fn the_rules_follow_the_replication_role_and_local_settings() {
             + "CREATE TABLE note (t_id int REFERENCES t ON DELETE CASCADE); INSERT INTO note SELECT id FROM t;
         CREATE SCHEMA apart; CREATE UNLOGGED TABLE apart.t ()"),
     );
-    scene.step("once { SET LOCAL search_path = apart; DELETE FROM t }").refused("", "`apart.t` is an unlogged table");
+    scene
+        .step("once { SET LOCAL search_path = apart; DELETE FROM t }")
+        .run_is_refused("", "`apart.t` is an unlogged table");
     scene.step(&each("SET LOCAL session_replication_role = replica; UPDATE t SET n = 1"));
-    scene.refused("", "write `setting session_replication_role = replica` at the top of the job");
-    scene.step("once { SET ROLE postgres }").refused("", "`setting role = postgres`");
-    scene.step(BUMP).refused("", "error[key_change]");
+    scene.run_is_refused("", "write `setting session_replication_role = replica` at the top of the job");
+    scene.step("once { SET ROLE postgres }").run_is_refused("", "`setting role = postgres`");
+    scene.step(INCREMENT).run_is_refused("", "error[key_change]");
     scene.sql(&format!(
         "ALTER DATABASE {} SET session_replication_role = replica",
-        scene.ask("SELECT current_database()")
+        scene.query("SELECT current_database()")
     ));
-    scene.equals("", "UPDATE t SET n = 1");
+    scene.run_matches("", "UPDATE t SET n = 1");
     scene.rowmill("forget j").exits(0);
-    scene.sql("ALTER TABLE t ENABLE REPLICA TRIGGER g").refused("", "error[key_change]");
-    scene.step("source t\nmove to old").equals("", "CREATE TABLE old AS TABLE t; DELETE FROM t");
+    scene.sql("ALTER TABLE t ENABLE REPLICA TRIGGER g").run_is_refused("", "error[key_change]");
+    scene.step("source t\nmove to old").run_matches("", "CREATE TABLE old AS TABLE t; DELETE FROM t");
 }

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use super::scene;
-use crate::support::server::succeed;
-use crate::support::{BUMP, Output, Running, Scene, counters, eventually};
+use crate::support::server::run_to_success;
+use crate::support::{INCREMENT, Output, Running, Scene, counters, eventually};
 
 const CLEARING_TRIGGER: &str =
     "CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v := NULL; RETURN NEW; END';
@@ -15,7 +15,7 @@ fn run_with(scene: &Scene, options: &str, flags: &str) -> Output {
 }
 
 fn set_for_database(scene: &Scene, setting: &str) {
-    scene.sql(&format!("ALTER DATABASE {} {setting}", scene.ask("SELECT current_database()")));
+    scene.sql(&format!("ALTER DATABASE {} {setting}", scene.query("SELECT current_database()")));
 }
 
 #[test]
@@ -44,35 +44,37 @@ fn the_settings_of_a_job_hold_in_every_kind_of_step() {
     run_with(&scene, "-c app.tenant=other", "").exits(0);
     let result =
         "SELECT sum(n), count(v), (SELECT tenant FROM \"Shop\".seen), to_regclass('\"Shop\".by_n') FROM \"Shop\".t";
-    assert_eq!(scene.ask(result), "20 20 it's a \\ b \"Shop\".by_n");
+    assert_eq!(scene.query(result), "20 20 it's a \\ b \"Shop\".by_n");
     scene.rowmill("status j").exits(0).stdout_has("finished");
-    scene.job(&format!("setting no_such = 1\nstep s {{\n{BUMP}\n}}")).refused("--again", "a `setting` of the job");
+    scene
+        .job(&format!("setting no_such = 1\nstep s {{\n{INCREMENT}\n}}"))
+        .run_is_refused("--again", "a `setting` of the job");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_resume_under_other_settings_is_refused_wherever_they_come_from() {
     let scene = scene(&counters(20));
-    scene.step(&format!("{BUMP}\nchunk 5 rows"));
+    scene.step(&format!("{INCREMENT}\nchunk 5 rows"));
     let first = "-c app.key=hunter2 -c session_replication_role=replica";
     run_with(&scene, first, "--max-chunks 1").exits(3);
     let refusal = "was started with other settings";
     scene
-        .refused("", refusal)
+        .run_is_refused("", refusal)
         .stderr_has("-session_replication_role = replica")
         .stderr_has("-app.key")
         .never_prints("hunter2");
     run_with(&scene, &first.replace("hunter2", "x"), "").exits(2).stderr_has(refusal);
     let in_url = format!("--db '{}?options=-c%20app.key%3Dhunter2'", scene.db.target());
-    scene.refused(&in_url, refusal).never_prints("-app.key");
+    scene.run_is_refused(&in_url, refusal).never_prints("-app.key");
     set_for_database(&scene, "SET app.tenant = 'b'");
     run_with(&scene, first, "").exits(2).stderr_has("+app.tenant");
     set_for_database(&scene, "RESET app.tenant");
     run_with(&scene, &format!("{first} -c work_mem=8MB -c statement_timeout=1min"), "").exits(0);
     run_with(&scene, "-c app.key=hunter2", "").exits(0).stdout_has("finished already");
     run_with(&scene, "-c app.key=other", "").exits(2).stderr_has("has finished, with other settings");
-    assert_eq!(scene.ask("SELECT DISTINCT n FROM t"), "1");
-    assert_eq!(scene.ask("SELECT count(*) FROM rowmill_run r WHERE r::text LIKE '%hunter2%'"), "0");
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
+    assert_eq!(scene.query("SELECT count(*) FROM rowmill_run r WHERE r::text LIKE '%hunter2%'"), "0");
 }
 
 #[test]
@@ -92,10 +94,10 @@ fn bounds_digests_and_a_pipes_values_do_not_depend_on_output_formats() {
     );
     run_with(&scene, odd, "--max-chunks 11").exits(3);
     assert!(scene.read("sent").contains(r#""day":"2020-01-02""#));
-    assert_eq!(scene.ask("SELECT count(*), sum(n) FROM (TABLE t INTERSECT TABLE copies) AS same"), "30 30");
+    assert_eq!(scene.query("SELECT count(*), sum(n) FROM (TABLE t INTERSECT TABLE copies) AS same"), "30 30");
     scene.sql("UPDATE t SET x = x + 1e-13 WHERE id = 50");
     run_with(&scene, odd, "").exits(0);
-    assert_eq!(scene.ask("SELECT id FROM t"), "50");
+    assert_eq!(scene.query("SELECT id FROM t"), "50");
 }
 
 #[test]
@@ -112,7 +114,7 @@ fn a_pipes_read_is_computed_in_the_sessions_formats() {
     );
     scene.run("").exits(0);
     assert!(scene.read("sent").contains(r#""day":"2020-01-02","shown":"02/01/2020""#));
-    assert_eq!(scene.ask("SELECT count(shown), count(*) FILTER (WHERE copy = day) FROM t"), "68 68");
+    assert_eq!(scene.query("SELECT count(shown), count(*) FILTER (WHERE copy = day) FROM t"), "68 68");
 }
 
 #[test]
@@ -124,9 +126,9 @@ fn a_step_stops_when_its_key_may_have_other_values() {
         ("DROP id, ADD id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "a new column in its key"),
     ] {
         let scene = scene(&counters(30));
-        scene.step(&format!("{BUMP}\nchunk 5 rows")).run("--max-chunks 1").exits(3);
+        scene.step(&format!("{INCREMENT}\nchunk 5 rows")).run("--max-chunks 1").exits(3);
         scene.sql("ALTER TABLE t ALTER n TYPE bigint").run("--max-chunks 1").exits(3);
-        scene.sql(&format!("ALTER TABLE t {change}")).refused("", refusal);
+        scene.sql(&format!("ALTER TABLE t {change}")).run_is_refused("", refusal);
     }
 }
 
@@ -141,11 +143,11 @@ fn a_live_run_stops_when_its_table_or_key_is_rebuilt() {
         ),
     ] {
         let scene = scene(&counters(2_000));
-        let running = scene.step(&format!("{BUMP}\nthrottle 20 rows/s")).start("");
+        let running = scene.step(&format!("{INCREMENT}\nthrottle 20 rows/s")).start("");
         eventually(|| scene.status()["rows"].as_u64() > Some(0));
         scene.sql(&format!("BEGIN; LOCK t; {change}; COMMIT"));
         running.wait().exits(1).stderr_has(cause);
-        assert_eq!(scene.ask("SELECT max(n) FROM t"), "1");
+        assert_eq!(scene.query("SELECT max(n) FROM t"), "1");
     }
 }
 
@@ -160,7 +162,7 @@ fn a_trigger_may_change_the_schema_as_it_goes() {
     ));
     let allow = "allow self_read \"it makes tables\"\nallow other_rows \"it makes tables\"";
     scene.step(&format!("source t\neach chunk {{ INSERT INTO log SELECT id FROM t }}\n{allow}"));
-    scene.equals("", "INSERT INTO log SELECT id FROM t");
+    scene.run_matches("", "INSERT INTO log SELECT id FROM t");
 }
 
 #[test]
@@ -177,7 +179,7 @@ fn a_pause_outlasts_a_ddl_step() {
     let running = scene.start("");
     let waiting =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
-    eventually(|| scene.ask(waiting) == "1" && scene.status()["processes"] == 1);
+    eventually(|| scene.query(waiting) == "1" && scene.status()["processes"] == 1);
     scene.rowmill("pause j").exits(0);
     drop(holder);
     eventually(|| scene.status()["steps"][1]["kind"] == "each");
@@ -200,12 +202,15 @@ fn the_fixed_clock_is_the_servers() {
         }";
     let scene = scene(&(counters(3) + "ALTER TABLE t ADD at timestamptz"));
     scene.write("clock.c", A_DAY_AHEAD).step("source t\neach chunk { UPDATE t SET at = now() }");
-    succeed(
+    run_to_success(
         Command::new("cc").args(["-shared", "-fPIC", "-o", "clock.so", "clock.c"]).current_dir(scene.folder.path()),
     );
     Running::start(scene.command("run job.mill").env("LD_PRELOAD", scene.path("clock.so"))).wait().exits(0);
     let ahead = "SELECT bool_and(started_at::timestamptz > now()) FROM rowmill_chunks";
-    assert_eq!((scene.ask(ahead).as_str(), scene.ask("SELECT count(*) FROM t WHERE at <= now()").as_str()), ("t", "3"));
+    assert_eq!(
+        (scene.query(ahead).as_str(), scene.query("SELECT count(*) FROM t WHERE at <= now()").as_str()),
+        ("t", "3")
+    );
 }
 
 #[test]
@@ -213,6 +218,6 @@ fn the_fixed_clock_is_the_servers() {
 fn a_session_that_reads_backslashes_as_escapes_is_refused() {
     let scene = scene(&counters(3));
     set_for_database(&scene, "SET standard_conforming_strings = off");
-    scene.step(BUMP).refused("", "standard_conforming_strings is off");
+    scene.step(INCREMENT).run_is_refused("", "standard_conforming_strings is off");
     run_with(&scene, "-c standard_conforming_strings=on", "").exits(0);
 }

@@ -2,7 +2,7 @@
 
 use super::scene;
 use crate::support::server::program;
-use crate::support::{BUMP, Running, counters, eventually};
+use crate::support::{INCREMENT, Running, counters, eventually};
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -23,13 +23,13 @@ fn the_dialect_is_understood() {
         "UPDATE u SET tags[2] = t.v FROM ONLY t WHERE t.id = u.id",
         "INSERT INTO u (id, tags) SELECT (id % 3 + 100)::int, ARRAY[avg(id::real)::text, extract(epoch FROM max(id * INTERVAL '1s'))::text] FROM t GROUP BY 1",
     ] {
-        scene(&setup).step(&format!("source t\neach chunk {{ {statement} }}\nchunk 3 rows")).equals("", statement);
+        scene(&setup).step(&format!("source t\neach chunk {{ {statement} }}\nchunk 3 rows")).run_matches("", statement);
     }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn any_key_schema_or_partitioning_is_walked_once() {
+fn each_row_is_changed_once_with_any_key_schema_or_partitioning() {
     let partitions = "PARTITION BY HASH (k); CREATE TABLE p0 PARTITION OF @ FOR VALUES WITH (MODULUS 2, REMAINDER 0); CREATE TABLE p1 PARTITION OF @ FOR VALUES WITH (MODULUS 2, REMAINDER 1)";
     for (ty, value, key, more, by) in [
         ("uuid", "md5(i::text)::uuid", "k", "", ""),
@@ -46,7 +46,7 @@ fn any_key_schema_or_partitioning_is_walked_once() {
         let table = |text: &str| text.replace('@', "\"Shop\".\"order\"");
         scene(&table(&setup))
             .step(&table(&format!("source @{by}\neach chunk {{ UPDATE @ SET n = n + 1 }}\nchunk 7 rows\nbatch 3 rows")))
-            .equals("--degree 3", &table("UPDATE @ SET n = 1"));
+            .run_matches("--degree 3", &table("UPDATE @ SET n = 1"));
     }
 }
 
@@ -54,10 +54,10 @@ fn any_key_schema_or_partitioning_is_walked_once() {
 #[ignore = "needs PostgreSQL"]
 fn a_big_table_is_planned_from_a_sample() {
     let scene = scene(&counters(250_000));
-    scene.step(BUMP).run("--degree 2").exits(0);
-    assert_eq!(scene.ask("SELECT DISTINCT n, (SELECT count(*) BETWEEN 8 AND 32 FROM rowmill_chunks) FROM t"), "1 t");
+    scene.step(INCREMENT).run("--degree 2").exits(0);
+    assert_eq!(scene.query("SELECT DISTINCT n, (SELECT count(*) BETWEEN 8 AND 32 FROM rowmill_chunks) FROM t"), "1 t");
     // Chunks that were cut by counting rows would differ by one row at most.
-    assert_eq!(scene.ask("SELECT max(rows) - min(rows) > 1 FROM rowmill_chunks"), "t");
+    assert_eq!(scene.query("SELECT max(rows) - min(rows) > 1 FROM rowmill_chunks"), "t");
 }
 
 #[test]
@@ -70,13 +70,13 @@ fn a_step_that_needs_earlier_ddl_is_checked_when_it_starts() {
     scene.job(job).run("--amend --max-chunks 1").exits(3);
     scene.run("").exits(0);
     assert_eq!(
-        scene.ask(
+        scene.query(
             "SELECT count(DISTINCT at), (SELECT indisvalid FROM pg_index WHERE indexrelid = 'by_at'::regclass) FROM t"
         ),
         "1 t"
     );
     scene.rowmill("forget j").exits(0);
-    assert_eq!(scene.ask("SELECT relname FROM pg_class WHERE relname LIKE 'rowmill%'"), "");
+    assert_eq!(scene.query("SELECT relname FROM pg_class WHERE relname LIKE 'rowmill%'"), "");
 }
 
 #[test]
@@ -85,24 +85,24 @@ fn an_index_that_was_left_invalid_is_built_again() {
     let scene = scene(&counters(30));
     scene.step("once { CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS by_n ON t (n) }").run("").exits(1);
     scene.sql("UPDATE t SET n = id").run("").exits(0);
-    assert_eq!(scene.ask("SELECT indisvalid FROM pg_index WHERE indexrelid = 'by_n'::regclass"), "t");
+    assert_eq!(scene.query("SELECT indisvalid FROM pg_index WHERE indexrelid = 'by_n'::regclass"), "t");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn moves_aggregates_and_scripts_leave_the_one_go_result() {
+fn moves_aggregates_and_scripts_leave_the_single_statements_result() {
     let setup = counters(30) + "CREATE TABLE line (id int PRIMARY KEY, t_id int REFERENCES t ON DELETE CASCADE); INSERT INTO line SELECT id, id FROM t;
         CREATE TABLE note (line_id int REFERENCES line); INSERT INTO note SELECT id FROM line; CREATE TABLE sums (k text, a numeric, b numeric, c int, d text)";
     let insert = "INSERT INTO sums SELECT right(v, 1), avg(id), sum(id) / count(*), count(DISTINCT id / 20), max(v) FROM t GROUP BY 1";
     let moved = "CREATE TABLE t_old AS SELECT * FROM t WHERE id > 9; CREATE TABLE line_old AS SELECT * FROM line WHERE id > 9;
         CREATE TABLE note_old AS SELECT * FROM note WHERE line_id > 9; DELETE FROM note WHERE line_id > 9; DELETE FROM t WHERE id > 9";
-    for (clauses, in_one_go) in [
+    for (clauses, single_statement) in [
         ("filter { id > 9 }\nmove to t_old\nwith line to line_old\nwith note to note_old".to_owned(), moved),
         (format!("each chunk {{ {insert} }}"), insert),
     ] {
         let [run, scripted] = [scene(&setup), scene(&setup)];
         let step = format!("source t\n{clauses}\nchunk 4 rows");
-        run.step(&step).equals("--degree 3", in_one_go);
+        run.step(&step).run_matches("--degree 3", single_statement);
         scripted.write("script.sql", scripted.step(&step).rowmill("plan job.mill --format sql").exits(0).stdout);
         Running::start(
             std::process::Command::new(program("psql"))
@@ -129,28 +129,28 @@ fn gates_and_skips_work() {
         .exits(1)
         .stderr_has("after wave 2");
     scene.sql("UPDATE t SET v = 'row 0' WHERE id = 15").run("").exits(4);
-    assert_eq!(scene.ask("SELECT key FROM rowmill_skipped"), "33");
-    scene.sql("UPDATE t SET v = 'row 0' WHERE id = 33").equals("--retry-skipped", "UPDATE t SET n = 1");
+    assert_eq!(scene.query("SELECT key FROM rowmill_skipped"), "33");
+    scene.sql("UPDATE t SET v = 'row 0' WHERE id = 33").run_matches("--retry-skipped", "UPDATE t SET n = 1");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn pipes_keep_values_and_groups_and_write_nothing_stale() {
-    crate::pipes::never_writes_a_stale_result(&scene(&counters(3)));
+    crate::pipes::assert_no_stale_result_is_written(&scene(&counters(3)));
     let scene = scene(
         r"CREATE TABLE t (id int PRIMARY KEY, k int, a bigint, b numeric, c float8, d bool, e bytea, f text);
         INSERT INTO t SELECT i, nullif(i % 3, 0), 9223372036854775807, 0.12345678901234567890123, -0.1, true, '\x00ff', E'é\\''' FROM generate_series(1, 9) i; CREATE TABLE u (LIKE t)",
     );
-    scene.step("source t\nread { SELECT * FROM t }\nthrough \"cat\"\nwrite { INSERT INTO u VALUES (:id, :k, :a, :b, :c, :d, :e, :f) }\ncluster by (k)").equals("", "INSERT INTO u TABLE t");
+    scene.step("source t\nread { SELECT * FROM t }\nthrough \"cat\"\nwrite { INSERT INTO u VALUES (:id, :k, :a, :b, :c, :d, :e, :f) }\ncluster by (k)").run_matches("", "INSERT INTO u TABLE t");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_run_can_be_tried_steered_and_shares_the_table_with_the_application() {
-    crate::review::is_tried(&scene(&crate::review::to_try()));
-    crate::review::is_held_to_its_review(&scene(&counters(20)));
-    crate::control::is_steered(&scene(&counters(50_000)));
-    crate::live::loses_no_write(&scene(&counters(5_000)), "id > 0");
+    crate::review::assert_try_estimates_and_rolls_back(&scene(&crate::review::parent_and_child_tables()));
+    crate::review::assert_only_reviewed_sql_runs(&scene(&counters(20)));
+    crate::control::assert_can_be_paused_and_tuned(&scene(&counters(50_000)));
+    crate::live::assert_no_write_is_lost(&scene(&counters(5_000)), "id > 0");
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_copy_and_delete_loses_no_concurrent_update() {
     eventually(|| running.stderr_so_far().contains("waiting for a lock"));
     app.batch_execute("COMMIT").unwrap();
     running.wait().exits(0);
-    assert_eq!(scene.ask("SELECT v FROM kept WHERE id = 3"), "edited");
+    assert_eq!(scene.query("SELECT v FROM kept WHERE id = 3"), "edited");
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
             format!("UPDATE t SET n = n + {value}"),
         );
         scene.step(&format!("source t\neach chunk {{ {update} }}\nchunk 2 rows"));
-        rule.map_or_else(|| scene.equals("", &update), |rule| scene.refused("", &format!("error[{rule}]")));
+        rule.map_or_else(|| scene.run_matches("", &update), |rule| scene.run_is_refused("", &format!("error[{rule}]")));
     }
 }
 
@@ -212,21 +212,21 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
 fn no_read_hides_in_a_default_or_a_set_operator() {
     let scene = scene(&(counters(9) + "CREATE TABLE z (id int, place int);
         CREATE FUNCTION next_place() RETURNS int STABLE LANGUAGE sql AS 'SELECT count(*)::int FROM z'; ALTER TABLE z ALTER place SET DEFAULT next_place()"));
-    scene.step("source t\neach chunk { INSERT INTO z (id) SELECT id FROM t }").refused("", "error[self_read]");
+    scene.step("source t\neach chunk { INSERT INTO z (id) SELECT id FROM t }").run_is_refused("", "error[self_read]");
     scene
         .step("source t\neach chunk { DELETE FROM t WHERE id IN ((SELECT 0) UNION SELECT min(id) FROM t) }")
-        .refused("", "cannot follow");
+        .run_is_refused("", "cannot follow");
     let insert = "INSERT INTO z SELECT id, 0 FROM t";
-    scene.step(&format!("source t\neach chunk {{ {insert} }}")).equals("", insert);
+    scene.step(&format!("source t\neach chunk {{ {insert} }}")).run_matches("", insert);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_once_step_may_have_its_own_settings_and_a_date_is_a_date() {
     let scene = scene("CREATE SCHEMA other");
-    scene.step("once { SET search_path = other }").refused("", "write SET LOCAL");
+    scene.step("once { SET search_path = other }").run_is_refused("", "write SET LOCAL");
     scene.job("param day: date = 2024-02-28\nstep a { once { SET LOCAL search_path = other; SELECT {{ day }} + 1 AS day INTO made } }\nstep b { check { SELECT 1 FROM other.made WHERE day IS NULL } }").run("").exits(0);
-    assert_eq!(scene.ask("TABLE other.made"), "2024-02-29");
+    assert_eq!(scene.query("TABLE other.made"), "2024-02-29");
 }
 
 #[test]
@@ -234,15 +234,19 @@ fn a_once_step_may_have_its_own_settings_and_a_date_is_a_date() {
 fn what_has_no_meaning_there_is_refused() {
     let scene = scene(&(counters(3) + "CREATE UNLOGGED TABLE u (id int); CREATE TABLE keyless (n int);
         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN new; END'; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()"));
-    scene.job(&format!("attach a \"a.db\"\nstep s {{\n{BUMP}\n}}")).refused("", "`attach` opens a SQLite file");
-    scene.step(&format!("{BUMP}\nchunk 5 blocks")).refused("", "has no meaning on PostgreSQL");
-    scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").refused("", "an unlogged table");
-    scene.step("source keyless\neach chunk { DELETE FROM keyless }").refused("", "give it a primary key");
-    scene.step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }").refused("", "error[self_read]");
+    scene
+        .job(&format!("attach a \"a.db\"\nstep s {{\n{INCREMENT}\n}}"))
+        .run_is_refused("", "`attach` opens a SQLite file");
+    scene.step(&format!("{INCREMENT}\nchunk 5 blocks")).run_is_refused("", "has no meaning on PostgreSQL");
+    scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").run_is_refused("", "an unlogged table");
+    scene.step("source keyless\neach chunk { DELETE FROM keyless }").run_is_refused("", "give it a primary key");
+    scene
+        .step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }")
+        .run_is_refused("", "error[self_read]");
     scene.rowmill("query 'SELECT 1'").exits(2).stderr_has("use psql");
-    scene.step(BUMP).rowmill("compile job.mill").exits(0).never_prints("warning");
+    scene.step(INCREMENT).rowmill("compile job.mill").exits(0).never_prints("warning");
     // A stand-in for the one table by which Citus is recognised.
     scene.sql("CREATE TABLE pg_dist_partition AS SELECT 't'::regclass AS logicalrelid, 'h' AS partmethod");
-    scene.step("source t\nmove to old").refused("", "Citus cannot do across the shards");
-    scene.step(BUMP).equals("", "UPDATE t SET n = 1");
+    scene.step("source t\nmove to old").run_is_refused("", "Citus cannot do across the shards");
+    scene.step(INCREMENT).run_matches("", "UPDATE t SET n = 1");
 }

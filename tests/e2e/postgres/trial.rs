@@ -42,11 +42,11 @@ fn a_sequence_is_never_set_however_the_call_is_reached() {
     ] {
         let scene = with_sequence(setup);
         let output = scene.step(step).rowmill("try job.mill").exits(0);
-        assert_eq!(scene.ask("SELECT last_value FROM numbers"), "100", "{step}");
+        assert_eq!(scene.query("SELECT last_value FROM numbers"), "100", "{step}");
         output.stdout_has("step s: not tried, since").stdout_has("a rollback");
         // The step does set the sequence, so leaving it untried was needed.
         scene.run("").exits(0);
-        assert_ne!(scene.ask("SELECT last_value FROM numbers"), "100", "{step}");
+        assert_ne!(scene.query("SELECT last_value FROM numbers"), "100", "{step}");
     }
 }
 
@@ -54,7 +54,7 @@ fn a_sequence_is_never_set_however_the_call_is_reached() {
 #[ignore = "needs PostgreSQL"]
 fn files_programs_session_locks_and_other_connections_are_left_alone() {
     let scene = with_sequence("CREATE EXTENSION dblink; ANALYZE t");
-    let file = scene.ask("SHOW data_directory") + "/tried.csv";
+    let file = scene.query("SHOW data_directory") + "/tried.csv";
     let url = scene.db.target();
     for (sql, words) in [
         (format!("COPY t TO '{file}'"), "copies to a file"),
@@ -72,7 +72,7 @@ fn files_programs_session_locks_and_other_connections_are_left_alone() {
             .stdout_has(words);
     }
     assert!(!std::path::Path::new(&file).exists());
-    assert_eq!(scene.ask("SELECT (SELECT count(*) FROM t), reltuples FROM pg_class WHERE relname = 't'"), "20 20");
+    assert_eq!(scene.query("SELECT (SELECT count(*) FROM t), reltuples FROM pg_class WHERE relname = 't'"), "20 20");
 }
 
 #[test]
@@ -93,5 +93,5 @@ fn a_step_that_only_comes_near_such_code_is_tried() {
         .exits(0)
         .stdout_has("step a: not tried")
         .stdout_has("step b: about 20 rows would change");
-    assert_eq!(scene.ask("SELECT last_value, (SELECT count(*) FROM log) FROM numbers"), "100 0");
+    assert_eq!(scene.query("SELECT last_value, (SELECT count(*) FROM log) FROM numbers"), "100 0");
 }

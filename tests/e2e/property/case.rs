@@ -1,4 +1,4 @@
-//! Makes a schema, its data and a step from a seed, with the SQL that does the same in one go.
+//! Makes a schema, its data and a step from a seed, with the SQL that does the same as a single statement.
 //!
 //! In a statement, `@` is where one go restricts the source to the picked rows, `~` where it keeps SQLite to the
 //! source's key, and `^` where it sorts by that key.
@@ -14,7 +14,7 @@ pub struct Case {
     pub step: String,
     /// The same step, plainly written.
     pub plain_step: String,
-    pub in_one_go: String,
+    pub single_statement: String,
 }
 
 const KEYS: [(&str, &str, &str); 6] = [
@@ -146,11 +146,11 @@ impl Case {
         let is_picked = format!("{}t.{row} IN (SELECT place FROM picked)", if is_postgres { "" } else { "+" });
         let whole =
             statements.replace("{{ chunk }}", "picked").replace('@', &is_picked).replace('~', &pin).replace('^', &sort);
-        let in_one_go = format!(
+        let single_statement = format!(
             "CREATE TEMP TABLE picked AS SELECT {row} AS place, * FROM t WHERE {};\n{whole}",
             filter.unwrap_or("true")
         );
-        Self { setup, step, plain_step, in_one_go }
+        Self { setup, step, plain_step, single_statement }
     }
 }
 

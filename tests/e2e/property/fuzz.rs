@@ -13,7 +13,7 @@ use crate::support::ROOT;
 const PIECES: &str = "{ } {{ }} {% %} {# ' \" ` [ ] ( ) -- /* */ ; , . :: $$ E' \\ \n \0 é ’ \u{a0} 😀 0x 1e - * NOT IN CASE END WITH AS SELECT \
     VALUES UNION ON USING OVER FILTER JOIN DISTINCT GROUP BY () 99999999999999999999 step once NULL rowid {{chunk}}";
 
-fn mangle(corpus: &[String], random: &mut fastrand::Rng) -> String {
+fn mutate(corpus: &[String], random: &mut fastrand::Rng) -> String {
     let mut tokens: Vec<_> =
         Dialect::Sqlite.tokens(&corpus[random.usize(..corpus.len())]).map(|token| token.text).collect();
     let others: Vec<_> =
@@ -47,7 +47,7 @@ fn no_text_makes_the_compiler_panic() {
     let schema = std::fs::read_to_string(examples.join("schema.sql")).unwrap();
     let mut compiled = 0;
     for seed in super::seeds(3_000) {
-        let text = mangle(&corpus, &mut fastrand::Rng::with_seed(seed));
+        let text = mutate(&corpus, &mut fastrand::Rng::with_seed(seed));
         let compile = |dialect: Dialect| {
             assert_eq!(dialect.tokens(&text).map(|token| token.text).collect::<String>(), text);
             let job = parse(&text, dialect).ok()?;

@@ -22,9 +22,9 @@ pub fn seeds(usual: u64) -> Range<u64> {
 /// Runs a case with stops and crashes on the way, and says whether it was accepted.
 pub fn holds(seed: u64, case: &Case, scene: &Scene) -> bool {
     let random = &mut fastrand::Rng::with_seed(seed);
-    let (before, wanted) = (scene.db.contents(), scene.db.try_after(&case.in_one_go));
-    let story = |ending: &dyn std::fmt::Debug| {
-        format!("seed {seed}: {ending:?}\n{}\n{}\n{}", case.setup, case.step, case.in_one_go)
+    let (before, wanted) = (scene.db.contents(), scene.db.try_contents_after(&case.single_statement));
+    let description = |ending: &dyn std::fmt::Debug| {
+        format!("seed {seed}: {ending:?}\n{}\n{}\n{}", case.setup, case.step, case.single_statement)
     };
     scene.step(&case.step);
     let mut stops = random.usize(..3);
@@ -41,23 +41,23 @@ pub fn holds(seed: u64, case: &Case, scene: &Scene) -> bool {
             assert!(
                 errors.iter().all(|error| error.rule.is_some()) && scene.db.contents() == before,
                 "{}",
-                story(errors)
+                description(errors)
             );
             let (plain, _) = scene.step(&case.plain_step).run_here(Options::default(), None);
-            assert!(matches!(plain, Err(Error::Job(_))), "only its layout was refused: {}", story(errors));
+            assert!(matches!(plain, Err(Error::Job(_))), "only its layout was refused: {}", description(errors));
             return false;
         }
         (Ok(Ending::Finished | Ending::AlreadyFinished), Ok(wanted)) => {
-            assert_eq!(scene.db.contents(), wanted, "{}", story(&ending))
+            assert_eq!(scene.db.contents(), wanted, "{}", description(&ending))
         }
         (Ok(Ending::Failed(_)), Err(_)) => {}
-        (_, wanted) => panic!("{}\nin one go: {:?}", story(&ending), wanted.err()),
+        (_, wanted) => panic!("{}\nin one go: {:?}", description(&ending), wanted.err()),
     }
     true
 }
 
 #[test]
-fn a_job_equals_its_one_go_result_or_is_refused() {
+fn a_job_equals_its_single_statement_or_is_refused() {
     let seeds = seeds(400);
     let accepted = seeds.clone().filter(|seed| {
         let case = Case::new(*seed, false);

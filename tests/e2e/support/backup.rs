@@ -64,6 +64,6 @@ impl Database {
         let Self::Postgres(url) = self else { return };
         let (server, name) = server_and_name(url);
         let sql = format!("SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname = '{name}'");
-        server.ask(&sql);
+        server.query(&sql);
     }
 }

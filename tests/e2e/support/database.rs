@@ -102,7 +102,7 @@ impl Database {
     }
 
     /// Values with spaces between them, and rows with commas.
-    pub fn ask(&self, query: &str) -> String {
+    pub fn query(&self, query: &str) -> String {
         match self {
             Self::Sqlite(_) => sqlite_rows(&self.sqlite(), query, cell),
             Self::Postgres(_) => postgres_rows(&mut self.postgres(), query),
@@ -111,7 +111,7 @@ impl Database {
     }
 
     /// Absent if the database cannot answer just now.
-    pub fn try_ask(&self, query: &str) -> Option<String> {
+    pub fn try_query(&self, query: &str) -> Option<String> {
         match self {
             Self::Sqlite(_) => self.sqlite().query_row(query, [], |row| Ok(cell(row.get_ref_unwrap(0)))).ok(),
             Self::Postgres(url) => {
@@ -128,8 +128,8 @@ impl Database {
         }
     }
 
-    /// What some SQL would leave, run in one go. The database stays as it is, but for PostgreSQL's sequences.
-    pub fn try_after(&self, sql: &str) -> Result<Contents, String> {
+    /// What some SQL would leave, run as a single statement. The database stays as it is, but for PostgreSQL's sequences.
+    pub fn try_contents_after(&self, sql: &str) -> Result<Contents, String> {
         match self {
             Self::Sqlite(path) => {
                 let copy = tempfile::NamedTempFile::new_in(path.parent().unwrap()).unwrap();
@@ -152,7 +152,7 @@ impl Database {
     }
 
     #[track_caller]
-    pub fn after(&self, sql: &str) -> Contents {
-        self.try_after(sql).unwrap()
+    pub fn contents_after(&self, sql: &str) -> Contents {
+        self.try_contents_after(sql).unwrap()
     }
 }

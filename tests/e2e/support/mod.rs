@@ -22,7 +22,7 @@ pub use self::database::Database;
 pub use self::process::{Output, Running};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-pub const BUMP: &str = "source t\n each chunk { UPDATE t SET n = n + 1 }";
+pub const INCREMENT: &str = "source t\n each chunk { UPDATE t SET n = n + 1 }";
 
 /// A folder with a job file in it, and a database.
 pub struct Scene {
@@ -61,10 +61,10 @@ pub fn eventually(mut is_so: impl FnMut() -> bool) {
 
 impl Scene {
     pub fn new(setup: &str) -> Self {
-        Self::journaled("WAL", setup)
+        Self::with_journal_mode("WAL", setup)
     }
 
-    pub fn journaled(mode: &str, setup: &str) -> Self {
+    pub fn with_journal_mode(mode: &str, setup: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let db = Database::Sqlite(folder.path().join("app.db"));
         db.sql(&format!("PRAGMA synchronous = OFF; PRAGMA journal_mode = {mode}; {setup}"));
@@ -138,14 +138,14 @@ impl Scene {
         self
     }
 
-    pub fn ask(&self, query: &str) -> String {
-        self.db.ask(query)
+    pub fn query(&self, query: &str) -> String {
+        self.db.query(query)
     }
 
     /// Runs the job, and asserts that it leaves what some SQL leaves on a copy.
     #[track_caller]
-    pub fn equals(&self, flags: &str, in_one_go: &str) -> Output {
-        let wanted = self.db.after(in_one_go);
+    pub fn run_matches(&self, flags: &str, single_statement: &str) -> Output {
+        let wanted = self.db.contents_after(single_statement);
         let output = self.run(flags).exits(0);
         assert_eq!(self.db.contents(), wanted, "{}", self.read("job.mill"));
         output
@@ -153,7 +153,7 @@ impl Scene {
 
     /// Runs the job, and asserts that it is refused with nothing changed.
     #[track_caller]
-    pub fn refused(&self, flags: &str, words: &str) -> Output {
+    pub fn run_is_refused(&self, flags: &str, words: &str) -> Output {
         let before = self.db.contents();
         let output = self.run(flags).exits(2).stderr_has(words);
         assert_eq!(self.db.contents(), before);
@@ -172,12 +172,12 @@ impl Scene {
             }
             _ => Ok(()),
         };
-        let ending = self.run_hooked(options, Arc::new(hook));
+        let ending = self.run_with_commit_hook(options, Arc::new(hook));
         (ending, failing.is_some_and(|(at, _)| moments.load(Relaxed) > at))
     }
 
     /// Runs the job in this process, with a hook that is called just before and just after each commit.
-    pub fn run_hooked(&self, options: Options, hook: CommitHook) -> Result<Ending, Error> {
+    pub fn run_with_commit_hook(&self, options: Options, hook: CommitHook) -> Result<Ending, Error> {
         let engine: Box<dyn Engine> = match &self.db {
             Database::Sqlite(path) => Box::new(Sqlite::open(path, false).unwrap().around_commits(hook)),
             Database::Postgres(url) => Box::new(Postgres::open(url).unwrap().around_commits(hook)),

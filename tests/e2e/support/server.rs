@@ -57,7 +57,7 @@ pub fn unprivileged(name: &str) -> Command {
 impl Server {
     /// `settings` are lines for `postgresql.conf`.
     pub fn start(settings: &str) -> Self {
-        Self::made_by(
+        Self::initialised_by(
             unprivileged("initdb").args([
                 "--username=postgres",
                 "--auth=trust",
@@ -70,7 +70,7 @@ impl Server {
     }
 
     /// `maker` fills a data folder.
-    pub fn made_by(maker: &mut Command, settings: &str) -> Self {
+    pub fn initialised_by(maker: &mut Command, settings: &str) -> Self {
         let (folder, port) = (tempfile::Builder::new().prefix("rowmill-pg").tempdir().unwrap().keep(), free_port());
         if is_root() {
             std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
@@ -87,7 +87,7 @@ impl Server {
             .spawn()
             .unwrap();
         let server = Self { folder, port, guard };
-        succeed(maker.arg("--pgdata").arg(server.folder.join("data")));
+        run_to_success(maker.arg("--pgdata").arg(server.folder.join("data")));
         let settings =
             format!("port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n{settings}\n");
         let file = server.folder.join("data/postgresql.conf");
@@ -97,7 +97,7 @@ impl Server {
     }
 
     pub fn control(&self, arguments: &str) {
-        succeed(
+        run_to_success(
             unprivileged("pg_ctl")
                 .args(arguments.split(' '))
                 .arg("--pgdata")
@@ -123,7 +123,7 @@ impl Server {
     }
 }
 
-pub fn succeed(command: &mut Command) {
+pub fn run_to_success(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
