@@ -1,45 +1,53 @@
 //! Split aggregates, as steps and as queries, against SQLite's own answers on seeded data.
 
 use rowmill_compiler::base::value::Value;
+use rowmill_runtime::Ending;
 use rowmill_runtime::query::Query;
-use rowmill_runtime::{Ending, Options};
 
-use crate::support::{Running, Scene, counters, series};
+use crate::support::{Running, Scene, counters, pick, series};
 
-fn pick<'a>(random: &mut fastrand::Rng, choices: &[&'a str]) -> &'a str {
-    choices[random.usize(..choices.len())]
-}
-
-fn data(random: &mut fastrand::Rng) -> String {
+fn random_tables(random: &mut fastrand::Rng) -> String {
     let mut sql = "CREATE TABLE t (id INTEGER PRIMARY KEY, g INTEGER, word TEXT COLLATE NOCASE, x, big INTEGER); CREATE TABLE u (g INTEGER PRIMARY KEY, name TEXT);
         INSERT INTO u VALUES (1, 'one'), (2, 'two');".to_owned();
-    let big = [&["1", "NULL"][..], &["0", "0", "0", "0", "0", "4611686018427387904"]][usize::from(random.u8(..5) == 0)];
-    for _ in 0..[0, 1, 9, 40][random.usize(..4)] {
-        let (g, word) = (pick(random, &["NULL", "1", "2", "3"]), pick(random, &["NULL", "'a'", "'A'", "'B'", "'c'"]));
+    let may_overflow = random.u8(..5) == 0;
+    let big: &[&str] = if may_overflow { &["0", "0", "0", "0", "0", "4611686018427387904"] } else { &["1", "NULL"] };
+    for _ in 0..pick(random, &[0, 1, 9, 40]) {
+        let g = pick(random, &["NULL", "1", "2", "3"]);
+        let word = pick(random, &["NULL", "'a'", "'A'", "'B'", "'c'"]);
         let x = pick(random, &["NULL", "1", "-7", "2.5", "0.25", "'12'", "'text'", "x'00'"]);
         sql += &format!("INSERT INTO t VALUES (NULL, {g}, {word}, {x}, {});", pick(random, big));
     }
     sql
 }
 
-/// Which of two values that are equal under a collation stands for both is open, so such text is made small.
-fn query(random: &mut fastrand::Rng) -> String {
-    let aggregate = |random: &mut fastrand::Rng| {
-        let call = match pick(random, &["count", "sum", "total", "avg", "min", "max", "*", "word", "big"]) {
-            "*" => "count(*)".to_owned(),
-            "word" => format!("{}word)", pick(random, &["min(", "max(", "count(DISTINCT "])),
-            "big" => "sum(big)".to_owned(),
-            name => {
-                format!("{name}({}{})", pick(random, &["", "", "DISTINCT "]), pick(random, &["x", "t.g", "id * 2"]))
-            }
-        };
-        let call = call + pick(random, &["", "", " FILTER (WHERE id % 2)"]);
-        if call.contains("word)") { format!("lower({call})") } else { call }
+/// Which of two values that are equal under a collation stands for both is open, so such text is put in lower case.
+fn random_aggregate(random: &mut fastrand::Rng) -> String {
+    let call = match pick(random, &["count", "sum", "total", "avg", "min", "max", "*", "word", "big"]) {
+        "*" => "count(*)".to_owned(),
+        "word" => format!("{}word)", pick(random, &["min(", "max(", "count(DISTINCT "])),
+        "big" => "sum(big)".to_owned(),
+        name => {
+            format!("{name}({}{})", pick(random, &["", "", "DISTINCT "]), pick(random, &["x", "t.g", "id * 2"]))
+        }
     };
-    let (shown, group) =
-        [("1", ""), ("t.g", "t.g"), ("lower(word)", "word"), ("id / 10 * 10", "id / 10"), ("x", "1"), ("t.g % 2", "k")]
-            [random.usize(..6)];
-    let mut sql = format!("SELECT {shown} AS k, {} AS a, {} FROM t", aggregate(random), aggregate(random));
+    let call = call + pick(random, &["", "", " FILTER (WHERE id % 2)"]);
+    if call.contains("word)") { format!("lower({call})") } else { call }
+}
+
+fn random_query(random: &mut fastrand::Rng) -> String {
+    let (shown, group) = pick(
+        random,
+        &[
+            ("1", ""),
+            ("t.g", "t.g"),
+            ("lower(word)", "word"),
+            ("id / 10 * 10", "id / 10"),
+            ("x", "1"),
+            ("t.g % 2", "k"),
+        ],
+    );
+    let mut sql =
+        format!("SELECT {shown} AS k, {} AS a, {} FROM t", random_aggregate(random), random_aggregate(random));
     sql += pick(random, &["", "", " JOIN u USING (g)", " LEFT JOIN u ON u.g = t.g"]);
     sql += pick(random, &["", " WHERE id > 3", " WHERE x IS NULL OR t.g = 1"]);
     if !group.is_empty() {
@@ -53,16 +61,17 @@ fn query(random: &mut fastrand::Rng) -> String {
 #[test]
 fn split_aggregates_agree_with_sqlite() {
     const CASES: u64 = 400;
-    let mut split = 0;
+    let mut split_queries = 0;
     for seed in 0..CASES {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let (scene, sql) = (Scene::new(&(data(random) + "CREATE TABLE answer (k, a, b)")), query(random));
+        let scene = Scene::new(&(random_tables(random) + "CREATE TABLE answer (k, a, b)"));
+        let sql = random_query(random);
         let insert = format!("INSERT INTO answer {sql}");
         let wanted = scene.db.try_contents_after(&insert);
 
         let engine = rowmill_runtime::target::open(&scene.db.target(), false).unwrap();
         let query = Query::new(&*engine, &sql, Some(3), Some(random.u64(1..8))).unwrap();
-        split += u64::from(query.plan.is_ok());
+        split_queries += u64::from(query.plan.is_ok());
         let mut inserts = String::new();
         let read = query.run(&mut |row| {
             inserts += &format!(
@@ -77,16 +86,12 @@ fn split_aggregates_agree_with_sqlite() {
             "seed {seed}: {sql}"
         );
 
-        let (ending, _) = scene
-            .step(&format!("source t\neach chunk {{ {insert} }}\nchunk 4 rows\ndegree 3"))
-            .run_here(Options::default(), None);
-        assert_eq!(
-            matches!(ending, Ok(Ending::Finished)).then(|| scene.db.contents()),
-            wanted.ok(),
-            "seed {seed}: {sql}: {ending:?}"
-        );
+        let ending =
+            scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 4 rows\ndegree 3")).run_in_process();
+        let contents = if matches!(ending, Ok(Ending::Finished)) { Some(scene.db.contents()) } else { None };
+        assert_eq!(contents, wanted.ok(), "seed {seed}: {sql}: {ending:?}");
     }
-    assert_eq!(split, CASES);
+    assert_eq!(split_queries, CASES);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rowmill_runtime::{Ending, FaultKind, Options};
 
 use crate::support::{Database, Scene, counters, eventually};
 
-const WHOLE: &str = "SELECT count(*), count(DISTINCT id) FROM t";
+const COUNT_ROWS: &str = "SELECT count(*), count(DISTINCT id) FROM t";
 
 fn job(path: &str, more: &str) -> String {
     format!("attach archive \"{path}\"\nstep s {{\nsource t\nmove to archive.t\nchunk 5 rows\n{more}\n}}")
@@ -21,7 +21,7 @@ fn scene() -> Scene {
     scene
 }
 
-fn file(scene: &Scene, name: &str) -> Database {
+fn database(scene: &Scene, name: &str) -> Database {
     Database::Sqlite(scene.path(name))
 }
 
@@ -36,7 +36,7 @@ fn set_mode(scene: &Scene, name: &str, mode: u32) {
 #[test]
 fn a_resume_needs_both_files_from_the_same_moment() {
     let scene = scene();
-    let archive = file(&scene, "old.db");
+    let archive = database(&scene, "old.db");
     scene.run("--max-chunks 1").exits(3);
     let early = [&scene.db, &archive].map(|db| db.back_up().unwrap());
     scene.run("--max-chunks 3").exits(3);
@@ -47,7 +47,7 @@ fn a_resume_needs_both_files_from_the_same_moment() {
     scene.run_is_refused("", "from different moments");
     assert!(scene.db.restore(&early[0]));
     scene.run("").exits(0);
-    assert_eq!(archive.query(WHOLE), "30 30");
+    assert_eq!(archive.query(COUNT_ROWS), "30 30");
 }
 
 #[test]
@@ -57,11 +57,11 @@ fn a_resume_needs_the_archive_that_has_its_rows() {
     fs::rename(scene.path("old.db"), scene.path("away")).unwrap();
     scene.run_is_refused("", "old.db is gone");
     assert!(!scene.path("old.db").exists());
-    file(&scene, "old.db").sql(&counters(1));
+    database(&scene, "old.db").sql(&counters(1));
     scene.run_is_refused("", "is not the file that this run has moved rows to");
     fs::rename(scene.path("away"), scene.path("old.db")).unwrap();
     scene.run("").exits(0);
-    assert_eq!(file(&scene, "old.db").query(WHOLE), "30 30");
+    assert_eq!(database(&scene, "old.db").query(COUNT_ROWS), "30 30");
 }
 
 #[test]
@@ -78,13 +78,13 @@ fn a_source_from_before_the_job_is_not_archived_again() {
     scene.run_is_refused("", "has been restored or replaced");
     fs::rename(scene.path("old.db"), scene.path("away")).unwrap();
     scene.run("").exits(0);
-    assert_eq!(file(&scene, "old.db").query(WHOLE), "30 30");
+    assert_eq!(database(&scene, "old.db").query(COUNT_ROWS), "30 30");
 }
 
 #[test]
 fn an_archive_that_lacks_a_finished_move_is_refused_but_a_new_one_is_not() {
     let scene = scene();
-    let archive = file(&scene, "old.db");
+    let archive = database(&scene, "old.db");
     let next_night = || scene.sql("INSERT INTO t VALUES (random(), 0, '')");
     scene.job(&format!("repeatable\n{}", job("old.db", ""))).run("--max-chunks 2").exits(3);
     let halfway = archive.back_up().unwrap();
@@ -101,7 +101,7 @@ fn an_archive_that_lacks_a_finished_move_is_refused_but_a_new_one_is_not() {
     fs::remove_file(scene.path("old.db")).unwrap();
     next_night().run("").exits(0);
     next_night().run("").exits(0);
-    assert_eq!(archive.query(WHOLE), "2 2");
+    assert_eq!(archive.query(COUNT_ROWS), "2 2");
 }
 
 #[test]
@@ -110,11 +110,11 @@ fn a_destination_that_is_dropped_halfway_is_not_made_again() {
         let scene = scene();
         scene.job(&job("old.db", "").replace("archive.t", destination)).write("old.db", "");
         scene.run("--max-chunks 2").exits(3);
-        file(&scene, holder).sql("DROP INDEX kept_key; ALTER TABLE kept RENAME TO away");
+        database(&scene, holder).sql("DROP INDEX kept_key; ALTER TABLE kept RENAME TO away");
         scene.run("").exits(1).stderr_has("is gone, with the rows that were moved there");
-        file(&scene, holder).sql("ALTER TABLE away RENAME TO kept");
+        database(&scene, holder).sql("ALTER TABLE away RENAME TO kept");
         scene.run("").exits(0);
-        assert_eq!(file(&scene, holder).query("SELECT count(*) FROM kept"), "30");
+        assert_eq!(database(&scene, holder).query("SELECT count(*) FROM kept"), "30");
     }
 }
 
@@ -134,7 +134,7 @@ fn an_archive_serves_later_runs_even_after_forget_or_a_move_of_both_files() {
         fs::copy(scene.path(name), scene.path("new").join(name)).unwrap();
     }
     scene.rowmill("run new/job.mill --db new/app.db --again").exits(0);
-    assert_eq!(file(&scene, "new/old.db").query(WHOLE), "33 33");
+    assert_eq!(database(&scene, "new/old.db").query(COUNT_ROWS), "33 33");
 }
 
 #[test]
@@ -143,7 +143,9 @@ fn an_archive_that_is_swapped_under_a_live_run_loses_no_row() {
         for at in 14..22 {
             let scene = scene();
             scene.job(&job("old.db", "retry 2 backoff 1ms"));
-            let (path, away, moments) = (scene.path("old.db"), scene.path("away"), AtomicUsize::new(0));
+            let path = scene.path("old.db");
+            let away = scene.path("away");
+            let moments = AtomicUsize::new(0);
             let rotate = move || {
                 // Just before its own commit the file has a journal, which a copy would need too.
                 let has_journal = path.with_extension("db-journal").exists();
@@ -161,7 +163,7 @@ fn an_archive_that_is_swapped_under_a_live_run_loses_no_row() {
                 fs::rename(scene.path("away"), scene.path("old.db")).unwrap();
                 scene.run("").exits(0);
             }
-            assert_eq!(file(&scene, "old.db").query(WHOLE), "30 30");
+            assert_eq!(database(&scene, "old.db").query(COUNT_ROWS), "30 30");
         }
     }
 }
@@ -180,19 +182,19 @@ fn a_database_that_is_replaced_under_a_live_run_stops_it() {
 
 #[test]
 fn forget_takes_back_a_batch_that_only_the_archive_has() {
-    let torn = (0..20).filter(|moment| {
+    let mut half_committed = 0;
+    for moment in 0..20 {
         let scene = scene();
-        let _ = scene.run_here(Options::default(), Some((*moment, FaultKind::Fatal)));
+        scene.run_with_fault(Options::default(), FaultKind::Fatal, moment);
         let count = |db: &Database| db.try_query("SELECT count(*) FROM t").map_or(0, |count| count.parse().unwrap());
-        let in_both = || count(&scene.db) + count(&file(&scene, "old.db")) - 30;
-        let is_torn = in_both() > 0;
-        if is_torn {
+        let in_both = || count(&scene.db) + count(&database(&scene, "old.db")) - 30;
+        if in_both() > 0 {
+            half_committed += 1;
             scene.rowmill("forget j --force").exits(0).never_prints("warning");
             assert_eq!(in_both(), 0);
         }
-        is_torn
-    });
-    assert!(torn.count() > 1);
+    }
+    assert!(half_committed > 1);
 }
 
 #[test]
@@ -200,7 +202,7 @@ fn the_source_of_a_move_between_files_commits_as_durably_as_the_archive() {
     for journal in ["WAL", "DELETE"] {
         let scene = Scene::with_journal_mode(journal, &counters(3));
         scene.job(&job("old.db", "filter { (SELECT synchronous FROM pragma_synchronous) = 3 }")).run("").exits(0);
-        assert_eq!(file(&scene, "old.db").query(WHOLE), "3 3");
+        assert_eq!(database(&scene, "old.db").query(COUNT_ROWS), "3 3");
     }
 }
 
@@ -208,7 +210,7 @@ fn tenants(names: &[&str]) -> Scene {
     let scene = Scene::new("");
     for name in names {
         fs::create_dir_all(scene.path(name).parent().unwrap()).unwrap();
-        file(&scene, name).sql(&counters(10));
+        database(&scene, name).sql(&counters(10));
     }
     scene
 }
@@ -223,14 +225,14 @@ fn tenants_share_an_archive_only_if_the_job_says_so() {
     scene.run("--db b/app.db").exits(2).stderr_has("is the archive of another database");
     scene.job(&job("{{ db_name }}-old.db", "allow shared_archive \"ids are not reused\""));
     scene.run("--db '*/app.db'").exits(0);
-    assert_eq!(file(&scene, "app-old.db").query(WHOLE), "20 10");
+    assert_eq!(database(&scene, "app-old.db").query(COUNT_ROWS), "20 10");
 }
 
 #[test]
 fn a_glob_does_not_take_archives_for_tenants() {
     let scene = tenants(&["in/a.db", "in/b.db"]);
     // An archive that rowmill has not used yet is known by the job's own path.
-    file(&scene, "in/b-old.db").sql(&(counters(1) + "UPDATE t SET id = 11"));
+    database(&scene, "in/b-old.db").sql(&(counters(1) + "UPDATE t SET id = 11"));
     scene.job(&format!("repeatable\n{}", job("in/{{ db_name }}-old.db", "")));
     for _ in 0..2 {
         scene.run("--db 'in/*.db'").exits(0).stdout_has("on 2 databases").never_prints("warning");
@@ -239,7 +241,7 @@ fn a_glob_does_not_take_archives_for_tenants() {
     scene.write("purge.mill", "job purge\nstep s {\nsource t\neach chunk { DELETE FROM t }\n}");
     scene.rowmill("run purge.mill --db 'in/*.db'").exits(0).stdout_has("on 2 databases").stderr_has("leaves out");
     scene.rowmill("status j --db 'in/*.db'").exits(0).never_prints("old");
-    assert_eq!(file(&scene, "in/a-old.db").query(WHOLE), "10 10");
+    assert_eq!(database(&scene, "in/a-old.db").query(COUNT_ROWS), "10 10");
     scene.rowmill("run purge.mill --db 'in/*-old.db'").exits(0).stdout_has("21 rows");
 }
 

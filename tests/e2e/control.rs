@@ -1,8 +1,8 @@
-//! Throttles, windows, and steering a run from another process.
+//! Throttles, windows, and pausing or tuning a run from another process.
 
 use crate::support::{INCREMENT, Running, Scene, counters, eventually};
 
-fn done(scene: &Scene) -> u64 {
+fn rows_done(scene: &Scene) -> u64 {
     scene.query("SELECT sum(n) FROM t").parse().unwrap()
 }
 
@@ -14,9 +14,9 @@ pub fn assert_can_be_paused_and_tuned(scene: &Scene) {
     let watch = Running::start(&mut scene.command("status j --watch"));
     // A batch that was already under way may still commit.
     std::thread::sleep(std::time::Duration::from_millis(500));
-    let before = done(scene);
+    let before = rows_done(scene);
     scene.rowmill("tune j --rate 0 --hold 10ms --degree 3").exits(0).stdout_has("degree 3, hold 10ms, no limit");
-    assert_eq!(done(scene), before);
+    assert_eq!(rows_done(scene), before);
     scene.rowmill("forget j --force").exits(2).stderr_has("is running");
     scene.rowmill("unpause job.mill").exits(0).stdout_has("job j: unpaused");
     running.wait().exits(0);
@@ -47,7 +47,7 @@ fn each_throttle_holds_the_step_and_says_so() {
         let scene = Scene::new(&counters(10));
         let running = scene.step(&format!("{INCREMENT}\n{throttle}")).start("");
         eventually(|| running.stderr_so_far().contains(&format!("waiting for {reason}")));
-        assert_eq!((scene.status()["state"].as_str(), done(&scene)), (Some("throttled"), 0));
+        assert_eq!((scene.status()["state"].as_str(), rows_done(&scene)), (Some("throttled"), 0));
         running.signal(libc::SIGTERM).exits(3);
         scene.run("--for 50ms").exits(3);
     }
@@ -62,7 +62,7 @@ fn a_stagger_holds_across_a_resume() {
     scene.step(&format!("{INCREMENT}\nchunk 2 ways\nwaves 1 chunk stagger 1h")).run("--max-chunks 1").exits(3);
     let running = scene.start("");
     eventually(|| running.stderr_so_far().contains("waiting for the next wave"));
-    assert_eq!(done(&scene), 5);
+    assert_eq!(rows_done(&scene), 5);
 }
 
 #[test]
@@ -72,16 +72,16 @@ fn a_degree_with_a_minimum_is_refused_if_it_cannot_be_had() {
     scene.run("--max-workers 4").exits(0);
 }
 
+/// The names of the events in a JSON log, other than those that depend on time.
+fn events(log: String) -> String {
+    let lines = log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let names = lines.map(|line| line["event"].as_str().unwrap().to_owned());
+    names.filter(|name| name != "progress").collect::<Vec<_>>().join(" ")
+}
+
 #[test]
 fn the_json_log_has_one_event_a_line() {
     let scene = Scene::new(&counters(10));
-    let events = |err: String| {
-        err.lines()
-            .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["event"].as_str().unwrap().to_owned())
-            .filter(|event| event != "progress")
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
     assert_eq!(
         events(scene.step("source u\neach chunk { DELETE FROM u }").run("--log json").exits(2).stderr),
         "error run_ended"

@@ -1,4 +1,4 @@
-//! Exactly once, through kills, rivals, signals, a full disk and a failure at every commit.
+//! Exactly once, through kills, concurrent runs, signals, a full disk and a failure at every commit.
 
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
@@ -9,14 +9,17 @@ use crate::support::{INCREMENT, Running, Scene, counters, eventually};
 
 /// Kills `run --again` at seeded moments until so many kills have hit a live process, and then lets it finish.
 pub fn kill_repeatedly(scene: &Scene, kills: usize, longest_ms: u64, mut between: impl FnMut(&mut fastrand::Rng)) {
-    let (mut random, mut hits) = (fastrand::Rng::with_seed(7), 0);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut hits = 0;
     while hits < kills {
         let running = scene.start("--again --degree 4");
         eventually(|| random.u8(..4) == 0 || !running.stderr_so_far().is_empty());
         std::thread::sleep(Duration::from_micros(random.u64(..longest_ms * 1_000)));
         let output = running.signal(libc::SIGKILL);
         assert!(matches!(output.code, None | Some(0)), "{}", output.stderr);
-        hits += usize::from(output.code.is_none());
+        if output.code.is_none() {
+            hits += 1;
+        }
         between(&mut random);
     }
     scene.run("").exits(0);
@@ -55,22 +58,24 @@ pub fn assert_every_commit_may_fail(new_scene: &dyn Fn(&str) -> Scene) {
     let single_statement = "UPDATE t SET n = CASE WHEN id > 3 THEN 11 ELSE 1 END;
         CREATE TABLE sums AS SELECT id % 2 AS odd, sum(n) FROM t GROUP BY 1";
     for kind in [FaultKind::Fatal, FaultKind::Transient] {
-        let is_reached = |moment: &usize| {
+        for moment in 0.. {
             let scene = new_scene(&counters(6));
             let wanted = scene.job(job).db.contents_after(single_statement);
-            let (ending, is_reached) = scene.run_here(Options::default(), Some((*moment, kind)));
-            assert!(
-                kind == FaultKind::Fatal || matches!(ending, Ok(Ending::Finished | Ending::AlreadyFinished)),
-                "{moment}: {ending:?}"
-            );
-            assert!(matches!(
-                scene.run_here(Options::default(), None).0,
-                Ok(Ending::Finished | Ending::AlreadyFinished)
-            ));
+            let run = scene.run_with_fault(Options::default(), kind, moment);
+            if kind != FaultKind::Fatal {
+                assert!(
+                    matches!(run.ending, Ok(Ending::Finished | Ending::AlreadyFinished)),
+                    "{moment}: {:?}",
+                    run.ending
+                );
+            }
+            assert!(matches!(scene.run_in_process(), Ok(Ending::Finished | Ending::AlreadyFinished)));
             assert_eq!(scene.db.contents(), wanted, "{kind:?} at {moment}");
-            is_reached
-        };
-        assert!((0..).take_while(is_reached).count() > 30);
+            if !run.met_fault {
+                assert!(moment > 30);
+                break;
+            }
+        }
     }
 }
 
@@ -120,12 +125,13 @@ fn a_statement_that_ends_or_half_does_its_transaction_moves_no_checkpoint() {
 fn on_a_full_disk(scene: &Scene) -> Running {
     let limit = libc::rlimit { rlim_cur: 400_000, rlim_max: libc::RLIM_INFINITY };
     let mut command = scene.command("run job.mill");
-    // SAFETY: a plain system call, which may be made between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            (libc::setrlimit(libc::RLIMIT_FSIZE, &limit) == 0).then_some(()).ok_or_else(std::io::Error::last_os_error)
-        })
+    let set_limit = move || {
+        // SAFETY: the call only reads the limit that it is given.
+        let code = unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) };
+        if code == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
     };
+    // SAFETY: it makes one plain system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(set_limit) };
     Running::start(&mut command)
 }
 

@@ -3,10 +3,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use rowmill_compiler::dialect::Dialect;
 use rowmill_runtime::{Ending, Options};
 
-use crate::property::seeds;
-use crate::support::{Backup, Database, Scene, series};
+use crate::support::{Backup, Database, Scene, seeds, series};
 
 const TABLES: &str = "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER NOT NULL, day DATE, v TEXT);
     CREATE TABLE old_t (id INTEGER, n INTEGER, day DATE, v TEXT);
@@ -124,14 +124,22 @@ impl Disturber {
         if self.has_acted {
             return;
         }
-        match (self.disturbance, &self.backup) {
-            (Disturbance::LostCommits, None) if self.moment >= self.back_up_at => self.backup = self.db.back_up(),
-            _ if self.moment < self.act_at => {}
-            (Disturbance::LostCommits, backup) => {
-                self.has_acted = backup.as_ref().is_some_and(|backup| self.db.restore(backup));
-            }
-            (disturbance, _) => self.has_acted = self.try_to_change(disturbance),
+        let loses_commits = self.disturbance == Disturbance::LostCommits;
+        if loses_commits && self.backup.is_none() && self.moment >= self.back_up_at {
+            self.backup = self.db.back_up();
+        } else if self.moment >= self.act_at {
+            self.has_acted = if loses_commits { self.try_to_restore() } else { self.try_to_change(self.disturbance) };
         }
+    }
+
+    /// Once the run's last commit is made, nothing is left that could notice a disturbance.
+    fn run_has_ended(&self) -> bool {
+        let finished_runs = "SELECT count(*) FROM rowmill_run WHERE state = 'done'";
+        self.moment >= 2 && self.db.try_query(finished_runs).is_some_and(|runs| runs != "0")
+    }
+
+    fn try_to_restore(&self) -> bool {
+        self.backup.as_ref().is_some_and(|backup| self.db.restore(backup))
     }
 
     fn try_to_change(&self, disturbance: Disturbance) -> bool {
@@ -155,8 +163,15 @@ impl Disturber {
     }
 }
 
-/// Gives the disturbance and whether the run finished all the same, if it was still live for it.
-fn holds(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturbance]) -> Option<(Disturbance, bool)> {
+#[derive(PartialEq)]
+struct Outcome {
+    disturbance: Disturbance,
+    /// Whether the run finished in spite of it.
+    is_finished: bool,
+}
+
+/// Asserts that one seed's run ends with the right result. There is no outcome if it ended before it was disturbed.
+fn check_seed(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturbance]) -> Option<Outcome> {
     let random = &mut fastrand::Rng::with_seed(seed);
     let kinds = kinds_of_step();
     let (step, statement) = &kinds[seed as usize % kinds.len()];
@@ -175,19 +190,15 @@ fn holds(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturban
         backup: None,
         has_acted: false,
     }));
-    let acting = disturber.clone();
-    let ending = scene.run_with_commit_hook(
-        Options::default(),
-        Arc::new(move || {
-            let mut disturber = acting.lock().unwrap();
-            // Once the run's last commit is made, nothing is left that could notice.
-            let is_over = "SELECT count(*) FROM rowmill_run WHERE state = 'done'";
-            if disturber.moment < 2 || disturber.db.try_query(is_over).is_none_or(|runs| runs == "0") {
-                disturber.at_commit();
-            }
-            Ok(())
-        }),
-    );
+    let shared = disturber.clone();
+    let hook = move || {
+        let mut disturber = shared.lock().unwrap();
+        if !disturber.run_has_ended() {
+            disturber.at_commit();
+        }
+        Ok(())
+    };
+    let ending = scene.run_with_commit_hook(Options::default(), Arc::new(hook));
     let description = format!("seed {seed}, {disturbance:?} at {back_up_at} and {act_at}: {ending:?}\n{step}");
     let has_acted = disturber.lock().unwrap().has_acted;
     if has_acted {
@@ -200,26 +211,31 @@ fn holds(seed: u64, new_scene: &dyn Fn(&str) -> Scene, disturbances: &[Disturban
         assert_eq!(output.code, Some(0), "{description}\n{}", output.stderr);
     }
     assert_eq!(scene.db.contents(), wanted, "{description}");
-    has_acted.then_some((disturbance, is_finished))
+    if has_acted { Some(Outcome { disturbance, is_finished }) } else { None }
 }
 
 /// `rounds` is how often each kind of step meets each disturbance, unless `ROWMILL_SEEDS` says otherwise.
-pub fn assert_disturbed_runs_are_correct(new_scene: &dyn Fn(&str) -> Scene, has_sessions: bool, rounds: u64) {
+pub fn assert_disturbed_runs_are_correct(new_scene: &dyn Fn(&str) -> Scene, dialect: Dialect, rounds: u64) {
     use Disturbance::{LostCommits, NewChild, NewColumn, NewTrigger, OtherDateStyle};
     let mut disturbances = vec![LostCommits, NewColumn, LostCommits, NewChild, LostCommits, NewTrigger];
-    disturbances.extend(has_sessions.then_some(OtherDateStyle));
+    match dialect {
+        Dialect::Sqlite => {}
+        Dialect::Postgres => disturbances.push(OtherDateStyle),
+    }
     let usual = rounds * (kinds_of_step().len() * disturbances.len()) as u64;
-    let outcomes: Vec<_> = seeds(usual).filter_map(|seed| holds(seed, new_scene, &disturbances)).collect();
-    let count = |outcome| outcomes.iter().filter(|seen| **seen == outcome).count();
-    for disturbance in &disturbances {
-        println!("{disturbance:?}: {} finished, {} failed", count((*disturbance, true)), count((*disturbance, false)));
+    let outcomes: Vec<_> = seeds(usual).filter_map(|seed| check_seed(seed, new_scene, &disturbances)).collect();
+    let count = |wanted: Outcome| outcomes.iter().filter(|outcome| **outcome == wanted).count();
+    let finished = |disturbance| count(Outcome { disturbance, is_finished: true });
+    let failed = |disturbance| count(Outcome { disturbance, is_finished: false });
+    for &disturbance in &disturbances {
+        println!("{disturbance:?}: {} finished, {} failed", finished(disturbance), failed(disturbance));
     }
     // Stopping at every disturbance would be safe, and of little use.
-    assert!(count((LostCommits, true)) > 4 * count((LostCommits, false)));
-    assert!(count((NewColumn, true)) > 0 && count((NewColumn, false)) == 0 && count((NewTrigger, false)) > 0);
+    assert!(finished(LostCommits) > 4 * failed(LostCommits));
+    assert!(finished(NewColumn) > 0 && failed(NewColumn) == 0 && failed(NewTrigger) > 0);
 }
 
 #[test]
 fn a_disturbed_run_gives_the_right_result_or_fails_with_nothing_lost() {
-    assert_disturbed_runs_are_correct(&Scene::new, false, 5);
+    assert_disturbed_runs_are_correct(&Scene::new, Dialect::Sqlite, 5);
 }

@@ -1,4 +1,4 @@
-//! The docs keep to the product.
+//! The docs agree with the product.
 
 use std::collections::HashSet;
 use std::path::Path;

@@ -5,10 +5,18 @@ use std::process::Command;
 
 use crate::support::{Database, ROOT, Running, Scene, snapshot};
 
-/// The examples that build a database of their own, with the setting that keeps it small.
-const BUILDERS: [(&str, &str); 2] = [("quickstart", "--set visitors=50"), ("shop", "--set customers=120")];
+const SMALL_SHOP: &str = "--set customers=120";
 
-/// With a copy of the examples.
+/// For an example that builds a database of its own, the flag that keeps it small. The others run on the shop.
+fn size_flag(name: &str) -> Option<&'static str> {
+    match name {
+        "quickstart" => Some("--set visitors=50"),
+        "shop" => Some(SMALL_SHOP),
+        _ => None,
+    }
+}
+
+/// An empty database, with a copy of the examples.
 fn empty() -> Scene {
     let scene = Scene::new("");
     for file in std::fs::read_dir(Path::new(ROOT).join("examples"))
@@ -23,12 +31,12 @@ fn empty() -> Scene {
 
 pub fn shop() -> Scene {
     let scene = empty();
-    scene.rowmill(&format!("run shop.mill {}", BUILDERS[1].1)).exits(0);
+    scene.rowmill(&format!("run shop.mill {SMALL_SHOP}")).exits(0);
     scene.rowmill("forget shop").exits(0);
     scene
 }
 
-/// What the example must leave, as plain SQL. A builder's own checks and script stand for that.
+/// What the example must leave, as plain SQL. One that builds its database has only its own checks and its script.
 fn single_statement(name: &str) -> &'static str {
     match name {
         "purge_orders" | "archive_orders" => "DELETE FROM orders WHERE placed_at < '2022-01-01'",
@@ -75,61 +83,71 @@ fn the_sqlite3_shell_runs_their_scripts_too() {
     });
 }
 
-fn assert_examples_work(run_script: fn(&Scene) -> Result<(), String>) {
-    // A zone in which it is now the small hours, for the example that only works at night.
-    let night = format!("AAA{}", jiff::Timestamp::now().strftime("%H").to_string().parse::<i8>().unwrap() - 1);
-    let files = std::fs::read_dir(Path::new(ROOT).join("examples"))
-        .unwrap()
-        .map(|file| file.unwrap().file_name().into_string().unwrap());
-    for name in files.filter_map(|file| file.strip_suffix(".mill").map(str::to_owned)) {
-        let small = BUILDERS.iter().find(|(builder, _)| *builder == name).map(|(_, setting)| *setting);
-        let [scene, scripted] = [(); 2].map(|()| if small.is_some() { empty() } else { shop() });
-        let compile = format!("compile {name}.mill {}", if small.is_some() { "" } else { "--schema schema.sql" });
-        scene.rowmill(&format!("{compile} --check {name}.sql")).exits(0).never_prints("warning");
-        // The database's own schema gives the same SQL as the schema file.
-        assert_eq!(scene.rowmill(&format!("compile {name}.mill")).exits(0).stdout, scene.read(&format!("{name}.sql")));
-        snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout);
+/// Runs the file `script.sql` on a scene's database.
+type ScriptRunner = fn(&Scene) -> Result<(), String>;
 
-        let job = format!("{name}.mill {}", small.unwrap_or_default());
-        let wanted = small.is_none().then(|| scene.db.contents_after(single_statement(&name)));
-        Running::start(scene.command(&format!("run {job}")).env("TZ", &night)).wait().exits(if name == "refund_fee" {
-            4
-        } else {
-            0
-        });
-        let mut left = scene.db.contents();
-        left.remove("refunds");
-        assert!(wanted.is_none_or(|wanted| wanted == left), "{name}");
-
-        let script = scripted.rowmill(&format!("plan {job} --format sql"));
-        if scene.read(&format!("{name}.mill")).contains("through \"") {
-            script.exits(2).stderr_has("runs a program");
-            continue;
-        }
-        scripted.write("script.sql", script.exits(0).stdout);
-        if let Err(error) = run_script(&scripted) {
-            assert!(name == "refund_fee" && error.contains("CHECK constraint failed"), "{name}: {error}");
-            continue;
-        }
-        let both = |scene: &Scene| (scene.db.contents(), Database::Sqlite(scene.path("app-archive.db")).contents());
-        assert!(both(&scene) == both(&scripted), "{name}");
+fn assert_examples_work(run_script: ScriptRunner) {
+    for file in std::fs::read_dir(Path::new(ROOT).join("examples")).unwrap() {
+        let file_name = file.unwrap().file_name().into_string().unwrap();
+        let Some(name) = file_name.strip_suffix(".mill") else { continue };
+        let scene = scene_for(name);
+        assert_compiles_and_plans(&scene, name);
+        assert_runs(&scene, name);
+        assert_script_agrees(&scene, name, run_script);
     }
+}
+
+fn scene_for(name: &str) -> Scene {
+    if size_flag(name).is_some() { empty() } else { shop() }
+}
+
+fn assert_compiles_and_plans(scene: &Scene, name: &str) {
+    let schema = if size_flag(name).is_some() { "" } else { "--schema schema.sql" };
+    scene.rowmill(&format!("compile {name}.mill {schema} --check {name}.sql")).exits(0).never_prints("warning");
+    // The database's own schema gives the same SQL as the schema file.
+    assert_eq!(scene.rowmill(&format!("compile {name}.mill")).exits(0).stdout, scene.read(&format!("{name}.sql")));
+    snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout);
+}
+
+fn assert_runs(scene: &Scene, name: &str) {
+    let wanted = match size_flag(name) {
+        Some(_) => None,
+        None => Some(scene.db.contents_after(single_statement(name))),
+    };
+    // A zone in which it is now about one in the morning, for the example that only works at night.
+    let night = format!("AAA{}", jiff::Timestamp::now().strftime("%H").to_string().parse::<i8>().unwrap() - 1);
+    let mut command = scene.command(&format!("run {name}.mill {}", size_flag(name).unwrap_or_default()));
+    let exit_code = if name == "refund_fee" { 4 } else { 0 };
+    Running::start(command.env("TZ", night)).wait().exits(exit_code);
+    let mut left = scene.db.contents();
+    left.remove("refunds");
+    assert!(wanted.is_none_or(|wanted| wanted == left), "{name}");
+}
+
+/// `finished` has run the example.
+fn assert_script_agrees(finished: &Scene, name: &str, run_script: ScriptRunner) {
+    let scripted = scene_for(name);
+    let script = scripted.rowmill(&format!("plan {name}.mill {} --format sql", size_flag(name).unwrap_or_default()));
+    if scripted.read(&format!("{name}.mill")).contains("through \"") {
+        script.exits(2).stderr_has("runs a program");
+        return;
+    }
+    scripted.write("script.sql", script.exits(0).stdout);
+    if let Err(error) = run_script(&scripted) {
+        assert!(name == "refund_fee" && error.contains("CHECK constraint failed"), "{name}: {error}");
+        return;
+    }
+    let archive = |scene: &Scene| Database::Sqlite(scene.path("app-archive.db")).contents();
+    assert!(finished.db.contents() == scripted.db.contents() && archive(finished) == archive(&scripted), "{name}");
 }
 
 #[test]
 fn a_plan_comes_in_five_formats() {
     let scene = shop();
+    let small = scene.read("purge_orders.mill").replace("8 ways", "3 ways").replace("4 chunks", "2 chunks");
+    scene.write("small.mill", small);
     for format in ["sql", "json", "dot", "mermaid"] {
-        snapshot(
-            &format!("plan_{format}"),
-            &scene
-                .write(
-                    "small.mill",
-                    scene.read("purge_orders.mill").replace("8 ways", "3 ways").replace("4 chunks", "2 chunks"),
-                )
-                .rowmill(&format!("plan small.mill --format {format}"))
-                .exits(0)
-                .stdout,
-        );
+        let plan = scene.rowmill(&format!("plan small.mill --format {format}")).exits(0);
+        snapshot(&format!("plan_{format}"), &plan.stdout);
     }
 }

@@ -1,8 +1,10 @@
-//! Holds the EBNF to the parser: what it derives must parse, and what parses must be derived by it.
+//! Checks the EBNF against the parser: what it derives must parse, and what parses must be derived by it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rowmill_compiler::dialect::Dialect;
+
+use crate::support::pick;
 
 const EBNF: &str = include_str!("../../grammar/mill.ebnf");
 
@@ -10,23 +12,28 @@ enum Term {
     Word(String),
     /// A rule, or in capitals a kind of token.
     Name(String),
-    All(Vec<Term>),
-    One(Vec<Term>),
-    Repeat(Box<Term>, usize),
+    Sequence(Vec<Term>),
+    Choice(Vec<Term>),
+    Optional(Box<Term>),
+    Repeated(Box<Term>),
 }
 
 struct Grammar(BTreeMap<String, Term>);
 
-fn choice<'a>(tokens: &mut impl Iterator<Item = &'a str>) -> Term {
-    let (mut choices, mut sequence) = (Vec::new(), Vec::new());
+fn parse_choice<'a>(tokens: &mut impl Iterator<Item = &'a str>) -> Term {
+    let mut choices = Vec::new();
+    let mut sequence = Vec::new();
     loop {
         match tokens.next().unwrap() {
             "," => {}
-            "|" => choices.push(Term::All(std::mem::take(&mut sequence))),
-            "(" => sequence.push(choice(tokens)),
-            "[" => sequence.push(Term::Repeat(Box::new(choice(tokens)), 1)),
-            "{" => sequence.push(Term::Repeat(Box::new(choice(tokens)), usize::MAX)),
-            ")" | "]" | "}" | ";" => return Term::One(choices.into_iter().chain([Term::All(sequence)]).collect()),
+            "|" => choices.push(Term::Sequence(std::mem::take(&mut sequence))),
+            "(" => sequence.push(parse_choice(tokens)),
+            "[" => sequence.push(Term::Optional(Box::new(parse_choice(tokens)))),
+            "{" => sequence.push(Term::Repeated(Box::new(parse_choice(tokens)))),
+            ")" | "]" | "}" | ";" => {
+                choices.push(Term::Sequence(sequence));
+                return Term::Choice(choices);
+            }
             word if word.starts_with('"') => sequence.push(Term::Word(word.trim_matches('"').to_owned())),
             name => sequence.push(Term::Name(name.to_owned())),
         }
@@ -48,12 +55,22 @@ fn samples(kind: &str) -> &'static [&'static str] {
     }
 }
 
+/// No time is used twice, since a window may not end when it starts.
+fn random_sample(kind: &str, used: &[String], random: &mut fastrand::Rng) -> &'static str {
+    let mut samples = samples(kind).to_vec();
+    if kind == "TIME" {
+        samples.retain(|sample| !used.iter().any(|token| token == sample));
+    }
+    pick(random, &samples)
+}
+
 impl Grammar {
     fn new() -> Self {
         let text: String = EBNF.split("(*").map(|part| part.rsplit("*)").next().unwrap()).collect();
-        let (mut tokens, mut rules) = (text.split_whitespace(), BTreeMap::new());
+        let mut tokens = text.split_whitespace();
+        let mut rules = BTreeMap::new();
         while let (Some(name), Some("=")) = (tokens.next(), tokens.next()) {
-            rules.insert(name.to_owned(), choice(&mut tokens));
+            rules.insert(name.to_owned(), parse_choice(&mut tokens));
         }
         Self(rules)
     }
@@ -63,80 +80,105 @@ impl Grammar {
             Term::Word(word) => out.push(word.clone()),
             Term::Name(name) => match self.0.get(name) {
                 Some(rule) => self.derive(rule, random, out),
-                None => out.push(
-                    (*random
-                        .choice(
-                            samples(name)
-                                .iter()
-                                .filter(|sample| name != "TIME" || !out.iter().any(|used| used == **sample))
-                                .collect::<Vec<_>>(),
-                        )
-                        .unwrap())
-                    .to_owned(),
-                ),
+                None => out.push(random_sample(name, out, random).to_owned()),
             },
-            Term::All(terms) => terms.iter().for_each(|term| self.derive(term, random, out)),
-            Term::One(terms) => self.derive(&terms[random.usize(..terms.len())], random, out),
-            Term::Repeat(term, most) => (0..random.usize(..=2.min(*most))).for_each(|_| self.derive(term, random, out)),
+            Term::Sequence(terms) => {
+                for term in terms {
+                    self.derive(term, random, out);
+                }
+            }
+            Term::Choice(terms) => self.derive(&terms[random.usize(..terms.len())], random, out),
+            Term::Optional(term) => {
+                if random.bool() {
+                    self.derive(term, random, out);
+                }
+            }
+            Term::Repeated(term) => {
+                for _ in 0..random.usize(..=2) {
+                    self.derive(term, random, out);
+                }
+            }
         }
     }
 
     /// Every place at which a term can end, from any of some places.
     fn ends(&self, term: &Term, tokens: &[String], starts: BTreeSet<usize>) -> BTreeSet<usize> {
-        let step = |fits: &dyn Fn(&str) -> bool| {
+        if starts.is_empty() {
+            return starts;
+        }
+        let advance = |fits: &dyn Fn(&str) -> bool| {
             starts.iter().filter(|at| tokens.get(**at).is_some_and(|token| fits(token))).map(|at| at + 1).collect()
         };
         let is_word = |token: &str| token.chars().all(|c| c.is_alphanumeric() || c == '_');
         match term {
-            _ if starts.is_empty() => starts,
-            Term::Word(word) => step(&|token| token == word),
+            Term::Word(word) => advance(&|token| token == word),
             Term::Name(name) => match self.0.get(name) {
                 Some(rule) => self.ends(rule, tokens, starts),
-                None => step(&|token| samples(name).contains(&token) || (name.ends_with("NAME") && is_word(token))),
+                None => advance(&|token| samples(name).contains(&token) || (name.ends_with("NAME") && is_word(token))),
             },
-            Term::All(terms) => terms.iter().fold(starts, |starts, term| self.ends(term, tokens, starts)),
-            Term::One(terms) => terms.iter().flat_map(|term| self.ends(term, tokens, starts.clone())).collect(),
-            Term::Repeat(inner, 1) => &self.ends(inner, tokens, starts.clone()) | &starts,
-            Term::Repeat(inner, _) => &self.ends(term, tokens, self.ends(inner, tokens, starts.clone())) | &starts,
+            Term::Sequence(terms) => terms.iter().fold(starts, |starts, term| self.ends(term, tokens, starts)),
+            Term::Choice(terms) => terms.iter().flat_map(|term| self.ends(term, tokens, starts.clone())).collect(),
+            Term::Optional(inner) => &self.ends(inner, tokens, starts.clone()) | &starts,
+            Term::Repeated(inner) => &self.ends(term, tokens, self.ends(inner, tokens, starts.clone())) | &starts,
         }
     }
 }
 
 /// Whether a clause parses in a step that it belongs in.
 fn parses_in_a_step(clause: &str) -> bool {
-    let parts = ["source t", "each chunk { x }", "move to u", "read { x }", "through 'x'", "write { x }"];
-    let hosts = [&[][..], &[0], &[1], &[0, 1], &[0, 2], &[0, 3, 4, 5], &[0, 4, 5], &[0, 3, 5], &[0, 3, 4]];
-    hosts.iter().any(|host| {
-        let others: Vec<_> = host.iter().map(|part| parts[*part]).collect();
+    const SOURCE: &str = "source t";
+    const EACH: &str = "each chunk { x }";
+    const READ: &str = "read { x }";
+    const THROUGH: &str = "through 'x'";
+    const WRITE: &str = "write { x }";
+    let contexts: [&[&str]; 9] = [
+        &[],
+        &[SOURCE],
+        &[EACH],
+        &[SOURCE, EACH],
+        &[SOURCE, "move to u"],
+        &[SOURCE, READ, THROUGH, WRITE],
+        &[SOURCE, THROUGH, WRITE],
+        &[SOURCE, READ, WRITE],
+        &[SOURCE, READ, THROUGH],
+    ];
+    contexts.iter().any(|others| {
         rowmill_compiler::parse(&format!("job j\nstep s {{\n{}\n{clause}\n}}", others.join("\n")), Dialect::Sqlite)
             .is_ok()
     })
 }
 
-fn words() -> BTreeSet<&'static str> {
+fn keywords() -> BTreeSet<&'static str> {
     EBNF.split('"').skip(1).step_by(2).filter(|word| word.chars().all(char::is_alphabetic)).collect()
 }
 
 #[test]
 fn the_parser_and_the_grammar_take_the_same_step_clauses() {
-    let (grammar, random, words) = (Grammar::new(), &mut fastrand::Rng::with_seed(1), Vec::from_iter(words()));
+    let grammar = Grammar::new();
+    let random = &mut fastrand::Rng::with_seed(1);
+    let keywords = Vec::from_iter(keywords());
     let clause = Term::Name("step_clause".to_owned());
     for _ in 0..3_000 {
         let mut tokens = Vec::new();
         grammar.derive(&clause, random, &mut tokens);
         assert!(parses_in_a_step(&tokens.join(" ")), "{tokens:?}");
+        // A token is removed, added or replaced. What still parses must still be in the grammar.
         let at = random.usize(..tokens.len());
-        let removed = tokens
-            .splice(at..at + random.usize(..2), random.bool().then(|| words[random.usize(..words.len())].to_owned()))
-            .count();
+        if random.bool() {
+            tokens.remove(at);
+        }
+        if random.bool() {
+            tokens.insert(at, pick(random, &keywords).to_owned());
+        }
         let is_derived = grammar.ends(&clause, &tokens, [0].into()).contains(&tokens.len());
-        assert!(is_derived || tokens.is_empty() || !parses_in_a_step(&tokens.join(" ")), "{tokens:?}, less {removed}");
+        assert!(is_derived || tokens.is_empty() || !parses_in_a_step(&tokens.join(" ")), "{tokens:?}");
     }
 }
 
 #[test]
 fn what_the_grammar_derives_for_a_job_parses() {
-    let (grammar, random) = (Grammar::new(), &mut fastrand::Rng::with_seed(2));
+    let grammar = Grammar::new();
+    let random = &mut fastrand::Rng::with_seed(2);
     for _ in 0..500 {
         let mut tokens = Vec::new();
         grammar.derive(&Term::Name("job_clause".to_owned()), random, &mut tokens);
@@ -157,14 +199,18 @@ fn what_the_grammar_derives_for_a_job_parses() {
 fn both_grammars_have_every_word_that_the_parser_offers() {
     let highlighting = include_str!("../../grammar/mill.tmLanguage.json");
     assert_eq!(serde_json::from_str::<serde_json::Value>(highlighting).unwrap()["scopeName"], "source.mill");
-    let coloured: BTreeSet<_> =
+    let highlighted: BTreeSet<_> =
         highlighting.replace("\\\\s", " ").split(|c: char| !c.is_alphabetic()).map(str::to_owned).collect();
-    words().iter().for_each(|word| assert!(coloured.contains(*word), "{word}"));
+    for word in keywords() {
+        assert!(highlighted.contains(word), "{word}");
+    }
     let asked = ["", "chunk 1", "hold 1", "throttle", "throttle wal 1", "on error", "on error skip", "partition by"]
         .map(|start| format!("step s {{\n{start} zzzzzzzzzzzz\n}}"));
     for job in asked.iter().map(String::as_str).chain(["zzzzzzzzzzzz", "param p: zzzzzzzzzzzz"]) {
         let help = rowmill_compiler::parse(job, Dialect::Sqlite).unwrap_err().remove(0).help.unwrap();
         assert!(help.starts_with("write one of"), "{help}");
-        help.split('`').skip(1).step_by(2).for_each(|word| assert!(words().contains(word), "{word}"));
+        for word in help.split('`').skip(1).step_by(2) {
+            assert!(keywords().contains(word), "{word}");
+        }
     }
 }

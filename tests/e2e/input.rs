@@ -8,7 +8,7 @@ const JOB: &str = "job café\nparam note: text = \"é\"\n\nstep first {\n  sourc
 
 #[test]
 fn a_job_means_the_same_however_it_was_saved() {
-    let loud = JOB
+    let mixed_case = JOB
         .replace("job", "JOB")
         .replace("each chunk", "Each CHUNK")
         .replace("rows", "Row")
@@ -21,7 +21,7 @@ fn a_job_means_the_same_however_it_was_saved() {
         JOB.replace("  ", "\t"),
         JOB.replace(" {\n", "\n{\n"),
         JOB.replace("}\n", "}  \n").trim_end().to_owned(),
-        loud,
+        mixed_case,
     ];
     for text in variants {
         let scene = Scene::new("CREATE TABLE \"the table\" (prénom); INSERT INTO \"the table\" VALUES (1), (2), (3)");
@@ -43,9 +43,9 @@ fn a_job_means_the_same_however_it_was_saved() {
 #[test]
 fn another_encoding_or_a_word_processors_marks_are_named() {
     let scene = Scene::new(&counters(1));
-    let (latin, wide) =
-        (JOB.chars().map(|c| c as u8).collect::<Vec<_>>(), "job j".encode_utf16().flat_map(u16::to_le_bytes).collect());
-    for bytes in [latin, wide] {
+    let latin_1: Vec<_> = JOB.chars().map(|c| c as u8).collect();
+    let utf_16 = "job j".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [latin_1, utf_16] {
         scene.write("job.mill", bytes).run_is_refused("", "save it as UTF-8");
     }
     scene.step("check { SELECT 1 WHERE 0 = ‘a’ }").run_is_refused("", "curly quote");
@@ -104,17 +104,7 @@ fn closed_output_is_no_panic() {
     for command in ["compile job.mill", "plan job.mill", "run job.mill", "status", "completions zsh"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        assert_eq!(
-            scene
-                .step(INCREMENT)
-                .command(command)
-                .stdout(writer.try_clone().unwrap())
-                .stderr(writer)
-                .status()
-                .unwrap()
-                .code(),
-            Some(0),
-            "{command}"
-        );
+        let status = scene.step(INCREMENT).command(command).stdout(writer.try_clone().unwrap()).stderr(writer).status();
+        assert_eq!(status.unwrap().code(), Some(0), "{command}");
     }
 }

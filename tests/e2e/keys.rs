@@ -1,4 +1,4 @@
-//! Every kind of key is walked without a gap or a repeat, and a key that has changed its meaning is noticed.
+//! Every kind of key is read without a gap or a repeat, and a key that has changed its meaning is noticed.
 
 use crate::support::{INCREMENT, Scene, series};
 
@@ -57,9 +57,16 @@ fn an_unindexed_by_is_refused_with_the_index_to_make() {
         .run_is_refused("", "CREATE INDEX t_a ON t(a);");
 }
 
-fn stopped(table: &str, gaps: bool) -> Scene {
+#[derive(PartialEq)]
+enum Rowids {
+    Dense,
+    WithGaps,
+}
+
+fn stopped(table: &str, rowids: Rowids) -> Scene {
+    let has_gaps = rowids == Rowids::WithGaps;
     let scene = Scene::new(&format!(
-        "CREATE TABLE t ({table}); {} INSERT INTO t SELECT i, 0 FROM s; DELETE FROM t WHERE {gaps} AND id % 3 = 0",
+        "CREATE TABLE t ({table}); {} INSERT INTO t SELECT i, 0 FROM s; DELETE FROM t WHERE {has_gaps} AND id % 3 = 0",
         series(60)
     ));
     scene.step(&format!("{INCREMENT}\nchunk 10 rows")).run("--max-chunks 2").exits(3);
@@ -71,19 +78,21 @@ fn renumbered_rows_are_refused() {
     let rebuild =
         "CREATE TEMP TABLE x AS SELECT * FROM t; DROP TABLE t; CREATE TABLE t (id, n); INSERT INTO t SELECT * FROM x";
     for change in ["VACUUM", rebuild] {
-        stopped("id, n", true).sql(change).run_is_refused("", "checkpoints no longer say");
+        stopped("id, n", Rowids::WithGaps).sql(change).run_is_refused("", "checkpoints no longer say");
     }
     let renumber = "CREATE TABLE x (id INTEGER PRIMARY KEY, n); INSERT INTO x SELECT 100 - id, n FROM t; DROP TABLE t; ALTER TABLE x RENAME TO t";
-    stopped("id INTEGER PRIMARY KEY, n", true).sql(renumber).run_is_refused("", "has been rebuilt");
+    stopped("id INTEGER PRIMARY KEY, n", Rowids::WithGaps).sql(renumber).run_is_refused("", "has been rebuilt");
 }
 
 #[test]
 fn a_change_that_moves_no_row_does_not_prevent_a_resume() {
     let unrelated = "CREATE TABLE u (a); ALTER TABLE t ADD COLUMN more; CREATE INDEX i ON t (id); UPDATE t SET id = 0 WHERE id = 59";
-    for (table, gaps, change) in
-        [("id, n", false, "VACUUM"), ("id INTEGER PRIMARY KEY, n", true, "VACUUM"), ("id, n", true, unrelated)]
-    {
-        let scene = stopped(table, gaps);
+    for (table, rowids, change) in [
+        ("id, n", Rowids::Dense, "VACUUM"),
+        ("id INTEGER PRIMARY KEY, n", Rowids::WithGaps, "VACUUM"),
+        ("id, n", Rowids::WithGaps, unrelated),
+    ] {
+        let scene = stopped(table, rowids);
         scene.sql(change).run("").exits(0);
         assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
     }

@@ -11,14 +11,15 @@ pub fn assert_no_write_is_lost(scene: &Scene, filter: &str) {
         ))
         .start("--degree 4");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
-    let (mut random, mut writes) = (fastrand::Rng::with_seed(3), 0);
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut writes = 0;
     while !running.has_ended() {
         let id = random.u32(1..=5_000);
-        let (verb, change) = [
-            ("edit", "UPDATE t SET edits = edits + 1"),
-            ("spare", "UPDATE t SET v = 'spared'"),
-            ("delete", "DELETE FROM t"),
-        ][writes % 3];
+        let (verb, change) = match writes % 3 {
+            0 => ("edit", "UPDATE t SET edits = edits + 1"),
+            1 => ("spare", "UPDATE t SET v = 'spared'"),
+            _ => ("delete", "DELETE FROM t"),
+        };
         writes += 1;
         let note = format!(
             "UPDATE t SET n = n WHERE id = {id}; INSERT INTO app SELECT id, '{verb}', n FROM t WHERE id = {id}"

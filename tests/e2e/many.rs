@@ -5,24 +5,22 @@ use crate::support::{Database, INCREMENT, Scene, counters};
 fn tenants(broken: &[usize]) -> Scene {
     let scene = Scene::new("");
     for number in 1..=5 {
-        Database::Sqlite(scene.path(&format!("tenant{number}.db"))).sql(&if broken.contains(&number) {
-            "CREATE TABLE other (a)".to_owned()
-        } else {
-            counters(10)
-        });
+        let setup = if broken.contains(&number) { "CREATE TABLE other (a)".to_owned() } else { counters(10) };
+        Database::Sqlite(scene.path(&format!("tenant{number}.db"))).sql(&setup);
     }
     scene.step(INCREMENT);
     scene
 }
 
-fn done(scene: &Scene) -> String {
-    let sum = |number| {
+/// A `#` for each database that the job has changed, and a `.` for each other.
+fn changed_databases(scene: &Scene) -> String {
+    let is_changed = |number| {
         Database::Sqlite(scene.path(&format!("tenant{number}.db")))
             .contents()
             .get("t")
             .is_some_and(|rows| rows[0].starts_with("1 1"))
     };
-    (1..=5).map(|number| if sum(number) { '#' } else { '.' }).collect()
+    (1..=5).map(|number| if is_changed(number) { '#' } else { '.' }).collect()
 }
 
 #[test]
@@ -33,7 +31,7 @@ fn a_glob_runs_each_database_once() {
         .run("--db 'tenant*' --db ./tenant2.db --max-workers 2")
         .exits(0)
         .stdout_has("on 5 databases: 5 finished; 50 rows");
-    assert_eq!(done(&scene), "#####");
+    assert_eq!(changed_databases(&scene), "#####");
     assert_eq!(scene.rowmill("status j --db 'tenant*.db'").exits(0).stdout.matches("finished").count(), 5);
     scene.run("--db 'nobody*.db'").exits(2).stderr_has("no file matches");
 }
@@ -42,9 +40,9 @@ fn a_glob_runs_each_database_once() {
 fn none_starts_after_a_failure_unless_asked() {
     let scene = tenants(&[1, 3]);
     scene.run("--db 'tenant*.db'").exits(2).stdout_has("1 refused, 4 not started");
-    assert_eq!(done(&scene), ".....");
+    assert_eq!(changed_databases(&scene), ".....");
     scene.run("--db 'tenant*.db' --keep-going").exits(2).stdout_has("refused  tenant3.db");
-    assert_eq!(done(&scene), ".#.##");
+    assert_eq!(changed_databases(&scene), ".#.##");
 }
 
 #[test]

@@ -12,8 +12,8 @@ fn to_archive(pacing: &str) -> String {
     )
 }
 
-/// Asks with the archive attached.
-fn ask(scene: &Scene, query: &str) -> String {
+/// Runs a query with the archive attached.
+fn query_both_files(scene: &Scene, query: &str) -> String {
     let db = scene.db.sqlite();
     db.execute("ATTACH ? AS archive", [scene.path("app old.db").to_str().unwrap()]).unwrap();
     db.query_row(query, [], |row| row.get::<_, Option<String>>(0)).unwrap().unwrap_or_default()
@@ -38,33 +38,33 @@ fn scene(mode: &str, rows: u32) -> Scene {
 
 /// A row that the application deleted is in neither file.
 #[track_caller]
-fn assert_whole(scene: &Scene) {
+fn assert_each_row_is_in_one_file(scene: &Scene) {
     let wrong = "SELECT group_concat(truth.id) FROM truth
         LEFT JOIN (SELECT id, count(*) AS copies, min(n) AS n FROM (SELECT id, n FROM main.t WHERE id % 4 = 0 UNION ALL SELECT id, n FROM archive.t) GROUP BY id) AS t USING (id)
         LEFT JOIN (SELECT id, count(*) AS copies FROM (SELECT id FROM main.line UNION ALL SELECT id FROM archive.line) GROUP BY id) AS line USING (id)
         WHERE t.copies IS NOT line.copies OR t.copies > 1 OR t.n IS NOT iif(is_deleted, NULL, truth.n) OR truth.id IN (SELECT id FROM main.t WHERE id % 4 > 0)";
-    assert_eq!(ask(scene, wrong), "");
-    assert_eq!(ask(scene, "SELECT group_concat(copies) FROM archive.rowmill_archive"), "");
+    assert_eq!(query_both_files(scene, wrong), "");
+    assert_eq!(query_both_files(scene, "SELECT group_concat(copies) FROM archive.rowmill_archive"), "");
 }
 
 #[test]
 fn a_move_between_files_survives_a_failure_at_every_commit() {
     for (mode, kind) in [("WAL", FaultKind::Fatal), ("DELETE", FaultKind::Fatal), ("WAL", FaultKind::Transient)] {
-        let is_reached = |moment: &usize| {
+        for moment in 0.. {
             let scene = scene(mode, 8);
             Database::Sqlite(scene.path("app old.db")).sql(&format!("PRAGMA journal_mode = {mode}"));
-            let (_, is_reached) = scene
-                .job(&to_archive("chunk 4 rows\nbatch 2 rows\nretry 1 backoff 1ms"))
-                .run_here(Options::default(), Some((*moment, kind)));
-            (1..8).step_by(2).for_each(|id| change_and_delete(&scene, id, 6));
-            assert!(matches!(
-                scene.run_here(Options::default(), None).0,
-                Ok(Ending::Finished | Ending::AlreadyFinished)
-            ));
-            assert_whole(&scene);
-            is_reached
-        };
-        assert!((0..).take_while(is_reached).count() > 20);
+            scene.job(&to_archive("chunk 4 rows\nbatch 2 rows\nretry 1 backoff 1ms"));
+            let run = scene.run_with_fault(Options::default(), kind, moment);
+            for id in [1, 3, 5, 7] {
+                change_and_delete(&scene, id, 6);
+            }
+            assert!(matches!(scene.run_in_process(), Ok(Ending::Finished | Ending::AlreadyFinished)));
+            assert_each_row_is_in_one_file(&scene);
+            if !run.met_fault {
+                assert!(moment > 20);
+                break;
+            }
+        }
     }
 }
 
@@ -78,7 +78,7 @@ fn a_move_between_files_survives_a_hundred_kills() {
             let next = scene.query("SELECT ifnull(min(id), 1) FROM t WHERE id % 4 > 0").parse::<u32>().unwrap();
             change_and_delete(&scene, next + random.u32(..3), next + random.u32(..6));
         });
-        assert_whole(&scene);
+        assert_each_row_is_in_one_file(&scene);
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::support::{INCREMENT, Output, Running, Scene, counters};
 
 /// Sets a terminal's title and then clears it, by 7-bit and 8-bit commands.
-const COMMANDS: &str = "\x1b]0;owned\x07\u{9b}2J\x08\x7f";
+const ESCAPES: &str = "\x1b]0;owned\x07\u{9b}2J\x08\x7f";
 
 /// Runs rowmill with both streams on a terminal. What that terminal gets is the output.
 fn on_terminal(scene: &Scene, arguments: &str) -> Output {
@@ -52,16 +52,16 @@ fn a_csv_cell_is_never_a_formula_and_a_number_stays_one() {
 #[test]
 fn no_command_passes_on_an_escape_sequence_from_the_database() {
     let scene = Scene::new(&format!(
-        "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER, \"{COMMANDS}\" TEXT); CREATE TABLE old AS SELECT * FROM t;
-        INSERT INTO t VALUES (1, 0, '{COMMANDS}');
-        CREATE TRIGGER objects BEFORE DELETE ON t BEGIN SELECT raise(ABORT, '{COMMANDS}'); END"
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, n INTEGER, \"{ESCAPES}\" TEXT); CREATE TABLE old AS SELECT * FROM t;
+        INSERT INTO t VALUES (1, 0, '{ESCAPES}');
+        CREATE TRIGGER objects BEFORE DELETE ON t BEGIN SELECT raise(ABORT, '{ESCAPES}'); END"
     ));
     scene.step("source t\nmove to old");
     for (arguments, code) in [
         ("query 'SELECT * FROM t'", 0),
         ("query --format csv 'SELECT * FROM t'", 0),
         ("query --format json 'SELECT * FROM t'", 0),
-        (&format!("query --explain 'SELECT \"{COMMANDS}\" FROM t'"), 0),
+        (&format!("query --explain 'SELECT \"{ESCAPES}\" FROM t'"), 0),
         ("compile job.mill", 0),
         ("plan job.mill --format sql", 0),
         ("try job.mill", 1),
@@ -78,22 +78,22 @@ fn no_command_passes_on_an_escape_sequence_from_the_database() {
 
 #[test]
 fn json_escapes_every_control_character_and_loses_none() {
-    let scene = Scene::new(&format!("CREATE TABLE t (v); INSERT INTO t VALUES ('{COMMANDS}')"));
+    let scene = Scene::new(&format!("CREATE TABLE t (v); INSERT INTO t VALUES ('{ESCAPES}')"));
     let json = scene.rowmill("query --format json 'SELECT v FROM t'").exits(0).stdout;
     assert_shown_as_text(&json);
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()[0]["v"], COMMANDS);
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()[0]["v"], ESCAPES);
 }
 
 #[test]
 fn no_error_passes_on_an_escape_sequence_from_a_job_an_argument_or_a_program() {
     let scene = Scene::new(&counters(3));
-    let name = format!("{COMMANDS}.mill");
-    scene.write(&name, format!("job j\nstep s {{ once {{ SELECT '{COMMANDS}' FROM missing }} }}"));
-    scene.write("fail.sh", format!("echo '{COMMANDS}' >&2; exit 1"));
+    let name = format!("{ESCAPES}.mill");
+    scene.write(&name, format!("job j\nstep s {{ once {{ SELECT '{ESCAPES}' FROM missing }} }}"));
+    scene.write("fail.sh", format!("echo '{ESCAPES}' >&2; exit 1"));
     scene.step("source t\nread { SELECT id FROM t }\nthrough \"sh fail.sh\"\nwrite { UPDATE t SET n = 1 WHERE id = :id }\nretry 0");
     for (arguments, code) in [
         (format!("compile '{name}'"), 2),
-        (format!("run job.mill --log '{COMMANDS}'"), 2),
+        (format!("run job.mill --log '{ESCAPES}'"), 2),
         ("run job.mill".to_owned(), 1),
     ] {
         assert_shown_as_text(&on_terminal(&scene, &arguments).exits(code).stdout);

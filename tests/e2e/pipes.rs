@@ -2,14 +2,15 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use rowmill_runtime::{Ending, Options};
+use rowmill_runtime::Ending;
 
 use crate::support::{Scene, counters, eventually, series};
 
-pub const ADD: &str =
+/// The clauses of a pipe, but for `through`.
+const INCREMENT_PIPE: &str =
     "source t\nread { SELECT id, n FROM t }\nwrite { UPDATE t SET n = n + 1 WHERE id = :id AND n = :n }\nretry 0\n";
 
-fn script(scene: &Scene, text: &str, clauses: &str) {
+fn write_pipe_step(scene: &Scene, text: &str, clauses: &str) {
     scene.write("program.sh", text).step(&format!("{clauses}\nthrough \"sh program.sh\""));
 }
 
@@ -36,23 +37,27 @@ fn every_value_makes_the_round_trip() {
 fn a_program_may_print_none_or_many_lines_and_reaches_only_its_batch() {
     let scene = Scene::new(&(counters(6) + "CREATE TABLE tags (tag)"));
     let clauses = "source t\nfilter { id < 3 }\nread { SELECT id FROM t }\nwrite { INSERT INTO tags VALUES (:tag); UPDATE t SET n = n + 1 }\nchunk 1 rows";
-    script(&scene, r#"if grep -q 2; then echo '{"tag": [1, {"a": true}]}'; echo; echo '{"tag": true}'; fi"#, clauses);
+    write_pipe_step(
+        &scene,
+        r#"if grep -q 2; then echo '{"tag": [1, {"a": true}]}'; echo; echo '{"tag": true}'; fi"#,
+        clauses,
+    );
     scene.run_matches("", r#"INSERT INTO tags VALUES ('[1, {"a": true}]'), (1); UPDATE t SET n = 2 WHERE id = 2"#);
 }
 
 #[test]
 fn a_batch_larger_than_any_buffer_is_fed_and_drained_at_once() {
     let scene = Scene::new(&(counters(40) + "UPDATE t SET v = hex(zeroblob(100000))"));
-    script(&scene, "tee /dev/stderr", &ADD.replace("id, n FROM", "* FROM"));
+    write_pipe_step(&scene, "tee /dev/stderr", &INCREMENT_PIPE.replace("id, n FROM", "* FROM"));
     scene.run_matches("", "UPDATE t SET n = 1");
 }
 
 #[test]
 fn a_parameter_stays_inside_its_word_and_only_run_starts_the_program() {
     let scene = Scene::new(&counters(1));
-    scene
-        .write("program.sh", r#"printf %s "$#:$1" > started; cat"#)
-        .job(&format!("param word: text\nstep s {{\n{ADD}through \"sh program.sh --to={{{{ word }}}}\"\n}}"));
+    scene.write("program.sh", r#"printf %s "$#:$1" > started; cat"#).job(&format!(
+        "param word: text\nstep s {{\n{INCREMENT_PIPE}through \"sh program.sh --to={{{{ word }}}}\"\n}}"
+    ));
     let set = r#"--set 'word=a "b; $(c)'"#;
     scene.rowmill(&format!("compile job.mill {set}")).exits(0).stdout_has(r#"$ sh program.sh '--to=a "b; $(c)'"#);
     scene.rowmill(&format!("plan job.mill {set}")).exits(0);
@@ -65,7 +70,7 @@ fn a_parameter_stays_inside_its_word_and_only_run_starts_the_program() {
 #[test]
 fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
     let scene = Scene::new(&counters(5));
-    scene.step(&format!("{ADD}through \"no-such-program\"")).run_is_refused("", "cannot run the program");
+    scene.step(&format!("{INCREMENT_PIPE}through \"no-such-program\"")).run_is_refused("", "cannot run the program");
     for (text, words) in [
         ("cat; echo 'out of luck' >&2; exit 3", "exit status: 3; its standard error ended with:\nout of luck"),
         ("cat; kill -9 $$", "signal: 9"),
@@ -77,7 +82,11 @@ fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
         ("true", "exited before it had read all its rows"),
         ("cat; sleep 600", "longer than its timeout"),
     ] {
-        script(&scene, text, &format!("{ADD}timeout {}", if text.contains("sleep") { "2s" } else { "1m" }));
+        write_pipe_step(
+            &scene,
+            text,
+            &format!("{INCREMENT_PIPE}timeout {}", if text.contains("sleep") { "2s" } else { "1m" }),
+        );
         scene.run("").exits(1).stderr_has(words);
         assert_eq!(scene.query("SELECT sum(n) FROM t"), "0");
     }
@@ -86,7 +95,11 @@ fn a_program_that_goes_wrong_fails_its_batch_and_writes_nothing() {
 #[test]
 fn a_row_that_the_program_fails_on_can_be_set_aside() {
     let scene = Scene::new(&counters(40));
-    script(&scene, r#"awk '/"id":17,/ { exit 1 } { print }'"#, &format!("{ADD}on error skip rows up to 1"));
+    write_pipe_step(
+        &scene,
+        r#"awk '/"id":17,/ { exit 1 } { print }'"#,
+        &format!("{INCREMENT_PIPE}on error skip rows up to 1"),
+    );
     scene.run("").exits(4);
     assert_eq!(scene.query("SELECT sum(n), (SELECT key FROM rowmill_skipped) FROM t"), "39 17");
     scene.write("program.sh", "cat").run_matches("--retry-skipped", "UPDATE t SET n = 1");
@@ -102,7 +115,7 @@ fn no_child_or_grandchild_outlives_the_run() {
     for text in ["sleep 600 & echo $! > pid.new; mv pid.new pid; wait", in_own_group, &format!("{DAEMON}; sleep 600")] {
         for signal in [libc::SIGINT, libc::SIGKILL] {
             let scene = Scene::new(&counters(1));
-            script(&scene, text, ADD);
+            write_pipe_step(&scene, text, INCREMENT_PIPE);
             let running = scene.start("");
             eventually(|| scene.path("pid").exists());
             assert!(is_alive(&scene, "pid"));
@@ -115,8 +128,8 @@ fn no_child_or_grandchild_outlives_the_run() {
 #[test]
 fn a_daemon_ends_with_its_batch_even_when_the_runtime_is_a_library() {
     let scene = Scene::new(&counters(1));
-    script(&scene, &format!("{DAEMON}; cat"), ADD);
-    let (ending, _) = scene.run_here(Options::default(), None);
+    write_pipe_step(&scene, &format!("{DAEMON}; cat"), INCREMENT_PIPE);
+    let ending = scene.run_in_process();
     assert!(matches!(ending, Ok(Ending::Finished)), "{ending:?}");
     assert_eq!(scene.query("SELECT n FROM t"), "1");
     assert!(!is_alive(&scene, "pid"));
@@ -126,14 +139,14 @@ fn a_daemon_ends_with_its_batch_even_when_the_runtime_is_a_library() {
 fn output_that_comes_after_the_program_has_exited_is_waited_for() {
     let scene = Scene::new(&counters(3));
     let late = r#"cat > rows; (head -n 1 rows; sleep 2; printf %s "$(tail -n +2 rows)") &"#;
-    script(&scene, late, &format!("{ADD}chunk 1 ways"));
+    write_pipe_step(&scene, late, &format!("{INCREMENT_PIPE}chunk 1 ways"));
     scene.run_matches("", "UPDATE t SET n = 1");
 }
 
 #[test]
 fn a_daemon_that_keeps_the_output_open_fails_the_batch_with_no_timeout_set() {
     let scene = Scene::new(&counters(1));
-    script(&scene, &format!("{}; cat", DAEMON.replace(" >/dev/null", "")), ADD);
+    write_pipe_step(&scene, &format!("{}; cat", DAEMON.replace(" >/dev/null", "")), INCREMENT_PIPE);
     scene.run("").exits(1).stderr_has("kept its output open").stderr_has(">/dev/null");
     assert_eq!(scene.query("SELECT n FROM t"), "0");
     assert!(!is_alive(&scene, "pid"));
@@ -142,14 +155,14 @@ fn a_daemon_that_keeps_the_output_open_fails_the_batch_with_no_timeout_set() {
 #[test]
 fn a_program_whose_interpreter_is_missing_is_named() {
     let scene = Scene::new(&counters(1));
-    scene.write("program", "#!/no/such/interpreter\n").step(&format!("{ADD}through \"./program\""));
+    scene.write("program", "#!/no/such/interpreter\n").step(&format!("{INCREMENT_PIPE}through \"./program\""));
     std::fs::set_permissions(scene.path("program"), std::fs::Permissions::from_mode(0o755)).unwrap();
     scene.run("").exits(1).stderr_has("cannot start `./program`: No such file");
 }
 
 pub fn assert_no_stale_result_is_written(scene: &Scene) {
     let clauses = "source t\nfilter { n = 0 }\nread { SELECT id, v FROM t }\nwrite { UPDATE t SET n = 1, v = upper(:v) WHERE id = :id }\nchunk 1 ways";
-    script(scene, "cat; touch holding; while [ ! -e go ]; do sleep 0.01; done", clauses);
+    write_pipe_step(scene, "cat; touch holding; while [ ! -e go ]; do sleep 0.01; done", clauses);
     let running = scene.start("");
     eventually(|| scene.path("holding").exists());
     scene.sql("UPDATE t SET v = 'edited' WHERE id = 2; UPDATE t SET n = 5 WHERE id = 3").write("go", "");
@@ -163,7 +176,7 @@ fn a_row_that_changes_while_the_program_holds_it_is_read_again() {
 }
 
 /// The program numbers its lines, so `seen` shows which process got each row, and when.
-const NUMBER: &str = r#"awk -v process=$$ '{ sub(/}$/, ",\"line\":" NR ",\"process\":" process "}"); print }'"#;
+const NUMBER_LINES: &str = r#"awk -v process=$$ '{ sub(/}$/, ",\"line\":" NR ",\"process\":" process "}"); print }'"#;
 
 fn grouped(rows: u32) -> Scene {
     let key = "CASE i % 7 WHEN 0 THEN NULL WHEN 1 THEN 'k' || (i % 50) WHEN 2 THEN 'K' || (i % 50) WHEN 3 THEN i % 20 ELSE i % 20 * 1.0 END";
@@ -173,15 +186,15 @@ fn grouped(rows: u32) -> Scene {
     ))
 }
 
-const RECORD: &str = "source t\nread { SELECT id FROM t }\nwrite { INSERT INTO seen SELECT id, n, :process, :line FROM t WHERE id = :id; UPDATE t SET n = n + 1 WHERE id = :id }\nbatch 5 rows\nretry 50 backoff 1ms\n";
+const RECORD_LINES: &str = "source t\nread { SELECT id FROM t }\nwrite { INSERT INTO seen SELECT id, n, :process, :line FROM t WHERE id = :id; UPDATE t SET n = n + 1 WHERE id = :id }\nbatch 5 rows\nretry 50 backoff 1ms\n";
 
 #[test]
 fn kills_of_rowmill_and_of_the_program_leave_each_group_whole_in_order_and_written_once() {
     let scene = grouped(700);
-    script(
+    write_pipe_step(
         &scene,
-        &format!("{NUMBER}; [ $(($$ % 9)) != 0 ] || kill -9 $$"),
-        &format!("{RECORD}cluster by (k)\norder by (id desc)"),
+        &format!("{NUMBER_LINES}; [ $(($$ % 9)) != 0 ] || kill -9 $$"),
+        &format!("{RECORD_LINES}cluster by (k)\norder by (id desc)"),
     );
     crate::crashes::kill_repeatedly(&scene, 40, 60, |_| ());
     assert_eq!(scene.query("SELECT count(*) FROM t WHERE n <> (SELECT max(run) FROM rowmill_chunks) OR n <> (SELECT count(*) FROM seen WHERE seen.id = t.id)"), "0");
@@ -192,7 +205,7 @@ fn kills_of_rowmill_and_of_the_program_leave_each_group_whole_in_order_and_writt
 #[test]
 fn a_range_partition_gives_each_process_neighbouring_values() {
     let scene = grouped(300);
-    script(&scene, NUMBER, &format!("{RECORD}partition by range (k)"));
+    write_pipe_step(&scene, NUMBER_LINES, &format!("{RECORD_LINES}partition by range (k)"));
     scene.run("").exits(0);
     let changes = "SELECT process IS NOT lag(process) OVER (ORDER BY k, id) AS is_new FROM seen JOIN t USING (id)";
     assert_eq!(scene.query(&format!("SELECT count(*), sum(is_new) = (SELECT count(DISTINCT process) FROM seen), sum(is_new) > 5 FROM ({changes})")), "300 1 1");

@@ -2,7 +2,7 @@
 
 use crate::support::{INCREMENT, Scene, counters, series};
 
-fn ends(scene: &Scene) -> String {
+fn chunk_ends(scene: &Scene) -> String {
     let plan: serde_json::Value =
         serde_json::from_str(&scene.rowmill("plan job.mill --format json").exits(0).stdout).unwrap();
     let chunks = plan["steps"][0]["chunks"].as_array().unwrap();
@@ -20,7 +20,7 @@ fn each_kind_of_chunk_has_the_ends_that_it_promises() {
         ("filter { id < 4 OR id > 17 }\nchunk 2 matches", "2 18 20"),
         ("chunk by { VALUES (15), (5), (NULL), (5), (-1), (99) }", "4 14 20"),
     ] {
-        assert_eq!(ends(scene.step(&format!("{INCREMENT}\n{clauses}"))), wanted, "{clauses}");
+        assert_eq!(chunk_ends(scene.step(&format!("{INCREMENT}\n{clauses}"))), wanted, "{clauses}");
     }
     assert_eq!(scene.query("SELECT name FROM sqlite_master"), "t");
 }
@@ -54,7 +54,7 @@ fn blocks_are_even_on_any_key_and_cover_what_is_still_in_the_wal() {
 #[test]
 fn an_empty_source_has_no_chunks_and_finishes() {
     let scene = Scene::new(&(counters(1) + "DELETE FROM t"));
-    assert_eq!(ends(scene.step(INCREMENT)), "");
+    assert_eq!(chunk_ends(scene.step(INCREMENT)), "");
     scene.run("").exits(0);
 }
 

@@ -82,12 +82,11 @@ fn all_workers_read_one_snapshot() {
             &mut scene.command("query --degree 4 --chunks 8 --format csv 'SELECT sum(n) FROM t'"),
         );
         eventually(|| {
-            (0..20).for_each(|_| {
-                app.execute_batch(
-                    "PRAGMA synchronous = OFF; UPDATE t SET n = n + iif(id = 1, 1, -1) WHERE id IN (1, 20000)",
-                )
-                .unwrap()
-            });
+            for _ in 0..20 {
+                let transfer =
+                    "PRAGMA synchronous = OFF; UPDATE t SET n = n + iif(id = 1, 1, -1) WHERE id IN (1, 20000)";
+                app.execute_batch(transfer).unwrap();
+            }
             query.has_ended()
         });
         assert_eq!(query.wait().exits(0).stdout, "sum(n)\n0\n");

@@ -126,7 +126,8 @@ fn redo_is_refused_beside_new_values_for_a_repeatable_job() {
 fn a_live_run_stops_if_the_database_goes_back_to_before_its_redo() {
     let scene = stopped(ADD);
     scene.run("").exits(0);
-    let (db, finished_once) = (scene.db.clone(), scene.db.back_up().unwrap());
+    let db = scene.db.clone();
+    let finished_once = db.back_up().unwrap();
     let restore = move || {
         if db.query("SELECT max(n) FROM t") == "2" {
             db.restore(&finished_once);

@@ -44,23 +44,17 @@ pub fn assert_only_reviewed_sql_runs(scene: &Scene) {
     scene.run_matches("--reviewed job.sql", "UPDATE t SET more = 1");
 }
 
+/// The last number on a table's line in the output of `try`.
+fn estimated_deletions(output: &str, table: &str) -> u32 {
+    let line = output.lines().find(|line| line.trim_start().trim_start_matches("public.").starts_with(table)).unwrap();
+    line.rsplit(' ').next().unwrap().replace(',', "").parse().unwrap()
+}
+
 pub fn assert_try_estimates_and_rolls_back(scene: &Scene) {
     let before = scene.db.contents();
     scene.step("source t\nfilter { id % 2 = 0 }\neach chunk { DELETE FROM t }");
     let output = scene.rowmill("try job.mill").exits(0).stdout_has(": deleted (id ");
-    let estimate = |table: &str| {
-        output
-            .stdout
-            .lines()
-            .find(|line| line.trim_start().trim_start_matches("public.").starts_with(table))
-            .unwrap()
-            .rsplit(' ')
-            .next()
-            .unwrap()
-            .replace(',', "")
-            .parse::<u32>()
-            .unwrap()
-    };
+    let estimate = |table| estimated_deletions(&output.stdout, table);
     assert!((400..600).contains(&estimate("t ")) && (800..1_200).contains(&estimate("c ")), "{}", output.stdout);
     scene
         .step("source t\neach chunk { UPDATE t SET n = nullif(id, 1) }")

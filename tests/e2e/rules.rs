@@ -27,6 +27,7 @@ const SELF_KEY: &str =
 const CHILD_LOG: &str = "CREATE TRIGGER log AFTER DELETE ON child BEGIN INSERT INTO other (a) VALUES (old.v); END";
 const COPY: &str = "step make { once { CREATE TABLE t2 (id INTEGER PRIMARY KEY, owner_id, n, at, up) } }\nstep copy {\n  source t\n  each chunk { INSERT INTO t2 SELECT * FROM t }\n}\n";
 
+/// The jobs that a rule must refuse, each after the SQL that it needs besides the usual tables.
 fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
     match rule {
         Rule::SelfRead => vec![
@@ -228,7 +229,8 @@ fn every_step_is_checked_before_the_first_runs() {
 #[test]
 fn a_swap_cascades_nowhere_and_names_what_is_lost() {
     let swap = "step swap {\nonce { DROP TABLE t; ALTER TABLE t2 RENAME TO t }\nallow swap \"stopped\"\n}";
-    let (whole, partial) = (scene(""), scene(""));
+    let whole = scene("");
+    let partial = scene("");
     whole.job(&format!("{COPY}{swap}")).run("").exits(0).stderr_has("lacks what the old one had: index `by_n`");
     assert_eq!(
         whole.query("SELECT count(*), (SELECT \"table\" FROM pragma_foreign_key_list('child')) FROM child"),
@@ -267,15 +269,9 @@ fn a_batch_reads_its_own_range_whatever_other_indexes_exist() {
         "INSERT INTO other SELECT t.id, v, 0 FROM child JOIN t ON t.id = t_id WHERE v = 3",
     ] {
         let listing = scene.job(&each(statement)).rowmill("compile job.mill").exits(0).stdout;
-        let sql = listing
-            .split_once("no :lo.\n")
-            .unwrap()
-            .1
-            .split(';')
-            .next()
-            .unwrap()
-            .replace(":lo", "3")
-            .replace(":hi", "6");
+        let (_, statements) = listing.split_once("no :lo.\n").unwrap();
+        let (first, _) = statements.split_once(';').unwrap();
+        let sql = first.replace(":lo", "3").replace(":hi", "6");
         let plan = scene.query(&format!("EXPLAIN QUERY PLAN {sql}"));
         assert!(plan.split(", ").next().unwrap().ends_with("id<?)") && !plan.contains("by_v"), "{plan}");
     }

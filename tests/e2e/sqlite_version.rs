@@ -5,12 +5,11 @@ use std::process::Command;
 
 use fastrand::Rng;
 
-use crate::property::seeds;
-use crate::support::{Output, Running, Scene, series};
+use crate::support::{Output, Running, Scene, pick, seeds, series};
 
 const REPRICE: &str = "source t\neach chunk { UPDATE t SET price = price * 1.055 }";
 
-/// It goes on after an error.
+/// Runs SQL in the `sqlite3` shell, which goes on after an error.
 fn shell(scene: &Scene, sql: &str) -> Output {
     scene.write("script.sql", sql);
     let arguments = ["-init", "/dev/null", "app.db", ".read script.sql"];
@@ -132,25 +131,21 @@ fn float_keys_that_print_alike_stay_apart() {
     assert_eq!(scene.query("SELECT count(*), min(n), max(n) FROM t"), "40 1 1");
 }
 
-fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {
-    choices[rng.usize(..choices.len())]
-}
-
-fn random_pattern(rng: &mut Rng, depth: u32) -> String {
+fn random_pattern(random: &mut Rng, depth: u32) -> String {
     let atoms =
         ["a", "a", "b", "1", ".", "é", "😀", "-", "]", "}", r"\w", r"\W", r"\d", r"\S", r"\s", r"\b", r"\.", "^", "$"];
     let members = ["a", "b", "a-c", "-", "]", "[", "^", "&&", "~~", "é", r"\n", r"\x41", r"\ufffd", "+--", r"\]"];
     let repetitions = ["*", "+", "?", "{2}", "{,2}", "{1,}", "{1,2}", "{0,1}", "{2,0}", "+?", "*?", "{"];
     let mut pattern = String::new();
-    for _ in 0..rng.u32(0..4) {
-        pattern += &match rng.u32(..10) {
-            0 | 1 if depth < 3 => format!("({})", random_pattern(rng, depth + 1)),
-            2 => format!("[{}{}]", pick(rng, &members), pick(rng, &members)),
-            3 => format!("{}|", pick(rng, &atoms)),
-            _ => pick(rng, &atoms).to_owned(),
+    for _ in 0..random.u32(0..4) {
+        pattern += &match random.u32(..10) {
+            0 | 1 if depth < 3 => format!("({})", random_pattern(random, depth + 1)),
+            2 => format!("[{}{}]", pick(random, &members), pick(random, &members)),
+            3 => format!("{}|", pick(random, &atoms)),
+            _ => pick(random, &atoms).to_owned(),
         };
-        if rng.u32(..3) == 0 {
-            pattern += pick(rng, &repetitions);
+        if random.u32(..3) == 0 {
+            pattern += pick(random, &repetitions);
         }
     }
     pattern
@@ -159,19 +154,23 @@ fn random_pattern(rng: &mut Rng, depth: u32) -> String {
 #[test]
 #[ignore = "needs the sqlite3 shell"]
 fn regexp_gives_the_shells_answer_or_an_error() {
-    let mut rng = Rng::with_seed(0);
+    let mut random = Rng::with_seed(0);
     let pieces =
         ["61", "61", "62", "31", "2d", "20", "0a", "5d", "26", "2e", "c3a9", "f09f9880", "e9", "e282", "c080", "00"];
     let mut texts = vec!["(1e20)".to_owned(), "(0.1 + 0.2)".to_owned(), "(-11)".to_owned(), "(x'6162')".to_owned()];
     for _ in 0..150 {
-        let hex: String = (0..rng.u32(0..5)).map(|_| pick(&mut rng, &pieces)).collect();
+        let hex: String = (0..random.u32(0..5)).map(|_| pick(&mut random, &pieces)).collect();
         texts.push(format!("(CAST(x'{hex}' AS TEXT))"));
     }
     let scene = Scene::new(&format!("CREATE TABLE t (v); INSERT INTO t VALUES {}", texts.join(", ")));
     let query = |seed: u64| {
-        let mut rng = Rng::with_seed(seed);
-        let pattern =
-            format!("{}{}{}", pick(&mut rng, &["", "^"]), random_pattern(&mut rng, 0), pick(&mut rng, &["", "$"]));
+        let mut random = Rng::with_seed(seed);
+        let pattern = format!(
+            "{}{}{}",
+            pick(&mut random, &["", "^"]),
+            random_pattern(&mut random, 0),
+            pick(&mut random, &["", "$"])
+        );
         format!("SELECT {seed}, group_concat(v REGEXP '{pattern}', '') FROM t")
     };
     let answers = shell(&scene, &seeds(400).map(|seed| query(seed) + ";\n").collect::<String>()).stdout;
@@ -195,14 +194,14 @@ fn regexp_gives_the_shells_answer_or_an_error() {
 fn the_math_functions_give_the_shells_answers() {
     let odd =
         ["NULL", "0", "-1", "1000", "8", "0.5", "9e999", "' 2 '", "'1.0'", "'1e3'", "'2x'", "char(160) || 1", "x'31'"];
-    let value = |rng: &mut Rng| match rng.u32(..3) {
-        0 => pick(rng, &odd).to_owned(),
-        1 => format!("{} / 200.0", rng.i32(-400..4_000)),
-        _ => rng.i64(..).to_string(),
+    let value = |random: &mut Rng| match random.u32(..3) {
+        0 => pick(random, &odd).to_owned(),
+        1 => format!("{} / 200.0", random.i32(-400..4_000)),
+        _ => random.i64(..).to_string(),
     };
     let row = |seed| {
-        let mut rng = Rng::with_seed(seed);
-        format!("INSERT INTO t VALUES ({}, {});", value(&mut rng), value(&mut rng))
+        let mut random = Rng::with_seed(seed);
+        format!("INSERT INTO t VALUES ({}, {});", value(&mut random), value(&mut random))
     };
     let scene =
         Scene::new(&format!("CREATE TABLE t (x, y); BEGIN; {} COMMIT", seeds(500).map(row).collect::<String>()));

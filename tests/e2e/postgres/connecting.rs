@@ -1,10 +1,10 @@
-//! TLS, the `PG*` variables and `.pgpass`, held against `psql`; and that the password goes nowhere else.
+//! TLS, the `PG*` variables and `.pgpass`, compared with `psql`; and that the password goes nowhere else.
 
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use self::Connects::{Encrypted, InTheClear, Never};
+use self::Connection::{Encrypted, Refused, Unencrypted};
 use super::FAST_SETTINGS;
 use crate::support::server::{Server, run_to_success, unprivileged};
 use crate::support::{INCREMENT, Output, Running, Scene, counters};
@@ -12,10 +12,10 @@ use crate::support::{INCREMENT, Output, Running, Scene, counters};
 const PASSWORD: &str = "s3cr:et";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Connects {
+enum Connection {
     Encrypted,
-    InTheClear,
-    Never,
+    Unencrypted,
+    Refused,
 }
 
 /// A server that also listens on a socket in its folder, where there is a certificate authority, `root`. It trusts
@@ -51,7 +51,7 @@ impl Fixture {
         let fixture = Self::without_tls();
         fixture.scene.sql("ALTER SYSTEM SET ssl = on");
         fixture.scene.sql("ALTER SYSTEM SET ssl_ca_file = '../root.crt'");
-        fixture.serve_as("localhost", "subjectAltName=DNS:localhost");
+        fixture.restart_with_certificate("localhost", "subjectAltName=DNS:localhost");
         fixture
     }
 
@@ -60,37 +60,37 @@ impl Fixture {
     }
 
     /// With no extension it is made as in PostgreSQL's manual.
-    fn certify(&self, file: &str, common_name: &str, extension: &str) {
+    fn issue_certificate(&self, file: &str, common_name: &str, extension: &str) {
         self.openssl(&format!("req -new {NEW_KEY} -subj /CN={common_name} -keyout {file}.key -out request"));
         std::fs::write(self.server.folder.join("extension"), extension).unwrap();
         let more = if extension.is_empty() { "" } else { "-extfile extension" };
         self.openssl(&format!("x509 -req -in request -days 2 -CA root.crt -CAkey root.key -out {file}.crt {more}"));
     }
 
-    fn serve_as(&self, common_name: &str, extension: &str) {
-        self.certify("data/server", common_name, extension);
+    fn restart_with_certificate(&self, common_name: &str, extension: &str) {
+        self.issue_certificate("data/server", common_name, extension);
         self.server.control("restart");
     }
 
     /// Writes a file in the home folder that only its owner can read.
     fn write_private(&self, name: &str, text: &str) {
         std::fs::create_dir_all(self.scene.path(".postgresql")).unwrap();
-        self.scene.write(name, self.filled(text));
+        self.scene.write(name, self.expand_folders(text));
         std::fs::set_permissions(self.scene.path(name), std::fs::Permissions::from_mode(0o600)).unwrap();
     }
 
-    fn copy_home(&self, file: &str, name: &str) {
+    fn copy_to_home(&self, file: &str, name: &str) {
         self.write_private(name, &std::fs::read_to_string(self.server.folder.join(file)).unwrap());
     }
 
-    fn filled(&self, text: &str) -> String {
+    fn expand_folders(&self, text: &str) -> String {
         text.replace("$SERVER", &self.server.folder.display().to_string())
             .replace("$HOME", &self.scene.folder.path().display().to_string())
     }
 
     /// A case is what follows `postgres://`, and then variables. By default it is `postgres` at 127.0.0.1.
     fn output(&self, command: &mut Command, case: &str) -> Output {
-        let case = self.filled(case);
+        let case = self.expand_folders(case);
         let mut words = case.split(' ');
         command.arg(format!("postgres://{}", words.next().unwrap()));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.scene.folder.path());
@@ -106,29 +106,30 @@ impl Fixture {
     }
 
     #[track_caller]
-    fn rowmill_connects(&self, case: &str, wanted: Connects) {
+    fn assert_rowmill(&self, case: &str, wanted: Connection) {
         self.scene.sql("TRUNCATE seen");
-        let output = self.run(case).exits(if wanted == Never { 2 } else { 0 });
+        let output = self.run(case).exits(if wanted == Refused { 2 } else { 0 });
         let found = match self.scene.query("SELECT coalesce(max(ssl::int), -1) FROM seen").as_str() {
             "1" => Encrypted,
-            "0" => InTheClear,
-            _ => Never,
+            "0" => Unencrypted,
+            _ => Refused,
         };
         assert_eq!(found, wanted, "rowmill with {case}: {}", output.stderr);
     }
 
-    /// The `psql` is that of the PATH, whichever version the server has.
+    /// Asserts how both `psql` and rowmill connect. The `psql` is that of the PATH,
+    /// whichever version the server has.
     #[track_caller]
-    fn both_connect(&self, case: &str, wanted: Connects) {
+    fn assert_both(&self, case: &str, wanted: Connection) {
         let sql = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
         let output = self.output(Command::new("psql").args(["-XAtw", "--command", sql]), case);
         let found = match output.stdout.trim() {
             "t" => Encrypted,
-            "f" => InTheClear,
-            _ => Never,
+            "f" => Unencrypted,
+            _ => Refused,
         };
         assert_eq!(found, wanted, "psql with {case}: {}", output.stderr);
-        self.rowmill_connects(case, wanted);
+        self.assert_rowmill(case, wanted);
     }
 }
 
@@ -138,84 +139,84 @@ const NEW_KEY: &str = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes";
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn no_way_of_asking_for_tls_falls_back_to_a_server_without_it() {
     let fixture = Fixture::without_tls();
-    fixture.both_connect("", InTheClear);
-    fixture.both_connect("?sslmode=require", Never);
-    fixture.both_connect("?ssl=true", Never);
-    fixture.both_connect("?requiressl=1", Never);
-    fixture.both_connect(" PGREQUIRESSL=1", Never);
-    fixture.both_connect(" PGREQUIRESSL=1 PGSSLMODE=prefer", InTheClear);
-    fixture.both_connect("?sslmode= PGSSLMODE=require", Never);
-    fixture.both_connect("?sslmode:require", Never);
-    fixture.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Never);
-    fixture.both_connect("?host=$SERVER&sslmode=verify-full", InTheClear);
-    fixture.both_connect("ann@ PGPASSWORD=s3cr:et PGCHANNELBINDING=require", Never);
+    fixture.assert_both("", Unencrypted);
+    fixture.assert_both("?sslmode=require", Refused);
+    fixture.assert_both("?ssl=true", Refused);
+    fixture.assert_both("?requiressl=1", Refused);
+    fixture.assert_both(" PGREQUIRESSL=1", Refused);
+    fixture.assert_both(" PGREQUIRESSL=1 PGSSLMODE=prefer", Unencrypted);
+    fixture.assert_both("?sslmode= PGSSLMODE=require", Refused);
+    fixture.assert_both("?sslmode:require", Refused);
+    fixture.assert_both("?host=$HOME,127.0.0.1&sslmode=require", Refused);
+    fixture.assert_both("?host=$SERVER&sslmode=verify-full", Unencrypted);
+    fixture.assert_both("ann@ PGPASSWORD=s3cr:et PGCHANNELBINDING=require", Refused);
     fixture.write_private(".pg_service.conf", "[strict]\nsslmode=require\n[plain]\nuser=ann\npassword=s3cr:et\n");
-    fixture.both_connect(" PGSERVICE=strict PGSSLMODE=disable", Never);
-    fixture.both_connect("?service=plain PGUSER=nobody", InTheClear);
-    fixture.both_connect("?service=missing", Never);
+    fixture.assert_both(" PGSERVICE=strict PGSSLMODE=disable", Refused);
+    fixture.assert_both("?service=plain PGUSER=nobody", Unencrypted);
+    fixture.assert_both("?service=missing", Refused);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn each_host_is_encrypted_and_verified_as_psql_does() {
     let fixture = Fixture::with_tls();
-    fixture.both_connect("", Encrypted);
-    fixture.both_connect("?sslmode=allow", InTheClear);
-    fixture.both_connect("bob@?sslmode=disable", Never);
-    fixture.both_connect("?host=$HOME,127.0.0.1&sslmode=require", Encrypted);
-    fixture.both_connect("?hostaddr=127.0.0.1 PGHOST=", Encrypted);
-    fixture.both_connect("?hostaddr=127.0.0.1&sslmode=require PGHOST=$SERVER", Encrypted);
-    fixture.both_connect("?sslmode=verify-ca", Never);
-    fixture.both_connect("ann@?channel_binding=require PGPASSWORD=s3cr:et", Encrypted);
-    fixture.both_connect("?channel_binding=require", Never);
+    fixture.assert_both("", Encrypted);
+    fixture.assert_both("?sslmode=allow", Unencrypted);
+    fixture.assert_both("bob@?sslmode=disable", Refused);
+    fixture.assert_both("?host=$HOME,127.0.0.1&sslmode=require", Encrypted);
+    fixture.assert_both("?hostaddr=127.0.0.1 PGHOST=", Encrypted);
+    fixture.assert_both("?hostaddr=127.0.0.1&sslmode=require PGHOST=$SERVER", Encrypted);
+    fixture.assert_both("?sslmode=verify-ca", Refused);
+    fixture.assert_both("ann@?channel_binding=require PGPASSWORD=s3cr:et", Encrypted);
+    fixture.assert_both("?channel_binding=require", Refused);
 
-    fixture.copy_home("stranger.crt", ".postgresql/root.crt");
-    fixture.both_connect("?sslmode=require", Never);
-    fixture.both_connect("?sslmode=require&host=127.0.0.1,$SERVER", Never);
-    fixture.both_connect("?sslmode=prefer", InTheClear);
-    fixture.both_connect("?sslmode=verify-ca SSL_CERT_FILE=$SERVER/root.crt", Never);
-    fixture.both_connect("?sslmode=verify-ca&sslrootcert=$SERVER/root.crt", Encrypted);
-    fixture.rowmill_connects("localhost?sslrootcert=system SSL_CERT_FILE=$SERVER/root.crt", Encrypted);
-    fixture.rowmill_connects("localhost?sslrootcert=system", Never);
-    fixture.rowmill_connects("localhost?sslrootcert=system&sslmode=require SSL_CERT_FILE=$SERVER/root.crt", Never);
+    fixture.copy_to_home("stranger.crt", ".postgresql/root.crt");
+    fixture.assert_both("?sslmode=require", Refused);
+    fixture.assert_both("?sslmode=require&host=127.0.0.1,$SERVER", Refused);
+    fixture.assert_both("?sslmode=prefer", Unencrypted);
+    fixture.assert_both("?sslmode=verify-ca SSL_CERT_FILE=$SERVER/root.crt", Refused);
+    fixture.assert_both("?sslmode=verify-ca&sslrootcert=$SERVER/root.crt", Encrypted);
+    fixture.assert_rowmill("localhost?sslrootcert=system SSL_CERT_FILE=$SERVER/root.crt", Encrypted);
+    fixture.assert_rowmill("localhost?sslrootcert=system", Refused);
+    fixture.assert_rowmill("localhost?sslrootcert=system&sslmode=require SSL_CERT_FILE=$SERVER/root.crt", Refused);
 
-    fixture.copy_home("root.crt", ".postgresql/root.crt");
-    fixture.both_connect("localhost?sslmode=verify-full", Encrypted);
-    fixture.both_connect("localhost?sslmode=verify-full&hostaddr=127.0.0.1&sslsni=0", Encrypted);
-    fixture.both_connect("?sslmode=verify-full&hostaddr=127.0.0.1 PGHOST=", Never);
-    fixture.both_connect("?sslmode=verify-full", Never);
+    fixture.copy_to_home("root.crt", ".postgresql/root.crt");
+    fixture.assert_both("localhost?sslmode=verify-full", Encrypted);
+    fixture.assert_both("localhost?sslmode=verify-full&hostaddr=127.0.0.1&sslsni=0", Encrypted);
+    fixture.assert_both("?sslmode=verify-full&hostaddr=127.0.0.1 PGHOST=", Refused);
+    fixture.assert_both("?sslmode=verify-full", Refused);
     fixture.run("?sslmode=verify-full").stderr_has("mismatch");
     for (common_name, extension, by_name, by_address) in [
-        ("localhost", "", Encrypted, Never),
-        ("127.0.0.1", "", Never, Encrypted),
+        ("localhost", "", Encrypted, Refused),
+        ("127.0.0.1", "", Refused, Encrypted),
         ("localhost", "subjectAltName=IP:127.0.0.1", Encrypted, Encrypted),
-        ("localhost", "subjectAltName=DNS:elsewhere", Never, Never),
-        ("127.0.0.1", "subjectAltName=IP:127.0.0.2", Never, Never),
+        ("localhost", "subjectAltName=DNS:elsewhere", Refused, Refused),
+        ("127.0.0.1", "subjectAltName=IP:127.0.0.2", Refused, Refused),
     ] {
-        fixture.serve_as(common_name, extension);
-        fixture.both_connect("localhost?sslmode=verify-full", by_name);
-        fixture.both_connect("127.0.0.1?sslmode=verify-full", by_address);
+        fixture.restart_with_certificate(common_name, extension);
+        fixture.assert_both("localhost?sslmode=verify-full", by_name);
+        fixture.assert_both("127.0.0.1?sslmode=verify-full", by_address);
     }
 
     fixture.scene.sql("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'");
     fixture.server.control("restart");
-    fixture.both_connect("?sslmode=require", Encrypted);
-    fixture.both_connect("?sslmode=require PGSSLMINPROTOCOLVERSION=TLSv1.3", Never);
+    fixture.assert_both("?sslmode=require", Encrypted);
+    fixture.assert_both("?sslmode=require PGSSLMINPROTOCOLVERSION=TLSv1.3", Refused);
     let has_direct_tls = fixture.scene.query("SHOW server_version_num").parse::<u32>().unwrap() >= 170_000;
     fixture
-        .rowmill_connects("?sslmode=require PGSSLNEGOTIATION=direct", if has_direct_tls { Encrypted } else { Never });
-    fixture.rowmill_connects("?sslnegotiation=direct", Never);
+        .assert_rowmill("?sslmode=require PGSSLNEGOTIATION=direct", if has_direct_tls { Encrypted } else { Refused });
+    fixture.assert_rowmill("?sslnegotiation=direct", Refused);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn a_revoked_certificate_is_turned_down() {
     let fixture = Fixture::with_tls();
-    fixture.copy_home("root.crt", ".postgresql/root.crt");
+    fixture.copy_to_home("root.crt", ".postgresql/root.crt");
     fixture.write_private("authority", "[ca]\ndefault_ca=own\n[own]\ndatabase=$HOME/issued\ndefault_md=sha256\n");
     fixture.write_private("issued", "");
     let openssl = |arguments: &str| {
-        let arguments = fixture.filled(arguments);
+        let arguments = fixture.expand_folders(arguments);
         run_to_success(Command::new("openssl").args(arguments.split(' ')).current_dir(fixture.scene.folder.path()));
     };
     let authority = "ca -config authority -cert $SERVER/root.crt -keyfile $SERVER/root.key";
@@ -224,12 +225,12 @@ fn a_revoked_certificate_is_turned_down() {
     openssl(&format!("{authority} -revoke $SERVER/data/server.crt"));
     openssl(&format!("{authority} -gencrl -crldays 2 -out lists/root.crl"));
     openssl("rehash lists");
-    fixture.both_connect("?sslmode=verify-ca&sslcrl=$HOME/empty.crl", Encrypted);
-    fixture.both_connect("?sslmode=require PGSSLCRL=$HOME/lists/root.crl", Never);
-    fixture.both_connect("?sslmode=verify-ca PGSSLCRLDIR=$HOME/lists", Never);
-    fixture.rowmill_connects("?sslmode=verify-ca&sslcrl=$HOME/authority", Never);
+    fixture.assert_both("?sslmode=verify-ca&sslcrl=$HOME/empty.crl", Encrypted);
+    fixture.assert_both("?sslmode=require PGSSLCRL=$HOME/lists/root.crl", Refused);
+    fixture.assert_both("?sslmode=verify-ca PGSSLCRLDIR=$HOME/lists", Refused);
+    fixture.assert_rowmill("?sslmode=verify-ca&sslcrl=$HOME/authority", Refused);
     fixture.write_private(".postgresql/root.crl", &fixture.scene.read("lists/root.crl"));
-    fixture.both_connect("?sslmode=verify-ca", Never);
+    fixture.assert_both("?sslmode=verify-ca", Refused);
     fixture.run("?sslmode=verify-ca").stderr_has("certificate revoked");
 }
 
@@ -237,23 +238,23 @@ fn a_revoked_certificate_is_turned_down() {
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn a_client_certificate_needs_a_key_that_is_private() {
     let fixture = Fixture::with_tls();
-    fixture.certify("bob", "bob", "");
+    fixture.issue_certificate("bob", "bob", "");
     fixture.openssl("pkey -in bob.key -aes256 -passout pass:s3cret -out locked.key");
     fixture.openssl("pkey -in bob.key -outform DER -out binary.key");
-    fixture.both_connect("bob@", Never);
-    fixture.copy_home("bob.crt", ".postgresql/postgresql.crt");
-    fixture.both_connect("?sslmode=require", Never);
-    fixture.copy_home("bob.key", ".postgresql/postgresql.key");
-    fixture.both_connect("bob@", Encrypted);
-    fixture.both_connect("bob@?sslmode=allow", Encrypted);
-    fixture.both_connect("bob@?sslkey=$SERVER/binary.key", Encrypted);
-    fixture.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=s3cret", Encrypted);
-    fixture.both_connect("bob@?sslkey=$SERVER/locked.key&sslpassword=wrong", Never);
-    fixture.both_connect("bob@?sslkey=$SERVER/root.key", Never);
-    fixture.rowmill_connects("bob@ PGSSLCERTMODE=disable", Never);
+    fixture.assert_both("bob@", Refused);
+    fixture.copy_to_home("bob.crt", ".postgresql/postgresql.crt");
+    fixture.assert_both("?sslmode=require", Refused);
+    fixture.copy_to_home("bob.key", ".postgresql/postgresql.key");
+    fixture.assert_both("bob@", Encrypted);
+    fixture.assert_both("bob@?sslmode=allow", Encrypted);
+    fixture.assert_both("bob@?sslkey=$SERVER/binary.key", Encrypted);
+    fixture.assert_both("bob@?sslkey=$SERVER/locked.key&sslpassword=s3cret", Encrypted);
+    fixture.assert_both("bob@?sslkey=$SERVER/locked.key&sslpassword=wrong", Refused);
+    fixture.assert_both("bob@?sslkey=$SERVER/root.key", Refused);
+    fixture.assert_rowmill("bob@ PGSSLCERTMODE=disable", Refused);
     let key = fixture.scene.path(".postgresql/postgresql.key");
     std::fs::set_permissions(key, std::fs::Permissions::from_mode(0o644)).unwrap();
-    fixture.both_connect("bob@", Never);
+    fixture.assert_both("bob@", Refused);
     fixture.run("bob@").stderr_has("give it mode 0600");
 }
 
@@ -271,31 +272,31 @@ fn a_security_setting_that_cannot_be_honoured_is_refused() {
     ] {
         fixture.run(case).exits(2).stderr_has(words);
     }
-    fixture.both_connect("?gssencmode=disable&requirepeer=nobody", InTheClear);
+    fixture.assert_both("?gssencmode=disable&requirepeer=nobody", Unencrypted);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL and OpenSSL"]
 fn each_host_gets_its_own_password_and_no_password_is_shown_or_stored() {
     let fixture = Fixture::without_tls();
-    fixture.both_connect("ann@", Never);
-    fixture.both_connect("ann:s3cr%3Aet@", InTheClear);
-    fixture.both_connect("ann@ PGPASSWORD=s3cr:et", InTheClear);
+    fixture.assert_both("ann@", Refused);
+    fixture.assert_both("ann:s3cr%3Aet@", Unencrypted);
+    fixture.assert_both("ann@ PGPASSWORD=s3cr:et", Unencrypted);
     fixture.write_private(".pgpass", "# mine\n$HOME:*:*:ann:wrong\nlocalhost:*:*:*:wrong\n127.0.0.1:*:*:*:s3cr\\:et\n");
-    fixture.both_connect("ann@?host=$HOME,127.0.0.1", InTheClear);
-    fixture.both_connect("ann@?host=localhost,127.0.0.1", Never);
-    fixture.both_connect("ann@localhost?hostaddr=127.0.0.1", Never);
-    fixture.both_connect("ann@?hostaddr=127.0.0.1 PGHOST=", InTheClear);
+    fixture.assert_both("ann@?host=$HOME,127.0.0.1", Unencrypted);
+    fixture.assert_both("ann@?host=localhost,127.0.0.1", Refused);
+    fixture.assert_both("ann@localhost?hostaddr=127.0.0.1", Refused);
+    fixture.assert_both("ann@?hostaddr=127.0.0.1 PGHOST=", Unencrypted);
 
     let own_name = Running::start(Command::new("id").arg("-un")).wait().stdout;
     fixture.scene.sql(&format!(
         "DO $$ BEGIN CREATE ROLE \"{}\" SUPERUSER LOGIN; EXCEPTION WHEN duplicate_object THEN END $$",
         own_name.trim()
     ));
-    fixture.both_connect("?host=$SERVER PGUSER= USER=nobody_at_all", InTheClear);
+    fixture.assert_both("?host=$SERVER PGUSER= USER=nobody_at_all", Unencrypted);
 
     std::fs::set_permissions(fixture.scene.path(".pgpass"), std::fs::Permissions::from_mode(0o640)).unwrap();
-    fixture.both_connect("ann@", Never);
+    fixture.assert_both("ann@", Refused);
     fixture.run("ann@").stderr_has(".pgpass is ignored");
 
     fixture.scene.write("job.mill", "job failing\nstep s { check { SELECT 1 } }");
@@ -313,10 +314,10 @@ fn a_host_that_is_silent_or_of_the_wrong_kind_is_passed_over() {
     let fixture = Fixture::without_tls();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", silent.local_addr().unwrap().port(), fixture.server.port);
-    fixture.both_connect(&format!("{hosts}?connect_timeout=2"), InTheClear);
-    fixture.both_connect("?target_session_attrs=read-write", InTheClear);
-    fixture.both_connect("?target_session_attrs=prefer-standby", InTheClear);
-    fixture.both_connect("?target_session_attrs=standby", Never);
+    fixture.assert_both(&format!("{hosts}?connect_timeout=2"), Unencrypted);
+    fixture.assert_both("?target_session_attrs=read-write", Unencrypted);
+    fixture.assert_both("?target_session_attrs=prefer-standby", Unencrypted);
+    fixture.assert_both("?target_session_attrs=standby", Refused);
 }
 
 #[test]

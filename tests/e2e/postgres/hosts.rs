@@ -6,6 +6,10 @@ use super::{FAST_SETTINGS, scene};
 use crate::support::server::{Server, free_port, unprivileged};
 use crate::support::{INCREMENT, Running, Scene, counters, eventually};
 
+fn start_hosts(scene: &Scene, count: usize, flags: &str) -> Vec<Running> {
+    (0..count).map(|_| scene.start(flags)).collect()
+}
+
 fn assert_survives_kills_and_a_crash(server: &Server, scene: &Scene, flags: &str) {
     let step = |throttle: &str| {
         format!(
@@ -14,7 +18,7 @@ fn assert_survives_kills_and_a_crash(server: &Server, scene: &Scene, flags: &str
     };
     scene.step(&step("throttle 500 rows/s"));
     let random = &mut fastrand::Rng::with_seed(5);
-    let mut hosts: Vec<_> = (0..3).map(|_| scene.start(flags)).collect();
+    let mut hosts = start_hosts(scene, 3, flags);
     for kill in 1..=100 {
         let mut victim = hosts.remove(random.usize(..3));
         eventually(|| kill % 4 == 0 || victim.stderr_so_far().contains("workers") || victim.has_ended());
@@ -33,7 +37,7 @@ fn assert_survives_kills_and_a_crash(server: &Server, scene: &Scene, flags: &str
     assert_eq!(scene.query("SELECT max(n) FROM t"), "1");
     drop(hosts);
     scene.step(&step(""));
-    for host in [(); 3].map(|()| scene.start(flags)) {
+    for host in start_hosts(scene, 3, flags) {
         host.wait().exits(0);
     }
     assert_eq!(scene.query("SELECT DISTINCT n, (SELECT sum(rows) FROM rowmill_chunks) FROM t"), "1 100000");
@@ -49,7 +53,8 @@ fn three_hosts_change_every_row_once_through_kills_and_a_crash() {
 #[test]
 #[ignore = "needs PostgreSQL and PgBouncer"]
 fn three_hosts_change_every_row_once_through_pgbouncer_in_transaction_mode() {
-    let (server, port) = (Server::start(FAST_SETTINGS), free_port());
+    let server = Server::start(FAST_SETTINGS);
+    let port = free_port();
     let scene = Scene::on(&server, &counters(100_000));
     let settings = format!(
         "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
@@ -99,7 +104,7 @@ fn the_degree_and_the_waves_hold_across_hosts() {
     let insert =
         "INSERT INTO spans SELECT id, clock_timestamp(), (SELECT clock_timestamp() FROM pg_sleep(0.1 + id * 0)) FROM t";
     scene.step(&format!("source t\neach chunk {{ {insert} }}\nchunk 1 rows\nwaves 6 chunks\ndegree 2"));
-    for host in [(); 3].map(|()| scene.start("")) {
+    for host in start_hosts(&scene, 3, "") {
         host.wait().exits(0);
     }
     let together = "SELECT count(*) AS many, count(DISTINCT (b.id - 1) / 6) AS waves FROM spans a JOIN spans b ON a.began >= b.began AND a.began < b.ended GROUP BY a.id";
@@ -111,7 +116,7 @@ fn the_degree_and_the_waves_hold_across_hosts() {
 fn a_step_that_numbers_its_rows_goes_in_key_order() {
     let scene = scene(&(counters(200) + "CREATE TABLE copies (number serial, id int)"));
     scene.step("source t\neach chunk { INSERT INTO copies (id) SELECT id FROM t }\nchunk 5 rows\ndegree 4\nhold 10s");
-    for host in [(); 2].map(|()| scene.start("")) {
+    for host in start_hosts(&scene, 2, "") {
         host.wait().exits(0);
     }
     assert_eq!(scene.query("SELECT count(*) FROM copies WHERE number = id"), "200");

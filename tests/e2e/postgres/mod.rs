@@ -11,10 +11,11 @@ mod trial;
 
 use std::sync::LazyLock;
 
-use crate::property::{Case, holds, seeds};
+use rowmill_compiler::dialect::Dialect;
+
 use crate::support::Scene;
 use crate::support::server::Server;
-use crate::{crashes, disturbed, format_1};
+use crate::{crashes, disturbed, format_1, property};
 
 const FAST_SETTINGS: &str = "fsync = off\nshared_buffers = 32MB";
 
@@ -27,14 +28,8 @@ fn scene(setup: &str) -> Scene {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_job_equals_its_single_statement_or_is_refused() {
-    let (scene, seeds) = (scene(""), seeds(200));
-    let accepted = seeds.clone().filter(|seed| {
-        let case = Case::new(*seed, true);
-        holds(*seed, &case, scene.sql(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {}", case.setup)))
-    });
-    let (accepted, all) = (accepted.count(), seeds.count());
-    println!("{accepted} of {all} accepted");
-    assert!(accepted * 2 > all);
+    let reused = scene("");
+    property::assert_cases_are_correct(&|setup| reused.emptied(setup), Dialect::Postgres, 200);
 }
 
 #[test]
@@ -47,8 +42,8 @@ fn every_kind_of_step_that_format_1_stored_is_resumed() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
-    let emptied = scene("");
-    crashes::assert_every_commit_may_fail(&|setup| emptied.emptied(setup));
+    let reused = scene("");
+    crashes::assert_every_commit_may_fail(&|setup| reused.emptied(setup));
 }
 
 #[test]
@@ -56,5 +51,5 @@ fn a_failure_before_or_after_any_commit_loses_and_repeats_nothing() {
 fn a_disturbed_run_gives_the_right_result_or_fails_with_nothing_lost() {
     // Copying and dropping databases makes the server wait for all its disks, so this has one of its own.
     let server = Server::start(FAST_SETTINGS);
-    disturbed::assert_disturbed_runs_are_correct(&|setup| Scene::on(&server, setup), true, 1);
+    disturbed::assert_disturbed_runs_are_correct(&|setup| Scene::on(&server, setup), Dialect::Postgres, 1);
 }

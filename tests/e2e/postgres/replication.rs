@@ -1,4 +1,4 @@
-//! A job neither stops a subscriber, nor trusts its memory after a failover.
+//! A job neither stops a subscriber, nor trusts what it has in memory after a failover.
 
 use super::FAST_SETTINGS;
 use crate::support::server::{Server, unprivileged};

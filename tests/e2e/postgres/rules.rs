@@ -367,23 +367,23 @@ fn code_that_cannot_be_read_is_assumed_to_do_anything() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_move_loses_nothing_in_partitions_child_tables_or_triggers() {
-    let parted = "CREATE TABLE t (id int, year int, PRIMARY KEY (id, year)) PARTITION BY LIST (year);
+    let partitioned = "CREATE TABLE t (id int, year int, PRIMARY KEY (id, year)) PARTITION BY LIST (year);
         CREATE TABLE recent PARTITION OF t (UNIQUE (id)) DEFAULT; INSERT INTO t SELECT generate_series(1, 9), 1;";
     let scene = scene(&format!(
-        "{parted} CREATE TABLE note (t_id int REFERENCES recent (id) ON DELETE CASCADE); INSERT INTO note SELECT id FROM t"
+        "{partitioned} CREATE TABLE note (t_id int REFERENCES recent (id) ON DELETE CASCADE); INSERT INTO note SELECT id FROM t"
     ));
     scene.step("source t\nmove to old").run_is_refused("", "`source public.recent` and `with public.note to TABLE`");
     scene.step("source public.recent\nmove to old\nwith public.note to old_note");
     scene.run_matches("", "CREATE TABLE old AS TABLE t; CREATE TABLE old_note AS TABLE note; DELETE FROM t");
 
     let scene = super::scene(&format!(
-        "{parted} CREATE TABLE note (id int, year int) PARTITION BY LIST (year);
+        "{partitioned} CREATE TABLE note (id int, year int) PARTITION BY LIST (year);
         CREATE TABLE new_note PARTITION OF note (FOREIGN KEY (id, year) REFERENCES t ON DELETE CASCADE) DEFAULT"
     ));
     scene.step("source recent\nmove to old").run_is_refused("", "cascade to rows of `public.new_note`");
 
     let tidy = trigger("AFTER DELETE", "BEGIN DELETE FROM note WHERE t_id = OLD.id; RETURN NULL; END");
-    let scene = super::scene(&format!("{parted} CREATE TABLE note (t_id int); {tidy}"));
+    let scene = super::scene(&format!("{partitioned} CREATE TABLE note (t_id int); {tidy}"));
     scene.step("source recent\nmove to old").run_is_refused("", "error[lossy_move]");
 
     let scene = super::scene(

@@ -100,7 +100,8 @@ fn moves_aggregates_and_scripts_leave_the_single_statements_result() {
         ("filter { id > 9 }\nmove to t_old\nwith line to line_old\nwith note to note_old".to_owned(), moved),
         (format!("each chunk {{ {insert} }}"), insert),
     ] {
-        let [run, scripted] = [scene(&setup), scene(&setup)];
+        let run = scene(&setup);
+        let scripted = scene(&setup);
         let step = format!("source t\n{clauses}\nchunk 4 rows");
         run.step(&step).run_matches("--degree 3", single_statement);
         scripted.write("script.sql", scripted.step(&step).rowmill("plan job.mill --format sql").exits(0).stdout);
@@ -198,12 +199,13 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
         (trigger("AFTER DELETE", "STATEMENT", "INSERT INTO log VALUES (0)"), "1", None),
         (trigger("BEFORE UPDATE", "ROW", "new.v := 'touched'; INSERT INTO log VALUES (new.id)"), "1", None),
     ] {
-        let (scene, update) = (
-            scene(&format!("{} CREATE TABLE log (id int); {setup}", counters(9))),
-            format!("UPDATE t SET n = n + {value}"),
-        );
+        let scene = scene(&format!("{} CREATE TABLE log (id int); {setup}", counters(9)));
+        let update = format!("UPDATE t SET n = n + {value}");
         scene.step(&format!("source t\neach chunk {{ {update} }}\nchunk 2 rows"));
-        rule.map_or_else(|| scene.run_matches("", &update), |rule| scene.run_is_refused("", &format!("error[{rule}]")));
+        match rule {
+            Some(rule) => scene.run_is_refused("", &format!("error[{rule}]")),
+            None => scene.run_matches("", &update),
+        };
     }
 }
 

@@ -1,4 +1,4 @@
-//! Mangles the examples, and takes each result as far through the compiler as it goes. Nothing may panic or hang.
+//! Mutates the examples, and takes each result as far through the compiler as it goes. Nothing may panic or hang.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use rowmill_compiler::program::listing;
 use rowmill_compiler::{check, parse, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 
-use crate::support::ROOT;
+use crate::support::{ROOT, seeds};
 
 const PIECES: &str = "{ } {{ }} {% %} {# ' \" ` [ ] ( ) -- /* */ ; , . :: $$ E' \\ \n \0 é ’ \u{a0} 😀 0x 1e - * NOT IN CASE END WITH AS SELECT \
     VALUES UNION ON USING OVER FILTER JOIN DISTINCT GROUP BY () 99999999999999999999 step once NULL rowid {{chunk}}";
@@ -20,7 +20,8 @@ fn mutate(corpus: &[String], random: &mut fastrand::Rng) -> String {
         Dialect::Sqlite.tokens(&corpus[random.usize(..corpus.len())]).map(|token| token.text).collect();
     let pieces: Vec<_> = PIECES.split(' ').collect();
     for _ in 0..random.usize(1..4) {
-        let (at, from) = (random.usize(..=tokens.len()), random.usize(..others.len()));
+        let at = random.usize(..=tokens.len());
+        let from = random.usize(..others.len());
         let new = match random.u8(..4) {
             0 => Vec::new(),
             1 => others[from..].iter().take(random.usize(1..12)).copied().collect(),
@@ -46,14 +47,14 @@ fn no_text_makes_the_compiler_panic() {
     let corpus: Vec<String> = files.iter().map(|file| uncommented(std::fs::read_to_string(file).unwrap())).collect();
     let schema = std::fs::read_to_string(examples.join("schema.sql")).unwrap();
     let mut compiled = 0;
-    for seed in super::seeds(3_000) {
+    for seed in seeds(3_000) {
         let text = mutate(&corpus, &mut fastrand::Rng::with_seed(seed));
         let compile = |dialect: Dialect| {
             assert_eq!(dialect.tokens(&text).map(|token| token.text).collect::<String>(), text);
             let job = parse(&text, dialect).ok()?;
             let rendered = render(&job, bind(&job.params, &[], &Values::new()).ok()?, "db").ok()?;
             // With no schema to stop it first, the outliner meets SQL that makes no sense.
-            let mut catalog = if seed % 2 == 0 && !dialect.is_postgres() {
+            let mut catalog = if seed % 2 == 0 && matches!(dialect, Dialect::Sqlite) {
                 SchemaCopy::of_script(&schema, &rendered.attachments)
             } else {
                 SchemaCopy::unknown()
@@ -64,6 +65,6 @@ fn no_text_makes_the_compiler_panic() {
         let result = std::panic::catch_unwind(|| [Dialect::Sqlite, Dialect::Postgres].map(compile));
         compiled += result.unwrap_or_else(|_| panic!("seed {seed}:\n{text}")).iter().flatten().count();
     }
-    println!("{compiled} mangled jobs still compiled");
+    println!("{compiled} mutated jobs still compiled");
     assert!(compiled > 0);
 }

@@ -26,7 +26,7 @@ pub fn varied(sql: &str, dialect: Dialect, random: &mut Rng) -> String {
     for (place, token) in tokens.iter().enumerate() {
         let is_called = tokens.get(place + 1).is_some_and(|next| next.is("("));
         let spelled = spelled(token, is_called, dialect, random);
-        if would_fuse(&text, &spelled) || random.f64() > tightness {
+        if would_form_one_token(&text, &spelled) || random.f64() > tightness {
             add_gap(&mut text, random);
         }
         text += &spelled;
@@ -37,7 +37,7 @@ pub fn varied(sql: &str, dialect: Dialect, random: &mut Rng) -> String {
 
 fn add_gap(text: &mut String, random: &mut Rng) {
     let gap = GAPS[random.usize(..GAPS.len())];
-    if would_fuse(text, gap) {
+    if would_form_one_token(text, gap) {
         text.push(' ');
     }
     text.push_str(gap);
@@ -49,16 +49,20 @@ fn spelled(token: &Token, is_called: bool, dialect: Dialect, random: &mut Rng) -
         return token.text.to_owned();
     }
     let is_name = token.text == token.text.to_lowercase() && !is_called && !token.is("true");
+    let has_brackets = match dialect {
+        Dialect::Sqlite => true,
+        Dialect::Postgres => false,
+    };
     match random.u8(..6) {
         0 | 1 if is_name => format!("\"{}\"", token.text),
-        2 if is_name && !dialect.is_postgres() => format!("[{}]", token.text.to_uppercase()),
+        2 if is_name && has_brackets => format!("[{}]", token.text.to_uppercase()),
         3 => token.text.to_uppercase(),
         4 => token.text.to_lowercase(),
         _ => token.text.to_owned(),
     }
 }
 
-fn would_fuse(before: &str, after: &str) -> bool {
+fn would_form_one_token(before: &str, after: &str) -> bool {
     let classes: [fn(char) -> bool; 3] =
         [|c| c.is_alphanumeric() || c == '_', |c| c == '"', |c| "+-*/<>=|".contains(c)];
     classes.into_iter().any(|class| before.ends_with(class) && after.starts_with(class))

@@ -3,67 +3,75 @@
 mod case;
 mod fuzz;
 mod layout;
+mod schema;
 
-use std::ops::Range;
+use std::fmt::Debug;
 
+use rowmill_compiler::dialect::Dialect;
 use rowmill_runtime::{Ending, Error, FaultKind, Options};
 
-pub use self::case::Case;
-use crate::support::Scene;
+use self::case::Case;
+use crate::support::{Scene, seeds};
 
-pub fn seeds(usual: u64) -> Range<u64> {
-    let asked = std::env::var("ROWMILL_SEEDS").ok();
-    asked
-        .as_ref()
-        .and_then(|seeds| seeds.split_once(".."))
-        .map_or(0..usual, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
+#[derive(PartialEq)]
+enum Verdict {
+    Accepted,
+    Refused,
 }
 
-/// Runs a case with stops and crashes on the way, and says whether it was accepted.
-pub fn holds(seed: u64, case: &Case, scene: &Scene) -> bool {
-    let random = &mut fastrand::Rng::with_seed(seed);
-    let (before, wanted) = (scene.db.contents(), scene.db.try_contents_after(&case.single_statement));
-    let description = |ending: &dyn std::fmt::Debug| {
+/// Runs the job to its end, with up to two stops or crashes on the way.
+fn run_with_interruptions(scene: &Scene, random: &mut fastrand::Rng) -> Result<Ending, Error> {
+    for _ in 0..random.usize(..3) {
+        let options = Options { max_chunks: Some(random.usize(1..4)), ..Options::default() };
+        let crash_at = if random.bool() { random.usize(..16) } else { usize::MAX };
+        let run = scene.run_with_fault(options, FaultKind::Fatal, crash_at);
+        if !run.met_fault && !matches!(run.ending, Ok(Ending::Stopped)) {
+            return run.ending;
+        }
+    }
+    scene.run_in_process()
+}
+
+/// Asserts that a case leaves what its single statement leaves, or fails as that does, or is refused by a rule.
+fn check_case(seed: u64, case: &Case, scene: &Scene) -> Verdict {
+    let before = scene.db.contents();
+    let wanted = scene.db.try_contents_after(&case.single_statement);
+    let describe = |ending: &dyn Debug| {
         format!("seed {seed}: {ending:?}\n{}\n{}\n{}", case.setup, case.step, case.single_statement)
     };
-    scene.step(&case.step);
-    let mut stops = random.usize(..3);
-    let ending = loop {
-        let options = Options { max_chunks: (stops > 0).then(|| random.usize(1..4)), ..Options::default() };
-        let crash = (stops > 0 && random.bool()).then(|| (random.usize(..16), FaultKind::Fatal));
-        match scene.run_here(options, crash) {
-            (Ok(Ending::Stopped), _) | (_, true) => stops -= 1,
-            (ending, _) => break ending,
-        }
-    };
+    let ending = run_with_interruptions(scene.step(&case.step), &mut fastrand::Rng::with_seed(seed));
     match (&ending, wanted) {
         (Err(Error::Job(errors)), _) => {
-            assert!(
-                errors.iter().all(|error| error.rule.is_some()) && scene.db.contents() == before,
-                "{}",
-                description(errors)
-            );
-            let (plain, _) = scene.step(&case.plain_step).run_here(Options::default(), None);
-            assert!(matches!(plain, Err(Error::Job(_))), "only its layout was refused: {}", description(errors));
-            return false;
+            assert!(errors.iter().all(|error| error.rule.is_some()), "{}", describe(errors));
+            assert!(scene.db.contents() == before, "{}", describe(errors));
+            let plain = scene.step(&case.plain_step).run_in_process();
+            assert!(matches!(plain, Err(Error::Job(_))), "only its layout was refused: {}", describe(errors));
+            return Verdict::Refused;
         }
         (Ok(Ending::Finished | Ending::AlreadyFinished), Ok(wanted)) => {
-            assert_eq!(scene.db.contents(), wanted, "{}", description(&ending))
+            assert_eq!(scene.db.contents(), wanted, "{}", describe(&ending))
         }
         (Ok(Ending::Failed(_)), Err(_)) => {}
-        (_, wanted) => panic!("{}\nin one go: {:?}", description(&ending), wanted.err()),
+        (_, wanted) => panic!("{}\nas a single statement: {:?}", describe(&ending), wanted.err()),
     }
-    true
+    Verdict::Accepted
+}
+
+/// Checks so many cases, unless `ROWMILL_SEEDS` says otherwise. Refusing them all would be correct, so most must run.
+pub fn assert_cases_are_correct(new_scene: &dyn Fn(&str) -> Scene, dialect: Dialect, usual: u64) {
+    let mut accepted = 0;
+    for seed in seeds(usual) {
+        let case = Case::new(seed, dialect);
+        if check_case(seed, &case, &new_scene(&case.setup)) == Verdict::Accepted {
+            accepted += 1;
+        }
+    }
+    let all = seeds(usual).count();
+    println!("{accepted} of {all} accepted");
+    assert!(accepted * 2 > all);
 }
 
 #[test]
 fn a_job_equals_its_single_statement_or_is_refused() {
-    let seeds = seeds(400);
-    let accepted = seeds.clone().filter(|seed| {
-        let case = Case::new(*seed, false);
-        holds(*seed, &case, &Scene::new(&case.setup))
-    });
-    let (accepted, all) = (accepted.count(), seeds.count());
-    println!("{accepted} of {all} accepted");
-    assert!(accepted * 2 > all);
+    assert_cases_are_correct(&Scene::new, Dialect::Sqlite, 400);
 }

@@ -12,11 +12,17 @@ pub enum Backup {
     Postgres(String),
 }
 
-/// With SQLite's online backup, as the shell's `.backup` and `.restore` do. False if either file is locked.
+/// Copies with SQLite's online backup, as the shell's `.backup` and `.restore` do. False if either file is locked.
 fn copy_file(from: &Path, to: &Path) -> bool {
-    let [from, mut to] = [from, to].map(|path| rusqlite::Connection::open(path).unwrap());
-    [&from, &to].iter().for_each(|db| db.busy_timeout(std::time::Duration::ZERO).unwrap());
+    let from = open_without_waiting(from);
+    let mut to = open_without_waiting(to);
     rusqlite::backup::Backup::new(&from, &mut to).and_then(|backup| backup.step(-1)) == Ok(StepResult::Done)
+}
+
+fn open_without_waiting(path: &Path) -> rusqlite::Connection {
+    let db = rusqlite::Connection::open(path).unwrap();
+    db.busy_timeout(std::time::Duration::ZERO).unwrap();
+    db
 }
 
 /// The server's own database, and the name of the one in a URL.
@@ -31,7 +37,7 @@ impl Database {
         match self {
             Self::Sqlite(path) => {
                 let copy = path.with_extension(format!("backup{}", fastrand::u32(..)));
-                copy_file(path, &copy).then_some(Backup::Sqlite(copy))
+                if copy_file(path, &copy) { Some(Backup::Sqlite(copy)) } else { None }
             }
             Self::Postgres(url) => {
                 let (server, name) = server_and_name(url);
@@ -59,7 +65,7 @@ impl Database {
         }
     }
 
-    /// On PostgreSQL, where the next connections then have the database's present settings.
+    /// Ends every connection on PostgreSQL, so that the next ones have the database's present settings.
     pub fn end_connections(&self) {
         let Self::Postgres(url) = self else { return };
         let (server, name) = server_and_name(url);

@@ -25,8 +25,8 @@ pub fn cell(value: ValueRef) -> String {
     }
 }
 
-/// With its type, and a float without the last digits, which depend on the order of a sum.
-fn typed(value: ValueRef) -> String {
+/// A value with its type, and a float without the last digits, which depend on the order of a sum.
+fn typed_cell(value: ValueRef) -> String {
     match value {
         ValueRef::Real(real) => format!("{real:.11e}"),
         ValueRef::Text(text) => format!("'{}'", text.escape_ascii()),
@@ -62,7 +62,7 @@ fn sorted(mut rows: Vec<String>) -> Vec<String> {
 fn sqlite_contents(db: &rusqlite::Connection) -> Contents {
     let names = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'virtual') AND name NOT GLOB 'sqlite_*' AND name NOT GLOB 'rowmill_*'";
     let table = |name: String| {
-        (name.clone(), sorted(sqlite_rows(db, &format!("SELECT * FROM \"{}\"", name.replace('"', "\"\"")), typed)))
+        (name.clone(), sorted(sqlite_rows(db, &format!("SELECT * FROM \"{}\"", name.replace('"', "\"\"")), typed_cell)))
     };
     sqlite_rows(db, names, cell).into_iter().map(table).collect()
 }
@@ -101,7 +101,7 @@ impl Database {
         }
     }
 
-    /// Values with spaces between them, and rows with commas.
+    /// The rows of a query as text: values with spaces between them, and rows with commas.
     pub fn query(&self, query: &str) -> String {
         match self {
             Self::Sqlite(_) => sqlite_rows(&self.sqlite(), query, cell),

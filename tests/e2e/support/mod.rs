@@ -5,6 +5,7 @@ mod database;
 mod process;
 pub mod server;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -22,12 +23,19 @@ pub use self::database::Database;
 pub use self::process::{Output, Running};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+/// The clauses of a step that counts, in each row of `t`, how often the row was changed.
 pub const INCREMENT: &str = "source t\n each chunk { UPDATE t SET n = n + 1 }";
 
 /// A folder with a job file in it, and a database.
 pub struct Scene {
     pub folder: tempfile::TempDir,
     pub db: Database,
+}
+
+pub struct FaultedRun {
+    pub ending: Result<Ending, Error>,
+    /// False if the run ended before the moment of the fault.
+    pub met_fault: bool,
 }
 
 /// The table `t`, with ids from 1 and a count of 0 in each row.
@@ -43,6 +51,19 @@ pub fn series(rows: u32) -> String {
     format!("WITH RECURSIVE s(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM s WHERE i < {rows})")
 }
 
+pub fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+/// The seeds that `ROWMILL_SEEDS=FIRST..END` asks for, or else so many from 0.
+pub fn seeds(usual: u64) -> Range<u64> {
+    let asked = std::env::var("ROWMILL_SEEDS").unwrap_or_default();
+    match asked.split_once("..") {
+        Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
+        None => 0..usual,
+    }
+}
+
 pub fn snapshot(name: &str, text: &str) {
     insta::with_settings!({snapshot_path => Path::new(ROOT).join("snapshots"), prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(name, text);
@@ -51,15 +72,16 @@ pub fn snapshot(name: &str, text: &str) {
 
 /// Waits for something that another process brings about. The limit only keeps a broken test from hanging.
 #[track_caller]
-pub fn eventually(mut is_so: impl FnMut() -> bool) {
+pub fn eventually(mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !is_so() {
+    while !condition() {
         assert!(began.elapsed() < Duration::from_secs(90), "it never happened");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 impl Scene {
+    /// On SQLite, in WAL mode. `setup` is the SQL that makes the tables.
     pub fn new(setup: &str) -> Self {
         Self::with_journal_mode("WAL", setup)
     }
@@ -71,6 +93,7 @@ impl Scene {
         Self { folder, db }
     }
 
+    /// In a new database of a PostgreSQL server.
     pub fn on(server: &server::Server, setup: &str) -> Self {
         let db = Database::Postgres(server.new_database());
         db.sql(setup);
@@ -120,15 +143,17 @@ impl Scene {
         Running::start(&mut self.command(arguments)).wait()
     }
 
+    /// Runs `job.mill` to its end.
     pub fn run(&self, flags: &str) -> Output {
         self.start(flags).wait()
     }
 
+    /// Runs `job.mill` in the background.
     pub fn start(&self, flags: &str) -> Running {
         Running::start(&mut self.command(&format!("run job.mill {flags}")))
     }
 
-    /// Null until the job has records.
+    /// The status of the job `j`, which is null until the job has records.
     pub fn status(&self) -> serde_json::Value {
         serde_json::from_str(&self.rowmill("status j --format json").stdout).unwrap_or_default()
     }
@@ -160,20 +185,21 @@ impl Scene {
         output
     }
 
-    /// Runs the job in this process. It fails at the `failing`th moment just before or after a commit.
-    /// Also says whether it came that far.
-    pub fn run_here(&self, options: Options, failing: Option<(usize, FaultKind)>) -> (Result<Ending, Error>, bool) {
+    pub fn run_in_process(&self) -> Result<Ending, Error> {
+        self.run_with_commit_hook(Options::default(), Arc::new(|| Ok(())))
+    }
+
+    /// Runs the job in this process, with a fault at one of the moments just before and just after its commits, which
+    /// are counted from 0. After a fatal fault nothing more commits, as after a crash.
+    pub fn run_with_fault(&self, options: Options, kind: FaultKind, at: usize) -> FaultedRun {
         let moments = Arc::new(AtomicUsize::new(0));
-        let seen = moments.clone();
-        // After a fatal fault nothing more commits, as after a crash.
-        let hook = move || match (failing, seen.fetch_add(1, Relaxed)) {
-            (Some((at, kind)), moment) if moment == at || (moment > at && kind == FaultKind::Fatal) => {
-                Err(kind.fault("injected"))
-            }
-            _ => Ok(()),
+        let counter = moments.clone();
+        let hook = move || {
+            let moment = counter.fetch_add(1, Relaxed);
+            if moment == at || (moment > at && kind == FaultKind::Fatal) { Err(kind.fault("injected")) } else { Ok(()) }
         };
         let ending = self.run_with_commit_hook(options, Arc::new(hook));
-        (ending, failing.is_some_and(|(at, _)| moments.load(Relaxed) > at))
+        FaultedRun { ending, met_fault: moments.load(Relaxed) > at }
     }
 
     /// Runs the job in this process, with a hook that is called just before and just after each commit.

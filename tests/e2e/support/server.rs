@@ -13,7 +13,7 @@ pub struct Server {
     pub folder: PathBuf,
     pub port: u16,
     /// Stops the server and removes its folder when its input closes.
-    guard: Child,
+    cleanup: Child,
 }
 
 fn is_root() -> bool {
@@ -25,24 +25,19 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// From the folder that `ROWMILL_TEST_PG_BIN` names, from where Debian keeps it, or from the PATH.
+/// Finds a program in the folder that `ROWMILL_TEST_PG_BIN` names, where Debian keeps it, or on the PATH.
 pub fn program(name: &str) -> PathBuf {
-    let versions = std::fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|version| version.path().join("bin"));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let chosen = std::env::var_os("ROWMILL_TEST_PG_BIN").map(PathBuf::from);
-    let mut places = chosen
-        .into_iter()
-        .chain(versions)
-        .chain(std::env::split_paths(&path))
-        .chain(["/usr/sbin".into()])
-        .map(|folder| folder.join(name));
-    places
-        .find(|place| place.exists())
-        .unwrap_or_else(|| panic!("{name} is not installed; `.ci/run` shows the packages"))
+    let mut folders = Vec::new();
+    if let Some(chosen) = std::env::var_os("ROWMILL_TEST_PG_BIN") {
+        folders.push(PathBuf::from(chosen));
+    }
+    if let Ok(versions) = std::fs::read_dir("/usr/lib/postgresql") {
+        folders.extend(versions.flatten().map(|version| version.path().join("bin")));
+    }
+    folders.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+    folders.push("/usr/sbin".into());
+    let found = folders.iter().map(|folder| folder.join(name)).find(|path| path.exists());
+    found.unwrap_or_else(|| panic!("{name} is not installed; `.ci/run` shows the packages"))
 }
 
 pub fn unprivileged(name: &str) -> Command {
@@ -69,14 +64,15 @@ impl Server {
         )
     }
 
-    /// `maker` fills a data folder.
-    pub fn initialised_by(maker: &mut Command, settings: &str) -> Self {
-        let (folder, port) = (tempfile::Builder::new().prefix("rowmill-pg").tempdir().unwrap().keep(), free_port());
+    /// `initialiser` fills a data folder.
+    pub fn initialised_by(initialiser: &mut Command, settings: &str) -> Self {
+        let folder = tempfile::Builder::new().prefix("rowmill-pg").tempdir().unwrap().keep();
+        let port = free_port();
         if is_root() {
             std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let script = r#"read line; "$0" stop --pgdata="$1/data" --mode=immediate; rm -rf "$1""#;
-        let guard = unprivileged("sh")
+        let cleanup = unprivileged("sh")
             .args(["-c", script])
             .arg(program("pg_ctl"))
             .arg(&folder)
@@ -86,8 +82,8 @@ impl Server {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let server = Self { folder, port, guard };
-        run_to_success(maker.arg("--pgdata").arg(server.folder.join("data")));
+        let server = Self { folder, port, cleanup };
+        run_to_success(initialiser.arg("--pgdata").arg(server.folder.join("data")));
         let settings =
             format!("port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n{settings}\n");
         let file = server.folder.join("data/postgresql.conf");
@@ -96,6 +92,7 @@ impl Server {
         server
     }
 
+    /// Runs `pg_ctl`.
     pub fn control(&self, arguments: &str) {
         run_to_success(
             unprivileged("pg_ctl")
@@ -130,7 +127,7 @@ pub fn run_to_success(command: &mut Command) {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        drop(self.guard.stdin.take());
-        let _ = self.guard.wait();
+        drop(self.cleanup.stdin.take());
+        let _ = self.cleanup.wait();
     }
 }
