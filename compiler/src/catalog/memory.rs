@@ -13,7 +13,7 @@ use super::{Catalog, Function, MAIN, SqlError, Table, TableScan};
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 use crate::sql::TableName;
-use crate::sql::outliner::{Outlined, Outliner};
+use crate::sql::outline::{Outlined, Outliner};
 
 const TEMP: &str = "temp";
 /// PostgreSQL's default schema, which is the only one on the search path here.

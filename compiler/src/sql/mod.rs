@@ -3,14 +3,10 @@
 
 pub(crate) mod clock;
 pub mod ddl;
-mod expression;
 pub mod lexer;
 pub(crate) mod mentions;
 pub(crate) mod outline;
-pub(crate) mod outliner;
 pub(crate) mod plpgsql;
-mod postgres;
-mod select;
 mod split;
 pub(crate) mod tables;
 mod text;

@@ -7,7 +7,7 @@ use super::{MemoryCatalog, PUBLIC};
 use crate::base::quote::unquote;
 use crate::catalog::{Body, Function, Routine, Trigger, Volatility};
 use crate::dialect::Dialect;
-use crate::sql::outliner::{Outlined, Outliner};
+use crate::sql::outline::{Outlined, Outliner};
 
 impl MemoryCatalog {
     /// A few of the volatile functions that every PostgreSQL server has.

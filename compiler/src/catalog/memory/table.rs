@@ -4,7 +4,7 @@ use super::{MemoryCatalog, PUBLIC};
 use crate::catalog::{Affinity, Column, ForeignKey, Index, KeyColumn, ReferentialAction, Table, TableKind};
 use crate::dialect::Dialect;
 use crate::sql::ddl;
-use crate::sql::outliner::{Outlined, Outliner};
+use crate::sql::outline::{Outlined, Outliner};
 use crate::sql::tree::{Output, Query};
 
 const TABLE_CONSTRAINTS: [&str; 5] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK"];

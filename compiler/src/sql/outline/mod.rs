@@ -1,12 +1,17 @@
-//! Reads the clauses of a statement into a [`tree`](super::tree). What it cannot read is an error, never a guess.
+//! Reads the clauses of a statement into a [`tree`](crate::sql::tree). What it cannot read is an error, never a guess.
 
-use super::Sql;
-pub use super::outliner::Unreadable;
-use super::outliner::{Outlined, Outliner};
-use super::tree::{
+mod expression;
+mod outliner;
+mod postgres;
+mod select;
+
+pub use self::outliner::Unreadable;
+pub(crate) use self::outliner::{Outlined, Outliner};
+use crate::base::span::Span;
+use crate::sql::Sql;
+use crate::sql::tree::{
     Assignment, Change, Core, Expr, FromItem, OnConflict, Query, Relation, Returning, Statement, Upsert, Verb,
 };
-use crate::base::span::Span;
 
 pub fn statement(sql: &Sql, part: Span) -> Outlined<Statement> {
     Outliner::new(sql.dialect, &sql.text, part).whole(Outliner::statement)

@@ -1,10 +1,10 @@
 //! A cursor over tokens. The files beside this one add a method for each part of SQL that it can read.
 
-use super::lexer::{Kind, Token};
-use super::tree::TableName;
 use crate::base::limits;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
+use crate::sql::lexer::{Kind, Token};
+use crate::sql::tree::TableName;
 
 #[derive(Debug)]
 pub enum Unreadable {

@@ -1,8 +1,8 @@
 //! The operands and operators that only PostgreSQL has.
 
-use super::lexer::Kind;
 use super::outliner::{Outlined, Outliner};
-use super::tree::{Call, Expr, Item, ItemKind};
+use crate::sql::lexer::Kind;
+use crate::sql::tree::{Call, Expr, Item, ItemKind};
 
 /// What can follow the first word of a type's name, or an interval's text.
 const TYPE_WORDS: [&str; 13] = [

@@ -1,10 +1,10 @@
 //! Reads an expression as operands and operators in turn. Where an operator is due, any other word ends the
 //! expression; where an operand is due, a word is a name. That is how SQLite lets keywords be names.
 
-use super::lexer::Kind;
 use super::outliner::{Outlined, Outliner};
-use super::tree::{Call, ColumnName, Expr, Item, ItemKind};
 use crate::base::quote::unquote;
+use crate::sql::lexer::Kind;
+use crate::sql::tree::{Call, ColumnName, Expr, Item, ItemKind};
 
 const PREFIXES: [&str; 5] = ["NOT", "EXISTS", "-", "+", "~"];
 const POSTGRES_PREFIXES: [&str; 5] = ["@", "|/", "||/", "SYMMETRIC", "ASYMMETRIC"];

@@ -1,7 +1,7 @@
 //! What rowmill needs to know from `CREATE`, `DROP` and `ALTER` statements, which the engine's own listings omit.
 
 use super::lexer::{Kind, Token};
-use super::outliner::{Outlined, Outliner};
+use super::outline::{Outlined, Outliner};
 use super::tree::{Expr, OnConflict, Query, Statement, TableName};
 use super::{Sql, mentions};
 use crate::base::quote::unquote;

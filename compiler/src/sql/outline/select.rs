@@ -1,8 +1,8 @@
 //! Reads a query: its `WITH`, its results, its joins and what follows them.
 
 use super::outliner::{Outlined, Outliner};
-use super::tree::{Core, Cte, Expr, FromItem, Join, Ordering, Output, Query, Relation};
 use crate::base::span::Span;
+use crate::sql::tree::{Core, Cte, Expr, FromItem, Join, Ordering, Output, Query, Relation};
 
 /// Words that end a table or a result column, where anything else would be its alias.
 const NO_ALIAS: [&str; 23] = [
