@@ -1,4 +1,4 @@
-//! What the compiler has to say about a job: data with a span. Printing is the command line's business.
+//! The compiler's errors and warnings about a job, as data with a span. Only the command line prints them.
 
 use super::rule::Rule;
 use super::span::Span;
@@ -17,19 +17,10 @@ pub struct Diagnostic {
     pub message: String,
     /// Where in the job file. Absent when the cause is elsewhere, such as on the command line.
     pub span: Option<Span>,
+    /// What is printed beside the span. It may be empty.
     pub label: String,
+    /// How to put the job right.
     pub help: Option<String>,
-}
-
-impl Rule {
-    /// An error of this rule that points at no place yet.
-    pub fn error(self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { rule: Some(self), ..Diagnostic::error(message) }
-    }
-
-    pub(crate) fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
-        self.error(message).at(span)
-    }
 }
 
 impl Diagnostic {
@@ -67,24 +58,37 @@ impl Diagnostic {
     }
 }
 
+/// These are here so that `rule.rs` need not import this file.
+impl Rule {
+    /// An error of this rule that points at no place yet.
+    pub fn error(self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic { rule: Some(self), ..Diagnostic::error(message) }
+    }
+
+    /// An error of this rule at a place in the job file.
+    pub(crate) fn refuse(self, span: Span, message: impl Into<String>) -> Diagnostic {
+        self.error(message).at(span)
+    }
+}
+
 impl From<Diagnostic> for Vec<Diagnostic> {
     fn from(diagnostic: Diagnostic) -> Self {
         vec![diagnostic]
     }
 }
 
-/// The known name that a typing slip is most likely to have meant.
+/// The known name that a typing mistake is most likely to have meant.
 pub fn closest<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     const LONGEST_NAME: usize = 200;
     if typed.len() > LONGEST_NAME {
         return None;
     }
     let typed = typed.to_lowercase();
-    let reach = typed.chars().count().div_ceil(3);
+    let most_edits = typed.chars().count().div_ceil(3);
     known
         .into_iter()
         .map(|name| (strsim::osa_distance(&typed, &name.as_ref().to_lowercase()), name))
-        .filter(|(distance, _)| *distance <= reach)
+        .filter(|(distance, _)| *distance <= most_edits)
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, name)| name)
 }

@@ -1,4 +1,4 @@
-//! Text to SQL and back. Every name and value that rowmill writes into SQL passes through here.
+//! Quotes text for SQL, and takes the quotes off again. Every name and value that rowmill writes into SQL passes through here.
 
 /// SQLite's keywords, between spaces.
 const KEYWORDS: &str = " ABORT ACTION ADD AFTER ALL ALTER ALWAYS ANALYZE AND AS ASC ATTACH AUTOINCREMENT BEFORE BEGIN \
@@ -14,18 +14,25 @@ const KEYWORDS: &str = " ABORT ACTION ADD AFTER ALL ALTER ALWAYS ANALYZE AND AS 
 
 /// A name, in quotes only if it needs them.
 pub fn ident(name: &str) -> String {
-    let plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && !KEYWORDS.contains(&format!(" {} ", name.to_ascii_uppercase()));
-    if plain { name.to_owned() } else { quoted_ident(name) }
+    if is_plain { name.to_owned() } else { quoted_ident(name) }
 }
 
+/// A name, always in quotes.
 pub(crate) fn quoted_ident(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// A text literal with no escapes.
 pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A number as a literal. A negative one gets parentheses, since after a minus it would start a comment.
+pub(crate) fn number(digits: String) -> String {
+    if digits.starts_with('-') { format!("({digits})") } else { digits }
 }
 
 /// A one-line comment, whatever the text holds.

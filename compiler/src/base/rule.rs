@@ -54,6 +54,7 @@ impl Rule {
         Self::Publication,
     ];
 
+    /// The name that follows `allow`.
     pub fn name(self) -> &'static str {
         match self {
             Self::SelfRead => "self_read",

@@ -17,12 +17,19 @@ impl Span {
         Self::new(offset, offset)
     }
 
+    /// From the start of this span to the end of `last`.
     pub fn to(self, last: Span) -> Self {
         Self::new(self.start, last.end)
     }
 
+    /// The part of `text` that this span covers.
     pub fn of(self, text: &str) -> &str {
         &text[self.start..self.end]
+    }
+
+    /// The same bytes in a longer text, in which this span's own text starts at `offset`.
+    pub(crate) fn shifted(self, offset: usize) -> Self {
+        Self::new(self.start + offset, self.end + offset)
     }
 
     pub fn contains(self, other: Span) -> bool {
@@ -30,6 +37,7 @@ impl Span {
     }
 }
 
+/// A value, and where the job file gives it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Spanned<T> {
     pub value: T,

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::quote;
 
-/// Stored in checkpoints, so the variants' names are part of the state format.
+/// Values are stored in checkpoints, so the variants' names are part of the state format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Value {
     Null,
     Int(i64),
-    /// The bits of the number, which no round trip through text can blur.
+    /// The bits of the number, so that no round trip through text can change it.
     Real(u64),
     /// Not always UTF-8: SQLite stores whatever it is given.
     Text(Vec<u8>),
@@ -20,6 +20,7 @@ pub enum Value {
 }
 
 impl Value {
+    /// The integer that this is, or that its text spells.
     pub fn int(&self) -> Option<i64> {
         match self {
             Self::Int(int) => Some(*int),
@@ -27,6 +28,7 @@ impl Value {
         }
     }
 
+    /// The text that this is, with any bytes that are not UTF-8 replaced.
     pub fn text(&self) -> Option<String> {
         match self {
             Self::Text(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
@@ -75,7 +77,7 @@ impl<T: Into<Value>> From<Option<T>> for Value {
     }
 }
 
-/// As a SQL literal.
+/// Writes the value as one of SQLite's literals.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {

@@ -3,6 +3,7 @@
 
 mod execution;
 mod semantics;
+mod storage;
 mod syntax;
 mod values;
 

@@ -2,6 +2,7 @@
 //! would reject or alter valid SQLite. Whether it is valid is for the engine to say.
 
 pub(crate) mod clock;
+mod compare;
 pub mod ddl;
 pub mod lexer;
 pub(crate) mod mentions;

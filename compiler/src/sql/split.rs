@@ -1,4 +1,4 @@
-//! Cuts a block into statements.
+//! Cuts a block into statements. A semicolon inside the body of a trigger, a function or a rule does not end one.
 
 use super::lexer::{Kind, Token};
 use crate::base::span::Span;
@@ -8,62 +8,105 @@ impl Dialect {
     /// The span of each statement, with the comments above it and without its semicolon.
     pub fn statements(self, text: &str) -> Vec<Span> {
         let mut spans = Vec::new();
-        let mut start = None;
-        let mut words: Vec<Token> = Vec::new();
-        // A comment after a semicolon, on the same line, is about the statement before it.
-        let mut trailing = false;
+        let mut statement = OpenStatement::default();
+        let mut is_on_line_of_semicolon = false;
         for token in self.tokens(text) {
             match token.kind {
-                Kind::Space => trailing &= !token.text.contains('\n'),
-                Kind::Comment if trailing => {}
-                Kind::Comment => start = start.or(Some(token.span.start)),
-                _ if token.is(";") && !self.inside_body(&words) => {
-                    spans.extend(start.zip(words.last()).map(|(start, last)| Span::new(start, last.span.end)));
-                    (start, trailing) = (None, true);
-                    words.clear();
+                Kind::Space if token.text.contains('\n') => is_on_line_of_semicolon = false,
+                Kind::Space => {}
+                // Such a comment is about the statement before it.
+                Kind::Comment if is_on_line_of_semicolon => {}
+                Kind::Comment => statement.add(token),
+                _ if token.is(";") && !self.is_inside_body(&statement.tokens) => {
+                    spans.extend(std::mem::take(&mut statement).span());
+                    is_on_line_of_semicolon = true;
                 }
                 _ => {
-                    (start, trailing) = (start.or(Some(token.span.start)), false);
-                    words.push(token);
+                    statement.add(token);
+                    is_on_line_of_semicolon = false;
                 }
             }
         }
-        spans.extend(start.zip(words.last()).map(|(start, last)| Span::new(start, last.span.end)));
+        spans.extend(statement.span());
         spans
     }
 
-    /// The body of a SQLite trigger, or of a PostgreSQL function, holds semicolons of its own and ends at `; END`.
-    /// That of a PostgreSQL rule has them inside parentheses.
-    fn inside_body(self, words: &[Token]) -> bool {
-        if self.is_postgres() && creates_rule(words) {
-            let count = |symbol: &str| words.iter().filter(|word| word.is(symbol)).count();
-            return count("(") > count(")");
+    /// Whether a semicolon after these tokens belongs to the body of what they create.
+    fn is_inside_body(self, tokens: &[Token]) -> bool {
+        let Some((first, rest)) = tokens.split_first() else { return false };
+        match self {
+            Self::Sqlite => first.is("CREATE") && is_trigger(rest) && !ends_body(tokens),
+            Self::Postgres if creates_rule(tokens) => has_open_parenthesis(tokens),
+            Self::Postgres => first.is("CREATE") && has_atomic_body(tokens) && !ends_body(tokens),
         }
-        let has_body = words.first().is_some_and(|first| first.is("CREATE"))
-            && match self {
-                Self::Sqlite => words[1..]
-                    .iter()
-                    .find(|word| !word.is_any(&["TEMP", "TEMPORARY"]))
-                    .is_some_and(|word| word.is("TRIGGER")),
-                Self::Postgres => words.windows(2).any(|pair| pair[0].is("BEGIN") && pair[1].is("ATOMIC")),
-            };
-        has_body && !matches!(words, [.., last, end] if last.is_any(&[";", "ATOMIC"]) && end.is("END"))
     }
 }
 
-fn creates_rule(words: &[Token]) -> bool {
-    let mut words = words.iter().filter(|word| !word.is_any(&["OR", "REPLACE"]));
+/// A statement whose end has not been met yet.
+#[derive(Default)]
+struct OpenStatement<'a> {
+    /// The offset of its first token, or of a comment above that.
+    start: Option<usize>,
+    /// Its tokens so far, without comments.
+    tokens: Vec<Token<'a>>,
+}
+
+impl<'a> OpenStatement<'a> {
+    fn add(&mut self, token: Token<'a>) {
+        self.start.get_or_insert(token.span.start);
+        if token.kind != Kind::Comment {
+            self.tokens.push(token);
+        }
+    }
+
+    /// Absent if the statement is empty.
+    fn span(&self) -> Option<Span> {
+        Some(Span::new(self.start?, self.tokens.last()?.span.end))
+    }
+}
+
+fn is_trigger(after_create: &[Token]) -> bool {
+    let object = after_create.iter().find(|token| !token.is_any(&["TEMP", "TEMPORARY"]));
+    object.is_some_and(|object| object.is("TRIGGER"))
+}
+
+fn has_atomic_body(tokens: &[Token]) -> bool {
+    tokens.windows(2).any(|pair| pair[0].is("BEGIN") && pair[1].is("ATOMIC"))
+}
+
+/// A body ends at `; END`, or at `ATOMIC END` if it is empty. Any other `END` is that of a `CASE`.
+fn ends_body(tokens: &[Token]) -> bool {
+    matches!(tokens, [.., last, end] if last.is_any(&[";", "ATOMIC"]) && end.is("END"))
+}
+
+fn creates_rule(tokens: &[Token]) -> bool {
+    let mut words = tokens.iter().filter(|word| !word.is_any(&["OR", "REPLACE"]));
     words.next().is_some_and(|word| word.is("CREATE")) && words.next().is_some_and(|word| word.is("RULE"))
+}
+
+fn has_open_parenthesis(tokens: &[Token]) -> bool {
+    let count = |symbol: &str| tokens.iter().filter(|token| token.is(symbol)).count();
+    count("(") > count(")")
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn begin_opens_a_body_only_in_a_create() {
+        for dialect in [Dialect::Sqlite, Dialect::Postgres] {
+            let text = "BEGIN; /* on the same line */ CREATE TABLE trigger (a int);\n/* above */ END;\n-- nothing";
+            let found: Vec<_> = dialect.statements(text).iter().map(|span| span.of(text)).collect();
+            assert_eq!(found, ["BEGIN", "CREATE TABLE trigger (a int)", "/* above */ END"]);
+        }
+    }
+
     #[test]
     fn a_trigger_is_one_statement() {
         let trigger = "CREATE TRIGGER t AFTER DELETE ON a BEGIN SELECT CASE 1 WHEN 1 THEN 2 END; DELETE FROM b; END";
         let text = format!("SELECT ';'; -- first\n{trigger};;\n-- third\nVACUUM -- done");
-        let found: Vec<_> =
-            crate::dialect::Dialect::Sqlite.statements(&text).iter().map(|span| span.of(&text)).collect();
+        let found: Vec<_> = Dialect::Sqlite.statements(&text).iter().map(|span| span.of(&text)).collect();
         assert_eq!(found, ["SELECT ';'", trigger, "-- third\nVACUUM"]);
     }
 
@@ -72,8 +115,7 @@ mod tests {
         let rule = "CREATE OR REPLACE RULE r AS ON DELETE TO a DO ALSO (DELETE FROM b; DELETE FROM c)";
         let function = "CREATE PROCEDURE p() BEGIN ATOMIC END";
         let text = format!("{rule}; {function}; CALL p()");
-        let found: Vec<_> =
-            crate::dialect::Dialect::Postgres.statements(&text).iter().map(|span| span.of(&text)).collect();
+        let found: Vec<_> = Dialect::Postgres.statements(&text).iter().map(|span| span.of(&text)).collect();
         assert_eq!(found, [rule, function, "CALL p()"]);
     }
 }

@@ -14,7 +14,7 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::{Span, Spanned};
 use crate::dialect::Dialect;
 use crate::sql::TableName;
-use crate::sql::lexer::{self, Kind};
+use crate::sql::lexer::{self, UnclosedBlock};
 
 /// The whole job file, which spans point into.
 #[derive(Clone, Copy)]
@@ -167,7 +167,7 @@ pub fn sql_name<'a>(file: File<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<
     move |input| {
         let start = skip_spaces(input);
         match file.dialect.tokens(start).next() {
-            Some(token) if matches!(token.kind, Kind::Word | Kind::Quoted) => {
+            Some(token) if token.is_identifier() => {
                 let rest = &start[token.span.end..];
                 Ok((rest, spanned(file, input, rest, file.dialect.name(token))))
             }
@@ -215,12 +215,14 @@ pub fn block<'a>(file: File<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Span> {
         let start = file.offset(inside);
         match file.dialect.block_end(inside) {
             Ok(end) => Ok((&inside[end + 1..], Span::new(start, start + end))),
-            Err(Some(unclosed)) => {
+            Err(UnclosedBlock::OpenToken(unclosed)) => {
                 let error = Diagnostic::error("this is never closed, so its block has no end");
                 let help = "close it; a quote inside a SQL string is written twice, as in 'it''s'";
                 Err(fail(&inside[unclosed..], error.help(help)))
             }
-            Err(None) => Err(fail(open, Diagnostic::error("this block is never closed").help("end it with `}`"))),
+            Err(UnclosedBlock::MissingBrace) => {
+                Err(fail(open, Diagnostic::error("this block is never closed").help("end it with `}`")))
+            }
         }
     }
 }

@@ -32,11 +32,11 @@ pub fn assemble(dialect: Dialect, block: Span, pieces: &[Piece]) -> Result<Sql, 
             if separator == " " {
                 refuse_split_token(dialect, previous, piece)?;
             }
-            sql.push_made(separator, piece.origin);
+            sql.push_generated(separator, piece.origin);
         }
         starts.push(sql.text.len());
         if piece.is_value {
-            sql.push_made(piece.text, piece.origin);
+            sql.push_generated(piece.text, piece.origin);
         } else {
             sql.push_copied(piece.text, piece.origin.start);
         }

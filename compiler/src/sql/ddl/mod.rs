@@ -200,14 +200,6 @@ pub(crate) fn view(dialect: Dialect, sql: &str) -> Outlined<Query> {
     if words.peek().is_some() { Err(words.stuck()) } else { Ok(query) }
 }
 
-impl Dialect {
-    /// Every name in a text, as the catalog would spell it. More than it refers to, but never less.
-    pub fn names(self, sql: &str) -> Vec<String> {
-        let names = self.tokens(sql).filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted));
-        names.map(|token| self.name(token)).collect()
-    }
-}
-
 fn names_among(tokens: &[Token]) -> Vec<String> {
     tokens
         .iter()
@@ -271,12 +263,6 @@ mod tests {
     fn removed(text: &str) -> Vec<String> {
         let sql = Sql::generated(Dialect::Postgres, text, Span::default());
         removed_tables(&sql).iter().chain(&removed_schemas(&sql)).map(TableName::to_string).collect()
-    }
-
-    #[test]
-    fn brackets_hide_no_name_on_postgres() {
-        assert_eq!(Dialect::Postgres.names(r#"ARRAY[a, "B"] || $$c$$"#), ["array", "a", "B"]);
-        assert_eq!(Dialect::Sqlite.names("[a, b] || c"), ["a, b", "c"]);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Puts pieces of SQL side by side. Each piece keeps its own tokens: none runs into its neighbour, and none lands in
 //! a comment. Every splice, edit and template goes through [`Dialect::separator`].
 
+use std::borrow::Cow;
+
 use crate::dialect::Dialect;
 use crate::sql::lexer::{Kind, Token};
 
@@ -8,14 +10,14 @@ impl Dialect {
     /// What must stand between two pieces of SQL, each of which starts and ends with a whole token.
     pub(crate) fn separator(self, before: &str, after: &str) -> &'static str {
         let Some(next) = after.chars().next() else { return "" };
-        // Most joins are settled without lexing, which counts where this runs for each row.
+        // Most joins are settled without lexing, which matters where this runs for each row.
         let is_set_apart = before.ends_with([' ', '\n', '(', ',']) || matches!(next, ' ' | '(' | ')' | ',');
         if next == '\n' || (is_set_apart && !before.contains("--")) {
             return "";
         }
         match self.tokens(before).last() {
             Some(last) if last.kind == Kind::Comment && last.text.starts_with("--") => "\n",
-            Some(last) if could_fuse(last, next) => " ",
+            Some(last) if could_merge(last, next) => " ",
             _ => "",
         }
     }
@@ -35,10 +37,25 @@ impl Dialect {
         }
         text
     }
+
+    /// The SQL with each parameter that `literal` knows written out.
+    pub fn with_literals(self, sql: &str, literal: impl Fn(&str) -> Option<String>) -> String {
+        let mut pieces = Vec::new();
+        let mut copied_up_to = 0;
+        for token in self.tokens(sql).filter(|token| token.kind == Kind::Parameter) {
+            if let Some(literal) = literal(token.text) {
+                pieces.push(Cow::Borrowed(&sql[copied_up_to..token.span.start]));
+                pieces.push(Cow::Owned(literal));
+                copied_up_to = token.span.end;
+            }
+        }
+        pieces.push(Cow::Borrowed(&sql[copied_up_to..]));
+        self.joined(pieces)
+    }
 }
 
 /// Whether either engine might read a token and the character after it as one token, or as the start of a comment.
-fn could_fuse(last: Token, next: char) -> bool {
+fn could_merge(last: Token, next: char) -> bool {
     match last.kind {
         Kind::Space | Kind::Comment | Kind::Tag | Kind::Unclosed => false,
         Kind::Number => is_word_or_quote(next) || next == '.',
@@ -87,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_added_where_nothing_could_fuse() {
+    fn nothing_is_added_where_nothing_could_merge() {
         let pieces = ["SELECT t.", "\"a\"", "::", "int", " -- why", "\nFROM t WHERE (", "n", "=", "'-- a'", ")"];
         assert_eq!(Dialect::Postgres.joined(pieces), pieces.concat());
     }
