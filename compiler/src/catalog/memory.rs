@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use super::key::append_row_key_to_indexes;
 use super::{Catalog, Function, MAIN, SqlError, Table, TableScan};
-use crate::base::span::Span;
 use crate::dialect::Dialect;
 use crate::sql::TableName;
 use crate::sql::outline::{Outlined, Outliner};
@@ -70,45 +69,45 @@ impl MemoryCatalog {
     }
 
     /// Reads the name of a table that must exist, and gives its position.
-    fn existing_table(&self, words: &mut Outliner) -> Outlined<usize> {
-        let name = words.table_name()?;
-        self.position(&name).ok_or_else(|| words.stuck())
+    fn existing_table(&self, cursor: &mut Outliner) -> Outlined<usize> {
+        let name = cursor.table_name()?;
+        self.position(&name).ok_or_else(|| cursor.unexpected())
     }
 
     /// Statements of any other kind change nothing.
     fn execute(&mut self, sql: &str) -> Outlined<()> {
-        let words = &mut Outliner::new(self.dialect, sql, Span::new(0, sql.len()));
-        if words.eat("CREATE") {
-            self.create(words, sql)?;
-        } else if words.eat("DROP TABLE") || words.eat("DROP VIEW") {
-            words.eat("IF EXISTS");
-            if let Some(position) = self.position(&words.table_name()?) {
+        let cursor = &mut Outliner::new(self.dialect, sql);
+        if cursor.eat("CREATE") {
+            self.create(cursor, sql)?;
+        } else if cursor.eat("DROP TABLE") || cursor.eat("DROP VIEW") {
+            cursor.eat("IF EXISTS");
+            if let Some(position) = self.position(&cursor.table_name()?) {
                 self.declared.remove(position);
             }
-        } else if words.eat("ALTER TABLE") {
-            let position = self.existing_table(words)?;
-            if words.eat("RENAME TO") {
-                self.rename_table(position, words.name()?);
-            } else if words.eat("ADD") {
-                words.eat("COLUMN");
-                table::add_column_or_constraint(&mut self.declared[position], words, sql)?;
+        } else if cursor.eat("ALTER TABLE") {
+            let position = self.existing_table(cursor)?;
+            if cursor.eat("RENAME TO") {
+                self.rename_table(position, cursor.name()?);
+            } else if cursor.eat("ADD") {
+                cursor.eat("COLUMN");
+                table::add_column_or_constraint(&mut self.declared[position], cursor, sql)?;
             }
         }
         Ok(())
     }
 
-    fn create(&mut self, words: &mut Outliner, sql: &str) -> Outlined<()> {
-        words.eat("OR REPLACE");
-        let is_temporary = words.eat("TEMP") || words.eat("TEMPORARY");
+    fn create(&mut self, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+        cursor.eat("OR REPLACE");
+        let is_temporary = cursor.eat("TEMP") || cursor.eat("TEMPORARY");
         let schema = if is_temporary { TEMP } else { self.default_schema() };
-        if words.sees(&["TABLE", "UNLOGGED", "VIEW"]) {
-            self.create_table_or_view(words, sql, schema)
-        } else if words.sees(&["INDEX", "UNIQUE"]) {
-            self.create_index(words, sql)
-        } else if words.eat("TRIGGER") || words.eat("CONSTRAINT TRIGGER") {
-            self.create_trigger(words, sql)
-        } else if words.eat("FUNCTION") || words.eat("PROCEDURE") {
-            self.create_function(words, sql)
+        if cursor.next_is(&["TABLE", "UNLOGGED", "VIEW"]) {
+            self.create_table_or_view(cursor, sql, schema)
+        } else if cursor.next_is(&["INDEX", "UNIQUE"]) {
+            self.create_index(cursor, sql)
+        } else if cursor.eat("TRIGGER") || cursor.eat("CONSTRAINT TRIGGER") {
+            self.create_trigger(cursor, sql)
+        } else if cursor.eat("FUNCTION") || cursor.eat("PROCEDURE") {
+            self.create_function(cursor, sql)
         } else {
             Ok(())
         }

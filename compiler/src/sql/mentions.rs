@@ -1,8 +1,8 @@
 //! What the tokens of a statement show where it cannot be outlined: the names in it, and the tables that it writes.
 //! It may find more than the statement does, but never less.
 
+use super::TableName;
 use super::lexer::{Kind, Token};
-use super::tree::TableName;
 use crate::dialect::Dialect;
 
 /// A name that may be that of a table or a function.
@@ -12,11 +12,13 @@ pub struct Mention {
     pub is_call: bool,
 }
 
+/// A table that a statement writes.
 pub struct Target {
     pub table: TableName,
     pub action: Action,
 }
 
+/// How a statement writes a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Insert,
@@ -30,12 +32,13 @@ pub enum Action {
     Create,
 }
 
+/// Every name among some tokens, with its schema if it has one.
 pub fn mentions(dialect: Dialect, tokens: &[Token]) -> Vec<Mention> {
     let mut found = Vec::new();
     let mut at = 0;
     while at < tokens.len() {
         match name_at(dialect, tokens, at) {
-            Some((name, end)) => {
+            Some(DottedName { name, end }) => {
                 found.push(Mention { name, is_call: tokens.get(end).is_some_and(|token| token.is("(")) });
                 at = end;
             }
@@ -50,49 +53,82 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
+/// Every table that a statement writes, once for each way in which it does.
 pub fn targets(dialect: Dialect, tokens: &[Token]) -> Vec<Target> {
-    let mut found = Vec::new();
-    // What `ON CONFLICT DO UPDATE`, or `THEN DELETE` in a `MERGE`, is about.
-    let mut current: Option<TableName> = None;
+    let mut finder = TargetFinder { dialect, tokens, current: None, found: Vec::new() };
     for (at, token) in tokens.iter().enumerate() {
-        let follows = |words: &[&str]| at > 0 && tokens[at - 1].is_any(words);
-        let table_after = |words: &[&str]| Some(name_at(dialect, tokens, past(tokens, at + 1, words))?.0);
-        let mut add = |table: Option<TableName>, action| found.extend(table.map(|table| Target { table, action }));
-        if token.kind != Kind::Word || follows(&["."]) {
-            continue;
+        if token.kind == Kind::Word && !follows(tokens, at, &["."]) {
+            finder.read_keyword(at);
         }
-        match token.text.to_ascii_uppercase().as_str() {
-            "INSERT" if follows(&["THEN"]) => add(current.clone(), Action::Insert),
-            "UPDATE" if follows(&["THEN", "DO"]) => add(current.clone(), Action::Update),
-            "DELETE" if follows(&["THEN"]) => add(current.clone(), Action::Delete),
-            "INTO" if follows(&["MERGE"]) => current = table_after(&["ONLY"]),
-            "INTO" if follows(&["INSERT"]) || !dialect.is_postgres() => {
-                current = table_after(&[]);
-                add(current.clone(), Action::Insert);
+    }
+    finder.found
+}
+
+struct TargetFinder<'a> {
+    dialect: Dialect,
+    tokens: &'a [Token<'a>],
+    /// The table that an `ON CONFLICT DO UPDATE`, or a `THEN DELETE` in a `MERGE`, would be about.
+    current: Option<TableName>,
+    found: Vec<Target>,
+}
+
+impl TargetFinder<'_> {
+    fn read_keyword(&mut self, at: usize) {
+        let tokens = self.tokens;
+        let follows = |words: &[&str]| follows(tokens, at, words);
+        match tokens[at].text.to_ascii_uppercase().as_str() {
+            "INSERT" if follows(&["THEN"]) => self.add_current(Action::Insert),
+            "UPDATE" if follows(&["THEN", "DO"]) => self.add_current(Action::Update),
+            "DELETE" if follows(&["THEN"]) => self.add_current(Action::Delete),
+            "INTO" if follows(&["MERGE"]) => self.current = self.table_after(at, &["ONLY"]),
+            "INTO" if follows(&["INSERT"]) || !self.dialect.has_select_into() => {
+                self.current = self.table_after(at, &[]);
+                self.add_current(Action::Insert);
             }
-            "INTO" => add(table_after(&["TEMP", "TEMPORARY", "UNLOGGED", "TABLE"]), Action::Create),
+            "INTO" => self.add_next(at, &["TEMP", "TEMPORARY", "UNLOGGED", "TABLE"], Action::Create),
             "UPDATE" if !follows(&["FOR", "KEY", "ON"]) => {
-                add(table_after(&["ONLY", "OR", "ABORT", "FAIL", "IGNORE", "REPLACE", "ROLLBACK"]), Action::Update);
+                self.add_next(at, &["ONLY", "OR", "ABORT", "FAIL", "IGNORE", "REPLACE", "ROLLBACK"], Action::Update);
             }
-            "FROM" if follows(&["DELETE"]) => add(table_after(&["ONLY"]), Action::Delete),
-            "COPY" if at == 0 && copies_in(tokens) => add(table_after(&["BINARY"]), Action::Insert),
-            "REFRESH" if at == 0 => add(table_after(&["MATERIALIZED", "VIEW", "CONCURRENTLY"]), Action::Refresh),
+            "FROM" if follows(&["DELETE"]) => self.add_next(at, &["ONLY"], Action::Delete),
+            "COPY" if at == 0 && is_copy_from(tokens) => self.add_next(at, &["BINARY"], Action::Insert),
+            "REFRESH" if at == 0 => self.add_next(at, &["MATERIALIZED", "VIEW", "CONCURRENTLY"], Action::Refresh),
             "TRUNCATE" if at == 0 => {
                 let cascades = tokens.iter().any(|token| token.is("CASCADE"));
-                for table in name_list(dialect, tokens, past(tokens, 1, &["TABLE"])) {
-                    add(Some(table), Action::Truncate { cascades });
+                for table in name_list(self.dialect, tokens, past(tokens, 1, &["TABLE"])) {
+                    self.found.push(Target { table, action: Action::Truncate { cascades } });
                 }
             }
             _ => {}
         }
     }
-    found
+
+    /// The table that is named after the keyword at `at`, and after any of the `optional` words.
+    fn table_after(&self, at: usize, optional: &[&str]) -> Option<TableName> {
+        Some(name_at(self.dialect, self.tokens, past(self.tokens, at + 1, optional))?.name)
+    }
+
+    fn add_next(&mut self, at: usize, optional: &[&str], action: Action) {
+        if let Some(table) = self.table_after(at, optional) {
+            self.found.push(Target { table, action });
+        }
+    }
+
+    fn add_current(&mut self, action: Action) {
+        if let Some(table) = self.current.clone() {
+            self.found.push(Target { table, action });
+        }
+    }
+}
+
+/// Whether the token before the one at `at` is one of some words.
+pub fn follows(tokens: &[Token], at: usize, words: &[&str]) -> bool {
+    at > 0 && tokens[at - 1].is_any(words)
 }
 
 /// The names with commas between them that start at some token, as in `DROP TABLE a, ONLY b *, c`.
 pub fn name_list(dialect: Dialect, tokens: &[Token], mut at: usize) -> Vec<TableName> {
     let mut names = Vec::new();
-    while let Some((name, end)) = name_at(dialect, tokens, past(tokens, at, &["ONLY", "("])) {
+    while let Some(DottedName { name, end }) = name_at(dialect, tokens, past(tokens, at, &["ONLY", "("])) {
         names.push(name);
         let next = past(tokens, end, &["*", ")"]);
         if !tokens.get(next).is_some_and(|token| token.is(",")) {
@@ -108,20 +144,28 @@ pub fn starts_with(tokens: &[Token], words: &[&str]) -> bool {
     tokens.len() >= words.len() && tokens.iter().zip(words).all(|(token, word)| token.is(word))
 }
 
-/// The first place from `at` on that holds none of some words.
+/// The position of the first token from `at` on that is none of some words.
 pub fn past(tokens: &[Token], at: usize, words: &[&str]) -> usize {
     at + tokens.iter().skip(at).take_while(|token| token.is_any(words)).count()
 }
 
-fn copies_in(tokens: &[Token]) -> bool {
+/// Whether a `COPY` fills a table, and does not read one.
+fn is_copy_from(tokens: &[Token]) -> bool {
     let is_query = tokens.get(1).is_some_and(|token| token.is("("));
     let direction = tokens.iter().find(|token| token.is_any(&["FROM", "TO"]));
     !is_query && direction.is_some_and(|token| token.is("FROM"))
 }
 
-/// The name that starts at a token, and the place after it. Of `database.schema.table` it keeps the last two parts.
-fn name_at(dialect: Dialect, tokens: &[Token], start: usize) -> Option<(TableName, usize)> {
-    let part = |at: usize| tokens.get(at).filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted));
+/// A name that may have several parts.
+struct DottedName {
+    name: TableName,
+    /// The position of the token after it.
+    end: usize,
+}
+
+/// The name that starts at a token. Of `database.schema.table` it keeps the last two parts.
+fn name_at(dialect: Dialect, tokens: &[Token], start: usize) -> Option<DottedName> {
+    let part = |at: usize| tokens.get(at).filter(|token| token.is_identifier());
     let first = part(start)?;
     let mut name = TableName { schema: None, name: dialect.name(*first), span: first.span };
     let mut end = start + 1;
@@ -131,16 +175,15 @@ fn name_at(dialect: Dialect, tokens: &[Token], start: usize) -> Option<(TableNam
         name = TableName { schema: Some(name.name), name: dialect.name(*next), span: first.span.to(next.span) };
         end += 2;
     }
-    Some((name, end))
+    Some(DottedName { name, end })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::span::Span;
 
     fn written(text: &str) -> String {
-        let tokens = Dialect::Postgres.significant(text, Span::new(0, text.len()));
+        let tokens = Dialect::Postgres.significant_tokens(text);
         let found = targets(Dialect::Postgres, &tokens);
         found.iter().map(|target| format!("{:?} {}", target.action, target.table)).collect::<Vec<_>>().join(", ")
     }

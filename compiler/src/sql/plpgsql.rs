@@ -2,28 +2,33 @@
 //! Control flow is left out: every piece counts as if it ran.
 
 use super::lexer::{Kind, Token};
+use super::mentions::follows;
 use crate::base::quote::unquote;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 
+/// One statement or expression that a function can run.
 #[derive(Debug, PartialEq)]
 pub struct Piece {
     pub role: Role,
     /// A whole statement. An expression is made into a `SELECT`, as the server does.
     pub sql: String,
-    /// Where its results go.
+    /// The variables that its results go into.
     pub targets: Vec<Variable>,
     /// Its place in the body.
     pub span: Span,
 }
 
+/// What a function uses a piece for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// It is run for its effects, or for a variable's value.
     Statement,
     /// It decides what runs next.
     Condition,
-    /// It only decides on an error or a notice, or on its text.
+    /// It only decides whether an error or a notice is raised, or what that says.
     Message,
+    /// It gives the function's result.
     Return,
     /// It gives the text of a statement, which is then run.
     Dynamic,
@@ -38,7 +43,7 @@ pub struct Variable {
 
 impl Piece {
     pub fn tokens(&self) -> Vec<Token<'_>> {
-        Dialect::Postgres.significant(&self.sql, Span::new(0, self.sql.len()))
+        Dialect::Postgres.significant_tokens(&self.sql)
     }
 
     /// The statement of an `EXECUTE` that is given one string and no more.
@@ -46,18 +51,19 @@ impl Piece {
         match self.tokens().as_slice() {
             [_, text, rest @ ..] if text.kind == Kind::String && rest.first().is_none_or(|next| next.is("USING")) => {
                 let statement = string_value(text);
-                (Dialect::Postgres.statements(&statement).len() == 1).then_some(statement)
+                if Dialect::Postgres.statements(&statement).len() == 1 { Some(statement) } else { None }
             }
             _ => None,
         }
     }
 }
 
+/// Every piece of a body, in the order of its text.
 pub fn pieces(body: &str) -> Vec<Piece> {
-    let tokens = Dialect::Postgres.significant(body, Span::new(0, body.len()));
-    let mut reader = Reader { body, rest: &tokens, is_declaring: false, pieces: Vec::new() };
+    let tokens = Dialect::Postgres.significant_tokens(body);
+    let mut reader = BodyReader { body, rest: &tokens, is_declaring: false, pieces: Vec::new() };
     while let Some(first) = reader.rest.first() {
-        reader.read(first);
+        reader.read_next(first);
     }
     reader.pieces
 }
@@ -65,26 +71,32 @@ pub fn pieces(body: &str) -> Vec<Piece> {
 /// The text that a string spells, in any of PostgreSQL's ways of quoting.
 pub fn string_value(token: &Token) -> String {
     let text = token.text;
-    if let Some(rest) = text.strip_prefix('$') {
-        let delimiter = rest.find('$').map_or(0, |end| end + 2);
-        return text.get(delimiter..text.len().saturating_sub(delimiter)).unwrap_or_default().to_owned();
+    if let Some(after_dollar) = text.strip_prefix('$') {
+        let delimiter_length = after_dollar.find('$').map_or(0, |tag_length| tag_length + 2);
+        text.get(delimiter_length..text.len().saturating_sub(delimiter_length)).unwrap_or_default().to_owned()
+    } else if text.starts_with(['e', 'E']) {
+        unescape(text.get("E'".len()..text.len() - 1).unwrap_or_default())
+    } else {
+        unquote(text)
     }
-    if !text.starts_with(['e', 'E']) {
-        return unquote(text);
-    }
+}
+
+/// The text that the inside of an `E'…'` string spells.
+fn unescape(inside: &str) -> String {
     let mut value = String::new();
-    let mut characters = text.get(2..text.len() - 1).unwrap_or_default().chars();
+    let mut characters = inside.chars();
     while let Some(character) = characters.next() {
         if character != '\\' && character != '\'' {
             value.push(character);
             continue;
         }
-        value.extend(characters.next().map(|escaped| match escaped {
-            'n' => '\n',
-            'r' => '\r',
-            't' => '\t',
-            other => other,
-        }));
+        match characters.next() {
+            Some('n') => value.push('\n'),
+            Some('r') => value.push('\r'),
+            Some('t') => value.push('\t'),
+            Some(other) => value.push(other),
+            None => {}
+        }
     }
     value
 }
@@ -98,24 +110,25 @@ pub fn block_body<'a>(tokens: &[Token<'a>]) -> Option<Token<'a>> {
         [_, body] if body.kind == Kind::String => Some(*body),
         [_, keyword, language, body] | [_, body, keyword, language] if keyword.is("LANGUAGE") => {
             let is_readable = body.kind == Kind::String && unquote(language.text).eq_ignore_ascii_case("plpgsql");
-            is_readable.then_some(*body)
+            if is_readable { Some(*body) } else { None }
         }
         _ => None,
     }
 }
 
-struct Reader<'a> {
+struct BodyReader<'a> {
     body: &'a str,
     rest: &'a [Token<'a>],
+    /// Whether the reader is between `DECLARE` and `BEGIN`.
     is_declaring: bool,
     pieces: Vec<Piece>,
 }
 
-impl<'a> Reader<'a> {
-    /// Takes at least one token.
-    fn read(&mut self, first: &Token) {
+impl<'a> BodyReader<'a> {
+    /// Reads what starts at `first`, which is the next token. It always takes at least that.
+    fn read_next(&mut self, first: &Token) {
         if first.is_any(&["<<", "#"]) {
-            // A label, or an option such as `#variable_conflict error`.
+            // A label has three tokens, and so has an option such as `#variable_conflict error`.
             self.skip(3);
         } else if first.is_any(&["DECLARE", "BEGIN"]) {
             self.is_declaring = first.is("DECLARE");
@@ -123,22 +136,22 @@ impl<'a> Reader<'a> {
         } else if first.is_any(&[";", "ATOMIC", "LOOP", "THEN", "ELSE", "EXCEPTION"]) {
             self.skip(1);
         } else if self.is_declaring {
-            let tokens = self.until(&[";"]);
-            self.declaration(tokens);
+            let tokens = self.take_until(&[";"]);
+            self.add_declaration(tokens);
         } else if first.is_any(&["IF", "ELSIF", "ELSEIF", "WHEN", "WHILE", "CASE"]) {
             self.skip(1);
-            let tokens = self.until(&["THEN", "LOOP", "WHEN", ";"]);
-            let role = if self.only_raises() { Role::Message } else { Role::Condition };
-            self.expression(role, tokens, Vec::new());
+            let tokens = self.take_until(&["THEN", "LOOP", "WHEN", ";"]);
+            let role = if self.branch_only_raises() { Role::Message } else { Role::Condition };
+            self.add_expression(role, tokens, Vec::new());
         } else if first.is_any(&["FOR", "FOREACH"]) {
             self.skip(1);
-            let (targets, _) = variables(self.until(&["IN", ";"]));
+            let targets = VariableList::at_start_of(self.take_until(&["IN", ";"])).variables;
             self.skip(1);
-            let tokens = self.until(&["LOOP", ";"]);
-            self.rows(without(tokens, &["REVERSE", "ARRAY"]), targets);
+            let tokens = self.take_until(&["LOOP", ";"]);
+            self.add_query_or_expression(strip_first(tokens, &["REVERSE", "ARRAY"]), targets);
         } else {
-            let tokens = self.until(&[";"]);
-            self.statement(tokens);
+            let tokens = self.take_until(&[";"]);
+            self.add_statement(tokens);
         }
     }
 
@@ -146,80 +159,89 @@ impl<'a> Reader<'a> {
         self.rest = self.rest.get(count..).unwrap_or_default();
     }
 
-    fn until(&mut self, words: &[&str]) -> &'a [Token<'a>] {
-        let (taken, rest) = self.rest.split_at(find(self.rest, words).unwrap_or(self.rest.len()));
+    /// Takes the tokens before the first of some words.
+    fn take_until(&mut self, words: &[&str]) -> &'a [Token<'a>] {
+        let (taken, rest) = self.rest.split_at(find_at_top_level(self.rest, words).unwrap_or(self.rest.len()));
         self.rest = rest;
         taken
     }
 
     /// Whether `THEN RAISE …; END` comes next.
-    fn only_raises(&self) -> bool {
-        let after = find(self.rest, &[";"]).and_then(|end| self.rest.get(end + 1));
+    fn branch_only_raises(&self) -> bool {
+        let after = find_at_top_level(self.rest, &[";"]).and_then(|end| self.rest.get(end + 1));
         self.rest.get(1).is_some_and(|token| token.is("RAISE")) && after.is_some_and(|token| token.is("END"))
     }
 
-    fn declaration(&mut self, tokens: &[Token]) {
-        let Some(at) = find(tokens, &["=", "DEFAULT", "FOR", "IS"]) else { return };
-        self.rows(&tokens[at + 1..], variables(&tokens[..1]).0);
+    fn add_declaration(&mut self, tokens: &[Token]) {
+        let Some(at) = find_at_top_level(tokens, &["=", "DEFAULT", "FOR", "IS"]) else { return };
+        self.add_query_or_expression(&tokens[at + 1..], VariableList::at_start_of(&tokens[..1]).variables);
     }
 
-    fn statement(&mut self, tokens: &[Token]) {
+    fn add_statement(&mut self, tokens: &[Token]) {
         let Some((first, rest)) = tokens.split_first() else { return };
-        let (targets, length) = variables(tokens);
-        if let [equals, value @ ..] = without(&tokens[length..], &[":"])
+        let assigned = VariableList::at_start_of(tokens);
+        if let [equals, value @ ..] = strip_first(assigned.rest, &[":"])
             && equals.is("=")
         {
-            return self.expression(Role::Statement, value, targets);
+            return self.add_expression(Role::Statement, value, assigned.variables);
         }
-        let after = |word: &str| find(rest, &[word]).map_or(&[][..], |at| &rest[at + 1..]);
+        let after = |word: &str| find_at_top_level(rest, &[word]).map_or(&[][..], |at| &rest[at + 1..]);
         match first.text.to_ascii_uppercase().as_str() {
             "END" | "NULL" | "CLOSE" | "MOVE" | "COMMIT" | "ROLLBACK" => {}
-            "GET" => self.push(Role::Statement, "SELECT 1".to_owned(), variables(after("DIAGNOSTICS")).0, tokens),
-            "FETCH" => self.push(Role::Statement, "SELECT 1".to_owned(), variables(after("INTO")).0, tokens),
-            "EXIT" | "CONTINUE" => self.expression(Role::Condition, after("WHEN"), Vec::new()),
-            "RAISE" | "ASSERT" => self.expression(Role::Message, rest, Vec::new()),
-            "PERFORM" => self.expression(Role::Statement, rest, Vec::new()),
-            "OPEN" if after("FOR").is_empty() => self.expression(Role::Statement, rest, Vec::new()),
-            "OPEN" => self.rows(after("FOR"), Vec::new()),
-            "RETURN" if rest.first().is_some_and(|token| token.is("QUERY")) => self.rows(&rest[1..], Vec::new()),
-            "RETURN" => self.expression(Role::Return, without(rest, &["NEXT"]), Vec::new()),
-            _ => self.command(tokens, Vec::new()),
+            "GET" => self.add_assignment_without_sql(after("DIAGNOSTICS"), tokens),
+            "FETCH" => self.add_assignment_without_sql(after("INTO"), tokens),
+            "EXIT" | "CONTINUE" => self.add_expression(Role::Condition, after("WHEN"), Vec::new()),
+            "RAISE" | "ASSERT" => self.add_expression(Role::Message, rest, Vec::new()),
+            "PERFORM" => self.add_expression(Role::Statement, rest, Vec::new()),
+            "OPEN" if after("FOR").is_empty() => self.add_expression(Role::Statement, rest, Vec::new()),
+            "OPEN" => self.add_query_or_expression(after("FOR"), Vec::new()),
+            "RETURN" if rest.first().is_some_and(|token| token.is("QUERY")) => {
+                self.add_query_or_expression(&rest[1..], Vec::new())
+            }
+            "RETURN" => self.add_expression(Role::Return, strip_first(rest, &["NEXT"]), Vec::new()),
+            _ => self.add_command(tokens, Vec::new()),
         }
+    }
+
+    /// `GET DIAGNOSTICS` and `FETCH` set variables, but run no SQL of their own.
+    fn add_assignment_without_sql(&mut self, variables: &[Token], tokens: &[Token]) {
+        let targets = VariableList::at_start_of(variables).variables;
+        self.add_piece(Role::Statement, "SELECT 1".to_owned(), targets, tokens);
     }
 
     /// A query or an expression, as a loop or a declaration takes it.
-    fn rows(&mut self, tokens: &[Token], targets: Vec<Variable>) {
+    fn add_query_or_expression(&mut self, tokens: &[Token], targets: Vec<Variable>) {
         const COMMANDS: [&str; 10] =
             ["SELECT", "WITH", "VALUES", "TABLE", "INSERT", "UPDATE", "DELETE", "MERGE", "EXPLAIN", "EXECUTE"];
         if tokens.first().is_some_and(|first| first.is_any(&COMMANDS)) {
-            self.command(tokens, targets);
+            self.add_command(tokens, targets);
         } else {
-            self.expression(Role::Statement, tokens, targets);
+            self.add_expression(Role::Statement, tokens, targets);
         }
     }
 
     /// A statement of SQL or an `EXECUTE`, which may have an `INTO` anywhere.
-    fn command(&mut self, tokens: &[Token], mut targets: Vec<Variable>) {
+    fn add_command(&mut self, tokens: &[Token], mut targets: Vec<Variable>) {
         let is_into = |pair: &[Token]| pair[1].is("INTO") && !pair[0].is_any(&["INSERT", "MERGE"]);
         let mut sql = self.text(tokens).to_owned();
         if let Some(at) = tokens.windows(2).position(is_into).map(|before| before + 1) {
-            let list = without(&tokens[at + 1..], &["STRICT"]);
-            let (into, length) = variables(list);
-            targets.extend(into);
-            sql = format!("{} {}", self.text(&tokens[..at]), self.text(&list[length..]));
+            let into = VariableList::at_start_of(strip_first(&tokens[at + 1..], &["STRICT"]));
+            targets.extend(into.variables);
+            sql = format!("{} {}", self.text(&tokens[..at]), self.text(into.rest));
         }
         if tokens[0].is("EXECUTE") {
-            self.push(Role::Dynamic, format!("SELECT{}", &sql["EXECUTE".len()..]), targets, tokens);
+            self.add_piece(Role::Dynamic, format!("SELECT{}", &sql["EXECUTE".len()..]), targets, tokens);
         } else {
-            self.push(Role::Statement, sql, targets, tokens);
+            self.add_piece(Role::Statement, sql, targets, tokens);
         }
     }
 
-    fn expression(&mut self, role: Role, tokens: &[Token], targets: Vec<Variable>) {
-        self.push(role, format!("SELECT {}", self.text(tokens)), targets, tokens);
+    fn add_expression(&mut self, role: Role, tokens: &[Token], targets: Vec<Variable>) {
+        self.add_piece(role, format!("SELECT {}", self.text(tokens)), targets, tokens);
     }
 
-    fn push(&mut self, role: Role, sql: String, targets: Vec<Variable>, tokens: &[Token]) {
+    /// Adds nothing if there are no tokens.
+    fn add_piece(&mut self, role: Role, sql: String, targets: Vec<Variable>, tokens: &[Token]) {
         if let (Some(first), Some(last)) = (tokens.first(), tokens.last()) {
             self.pieces.push(Piece { role, sql, targets, span: first.span.to(last.span) });
         }
@@ -233,18 +255,18 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The place of the first of some words outside parentheses, brackets and `CASE`.
-fn find(tokens: &[Token], words: &[&str]) -> Option<usize> {
+/// The position of the first of some words outside parentheses, brackets and `CASE`.
+fn find_at_top_level(tokens: &[Token], words: &[&str]) -> Option<usize> {
     let mut depth = 0_usize;
     for (at, token) in tokens.iter().enumerate() {
-        let is_field = at > 0 && tokens[at - 1].is_any(&[".", "AS"]) && token.kind == Kind::Word;
-        if is_field {
+        let is_name = token.kind == Kind::Word && follows(tokens, at, &[".", "AS"]);
+        if is_name {
             continue;
         }
         if depth == 0 && token.is_any(words) {
             return Some(at);
         }
-        let ends_case = token.is("CASE") && at > 0 && tokens[at - 1].is("END");
+        let ends_case = token.is("CASE") && follows(tokens, at, &["END"]);
         if token.is_any(&["(", "[", "CASE"]) && !ends_case {
             depth += 1;
         } else if token.is_any(&[")", "]", "END"]) {
@@ -255,43 +277,64 @@ fn find(tokens: &[Token], words: &[&str]) -> Option<usize> {
 }
 
 /// The tokens without their first, if that is one of some words.
-fn without<'a>(tokens: &'a [Token<'a>], words: &[&str]) -> &'a [Token<'a>] {
+fn strip_first<'a>(tokens: &'a [Token<'a>], words: &[&str]) -> &'a [Token<'a>] {
     match tokens {
         [first, rest @ ..] if first.is_any(words) => rest,
         _ => tokens,
     }
 }
 
-/// The list of variables that the tokens start with, and how many tokens that takes.
-fn variables(tokens: &[Token]) -> (Vec<Variable>, usize) {
-    let name_at = |at: usize| {
-        let token = tokens.get(at).filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted | Kind::Parameter))?;
-        Some(Dialect::Postgres.name(*token))
-    };
-    let is_at = |at: usize, symbol: &str| tokens.get(at).is_some_and(|token| token.is(symbol));
-    let mut found = Vec::new();
-    let mut at = 0;
-    while let Some(name) = name_at(at) {
-        let field = if is_at(at + 1, ".") { name_at(at + 2) } else { None };
-        found.push(Variable { name, field });
-        at += 1;
-        loop {
-            if is_at(at, ".") && name_at(at + 1).is_some() {
-                at += 2;
-            } else if is_at(at, "[")
-                && let Some(close) = find(&tokens[at + 1..], &["]"])
-            {
-                at += close + 2;
-            } else {
-                break;
+/// Variables with commas between them, as on the left of `:=` or after `INTO`.
+struct VariableList<'a> {
+    variables: Vec<Variable>,
+    /// The tokens after the list.
+    rest: &'a [Token<'a>],
+}
+
+impl<'a> VariableList<'a> {
+    /// The list is empty if the tokens start with something else.
+    fn at_start_of(mut rest: &'a [Token<'a>]) -> Self {
+        let mut variables = Vec::new();
+        while let [name, after_name @ ..] = rest
+            && is_variable_name(name)
+        {
+            let field = leading_field(after_name).map(|field| Dialect::Postgres.name(field));
+            variables.push(Variable { name: Dialect::Postgres.name(*name), field });
+            rest = skip_fields_and_subscripts(after_name);
+            match rest {
+                [comma, after_comma @ ..] if comma.is(",") => rest = after_comma,
+                _ => break,
             }
         }
-        if !is_at(at, ",") {
-            break;
-        }
-        at += 1;
+        Self { variables, rest }
     }
-    (found, at)
+}
+
+fn is_variable_name(token: &Token) -> bool {
+    token.is_identifier() || token.kind == Kind::Parameter
+}
+
+/// The name in the `.field` that some tokens start with.
+fn leading_field<'a>(tokens: &[Token<'a>]) -> Option<Token<'a>> {
+    match tokens {
+        [dot, field, ..] if dot.is(".") && is_variable_name(field) => Some(*field),
+        _ => None,
+    }
+}
+
+fn skip_fields_and_subscripts<'a>(mut rest: &'a [Token<'a>]) -> &'a [Token<'a>] {
+    loop {
+        if leading_field(rest).is_some() {
+            rest = &rest[2..];
+        } else if let [open, inside @ ..] = rest
+            && open.is("[")
+            && let Some(close) = find_at_top_level(inside, &["]"])
+        {
+            rest = &inside[close + 1..];
+        } else {
+            return rest;
+        }
+    }
 }
 
 #[cfg(test)]
@@ -351,7 +394,7 @@ mod tests {
     #[test]
     fn a_string_is_read_in_each_way_of_quoting() {
         let text = r"'it''s' $a$it's$a$ E'it\'s' $$it's$$";
-        let tokens = Dialect::Postgres.significant(text, Span::new(0, text.len()));
+        let tokens = Dialect::Postgres.significant_tokens(text);
         assert_eq!(tokens.iter().map(string_value).collect::<Vec<_>>(), ["it's"; 4]);
     }
 }

@@ -1,36 +1,8 @@
 //! The outline of a statement: its clauses, tables and subqueries, each with a span.
 //! An expression is a flat list of items. Precedence is not worked out, as no rule needs more than `AND`.
 
-use std::fmt;
-
-use crate::base::quote::ident;
+use super::table_name::TableName;
 use crate::base::span::Span;
-
-#[derive(Clone, Debug)]
-pub struct TableName {
-    pub schema: Option<String>,
-    pub name: String,
-    pub span: Span,
-}
-
-impl TableName {
-    pub fn bare(name: &str) -> Self {
-        Self { schema: None, name: name.to_owned(), span: Span::default() }
-    }
-
-    /// Whether this is the name of a table of the main file.
-    pub fn is(&self, name: &str) -> bool {
-        self.name.eq_ignore_ascii_case(name)
-            && self.schema.as_ref().is_none_or(|schema| schema.eq_ignore_ascii_case("main"))
-    }
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.schema.iter().try_for_each(|schema| write!(f, "{}.", ident(schema)))?;
-        f.write_str(&ident(&self.name))
-    }
-}
 
 #[derive(Clone, Debug)]
 pub enum Statement {
@@ -50,13 +22,28 @@ pub struct Change {
     pub returning: Option<Returning>,
 }
 
+impl Change {
+    /// The query that finds the rows to change or to insert.
+    pub fn rows(&self) -> Option<&Query> {
+        match &self.verb {
+            Verb::Insert { query, .. } => query.as_ref(),
+            Verb::Update { rows, .. } | Verb::Delete { rows } => Some(rows),
+        }
+    }
+
+    pub fn is_insert(&self) -> bool {
+        matches!(self.verb, Verb::Insert { .. })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Returning {
-    /// That of the keyword.
+    /// The span of the keyword.
     pub span: Span,
     pub results: Vec<Output>,
 }
 
+/// What SQLite does with a row that breaks a constraint, as `INSERT OR …` or a table's `ON CONFLICT` says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnConflict {
     Fail,
@@ -64,6 +51,7 @@ pub enum OnConflict {
     Replace,
 }
 
+/// What a [`Change`] does to its target.
 #[derive(Clone, Debug)]
 pub enum Verb {
     /// `query` is absent for `DEFAULT VALUES`.
@@ -82,12 +70,14 @@ pub enum Verb {
     },
 }
 
+/// `a = …` or `(a, b) = …`, after `SET`.
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub columns: Vec<String>,
     pub value: Expr,
 }
 
+/// One `ON CONFLICT … DO …` of an `INSERT`.
 #[derive(Clone, Debug)]
 pub struct Upsert {
     /// Empty for `DO NOTHING`.
@@ -98,15 +88,36 @@ pub struct Upsert {
 #[derive(Clone, Debug)]
 pub struct Query {
     pub ctes: Vec<Cte>,
-    /// Never empty.
+    /// The arms of a compound query, or else its only `SELECT`. It is never empty.
     pub cores: Vec<Core>,
     /// The first `UNION`, `INTERSECT` or `EXCEPT`.
     pub compound: Option<Span>,
     pub order_by: Vec<Ordering>,
+    /// The counts of `LIMIT`, `OFFSET` and `FETCH`.
     pub limit: Vec<Expr>,
     pub span: Span,
 }
 
+impl Query {
+    /// A query that is one `SELECT` and no more.
+    pub(super) fn of(core: Core) -> Self {
+        Self {
+            span: core.span,
+            ctes: Vec::new(),
+            cores: vec![core],
+            compound: None,
+            order_by: Vec::new(),
+            limit: Vec::new(),
+        }
+    }
+
+    /// `SELECT * FROM …`, for tables that stand where a query could. Its span is that of the first table.
+    pub(super) fn select_all(from: Vec<FromItem>) -> Self {
+        Self::of(Core { results: vec![Output::All { table: None }], span: from[0].span, from, ..Core::default() })
+    }
+}
+
+/// A common table expression: one entry of a `WITH`.
 #[derive(Clone, Debug)]
 pub struct Cte {
     pub name: String,
@@ -122,7 +133,7 @@ pub struct Core {
     pub results: Vec<Output>,
     pub from: Vec<FromItem>,
     pub condition: Option<Expr>,
-    /// Where a `WHERE` would go.
+    /// The offset at which a `WHERE` would go.
     pub condition_at: usize,
     pub group_by: Vec<Expr>,
     pub having: Option<Expr>,
@@ -130,19 +141,61 @@ pub struct Core {
     pub span: Span,
 }
 
-#[derive(Clone, Debug)]
-pub enum Output {
-    All { table: Option<String> },
-    Value { expr: Expr, alias: Option<String> },
+impl Core {
+    /// Whether an outer join can fill the item's columns with NULLs.
+    pub fn is_nullable(&self, item: usize) -> bool {
+        matches!(self.from[item].join, Join::Left | Join::Full)
+            || self.from[item + 1..].iter().any(|later| matches!(later.join, Join::Right | Join::Full))
+    }
+
+    /// The terms of the `WHERE` that must all be true.
+    pub fn conjuncts(&self) -> Vec<&[Item]> {
+        self.condition.iter().flat_map(Expr::conjuncts).collect()
+    }
 }
 
+/// One entry of a select list, or of `RETURNING`.
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// `*`, or `table.*`.
+    All {
+        table: Option<String>,
+    },
+    Value {
+        expr: Expr,
+        alias: Option<String>,
+    },
+}
+
+impl Output {
+    pub fn expr(&self) -> Option<&Expr> {
+        match self {
+            Self::Value { expr, .. } => Some(expr),
+            Self::All { .. } => None,
+        }
+    }
+
+    /// The name of the result: its alias, or else that of the column that it is.
+    pub fn name(&self) -> Option<&str> {
+        let Self::Value { expr, alias } = self else { return None };
+        let collated = || match expr.items.as_slice() {
+            [column, collate, _] if collate.is("COLLATE") => column.column(),
+            _ => None,
+        };
+        alias.as_deref().or(expr.column().or_else(collated).map(|column| column.name.as_str()))
+    }
+}
+
+/// One entry of an `ORDER BY`.
 #[derive(Clone, Debug)]
 pub struct Ordering {
     pub expr: Expr,
     pub descending: bool,
+    /// Whether it says `NULLS FIRST` or `NULLS LAST`.
     pub places_nulls: bool,
 }
 
+/// A table or a subquery in `FROM`, with the way in which it is joined to those before it.
 #[derive(Clone, Debug)]
 pub struct FromItem {
     pub relation: Relation,
@@ -155,6 +208,27 @@ pub struct FromItem {
     pub on: Option<Expr>,
     pub using: Vec<String>,
     pub span: Span,
+}
+
+impl FromItem {
+    pub fn table(&self) -> Option<&TableName> {
+        match &self.relation {
+            Relation::Table { name, .. } => Some(name),
+            Relation::Query(_) => None,
+        }
+    }
+
+    /// The name by which the rest of the statement knows this item.
+    pub fn label(&self) -> Option<&str> {
+        self.alias.as_deref().or(self.table().map(|table| table.name.as_str()))
+    }
+
+    /// The tables of a join in parentheses that has no alias, and so leaves their names visible.
+    pub fn parenthesised(&self) -> Option<&[FromItem]> {
+        let Relation::Query(query) = &self.relation else { return None };
+        let from = &query.cores[0].from;
+        (self.alias.is_none() && from.first()?.span == query.span).then_some(from)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -179,111 +253,74 @@ pub struct Expr {
     pub span: Span,
 }
 
+impl Expr {
+    /// An expression of one item.
+    pub(super) fn of(item: Item) -> Self {
+        Self { span: item.span, items: vec![item] }
+    }
+
+    /// The column that this is, if it is nothing more.
+    pub fn column(&self) -> Option<&ColumnName> {
+        match self.items.as_slice() {
+            [only] => only.column(),
+            _ => None,
+        }
+    }
+
+    /// Whether any item passes a test, at any depth. Subqueries are not entered.
+    pub fn any(&self, test: &impl Fn(&Item) -> bool) -> bool {
+        self.items.iter().any(|item| item.any(test))
+    }
+
+    fn is_case(&self) -> bool {
+        self.items.first().is_some_and(|first| first.is("CASE"))
+    }
+
+    /// The terms that must all be true for this to be true.
+    pub fn conjuncts(&self) -> Vec<&[Item]> {
+        if self.is_case() || self.items.iter().any(|item| item.is("OR")) {
+            return vec![&self.items];
+        }
+        let mut conjuncts = Vec::new();
+        for term in self.split_at_and() {
+            match term {
+                [] => {}
+                [Item { kind: ItemKind::Group(list), .. }] if list.len() == 1 => conjuncts.extend(list[0].conjuncts()),
+                _ => conjuncts.push(term),
+            }
+        }
+        conjuncts
+    }
+
+    /// The items between the `AND`s that do not belong to a `BETWEEN`.
+    fn split_at_and(&self) -> Vec<&[Item]> {
+        let mut terms = Vec::new();
+        let mut start = 0;
+        let mut open_betweens = 0;
+        for (at, item) in self.items.iter().enumerate() {
+            if item.is("BETWEEN") {
+                open_betweens += 1;
+            } else if item.is("AND") && open_betweens > 0 {
+                open_betweens -= 1;
+            } else if item.is("AND") {
+                terms.push(&self.items[start..at]);
+                start = at + 1;
+            }
+        }
+        terms.push(&self.items[start..]);
+        terms
+    }
+}
+
+/// An operand or an operator of an expression.
 #[derive(Clone, Debug)]
 pub struct Item {
     pub kind: ItemKind,
     pub span: Span,
 }
 
-#[derive(Clone, Debug)]
-pub enum ItemKind {
-    Column(ColumnName),
-    Literal,
-    Null,
-    /// An operator or keyword, in capitals.
-    Word(String),
-    /// A list in parentheses, or the parts of a `CASE`.
-    Group(Vec<Expr>),
-    Subquery(Box<Query>),
-    Call(Box<Call>),
-}
-
-#[derive(Clone, Debug)]
-pub struct ColumnName {
-    pub table: Option<String>,
-    pub name: String,
-}
-
-#[derive(Clone, Debug)]
-pub struct Call {
-    pub schema: Option<String>,
-    /// In small letters.
-    pub name: String,
-    pub arguments: Vec<Expr>,
-    /// The insides of `FILTER (…)` and `OVER (…)`.
-    pub trailing: Vec<Expr>,
-    pub is_window: bool,
-}
-
-impl Change {
-    /// The query that finds the rows to change or to insert.
-    pub fn rows(&self) -> Option<&Query> {
-        match &self.verb {
-            Verb::Insert { query, .. } => query.as_ref(),
-            Verb::Update { rows, .. } | Verb::Delete { rows } => Some(rows),
-        }
-    }
-
-    pub fn is_insert(&self) -> bool {
-        matches!(self.verb, Verb::Insert { .. })
-    }
-}
-
-impl FromItem {
-    pub fn table(&self) -> Option<&TableName> {
-        match &self.relation {
-            Relation::Table { name, .. } => Some(name),
-            Relation::Query(_) => None,
-        }
-    }
-
-    /// The name by which the rest of the statement knows this item.
-    pub fn label(&self) -> Option<&str> {
-        self.alias.as_deref().or(self.table().map(|table| table.name.as_str()))
-    }
-}
-
-impl Core {
-    /// Whether an outer join can fill the item's columns with NULLs.
-    pub fn is_nullable(&self, item: usize) -> bool {
-        matches!(self.from[item].join, Join::Left | Join::Full)
-            || self.from[item + 1..].iter().any(|later| matches!(later.join, Join::Right | Join::Full))
-    }
-
-    pub fn conjuncts(&self) -> Vec<&[Item]> {
-        self.condition.iter().flat_map(Expr::conjuncts).collect()
-    }
-}
-
-impl Output {
-    pub fn expr(&self) -> Option<&Expr> {
-        match self {
-            Self::Value { expr, .. } => Some(expr),
-            Self::All { .. } => None,
-        }
-    }
-
-    pub fn name(&self) -> Option<&str> {
-        let Self::Value { expr, alias } = self else { return None };
-        let collated = || match expr.items.as_slice() {
-            [column, collate, _] if collate.is("COLLATE") => column.column(),
-            _ => None,
-        };
-        alias.as_deref().or(expr.column().or_else(collated).map(|column| column.name.as_str()))
-    }
-}
-
-impl Call {
-    pub fn is_aggregate(&self) -> bool {
-        let name = self.name.as_str();
-        !self.is_window
-            && (matches!(name, "count" | "sum" | "total" | "avg" | "group_concat" | "string_agg" | "median")
-                || (matches!(name, "min" | "max") && self.arguments.len() == 1)
-                || ["json_group_", "jsonb_group_", "percentile"].iter().any(|family| name.starts_with(family)))
-    }
-}
-
 impl Item {
+    /// Whether this is the operator or keyword, which must be given in upper case.
     pub fn is(&self, word: &str) -> bool {
         matches!(&self.kind, ItemKind::Word(own) if own == word)
     }
@@ -322,45 +359,48 @@ impl Item {
     }
 }
 
-impl Expr {
-    pub fn column(&self) -> Option<&ColumnName> {
-        match self.items.as_slice() {
-            [only] => only.column(),
-            _ => None,
-        }
-    }
+#[derive(Clone, Debug)]
+pub enum ItemKind {
+    Column(ColumnName),
+    Literal,
+    Null,
+    /// An operator or keyword, in upper case.
+    Word(String),
+    /// A list in parentheses, or the parts of a `CASE`.
+    Group(Vec<Expr>),
+    Subquery(Box<Query>),
+    Call(Box<Call>),
+}
 
-    pub fn any(&self, test: &impl Fn(&Item) -> bool) -> bool {
-        self.items.iter().any(|item| item.any(test))
-    }
+#[derive(Clone, Debug)]
+pub struct ColumnName {
+    pub table: Option<String>,
+    pub name: String,
+}
 
-    fn is_case(&self) -> bool {
-        self.items.first().is_some_and(|first| first.is("CASE"))
-    }
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub schema: Option<String>,
+    /// In lower case.
+    pub name: String,
+    pub arguments: Vec<Expr>,
+    /// The insides of `FILTER (…)` and `OVER (…)`.
+    pub trailing: Vec<Expr>,
+    pub is_window: bool,
+}
 
-    /// The terms that must all be true for this to be true.
-    pub fn conjuncts(&self) -> Vec<&[Item]> {
-        if self.is_case() || self.items.iter().any(|item| item.is("OR")) {
-            return vec![&self.items];
-        }
-        let mut open_betweens = 0;
-        let terms = self.items.split(|item| {
-            open_betweens += usize::from(item.is("BETWEEN"));
-            let closes_between = item.is("AND") && open_betweens > 0;
-            open_betweens -= usize::from(closes_between);
-            item.is("AND") && !closes_between
-        });
-        terms
-            .flat_map(|term| match term {
-                [] => Vec::new(),
-                [Item { kind: ItemKind::Group(list), .. }] if list.len() == 1 => list[0].conjuncts(),
-                _ => vec![term],
-            })
-            .collect()
+impl Call {
+    /// Whether this calls one of SQLite's aggregates. The catalog knows any others.
+    pub fn is_aggregate(&self) -> bool {
+        let name = self.name.as_str();
+        !self.is_window
+            && (matches!(name, "count" | "sum" | "total" | "avg" | "group_concat" | "string_agg" | "median")
+                || (matches!(name, "min" | "max") && self.arguments.len() == 1)
+                || ["json_group_", "jsonb_group_", "percentile"].iter().any(|family| name.starts_with(family)))
     }
 }
 
-/// The span of some items in a row, which must not be none.
+/// The span of some consecutive items. There must be at least one.
 pub fn span_of(items: &[Item]) -> Span {
     items[0].span.to(items[items.len() - 1].span)
 }

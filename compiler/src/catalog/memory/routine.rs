@@ -22,10 +22,10 @@ impl MemoryCatalog {
         self.functions.entry(function.name.to_lowercase()).or_default().push(Arc::new(function));
     }
 
-    pub(super) fn create_function(&mut self, words: &mut Outliner, sql: &str) -> Outlined<()> {
-        let name = words.table_name()?;
+    pub(super) fn create_function(&mut self, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+        let name = cursor.table_name()?;
         let mut function = Function::opaque(name.schema.as_deref().unwrap_or(PUBLIC), &name.name);
-        let parameters = list(words, sql)?;
+        let parameters = list(cursor, sql)?;
         let defaults: Vec<_> = parameters.iter().filter_map(|text| Some(text.split_once(" DEFAULT ")?.1)).collect();
         function.fewest_arguments = parameters.len() - defaults.len();
         function.most_arguments = Some(parameters.len());
@@ -34,16 +34,16 @@ impl MemoryCatalog {
             self.dialect.tokens(sql).any(|token| token.is_any(&["date", "time", "timestamp", "timestamptz"]));
         let mut source = String::new();
         let mut language = "sql".to_owned();
-        while words.peek().is_some() {
-            let word = words.take()?;
+        while cursor.peek().is_some() {
+            let word = cursor.take()?;
             match word.text.to_ascii_uppercase().as_str() {
                 "IMMUTABLE" => function.volatility = Volatility::Immutable,
                 "STABLE" => function.volatility = Volatility::Stable,
-                "LANGUAGE" => language = words.name()?,
-                "AS" => source = string_content(words.take()?.text),
+                "LANGUAGE" => language = cursor.name()?,
+                "AS" => source = string_content(cursor.take()?.text),
                 "SEARCH_PATH" => {
-                    words.take()?;
-                    function.search_path = words.commas(Outliner::name)?;
+                    cursor.take()?;
+                    function.search_path = cursor.list(Outliner::name)?;
                 }
                 "RETURN" | "BEGIN" => {
                     source = sql[word.span.start..].to_owned();
@@ -58,45 +58,45 @@ impl MemoryCatalog {
         Ok(())
     }
 
-    pub(super) fn create_trigger(&mut self, words: &mut Outliner, sql: &str) -> Outlined<()> {
-        words.eat("IF NOT EXISTS");
-        let name = words.table_name()?.name;
+    pub(super) fn create_trigger(&mut self, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+        cursor.eat("IF NOT EXISTS");
+        let name = cursor.table_name()?.name;
         match self.dialect {
             Dialect::Sqlite => {
-                while !words.take()?.is("ON") {}
-                let position = self.existing_table(words)?;
+                cursor.skip_past("ON")?;
+                let position = self.existing_table(cursor)?;
                 self.declared[position].triggers.push(Trigger { name, sql: sql.to_owned() });
                 Ok(())
             }
-            Dialect::Postgres => self.create_postgres_trigger(name, words, sql),
+            Dialect::Postgres => self.create_postgres_trigger(name, cursor, sql),
         }
     }
 
-    fn create_postgres_trigger(&mut self, name: String, words: &mut Outliner, sql: &str) -> Outlined<()> {
-        let is_before = words.take()?.is("BEFORE");
-        words.eat("OF");
+    fn create_postgres_trigger(&mut self, name: String, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+        let is_before = cursor.take()?.is("BEFORE");
+        cursor.eat("OF");
         let mut events = Vec::new();
         let mut update_of = Vec::new();
-        while !words.eat("ON") {
-            events.push(words.take()?);
-            if words.eat("OF") {
-                update_of = words.commas(Outliner::name)?;
+        while !cursor.eat("ON") {
+            events.push(cursor.take()?);
+            if cursor.eat("OF") {
+                update_of = cursor.list(Outliner::name)?;
             }
         }
-        let position = self.existing_table(words)?;
-        let options = self.dialect.names(text_before(words, sql, &["WHEN", "EXECUTE"])?);
-        let condition = words.after("WHEN", |words| text_before(words, sql, &["EXECUTE"]))?;
-        words.expect("EXECUTE")?;
-        words.take()?;
-        let called = words.table_name()?.name;
-        let function = self.functions.get(&called).ok_or_else(|| words.stuck())?[0].clone();
+        let position = self.existing_table(cursor)?;
+        let options = self.dialect.names(text_before(cursor, sql, &["WHEN", "EXECUTE"])?);
+        let condition = cursor.clause("WHEN", |cursor| text_before(cursor, sql, &["EXECUTE"]))?;
+        cursor.expect("EXECUTE")?;
+        cursor.take()?;
+        let called = cursor.table_name()?.name;
+        let function = self.functions.get(&called).ok_or_else(|| cursor.unexpected())?[0].clone();
         let fires_on = |event: &str| events.iter().any(|token| token.is(event));
         let has_option = |option: &str| options.iter().any(|word| word == option);
         self.declared[position].routines.push(Routine {
             name,
             is_rule: false,
             function,
-            arguments: list(words, sql)?.into_iter().map(unquote).collect(),
+            arguments: list(cursor, sql)?.into_iter().map(unquote).collect(),
             condition: condition.map(str::to_owned),
             is_per_statement: !has_option("row"),
             has_transition_table: has_option("referencing"),
@@ -112,10 +112,10 @@ impl MemoryCatalog {
 }
 
 /// The text of each entry of a list in parentheses.
-fn list<'a>(words: &mut Outliner, sql: &'a str) -> Outlined<Vec<&'a str>> {
-    words.expect("(")?;
-    let mut entries = words.commas(|words| text_before(words, sql, &[]))?;
-    words.expect(")")?;
+fn list<'a>(cursor: &mut Outliner, sql: &'a str) -> Outlined<Vec<&'a str>> {
+    cursor.expect("(")?;
+    let mut entries = cursor.list(|cursor| text_before(cursor, sql, &[]))?;
+    cursor.expect(")")?;
     entries.retain(|entry| !entry.is_empty());
     Ok(entries)
 }

@@ -12,39 +12,39 @@ const COLUMN_CONSTRAINTS: [&str; 11] =
     ["CONSTRAINT", "PRIMARY", "UNIQUE", "REFERENCES", "CHECK", "NOT", "NULL", "DEFAULT", "COLLATE", "GENERATED", "AS"];
 
 impl MemoryCatalog {
-    pub(super) fn create_table_or_view(&mut self, words: &mut Outliner, sql: &str, schema: &str) -> Outlined<()> {
+    pub(super) fn create_table_or_view(&mut self, cursor: &mut Outliner, sql: &str, schema: &str) -> Outlined<()> {
         let mut table = Table { dialect: self.dialect, ..Table::default() };
-        if words.eat("UNLOGGED") {
+        if cursor.eat("UNLOGGED") {
             table.unsafe_to_write = Some("an unlogged table");
         }
-        if words.take()?.is("VIEW") {
+        if cursor.take()?.is("VIEW") {
             table.kind = TableKind::View(sql.to_owned());
         }
-        words.eat("IF NOT EXISTS");
-        let name = words.table_name()?;
+        cursor.eat("IF NOT EXISTS");
+        let name = cursor.table_name()?;
         table.schema = name.schema.unwrap_or(schema.to_owned());
         table.name = name.name;
-        if words.eat("(") {
-            words.commas(|words| add_column_or_constraint(&mut table, words, sql))?;
-            words.expect(")")?;
+        if cursor.eat("(") {
+            cursor.list(|cursor| add_column_or_constraint(&mut table, cursor, sql))?;
+            cursor.expect(")")?;
         }
         let mut has_rowid = table.kind == TableKind::Ordinary;
-        while words.peek().is_some() {
-            if words.eat("AS") {
-                let columns = self.result_columns(&words.query()?);
+        while cursor.peek().is_some() {
+            if cursor.eat("AS") {
+                let columns = self.result_columns(&cursor.query()?);
                 if table.columns.is_empty() {
                     table.columns = columns;
                 }
-            } else if words.eat("PARTITION OF") {
-                let parent = &self.declared[self.existing_table(words)?];
+            } else if cursor.eat("PARTITION OF") {
+                let parent = &self.declared[self.existing_table(cursor)?];
                 inherit(&mut table, parent);
                 table.indexes.clone_from(&parent.indexes);
                 table.routines.clone_from(&parent.routines);
-            } else if words.eat("INHERITS (") {
-                inherit(&mut table, &self.declared[self.existing_table(words)?]);
-            } else if words.eat("PARTITION BY") {
-                table.partitioned_by = self.dialect.names(text_before(words, sql, &[])?);
-            } else if words.take()?.is("ROWID") {
+            } else if cursor.eat("INHERITS (") {
+                inherit(&mut table, &self.declared[self.existing_table(cursor)?]);
+            } else if cursor.eat("PARTITION BY") {
+                table.partitioned_by = self.dialect.names(text_before(cursor, sql, &[])?);
+            } else if cursor.take()?.is("ROWID") {
                 has_rowid = false;
             }
         }
@@ -74,18 +74,18 @@ impl MemoryCatalog {
         names.into_iter().map(column).collect()
     }
 
-    pub(super) fn create_index(&mut self, words: &mut Outliner, sql: &str) -> Outlined<()> {
-        let unique = words.eat("UNIQUE");
-        words.expect("INDEX")?;
-        words.eat("IF NOT EXISTS");
-        let name = if words.sees(&["ON"]) { String::new() } else { words.table_name()?.name };
-        words.expect("ON")?;
-        let position = self.existing_table(words)?;
+    pub(super) fn create_index(&mut self, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+        let unique = cursor.eat("UNIQUE");
+        cursor.expect("INDEX")?;
+        cursor.eat("IF NOT EXISTS");
+        let name = if cursor.next_is(&["ON"]) { String::new() } else { cursor.table_name()?.name };
+        cursor.expect("ON")?;
+        let position = self.existing_table(cursor)?;
         let table = &mut self.declared[position];
-        let is_btree = words.after("USING", Outliner::name)?.is_none_or(|method| method == "btree");
-        let after_table = &sql[words.here().start..];
-        let mut index = Index { name, unique, ..index_on(key_columns(table, words, sql)?) };
-        index.partial = words.eat("WHERE") || !is_btree;
+        let is_btree = cursor.clause("USING", Outliner::name)?.is_none_or(|method| method == "btree");
+        let after_table = &sql[cursor.next_span().start..];
+        let mut index = Index { name, unique, ..index_on(key_columns(table, cursor, sql)?) };
+        index.partial = cursor.eat("WHERE") || !is_btree;
         if index.partial || index.plain_columns().is_none() {
             let names = table.dialect.names(after_table);
             index.depends_on = names.iter().filter_map(|name| Some(table.column(name)?.name.clone())).collect();
@@ -124,42 +124,42 @@ fn finish_sqlite_table(table: &mut Table, sql: &str, has_rowid: bool) {
 }
 
 /// Reads one entry of the list in a `CREATE TABLE`.
-pub(super) fn add_column_or_constraint(table: &mut Table, words: &mut Outliner, sql: &str) -> Outlined<()> {
-    if !words.sees(&TABLE_CONSTRAINTS) {
-        let name = words.name()?;
-        table.columns.push(typed_column(table.dialect, name, text_before(words, sql, &COLUMN_CONSTRAINTS)?));
+pub(super) fn add_column_or_constraint(table: &mut Table, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+    if !cursor.next_is(&TABLE_CONSTRAINTS) {
+        let name = cursor.name()?;
+        table.columns.push(typed_column(table.dialect, name, text_before(cursor, sql, &COLUMN_CONSTRAINTS)?));
     }
-    while words.peek().is_some() && !words.sees(&[",", ")"]) {
-        if words.sees(&["PRIMARY", "UNIQUE"]) {
-            add_unique_key(table, words, sql)?;
-        } else if words.sees(&["FOREIGN", "REFERENCES"]) {
-            add_foreign_key(table, words)?;
+    while cursor.peek().is_some() && !cursor.next_is(&[",", ")"]) {
+        if cursor.next_is(&["PRIMARY", "UNIQUE"]) {
+            add_unique_key(table, cursor, sql)?;
+        } else if cursor.next_is(&["FOREIGN", "REFERENCES"]) {
+            add_foreign_key(table, cursor)?;
         } else {
-            add_column_option(table, words, sql)?;
+            add_column_option(table, cursor, sql)?;
         }
     }
     Ok(())
 }
 
 /// Applies an option to the last column, or skips one that the catalog does not record, such as a `CHECK`.
-fn add_column_option(table: &mut Table, words: &mut Outliner, sql: &str) -> Outlined<()> {
+fn add_column_option(table: &mut Table, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
     let dialect = table.dialect;
-    let column = table.columns.last_mut().ok_or_else(|| words.stuck())?;
-    if words.eat("NOT NULL") {
+    let column = table.columns.last_mut().ok_or_else(|| cursor.unexpected())?;
+    if cursor.eat("NOT NULL") {
         column.not_null = true;
-    } else if words.eat("COLLATE") {
-        column.collation = collation(dialect, words.name()?);
-    } else if words.eat("AS IDENTITY") || words.eat("BY DEFAULT AS IDENTITY") {
+    } else if cursor.eat("COLLATE") {
+        column.collation = collation(dialect, cursor.name()?);
+    } else if cursor.eat("AS IDENTITY") || cursor.eat("BY DEFAULT AS IDENTITY") {
         make_sequential(column);
-    } else if words.eat("AS") {
-        column.generated_from = Some(dialect.names(text_before(words, sql, &COLUMN_CONSTRAINTS)?));
-    } else if words.eat("DEFAULT") {
-        let default = text_before(words, sql, &COLUMN_CONSTRAINTS)?;
+    } else if cursor.eat("AS") {
+        column.generated_from = Some(dialect.names(text_before(cursor, sql, &COLUMN_CONSTRAINTS)?));
+    } else if cursor.eat("DEFAULT") {
+        let default = text_before(cursor, sql, &COLUMN_CONSTRAINTS)?;
         column.has_default = true;
         column.is_sequential = default.contains("nextval(");
         column.default_sql = Some(default.to_owned());
     } else {
-        skip_token_or_group(words)?;
+        skip_token_or_group(cursor)?;
     }
     Ok(())
 }
@@ -212,12 +212,15 @@ fn postgres_column(name: String, written_type: &str) -> Column {
     column
 }
 
-fn add_unique_key(table: &mut Table, words: &mut Outliner, sql: &str) -> Outlined<()> {
-    let primary = words.eat("PRIMARY KEY");
-    words.eat("UNIQUE");
-    let columns =
-        if words.sees(&["("]) { key_columns(table, words, sql)? } else { vec![table.columns.last().map(ascending)] };
-    let mut index = Index { unique: true, primary, deferrable: words.eat("DEFERRABLE"), ..index_on(columns) };
+fn add_unique_key(table: &mut Table, cursor: &mut Outliner, sql: &str) -> Outlined<()> {
+    let primary = cursor.eat("PRIMARY KEY");
+    cursor.eat("UNIQUE");
+    let columns = if cursor.next_is(&["("]) {
+        key_columns(table, cursor, sql)?
+    } else {
+        vec![table.columns.last().map(ascending)]
+    };
+    let mut index = Index { unique: true, primary, deferrable: cursor.eat("DEFERRABLE"), ..index_on(columns) };
     index.name = match table.dialect {
         Dialect::Sqlite => format!("sqlite_autoindex_{}_{}", table.name, table.indexes.len() + 1),
         Dialect::Postgres if primary => {
@@ -237,18 +240,18 @@ fn ascending(column: &Column) -> KeyColumn {
 }
 
 /// Reads the list in parentheses of an index or a key. An expression is absent.
-fn key_columns(table: &Table, words: &mut Outliner, sql: &str) -> Outlined<Vec<Option<KeyColumn>>> {
-    words.expect("(")?;
-    let columns = words.commas(|words| {
-        let text = text_before(words, sql, &["COLLATE", "ASC", "DESC"])?;
-        let collate = words.after("COLLATE", Outliner::name)?;
-        words.eat("ASC");
-        let descending = words.eat("DESC");
+fn key_columns(table: &Table, cursor: &mut Outliner, sql: &str) -> Outlined<Vec<Option<KeyColumn>>> {
+    cursor.expect("(")?;
+    let columns = cursor.list(|cursor| {
+        let text = text_before(cursor, sql, &["COLLATE", "ASC", "DESC"])?;
+        let collate = cursor.clause("COLLATE", Outliner::name)?;
+        cursor.eat("ASC");
+        let descending = cursor.eat("DESC");
         let Some(column) = table.column(text.trim_matches('"')) else { return Ok(None) };
         let collation = collate.map_or(column.collation.clone(), |name| collation(table.dialect, name));
         Ok(Some(KeyColumn { name: column.name.clone(), descending, collation }))
     })?;
-    words.expect(")")?;
+    cursor.expect(")")?;
     Ok(columns)
 }
 
@@ -257,11 +260,11 @@ fn index_on(columns: Vec<Option<KeyColumn>>) -> Index {
     Index { declared: columns.len(), columns, depends_on, ..Index::default() }
 }
 
-fn add_foreign_key(table: &mut Table, words: &mut Outliner) -> Outlined<()> {
+fn add_foreign_key(table: &mut Table, cursor: &mut Outliner) -> Outlined<()> {
     let last_column = table.columns.last().map(|column| column.name.clone());
-    let columns = words.after("FOREIGN KEY", Outliner::names)?.unwrap_or(Vec::from_iter(last_column));
-    words.expect("REFERENCES")?;
-    let parent = words.table_name()?;
+    let columns = cursor.clause("FOREIGN KEY", Outliner::column_list)?.unwrap_or(Vec::from_iter(last_column));
+    cursor.expect("REFERENCES")?;
+    let parent = cursor.table_name()?;
     let mut key = ForeignKey {
         columns,
         parent_schema: match table.dialect {
@@ -269,22 +272,22 @@ fn add_foreign_key(table: &mut Table, words: &mut Outliner) -> Outlined<()> {
             Dialect::Postgres => parent.schema.unwrap_or(PUBLIC.to_owned()),
         },
         parent: parent.name,
-        parent_columns: words.names()?,
+        parent_columns: cursor.column_list()?,
         on_delete: ReferentialAction::Forbid,
         on_update: ReferentialAction::Forbid,
         parent_ancestors: Vec::new(),
         is_enforced: true,
     };
-    while words.eat("ON") {
-        let action = if words.take()?.is("DELETE") { &mut key.on_delete } else { &mut key.on_update };
-        if words.eat("CASCADE") {
+    while cursor.eat("ON") {
+        let action = if cursor.take()?.is("DELETE") { &mut key.on_delete } else { &mut key.on_update };
+        if cursor.eat("CASCADE") {
             *action = ReferentialAction::Cascade;
-        } else if words.eat("SET NULL") {
+        } else if cursor.eat("SET NULL") {
             *action = ReferentialAction::SetNull;
-        } else if words.eat("SET DEFAULT") {
+        } else if cursor.eat("SET DEFAULT") {
             *action = ReferentialAction::SetDefault;
-        } else if !words.eat("RESTRICT") {
-            words.expect("NO ACTION")?;
+        } else if !cursor.eat("RESTRICT") {
+            cursor.expect("NO ACTION")?;
         }
     }
     table.foreign_keys.push(key);
@@ -292,20 +295,20 @@ fn add_foreign_key(table: &mut Table, words: &mut Outliner) -> Outlined<()> {
 }
 
 /// Takes the text up to one of `stops`, or to the end of the entry in a list. Parentheses are taken whole.
-pub(super) fn text_before<'a>(words: &mut Outliner, sql: &'a str, stops: &[&str]) -> Outlined<&'a str> {
-    let start = words.here().start;
+pub(super) fn text_before<'a>(cursor: &mut Outliner, sql: &'a str, stops: &[&str]) -> Outlined<&'a str> {
+    let start = cursor.next_span().start;
     let mut end = start;
-    while words.peek().is_some() && !words.sees(stops) && !words.sees(&[",", ")"]) {
-        skip_token_or_group(words)?;
-        end = words.last().end;
+    while cursor.peek().is_some() && !cursor.next_is(stops) && !cursor.next_is(&[",", ")"]) {
+        skip_token_or_group(cursor)?;
+        end = cursor.last_span().end;
     }
     Ok(&sql[start..end])
 }
 
-fn skip_token_or_group(words: &mut Outliner) -> Outlined<()> {
-    if words.take()?.is("(") {
-        while !words.eat(")") {
-            skip_token_or_group(words)?;
+fn skip_token_or_group(cursor: &mut Outliner) -> Outlined<()> {
+    if cursor.take()?.is("(") {
+        while !cursor.eat(")") {
+            skip_token_or_group(cursor)?;
         }
     }
     Ok(())

@@ -63,7 +63,7 @@ pub fn checks<'a>(tokens: &[Token<'a>]) -> Vec<Tokens<'a>> {
 }
 
 fn tokens(sql: &str) -> Tokens<'_> {
-    Dialect::Sqlite.significant(sql, Span::new(0, sql.len()))
+    Dialect::Sqlite.significant_tokens(sql)
 }
 
 /// `AS` outside any parentheses of a column's definition starts its expression.

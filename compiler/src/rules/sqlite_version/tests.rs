@@ -16,7 +16,7 @@ fn catalog() -> MemoryCatalog {
 }
 
 fn tokens(sql: &str) -> Vec<Token<'_>> {
-    Dialect::Sqlite.significant(sql, Span::new(0, sql.len()))
+    Dialect::Sqlite.significant_tokens(sql)
 }
 
 fn verdict(expression: &str) -> Option<Unstable> {

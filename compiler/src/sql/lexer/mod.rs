@@ -41,6 +41,11 @@ impl Dialect {
         tokens.map(|token| Token { span: token.span.shifted(part.start), ..token }).collect()
     }
 
+    /// The tokens of a whole text, without spaces and comments.
+    pub(crate) fn significant_tokens(self, text: &str) -> Vec<Token<'_>> {
+        self.tokens(text).filter(|token| !token.is_blank()).collect()
+    }
+
     /// The name that a token spells, as the catalog has it.
     pub(crate) fn name(self, token: Token) -> String {
         if token.kind == Kind::Word && self.has_case_sensitive_names() {

@@ -1,5 +1,6 @@
 //! The operands and operators that only PostgreSQL has.
 
+use super::expression::Fixity;
 use super::outliner::{Outlined, Outliner};
 use crate::sql::lexer::Kind;
 use crate::sql::tree::{Call, Expr, Item, ItemKind};
@@ -21,6 +22,9 @@ const TYPE_WORDS: [&str; 13] = [
     "TO",
 ];
 
+const INFIX_PHRASES: [&str; 4] = ["ILIKE", "SIMILAR TO", "AT TIME ZONE", "OVERLAPS"];
+
+/// An array or a subscript is outlined as a call, whose arguments are what the brackets hold.
 fn array(arguments: Vec<Expr>) -> ItemKind {
     ItemKind::Call(Box::new(Call {
         schema: None,
@@ -32,69 +36,77 @@ fn array(arguments: Vec<Expr>) -> ItemKind {
 }
 
 impl Outliner<'_> {
-    /// `ARRAY[…]`, a literal with its type, or a function with its schema.
-    pub fn postgres_operand(&mut self) -> Outlined<Option<ItemKind>> {
-        let is = |by: usize, word: &str| self.ahead(by).is_some_and(|token| token.is(word));
-        let text_at = (1..).find(|by| !self.ahead(*by).is_some_and(|token| token.is_any(&TYPE_WORDS))).unwrap_or(1);
-        let has_text = self.ahead(text_at).is_some_and(|token| token.kind == Kind::String);
-        Ok(Some(if is(0, "[") || (is(0, "ARRAY") && is(1, "[")) {
+    /// `ARRAY[…]`, a function with its schema, or a literal with its type. Absent if something else comes next.
+    pub(super) fn postgres_operand(&mut self) -> Outlined<Option<ItemKind>> {
+        if self.next_is(&["["]) || (self.next_is(&["ARRAY"]) && self.nth_is(1, &["["])) {
             self.eat("ARRAY");
-            array(self.brackets()?)
-        } else if is(1, ".") && is(3, "(") {
+            Ok(Some(array(self.brackets()?)))
+        } else if self.nth_is(1, &["."]) && self.nth_is(3, &["("]) {
             let schema = Some(self.name()?);
             self.expect(".")?;
-            ItemKind::Call(Box::new(Call { schema, ..self.call()? }))
-        } else if self.sees_kind(Kind::Word) && has_text && !is(0, "CASE") {
-            self.take()?;
-            self.type_words()?;
-            self.take()?;
-            self.type_words()?;
-            ItemKind::Literal
+            Ok(Some(ItemKind::Call(Box::new(Call { schema, ..self.call()? }))))
+        } else if self.next_is_typed_literal() {
+            let _type_name = self.take()?;
+            self.skip_type_words();
+            let _string = self.take()?;
+            self.skip_type_words();
+            Ok(Some(ItemKind::Literal))
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// Whether a type and a string come next, as in `TIMESTAMP WITH TIME ZONE '…'`.
+    fn next_is_typed_literal(&self) -> bool {
+        let mut after_type = 1;
+        while self.nth_is(after_type, &TYPE_WORDS) {
+            after_type += 1;
+        }
+        let has_string = self.peek_nth(after_type).is_some_and(|token| token.kind == Kind::String);
+        has_string && self.next_has_kind(Kind::Word) && !self.next_is(&["CASE"])
+    }
+
+    /// Reads a cast, a field, a subscript or an operator in words. Absent if something else comes next.
+    pub(super) fn add_postgres_operator(&mut self, items: &mut Vec<Item>) -> Outlined<Option<Fixity>> {
+        let start = self.next_span();
+        let (kind, fixity) = if self.next_is(&["::", "."]) {
+            let symbol = self.word()?;
+            self.skip_type_or_field()?;
+            (symbol.kind, Fixity::Postfix)
+        } else if self.next_is(&["["]) {
+            (array(self.brackets()?), Fixity::Postfix)
+        } else if self.eat("OPERATOR (") {
+            self.skip_past(")")?;
+            (ItemKind::Word("OPERATOR".to_owned()), Fixity::Infix)
+        } else if let Some(phrase) = INFIX_PHRASES.into_iter().find(|phrase| self.eat(phrase)) {
+            (ItemKind::Word(phrase.to_owned()), Fixity::Infix)
         } else {
             return Ok(None);
-        }))
+        };
+        items.push(Item { kind, span: start.to(self.last_span()) });
+        Ok(Some(fixity))
     }
 
-    /// Reads a cast, a subscript, a field or an operator in words, and says whether an operand is due after it.
-    pub fn postgres_operator(&mut self, items: &mut Vec<Item>) -> Outlined<Option<bool>> {
-        let start = self.here();
-        if self.sees(&["::", "."]) {
-            let word = self.word()?;
-            self.table_name()?;
-            self.type_words()?;
-            if self.sees(&["("]) {
-                self.group()?;
-                self.type_words()?;
-            }
-            items.push(Item { span: start.to(self.last()), ..word });
-            return Ok(Some(false));
-        }
-        if self.sees(&["["]) {
-            let kind = array(self.brackets()?);
-            items.push(Item { kind, span: start.to(self.last()) });
-            return Ok(Some(false));
-        }
-        if self.eat("OPERATOR (") {
-            while !self.take()?.is(")") {}
-            items.push(Item { kind: ItemKind::Word("OPERATOR".to_owned()), span: start.to(self.last()) });
-            return Ok(Some(true));
-        }
-        let operator = ["ILIKE", "SIMILAR TO", "AT TIME ZONE", "OVERLAPS"].into_iter().find(|words| self.eat(words));
-        items
-            .extend(operator.map(|words| Item { kind: ItemKind::Word(words.to_owned()), span: start.to(self.last()) }));
-        Ok(operator.map(|_| true))
-    }
-
-    fn type_words(&mut self) -> Outlined<()> {
-        while self.sees(&TYPE_WORDS) {
-            self.take()?;
-        }
+    /// Skips a name with its schema and modifiers, such as `pg_catalog.timestamp(3) with time zone`.
+    fn skip_type_or_field(&mut self) -> Outlined<()> {
+        self.table_name()?;
+        self.skip_type_words();
+        self.optional_group()?;
+        self.skip_type_words();
         Ok(())
     }
 
-    pub fn brackets(&mut self) -> Outlined<Vec<Expr>> {
+    fn skip_type_words(&mut self) {
+        while self.eat_any(&TYPE_WORDS) {}
+    }
+
+    /// A list in square brackets, which may be empty.
+    pub(super) fn brackets(&mut self) -> Outlined<Vec<Expr>> {
         self.expect("[")?;
-        let list = if self.sees(&["]"]) { Vec::new() } else { self.nested(|this| this.commas(Self::loose_expr))? };
+        if self.eat("]") {
+            return Ok(Vec::new());
+        }
+        let list = self.nested(|this| this.list(Self::group_entry))?;
         self.expect("]")?;
         Ok(list)
     }

@@ -65,7 +65,7 @@ impl Sql {
 
     /// The tokens, without spaces and comments.
     pub fn tokens(&self) -> Vec<Token<'_>> {
-        self.dialect.significant(&self.text, self.whole())
+        self.dialect.significant_tokens(&self.text)
     }
 
     /// Each statement, moved to the left margin.

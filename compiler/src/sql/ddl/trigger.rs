@@ -1,0 +1,49 @@
+//! Outlines SQLite's `CREATE TRIGGER`. A PostgreSQL trigger is described by the catalog, and has no body of its own.
+
+use crate::dialect::Dialect;
+use crate::sql::outline::{Outlined, Outliner};
+use crate::sql::tree::{Expr, Statement};
+
+/// What fires a trigger.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Event {
+    Insert,
+    Delete,
+    /// With the columns of `UPDATE OF`, if any.
+    Update(Vec<String>),
+}
+
+#[derive(Debug)]
+pub(crate) struct TriggerOutline {
+    pub event: Event,
+    pub is_after: bool,
+    pub when: Option<Expr>,
+    pub body: Vec<Statement>,
+}
+
+pub(crate) fn trigger(create_trigger: &str) -> Outlined<TriggerOutline> {
+    let mut cursor = Outliner::new(Dialect::Sqlite, create_trigger);
+    let mut is_after = false;
+    while !cursor.next_is(&["INSERT", "UPDATE", "DELETE"]) {
+        is_after = cursor.take()?.is("AFTER");
+    }
+    let event = if cursor.eat("INSERT") {
+        Event::Insert
+    } else if cursor.eat("DELETE") {
+        Event::Delete
+    } else {
+        cursor.expect("UPDATE")?;
+        Event::Update(cursor.list_clause("OF", Outliner::name)?)
+    };
+    cursor.expect("ON")?;
+    cursor.table_name()?;
+    cursor.eat("FOR EACH ROW");
+    let when = cursor.clause("WHEN", Outliner::expr)?;
+    cursor.expect("BEGIN")?;
+    let mut body = Vec::new();
+    while !cursor.eat("END") {
+        body.push(cursor.statement()?);
+        cursor.expect(";")?;
+    }
+    Ok(TriggerOutline { event, is_after, when, body })
+}

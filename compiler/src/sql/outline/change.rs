@@ -1,0 +1,129 @@
+//! Reads a whole statement, and the clauses of an `INSERT`, an `UPDATE` or a `DELETE`.
+
+use super::outliner::{Outlined, Outliner};
+use super::select::QUERY_STARTS;
+use crate::sql::lexer::Token;
+use crate::sql::tree::{
+    Assignment, Change, Core, Cte, FromItem, OnConflict, Query, Relation, Returning, Statement, Upsert, Verb,
+};
+
+impl Outliner<'_> {
+    pub fn statement(&mut self) -> Outlined<Statement> {
+        let start = self.next_span();
+        let ctes = self.ctes()?;
+        if self.next_is(&QUERY_STARTS) {
+            Ok(Statement::Select(Box::new(self.query_body(start, ctes)?)))
+        } else if self.next_is(&["INSERT", "REPLACE", "UPDATE", "DELETE"]) {
+            Ok(Statement::Change(Box::new(self.change(ctes)?)))
+        } else {
+            Err(self.unexpected())
+        }
+    }
+
+    fn change(&mut self, ctes: Vec<Cte>) -> Outlined<Change> {
+        let keyword = self.take()?;
+        let is_insert = keyword.is_any(&["INSERT", "REPLACE"]);
+        let on_conflict = self.on_conflict(keyword)?;
+        if is_insert {
+            self.expect("INTO")?;
+        } else if keyword.is("DELETE") {
+            self.expect("FROM")?;
+        }
+        self.skip_only();
+        let name = self.table_name()?;
+        let head = keyword.span.to(name.span);
+        let alias = if is_insert { self.clause("AS", Self::name)? } else { self.alias()? };
+        let target = self.item_with_hint(name.span, Relation::Table { name, arguments: Vec::new() }, alias)?;
+        let mut verb = if is_insert {
+            self.insert()?
+        } else if keyword.is("UPDATE") {
+            self.expect("SET")?;
+            let assignments = self.list(Self::assignment)?;
+            Verb::Update { assignments, rows: self.target_rows(&target)? }
+        } else {
+            Verb::Delete { rows: self.target_rows(&target)? }
+        };
+        let returning = self.returning()?;
+        // SQLite puts `ORDER BY` and `LIMIT` after `RETURNING`.
+        if let Verb::Update { rows, .. } | Verb::Delete { rows } = &mut verb {
+            self.add_order_and_limit(rows)?;
+        }
+        Ok(Change { head, ctes, on_conflict, target, verb, returning })
+    }
+
+    /// Reads `OR IGNORE` and the like. The keyword `REPLACE` is short for `INSERT OR REPLACE`.
+    fn on_conflict(&mut self, keyword: Token) -> Outlined<Option<OnConflict>> {
+        if !self.eat("OR") {
+            return Ok(if keyword.is("REPLACE") { Some(OnConflict::Replace) } else { None });
+        }
+        Ok(Some(match self.take()?.text.to_ascii_uppercase().as_str() {
+            "IGNORE" => OnConflict::Ignore,
+            "REPLACE" => OnConflict::Replace,
+            _ => OnConflict::Fail,
+        }))
+    }
+
+    /// The `FROM` and `WHERE` of an `UPDATE` or a `DELETE`, as a query over its target.
+    fn target_rows(&mut self, target: &FromItem) -> Outlined<Query> {
+        let mut core = Core { from: vec![target.clone()], ..Core::default() };
+        if self.eat_any(&["FROM", "USING"]) {
+            core.from.extend(self.joins()?);
+        }
+        core.condition_at = self.last_span().end;
+        core.condition = self.clause("WHERE", Self::expr)?;
+        core.span = target.span.to(self.last_span());
+        Ok(Query::of(core))
+    }
+
+    fn returning(&mut self) -> Outlined<Option<Returning>> {
+        let span = self.next_span();
+        self.clause("RETURNING", |this| Ok(Returning { span, results: this.list(Self::output)? }))
+    }
+
+    /// What follows the target of an `INSERT`, up to any `RETURNING`.
+    fn insert(&mut self) -> Outlined<Verb> {
+        let allows_parentheses = self.dialect.allows_parenthesised_insert_query();
+        let is_query_next = allows_parentheses && self.next_is(&["("]) && self.nth_is(1, &["SELECT", "WITH"]);
+        let columns = if is_query_next { Vec::new() } else { self.column_list()? };
+        self.eat("OVERRIDING SYSTEM VALUE");
+        let is_parenthesised = allows_parentheses && self.eat("(");
+        let query = if self.eat("DEFAULT VALUES") { None } else { Some(self.query()?) };
+        if is_parenthesised {
+            self.expect(")")?;
+        }
+        let mut upserts = Vec::new();
+        while self.eat("ON CONFLICT") {
+            upserts.push(self.upsert()?);
+        }
+        Ok(Verb::Insert { columns, query, upserts })
+    }
+
+    /// What follows `ON CONFLICT`. The key that it names is skipped.
+    fn upsert(&mut self) -> Outlined<Upsert> {
+        if self.next_is(&["("]) {
+            self.group()?;
+            self.clause("WHERE", Self::expr)?;
+        }
+        self.clause("ON CONSTRAINT", Self::name)?;
+        let assignments = self.list_clause("DO UPDATE SET", Self::assignment)?;
+        if assignments.is_empty() {
+            self.expect("DO NOTHING")?;
+        }
+        Ok(Upsert { assignments, condition: self.clause("WHERE", Self::expr)? })
+    }
+
+    fn assignment(&mut self) -> Outlined<Assignment> {
+        let columns = if self.next_is(&["("]) { self.column_list()? } else { vec![self.name()?] };
+        let mut subscripts = Vec::new();
+        while self.next_is(&["["]) {
+            subscripts.extend(self.brackets()?.into_iter().flat_map(|expr| expr.items));
+        }
+        if !self.eat("==") {
+            self.expect("=")?;
+        }
+        let mut value = self.expr()?;
+        // In `a[i] = x`, the new `a` depends on `i` as well.
+        value.items.extend(subscripts);
+        Ok(Assignment { columns, value })
+    }
+}

@@ -1,0 +1,51 @@
+//! Cuts a list of tokens at its parentheses and commas, for DDL that the engine has already accepted.
+
+use super::lexer::Token;
+
+/// The first pair of parentheses in some tokens.
+pub struct Parentheses<'t, 'a> {
+    pub inside: &'t [Token<'a>],
+    pub after: &'t [Token<'a>],
+}
+
+impl<'t, 'a> Parentheses<'t, 'a> {
+    /// If the tokens have no parentheses, both parts are empty.
+    pub fn first(tokens: &'t [Token<'a>]) -> Self {
+        let Some(open) = tokens.iter().position(|token| token.is("(")) else { return Self { inside: &[], after: &[] } };
+        let rest = &tokens[open + 1..];
+        match find_outside_parentheses(rest, ")") {
+            Some(close) => Self { inside: &rest[..close], after: &rest[close + 1..] },
+            None => Self { inside: rest, after: &[] },
+        }
+    }
+
+    /// The entries of the list inside, without the commas between them.
+    pub fn entries(&self) -> Vec<&'t [Token<'a>]> {
+        let mut entries = Vec::new();
+        let mut rest = self.inside;
+        while let Some(comma) = find_outside_parentheses(rest, ",") {
+            entries.push(&rest[..comma]);
+            rest = &rest[comma + 1..];
+        }
+        if !rest.is_empty() {
+            entries.push(rest);
+        }
+        entries
+    }
+}
+
+/// The position of the first token that is a keyword or a symbol, and that no parentheses enclose.
+pub fn find_outside_parentheses(tokens: &[Token], word: &str) -> Option<usize> {
+    let mut depth = 0;
+    for (at, token) in tokens.iter().enumerate() {
+        if depth == 0 && token.is(word) {
+            return Some(at);
+        }
+        if token.is("(") {
+            depth += 1;
+        } else if token.is(")") {
+            depth -= 1;
+        }
+    }
+    None
+}
