@@ -1,7 +1,8 @@
-//! PostgreSQL's functions, and the triggers, rules and casts that run them.
+//! PostgreSQL's functions, and the casts that run them.
 
 use std::sync::Arc;
 
+/// One overload of a function or a procedure.
 #[derive(Clone, Debug)]
 pub struct Function {
     pub schema: String,
@@ -10,7 +11,7 @@ pub struct Function {
     pub is_visible: bool,
     pub volatility: Volatility,
     pub body: Body,
-    /// The fewest arguments that it takes, and the most. A variadic one has no most.
+    /// The fewest arguments that it takes, and the most. A variadic function has no upper limit.
     pub fewest_arguments: usize,
     pub most_arguments: Option<usize>,
     /// The defaults of its last parameters, with commas between them.
@@ -19,59 +20,6 @@ pub struct Function {
     pub has_time_type: bool,
     /// The search path that it sets for itself, if any.
     pub search_path: Vec<String>,
-}
-
-/// As the function is declared. The server lets only a volatile one write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Volatility {
-    Immutable,
-    Stable,
-    Volatile,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Body {
-    /// In SQL or PL/pgSQL.
-    Source(String),
-    /// It belongs to the server or to a well-known extension, and touches no table of the user's.
-    SelfContained,
-    /// In C or another language, with its text if it has one.
-    Unreadable(String),
-}
-
-/// A trigger or a rule.
-#[derive(Clone, Debug)]
-pub struct Routine {
-    pub name: String,
-    pub is_rule: bool,
-    /// For a rule, its actions as a function.
-    pub function: Arc<Function>,
-    pub arguments: Vec<String>,
-    /// Its `WHEN`.
-    pub condition: Option<String>,
-    pub is_per_statement: bool,
-    /// Whether it has `REFERENCING`, and so sees all the rows of its statement.
-    pub has_transition_table: bool,
-    /// Whether it runs before the row is written, and so can change it.
-    pub is_before: bool,
-    pub on_insert: bool,
-    pub on_update: bool,
-    /// The columns of `UPDATE OF`, if any.
-    pub update_of: Vec<String>,
-    pub on_delete: bool,
-    pub on_truncate: bool,
-}
-
-/// A cast that runs a function of the user's. The types are named as in `Column::declared_type`.
-#[derive(Clone, Debug)]
-pub struct Cast {
-    pub from: String,
-    pub to: String,
-    /// Whether the server applies it where the SQL does not ask for it.
-    pub is_implicit: bool,
-    /// Whether `to` is a type of the server's, which SQL can spell in several ways.
-    pub is_to_builtin: bool,
-    pub function: Arc<Function>,
 }
 
 impl Function {
@@ -91,14 +39,39 @@ impl Function {
         }
     }
 
+    /// Whether it can be called with so many arguments.
     pub(crate) fn takes(&self, arguments: usize) -> bool {
         self.fewest_arguments <= arguments && self.most_arguments.is_none_or(|most| arguments <= most)
     }
 }
 
-impl Routine {
-    /// Such as "trigger `audit`".
-    pub(crate) fn describe(&self) -> String {
-        format!("{} `{}`", if self.is_rule { "rule" } else { "trigger" }, self.name)
-    }
+/// What a function declares about its effects. The server lets only a volatile one write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Volatility {
+    Immutable,
+    Stable,
+    Volatile,
+}
+
+/// How much can be known of what a function does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Body {
+    /// It is written in SQL or PL/pgSQL.
+    Source(String),
+    /// It belongs to the server or to a well-known extension, and touches no table of the user's.
+    SelfContained,
+    /// It is written in C or another language. This holds its text, if it has one.
+    Unreadable(String),
+}
+
+/// A cast that runs a function of the user's. The types are named as in `Column::declared_type`.
+#[derive(Clone, Debug)]
+pub struct Cast {
+    pub from: String,
+    pub to: String,
+    /// Whether the server applies it where the SQL does not ask for it.
+    pub is_implicit: bool,
+    /// Whether `to` is a type of the server's, which SQL can spell in several ways.
+    pub is_to_builtin: bool,
+    pub function: Arc<Function>,
 }

@@ -1,10 +1,18 @@
-//! The order in which a source is walked.
+//! The order in which a chunked step goes through its source, and the SQL that compares rows by it.
+//!
+//! Wherever a method takes a `prefix`, that goes before each column. It is empty, or a table's name and a dot.
 
+mod part;
 mod range;
+mod segment;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 
-pub use self::range::{Bound, KeyRange, Segment};
+pub use self::part::Part;
+pub use self::range::{Bound, KeyRange};
+pub use self::segment::Segment;
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::catalog::{Column, Index, KeyColumn, Table};
 use crate::dialect::Dialect;
@@ -14,117 +22,47 @@ use crate::job::Source;
 #[derive(Clone, Debug)]
 pub struct Key {
     pub dialect: Dialect,
-    /// Never empty.
+    /// There is always at least one.
     pub parts: Vec<Part>,
     /// The index that sorts by them; absent for the rowid.
     pub index: Option<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Part {
-    dialect: Dialect,
-    pub column: Column,
-    pub descending: bool,
-    pub collation: Option<String>,
-}
-
-impl Part {
-    fn new(table: &Table, key: &KeyColumn) -> Option<Self> {
-        Some(Self {
-            dialect: table.dialect,
-            column: table.column(&key.name)?.clone(),
-            descending: key.descending,
-            collation: key.collation.clone(),
-        })
-    }
-
-    /// ` COLLATE …` where the key sorts otherwise than its column compares.
-    pub fn collate(&self) -> String {
-        if self.collation == self.column.collation {
-            String::new()
-        } else {
-            format!(" COLLATE {}", self.collation_name())
-        }
-    }
-
-    fn collation_name(&self) -> String {
-        self.dialect.ident(self.collation.as_deref().unwrap_or(if self.dialect.is_postgres() {
-            "default"
-        } else {
-            "BINARY"
-        }))
-    }
-
-    /// The column's name for SQL.
-    pub fn sql(&self) -> String {
-        self.dialect.ident(&self.column.name)
-    }
-
-    /// The column as it is read into a bound. PostgreSQL's text for a time depends on the session; its JSON does not.
-    fn read(&self, prefix: &str) -> String {
-        let is_time = self.dialect.is_postgres()
-            && ["timestamp", "date"].iter().any(|ty| self.column.declared_type.starts_with(ty));
-        if is_time { format!("to_jsonb({prefix}{}) #>> '{{}}'", self.sql()) } else { format!("{prefix}{}", self.sql()) }
-    }
-
-    /// A parameter that compares as this part does, with no column beside it.
-    fn typed(&self, parameter: &str) -> String {
-        let value = if self.dialect.is_postgres() {
-            format!("CAST({parameter} AS {})", self.column.declared_type)
-        } else {
-            parameter.to_owned()
-        };
-        if self.collation.is_some() { format!("{value} COLLATE {}", self.collation_name()) } else { value }
-    }
-}
-
 impl Key {
-    /// What names a row: the rowid, else the primary key, else some unique key without NULLs.
+    /// The key that identifies a row: the rowid, else the primary key, else some unique key without NULLs.
     pub fn of_rows(table: &Table) -> Option<Self> {
         if let Some(column) = table.rowid.as_ref().and_then(|rowid| table.column(rowid)) {
             return Some(Self::of_columns(table, &[column]));
         }
         let mut indexes: Vec<_> = table.indexes.iter().filter(|index| index.unique && !index.partial).collect();
         indexes.sort_by_key(|index| !index.primary);
-        let keys = indexes.into_iter().filter_map(|index| Self::of_index(table, index, index.declared));
-        keys.into_iter().find(|key| key.parts.iter().all(|part| part.column.not_null))
+        let mut keys = indexes.into_iter().filter_map(|index| Self::of_index(table, index, index.declared));
+        keys.find(|key| key.parts.iter().all(|part| part.column.not_null))
     }
 
-    /// The order in which columns compare.
+    /// Some columns, each in its own ascending order.
     pub(crate) fn of_columns(table: &Table, columns: &[&Column]) -> Self {
-        let dialect = table.dialect;
-        let part = |column: &&Column| Part {
-            dialect,
-            column: (*column).clone(),
-            descending: false,
-            collation: column.collation.clone(),
-        };
-        Self { dialect, parts: columns.iter().map(part).collect(), index: None }
+        let parts = columns.iter().map(|column| Part::of_column(table.dialect, column)).collect();
+        Self { dialect: table.dialect, parts, index: None }
     }
 
+    /// The first `length` columns of an index. Absent if one of them is an expression.
     fn of_index(table: &Table, index: &Index, length: usize) -> Option<Self> {
-        let parts = index.columns[..length].iter().map(|column| Part::new(table, column.as_ref()?));
+        let parts = index.columns[..length].iter().map(|column| Part::of_index(table, column.as_ref()?));
         Some(Self { dialect: table.dialect, parts: parts.collect::<Option<_>>()?, index: Some(index.name.clone()) })
     }
 
     /// The order for `source TABLE by …`: that of the narrowest index that starts with those columns.
-    pub(crate) fn of_source(table: &Table, rows: &Key, source: &Source) -> Result<Self, Diagnostic> {
+    pub(crate) fn of_source(table: &Table, row_key: &Key, source: &Source) -> Result<Self, Diagnostic> {
         let by: Vec<_> = table.named_columns(&source.by)?.into_iter().map(|column| column.name.as_str()).collect();
-        let ident = |name: &str| table.dialect.ident(name);
-        let starts = |key: &Key| key.names().take(by.len()).eq(by.iter().copied());
-        if starts(rows) {
-            return Ok(rows.clone());
+        let starts_with_by = |key: &Key| key.names().take(by.len()).eq(by.iter().copied());
+        if starts_with_by(row_key) {
+            return Ok(row_key.clone());
         }
-        let whole = table.indexes.iter().filter(|index| !index.partial);
-        let keys = whole.filter_map(|index| Self::of_index(table, index, index.columns.len()));
-        keys.filter(starts).min_by_key(|key| (key.parts.len(), key.index.clone())).ok_or_else(|| {
-            let index = ident(&format!("{}_{}", table.name, by.join("_")));
-            let columns = by.iter().map(|name| ident(name)).collect::<Vec<_>>().join(", ");
-            Diagnostic::error(format!("no index of `{}` starts with {}", table.name, listed(&by)))
-                .at(source.by[0].span.to(source.by[by.len() - 1].span))
-                .label("every batch would have to read the whole table")
-                .help(format!("leave `by` out, or first run: CREATE INDEX {index} ON {}({columns});", table.sql()))
-        })
+        let indexes = table.indexes.iter().filter(|index| !index.partial);
+        let keys = indexes.filter_map(|index| Self::of_index(table, index, index.columns.len()));
+        let narrowest = keys.filter(starts_with_by).min_by_key(|key| (key.parts.len(), key.index.clone()));
+        narrowest.ok_or_else(|| missing_index(table, &by).at(source.by[0].span.to(source.by[by.len() - 1].span)))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -141,66 +79,63 @@ impl Key {
         key
     }
 
-    /// The columns with commas between them, each after `prefix`, which is empty or ends in a dot.
+    /// The columns with commas between them.
     pub fn columns(&self, prefix: &str) -> String {
-        self.each(|part| format!("{prefix}{}", part.sql()))
+        self.list(|part| format!("{prefix}{}", part.sql()))
     }
 
     /// The results that give a row's place as a [`Bound`].
     pub fn bound(&self, prefix: &str) -> String {
-        self.each(|part| part.read(prefix))
+        self.list(|part| part.bound_value(prefix))
     }
 
     /// A query for whether `:lo` and `:hi` are equal in each part, as 1 or 0.
     pub fn equal_parts_query(&self) -> String {
-        let same = |(number, part): (usize, &Part)| {
-            let lo = part.typed(&format!(":lo{number}"));
-            let hi = part.typed(&format!(":hi{number}"));
-            match &part.column.operators {
-                Some(operators) => format!("coalesce({lo} {} {hi}, {lo} IS NULL AND {hi} IS NULL)", operators.equal),
-                None => self.dialect.same(&lo, &hi),
-            }
-        };
-        let flags: Vec<_> = (1..).zip(&self.parts).map(|part| format!("CAST({} AS INTEGER)", same(part))).collect();
+        let mut flags = Vec::new();
+        for (number, part) in (1..).zip(&self.parts) {
+            let are_same = part.are_same(&format!(":lo{number}"), &format!(":hi{number}"));
+            flags.push(format!("CAST({are_same} AS INTEGER)"));
+        }
         format!("SELECT {}", flags.join(", "))
     }
 
     /// Definitions of columns that hold this key.
     pub fn definitions(&self) -> String {
-        self.each(|part| part.column.definition_as(self.dialect, &part.column.name))
+        self.list(|part| part.column.definition_as(self.dialect, &part.column.name))
     }
 
+    /// The list for an `ORDER BY` in this key's order.
     pub fn order_by(&self, prefix: &str) -> String {
-        self.each(|part| sorted(prefix, part, part.descending))
+        self.list(|part| format!("{prefix}{}{}{}", part.sql(), part.collate(), part.direction()))
     }
 
     pub fn reverse_order_by(&self, prefix: &str) -> String {
-        self.each(|part| sorted(prefix, part, !part.descending))
+        self.list(|part| format!("{prefix}{}{}{}", part.sql(), part.collate(), part.reverse_direction()))
     }
 
-    fn each(&self, write: impl Fn(&Part) -> String) -> String {
+    fn list(&self, write: impl Fn(&Part) -> String) -> String {
         self.parts.iter().map(write).collect::<Vec<_>>().join(", ")
     }
 
     /// What goes after the table's name to keep the planner on this order.
     pub fn index_hint(&self) -> String {
         match &self.index {
-            _ if self.dialect.is_postgres() => String::new(),
+            _ if !self.dialect.accepts_index_hints() => String::new(),
             Some(index) => format!(" INDEXED BY {}", self.dialect.ident(index)),
             None => " NOT INDEXED".to_owned(),
         }
     }
 
-    /// True of the rows whose key is in another table, where its columns are named as in `there`.
-    pub fn is_in(&self, prefix: &str, table: &str, there: &Key) -> String {
-        let pairs = self.parts.iter().zip(there.names());
-        let listed: Vec<_> = pairs.map(|(part, name)| self.dialect.ident(name) + &part.collate()).collect();
+    /// True of the rows whose key is in another table, where its columns are named as in `key_there`.
+    pub fn is_in(&self, prefix: &str, table: &str, key_there: &Key) -> String {
+        let pairs = self.parts.iter().zip(key_there.names());
+        let selected: Vec<_> = pairs.map(|(part, name)| self.dialect.ident(name) + &part.collate()).collect();
         let columns: Vec<_> = self.parts.iter().map(|part| &part.column).collect();
         let own: Vec<_> = self.parts.iter().map(|part| format!("{prefix}{}", part.sql())).collect();
-        is_among(&own, &columns, &format!("SELECT {} FROM {table}", listed.join(", ")))
+        is_among(&own, &columns, &format!("SELECT {} FROM {table}", selected.join(", ")))
     }
 
-    /// True of the row whose key is `value` of each part's place.
+    /// True of the row with one key. `value` gives the SQL for the part at each position.
     pub fn equals(&self, prefix: &str, value: impl Fn(usize) -> String) -> String {
         let term = |(at, part): (usize, &Part)| {
             format!("{prefix}{} {} {}{}", part.sql(), part.column.operator("="), value(at), part.collate())
@@ -208,25 +143,39 @@ impl Key {
         self.parts.iter().enumerate().map(term).collect::<Vec<_>>().join(" AND ")
     }
 
-    fn row(&self, list: String) -> String {
-        if self.parts.len() == 1 { list } else { format!("({list})") }
-    }
-
     /// The comparisons that a reviewer sees for any range.
     pub(crate) fn review_terms(&self, prefix: &str) -> Vec<String> {
-        let (after, up_to) = if self.parts.iter().all(|part| part.descending) { ("<", ">=") } else { (">", "<=") };
-        let key = self.row(self.columns(prefix));
+        let columns = self.columns(prefix);
         let term = |operator: &str, end: &str| match self.parts.as_slice() {
-            [only] => format!("{key} {} {end}{}", only.column.operator(operator), only.collate()),
-            _ => format!("{key} {operator} {end}"),
+            [only] => format!("{columns} {} {end}{}", only.column.operator(operator), only.collate()),
+            _ => format!("({columns}) {operator} {end}"),
         };
-        vec![term(after, ":lo"), term(up_to, ":hi")]
+        if self.parts.iter().all(|part| part.descending) {
+            vec![term("<", ":lo"), term(">=", ":hi")]
+        } else {
+            vec![term(">", ":lo"), term("<=", ":hi")]
+        }
     }
 
     /// Whether the comparisons that a reviewer sees are the very ones that run.
     pub(crate) fn is_simple(&self) -> bool {
         self.parts.len() == 1
     }
+}
+
+/// Writes the columns with their collations and directions. Bounds mean the same under two keys that print the same.
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.list(|part| format!("{}{}{}", part.sql(), part.explicit_collate(), part.direction())))
+    }
+}
+
+fn missing_index(table: &Table, columns: &[&str]) -> Diagnostic {
+    let index = table.dialect.ident(&format!("{}_{}", table.name, columns.join("_")));
+    let list = columns.iter().map(|name| table.dialect.ident(name)).collect::<Vec<_>>().join(", ");
+    Diagnostic::error(format!("no index of `{}` starts with {}", table.name, listed(columns)))
+        .label("every batch would have to read the whole table")
+        .help(format!("leave `by` out, or first run: CREATE INDEX {index} ON {}({list});", table.sql()))
 }
 
 /// Ends each index with the row's key, as SQLite's indexes end, so that its order gives each row a place of its own.
@@ -264,20 +213,7 @@ pub(crate) fn is_among(values: &[String], columns: &[&Column], query: &str) -> S
     format!("EXISTS (SELECT FROM ({query}) AS rowmill_listed ({}) WHERE {})", names.join(", "), all_of(terms))
 }
 
+/// True where all of some conditions are.
 pub(crate) fn all_of(terms: Vec<String>) -> String {
     if terms.is_empty() { "1 = 1".to_owned() } else { terms.join(" AND ") }
-}
-
-fn sorted(prefix: &str, part: &Part, descending: bool) -> String {
-    format!("{prefix}{}{}{}", part.sql(), part.collate(), if descending { " DESC" } else { "" })
-}
-
-/// The columns with their collations and directions. Bounds mean the same under two keys that print the same.
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.each(|part| {
-            let column = Column { collation: None, ..part.column.clone() };
-            sorted("", &Part { column, ..part.clone() }, part.descending)
-        }))
-    }
 }

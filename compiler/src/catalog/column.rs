@@ -1,0 +1,116 @@
+//! A column of a table, and how it stores and compares its values.
+
+use crate::dialect::Dialect;
+
+#[derive(Clone, Debug, Default)]
+pub struct Column {
+    pub name: String,
+    pub declared_type: String,
+    pub affinity: Affinity,
+    /// Absent for the default collation. SQLite's are in upper case.
+    pub collation: Option<String>,
+    pub not_null: bool,
+    /// Whether its type is one of PostgreSQL's for dates and times, or a domain over one.
+    pub is_time: bool,
+    /// Whether `SELECT *` leaves it out.
+    pub hidden: bool,
+    pub has_default: bool,
+    /// Its default, on an engine where that may call a function of the user's.
+    pub default_sql: Option<String>,
+    /// Whether its default is the next number of a sequence.
+    pub is_sequential: bool,
+    /// For a generated column, the names in its expression.
+    pub generated_from: Option<Vec<String>>,
+    /// The operators by which its type sorts, if a bare `<` or `=` would not reach them.
+    pub operators: Option<Box<Operators>>,
+}
+
+impl Column {
+    /// The SQL for one of `<`, `<=`, `=`, `>=` and `>`, as an index on the column compares.
+    pub(crate) fn operator<'a>(&'a self, symbol: &'a str) -> &'a str {
+        match (&self.operators, symbol) {
+            (Some(operators), "<") => &operators.less,
+            (Some(operators), "<=") => &operators.less_or_equal,
+            (Some(operators), "=") => &operators.equal,
+            (Some(operators), ">=") => &operators.greater_or_equal,
+            (Some(operators), ">") => &operators.greater,
+            _ => symbol,
+        }
+    }
+
+    /// The definition of a column, with no constraints, that stores and compares as this one does.
+    pub fn definition_as(&self, dialect: Dialect, name: &str) -> String {
+        let ty = if dialect.enforces_column_types() { &self.declared_type } else { self.type_with_same_affinity() };
+        let mut definition = format!("{} {ty}", dialect.ident(name)).trim_end().to_owned();
+        if let Some(collation) = &self.collation {
+            definition += &format!(" COLLATE {}", dialect.ident(collation));
+        }
+        definition
+    }
+
+    /// The declared type if it is safe to write into SQL and gives the same affinity in any table, or else the name of
+    /// the affinity. SQLite takes any text for a type, and `ANY` has another affinity in a strict table.
+    fn type_with_same_affinity(&self) -> &str {
+        let is_plain = self.declared_type.chars().all(|c| c.is_ascii_alphanumeric() || " (),".contains(c));
+        if is_plain && self.affinity == Affinity::of(&self.declared_type) {
+            &self.declared_type
+        } else {
+            self.affinity.name()
+        }
+    }
+}
+
+/// The comparisons of a PostgreSQL type, each as SQL such as `OPERATOR(extensions.<)`.
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct Operators {
+    pub less: String,
+    pub less_or_equal: String,
+    pub equal: String,
+    pub greater_or_equal: String,
+    pub greater: String,
+}
+
+/// The type that SQLite converts a column's values to if it can. On PostgreSQL it is `Numeric` for any number, `Text`
+/// for any string, and otherwise `Blob`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Affinity {
+    Integer,
+    Real,
+    Numeric,
+    Text,
+    #[default]
+    Blob,
+}
+
+impl Affinity {
+    /// The affinity that SQLite gives a declared type.
+    pub fn of(declared_type: &str) -> Self {
+        let declared = declared_type.to_ascii_uppercase();
+        let has = |parts: &[&str]| parts.iter().any(|part| declared.contains(part));
+        if has(&["INT"]) {
+            Self::Integer
+        } else if has(&["CHAR", "CLOB", "TEXT"]) {
+            Self::Text
+        } else if has(&["BLOB"]) || declared.is_empty() {
+            Self::Blob
+        } else if has(&["REAL", "FLOA", "DOUB"]) {
+            Self::Real
+        } else {
+            Self::Numeric
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Integer => "INTEGER",
+            Self::Real => "REAL",
+            Self::Numeric => "NUMERIC",
+            Self::Text => "TEXT",
+            Self::Blob => "BLOB",
+        }
+    }
+
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Integer | Self::Real | Self::Numeric)
+    }
+}

@@ -1,0 +1,48 @@
+//! A foreign key. The table that has it is the child, and the table that it refers to is the parent.
+
+use super::table::Table;
+
+#[derive(Clone, Debug)]
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    pub parent_schema: String,
+    pub parent: String,
+    /// Empty means the parent's primary key.
+    pub parent_columns: Vec<String>,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
+    /// The tables whose changes also reach the parent's rows: those that it is a partition or a child table of. It is empty
+    /// where one of those has this same key.
+    pub parent_ancestors: Vec<String>,
+    /// False if the server neither checks it nor acts on it, as under `session_replication_role = replica`.
+    pub is_enforced: bool,
+}
+
+impl ForeignKey {
+    /// Each column of the child with the column of the parent that it refers to.
+    pub(crate) fn pairs(&self, child: &Table, parent: &Table) -> Vec<(String, String)> {
+        let referred = if self.parent_columns.is_empty() { parent.primary_key() } else { self.parent_columns.clone() };
+        self.columns.iter().zip(referred).map(|(own, theirs)| (child.spelling(own), parent.spelling(&theirs))).collect()
+    }
+
+    /// Whether this very table is its parent.
+    pub(crate) fn refers(&self, parent: &Table) -> bool {
+        parent.dialect.is_same_name(&self.parent, &parent.name) && self.parent_schema == parent.schema
+    }
+
+    /// Whether a change to a table can meet this key: it refers to the table, or to a partition or a child table of it.
+    pub(crate) fn applies_to(&self, table: &Table) -> bool {
+        let is_below = !self.parent_ancestors.is_empty() && self.parent_ancestors.contains(&table.sql());
+        self.is_enforced && (self.refers(table) || is_below)
+    }
+}
+
+/// What happens to a child's rows when their parent row is deleted, or its key changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReferentialAction {
+    /// `NO ACTION` or `RESTRICT`.
+    Forbid,
+    Cascade,
+    SetNull,
+    SetDefault,
+}

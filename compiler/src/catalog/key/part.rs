@@ -1,0 +1,98 @@
+//! One column of a key, and the SQL that sorts and compares by it.
+
+use crate::catalog::{Column, KeyColumn, Table};
+use crate::dialect::Dialect;
+
+/// A column, with the direction and the collation by which a key sorts it.
+#[derive(Clone, Debug)]
+pub struct Part {
+    dialect: Dialect,
+    pub column: Column,
+    pub descending: bool,
+    pub collation: Option<String>,
+}
+
+impl Part {
+    /// A column in its own ascending order.
+    pub(super) fn of_column(dialect: Dialect, column: &Column) -> Self {
+        Self { dialect, column: column.clone(), descending: false, collation: column.collation.clone() }
+    }
+
+    pub(super) fn of_index(table: &Table, indexed: &KeyColumn) -> Option<Self> {
+        Some(Self {
+            dialect: table.dialect,
+            column: table.column(&indexed.name)?.clone(),
+            descending: indexed.descending,
+            collation: indexed.collation.clone(),
+        })
+    }
+
+    /// The column's name for SQL.
+    pub fn sql(&self) -> String {
+        self.dialect.ident(&self.column.name)
+    }
+
+    /// ` COLLATE …` if the key has another collation than its column, or else nothing.
+    pub fn collate(&self) -> String {
+        if self.collation == self.column.collation {
+            return String::new();
+        }
+        format!(
+            " COLLATE {}",
+            self.dialect.ident(self.collation.as_deref().unwrap_or(self.dialect.default_collation()))
+        )
+    }
+
+    /// ` COLLATE …` unless the key has the default collation, for where there is no column to supply it.
+    pub(super) fn explicit_collate(&self) -> String {
+        match &self.collation {
+            Some(collation) => format!(" COLLATE {}", self.dialect.ident(collation)),
+            None => String::new(),
+        }
+    }
+
+    pub(super) fn direction(&self) -> &'static str {
+        if self.descending { " DESC" } else { "" }
+    }
+
+    pub(super) fn reverse_direction(&self) -> &'static str {
+        if self.descending { "" } else { " DESC" }
+    }
+
+    /// Whether NULL comes before every value in this part's order.
+    pub(super) fn has_nulls_first(&self) -> bool {
+        if self.dialect.sorts_nulls_last() { self.descending } else { !self.descending }
+    }
+
+    /// The column as it is read into a bound. A time is read as JSON, whose text does not depend on the session.
+    pub(super) fn bound_value(&self, prefix: &str) -> String {
+        let column = format!("{prefix}{}", self.sql());
+        let is_time = ["timestamp", "date"].iter().any(|ty| self.column.declared_type.starts_with(ty));
+        if is_time && self.dialect.time_text_depends_on_session() {
+            format!("to_jsonb({column}) #>> '{{}}'")
+        } else {
+            column
+        }
+    }
+
+    /// True when two parameters are equal as this part compares them, or are both NULL.
+    pub(super) fn are_same(&self, one: &str, other: &str) -> String {
+        let one = self.typed_parameter(one);
+        let other = self.typed_parameter(other);
+        match &self.column.operators {
+            Some(operators) => {
+                format!("coalesce({one} {} {other}, {one} IS NULL AND {other} IS NULL)", operators.equal)
+            }
+            None => self.dialect.same(&one, &other),
+        }
+    }
+
+    /// A parameter that compares as this part does, with no column beside it.
+    fn typed_parameter(&self, parameter: &str) -> String {
+        if self.dialect.enforces_column_types() {
+            format!("CAST({parameter} AS {}){}", self.column.declared_type, self.explicit_collate())
+        } else {
+            format!("{parameter}{}", self.explicit_collate())
+        }
+    }
+}
