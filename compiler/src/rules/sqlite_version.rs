@@ -1,15 +1,18 @@
-//! What the application's SQLite would compute otherwise than rowmill's must not go into an index, a stored generated
+//! What the application's SQLite would compute differently from rowmill's must not go into an index, a stored generated
 //! column or a `CHECK`. That SQLite computes it again, does not find what it expects, and calls the file malformed.
 
 mod definitions;
 mod expression;
 mod functions;
+mod number;
 mod stability;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use self::definitions::{IndexDefinition, TableDefinition};
-use self::stability::{Judge, Unstable};
+use self::stability::StabilityCheck;
+use self::values::Instability;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote::unquote;
 use crate::base::rule::Rule;
@@ -24,124 +27,127 @@ use crate::sql::{Sql, TableName};
 const APPLIES: bool = cfg!(feature = "bundled-sqlite");
 
 /// Something in the schema whose value depends on the version.
-struct Hazard {
-    /// Such as "index `by_price`".
-    object: String,
-    why: Unstable,
+struct UnstableObject {
+    /// Its name for a message, such as "index `by_price`".
+    name: String,
+    why: Instability,
 }
 
+/// Checks the writes of a statement.
 pub fn check(catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
     if !APPLIES {
         return None;
     }
     effects.writes.iter().find_map(|write| {
-        let hazard = of_write(catalog, write)?;
-        Some(refuse(write.span, &format!("this statement {}", write.describe()), &hazard))
+        let unstable = of_write(catalog, write)?;
+        Some(refuse(write.span, &format!("this statement {}", write.describe()), &unstable))
     })
 }
 
-/// For DDL that computes something for the rows that are there. The catalog must already show its result.
+/// Checks DDL that computes something for the rows that are there. The catalog must already show its result.
 pub fn schema_change(catalog: &dyn Catalog, sql: &Sql) -> Option<Diagnostic> {
-    if !APPLIES || sql.dialect.is_postgres() {
+    if !APPLIES || !sql.dialect.is_embedded() {
         return None;
     }
-    let hazard = of_schema_change(catalog, &sql.tokens())?;
-    Some(refuse(sql.locate(sql.whole()), "this statement goes through every row", &hazard))
+    let unstable = of_schema_change(catalog, &sql.tokens())?;
+    Some(refuse(sql.locate(sql.whole()), "this statement goes through every row", &unstable))
 }
 
-fn refuse(span: Span, action: &str, hazard: &Hazard) -> Diagnostic {
+fn refuse(span: Span, action: &str, unstable: &UnstableObject) -> Diagnostic {
     let help = "use a rowmill that is built against the application's SQLite, with --no-default-features\n\
         or drop the index in an earlier step, and let the application make it again\n\
         or say `allow sqlite_version \"why\"`, and then run REINDEX and PRAGMA integrity_check in the application's SQLite";
     Rule::SqliteVersion
-        .refuse(span, format!("{action}, and {} {}", hazard.object, hazard.why))
+        .refuse(span, format!("{action}, and {} {}", unstable.name, unstable.why))
         .label("another version of SQLite could compute it differently, and find the file malformed")
         .help(help)
 }
 
-fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<Hazard> {
+/// The first object that a write makes SQLite compute, and that is not stable.
+fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<UnstableObject> {
     let table = &write.table;
-    if table.dialect.is_postgres() || table.kind != TableKind::Ordinary {
+    if !table.dialect.is_embedded() || table.kind != TableKind::Ordinary {
         return None;
     }
     let definition = TableDefinition::of(&table.definition);
-    let mut judge = Judge::new(catalog, table, &definition);
+    let mut check = StabilityCheck::new(catalog, table, &definition);
     let is_insert = matches!(write.kind, WriteKind::Insert { .. });
-    if !is_insert && let Some(hazard) = table.indexes.iter().find_map(|index| in_defaults(&judge, index)) {
-        return Some(hazard);
+    if !is_insert && let Some(unstable) = table.indexes.iter().find_map(|index| in_defaults(&check, index)) {
+        return Some(unstable);
     }
     if write.kind == WriteKind::Delete {
         // The bundled SQLite finds an entry by its row if the key is not as it expects. But it does not look for one
         // if it thinks that the row is outside a partial index.
-        return table.indexes.iter().find_map(|index| in_condition(&mut judge, index));
+        return table.indexes.iter().find_map(|index| in_condition(&mut check, index));
     }
     // Every write of a row computes its stored columns anew, whichever columns it sets.
     for column in definition.generated.iter().filter(|column| column.is_stored) {
-        if let Err(why) = judge.generated(column) {
-            return Some(Hazard { object: format!("its stored column `{}`", column.name), why });
+        if let Err(why) = check.generated(column) {
+            return Some(UnstableObject { name: format!("its stored column `{}`", column.name), why });
         }
     }
     let changes = |name: &str| is_insert || write.updates(&table.spelling(name));
-    for check in &definition.checks {
-        if check.iter().any(|token| token.is_name() && changes(&unquote(token.text)))
-            && let Err(why) = judge.check(check)
+    for constraint in &definition.checks {
+        if constraint.iter().any(|token| token.is_name() && changes(&unquote(token.text)))
+            && let Err(why) = check.constraint(constraint)
         {
-            return Some(Hazard { object: "a CHECK of it".to_owned(), why });
+            return Some(UnstableObject { name: "a CHECK of it".to_owned(), why });
         }
     }
-    let mut indexes = table.indexes.iter();
-    if linking_columns(catalog, table).iter().any(|name| changes(name)) {
-        return indexes.find_map(|index| in_index(&mut judge, index));
-    }
-    indexes
-        .filter(|index| index.depends_on.iter().any(|name| changes(name)))
-        .find_map(|index| in_index(&mut judge, index))
+    let rewrites_every_index = key_columns(catalog, table).iter().any(|name| changes(name));
+    let is_written = |index: &&Index| rewrites_every_index || index.depends_on.iter().any(|name| changes(name));
+    table.indexes.iter().filter(is_written).find_map(|index| in_index(&mut check, index))
 }
 
-/// A change to one of these makes SQLite write the row's entry in every index anew.
-fn linking_columns(catalog: &dyn Catalog, table: &Table) -> Vec<String> {
+/// The columns of the row's own key, and those that foreign keys refer to or that refer to the table itself. A change
+/// to one of these makes SQLite write the row's entry in every index anew.
+fn key_columns(catalog: &dyn Catalog, table: &Table) -> Vec<String> {
     let mut columns = table.primary_key();
     columns.extend(table.rowid.clone());
     for (child, key) in catalog::children(catalog, table) {
-        for (own, referred) in key.pairs(&child, table) {
+        for (referring, referred) in key.pairs(&child, table) {
             columns.push(referred);
             if *child == *table {
-                columns.push(own);
+                columns.push(referring);
             }
         }
     }
     columns
 }
 
-fn in_index(judge: &mut Judge, index: &Index) -> Option<Hazard> {
-    let hazard = |why| Hazard { object: format!("index `{}`", index.name), why };
+/// Looks at all that an index computes for a row.
+fn in_index(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject> {
+    let unstable = |why| UnstableObject { name: format!("index `{}`", index.name), why };
     for column in index.columns[..index.declared].iter().flatten() {
-        if let Err(why) = judge.column(&column.name) {
-            return Some(hazard(why));
+        if let Err(why) = check.column(&column.name) {
+            return Some(unstable(why));
         }
     }
     for key in IndexDefinition::of(&index.definition).keys {
-        if let Err(why) = judge.tokens(&key) {
-            return Some(hazard(why));
+        if let Err(why) = check.tokens(&key) {
+            return Some(unstable(why));
         }
     }
-    in_condition(judge, index)
+    in_condition(check, index)
 }
 
-fn in_defaults(judge: &Judge, index: &Index) -> Option<Hazard> {
+/// Looks at the defaults of the columns that an index depends on.
+fn in_defaults(check: &StabilityCheck, index: &Index) -> Option<UnstableObject> {
     index.depends_on.iter().find_map(|column| {
-        let why = judge.default_of(column).err()?;
-        Some(Hazard { object: format!("the default of `{column}`, which is in index `{}`,", index.name), why })
+        let why = check.default_of(column).err()?;
+        Some(UnstableObject { name: format!("the default of `{column}`, which is in index `{}`,", index.name), why })
     })
 }
 
-fn in_condition(judge: &mut Judge, index: &Index) -> Option<Hazard> {
-    let why = judge.tokens(&IndexDefinition::of(&index.definition).condition?).err()?;
-    Some(Hazard { object: format!("the WHERE of index `{}`", index.name), why })
+/// Looks at the `WHERE` of a partial index.
+fn in_condition(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject> {
+    let why = check.tokens(&IndexDefinition::of(&index.definition).condition?).err()?;
+    Some(UnstableObject { name: format!("the WHERE of index `{}`", index.name), why })
 }
 
-/// `VACUUM` is not among these: it copies the entries of an index as they are.
-fn of_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<Hazard> {
+/// Looks at `CREATE INDEX`, `REINDEX` and `ALTER TABLE`. `VACUUM` is not among them:
+/// it copies the entries of an index as they are.
+fn of_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableObject> {
     if starts_with(tokens, &["CREATE", "INDEX"]) || starts_with(tokens, &["CREATE", "UNIQUE", "INDEX"]) {
         let name = unquote(tokens.iter().take_while(|token| !token.is("ON")).last()?.text);
         return in_indexes(catalog, |_, index| index.name.eq_ignore_ascii_case(&name));
@@ -151,31 +157,37 @@ fn of_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<Hazard> {
         return in_indexes(catalog, |table, index| name.as_ref().is_none_or(|name| is_reindexed(name, table, index)));
     }
     if starts_with(tokens, &["ALTER", "TABLE"]) {
-        let (name, added) = match &tokens[2..] {
-            [schema, dot, name, rest @ ..] if dot.is(".") => {
-                (TableName { schema: Some(unquote(schema.text)), ..TableName::bare(&unquote(name.text)) }, rest)
-            }
-            [name, rest @ ..] => (TableName::bare(&unquote(name.text)), rest),
-            [] => return None,
-        };
-        let table = catalog.table(&name)?;
-        let definition = TableDefinition::of(&table.definition);
-        let mut judge = Judge::new(catalog, &table, &definition);
-        let why = definitions::checks(added).iter().find_map(|check| judge.check(check).err())?;
-        return Some(Hazard { object: "its CHECK".to_owned(), why });
+        return in_added_checks(catalog, &tokens[2..]);
     }
     None
 }
 
-fn in_indexes(catalog: &dyn Catalog, is_built: impl Fn(&Table, &Index) -> bool) -> Option<Hazard> {
+/// `tokens` are those after `ALTER TABLE`.
+fn in_added_checks(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableObject> {
+    let name = match tokens {
+        [schema, dot, name, ..] if dot.is(".") => {
+            TableName { schema: Some(unquote(schema.text)), ..TableName::bare(&unquote(name.text)) }
+        }
+        [name, ..] => TableName::bare(&unquote(name.text)),
+        [] => return None,
+    };
+    let table = catalog.table(&name)?;
+    let definition = TableDefinition::of(&table.definition);
+    let mut check = StabilityCheck::new(catalog, &table, &definition);
+    let why = definitions::checks(tokens).iter().find_map(|constraint| check.constraint(constraint).err())?;
+    Some(UnstableObject { name: "its CHECK".to_owned(), why })
+}
+
+/// Looks at the indexes that a statement builds.
+fn in_indexes(catalog: &dyn Catalog, is_built: impl Fn(&Table, &Index) -> bool) -> Option<UnstableObject> {
     catalog.tables().iter().find_map(|table| {
         let definition = TableDefinition::of(&table.definition);
-        let mut judge = Judge::new(catalog, table, &definition);
+        let mut check = StabilityCheck::new(catalog, table, &definition);
         table
             .indexes
             .iter()
             .filter(|index| is_built(table, index))
-            .find_map(|index| in_defaults(&judge, index).or_else(|| in_index(&mut judge, index)))
+            .find_map(|index| in_defaults(&check, index).or_else(|| in_index(&mut check, index)))
     })
 }
 

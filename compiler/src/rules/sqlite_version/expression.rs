@@ -1,11 +1,10 @@
 //! Parses an expression of the schema into a tree. The outline in `sql/` has no precedence, so it cannot tell which
 //! operand a conversion applies to. Such an expression has no subquery, parameter or window.
 
+use crate::base::limits;
 use crate::base::quote::unquote;
 use crate::catalog::Affinity;
 use crate::sql::lexer::{Kind, Token};
-
-const DEEPEST: usize = 100;
 
 pub enum Expression {
     /// `NULL`, or a blob.
@@ -14,18 +13,19 @@ pub enum Expression {
     Text(String),
     Name(String),
     Cast(Box<Expression>, Affinity),
-    /// With its name in lower case. `LIKE`, `->` and their like are functions too.
+    /// A call, with its name in lower case. `LIKE`, `->` and their like are functions too.
     Call(String, Vec<Expression>),
     Operation(Operator, Vec<Expression>),
 }
 
+/// Operators, grouped by what they convert and what they give.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operator {
     Or,
     /// `AND`, `NOT` and the operators on bits, which all give an integer.
     Logic,
     IsNull,
-    /// Of the first operand with each of the others.
+    /// Compares the first operand with each of the others.
     Comparison,
     Arithmetic,
     Concatenation,
@@ -35,15 +35,15 @@ pub enum Operator {
     Case,
 }
 
-/// From the loosest to the tightest.
+/// How tightly an operator binds, from the loosest to the tightest.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Binding {
-    Whole,
+enum Precedence {
+    Lowest,
     Or,
     And,
     Not,
     Equality,
-    Order,
+    Inequality,
     Bits,
     Sum,
     Product,
@@ -51,11 +51,11 @@ enum Binding {
     Sign,
 }
 
-/// Absent if it cannot be read.
+/// The expression that some tokens spell. Absent if they cannot be read.
 pub fn parse(tokens: &[Token]) -> Option<Expression> {
     let mut parser = Parser { rest: tokens, depth: 0 };
-    let expression = parser.tighter_than(Binding::Whole)?;
-    parser.rest.is_empty().then_some(expression)
+    let expression = parser.expression()?;
+    if parser.rest.is_empty() { Some(expression) } else { None }
 }
 
 struct Parser<'t, 'a> {
@@ -77,11 +77,16 @@ impl<'a> Parser<'_, 'a> {
     }
 
     fn expect(&mut self, word: &str) -> Option<()> {
-        self.eat(word).then_some(())
+        if self.eat(word) { Some(()) } else { None }
     }
 
-    fn tighter_than(&mut self, limit: Binding) -> Option<Expression> {
-        if self.depth == DEEPEST {
+    fn expression(&mut self) -> Option<Expression> {
+        self.tighter_than(Precedence::Lowest)
+    }
+
+    /// An expression that ends before the first operator that binds no more tightly than `limit`.
+    fn tighter_than(&mut self, limit: Precedence) -> Option<Expression> {
+        if self.depth == limits::SQL_DEPTH {
             return None;
         }
         self.depth += 1;
@@ -91,8 +96,8 @@ impl<'a> Parser<'_, 'a> {
                 self.take()?;
                 continue;
             }
-            match self.rest.first().and_then(binding) {
-                Some(binding) if binding > limit => left = self.operation(left, binding)?,
+            match self.rest.first().and_then(precedence) {
+                Some(precedence) if precedence > limit => left = self.operation(left, precedence)?,
                 _ => break,
             }
         }
@@ -100,25 +105,25 @@ impl<'a> Parser<'_, 'a> {
         Some(left)
     }
 
-    fn operation(&mut self, left: Expression, binding: Binding) -> Option<Expression> {
-        if binding == Binding::Equality {
-            return self.test(left);
+    fn operation(&mut self, left: Expression, precedence: Precedence) -> Option<Expression> {
+        if precedence == Precedence::Equality {
+            return self.equality(left);
         }
         let symbol = self.take()?;
-        let operands = vec![left, self.tighter_than(binding)?];
-        let operator = match binding {
-            Binding::Or => Operator::Or,
-            Binding::Order => Operator::Comparison,
-            Binding::Sum | Binding::Product => Operator::Arithmetic,
-            Binding::Concatenation if symbol.is("||") => Operator::Concatenation,
-            Binding::Concatenation => return Some(Expression::Call(symbol.text.to_owned(), operands)),
+        let operands = vec![left, self.tighter_than(precedence)?];
+        let operator = match precedence {
+            Precedence::Or => Operator::Or,
+            Precedence::Inequality => Operator::Comparison,
+            Precedence::Sum | Precedence::Product => Operator::Arithmetic,
+            Precedence::Concatenation if symbol.is("||") => Operator::Concatenation,
+            Precedence::Concatenation => return Some(Expression::Call(symbol.text.to_owned(), operands)),
             _ => Operator::Logic,
         };
         Some(Expression::Operation(operator, operands))
     }
 
-    /// `=`, and all that binds as tightly.
-    fn test(&mut self, left: Expression) -> Option<Expression> {
+    /// The rest of an operation with `=`, or with an operator that binds as tightly.
+    fn equality(&mut self, left: Expression) -> Option<Expression> {
         let mut is_negated = self.eat("NOT");
         let word = self.take()?;
         let mut operands = vec![left];
@@ -139,13 +144,13 @@ impl<'a> Parser<'_, 'a> {
             return Some(Expression::Operation(Operator::Comparison, operands));
         }
         let is_null_next = self.rest.first().is_some_and(|token| token.is("NULL"));
-        let right = self.tighter_than(Binding::Equality)?;
+        let right = self.tighter_than(Precedence::Equality)?;
         if word.is("IS") && !is_negated && is_null_next && matches!(right, Expression::Constant) {
             return Some(Expression::Operation(Operator::IsNull, operands));
         }
         operands.push(right);
         if (word.is("BETWEEN") && self.eat("AND")) || self.eat("ESCAPE") {
-            operands.push(self.tighter_than(Binding::Equality)?);
+            operands.push(self.tighter_than(Precedence::Equality)?);
         }
         if word.is_any(&["LIKE", "GLOB", "REGEXP", "MATCH"]) {
             return Some(Expression::Call(word.text.to_ascii_lowercase(), operands));
@@ -161,22 +166,22 @@ impl<'a> Parser<'_, 'a> {
             Kind::String => Some(Expression::Text(unquote(token.text))),
             Kind::Blob => Some(Expression::Constant),
             _ if token.is("NULL") => Some(Expression::Constant),
-            _ if token.is("NOT") => prefixed(Operator::Logic, self.tighter_than(Binding::Not)?),
-            _ if token.is("~") => prefixed(Operator::Logic, self.tighter_than(Binding::Sign)?),
-            _ if token.is("-") => prefixed(Operator::Arithmetic, self.tighter_than(Binding::Sign)?),
-            _ if token.is("+") => prefixed(Operator::Choice, self.tighter_than(Binding::Sign)?),
+            _ if token.is("NOT") => prefixed(Operator::Logic, self.tighter_than(Precedence::Not)?),
+            _ if token.is("~") => prefixed(Operator::Logic, self.tighter_than(Precedence::Sign)?),
+            _ if token.is("-") => prefixed(Operator::Arithmetic, self.tighter_than(Precedence::Sign)?),
+            _ if token.is("+") => prefixed(Operator::Choice, self.tighter_than(Precedence::Sign)?),
             _ if token.is("(") => {
                 let mut list = self.list()?;
                 if list.len() == 1 { list.pop() } else { Some(Expression::Operation(Operator::Choice, list)) }
             }
             _ if token.is("CASE") => self.case(),
             _ if token.is("CAST") && self.eat("(") => self.cast(),
-            Kind::Word | Kind::Quoted => self.named(token),
+            Kind::Word | Kind::Quoted => self.call_or_column(token),
             _ => None,
         }
     }
 
-    fn named(&mut self, mut name: Token<'a>) -> Option<Expression> {
+    fn call_or_column(&mut self, mut name: Token<'a>) -> Option<Expression> {
         if self.eat("(") {
             return Some(Expression::Call(unquote(name.text).to_ascii_lowercase(), self.list()?));
         }
@@ -186,20 +191,20 @@ impl<'a> Parser<'_, 'a> {
         Some(Expression::Name(unquote(name.text)))
     }
 
-    /// After its `(`.
+    /// The rest of a list after its `(`.
     fn list(&mut self) -> Option<Vec<Expression>> {
         let mut list = Vec::new();
         while !self.eat(")") {
             if !list.is_empty() {
                 self.expect(",")?;
             }
-            list.push(self.tighter_than(Binding::Whole)?);
+            list.push(self.expression()?);
         }
         Some(list)
     }
 
     fn cast(&mut self) -> Option<Expression> {
-        let value = self.tighter_than(Binding::Whole)?;
+        let value = self.expression()?;
         self.expect("AS")?;
         let mut declared = String::new();
         while !self.eat(")") {
@@ -217,15 +222,15 @@ impl<'a> Parser<'_, 'a> {
         let mut tests = Vec::new();
         let mut results = Vec::new();
         if has_subject {
-            tests.push(self.tighter_than(Binding::Whole)?);
+            tests.push(self.expression()?);
         }
         while self.eat("WHEN") {
-            tests.push(self.tighter_than(Binding::Whole)?);
+            tests.push(self.expression()?);
             self.expect("THEN")?;
-            results.push(self.tighter_than(Binding::Whole)?);
+            results.push(self.expression()?);
         }
         if self.eat("ELSE") {
-            results.push(self.tighter_than(Binding::Whole)?);
+            results.push(self.expression()?);
         }
         self.expect("END")?;
         let tests = Expression::Operation(if has_subject { Operator::Comparison } else { Operator::Logic }, tests);
@@ -234,18 +239,18 @@ impl<'a> Parser<'_, 'a> {
 }
 
 /// How tightly a token binds, if it is an operator that follows its first operand.
-fn binding(token: &Token) -> Option<Binding> {
+fn precedence(token: &Token) -> Option<Precedence> {
     let equality =
         ["=", "==", "<>", "!=", "IS", "IN", "NOT", "BETWEEN", "ISNULL", "NOTNULL", "LIKE", "GLOB", "REGEXP", "MATCH"];
-    let levels: [(&[&str], Binding); 8] = [
-        (&["OR"], Binding::Or),
-        (&["AND"], Binding::And),
-        (&equality, Binding::Equality),
-        (&["<", "<=", ">", ">="], Binding::Order),
-        (&["&", "|", "<<", ">>"], Binding::Bits),
-        (&["+", "-"], Binding::Sum),
-        (&["*", "/", "%"], Binding::Product),
-        (&["||", "->", "->>"], Binding::Concatenation),
+    let levels: [(&[&str], Precedence); 8] = [
+        (&["OR"], Precedence::Or),
+        (&["AND"], Precedence::And),
+        (&equality, Precedence::Equality),
+        (&["<", "<=", ">", ">="], Precedence::Inequality),
+        (&["&", "|", "<<", ">>"], Precedence::Bits),
+        (&["+", "-"], Precedence::Sum),
+        (&["*", "/", "%"], Precedence::Product),
+        (&["||", "->", "->>"], Precedence::Concatenation),
     ];
-    levels.iter().find(|(words, _)| token.is_any(words)).map(|(_, binding)| *binding)
+    levels.iter().find(|(words, _)| token.is_any(words)).map(|(_, precedence)| *precedence)
 }

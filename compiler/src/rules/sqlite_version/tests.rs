@@ -19,11 +19,11 @@ fn tokens(sql: &str) -> Vec<Token<'_>> {
     Dialect::Sqlite.significant_tokens(sql)
 }
 
-fn verdict(expression: &str) -> Option<Unstable> {
+fn stability(expression: &str) -> Option<Instability> {
     let catalog = catalog();
     let table = catalog.table(&TableName::bare("t")).unwrap();
     let definition = TableDefinition::of(&table.definition);
-    Judge::new(&catalog, &table, &definition).tokens(&tokens(expression)).err()
+    StabilityCheck::new(&catalog, &table, &definition).tokens(&tokens(expression)).err()
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn what_is_the_same_in_every_version_passes() {
         "email IS NULL OR json_valid(email)",
         "loose > 0.5 AND length(bytes) = 16",
     ] {
-        assert_eq!(verdict(expression), None, "{expression}");
+        assert_eq!(stability(expression), None, "{expression}");
     }
 }
 
@@ -57,14 +57,14 @@ fn a_conversion_between_floats_and_text_does_not() {
         "label",
         "1 + price || ''",
     ] {
-        assert_eq!(verdict(expression), Some(Unstable::FloatToText), "{expression}");
+        assert_eq!(stability(expression), Some(Instability::FloatToText), "{expression}");
     }
     for expression in
         ["CAST(email AS REAL)", "email + 0", "abs(substr(email, 2))", "price < email", "price = '0.002877'"]
     {
-        assert_eq!(verdict(expression), Some(Unstable::TextToFloat), "{expression}");
+        assert_eq!(stability(expression), Some(Instability::TextToFloat), "{expression}");
     }
-    assert_eq!(verdict("price * 0.002877"), Some(Unstable::Number("0.002877".to_owned())));
+    assert_eq!(stability("price * 0.002877"), Some(Instability::Number("0.002877".to_owned())));
 }
 
 #[test]
@@ -87,14 +87,14 @@ fn nor_does_a_function_that_has_changed_or_is_not_known() {
         ("log10(price)", "log10"),
         ("concat(email, email)", "concat"),
     ] {
-        assert_eq!(verdict(expression), Some(Unstable::Function(name.to_owned())), "{expression}");
+        assert_eq!(stability(expression), Some(Instability::Function(name.to_owned())), "{expression}");
     }
-    assert_eq!(verdict(&format!("{}n{}", "(".repeat(500), ")".repeat(500))), Some(Unstable::Unreadable));
+    assert_eq!(stability(&format!("{}n{}", "(".repeat(500), ")".repeat(500))), Some(Instability::Unreadable));
 }
 
 #[test]
 fn ddl_is_judged_by_what_it_computes() {
-    let object = |sql: &str| of_schema_change(&catalog(), &tokens(sql)).map(|hazard| hazard.object);
+    let object = |sql: &str| of_schema_change(&catalog(), &tokens(sql)).map(|unstable| unstable.name);
     for sql in
         ["CREATE UNIQUE INDEX main.\"by_price\" ON t (round(price, 2))", "REINDEX", "REINDEX main.t", "REINDEX binary"]
     {
