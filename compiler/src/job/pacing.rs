@@ -9,7 +9,9 @@ use jiff::civil::Time;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pacing {
     pub chunking: Chunking,
+    /// How long one batch should hold its locks.
     pub hold: Option<Duration>,
+    /// The most rows that one batch may take.
     pub batch_rows: Option<u64>,
     pub degree: Degree,
     pub waves: Waves,
@@ -17,9 +19,40 @@ pub struct Pacing {
     pub on_error: OnError,
     pub throttles: Vec<Throttle>,
     pub window: Option<Window>,
+    /// Whether the step goes on to rows that arrive after it has started.
     pub catch_up: bool,
 }
 
+impl Pacing {
+    /// The pacing in the job language's own words, with the defaults that it has words for.
+    pub fn clauses(&self) -> Vec<String> {
+        let mut clauses = vec![self.chunking.clause()];
+        if let Some(hold) = self.hold {
+            clauses.push(format!("hold {}", spell_duration(hold)));
+        }
+        if let Some(rows) = self.batch_rows {
+            clauses.push(format!("batch {rows} rows"));
+        }
+        clauses.push(self.degree.clause());
+        clauses.extend(self.waves.clauses());
+        clauses.push(format!("retry {} backoff {}", self.retry.times, spell_duration(self.retry.backoff)));
+        match self.on_error {
+            OnError::Stop => {}
+            OnError::SkipChunk => clauses.push("on error skip chunk".to_owned()),
+            OnError::SkipRows(most) => clauses.push(format!("on error skip rows up to {most}")),
+        }
+        clauses.extend(self.throttles.iter().map(Throttle::clause));
+        if let Some(window) = &self.window {
+            clauses.push(format!("window {window}"));
+        }
+        if self.catch_up {
+            clauses.push("catch up".to_owned());
+        }
+        clauses
+    }
+}
+
+/// How the source is cut into chunks.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Chunking {
     #[default]
@@ -28,10 +61,24 @@ pub enum Chunking {
     Ways(u64),
     Matches(u64),
     Blocks(u64),
-    /// At the values of a query.
+    /// Chunks end at the values that a query gives.
     By,
 }
 
+impl Chunking {
+    fn clause(self) -> String {
+        match self {
+            Self::Auto => "chunk auto".to_owned(),
+            Self::Rows(rows) => format!("chunk {rows} rows"),
+            Self::Ways(ways) => format!("chunk {ways} ways"),
+            Self::Matches(matches) => format!("chunk {matches} matches"),
+            Self::Blocks(blocks) => format!("chunk {blocks} blocks"),
+            Self::By => "chunk by a query".to_owned(),
+        }
+    }
+}
+
+/// How many chunks run at the same time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Degree {
     /// Absent means the CPU count.
@@ -39,6 +86,17 @@ pub struct Degree {
     pub min_percent: Option<u64>,
 }
 
+impl Degree {
+    fn clause(self) -> String {
+        let workers = self.workers.map_or("auto".to_owned(), |workers| workers.to_string());
+        match self.min_percent {
+            Some(percent) => format!("degree {workers} min {percent}%"),
+            None => format!("degree {workers}"),
+        }
+    }
+}
+
+/// How chunks are grouped into waves, which run one after another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waves {
     /// Chunks in each wave; the last size repeats. Empty means one wave.
@@ -65,8 +123,21 @@ impl Waves {
     pub fn barrier_before(&self, wave: usize) -> usize {
         (wave - 1) / self.overlap * self.overlap
     }
+
+    fn clauses(&self) -> Vec<String> {
+        let mut clauses = Vec::new();
+        if !self.sizes.is_empty() {
+            let sizes: Vec<_> = self.sizes.iter().map(usize::to_string).collect();
+            clauses.push(format!("waves {} chunks", sizes.join(" then ")));
+        }
+        if !self.stagger.is_zero() || self.overlap > 1 {
+            clauses.push(format!("stagger {} overlap {}", spell_duration(self.stagger), self.overlap));
+        }
+        clauses
+    }
 }
 
+/// How often a batch is tried again after a transient fault, and the first wait before that.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retry {
     pub times: u32,
@@ -79,14 +150,17 @@ impl Default for Retry {
     }
 }
 
+/// What a step does when a batch fails for good.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum OnError {
     #[default]
     Stop,
     SkipChunk,
+    /// Skips the rows that fail, up to this many.
     SkipRows(u64),
 }
 
+/// A limit that makes a step wait before its next batch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Throttle {
     Load(f64),
@@ -95,6 +169,18 @@ pub enum Throttle {
     Lag(Duration),
 }
 
+impl Throttle {
+    fn clause(&self) -> String {
+        match self {
+            Self::Load(load) => format!("throttle load {load}"),
+            Self::RowsPerSecond(rate) => format!("throttle {rate} rows/s"),
+            Self::WalBytes(bytes) => format!("throttle wal {}KB", bytes / 1024),
+            Self::Lag(lag) => format!("throttle lag {}", spell_duration(*lag)),
+        }
+    }
+}
+
+/// The hours of the day in which a step may run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     pub opens: Time,
@@ -106,48 +192,10 @@ pub struct Window {
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}..{}", self.opens.strftime("%H:%M"), self.closes.strftime("%H:%M"))?;
-        self.zone.iter().try_for_each(|zone| write!(f, " \"{zone}\""))
-    }
-}
-
-impl Pacing {
-    /// The pacing in the job language's own words, with the defaults that it has words for.
-    pub fn clauses(&self) -> Vec<String> {
-        let mut clauses = vec![match self.chunking {
-            Chunking::Auto => "chunk auto".to_owned(),
-            Chunking::Rows(rows) => format!("chunk {rows} rows"),
-            Chunking::Ways(ways) => format!("chunk {ways} ways"),
-            Chunking::Matches(matches) => format!("chunk {matches} matches"),
-            Chunking::Blocks(blocks) => format!("chunk {blocks} blocks"),
-            Chunking::By => "chunk by a query".to_owned(),
-        }];
-        clauses.extend(self.hold.map(|hold| format!("hold {}", spell_duration(hold))));
-        clauses.extend(self.batch_rows.map(|rows| format!("batch {rows} rows")));
-        let workers = self.degree.workers.map_or("auto".to_owned(), |workers| workers.to_string());
-        let least = self.degree.min_percent.map(|percent| format!(" min {percent}%"));
-        clauses.push(format!("degree {workers}{}", least.unwrap_or_default()));
-        if !self.waves.sizes.is_empty() {
-            let sizes: Vec<_> = self.waves.sizes.iter().map(usize::to_string).collect();
-            clauses.push(format!("waves {} chunks", sizes.join(" then ")));
+        if let Some(zone) = &self.zone {
+            write!(f, " \"{zone}\"")?;
         }
-        if !self.waves.stagger.is_zero() || self.waves.overlap > 1 {
-            clauses.push(format!("stagger {} overlap {}", spell_duration(self.waves.stagger), self.waves.overlap));
-        }
-        clauses.push(format!("retry {} backoff {}", self.retry.times, spell_duration(self.retry.backoff)));
-        match self.on_error {
-            OnError::Stop => {}
-            OnError::SkipChunk => clauses.push("on error skip chunk".to_owned()),
-            OnError::SkipRows(most) => clauses.push(format!("on error skip rows up to {most}")),
-        }
-        clauses.extend(self.throttles.iter().map(|throttle| match throttle {
-            Throttle::Load(load) => format!("throttle load {load}"),
-            Throttle::RowsPerSecond(rate) => format!("throttle {rate} rows/s"),
-            Throttle::WalBytes(bytes) => format!("throttle wal {}KB", bytes >> 10),
-            Throttle::Lag(lag) => format!("throttle lag {}", spell_duration(*lag)),
-        }));
-        clauses.extend(self.window.iter().map(|window| format!("window {window}")));
-        clauses.extend(self.catch_up.then(|| "catch up".to_owned()));
-        clauses
+        Ok(())
     }
 }
 

@@ -1,130 +1,91 @@
-//! Typed parameters. A value is checked against its type here, once, whether it came from the file or `--set`.
+//! Gives each parameter of a job its value for a run.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
+use super::param_value::ParamValue;
+pub use super::param_value::Scalar;
+use super::{Param, parse};
 use crate::base::diagnostic::{Diagnostic, listed};
-use crate::base::span::Spanned;
-use crate::job::parse;
 
-#[derive(Clone, Debug)]
-pub struct Param {
-    pub name: Spanned<String>,
-    pub ty: Type,
-    pub default: Option<ParamValue>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Type {
-    pub scalar: Scalar,
-    pub list: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scalar {
-    Int,
-    Real,
-    Text,
-    Bool,
-    Date,
-}
-
-/// Stored with a run, so the variants' names are part of the state format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ParamValue {
-    Int(i64),
-    Real(f64),
-    Text(String),
-    Bool(bool),
-    Date(String),
-    List(Vec<ParamValue>),
-}
-
+/// The value of each parameter, by its name.
 pub type Values = BTreeMap<String, ParamValue>;
 
-impl Scalar {
-    pub(crate) const NAMES: [(&str, Scalar); 5] =
-        [("int", Self::Int), ("real", Self::Real), ("text", Self::Text), ("bool", Self::Bool), ("date", Self::Date)];
-
-    pub(crate) fn read(self, text: &str) -> Option<ParamValue> {
-        let number = || text.trim().replace('_', "");
-        match self {
-            Self::Int => number().parse().ok().map(ParamValue::Int),
-            Self::Real => number().parse().ok().filter(|real: &f64| real.is_finite()).map(ParamValue::Real),
-            Self::Text => (!text.contains('\0')).then(|| ParamValue::Text(text.to_owned())),
-            Self::Bool => text.trim().to_lowercase().parse().ok().map(ParamValue::Bool),
-            Self::Date => {
-                // Dates are compared as text, so only the one spelling that sorts correctly will do.
-                let date: jiff::civil::Date = text.trim().parse().ok()?;
-                (date.to_string() == text.trim()).then(|| ParamValue::Date(date.to_string()))
-            }
-        }
-    }
-}
-
-impl Type {
-    pub(crate) fn misfit(self, text: &str) -> Diagnostic {
-        let one = match self.scalar {
-            Scalar::Int => "a whole number that fits in 64 bits, such as 1_000",
-            Scalar::Real => "a number with a decimal point, such as 0.25",
-            Scalar::Text => "text in quotes, such as \"north\"",
-            Scalar::Bool => "true or false",
-            Scalar::Date => "a day of the calendar as YYYY-MM-DD, such as 2024-01-31",
-        };
-        let help = if self.list { format!("write [a, b, …], where each is {one}") } else { format!("write {one}") };
-        Diagnostic::error(format!("`{text}` does not fit the type `{self}`")).help(help)
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = format!("{:?}", self.scalar).to_lowercase();
-        if self.list { write!(f, "[{name}]") } else { f.write_str(&name) }
-    }
-}
-
-impl fmt::Display for ParamValue {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Int(int) => write!(f, "{int}"),
-            Self::Real(real) => write!(f, "{real:?}"),
-            Self::Text(text) | Self::Date(text) => write!(f, "{text:?}"),
-            Self::Bool(flag) => write!(f, "{flag}"),
-            Self::List(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")),
-        }
-    }
-}
-
-/// The value of every parameter: from `settings`, else from `saved`, else its default.
-pub fn bind(params: &[Param], settings: &[(String, String)], saved: &Values) -> Result<Values, Vec<Diagnostic>> {
-    let names = || params.iter().map(|param| &param.name.value);
-    let mut errors = Vec::new();
-    for (index, (name, _)) in settings.iter().enumerate() {
-        if !names().any(|known| known == name) {
-            let known = if params.is_empty() { "none".to_owned() } else { listed(names()) };
-            let error = Diagnostic::error(format!("--set names `{name}`, which is not a parameter of this job"));
-            errors.push(error.help(format!("its parameters: {known}")).suggest(name, names()));
-        } else if settings[..index].iter().any(|(earlier, _)| earlier == name) {
-            errors.push(Diagnostic::error(format!("--set gives `{name}` twice")).help("keep one of the two"));
-        }
-    }
+/// Each value comes from `overrides`, which are the names and texts of `--set`; or else from `saved`, which are those
+/// of a run that is being resumed; or else from the parameter's default.
+pub fn bind(params: &[Param], overrides: &[(String, String)], saved: &Values) -> Result<Values, Vec<Diagnostic>> {
+    let mut errors = check_override_names(params, overrides);
     let mut values = Values::new();
     for param in params {
-        let name = &param.name.value;
-        let value = match settings.iter().find(|(set, _)| set == name) {
-            Some((_, text)) => parse::setting(param.ty, text)
-                .ok_or_else(|| param.ty.misfit(text).label(format!("set by --set {name}=…"))),
-            None => saved.get(name).or(param.default.as_ref()).cloned().ok_or_else(|| {
-                Diagnostic::error(format!("parameter `{name}` has no value")).help(format!("add --set {name}=VALUE"))
-            }),
-        };
-        match value {
-            Ok(value) => drop(values.insert(name.clone(), value)),
+        match value_of(param, overrides, saved) {
+            Ok(value) => {
+                values.insert(param.name.value.clone(), value);
+            }
             Err(error) => errors.push(error.at(param.name.span)),
         }
     }
     if errors.is_empty() { Ok(values) } else { Err(errors) }
+}
+
+fn check_override_names(params: &[Param], overrides: &[(String, String)]) -> Vec<Diagnostic> {
+    let known: Vec<_> = params.iter().map(|param| &param.name.value).collect();
+    let mut errors = Vec::new();
+    for (index, (name, _)) in overrides.iter().enumerate() {
+        if !known.contains(&name) {
+            let list = if known.is_empty() { "none".to_owned() } else { listed(&known) };
+            let error = Diagnostic::error(format!("--set names `{name}`, which is not a parameter of this job"));
+            errors.push(error.help(format!("its parameters: {list}")).suggest(name, &known));
+        } else if overrides[..index].iter().any(|(earlier, _)| earlier == name) {
+            errors.push(Diagnostic::error(format!("--set gives `{name}` twice")).help("keep one of the two"));
+        }
+    }
+    errors
+}
+
+fn value_of(param: &Param, overrides: &[(String, String)], saved: &Values) -> Result<ParamValue, Diagnostic> {
+    let name = &param.name.value;
+    if let Some((_, text)) = overrides.iter().find(|(overridden, _)| overridden == name) {
+        let value = parse::override_value(param.ty, text);
+        return value.ok_or_else(|| param.ty.mismatch(text).label(format!("set by --set {name}=…")));
+    }
+    match saved.get(name).or(param.default.as_ref()) {
+        Some(value) => Ok(value.clone()),
+        None => {
+            Err(Diagnostic::error(format!("parameter `{name}` has no value")).help(format!("add --set {name}=VALUE")))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dialect::Dialect;
+
+    /// The value of the parameter `p`, or the first error.
+    fn bound(declaration: &str, overrides: &[(&str, &str)], saved: &Values) -> String {
+        let text = format!("job j\nparam p: {declaration}\nstep s {{\n once {{ SELECT 1 }}\n}}");
+        let job = crate::parse(&text, Dialect::Sqlite).unwrap();
+        let overrides: Vec<_> = overrides.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect();
+        match bind(&job.params, &overrides, saved) {
+            Ok(values) => values["p"].to_string(),
+            Err(errors) => errors[0].message.clone(),
+        }
+    }
+
+    #[test]
+    fn the_command_line_comes_before_the_saved_value_and_that_before_the_default() {
+        let saved = Values::from([("p".to_owned(), ParamValue::Int(2))]);
+        assert_eq!(bound("int = 1", &[("p", "3_000")], &saved), "3000");
+        assert_eq!(bound("int = 1", &[], &saved), "2");
+        assert_eq!(bound("int = 1", &[], &Values::new()), "1");
+        assert_eq!(bound("int", &[], &Values::new()), "parameter `p` has no value");
+    }
+
+    #[test]
+    fn a_value_must_fit_its_type() {
+        let set = |ty: &str, text: &str| bound(ty, &[("p", text)], &Values::new());
+        assert_eq!(set("[text]", "a, 'b, c'"), r#"["a", "b, c"]"#);
+        assert_eq!(set("date", "20240131"), "`20240131` does not fit the type `date`");
+        assert_eq!(set("[real]", "[1, inf]"), "`[1, inf]` does not fit the type `[real]`");
+        assert_eq!(bound("int", &[("p", "1"), ("p", "2")], &Values::new()), "--set gives `p` twice");
+    }
 }

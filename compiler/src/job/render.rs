@@ -2,15 +2,16 @@
 //! compares with the run that it would continue.
 
 use crate::base::diagnostic::Diagnostic;
-use crate::base::quote;
-use crate::dialect::Dialect;
+use crate::base::{limits, quote};
+pub use crate::job::definition::Definition;
 use crate::job::order::StepOrder;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
 use crate::job::template::Templates;
-use crate::job::{Action, Job, Step, Walk, Work};
+use crate::job::{Action, Job, SettingClause, Step};
 use crate::sql::Sql;
 
+/// A job whose templates have run.
 pub struct Rendered<'a> {
     pub job: &'a Job,
     pub values: Values,
@@ -23,14 +24,8 @@ pub struct Rendered<'a> {
     pub(crate) commands: Vec<Vec<String>>,
 }
 
-/// What a step does, without its pacing, in the job language.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Definition {
-    /// Which rows it takes. This is fixed once the step has started.
-    pub rows: String,
-    pub work: String,
-}
-
+/// Runs the templates of a job, and puts its steps in order.
+///
 /// `db_name` is the database file's name without its extension.
 pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendered<'a>, Vec<Diagnostic>> {
     let templates = Templates::new(job, &values);
@@ -38,15 +33,12 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
     let mut steps = Vec::new();
     let mut commands = Vec::new();
     for step in &job.steps {
-        steps.push(
-            step.map_blocks(|block| templates.render(*block).map_err(|more| errors.extend(more)).unwrap_or_default()),
-        );
-        let command = match &step.action {
-            Action::Walk(walk) => walk.work.through().map(|through| templates.command(&through.command)),
-            _ => None,
-        };
-        commands.push(command.and_then(|command| command.map_err(|error| errors.push(error)).ok()).unwrap_or_default());
-        if errors.len() >= crate::base::limits::ERRORS {
+        steps.push(render_step(&templates, step, &mut errors));
+        match render_command(&templates, step) {
+            Ok(command) => commands.push(command),
+            Err(error) => errors.push(error),
+        }
+        if errors.len() >= limits::ERRORS {
             break;
         }
     }
@@ -59,85 +51,70 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
     }
     let mut settings = Vec::new();
     for clause in &job.settings {
-        let values: Result<Vec<_>, _> = clause.values.iter().map(|value| templates.plain(value, db_name)).collect();
-        match values.and_then(|values| Setting::new(job.dialect, &clause.name.value, &values, clause.name.span)) {
+        match render_setting(&templates, job, clause, db_name) {
             Ok(setting) => settings.push(setting),
             Err(error) => errors.push(error),
         }
     }
     match StepOrder::of(&job.steps) {
         Ok(order) if errors.is_empty() => Ok(Rendered { job, values, order, attachments, settings, steps, commands }),
-        order => Err(errors.into_iter().chain(order.err().unwrap_or_default()).collect()),
+        Ok(_) => Err(errors),
+        Err(order_errors) => Err([errors, order_errors].concat()),
     }
 }
 
+/// A block that has an error is left empty, so that the others can report theirs.
+fn render_step(templates: &Templates, step: &Step, errors: &mut Vec<Diagnostic>) -> Step<Sql> {
+    step.map_blocks(|block| match templates.render(*block) {
+        Ok(sql) => sql,
+        Err(block_errors) => {
+            errors.extend(block_errors);
+            Sql::default()
+        }
+    })
+}
+
+/// A step that is not a pipe has no words.
+fn render_command(templates: &Templates, step: &Step) -> Result<Vec<String>, Diagnostic> {
+    if let Action::Walk(walk) = &step.action
+        && let Some(through) = walk.work.through()
+    {
+        return templates.command(&through.command);
+    }
+    Ok(Vec::new())
+}
+
+fn render_setting(
+    templates: &Templates,
+    job: &Job,
+    clause: &SettingClause,
+    db_name: &str,
+) -> Result<Setting, Diagnostic> {
+    let values: Result<Vec<_>, _> = clause.values.iter().map(|value| templates.plain(value, db_name)).collect();
+    Setting::new(job.dialect, &clause.name.value, &values?, clause.name.span)
+}
+
 impl Rendered<'_> {
-    /// The job's own clauses that bear on its result.
+    /// The job's own clauses that affect its result.
     pub fn clauses(&self) -> String {
-        let attached = self
-            .attachments
-            .iter()
-            .map(|(name, path)| format!("attach {} {}\n", quote::ident(name), quote::string(path)));
-        let foreign_keys = (!self.job.foreign_keys).then(|| "foreign keys off\n".to_owned());
+        let mut text = String::new();
+        for (name, path) in &self.attachments {
+            text += &format!("attach {} {}\n", quote::ident(name), quote::string(path));
+        }
+        if !self.job.foreign_keys {
+            text += "foreign keys off\n";
+        }
         let mut settings: Vec<_> = self.settings.iter().map(|setting| format!("setting {setting}\n")).collect();
         settings.sort();
-        attached.chain(foreign_keys).chain(settings).collect()
+        text + &settings.concat()
     }
 
-    /// The value that a `setting` clause gives. On SQLite a switch is `on` or `off`.
+    /// The value that a `setting` clause gives. On SQLite a boolean is `on` or `off`.
     pub fn setting(&self, name: &str) -> Option<&str> {
         self.settings.iter().find(|setting| setting.name == name).map(|setting| setting.value.as_str())
     }
 
     pub fn definition(&self, step: usize) -> Definition {
-        match &self.steps[step].action {
-            Action::Once(sql) => Definition { rows: "once\n".to_owned(), work: statements("", sql) },
-            Action::Check(sql) => Definition { rows: "check\n".to_owned(), work: statements("", sql) },
-            Action::Walk(walk) => walk_definition(self.job.dialect, walk, &self.commands[step]),
-        }
+        Definition::of(self.job.dialect, &self.steps[step].action, &self.commands[step])
     }
-}
-
-fn statements(clause: &str, block: &Sql) -> String {
-    let statements: String = block.statements().iter().map(|statement| format!("{};\n", statement.text)).collect();
-    format!("{clause}{{\n{statements}}}\n")
-}
-
-fn walk_definition(dialect: Dialect, walk: &Walk<Sql>, command: &[String]) -> Definition {
-    let names = |clause: &str, names: Vec<String>| {
-        if names.is_empty() { String::new() } else { format!("{clause} ({})\n", names.join(", ")) }
-    };
-    let columns = |columns: &[crate::base::span::Spanned<String>]| {
-        columns.iter().map(|name| dialect.ident(&name.value)).collect()
-    };
-    let mut rows = format!("source {}\n{}", walk.source.table, names("by", columns(&walk.source.by)));
-    for (clause, filter) in [("filter", &walk.filter), ("filter once", &walk.filter_once)] {
-        rows.extend(filter.iter().map(|filter| format!("{clause} {{ {} }}\n", filter.trimmed().text)));
-    }
-    let work = match &walk.work {
-        Work::Each(block) => statements("each chunk ", block),
-        Work::Move { to, children } => {
-            let with: String = children.iter().map(|child| format!("with {} to {}\n", child.child, child.to)).collect();
-            rows += &format!("move to {to}\n");
-            with
-        }
-        Work::Pipe(pipe) => {
-            rows += &(names("partition by", columns(&pipe.through.partition))
-                + &names("cluster by", columns(&pipe.through.cluster)));
-            let order = pipe
-                .through
-                .order
-                .iter()
-                .map(|(name, descends)| dialect.ident(&name.value) + if *descends { " desc" } else { "" });
-            let through = format!("through {}\n", quote::string(&shell_words::join(command)));
-            [
-                statements("read ", &pipe.read),
-                through,
-                statements("write ", &pipe.write),
-                names("order by", order.collect()),
-            ]
-            .concat()
-        }
-    };
-    Definition { rows, work }
 }

@@ -21,7 +21,7 @@ const PRAGMAS: [&str; 8] = [
 /// A setting with its parameters filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
-    /// In lower case.
+    /// The name, in lower case.
     pub name: String,
     /// On PostgreSQL, as `set_config` takes it. On SQLite, one word.
     pub value: String,
@@ -32,7 +32,7 @@ impl Setting {
     pub(crate) fn new(dialect: Dialect, name: &str, items: &[String], span: Span) -> Result<Self, Diagnostic> {
         let value = match dialect {
             Dialect::Sqlite => pragma_value(name, &items.join(", ")),
-            Dialect::Postgres => parameter_value(name, items),
+            Dialect::Postgres => postgres_value(name, items),
         };
         Ok(Self { name: name.to_owned(), value: value.map_err(|error| error.at(span))? })
     }
@@ -49,15 +49,15 @@ impl Setting {
     }
 }
 
-/// As a job would write it, on one line.
+/// Writes the setting as a job would, on one line.
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} = {:?}", self.name, self.value)
     }
 }
 
-/// A value that both engines take for true or false.
-pub(crate) fn switch(value: &str) -> Option<bool> {
+/// Reads a value that both engines take for true or false.
+pub(crate) fn boolean(value: &str) -> Option<bool> {
     match value.to_ascii_lowercase().as_str() {
         "on" | "true" | "yes" | "1" => Some(true),
         "off" | "false" | "no" | "0" => Some(false),
@@ -71,11 +71,11 @@ fn pragma_value(name: &str, value: &str) -> Result<String, Diagnostic> {
         let error = Diagnostic::error(format!("`{name}` is not a setting of a job on SQLite"));
         return Err(error.help(format!("a job can set {}", listed(PRAGMAS))).suggest(name, PRAGMAS));
     }
-    match switch(value) {
-        _ if name == "foreign_keys" => {
-            Err(Diagnostic::error("`foreign_keys` must be on or off in the job file itself")
-                .help("write `foreign keys off`, or leave it out"))
-        }
+    if name == "foreign_keys" {
+        let error = Diagnostic::error("`foreign_keys` must be on or off in the job file itself");
+        return Err(error.help("write `foreign keys off`, or leave it out"));
+    }
+    match boolean(value) {
         Some(true) => Ok("on".to_owned()),
         Some(false) => Ok("off".to_owned()),
         None if name == "secure_delete" && value.eq_ignore_ascii_case("fast") => Ok("fast".to_owned()),
@@ -83,26 +83,29 @@ fn pragma_value(name: &str, value: &str) -> Result<String, Diagnostic> {
     }
 }
 
-fn parameter_value(name: &str, items: &[String]) -> Result<String, Diagnostic> {
-    let dialect = Dialect::Postgres;
+/// PostgreSQL checks names and values itself, so this only refuses the settings that rowmill depends on.
+fn postgres_value(name: &str, items: &[String]) -> Result<String, Diagnostic> {
     let value = items.join(", ");
     let help = match name {
-        "search_path" => {
-            let schema = |name: &str| if name.starts_with('"') { name.to_owned() } else { dialect.ident(name) };
-            let names = value.split(',').map(str::trim).filter(|name| !name.is_empty());
-            return Ok(names.map(schema).collect::<Vec<_>>().join(", "));
-        }
+        "search_path" => return Ok(search_path(&value)),
         "session_authorization" => "write `setting role = …`",
         "client_encoding" => "remove it: job files are UTF-8, and the server converts them",
-        "standard_conforming_strings" if switch(&value) != Some(true) => "write E'…' where a backslash is an escape",
+        "standard_conforming_strings" if boolean(&value) != Some(true) => "write E'…' where a backslash is an escape",
         _ if name.starts_with("default_transaction_")
-            || name.starts_with("transaction_") && name != "transaction_timeout" =>
+            || (name.starts_with("transaction_") && name != "transaction_timeout") =>
         {
             "remove it: rowmill begins each transaction itself, at the level that its checkpoints need"
         }
         _ => return Ok(value),
     };
     Err(Diagnostic::error(format!("a job cannot set `{name}` to `{value}`")).help(help))
+}
+
+/// A list of schemas, each in quotes if it needs them.
+fn search_path(list: &str) -> String {
+    let quoted = |name: &str| if name.starts_with('"') { name.to_owned() } else { Dialect::Postgres.ident(name) };
+    let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+    names.map(quoted).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]

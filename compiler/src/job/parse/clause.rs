@@ -2,25 +2,24 @@
 
 use std::time::Duration;
 
-use jiff::civil::Time;
 use nom::Parser;
 use nom::branch::alt;
 use nom::combinator::{cut, opt};
-use nom::sequence::{preceded, terminated};
+use nom::sequence::preceded;
 
-use super::atoms::{
-    File, Input, Parsed, block, commas, count, decimal, duration, fail, keyword, name, one_of, quoted, size, sql_name,
-    symbol, table,
-};
+use super::atoms::{block, commas, keyword, name, one_of, quoted, sql_name, symbol, table};
+use super::input::{Input, JobFile, Parsed, fail};
+use super::number::duration;
+use super::pacing;
 use crate::base::diagnostic::{Diagnostic, listed};
-use crate::base::limits;
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
 use crate::job::{Allow, MoveChild, Source};
 use crate::sql::TableName;
 
-pub const WORDS: [&str; 27] = [
+/// The first word of each clause.
+pub const STEP_CLAUSES: [&str; 27] = [
     "once",
     "check",
     "each",
@@ -49,8 +48,6 @@ pub const WORDS: [&str; 27] = [
     "order",
     "timeout",
 ];
-
-const MOST: u64 = i64::MAX as u64;
 
 pub enum Clause {
     Once(Span),
@@ -85,50 +82,19 @@ pub enum Clause {
     Timeout(Duration),
 }
 
-/// A clause, with the words that name it.
-pub fn clause<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, (&'static str, Clause)> {
-    let (rest, word) = one_of(input, "clause", &WORDS)?;
-    let (rest, clause) = match word {
-        "once" => block(file).map(Clause::Once).parse(rest),
-        "check" => block(file).map(Clause::Check).parse(rest),
-        "each" => preceded(keyword("chunk"), block(file)).map(Clause::Each).parse(rest),
-        "move" => preceded(keyword("to"), table(file)).map(Clause::Move).parse(rest),
-        "with" => (table(file), keyword("to"), table(file))
-            .map(|(child, (), to)| Clause::With(MoveChild { child, to }))
-            .parse(rest),
-        "after" => alt((keyword("nothing").map(|()| Vec::new()), |input| commas(input, name(file, "a step's name"))))
-            .map(Clause::After)
-            .parse(rest),
-        "source" => (table(file), opt(preceded(keyword("by"), cut(|input| commas(input, sql_name(file))))))
-            .map(|(table, by)| Clause::Source(Source { table, by: by.unwrap_or_default() }))
-            .parse(rest),
-        "filter" => {
-            alt((preceded(keyword("once"), cut(block(file))).map(Clause::FilterOnce), block(file).map(Clause::Filter)))
-                .parse(rest)
-        }
-        "chunk" => alt((preceded(keyword("by"), cut(block(file))).map(Clause::ChunkBy), chunking.map(Clause::Chunk)))
-            .parse(rest),
-        "hold" => hold.map(Clause::Hold).parse(rest),
-        "batch" => terminated(count(1, MOST), unit(&["rows"])).map(Clause::Batch).parse(rest),
-        "degree" => degree.map(Clause::Degree).parse(rest),
-        "waves" => waves.map(Clause::Waves).parse(rest),
-        "gate" => block(file).map(Clause::Gate).parse(rest),
-        "retry" => retry.map(Clause::Retry).parse(rest),
-        "on" => preceded(keyword("error"), on_error).map(Clause::OnError).parse(rest),
-        "throttle" => throttle(file, rest),
-        "window" => window(file, rest),
-        "catch" => keyword("up").map(|()| Clause::CatchUp).parse(rest),
-        "read" => block(file).map(Clause::Read).parse(rest),
-        "through" => quoted(file, "a command in quotes").map(Clause::Through).parse(rest),
-        "write" => block(file).map(Clause::Write).parse(rest),
-        "partition" => preceded(keyword("by"), |input| partition(file, input)).map(Clause::Partition).parse(rest),
-        "cluster" => preceded(keyword("by"), |input| columns(input, sql_name(file))).map(Clause::Cluster).parse(rest),
-        "order" => {
-            preceded(keyword("by"), |input| columns(input, |input| sorted(file, input))).map(Clause::Order).parse(rest)
-        }
-        "timeout" => duration.map(Clause::Timeout).parse(rest),
-        _ => allow(file, rest),
-    }?;
+/// A clause as it stands in the job file.
+pub struct NamedClause {
+    /// The words that messages call it by, such as `each chunk`.
+    pub name: &'static str,
+    /// The span of its first word.
+    pub span: Span,
+    pub clause: Clause,
+}
+
+pub fn named_clause<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, NamedClause> {
+    let (rest, word) = one_of(input, "clause", &STEP_CLAUSES)?;
+    let span = file.spanned(input, rest, ()).span;
+    let (rest, clause) = clause_after(word, file, rest)?;
     let name = match clause {
         Clause::Each(_) => "each chunk",
         Clause::Move(_) => "move to",
@@ -140,120 +106,112 @@ pub fn clause<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, (&'static str,
         Clause::Order(_) => "order by",
         _ => word,
     };
-    Ok((rest, (name, clause)))
+    Ok((rest, NamedClause { name, span, clause }))
 }
 
-fn unit<'a>(units: &'static [&'static str]) -> impl Fn(Input<'a>) -> Parsed<'a, &'static str> {
-    move |input| one_of(input, "unit", units)
-}
-
-fn chunking(input: Input) -> Parsed<Chunking> {
-    if let Ok((rest, ())) = keyword("auto")(input) {
-        return Ok((rest, Chunking::Auto));
+/// The rest of the clause that starts with one of [`STEP_CLAUSES`].
+fn clause_after<'a>(word: &str, file: JobFile<'a>, rest: Input<'a>) -> Parsed<'a, Clause> {
+    match word {
+        "once" => block(file).map(Clause::Once).parse(rest),
+        "check" => block(file).map(Clause::Check).parse(rest),
+        "each" => preceded(keyword("chunk"), block(file)).map(Clause::Each).parse(rest),
+        "move" => preceded(keyword("to"), table(file)).map(Clause::Move).parse(rest),
+        "with" => with(file, rest),
+        "after" => after(file, rest),
+        "source" => source(file, rest),
+        "filter" => filter(file, rest),
+        "chunk" => chunk(file, rest),
+        "hold" => pacing::hold.map(Clause::Hold).parse(rest),
+        "batch" => pacing::batch_rows.map(Clause::Batch).parse(rest),
+        "degree" => pacing::degree.map(Clause::Degree).parse(rest),
+        "waves" => pacing::waves.map(Clause::Waves).parse(rest),
+        "gate" => block(file).map(Clause::Gate).parse(rest),
+        "retry" => pacing::retry.map(Clause::Retry).parse(rest),
+        "on" => preceded(keyword("error"), pacing::on_error).map(Clause::OnError).parse(rest),
+        "throttle" => throttle(file, rest),
+        "window" => pacing::window(file, rest).map(|(rest, window)| (rest, Clause::Window(window))),
+        "catch" => keyword("up").map(|()| Clause::CatchUp).parse(rest),
+        "read" => block(file).map(Clause::Read).parse(rest),
+        "through" => quoted(file, "a command in quotes").map(Clause::Through).parse(rest),
+        "write" => block(file).map(Clause::Write).parse(rest),
+        "partition" => preceded(keyword("by"), |input| partition(file, input)).map(Clause::Partition).parse(rest),
+        "cluster" => preceded(keyword("by"), |input| columns(input, sql_name(file))).map(Clause::Cluster).parse(rest),
+        "order" => order(file, rest),
+        "timeout" => duration.map(Clause::Timeout).parse(rest),
+        _ => allow(file, rest),
     }
-    let (rest, (number, unit)) = (count(1, MOST), unit(&["rows", "ways", "matches", "blocks"])).parse(input)?;
-    let chunking = match unit {
-        "rows" => Chunking::Rows(number),
-        "ways" => Chunking::Ways(number),
-        "matches" => Chunking::Matches(number),
-        _ => Chunking::Blocks(number),
-    };
-    Ok((rest, chunking))
+}
+
+fn with<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    let (rest, child) = table(file)(input)?;
+    let (rest, to) = preceded(keyword("to"), table(file)).parse(rest)?;
+    Ok((rest, Clause::With(MoveChild { child, to })))
+}
+
+fn after<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    if let Ok((rest, ())) = keyword("nothing")(input) {
+        return Ok((rest, Clause::After(Vec::new())));
+    }
+    let (rest, steps) = commas(input, name(file, "a step's name"))?;
+    Ok((rest, Clause::After(steps)))
+}
+
+fn source<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    let (rest, table) = table(file)(input)?;
+    let (rest, by) = opt(preceded(keyword("by"), cut(|input| commas(input, sql_name(file))))).parse(rest)?;
+    Ok((rest, Clause::Source(Source { table, by: by.unwrap_or_default() })))
+}
+
+fn filter<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    match keyword("once")(input) {
+        Ok((rest, ())) => block(file).map(Clause::FilterOnce).parse(rest),
+        Err(_) => block(file).map(Clause::Filter).parse(input),
+    }
+}
+
+fn chunk<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    match keyword("by")(input) {
+        Ok((rest, ())) => block(file).map(Clause::ChunkBy).parse(rest),
+        Err(_) => pacing::chunking.map(Clause::Chunk).parse(input),
+    }
+}
+
+fn throttle<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    match pacing::throttle(input)? {
+        (rest, Some(throttle)) => Ok((rest, Clause::Throttle(throttle))),
+        (rest, None) => block(file).map(Clause::ThrottleWhile).parse(rest),
+    }
+}
+
+fn order<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+    let (rest, ()) = keyword("by")(input)?;
+    let (rest, orderings) = columns(rest, |input| ordering(file, input))?;
+    Ok((rest, Clause::Order(orderings)))
 }
 
 /// `hash` and `range` are one thing here: ranges of values keep equal values together too.
-fn partition<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, Vec<Spanned<String>>> {
+fn partition<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Vec<Spanned<String>>> {
     match one_of(input, "way to partition", &["any", "hash", "range"])? {
         (rest, "any") => Ok((rest, Vec::new())),
         (rest, _) => columns(rest, sql_name(file)),
     }
 }
 
+/// A list in parentheses.
 fn columns<'a, T>(input: Input<'a>, column: impl Fn(Input<'a>) -> Parsed<'a, T>) -> Parsed<'a, Vec<T>> {
-    let (rest, columns) = commas(symbol("(")(input)?.0, column)?;
-    Ok((symbol(")")(rest)?.0, columns))
+    let (rest, ()) = symbol("(")(input)?;
+    let (rest, columns) = commas(rest, column)?;
+    let (rest, ()) = symbol(")")(rest)?;
+    Ok((rest, columns))
 }
 
-fn sorted<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, (Spanned<String>, bool)> {
+/// A column of `order by`, and whether it descends.
+fn ordering<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, (Spanned<String>, bool)> {
     let descends = opt(alt((keyword("desc").map(|()| true), keyword("asc").map(|()| false))));
     (sql_name(file), descends.map(Option::unwrap_or_default)).parse(input)
 }
 
-fn hold(input: Input) -> Parsed<Duration> {
-    let (rest, hold) = duration(input)?;
-    if hold < Duration::from_millis(1) {
-        return Err(fail(input, Diagnostic::error("no batch is that short").help("write `hold 1ms` or more")));
-    }
-    Ok((rest, hold))
-}
-
-fn degree(input: Input) -> Parsed<Degree> {
-    let workers = alt((keyword("auto").map(|()| None), count(1, limits::DEGREE).map(|workers| Some(workers as usize))));
-    let least = opt(preceded(keyword("min"), cut(terminated(count(0, 100), symbol("%")))));
-    (workers, least).map(|(workers, min_percent)| Degree { workers, min_percent }).parse(input)
-}
-
-fn waves(input: Input) -> Parsed<Waves> {
-    let chunks = || count(1, limits::CHUNKS as u64).map(|chunks| chunks as usize);
-    let (rest, sizes) = commas(input, |input| terminated(chunks(), unit(&["chunks"])).parse(input))?;
-    let overlap = opt(preceded(keyword("overlap"), cut(chunks())));
-    let (rest, spacing) = opt(preceded(keyword("stagger"), cut((duration, overlap)))).parse(rest)?;
-    let (stagger, overlap) = spacing.unwrap_or_default();
-    Ok((rest, Waves { sizes, stagger, overlap: overlap.unwrap_or(1) }))
-}
-
-fn retry(input: Input) -> Parsed<Retry> {
-    let (rest, (times, backoff)) =
-        (count(0, 1_000_000), opt(preceded(keyword("backoff"), cut(duration)))).parse(input)?;
-    Ok((rest, Retry { times: times as u32, backoff: backoff.unwrap_or(Retry::default().backoff) }))
-}
-
-fn on_error(input: Input) -> Parsed<OnError> {
-    let (rest, "skip") = one_of(input, "policy", &["stop", "skip"])? else {
-        return keyword("stop").map(|()| OnError::Stop).parse(input);
-    };
-    match one_of(rest, "thing to skip", &["chunks", "rows"])? {
-        (rest, "chunks") => Ok((rest, OnError::SkipChunk)),
-        (rest, _) => preceded((keyword("up"), keyword("to")), count(0, MOST)).map(OnError::SkipRows).parse(rest),
-    }
-}
-
-fn throttle<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
-    if decimal(input).is_ok() {
-        let rate = terminated(count(1, MOST), (unit(&["rows"]), symbol("/"), keyword("s")));
-        return rate.map(Throttle::RowsPerSecond).map(Clause::Throttle).parse(input);
-    }
-    match one_of(input, "throttle", &["while", "load", "wal", "lag"])? {
-        (rest, "while") => block(file).map(Clause::ThrottleWhile).parse(rest),
-        (rest, "load") => decimal.map(Throttle::Load).map(Clause::Throttle).parse(rest),
-        (rest, "lag") => duration.map(Throttle::Lag).map(Clause::Throttle).parse(rest),
-        (rest, _) => size.map(Throttle::WalBytes).map(Clause::Throttle).parse(rest),
-    }
-}
-
-fn time_of_day(input: Input) -> Parsed<Time> {
-    let (rest, (hour, (), minute)) = (count(0, 24), symbol(":"), count(0, 59)).parse(input)?;
-    let hour = if (hour, minute) == (24, 0) { 0 } else { hour };
-    let time = Time::new(hour as i8, minute as i8, 0, 0);
-    Ok((rest, time.map_err(|_| fail(input, Diagnostic::error("there is no such time of day")))?))
-}
-
-fn window<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
-    let (rest, (opens, (), closes, zone)) =
-        (time_of_day, symbol(".."), time_of_day, opt(quoted(file, "a time zone"))).parse(input)?;
-    if opens == closes {
-        let error = Diagnostic::error("this window opens and closes at the same time");
-        return Err(fail(input, error.help("leave `window` out to work at all hours")));
-    }
-    if let Some(zone) = zone.as_ref().filter(|zone| jiff::tz::TimeZone::get(&zone.value).is_err()) {
-        let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-        let error = Diagnostic::error(format!("unknown time zone `{}`", zone.value)).at(zone.span);
-        return Err(fail(input, error.help("write a name such as \"Europe/Paris\"").suggest(&zone.value, known)));
-    }
-    Ok((rest, Clause::Window(Window { opens, closes, zone: zone.map(|zone| zone.value) })))
-}
-
-fn allow<'a>(file: File<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn allow<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (after_rule, typed) = name(file, "the name of a rule")(input)?;
     let Some(rule) = Rule::ALL.into_iter().find(|rule| rule.name().eq_ignore_ascii_case(&typed.value)) else {
         let names = Rule::ALL.map(Rule::name);

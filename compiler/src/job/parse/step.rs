@@ -1,151 +1,208 @@
-//! Gathers a step's clauses, and checks that they belong together.
+//! Gathers a step's clauses, checks that they belong together, and makes the step of them.
 
-use super::Reader;
-use super::atoms::{self, Input};
-use super::clause::{Clause, clause};
+use super::atoms::{keyword, skip_blank};
+use super::clause::{Clause, NamedClause, named_clause};
+use super::input::{Input, Parsed};
+use super::reader::ClauseReader;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Pacing};
-use crate::job::{Action, Pipe, Step, Through, Walk, Work};
+use crate::job::{Action, Allow, MoveChild, Pipe, Source, Step, Through, Walk, Work};
+use crate::sql::TableName;
 
+/// A step has exactly one of these.
 const ACTIONS: [&str; 5] = ["once", "check", "each chunk", "move to", "read"];
-const PIPE: [&str; 6] = ["through", "write", "partition by", "cluster by", "order by", "timeout"];
-const REPEATABLE: [&str; 3] = ["with", "throttle", "allow"];
+/// What only a step whose action is `read` may have.
+const PIPE_CLAUSES: [&str; 6] = ["through", "write", "partition by", "cluster by", "order by", "timeout"];
+/// What a step may have more than once.
+const REPEATABLE_CLAUSES: [&str; 3] = ["with", "throttle", "allow"];
 /// What a `once` or `check` step may have beside its action.
-const UNCHUNKED: [&str; 5] = ["after", "retry", "allow", "window", "throttle"];
+const UNCHUNKED_CLAUSES: [&str; 5] = ["after", "retry", "allow", "window", "throttle"];
 
-type Written = Vec<(Spanned<&'static str>, Clause)>;
+const PIPE_HELP: &str = "a pipe is `read { … }`, `through \"COMMAND\"` and `write { … }`";
 
-/// Reads from after a step's `{` to after its `}`.
-pub fn body<'a>(reader: &mut Reader<'a>, name: Spanned<String>, input: Input<'a>) -> (Input<'a>, Option<Step>) {
+/// Reads from after a step's `{` to after its `}`. If the step has errors, they go to the reader and it is absent.
+pub fn step_body<'a>(
+    reader: &mut ClauseReader<'a>,
+    name: Spanned<String>,
+    input: Input<'a>,
+) -> Parsed<'a, Option<Step>> {
+    let end_of_file = &input[input.len()..];
     let errors_before = reader.errors.len();
-    let mut written = Written::new();
-    let mut rest = atoms::skip_blank(input);
+    let mut clauses = Vec::new();
+    let mut rest = skip_blank(input);
     while !rest.starts_with('}') {
-        if reader.errors.len() >= limits::ERRORS {
-            return (&rest[rest.len()..], None);
+        if reader.has_too_many_errors() {
+            return Ok((end_of_file, None));
         }
-        if rest.is_empty() || atoms::keyword("step")(rest).is_ok() {
+        if rest.is_empty() || keyword("step")(rest).is_ok() {
+            // A clause that was skipped may have taken the brace with it.
             if reader.errors.len() == errors_before {
                 let error = Diagnostic::error(format!("step `{}` is never closed", name.value));
                 reader.errors.push(error.at(name.span).help("end it with `}`"));
             }
-            return (&rest[rest.len()..], None);
+            return Ok((end_of_file, None));
         }
         rest = reader.line(rest, |reader, input| {
-            let (rest, (words, clause)) = clause(reader.file, input)?;
-            let start = reader.file.offset(input);
-            let first_word = words.split(' ').next().unwrap_or(words);
-            let length = input.bytes().take(first_word.len()).take_while(u8::is_ascii_alphabetic).count();
-            written.push((Spanned { value: words, span: Span::new(start, start + length) }, clause));
+            let (rest, clause) = named_clause(reader.file, input)?;
+            clauses.push(clause);
             Ok((rest, ()))
         });
     }
     if reader.errors.len() == errors_before {
-        reader.errors.extend(misfits(&name, &written));
+        reader.errors.extend(check_clauses(&name, &clauses));
     }
-    (&rest[1..], (reader.errors.len() == errors_before).then(|| assemble(name, written)).flatten())
+    let step = if reader.errors.len() == errors_before { StepParts::of(clauses).into_step(name) } else { None };
+    Ok((&rest[1..], step))
 }
 
-fn misfits(step: &Spanned<String>, written: &Written) -> Vec<Diagnostic> {
-    let words: Vec<_> = written.iter().map(|(words, _)| words).collect();
-    let find = |wanted: &str| words.iter().find(|words| words.value == wanted);
-    let Some(action) = words.iter().find(|words| ACTIONS.contains(&words.value)) else {
+fn check_clauses(step: &Spanned<String>, clauses: &[NamedClause]) -> Vec<Diagnostic> {
+    let Some(action) = clauses.iter().find(|clause| ACTIONS.contains(&clause.name)) else {
         let error = Diagnostic::error(format!("step `{}` does nothing", step.value)).at(step.span);
-        return error
-            .help("give it one of `once { … }`, `check { … }`, `each chunk { … }`, `move to TABLE` or `read { … }`")
-            .into();
+        let help = "give it one of `once { … }`, `check { … }`, `each chunk { … }`, `move to TABLE` or `read { … }`";
+        return error.help(help).into();
     };
-    let chunked = !matches!(action.value, "once" | "check");
-    let saved_keys = |clause: &Clause| {
-        matches!(clause, Clause::FilterOnce(_) | Clause::Cluster(_))
-            || matches!(clause, Clause::Partition(columns) if !columns.is_empty())
-    };
-    let picker = written.iter().find(|(_, clause)| saved_keys(clause)).map(|(words, _)| words.value);
-    let mut errors = Vec::new();
-    for (index, clause) in words.iter().enumerate() {
-        let name = clause.value;
-        let error = if ACTIONS.contains(&name) && clause.span != action.span {
-            Diagnostic::error(format!("a second action, after `{}`", action.value)).help("give it a step of its own")
-        } else if !REPEATABLE.contains(&name) && words[..index].iter().any(|earlier| earlier.value == name) {
-            Diagnostic::error(format!("a second `{name}` in this step")).help("keep one of the two")
-        } else if !chunked && !ACTIONS.contains(&name) && !UNCHUNKED.contains(&name) {
-            Diagnostic::error(format!("`{name}` has no meaning in a `{}` step", action.value))
-                .help("remove it, or use `each chunk { … }` to work in chunks")
-        } else if name == "with" && action.value != "move to" {
-            Diagnostic::error("`with … to …` goes with `move to`").help("reach other tables through `{{ chunk }}`")
-        } else if PIPE.contains(&name) && action.value != "read" {
-            Diagnostic::error(format!("`{name}` belongs to a pipe"))
-                .help("a pipe is `read { … }`, `through \"COMMAND\"` and `write { … }`")
-        } else if let Some(picker) = picker.filter(|_| name == "catch up") {
-            Diagnostic::error(format!("`catch up` looks for new rows, but `{picker}` has picked them all at the start"))
-                .help("remove one of the two")
-        } else {
-            continue;
-        };
-        errors.push(error.at(clause.span));
-        if errors.len() >= limits::ERRORS {
-            break;
+    let misplaced = (0..clauses.len()).filter_map(|index| check_clause(clauses, index, action));
+    let mut errors: Vec<_> = misplaced.take(limits::ERRORS).collect();
+    let has = |name: &str| clauses.iter().any(|clause| clause.name == name);
+    for needed in ["through", "write"] {
+        if action.name == "read" && !has(needed) {
+            errors.push(Diagnostic::error(format!("this pipe has no `{needed}`")).at(action.span).help(PIPE_HELP));
         }
     }
-    for missing in PIPE[..2].iter().filter(|needed| action.value == "read" && find(needed).is_none()) {
-        let error = Diagnostic::error(format!("this pipe has no `{missing}`")).at(action.span);
-        errors.push(error.help("a pipe is `read { … }`, `through \"COMMAND\"` and `write { … }`"));
-    }
-    if chunked && find("source").is_none() {
-        let error = Diagnostic::error(format!("`{}` needs a table to walk", action.value));
+    if is_chunked(action) && !has("source") {
+        let error = Diagnostic::error(format!("`{}` needs a table to walk", action.name));
         errors.push(error.at(action.span).help("add `source TABLE` to the step"));
     }
     errors
 }
 
-fn assemble(name: Spanned<String>, written: Written) -> Option<Step> {
-    let (mut action, mut work, mut source, mut filter, mut filter_once) = (None, None, None, None, None);
-    let (mut after, mut gate, mut chunk_by, mut read, mut write) = (None, None, None, None, None);
-    let mut through = Through::default();
-    let (mut moved, mut throttle_while, mut allows) = (Vec::new(), Vec::new(), Vec::new());
-    let mut pacing = Pacing::default();
-    for (_, clause) in written {
+/// The error for the clause at `index`, if it does not go with the others.
+fn check_clause(clauses: &[NamedClause], index: usize, action: &NamedClause) -> Option<Diagnostic> {
+    let NamedClause { name, span, .. } = clauses[index];
+    let is_action = ACTIONS.contains(&name);
+    let error = if is_action && span != action.span {
+        Diagnostic::error(format!("a second action, after `{}`", action.name)).help("give it a step of its own")
+    } else if !REPEATABLE_CLAUSES.contains(&name) && clauses[..index].iter().any(|earlier| earlier.name == name) {
+        Diagnostic::error(format!("a second `{name}` in this step")).help("keep one of the two")
+    } else if !is_chunked(action) && !is_action && !UNCHUNKED_CLAUSES.contains(&name) {
+        Diagnostic::error(format!("`{name}` has no meaning in a `{}` step", action.name))
+            .help("remove it, or use `each chunk { … }` to work in chunks")
+    } else if name == "with" && action.name != "move to" {
+        Diagnostic::error("`with … to …` goes with `move to`").help("reach other tables through `{{ chunk }}`")
+    } else if PIPE_CLAUSES.contains(&name) && action.name != "read" {
+        Diagnostic::error(format!("`{name}` belongs to a pipe")).help(PIPE_HELP)
+    } else if name == "catch up" {
+        let saver = clauses.iter().find(|other| saves_keys(&other.clause))?.name;
+        Diagnostic::error(format!("`catch up` looks for new rows, but `{saver}` has picked them all at the start"))
+            .help("remove one of the two")
+    } else {
+        return None;
+    };
+    Some(error.at(span))
+}
+
+fn is_chunked(action: &NamedClause) -> bool {
+    !matches!(action.clause, Clause::Once(_) | Clause::Check(_))
+}
+
+/// Whether a clause makes its step save the keys of all its rows before the first batch.
+fn saves_keys(clause: &Clause) -> bool {
+    match clause {
+        Clause::FilterOnce(_) | Clause::Cluster(_) => true,
+        Clause::Partition(columns) => !columns.is_empty(),
+        _ => false,
+    }
+}
+
+/// What the clauses of a step say, whatever their order.
+#[derive(Default)]
+struct StepParts {
+    once: Option<Span>,
+    check: Option<Span>,
+    each: Option<Span>,
+    move_to: Option<TableName>,
+    move_children: Vec<MoveChild>,
+    read: Option<Span>,
+    write: Option<Span>,
+    through: Through,
+    source: Option<Source>,
+    filter: Option<Span>,
+    filter_once: Option<Span>,
+    chunk_by: Option<Span>,
+    after: Option<Vec<Spanned<String>>>,
+    pacing: Pacing,
+    gate: Option<Span>,
+    throttle_while: Vec<Span>,
+    allows: Vec<Allow>,
+}
+
+impl StepParts {
+    fn of(clauses: Vec<NamedClause>) -> Self {
+        let mut parts = Self::default();
+        for named in clauses {
+            parts.add(named.clause);
+        }
+        parts
+    }
+
+    fn add(&mut self, clause: Clause) {
         match clause {
-            Clause::Once(block) => action = Some(Action::Once(block)),
-            Clause::Check(block) => action = Some(Action::Check(block)),
-            Clause::Each(block) => work = Some(Work::Each(block)),
-            Clause::Move(to) => work = Some(Work::Move { to, children: Vec::new() }),
-            Clause::With(child) => moved.push(child),
-            Clause::After(steps) => after = Some(steps),
-            Clause::Source(table) => source = Some(table),
-            Clause::Filter(block) => filter = Some(block),
-            Clause::FilterOnce(block) => filter_once = Some(block),
-            Clause::Chunk(chunking) => pacing.chunking = chunking,
-            Clause::ChunkBy(block) => (pacing.chunking, chunk_by) = (Chunking::By, Some(block)),
-            Clause::Hold(hold) => pacing.hold = Some(hold),
-            Clause::Batch(rows) => pacing.batch_rows = Some(rows),
-            Clause::Degree(degree) => pacing.degree = degree,
-            Clause::Waves(waves) => pacing.waves = waves,
-            Clause::Gate(block) => gate = Some(block),
-            Clause::Retry(retry) => pacing.retry = retry,
-            Clause::OnError(policy) => pacing.on_error = policy,
-            Clause::Throttle(throttle) => pacing.throttles.push(throttle),
-            Clause::ThrottleWhile(block) => throttle_while.push(block),
-            Clause::Window(window) => pacing.window = Some(window),
-            Clause::CatchUp => pacing.catch_up = true,
-            Clause::Allow(allow) => allows.push(allow),
-            Clause::Read(block) => read = Some(block),
-            Clause::Through(command) => through.command = command,
-            Clause::Write(block) => write = Some(block),
-            Clause::Partition(columns) => through.partition = columns,
-            Clause::Cluster(columns) => through.cluster = columns,
-            Clause::Order(columns) => through.order = columns,
-            Clause::Timeout(timeout) => through.timeout = Some(timeout),
+            Clause::Once(block) => self.once = Some(block),
+            Clause::Check(block) => self.check = Some(block),
+            Clause::Each(block) => self.each = Some(block),
+            Clause::Move(to) => self.move_to = Some(to),
+            Clause::With(child) => self.move_children.push(child),
+            Clause::After(steps) => self.after = Some(steps),
+            Clause::Source(source) => self.source = Some(source),
+            Clause::Filter(block) => self.filter = Some(block),
+            Clause::FilterOnce(block) => self.filter_once = Some(block),
+            Clause::Chunk(chunking) => self.pacing.chunking = chunking,
+            Clause::ChunkBy(block) => {
+                self.pacing.chunking = Chunking::By;
+                self.chunk_by = Some(block);
+            }
+            Clause::Hold(hold) => self.pacing.hold = Some(hold),
+            Clause::Batch(rows) => self.pacing.batch_rows = Some(rows),
+            Clause::Degree(degree) => self.pacing.degree = degree,
+            Clause::Waves(waves) => self.pacing.waves = waves,
+            Clause::Gate(block) => self.gate = Some(block),
+            Clause::Retry(retry) => self.pacing.retry = retry,
+            Clause::OnError(policy) => self.pacing.on_error = policy,
+            Clause::Throttle(throttle) => self.pacing.throttles.push(throttle),
+            Clause::ThrottleWhile(block) => self.throttle_while.push(block),
+            Clause::Window(window) => self.pacing.window = Some(window),
+            Clause::CatchUp => self.pacing.catch_up = true,
+            Clause::Allow(allow) => self.allows.push(allow),
+            Clause::Read(block) => self.read = Some(block),
+            Clause::Through(command) => self.through.command = command,
+            Clause::Write(block) => self.write = Some(block),
+            Clause::Partition(columns) => self.through.partition = columns,
+            Clause::Cluster(columns) => self.through.cluster = columns,
+            Clause::Order(columns) => self.through.order = columns,
+            Clause::Timeout(timeout) => self.through.timeout = Some(timeout),
         }
     }
-    if let Some(Work::Move { children, .. }) = &mut work {
-        *children = moved;
+
+    /// Absent only if a clause is missing, which [`check_clauses`] would have reported.
+    fn into_step(self, name: Spanned<String>) -> Option<Step> {
+        let action = if let Some(block) = self.once {
+            Action::Once(block)
+        } else if let Some(block) = self.check {
+            Action::Check(block)
+        } else {
+            let work = if let Some(block) = self.each {
+                Work::Each(block)
+            } else if let Some(to) = self.move_to {
+                Work::Move { to, children: self.move_children }
+            } else {
+                Work::Pipe(Pipe { read: self.read?, write: self.write?, through: self.through })
+            };
+            let Self { filter, filter_once, chunk_by, .. } = self;
+            Action::Walk(Box::new(Walk { source: self.source?, filter, filter_once, chunk_by, work }))
+        };
+        let Self { after, pacing, gate, throttle_while, allows, .. } = self;
+        Some(Step { name, after, action, pacing, gate, throttle_while, allows })
     }
-    let work = work.or_else(|| Some(Work::Pipe(Pipe { read: read?, write: write?, through })));
-    let action = action.or_else(|| {
-        Some(Action::Walk(Box::new(Walk { source: source?, filter, filter_once, chunk_by, work: work? })))
-    })?;
-    Some(Step { name, after, action, pacing, gate, throttle_while, allows })
 }

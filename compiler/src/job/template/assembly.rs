@@ -1,6 +1,7 @@
 //! Makes one text of what a template gave. A tag never changes where a token or a comment begins or ends, and each
-//! value is exactly its own tokens. Where that cannot be had, or the author may have meant otherwise, it is an error.
+//! value is exactly its own tokens. Where that is not possible, or the author may have meant otherwise, it is an error.
 
+use super::literal::BATCH;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
@@ -14,36 +15,37 @@ const RESERVED: [&str; 38] = [
     "OR", "ORDER", "SELECT", "SET", "THEN", "UNION", "UPDATE", "USING", "VALUES", "WHEN", "WHERE",
 ];
 
-/// A stretch of the job file between two tags, or the value of a `{{ … }}`. It is never empty.
-pub struct Piece<'a> {
+/// A part of the job file between two tags, or the value of a `{{ … }}`. It is never empty.
+pub struct Fragment<'a> {
     pub text: &'a str,
     /// Its place in the job file.
     pub origin: Span,
     pub is_value: bool,
 }
 
-pub fn assemble(dialect: Dialect, block: Span, pieces: &[Piece]) -> Result<Sql, Diagnostic> {
+pub fn assemble(dialect: Dialect, block: Span, fragments: &[Fragment]) -> Result<Sql, Diagnostic> {
     let mut sql = Sql::empty(dialect, block);
+    // The offset of each fragment in the SQL.
     let mut starts = Vec::new();
-    let mut previous: Option<&Piece> = None;
-    for piece in pieces {
+    let mut previous: Option<&Fragment> = None;
+    for fragment in fragments {
         if let Some(previous) = previous {
-            let separator = dialect.separator(previous.text, piece.text);
+            let separator = dialect.separator(previous.text, fragment.text);
             if separator == " " {
-                refuse_split_token(dialect, previous, piece)?;
+                refuse_split_token(dialect, previous, fragment)?;
             }
-            sql.push_generated(separator, piece.origin);
+            sql.push_generated(separator, fragment.origin);
         }
         starts.push(sql.text.len());
-        if piece.is_value {
-            sql.push_generated(piece.text, piece.origin);
+        if fragment.is_value {
+            sql.push_generated(fragment.text, fragment.origin);
         } else {
-            sql.push_copied(piece.text, piece.origin.start);
+            sql.push_copied(fragment.text, fragment.origin.start);
         }
-        previous = Some(piece);
+        previous = Some(fragment);
     }
-    refuse_changed_tokens(&sql, pieces, &starts)?;
-    if dialect.is_postgres() {
+    refuse_changed_tokens(&sql, fragments, &starts)?;
+    if dialect.joins_adjacent_strings() {
         refuse_continued_strings(&sql, &starts)?;
     }
     Ok(sql)
@@ -51,37 +53,34 @@ pub fn assemble(dialect: Dialect, block: Span, pieces: &[Piece]) -> Result<Sql, 
 
 /// `orders{% if old %}_old{% endif %}` and `{{ table | ident }}_old` could each be one name, or a table and its
 /// alias. Either guess can change the wrong rows.
-fn refuse_split_token(dialect: Dialect, before: &Piece, after: &Piece) -> Result<(), Diagnostic> {
-    let (Some(left), Some(right)) = (dialect.tokens(before.text).last(), dialect.tokens(after.text).next()) else {
-        return Ok(());
-    };
+fn refuse_split_token(dialect: Dialect, before: &Fragment, after: &Fragment) -> Result<(), Diagnostic> {
+    let Some(left) = dialect.tokens(before.text).last() else { return Ok(()) };
+    let Some(right) = dialect.tokens(after.text).next() else { return Ok(()) };
     let is_name_part = |token: Token| matches!(token.kind, Kind::Word | Kind::Number) && !token.is_any(&RESERVED);
-    let is_doubtful = match (before.is_value, after.is_value) {
-        (false, false) => !are_plainly_two(left, right),
+    let is_ambiguous = match (before.is_value, after.is_value) {
+        (false, false) => !are_clearly_two_tokens(left, right),
         (true, false) => left.kind == Kind::Quoted && is_name_part(right),
         (false, true) => is_name_part(left) && right.kind == Kind::Quoted,
         (true, true) => left.kind == Kind::Quoted && right.kind == Kind::Quoted,
     };
-    if !is_doubtful {
+    if !is_ambiguous {
         return Ok(());
     }
-    let for_one = if before.is_value || after.is_value {
+    let help_for_one = if before.is_value || after.is_value {
         "build the name inside one tag, as in {{ (table ~ \"_old\") | ident }}"
     } else {
         "write it whole in each branch"
     };
     let message = format!("no space stands between `{}` and `{}`", left.text, right.text);
+    let span = if after.is_value { after.origin } else { right.span.shifted(after.origin.start) };
     Err(Diagnostic::error(message)
-        .at(if after.is_value {
-            after.origin
-        } else {
-            Span::new(after.origin.start, after.origin.start + right.text.len())
-        })
+        .at(span)
         .label("this could be one token with what comes before it, or two")
-        .help(format!("for two, put a space between them that no `-` in a tag trims; for one, {for_one}")))
+        .help(format!("for two, put a space between them that no `-` in a tag trims; for one, {help_for_one}")))
 }
 
-fn are_plainly_two(left: Token, right: Token) -> bool {
+/// Whether the author cannot have meant two tokens of the job's own text for one.
+fn are_clearly_two_tokens(left: Token, right: Token) -> bool {
     if left.is_any(&RESERVED) || right.is_any(&RESERVED) {
         return true;
     }
@@ -92,45 +91,46 @@ fn are_plainly_two(left: Token, right: Token) -> bool {
     }
 }
 
-/// Reads the finished text again: each piece must start and end with a token of it, and a value must have in it the
+/// Reads the finished text again: each fragment must start and end with a token of it, and a value must have in it the
 /// tokens that it has alone.
-fn refuse_changed_tokens(sql: &Sql, pieces: &[Piece], starts: &[usize]) -> Result<(), Diagnostic> {
+fn refuse_changed_tokens(sql: &Sql, fragments: &[Fragment], starts: &[usize]) -> Result<(), Diagnostic> {
     let mut tokens = sql.dialect.tokens(&sql.text).filter(|token| token.kind != Kind::Space).peekable();
-    for (piece, start) in pieces.iter().zip(starts) {
-        let end = start + piece.text.len();
+    for (fragment, start) in fragments.iter().zip(starts) {
+        let end = start + fragment.text.len();
         let mut found = Vec::new();
         while let Some(token) = tokens.next_if(|token| token.span.start < end) {
             found.push(token);
         }
         let runs_over = found.last().is_some_and(|last| last.span.end > end);
-        if runs_over || (piece.is_value && !is_own_tokens(sql.dialect, piece.text, &found)) {
+        if runs_over || (fragment.is_value && !is_own_tokens(sql.dialect, fragment.text, &found)) {
             return Err(Diagnostic::error("a template tag here would become part of a string, a name or a comment")
-                .at(piece.origin)
+                .at(fragment.origin)
                 .help("close the quotes or the comment before the tag, and put a space on each side of it"));
         }
     }
     Ok(())
 }
 
+/// Whether the tokens `found` where a value stands are those that it has alone, and are all parts of literals.
 fn is_own_tokens(dialect: Dialect, value: &str, found: &[Token]) -> bool {
     let alone = dialect.tokens(value).filter(|token| token.kind != Kind::Space);
     let is_literal = |token: &Token| match token.kind {
         Kind::String | Kind::Quoted | Kind::Number => true,
-        _ => token.is_any(&["(", ")", ",", "-", "NULL", "true", "false", "DATE", super::BATCH]),
+        _ => token.is_any(&["(", ")", ",", "-", "NULL", "true", "false", "DATE", BATCH]),
     };
     found.iter().all(is_literal) && alone.map(|token| token.text).eq(found.iter().map(|token| token.text))
 }
 
 /// PostgreSQL reads two strings with only a line break between them as one, with the escapes of the first.
 fn refuse_continued_strings(sql: &Sql, starts: &[usize]) -> Result<(), Diagnostic> {
-    let piece_of = |token: &Token| starts.partition_point(|start| *start <= token.span.start);
+    let fragment_of = |token: &Token| starts.partition_point(|start| *start <= token.span.start);
     let tokens = sql.tokens();
     for strings in tokens.chunk_by(|one, next| one.kind == Kind::String && next.kind == Kind::String) {
         let has_escapes = strings[0].text.starts_with(['e', 'E']);
         for string in &strings[1..] {
             // rowmill would take `\'` for the end of this string, and the server would not.
             let may_end_elsewhere = has_escapes && string.text.contains("\\'");
-            if may_end_elsewhere || piece_of(string) != piece_of(&strings[0]) {
+            if may_end_elsewhere || fragment_of(string) != fragment_of(&strings[0]) {
                 return Err(Diagnostic::error("PostgreSQL would read this as more of the string before it")
                     .at(sql.locate(string.span))
                     .help("put a comma between the two, or join them with ||"));
@@ -146,13 +146,13 @@ mod tests {
 
     /// Every second text is a value.
     fn assembled(dialect: Dialect, texts: &[&str]) -> Result<String, String> {
-        let mut pieces = Vec::new();
+        let mut fragments = Vec::new();
         for (place, text) in texts.iter().enumerate() {
             if !text.is_empty() {
-                pieces.push(Piece { text, origin: Span::new(0, text.len()), is_value: place % 2 == 1 });
+                fragments.push(Fragment { text, origin: Span::new(0, text.len()), is_value: place % 2 == 1 });
             }
         }
-        assemble(dialect, Span::default(), &pieces).map(|sql| sql.text).map_err(|error| error.message)
+        assemble(dialect, Span::default(), &fragments).map(|sql| sql.text).map_err(|error| error.message)
     }
 
     #[test]

@@ -1,0 +1,86 @@
+//! Writes what a step does as text in the job language. The text is stored with a run and compared on a resume, so its
+//! form must not change.
+
+use super::step::{Action, Pipe, Walk, Work};
+use crate::base::quote;
+use crate::base::span::Spanned;
+use crate::dialect::Dialect;
+use crate::sql::Sql;
+
+/// What a step does, without its pacing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Definition {
+    /// Which rows it takes. This is fixed once the step has started.
+    pub rows: String,
+    /// What it does with them.
+    pub work: String,
+}
+
+impl Definition {
+    /// `command` holds the words of a pipe's command.
+    pub(super) fn of(dialect: Dialect, action: &Action<Sql>, command: &[String]) -> Self {
+        match action {
+            Action::Once(sql) => Self { rows: "once\n".to_owned(), work: block(sql) },
+            Action::Check(sql) => Self { rows: "check\n".to_owned(), work: block(sql) },
+            Action::Walk(walk) => {
+                Self { rows: row_clauses(dialect, walk), work: work_clauses(dialect, &walk.work, command) }
+            }
+        }
+    }
+}
+
+fn row_clauses(dialect: Dialect, walk: &Walk<Sql>) -> String {
+    let mut text = format!("source {}\n", walk.source.table);
+    text += &column_clause(dialect, "by", &walk.source.by);
+    if let Some(filter) = &walk.filter {
+        text += &format!("filter {{ {} }}\n", filter.trimmed().text);
+    }
+    if let Some(filter) = &walk.filter_once {
+        text += &format!("filter once {{ {} }}\n", filter.trimmed().text);
+    }
+    match &walk.work {
+        Work::Each(_) => {}
+        Work::Move { to, .. } => text += &format!("move to {to}\n"),
+        Work::Pipe(pipe) => {
+            text += &column_clause(dialect, "partition by", &pipe.through.partition);
+            text += &column_clause(dialect, "cluster by", &pipe.through.cluster);
+        }
+    }
+    text
+}
+
+fn work_clauses(dialect: Dialect, work: &Work<Sql>, command: &[String]) -> String {
+    match work {
+        Work::Each(sql) => format!("each chunk {}", block(sql)),
+        Work::Move { children, .. } => {
+            children.iter().map(|with| format!("with {} to {}\n", with.child, with.to)).collect()
+        }
+        Work::Pipe(pipe) => pipe_clauses(dialect, pipe, command),
+    }
+}
+
+fn pipe_clauses(dialect: Dialect, pipe: &Pipe<Sql>, command: &[String]) -> String {
+    let mut order = Vec::new();
+    for (column, descends) in &pipe.through.order {
+        order.push(dialect.ident(&column.value) + if *descends { " desc" } else { "" });
+    }
+    let mut text = format!("read {}", block(&pipe.read));
+    text += &format!("through {}\n", quote::string(&shell_words::join(command)));
+    text += &format!("write {}", block(&pipe.write));
+    text + &list_clause("order by", &order)
+}
+
+fn block(sql: &Sql) -> String {
+    let statements: String = sql.statements().iter().map(|statement| format!("{};\n", statement.text)).collect();
+    format!("{{\n{statements}}}\n")
+}
+
+fn column_clause(dialect: Dialect, keyword: &str, columns: &[Spanned<String>]) -> String {
+    let names: Vec<_> = columns.iter().map(|column| dialect.ident(&column.value)).collect();
+    list_clause(keyword, &names)
+}
+
+/// A clause with an empty list is left out.
+fn list_clause(keyword: &str, list: &[String]) -> String {
+    if list.is_empty() { String::new() } else { format!("{keyword} ({})\n", list.join(", ")) }
+}

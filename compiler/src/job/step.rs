@@ -1,0 +1,158 @@
+//! A step as the job file gives it.
+//!
+//! The types here take a parameter `B` for a block of SQL. It is a span of the job file at first, and SQL once the
+//! templates have run.
+
+use std::time::Duration;
+
+use super::pacing::Pacing;
+use crate::base::rule::Rule;
+use crate::base::span::{Span, Spanned};
+use crate::sql::TableName;
+
+#[derive(Clone, Debug)]
+pub struct Step<B = Span> {
+    pub name: Spanned<String>,
+    /// The steps that it waits for. Absent means the step above.
+    pub after: Option<Vec<Spanned<String>>>,
+    pub action: Action<B>,
+    pub pacing: Pacing,
+    /// The query of its `gate`.
+    pub gate: Option<B>,
+    /// The queries of its `throttle while` clauses.
+    pub throttle_while: Vec<B>,
+    pub allows: Vec<Allow>,
+}
+
+impl<B> Step<B> {
+    pub fn allows(&self, rule: Rule) -> bool {
+        self.allows.iter().any(|allow| allow.rule.value == rule)
+    }
+
+    /// The same step with every block converted.
+    pub(crate) fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> Step<C> {
+        let action = match &self.action {
+            Action::Once(block) => Action::Once(convert(block)),
+            Action::Check(block) => Action::Check(convert(block)),
+            Action::Walk(walk) => Action::Walk(Box::new(walk.map_blocks(&mut convert))),
+        };
+        Step {
+            name: self.name.clone(),
+            after: self.after.clone(),
+            action,
+            pacing: self.pacing.clone(),
+            gate: self.gate.as_ref().map(&mut convert),
+            throttle_while: self.throttle_while.iter().map(convert).collect(),
+            allows: self.allows.clone(),
+        }
+    }
+}
+
+/// What a step does.
+#[derive(Clone, Debug)]
+pub enum Action<B> {
+    /// `once { … }`: statements that run in one transaction.
+    Once(B),
+    /// `check { … }`: a query that must find no rows.
+    Check(B),
+    Walk(Box<Walk<B>>),
+}
+
+/// An action that goes through a source in chunks.
+#[derive(Clone, Debug)]
+pub struct Walk<B> {
+    pub source: Source,
+    pub filter: Option<B>,
+    pub filter_once: Option<B>,
+    /// The query of `chunk by`.
+    pub chunk_by: Option<B>,
+    pub work: Work<B>,
+}
+
+impl<B> Walk<B> {
+    fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> Walk<C> {
+        Walk {
+            source: self.source.clone(),
+            filter: self.filter.as_ref().map(&mut convert),
+            filter_once: self.filter_once.as_ref().map(&mut convert),
+            chunk_by: self.chunk_by.as_ref().map(&mut convert),
+            work: self.work.map_blocks(convert),
+        }
+    }
+}
+
+/// What a chunked step does with each batch of rows.
+#[derive(Clone, Debug)]
+pub enum Work<B> {
+    /// `each chunk { … }`.
+    Each(B),
+    /// `move to TABLE`, with its `with` clauses.
+    Move {
+        to: TableName,
+        children: Vec<MoveChild>,
+    },
+    Pipe(Pipe<B>),
+}
+
+impl<B> Work<B> {
+    fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> Work<C> {
+        match self {
+            Self::Each(block) => Work::Each(convert(block)),
+            Self::Move { to, children } => Work::Move { to: to.clone(), children: children.clone() },
+            Self::Pipe(pipe) => Work::Pipe(Pipe {
+                read: convert(&pipe.read),
+                write: convert(&pipe.write),
+                through: pipe.through.clone(),
+            }),
+        }
+    }
+
+    /// The program of a pipe.
+    pub fn through(&self) -> Option<&Through> {
+        match self {
+            Self::Pipe(pipe) => Some(&pipe.through),
+            Self::Each(_) | Self::Move { .. } => None,
+        }
+    }
+}
+
+/// `read`, `through` and `write`: rows go to a program of the user's, and what it prints is written.
+#[derive(Clone, Debug)]
+pub struct Pipe<B> {
+    pub read: B,
+    pub write: B,
+    pub through: Through,
+}
+
+/// The user's program, and how rows reach it.
+#[derive(Clone, Debug, Default)]
+pub struct Through {
+    pub command: Spanned<String>,
+    /// The columns of `partition by`. There are none for `partition by any`.
+    pub partition: Vec<Spanned<String>>,
+    pub cluster: Vec<Spanned<String>>,
+    /// Each column of `order by`, and whether it descends.
+    pub order: Vec<(Spanned<String>, bool)>,
+    pub timeout: Option<Duration>,
+}
+
+/// `source TABLE by COLUMN, …`.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub table: TableName,
+    pub by: Vec<Spanned<String>>,
+}
+
+/// `with CHILD to TABLE`: rows that refer to a moved row, and move with it.
+#[derive(Clone, Debug)]
+pub struct MoveChild {
+    pub child: TableName,
+    pub to: TableName,
+}
+
+/// `allow RULE "REASON"`.
+#[derive(Clone, Debug)]
+pub struct Allow {
+    pub rule: Spanned<Rule>,
+    pub reason: String,
+}
