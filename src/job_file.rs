@@ -10,8 +10,9 @@ use rowmill_compiler::job::parse::clean;
 use rowmill_compiler::{Program, parse};
 use rowmill_runtime::{Error, Options, Request};
 
-use crate::problem::{Problem, Source};
-use crate::{args, console};
+use crate::args;
+use crate::output::error::{Problem, Source};
+use crate::output::terminal;
 
 pub struct JobFile {
     pub job: Job,
@@ -59,7 +60,7 @@ impl JobFile {
     }
 
     pub fn warn(&self, program: &Program) {
-        program.warnings.iter().for_each(|warning| console::styled(&(self.source.render(warning) + "\n")));
+        program.warnings.iter().for_each(|warning| terminal::styled(&(self.source.render(warning) + "\n")));
     }
 }
 

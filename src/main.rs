@@ -3,20 +3,17 @@
 
 mod args;
 mod commands;
-mod console;
 mod databases;
-mod format;
 mod job_file;
-mod problem;
-mod progress;
-mod report;
+mod output;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
 use self::args::{Cli, Command};
-use self::problem::Problem;
+use self::output::error::Problem;
+use self::output::{passwords, terminal};
 
 /// In the order in which one database's outcome outweighs another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,13 +40,13 @@ impl Exit {
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() {
-            console::styled(&wrong_call(&error));
+            terminal::styled(&wrong_call(&error));
             std::process::exit(Exit::Refused.code().into());
         }
         error.exit()
     });
     if let Err(error) = rowmill_runtime::target::check_sqlite_version() {
-        console::styled(&Problem::from(error).render());
+        terminal::styled(&Problem::from(error).render());
         return Exit::Refused.code().into();
     }
     let result = match cli.command {
@@ -67,11 +64,11 @@ fn main() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rowmill", &mut script);
-            console::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Finished)
+            terminal::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Finished)
         }
     };
     let exit = result.unwrap_or_else(|problem| {
-        console::styled(&problem.render());
+        terminal::styled(&problem.render());
         problem.exit
     });
     exit.code().into()
@@ -79,7 +76,7 @@ fn main() -> ExitCode {
 
 /// clap quotes the arguments that it objects to, so its message is made anew from ones that are fit to show.
 fn wrong_call(error: &clap::Error) -> String {
-    let arguments = console::passwords::arguments_to_show().into_iter().map(|argument| console::harmless(&argument));
+    let arguments = passwords::arguments_to_show().into_iter().map(|argument| terminal::harmless(&argument));
     match Cli::try_parse_from(arguments) {
         Err(error) if error.use_stderr() => error.render().ansi().to_string(),
         _ => format!("error: {}\n", error.kind()),

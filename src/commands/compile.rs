@@ -9,8 +9,9 @@ use rowmill_runtime::sqlite::SchemaCopy;
 use rowmill_runtime::{Error, plan, target};
 
 use crate::job_file::{JobFile, read_text};
-use crate::problem::Problem;
-use crate::{Exit, args, console};
+use crate::output::error::Problem;
+use crate::output::terminal;
+use crate::{Exit, args};
 
 /// The most that a schema or a listing may hold.
 pub const SQL_FILE_BYTES: usize = 256 << 20;
@@ -27,15 +28,15 @@ pub fn compile(args: &args::Compile) -> Result<Exit, Problem> {
     let program = program.map_err(|error| file.source.blame(error))?;
     file.warn(&program);
     if db.is_none() && args.schema.is_none() {
-        console::say(
+        terminal::say(
             "warning: with no --db or --schema, each source is taken to have a rowid, and only the text of the job is checked",
         );
     }
     let listing = listing(&program);
     match (&args.check, &args.output) {
         (Some(path), _) => compare(path, &listing)?,
-        (_, Some(path)) => console::save(path, &listing)?,
-        _ => console::print(&listing)?,
+        (_, Some(path)) => terminal::save(path, &listing)?,
+        _ => terminal::print(&listing)?,
     }
     Ok(Exit::Finished)
 }

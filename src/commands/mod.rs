@@ -15,7 +15,7 @@ use rowmill_runtime::target;
 
 use crate::args::Named;
 use crate::job_file::job_name;
-use crate::problem::Problem;
+use crate::output::error::Problem;
 
 /// The database and the name of the job that a command is about.
 fn open(args: &Named) -> Result<(Box<dyn Engine>, String), Problem> {

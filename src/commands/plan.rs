@@ -9,10 +9,12 @@ use rowmill_compiler::program::{Step, Task};
 use rowmill_runtime::{Error, plan, target};
 use serde_json::json;
 
+use crate::Exit;
 use crate::args::{self, PlanFormat};
 use crate::job_file::JobFile;
-use crate::problem::Problem;
-use crate::{Exit, console, format};
+use crate::output::error::Problem;
+use crate::output::format;
+use crate::output::terminal;
 
 /// The text format shows this many chunks at either end of a step.
 const ENDS: usize = 10;
@@ -25,10 +27,10 @@ pub fn plan(args: &args::Plan) -> Result<Exit, Problem> {
     let (program, plan) = (&compiled.program, compiled.plan(&*engine, &request, args.format == PlanFormat::Sql)?);
     file.warn(program);
     if compiled.is_remainder() {
-        console::say("this is what is left of the job's unfinished run");
+        terminal::say("this is what is left of the job's unfinished run");
     }
     let text = match args.format {
-        PlanFormat::Text => console::harmless(&text(program, &plan)),
+        PlanFormat::Text => terminal::harmless(&text(program, &plan)),
         PlanFormat::Json => format!("{:#}\n", json(program, &plan)),
         PlanFormat::Dot => dot(program, &plan),
         PlanFormat::Mermaid => mermaid(program, &plan),
@@ -46,7 +48,7 @@ pub fn plan(args: &args::Plan) -> Result<Exit, Problem> {
             script(program, &plan, &attachments, &compiled.now()).map_err(|reason| refuse(&reason))?
         }
     };
-    console::print(&text).map(|()| Exit::Finished)
+    terminal::print(&text).map(|()| Exit::Finished)
 }
 
 fn kind(step: &Step) -> &'static str {
@@ -129,7 +131,7 @@ fn label(program: &Program, plan: &JobPlan, node: Node) -> [String; 2] {
         Node::Step(step) => [program.steps[step].name.clone(), kind(&program.steps[step]).to_owned()],
         Node::Chunk { step, chunk } => {
             let chunk = &plan.steps[step].chunks[chunk];
-            [format!("chunk {}", chunk.number), console::harmless(&format::shortened(&chunk.range.to_string(), 60))]
+            [format!("chunk {}", chunk.number), terminal::harmless(&format::shortened(&chunk.range.to_string(), 60))]
         }
         Node::Barrier { step, wave } => {
             [format!("wave {wave} ends"), if program.steps[step].gate.is_some() { "gate" } else { "" }.to_owned()]

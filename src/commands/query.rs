@@ -9,10 +9,11 @@ use rowmill_runtime::db::ResultColumn;
 use rowmill_runtime::query::Query;
 use rowmill_runtime::{Fault, json, target};
 
+use crate::Exit;
 use crate::args::{self, RowFormat};
-use crate::format::{self, Layout};
-use crate::problem::Problem;
-use crate::{Exit, console};
+use crate::output::error::Problem;
+use crate::output::format::{self, Layout};
+use crate::output::terminal;
 
 /// A table's columns are as wide as its first so many rows need. The others stream after them.
 const MEASURED: usize = 1_000;
@@ -21,7 +22,7 @@ pub fn query(args: &args::Query) -> Result<Exit, Problem> {
     let engine = target::open(&args.database.db, false)?;
     let query = Query::new(&*engine, &args.sql, args.degree, args.chunks)?;
     if args.explain {
-        return console::show(&explain(&query, &args.sql)).map(|()| Exit::Finished);
+        return terminal::show(&explain(&query, &args.sql)).map(|()| Exit::Finished);
     }
     let headings = query.headings.clone();
     let out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
@@ -38,7 +39,7 @@ pub fn query(args: &args::Query) -> Result<Exit, Problem> {
         RowFormat::Json => json(out, &headings, read),
     };
     read.map_err(|fault| Problem { exit: Exit::Failed, ..fault.into() })?;
-    console::written(written.and(closed)).map(|()| Exit::Finished)
+    terminal::written(written.and(closed)).map(|()| Exit::Finished)
 }
 
 fn explain(query: &Query, sql: &str) -> String {
@@ -75,7 +76,7 @@ fn table(mut out: impl Write, headings: &[ResultColumn], read: impl Read) -> Wri
     let mut release = |held: &mut Vec<Vec<String>>| {
         let layout = layout.get_or_insert_with(|| Layout::of(held));
         held.drain(..)
-            .try_for_each(|row| out.write_all(console::harmless(&layout.line(&row)).as_bytes()))
+            .try_for_each(|row| out.write_all(terminal::harmless(&layout.line(&row)).as_bytes()))
             .and_then(|()| out.flush())
     };
     let mut bytes = 0;
@@ -123,7 +124,7 @@ fn csv(out: impl Write, headings: &[ResultColumn], read: impl Read, is_terminal:
 /// The cell for some text. A spreadsheet takes a cell that starts with `'` as text, whatever follows.
 fn csv_text(bytes: &[u8], is_terminal: bool) -> Cow<'_, [u8]> {
     let text = String::from_utf8_lossy(bytes);
-    let cell = if is_terminal { Cow::Owned(console::harmless(&text).into_bytes()) } else { Cow::Borrowed(bytes) };
+    let cell = if is_terminal { Cow::Owned(terminal::harmless(&text).into_bytes()) } else { Cow::Borrowed(bytes) };
     if is_formula(&text) { Cow::Owned([b"'", &*cell].concat()) } else { cell }
 }
 
@@ -142,7 +143,7 @@ fn json(mut out: impl Write, headings: &[ResultColumn], read: impl Read) -> Writ
         line.clear();
         line.extend(if std::mem::take(&mut is_first) { b"[\n" } else { b",\n" });
         json::write_object(&mut line, headings, row).map_err(io::Error::other)?;
-        out.write_all(console::harmless_json(&String::from_utf8_lossy(&line)).as_bytes())
+        out.write_all(terminal::harmless_json(&String::from_utf8_lossy(&line)).as_bytes())
     });
     let end: &[u8] = if read.is_err() {
         b""

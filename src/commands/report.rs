@@ -1,12 +1,13 @@
 //! `rowmill report`
 
-use crate::problem::Problem;
-use crate::{Exit, args, console};
+use crate::output::error::Problem;
+use crate::output::terminal;
+use crate::{Exit, args};
 
 pub fn report(args: &args::Report) -> Result<Exit, Problem> {
     let (engine, job) = super::open(&args.named)?;
-    let page = crate::report::page(&engine.name(), &rowmill_runtime::status::of_job(&*engine, &job)?)?;
-    console::save(&args.output, &page)?;
-    console::say(&format!("wrote {}", args.output.display()));
+    let page = crate::output::html::page(&engine.name(), &rowmill_runtime::status::of_job(&*engine, &job)?)?;
+    terminal::save(&args.output, &page)?;
+    terminal::say(&format!("wrote {}", args.output.display()));
     Ok(Exit::Finished)
 }

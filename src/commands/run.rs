@@ -1,7 +1,5 @@
 //! `rowmill run`, on one database or many.
 
-mod summary;
-
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -11,12 +9,13 @@ use rowmill_runtime::sqlite::tenants;
 use rowmill_runtime::{Event, Options, Request, target};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
-use self::summary::Summary;
 use crate::databases::Databases;
 use crate::job_file::{JobFile, read_text};
-use crate::problem::Problem;
-use crate::progress::{self, Context, Display};
-use crate::{Exit, args, console, databases};
+use crate::output::error::Problem;
+use crate::output::progress::{self, Context, Display};
+use crate::output::summary::{self, Summary};
+use crate::output::terminal;
+use crate::{Exit, args, databases};
 
 struct Runner<'a> {
     args: &'a args::Run,
@@ -48,7 +47,7 @@ pub fn run(args: &args::Run) -> Exit {
     drop(runner);
     let (text, exit) = summary::of_all(args, &file.job.name, &summaries, targets.len(), began.elapsed());
     // The work is done whether or not anyone reads this.
-    let _ = console::show(&text);
+    let _ = terminal::show(&text);
     exit
 }
 

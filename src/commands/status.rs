@@ -9,8 +9,10 @@ use serde_json::json;
 
 use crate::args::{self, TextOrJson};
 use crate::job_file::job_name;
-use crate::problem::Problem;
-use crate::{Exit, console, databases, format};
+use crate::output::error::Problem;
+use crate::output::format;
+use crate::output::terminal;
+use crate::{Exit, databases};
 
 const MAP_WIDTH: usize = 60;
 const MAP_LINES: usize = 12;
@@ -41,7 +43,11 @@ pub fn status(args: &args::Status) -> Result<Exit, Problem> {
                 .collect::<Vec<_>>()
                 .join("\n"),
         };
-        console::print(&format!("{}{}", if redraws { console::CLEAR_SCREEN } else { "" }, console::harmless(&text)))?;
+        terminal::print(&format!(
+            "{}{}",
+            if redraws { terminal::CLEAR_SCREEN } else { "" },
+            terminal::harmless(&text)
+        ))?;
         if !args.watch || !entries.iter().flat_map(|(_, status)| status).any(|status| status.state.is_live()) {
             return Ok(if entries.iter().all(|(_, status)| status.is_ok()) { Exit::Finished } else { Exit::Refused });
         }

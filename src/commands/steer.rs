@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use rowmill_runtime::engine::live::Control;
 
-use crate::problem::Problem;
-use crate::{Exit, args, console};
+use crate::output::error::Problem;
+use crate::output::terminal;
+use crate::{Exit, args};
 
 pub fn steer(args: &args::Named, change: &dyn Fn(&mut Control)) -> Result<Exit, Problem> {
     let (engine, job) = super::open(args)?;
@@ -14,7 +15,7 @@ pub fn steer(args: &args::Named, change: &dyn Fn(&mut Control)) -> Result<Exit, 
     change(&mut from_paused);
     change(&mut asked);
     let changes = asked.changes(&Control { paused: !from_paused.paused, ..Control::default() }).join(", ");
-    console::show(&format!(
+    terminal::show(&format!(
         "job {job}: {changes}{}\n",
         if has_heard { "" } else { " (asked, but it has not answered yet)" }
     ))

@@ -5,8 +5,10 @@ use rowmill_runtime::trial::{self, Example, Sample, Trial};
 use rowmill_runtime::{Request, plan, target};
 
 use crate::job_file::JobFile;
-use crate::problem::Problem;
-use crate::{Exit, args, console, format};
+use crate::output::error::Problem;
+use crate::output::format;
+use crate::output::terminal;
+use crate::{Exit, args};
 
 const VALUE_WIDTH: usize = 40;
 const LINE_WIDTH: usize = 110;
@@ -31,7 +33,7 @@ pub fn trial(args: &args::Try) -> Result<Exit, Problem> {
             Trial::Sampled(sample) => describe(&step.name, sample),
         };
     }
-    console::show(&(text + "\nEverything was rolled back. Each step was tried on the rows as they are now.\n"))?;
+    terminal::show(&(text + "\nEverything was rolled back. Each step was tried on the rows as they are now.\n"))?;
     Ok(if trials.iter().any(|(_, trial)| matches!(trial, Trial::Failed(..))) { Exit::Failed } else { Exit::Finished })
 }
 

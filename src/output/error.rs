@@ -7,7 +7,7 @@ use rowmill_runtime::{Error, FaultKind, Refusal};
 use serde_json::json;
 
 use crate::Exit;
-use crate::console::{harmless, is_command};
+use crate::output::terminal::{harmless, is_command};
 
 /// The text that diagnostics point into.
 #[derive(Clone, Default)]

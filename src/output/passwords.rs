@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use rowmill_runtime::target;
 
-use super::harmless;
+use super::terminal::harmless;
 
 struct Replacement {
     given: String,

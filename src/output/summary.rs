@@ -5,8 +5,9 @@ use std::time::Duration;
 use rowmill_runtime::status::{JobStatus, State};
 use rowmill_runtime::{Ending, Error, Failure, FaultKind, Outcome, Refusal, target};
 
-use crate::problem::Problem;
-use crate::{Exit, args, format};
+use crate::output::error::Problem;
+use crate::output::format;
+use crate::{Exit, args};
 
 /// Of one database.
 pub struct Summary {

@@ -3,7 +3,7 @@
 use rowmill_runtime::status::{State, StepStatus};
 use serde_json::{Value, json};
 
-use crate::format;
+use crate::output::format;
 
 const WIDTH: usize = 156;
 const HEIGHT: usize = 52;

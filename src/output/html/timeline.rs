@@ -4,7 +4,7 @@ use rowmill_runtime::status::{ChunkRecord, ChunkState, Skip};
 use serde_json::{Value, json};
 
 use super::seconds;
-use crate::format;
+use crate::output::format;
 
 const WIDTH: f64 = 800.0;
 const MOST_BARS: usize = 100;

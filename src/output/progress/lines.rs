@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use rowmill_runtime::Event;
 
 use super::{Context, Display};
-use crate::console::{self, harmless};
-use crate::problem::Problem;
-use crate::{Exit, format};
+use crate::Exit;
+use crate::output::error::Problem;
+use crate::output::format;
+use crate::output::terminal::{self, harmless};
 
 /// After this many, skipped rows are only counted.
 const SKIPS_TOLD: usize = 10;
@@ -93,14 +94,14 @@ pub struct Log {
 
 impl Screen for Log {
     fn write(&mut self, text: &str) {
-        console::styled(text);
+        terminal::styled(text);
     }
 
     fn gauge(&mut self, name: &str, _done: usize, total: usize, detail: String) {
         let (since, due) = self.gauges.entry(name.to_owned()).or_insert((Instant::now(), Duration::from_secs(1)));
         if total > 0 && since.elapsed() >= *due {
             *due += (*due).min(Duration::from_secs(30));
-            console::say(&format!("{name}: {detail}"));
+            terminal::say(&format!("{name}: {detail}"));
         }
     }
 

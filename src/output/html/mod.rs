@@ -9,7 +9,8 @@ use rowmill_runtime::Error;
 use rowmill_runtime::status::{ChunkRecord, JobStatus, StepStatus};
 use serde_json::json;
 
-use crate::{console, format};
+use crate::output::format;
+use crate::output::terminal;
 
 /// The most skipped rows, and the most retried chunks, that a step lists.
 const LISTED: usize = 200;
@@ -39,7 +40,7 @@ pub fn page(db: &str, status: &JobStatus) -> Result<String, Error> {
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
     environment.add_filter("grouped", |number: u64| format::count(number));
     let page = environment.render_str(include_str!("page.html"), Value::from(minijinja::value::Serde(&context)));
-    page.map(|page| console::harmless(&page))
+    page.map(|page| terminal::harmless(&page))
         .map_err(|error| Error::refused(format!("cannot make the page: {error}"), "this is a bug in rowmill"))
 }
 

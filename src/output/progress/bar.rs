@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::lines::Screen;
-use crate::console;
+use crate::output::terminal;
 
 #[derive(Default)]
 pub struct Bars {
@@ -16,7 +16,7 @@ pub struct Bars {
 
 impl Screen for Bars {
     fn write(&mut self, text: &str) {
-        self.all.suspend(|| console::styled(text));
+        self.all.suspend(|| terminal::styled(text));
     }
 
     fn gauge(&mut self, name: &str, done: usize, total: usize, detail: String) {
@@ -28,7 +28,7 @@ impl Screen for Bars {
             };
             let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar =
-                self.all.add(ProgressBar::new(total as u64).with_style(style).with_prefix(console::harmless(name)));
+                self.all.add(ProgressBar::new(total as u64).with_style(style).with_prefix(terminal::harmless(name)));
             bar.enable_steady_tick(Duration::from_millis(200));
             bar
         });

@@ -8,9 +8,10 @@ use std::io::IsTerminal;
 
 use rowmill_runtime::Event;
 
+use crate::Exit;
 use crate::args::TextOrJson;
-use crate::problem::{Problem, Source};
-use crate::{Exit, format};
+use crate::output::error::{Problem, Source};
+use crate::output::format;
 
 pub trait Display: Send {
     fn event(&mut self, db: &str, event: Event);

@@ -7,8 +7,9 @@ use rowmill_runtime::Event;
 use serde_json::{Value, json};
 
 use super::{Context, Display};
-use crate::problem::Problem;
-use crate::{Exit, console};
+use crate::Exit;
+use crate::output::error::Problem;
+use crate::output::terminal;
 
 pub struct Json {
     context: Context,
@@ -28,7 +29,7 @@ fn write(db: &str, event: Value) {
         ("db".to_owned(), db.into()),
     ]);
     line.extend(event.as_object().cloned().unwrap_or_default());
-    console::log(Value::Object(line));
+    terminal::log(Value::Object(line));
 }
 
 impl Display for Json {

@@ -1,15 +1,14 @@
 //! The two output streams. A reader that goes away is no error, and data never reaches a terminal as an escape code.
 
-pub mod passwords;
-
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use rowmill_runtime::Error;
 
+use super::passwords;
 use crate::Exit;
-use crate::problem::Problem;
+use crate::output::error::Problem;
 
 /// What a command that redraws the screen starts its text with.
 pub const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
