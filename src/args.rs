@@ -1,4 +1,4 @@
-//! The commands and their flags.
+//! The commands and their flags. The doc comments here are the text of `--help`.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -52,10 +52,10 @@ pub enum Command {
     Status(Status),
     /// Make a live run wait at its next boundary
     #[command(after_help = "Example:\n  rowmill pause purge_invoices --db shop.db")]
-    Pause(Named),
+    Pause(JobInDatabase),
     /// Let a paused run go on
     #[command(after_help = "Example:\n  rowmill unpause purge_invoices --db shop.db")]
-    Unpause(Named),
+    Unpause(JobInDatabase),
     /// Change the pace of a live run
     #[command(after_help = "Example:\n  rowmill tune purge_invoices --db shop.db --hold 10ms --rate 5000")]
     Tune(Tune),
@@ -81,7 +81,7 @@ pub struct Job {
     #[arg(value_name = "JOB")]
     pub file: PathBuf,
     /// Give a parameter a value
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_assignment)]
     pub settings: Vec<(String, String)>,
 }
 
@@ -100,7 +100,7 @@ pub struct Databases {
 }
 
 #[derive(Args)]
-pub struct Named {
+pub struct JobInDatabase {
     /// The job's name, or its file
     pub job: String,
     #[command(flatten)]
@@ -175,10 +175,10 @@ pub struct Run {
     #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
     pub time: Option<Duration>,
     /// Stop cleanly after this many chunks
-    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
+    #[arg(long, value_name = "N", value_parser = count_up_to(usize::MAX))]
     pub max_chunks: Option<usize>,
     /// Run one unfinished step or chunk
-    #[arg(long, value_name = "STEP[:CHUNK]", value_parser = only)]
+    #[arg(long, value_name = "STEP[:CHUNK]", value_parser = parse_step_and_chunk)]
     pub only: Option<(String, Option<usize>)>,
     /// Run a finished step anew, and those after it
     #[arg(long, value_name = "STEP", conflicts_with = "again")]
@@ -190,10 +190,10 @@ pub struct Run {
     #[arg(long, conflicts_with = "retry_skipped")]
     pub accept_skipped: bool,
     /// The workers for each step, in place of the job's `degree`
-    #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
+    #[arg(long, value_name = "N", value_parser = count_up_to(limits::DEGREE as usize))]
     pub degree: Option<usize>,
     /// The most workers, for all steps and databases together
-    #[arg(long, value_name = "N", value_parser = count(usize::MAX))]
+    #[arg(long, value_name = "N", value_parser = count_up_to(usize::MAX))]
     pub max_workers: Option<usize>,
     /// With many databases, go on to the others after one has failed
     #[arg(long)]
@@ -229,9 +229,9 @@ pub struct Status {
 #[command(group = clap::ArgGroup::new("change").args(["degree", "hold", "rate"]).required(true).multiple(true))]
 pub struct Tune {
     #[command(flatten)]
-    pub named: Named,
+    pub subject: JobInDatabase,
     /// The workers for each step
-    #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
+    #[arg(long, value_name = "N", value_parser = count_up_to(limits::DEGREE as usize))]
     pub degree: Option<usize>,
     /// The time for which a batch aims to hold the write lock, such as 10ms
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
@@ -244,7 +244,7 @@ pub struct Tune {
 #[derive(Args)]
 pub struct Forget {
     #[command(flatten)]
-    pub named: Named,
+    pub subject: JobInDatabase,
     /// Forget it even though it has not finished
     #[arg(long)]
     pub force: bool,
@@ -258,7 +258,7 @@ pub struct Query {
     #[command(flatten)]
     pub database: Database,
     /// The readers [default: the CPU count]
-    #[arg(long, value_name = "N", value_parser = count(limits::DEGREE as usize))]
+    #[arg(long, value_name = "N", value_parser = count_up_to(limits::DEGREE as usize))]
     pub degree: Option<usize>,
     /// Cut the table into about this many even chunks
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..limits::CHUNKS as u64))]
@@ -280,26 +280,32 @@ pub enum RowFormat {
 #[derive(Args)]
 pub struct Report {
     #[command(flatten)]
-    pub named: Named,
+    pub subject: JobInDatabase,
     /// The page to write
     #[arg(short, long, value_name = "FILE.html")]
     pub output: PathBuf,
 }
 
-fn count(most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
-    let wanted = if most == usize::MAX {
-        "write a whole number, from 1".to_owned()
-    } else {
-        format!("write a number from 1 to {most}")
-    };
-    move |text| text.replace('_', "").parse().ok().filter(|count| (1..=most).contains(count)).ok_or(wanted.clone())
+fn count_up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| parse_count(text, most)
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+fn parse_count(text: &str, most: usize) -> Result<usize, String> {
+    match text.replace('_', "").parse() {
+        Ok(count) if (1..=most).contains(&count) => Ok(count),
+        _ if most == usize::MAX => Err("write a whole number, from 1".to_owned()),
+        _ => Err(format!("write a number from 1 to {most}")),
+    }
 }
 
-fn only(text: &str) -> Result<(String, Option<usize>), String> {
-    let Some((step, chunk)) = text.split_once(':') else { return Ok((text.to_owned(), None)) };
-    Ok((step.to_owned(), Some(count(usize::MAX)(chunk)?)))
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+fn parse_step_and_chunk(text: &str) -> Result<(String, Option<usize>), String> {
+    match text.split_once(':') {
+        Some((step, chunk)) => Ok((step.to_owned(), Some(parse_count(chunk, usize::MAX)?))),
+        None => Ok((text.to_owned(), None)),
+    }
 }

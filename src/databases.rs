@@ -8,7 +8,7 @@ use rowmill_runtime::target::dialect;
 use rowmill_runtime::{Error, Request};
 
 pub struct Databases {
-    /// In the order given, each glob sorted, and each database once.
+    /// The databases in the order given, with each glob sorted, and each database once.
     pub targets: Vec<String>,
     /// The files that a glob has left out because some other job has moved rows to them.
     pub archives: Vec<String>,
@@ -19,35 +19,22 @@ pub fn expand(given: &[String], request: Option<&Request>) -> Result<Databases, 
     let mut targets = Vec::new();
     let mut archives = Vec::new();
     for target in given {
-        if target.contains("://") || !target.contains(['*', '?', '[']) || Path::new(target).exists() {
+        if !is_glob(target) {
             targets.push(target.clone());
             continue;
         }
-        let paths = glob::glob(target).map_err(|error| {
-            Error::refused(format!("`{target}` is not a glob: {}", error.msg), "write one such as 'tenants/*.db'")
-        })?;
-        let mut found: Vec<_> = paths
-            .flatten()
-            .filter(|path| path.is_file())
-            .map(|path| path.display().to_string())
-            .filter(|path| !is_companion(path))
-            .collect();
-        if found.is_empty() {
-            return Err(Error::refused(
-                format!("no file matches `{target}`"),
-                "check the pattern; it is relative to the current folder",
-            ));
-        }
+        let mut found = matching_files(target)?;
         if let Some(request) = request {
             leave_out_destinations(&mut found, request);
         }
-        let (marked, others): (Vec<_>, Vec<_>) = found.into_iter().partition(|path| tenants::is_archive(path.as_ref()));
+        let (found_archives, others): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|path| tenants::is_archive(path.as_ref()));
         // A glob that matches nothing but archives is meant for them.
         if others.is_empty() {
-            targets.extend(marked);
+            targets.extend(found_archives);
         } else {
             targets.extend(others);
-            archives.extend(marked);
+            archives.extend(found_archives);
         }
     }
     if targets.iter().any(|target| dialect(target) != dialect(&targets[0])) {
@@ -59,7 +46,26 @@ pub fn expand(given: &[String], request: Option<&Request>) -> Result<Databases, 
     Ok(Databases { targets, archives })
 }
 
-/// Those that the job itself would move another match's rows to.
+fn is_glob(target: &str) -> bool {
+    !target.contains("://") && target.contains(['*', '?', '[']) && !Path::new(target).exists()
+}
+
+fn matching_files(pattern: &str) -> Result<Vec<String>, Error> {
+    let paths = glob::glob(pattern).map_err(|error| {
+        Error::refused(format!("`{pattern}` is not a glob: {}", error.msg), "write one such as 'tenants/*.db'")
+    })?;
+    let files = paths.flatten().filter(|path| path.is_file()).map(|path| path.display().to_string());
+    let found: Vec<_> = files.filter(|path| !is_auxiliary_file(path)).collect();
+    if found.is_empty() {
+        return Err(Error::refused(
+            format!("no file matches `{pattern}`"),
+            "check the pattern; it is relative to the current folder",
+        ));
+    }
+    Ok(found)
+}
+
+/// Removes the files that the job itself would move another match's rows to.
 fn leave_out_destinations(found: &mut Vec<String>, request: &Request) {
     let canonical = |path: &String| Path::new(path).canonicalize().unwrap_or_default();
     let mut destinations = HashSet::new();
@@ -70,8 +76,8 @@ fn leave_out_destinations(found: &mut Vec<String>, request: &Request) {
     found.retain(|path| !destinations.contains(&canonical(path)));
 }
 
-/// A file that SQLite or rowmill keeps beside a database.
-fn is_companion(path: &str) -> bool {
+/// Whether it is a file that SQLite or rowmill keeps beside a database.
+fn is_auxiliary_file(path: &str) -> bool {
     let ends = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
     ends(&["-wal", "-shm", "-journal"]) || (path.contains("-rowmill-") && ends(&[".live", ".control"]))
 }

@@ -8,13 +8,13 @@ use crate::base::Error;
 use crate::engine::Engine;
 pub use crate::sqlite::handle::version::{check as check_sqlite_version, describe as sqlite_version};
 
+pub fn is_postgres_url(target: &str) -> bool {
+    target.starts_with("postgres://") || target.starts_with("postgresql://")
+}
+
 /// The kind of database that a `--db` names.
 pub fn dialect(target: &str) -> Dialect {
-    if ["postgres://", "postgresql://"].iter().any(|scheme| target.starts_with(scheme)) {
-        Dialect::Postgres
-    } else {
-        Dialect::Sqlite
-    }
+    if is_postgres_url(target) { Dialect::Postgres } else { Dialect::Sqlite }
 }
 
 /// Whether it is some other way to name a server, such as `host=db password=secret` or `ann:secret@db/shop`.

@@ -8,59 +8,71 @@ use rowmill_compiler::{Program, check, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 use rowmill_runtime::{Error, plan, target};
 
-use crate::job_file::{JobFile, read_text};
-use crate::output::error::Problem;
-use crate::output::terminal;
-use crate::{Exit, args};
+use crate::exit::Exit;
+use crate::job_file::JobFile;
+use crate::output::error::CommandError;
+use crate::output::{self, terminal};
+use crate::{args, text_file};
 
-/// The most that a schema or a listing may hold.
-pub const SQL_FILE_BYTES: usize = 256 << 20;
-
-pub fn compile(args: &args::Compile) -> Result<Exit, Problem> {
-    let db = args.db.clone().or(std::env::var("ROWMILL_DB").ok().filter(|db| args.schema.is_none() && !db.is_empty()));
+pub fn compile(args: &args::Compile) -> Result<Exit, CommandError> {
+    let db = database(args);
     let file = JobFile::load(&args.job.file, db.as_deref().map(target::dialect).unwrap_or_default())?;
     let program = match &db {
-        Some(db) => target::open(db, false)
-            .and_then(|engine| plan::compile(&*engine, &file.request(&args.job)))
-            .map(|compiled| compiled.program),
+        Some(db) => with_database(&file, args, db),
         None => without_database(&file, args),
     };
-    let program = program.map_err(|error| file.source.blame(error))?;
-    file.warn(&program);
+    let program = program.map_err(|error| file.error(error))?;
+    file.print_warnings(&program);
     if db.is_none() && args.schema.is_none() {
-        terminal::say(
+        terminal::message(
             "warning: with no --db or --schema, each source is taken to have a rowid, and only the text of the job is checked",
         );
     }
     let listing = listing(&program);
-    match (&args.check, &args.output) {
-        (Some(path), _) => compare(path, &listing)?,
-        (_, Some(path)) => terminal::save(path, &listing)?,
-        _ => terminal::print(&listing)?,
+    if let Some(path) = &args.check {
+        check_is_current(path, &listing)?;
+    } else if let Some(path) = &args.output {
+        output::file::save(path, &listing)?;
+    } else {
+        terminal::print_data(&listing)?;
     }
     Ok(Exit::Finished)
+}
+
+/// The database to take the schema from. clap does not read `ROWMILL_DB` here, since `--schema` must override it.
+fn database(args: &args::Compile) -> Option<String> {
+    if args.db.is_some() || args.schema.is_some() {
+        return args.db.clone();
+    }
+    std::env::var("ROWMILL_DB").ok().filter(|db| !db.is_empty())
+}
+
+fn with_database(file: &JobFile, args: &args::Compile, db: &str) -> Result<Program, Error> {
+    let engine = target::open(db, false)?;
+    Ok(plan::compile(&*engine, &file.request(&args.job))?.program)
 }
 
 fn without_database(file: &JobFile, args: &args::Compile) -> Result<Program, Error> {
     let job = &file.job;
     let rendered = render(job, bind(&job.params, &args.job.settings, &Values::new())?, "")?;
     let mut catalog = match &args.schema {
-        Some(path) => SchemaCopy::of_script(&read_text(path, SQL_FILE_BYTES)?, &rendered.attachments)?,
+        Some(path) => SchemaCopy::of_script(&text_file::read_sql(path)?, &rendered.attachments)?,
         None => SchemaCopy::unknown()?,
     };
     Ok(check(&rendered, &mut catalog, &vec![false; job.steps.len()])?)
 }
 
-fn compare(path: &Path, listing: &str) -> Result<(), Problem> {
-    let (committed, shown) = (read_text(path, SQL_FILE_BYTES)?, path.display().to_string());
-    if committed.trim_end() == listing.trim_end() {
+fn check_is_current(path: &Path, listing: &str) -> Result<(), CommandError> {
+    let saved = text_file::read_sql(path)?;
+    let shown = path.display().to_string();
+    if saved.trim_end() == listing.trim_end() {
         return Ok(());
     }
     let error = Error::differs(
         format!("{shown} is stale"),
-        (&shown, &committed),
+        (&shown, &saved),
         ("compiled now", listing),
         "write it again, with -o in place of --check",
     );
-    Err(Problem { exit: Exit::Failed, ..error.into() })
+    Err(CommandError::failed(error))
 }

@@ -1,25 +1,33 @@
 //! One file for each command.
 
-pub mod compile;
-pub mod forget;
-pub mod plan;
-pub mod query;
-pub mod report;
-pub mod run;
-pub mod status;
-pub mod steer;
-pub mod trial;
+mod compile;
+mod completions;
+mod forget;
+mod plan;
+mod query;
+mod report;
+mod run;
+mod status;
+mod steer;
+mod trial;
 
-use rowmill_runtime::engine::Engine;
-use rowmill_runtime::target;
+use crate::args::Command;
+use crate::exit::Exit;
+use crate::output::error::CommandError;
 
-use crate::args::Named;
-use crate::job_file::job_name;
-use crate::output::error::Problem;
-
-/// The database and the name of the job that a command is about.
-fn open(args: &Named) -> Result<(Box<dyn Engine>, String), Problem> {
-    let engine = target::open(&args.database.db, false)?;
-    let job = job_name(&args.job, engine.dialect())?;
-    Ok((engine, job))
+pub fn execute(command: &Command) -> Result<Exit, CommandError> {
+    match command {
+        Command::Compile(args) => compile::compile(args),
+        Command::Plan(args) => plan::plan(args),
+        Command::Try(args) => trial::trial(args),
+        Command::Run(args) => Ok(run::run(args)),
+        Command::Status(args) => status::status(args),
+        Command::Pause(args) => steer::pause(args),
+        Command::Unpause(args) => steer::unpause(args),
+        Command::Tune(args) => steer::tune(args),
+        Command::Forget(args) => forget::forget(args),
+        Command::Query(args) => query::query(args),
+        Command::Report(args) => report::report(args),
+        Command::Completions { shell } => completions::completions(*shell),
+    }
 }

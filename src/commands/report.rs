@@ -1,13 +1,18 @@
 //! `rowmill report`
 
-use crate::output::error::Problem;
-use crate::output::terminal;
-use crate::{Exit, args};
+use rowmill_runtime::{status, target};
 
-pub fn report(args: &args::Report) -> Result<Exit, Problem> {
-    let (engine, job) = super::open(&args.named)?;
-    let page = crate::output::html::page(&engine.name(), &rowmill_runtime::status::of_job(&*engine, &job)?)?;
-    terminal::save(&args.output, &page)?;
-    terminal::say(&format!("wrote {}", args.output.display()));
+use crate::args;
+use crate::exit::Exit;
+use crate::job_file::job_name;
+use crate::output::error::CommandError;
+use crate::output::{file, html, terminal};
+
+pub fn report(args: &args::Report) -> Result<Exit, CommandError> {
+    let engine = target::open(&args.subject.database.db, false)?;
+    let job = job_name(&args.subject.job, engine.dialect())?;
+    let page = html::page(&engine.name(), &status::of_job(&*engine, &job)?)?;
+    file::save(&args.output, &page)?;
+    terminal::message(&format!("wrote {}", args.output.display()));
     Ok(Exit::Finished)
 }

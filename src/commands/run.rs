@@ -1,62 +1,169 @@
 //! `rowmill run`, on one database or many.
+//!
+//! The first database runs alone, so that a mistake in the job is met once. The others then run side by side.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_runtime::sqlite::tenants;
-use rowmill_runtime::{Event, Options, Request, target};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use rowmill_runtime::{Ending, Error, Event, Options, Outcome, Request, target};
 
-use crate::databases::Databases;
-use crate::job_file::{JobFile, read_text};
-use crate::output::error::Problem;
-use crate::output::progress::{self, Context, Display};
-use crate::output::summary::{self, Summary};
+use crate::args::{self, TextOrJson};
+use crate::databases::{self, Databases};
+use crate::exit::Exit;
+use crate::job_file::JobFile;
+use crate::output::error::CommandError;
+use crate::output::job_text::JobText;
+use crate::output::progress::{self, ProgressDisplay};
+use crate::output::summary::{self, DatabaseResult, Summary};
 use crate::output::terminal;
-use crate::{Exit, args, databases};
-
-struct Runner<'a> {
-    args: &'a args::Run,
-    file: &'a JobFile,
-    options: Options,
-    interrupt: Arc<AtomicBool>,
-    display: Mutex<Box<dyn Display>>,
-}
+use crate::{signals, text_file};
 
 pub fn run(args: &args::Run) -> Exit {
-    let (interrupt, began) = (interrupt(), Instant::now());
-    let (Databases { targets, archives }, file, options) = match prepare(args) {
-        Ok(prepared) => prepared,
-        Err(problem) => {
-            progress::display(args.log, Context { source: Default::default(), databases: 1 }).problem("", &problem);
-            return problem.exit;
+    let began = Instant::now();
+    let command = match RunCommand::prepare(args) {
+        Ok(command) => command,
+        Err(error) => {
+            new_display(args.log, JobText::default(), 1).error("", &error);
+            return error.exit;
         }
     };
-    let display =
-        Mutex::new(progress::display(args.log, Context { source: file.source.clone(), databases: targets.len() }));
-    let runner = Runner { args, file: &file, options, interrupt, display };
-    if !archives.is_empty() {
-        let message = format!("the glob leaves out what rowmill has moved rows to: {}", archives.join(", "));
-        let diagnostic = Diagnostic::warning(&message).help("to run the job on such a file, name it with --db");
-        runner.show(|display| display.event("", Event::Warning { message, diagnostic: Box::new(diagnostic) }));
-    }
-    let mut summaries = vec![runner.one(&targets[0], args.max_workers)];
-    summaries.extend(runner.side_by_side(&targets[1..], runner.bars_others(&summaries[0])));
-    drop(runner);
-    let (text, exit) = summary::of_all(args, &file.job.name, &summaries, targets.len(), began.elapsed());
+    command.warn_of_archives();
+    let results = command.run_on_all();
+    let summary = Summary {
+        job: command.file.job.name.clone(),
+        not_started: command.databases.targets.len() - results.len(),
+        results,
+        resume_command: resume_command(args),
+        elapsed: began.elapsed(),
+    };
+    // This takes the progress bars off the terminal.
+    drop(command);
     // The work is done whether or not anyone reads this.
-    let _ = terminal::show(&text);
-    exit
+    let _ = terminal::print_text(&summary.text());
+    summary.exit()
 }
 
-fn prepare(args: &args::Run) -> Result<(Databases, JobFile, Options), Problem> {
-    let file = JobFile::load(&args.job.file, target::dialect(&args.databases.db[0]))?;
-    let request = file.request(&args.job);
-    let databases = databases::expand(&args.databases.db, Some(&request))?;
-    tenants::check_apart(&request, &databases.targets).map_err(|error| file.source.blame(error))?;
-    let options = Options {
+/// What the runs on all the databases of one command share.
+struct RunCommand<'a> {
+    args: &'a args::Run,
+    file: JobFile,
+    databases: Databases,
+    options: Options,
+    interrupt: Arc<AtomicBool>,
+    /// Set when a database has failed or been refused, after which no other starts without `--keep-going`.
+    has_failure: AtomicBool,
+    display: Mutex<Box<dyn ProgressDisplay>>,
+}
+
+impl<'a> RunCommand<'a> {
+    fn prepare(args: &'a args::Run) -> Result<Self, CommandError> {
+        let interrupt = signals::install_handlers();
+        let file = JobFile::load(&args.job.file, target::dialect(&args.databases.db[0]))?;
+        let request = file.request(&args.job);
+        let databases = databases::expand(&args.databases.db, Some(&request))?;
+        tenants::check_apart(&request, &databases.targets).map_err(|error| file.error(error))?;
+        let options = options(args)?;
+        let display = Mutex::new(new_display(args.log, file.text.clone(), databases.targets.len()));
+        Ok(Self { args, file, databases, options, interrupt, has_failure: AtomicBool::new(false), display })
+    }
+
+    fn warn_of_archives(&self) {
+        let archives = &self.databases.archives;
+        if archives.is_empty() {
+            return;
+        }
+        let message = format!("the glob leaves out what rowmill has moved rows to: {}", archives.join(", "));
+        let diagnostic = Diagnostic::warning(&message).help("to run the job on such a file, name it with --db");
+        self.display().event("", Event::Warning { message, diagnostic: Box::new(diagnostic) });
+    }
+
+    /// Gives the results of the databases that were started, in the order in which they were named.
+    fn run_on_all(&self) -> Vec<DatabaseResult> {
+        let targets = &self.databases.targets;
+        let mut results = vec![self.run_on(&targets[0], self.args.max_workers)];
+        results.extend(self.run_side_by_side(&targets[1..]));
+        results
+    }
+
+    fn run_side_by_side(&self, targets: &[String]) -> Vec<DatabaseResult> {
+        let threads = self.args.max_workers.unwrap_or_else(rowmill_runtime::cpus).min(targets.len());
+        let next = AtomicUsize::new(0);
+        let run_until_none_is_left = || {
+            let max_workers = self.args.max_workers.map(|most| most / threads);
+            let mut results = Vec::new();
+            while self.may_start_another() {
+                let index = next.fetch_add(1, Relaxed);
+                let Some(target) = targets.get(index) else { break };
+                results.push((index, self.run_on(target, max_workers)));
+            }
+            results
+        };
+        let mut results = Vec::new();
+        std::thread::scope(|scope| {
+            let handles: Vec<_> = (0..threads).map(|_| scope.spawn(run_until_none_is_left)).collect();
+            for handle in handles {
+                results.extend(handle.join().unwrap_or_default());
+            }
+        });
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    fn may_start_another(&self) -> bool {
+        (self.args.keep_going || !self.has_failure.load(Relaxed)) && !self.request(None).is_stopping()
+    }
+
+    fn run_on(&self, target: &str, max_workers: Option<usize>) -> DatabaseResult {
+        let db = target::shown(target);
+        let mut emit = |event| self.display().event(&db, event);
+        let outcome = target::open(target, self.args.create)
+            .and_then(|engine| rowmill_runtime::run(&*engine, &self.request(max_workers), &mut emit));
+        let mut display = self.display();
+        let result = match outcome {
+            Ok(Outcome { ending, status }) => {
+                if let Ending::Failed(failure) = &ending {
+                    display.error(&db, &summary::failure_error(failure, status.as_ref(), &resume_command(self.args)));
+                }
+                DatabaseResult::of_run(db, &ending, status)
+            }
+            Err(error) => {
+                let error = self.file.error(error);
+                display.error(&db, &error);
+                DatabaseResult::of_error(db, &error)
+            }
+        };
+        display.database_ended(&result.db, result.exit, result.rows());
+        if matches!(result.exit, Exit::Failed | Exit::Refused) {
+            self.has_failure.store(true, Relaxed);
+        }
+        result
+    }
+
+    fn request(&self, max_workers: Option<usize>) -> Request<'_> {
+        Request {
+            options: Options { max_workers, ..self.options.clone() },
+            interrupt: self.interrupt.clone(),
+            ..self.file.request(&self.args.job)
+        }
+    }
+
+    fn display(&self) -> MutexGuard<'_, Box<dyn ProgressDisplay>> {
+        self.display.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn new_display(log: TextOrJson, job_text: JobText, databases: usize) -> Box<dyn ProgressDisplay> {
+    match log {
+        TextOrJson::Text => progress::as_text(job_text, databases),
+        TextOrJson::Json => progress::as_json(job_text),
+    }
+}
+
+fn options(args: &args::Run) -> Result<Options, Error> {
+    Ok(Options {
         again: args.again,
         amend: args.amend,
         redo: args.redo.clone(),
@@ -67,78 +174,24 @@ fn prepare(args: &args::Run) -> Result<(Databases, JobFile, Options), Problem> {
         max_workers: args.max_workers,
         max_chunks: args.max_chunks,
         until: args.time.map(|time| Instant::now() + time),
-        reviewed: args.reviewed.as_ref().map(|path| read_text(path, super::compile::SQL_FILE_BYTES)).transpose()?,
-    };
-    Ok((databases, file, options))
+        reviewed: args.reviewed.as_ref().map(|path| text_file::read_sql(path)).transpose()?,
+    })
 }
 
-/// Set by Ctrl-C or SIGTERM. A second one ends the process at once, which is as safe as any kill.
-pub fn interrupt() -> Arc<AtomicBool> {
-    let flag = Arc::<AtomicBool>::default();
-    for signal in [SIGINT, SIGTERM] {
-        // Without the handlers a signal still stops the run, only less tidily.
-        let _ = signal_hook::flag::register_conditional_shutdown(signal, Exit::Stopped.code().into(), flag.clone());
-        let _ = signal_hook::flag::register(signal, flag.clone());
-    }
-    // A limit on the size of files is then an error to retry, as a full disk is.
-    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
-    flag
-}
-
-impl Runner<'_> {
-    fn request(&self, max_workers: Option<usize>) -> Request<'_> {
-        Request {
-            options: Options { max_workers, ..self.options.clone() },
-            interrupt: self.interrupt.clone(),
-            ..self.file.request(&self.args.job)
+/// The command that carries on, without the flags that would start over or stop again.
+fn resume_command(args: &args::Run) -> String {
+    let mut words = vec!["rowmill".to_owned(), "run".to_owned(), args.job.file.display().to_string()];
+    let is_db_from_environment = std::env::var("ROWMILL_DB").is_ok_and(|db| args.databases.db == [db]);
+    if !is_db_from_environment {
+        for db in &args.databases.db {
+            words.extend(["--db".to_owned(), target::shown(db)]);
         }
     }
-
-    fn show(&self, show: impl FnOnce(&mut dyn Display)) {
-        show(&mut **self.display.lock().unwrap_or_else(PoisonError::into_inner));
+    for (name, value) in &args.job.settings {
+        words.extend(["--set".to_owned(), format!("{name}={value}")]);
     }
-
-    fn one(&self, target: &str, max_workers: Option<usize>) -> Summary {
-        let db = target::shown(target);
-        let mut events = |event| self.show(|display| display.event(&db, event));
-        let outcome = target::open(target, self.args.create)
-            .and_then(|engine| rowmill_runtime::run(&*engine, &self.request(max_workers), &mut events));
-        let (summary, problem) = Summary::of(self.args, db, outcome.map_err(|error| self.file.source.blame(error)));
-        self.show(|display| {
-            problem.iter().for_each(|problem| display.problem(&summary.db, problem));
-            display.ended(&summary.db, summary.exit, summary.rows());
-        });
-        summary
+    if let Some(path) = &args.reviewed {
+        words.extend(["--reviewed".to_owned(), path.display().to_string()]);
     }
-
-    fn bars_others(&self, summary: &Summary) -> bool {
-        summary.exit <= Exit::Refused && !self.args.keep_going
-    }
-
-    /// Those that were started, in the order given.
-    fn side_by_side(&self, targets: &[String], is_barred: bool) -> Vec<Summary> {
-        let lanes = self.args.max_workers.unwrap_or_else(rowmill_runtime::cpus).min(targets.len());
-        let (next, is_barred) = (AtomicUsize::new(0), AtomicBool::new(is_barred));
-        let lane = || {
-            let (request, mut summaries) = (self.request(None), Vec::new());
-            while !is_barred.load(Relaxed) && !request.is_stopping() {
-                let index = next.fetch_add(1, Relaxed);
-                let Some(target) = targets.get(index) else { break };
-                let summary = self.one(target, self.args.max_workers.map(|most| most / lanes));
-                is_barred.fetch_or(self.bars_others(&summary), Relaxed);
-                summaries.push((index, summary));
-            }
-            summaries
-        };
-        let mut summaries: Vec<_> = std::thread::scope(|scope| {
-            (0..lanes)
-                .map(|_| scope.spawn(lane))
-                .collect::<Vec<_>>()
-                .into_iter()
-                .flat_map(|lane| lane.join().unwrap_or_default())
-                .collect()
-        });
-        summaries.sort_by_key(|(index, _)| *index);
-        summaries.into_iter().map(|(_, summary)| summary).collect()
-    }
+    shell_words::join(words)
 }

@@ -5,15 +5,17 @@ use std::sync::LazyLock;
 
 use rowmill_runtime::target;
 
-use super::terminal::harmless;
+use super::escape;
 
 struct Replacement {
     given: String,
     shown: String,
 }
 
-/// The longest first, since one may be a part of another.
-static REPLACEMENTS: LazyLock<Vec<Replacement>> = LazyLock::new(|| {
+static REPLACEMENTS: LazyLock<Vec<Replacement>> = LazyLock::new(replacements);
+
+/// The values that this process was given and that may hold a password.
+fn given_values() -> Vec<String> {
     let mut values: Vec<_> = std::env::var("ROWMILL_DB").into_iter().collect();
     let mut previous = String::new();
     for argument in arguments() {
@@ -21,7 +23,7 @@ static REPLACEMENTS: LazyLock<Vec<Replacement>> = LazyLock::new(|| {
         if flag == "--set=" || previous == "--set" {
             // A parameter's value has to stay as it is in the command that carries on, unless it is a database's URL.
             let value = value.split_once('=').map_or(value, |(_, value)| value);
-            if target::dialect(value).is_postgres() {
+            if target::is_postgres_url(value) {
                 values.push(value.to_owned());
             }
         } else {
@@ -29,20 +31,25 @@ static REPLACEMENTS: LazyLock<Vec<Replacement>> = LazyLock::new(|| {
         }
         previous = argument;
     }
+    values
+}
+
+/// The longest comes first, since one may be a part of another.
+fn replacements() -> Vec<Replacement> {
     let mut replacements = Vec::new();
-    for given in values {
+    for given in given_values() {
         let shown = target::shown(&given);
         if shown != given {
-            replacements.push(Replacement { given: harmless(&given), shown: harmless(&shown) });
-            replacements.push(Replacement { given, shown: harmless(&shown) });
+            replacements.push(Replacement { given: escape::for_terminal(&given), shown: escape::for_terminal(&shown) });
+            replacements.push(Replacement { given, shown: escape::for_terminal(&shown) });
         }
     }
     replacements.sort_by_key(|replacement| std::cmp::Reverse(replacement.given.len()));
     replacements
-});
+}
 
 struct Argument<'a> {
-    /// Such as `--db=`, or nothing.
+    /// A flag with its equals sign, such as `--db=`, or nothing.
     flag: &'a str,
     value: &'a str,
 }
@@ -72,7 +79,8 @@ pub fn hide(text: &str) -> String {
 }
 
 pub fn hide_in_json(event: &mut serde_json::Value) {
-    for field in event.as_object_mut().into_iter().flat_map(serde_json::Map::values_mut) {
+    let Some(fields) = event.as_object_mut() else { return };
+    for field in fields.values_mut() {
         if let serde_json::Value::String(text) = field {
             *text = hide(text);
         }
@@ -94,7 +102,9 @@ pub fn arguments_to_show() -> Vec<String> {
             is_after_connection = false;
         }
         let safe = if is_after_connection { "…".to_owned() } else { target::shown(value) };
-        is_after_connection |= safe != value || value.starts_with("host=") || target::dialect(value).is_postgres();
+        if safe != value || value.starts_with("host=") || target::is_postgres_url(value) {
+            is_after_connection = true;
+        }
         shown.push(format!("{flag}{safe}"));
     }
     shown

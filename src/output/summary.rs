@@ -2,152 +2,171 @@
 
 use std::time::Duration;
 
-use rowmill_runtime::status::{JobStatus, State};
-use rowmill_runtime::{Ending, Error, Failure, FaultKind, Outcome, Refusal, target};
+use rowmill_runtime::status::{JobStatus, State, StepStatus};
+use rowmill_runtime::{Ending, Error, Failure, FaultKind, Refusal};
 
-use crate::output::error::Problem;
-use crate::output::format;
-use crate::{Exit, args};
+use super::error::CommandError;
+use super::{format, table};
+use crate::exit::Exit;
 
-/// Of one database.
-pub struct Summary {
+const VALUE_WIDTH: usize = 40;
+
+/// How the job ended on one database.
+pub struct DatabaseResult {
     pub db: String,
     pub exit: Exit,
-    was_finished: bool,
+    was_finished_already: bool,
     status: Option<JobStatus>,
 }
 
-impl Summary {
-    pub fn of(args: &args::Run, db: String, outcome: Result<Outcome, Problem>) -> (Self, Option<Problem>) {
-        let Outcome { ending, status } = match outcome {
-            Ok(outcome) => outcome,
-            Err(problem) => return (Self { db, exit: problem.exit, was_finished: false, status: None }, Some(problem)),
+impl DatabaseResult {
+    pub fn of_run(db: String, ending: &Ending, status: Option<JobStatus>) -> Self {
+        let exit = match ending {
+            Ending::Finished | Ending::AlreadyFinished => Exit::Finished,
+            Ending::Stopped => Exit::Stopped,
+            Ending::Skipped => Exit::Skipped,
+            Ending::Failed(_) => Exit::Failed,
         };
-        let (exit, problem) = match &ending {
-            Ending::Finished | Ending::AlreadyFinished => (Exit::Finished, None),
-            Ending::Stopped => (Exit::Stopped, None),
-            Ending::Skipped => (Exit::Skipped, None),
-            Ending::Failed(failure) => (Exit::Failed, Some(failed(args, failure, status.as_ref()))),
-        };
-        (Self { db, exit, was_finished: matches!(ending, Ending::AlreadyFinished), status }, problem)
+        Self { db, exit, was_finished_already: matches!(ending, Ending::AlreadyFinished), status }
     }
 
-    /// Those of the whole run, unless that was over before this command.
+    pub fn of_error(db: String, error: &CommandError) -> Self {
+        Self { db, exit: error.exit, was_finished_already: false, status: None }
+    }
+
+    /// The rows that the whole run has changed, unless it was over before this command.
     pub fn rows(&self) -> u64 {
-        self.status.as_ref().filter(|_| !self.was_finished).map_or(0, |status| status.rows)
+        match &self.status {
+            Some(status) if !self.was_finished_already => status.rows,
+            _ => 0,
+        }
     }
 }
 
-/// The command that carries on, without the flags that would start over or stop again.
-fn command(args: &args::Run) -> String {
-    let mut words = vec!["rowmill".to_owned(), "run".to_owned(), args.job.file.display().to_string()];
-    let is_from_variable = std::env::var("ROWMILL_DB").is_ok_and(|db| args.databases.db == [db]);
-    words.extend(
-        args.databases.db.iter().filter(|_| !is_from_variable).flat_map(|db| ["--db".to_owned(), target::shown(db)]),
-    );
-    words.extend(args.job.settings.iter().flat_map(|(name, value)| ["--set".to_owned(), format!("{name}={value}")]));
-    words.extend(args.reviewed.iter().flat_map(|path| ["--reviewed".to_owned(), path.display().to_string()]));
-    shell_words::join(words)
+/// How the job ended on all the databases of one command.
+pub struct Summary {
+    pub job: String,
+    pub results: Vec<DatabaseResult>,
+    /// The number of databases that have no result.
+    pub not_started: usize,
+    pub resume_command: String,
+    pub elapsed: Duration,
 }
 
-fn committed(status: Option<&JobStatus>) -> String {
-    let Some(status) = status else { return "committed: every batch before this one".to_owned() };
-    let step = |step: &rowmill_runtime::status::StepStatus| match step.state {
-        State::Finished => Some(format!("all of `{}`", step.name)),
-        _ if step.rows == 0 && step.chunks_done == 0 => None,
-        _ => Some(format!(
-            "{} of `{}`, with {} of {} done",
-            format::many(step.rows, "row"),
-            step.name,
-            format::count(step.chunks_done),
-            format::many(step.chunks, "chunk")
-        )),
-    };
-    let steps: Vec<_> = status.steps.iter().filter_map(step).collect();
-    format!("committed: {}", if steps.is_empty() { "nothing".to_owned() } else { steps.join("; ") })
-}
+impl Summary {
+    pub fn exit(&self) -> Exit {
+        let best = if self.not_started > 0 { Exit::Stopped } else { Exit::Finished };
+        self.results.iter().map(|result| result.exit).fold(best, Exit::min)
+    }
 
-fn failed(args: &args::Run, failure: &Failure, status: Option<&JobStatus>) -> Problem {
-    let mut detail = String::new();
-    if let Some(grid) = &failure.fault.rows {
-        let rows =
-            grid.rows.iter().map(|row| row.iter().map(|value| format::shortened(&format::plain(value), 40)).collect());
-        detail += &format::table("  ", &grid.columns.iter().map(String::as_str).collect::<Vec<_>>(), rows);
+    pub fn text(&self) -> String {
+        let outcome = match self.results.as_slice() {
+            [only] if self.not_started == 0 => self.one_database(only),
+            _ => self.many_databases(),
+        };
+        outcome + &self.what_to_do_next()
     }
-    detail += &committed(status);
-    if failure.batch.is_some() {
-        detail += "\nnot committed: that batch, and what comes after it";
-    }
-    let mut help = format!("once the cause is mended, carry on with: {}", command(args));
-    if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Program) && failure.batch.is_some() {
-        help +=
-            "\nadd --amend if you correct the job file; `on error skip rows up to N` in the step sets bad rows aside";
-    }
-    Problem { exit: Exit::Failed, ..Error::Refused(Refusal { message: failure.to_string(), detail, help }).into() }
-}
 
-/// `databases` counts those that were not started too.
-pub fn of_all(args: &args::Run, job: &str, summaries: &[Summary], databases: usize, took: Duration) -> (String, Exit) {
-    let unstarted = databases - summaries.len();
-    let exit = summaries
-        .iter()
-        .map(|summary| summary.exit)
-        .chain((unstarted > 0).then_some(Exit::Stopped))
-        .min()
-        .unwrap_or(Exit::Finished);
-    let totals = format!(
-        "{} in all; this command took {}",
-        format::many(summaries.iter().map(Summary::rows).sum::<u64>(), "row"),
-        format::duration(took.as_secs_f64())
-    );
-    let command = command(args);
-    let next = match exit {
-        Exit::Stopped => format!("carry on with: {command}\n"),
-        Exit::Skipped => format!(
-            "the view rowmill_skipped has each with its error\nmend them and run: {command} --retry-skipped\nor go on without them: {command} --accept-skipped\n"
-        ),
-        _ => String::new(),
-    };
-    let text = match summaries {
-        [only] if databases == 1 => {
-            let status = only.status.as_ref();
-            let skipped: usize = status.iter().flat_map(|status| &status.steps).map(|step| step.skipped).sum();
-            match exit {
-                Exit::Finished if only.was_finished => {
-                    format!("job {job} has finished already; --again runs it anew\n")
-                }
-                Exit::Finished if skipped > 0 => {
-                    format!("job {job} finished: {totals}, with {} skipped\n", format::count(skipped))
-                }
-                Exit::Finished => format!("job {job} finished: {totals}\n"),
-                Exit::Stopped if status.is_some() => format!("job {job} stopped; {}\n", committed(status)),
-                Exit::Skipped => format!(
-                    "job {job} went as far as it can, with {} skipped; {}\n",
-                    format::count(skipped),
-                    committed(status)
-                ),
-                _ => String::new(),
+    /// A failure or a refusal has been shown already, as an error.
+    fn one_database(&self, result: &DatabaseResult) -> String {
+        let job = &self.job;
+        let status = result.status.as_ref();
+        let skipped: usize = status.map_or(0, |status| status.steps.iter().map(|step| step.skipped).sum());
+        match result.exit {
+            Exit::Finished if result.was_finished_already => {
+                format!("job {job} has finished already; --again runs it anew\n")
+            }
+            Exit::Finished if skipped > 0 => {
+                format!("job {job} finished: {}, with {} skipped\n", self.totals(), format::number(skipped))
+            }
+            Exit::Finished => format!("job {job} finished: {}\n", self.totals()),
+            Exit::Stopped if status.is_some() => format!("job {job} stopped; {}\n", what_is_committed(status)),
+            Exit::Skipped => format!(
+                "job {job} went as far as it can, with {} skipped; {}\n",
+                format::number(skipped),
+                what_is_committed(status)
+            ),
+            Exit::Stopped | Exit::Refused | Exit::Failed => String::new(),
+        }
+    }
+
+    fn many_databases(&self) -> String {
+        let mut counts = Vec::new();
+        for exit in [Exit::Finished, Exit::Skipped, Exit::Stopped, Exit::Refused, Exit::Failed] {
+            let count = self.results.iter().filter(|result| result.exit == exit).count();
+            if count > 0 {
+                counts.push(format!("{count} {}", exit.name()));
             }
         }
-        _ => {
-            let state = |exit: Exit| format!("{exit:?}").to_lowercase();
-            let tally = |exit: Exit| {
-                Some(summaries.iter().filter(|summary| summary.exit == exit).count())
-                    .filter(|count| *count > 0)
-                    .map(|count| format!("{count} {}", state(exit)))
-            };
-            let mut counts: Vec<_> = [Exit::Finished, Exit::Skipped, Exit::Stopped, Exit::Refused, Exit::Failed]
-                .into_iter()
-                .filter_map(tally)
-                .collect();
-            counts.extend((unstarted > 0).then(|| format!("{unstarted} not started")));
-            let unfinished: String = summaries
-                .iter()
-                .filter(|summary| summary.exit != Exit::Finished)
-                .map(|summary| format!("  {:<8} {}\n", state(summary.exit), summary.db))
-                .collect();
-            format!("job {job} on {databases} databases: {}; {totals}\n{unfinished}", counts.join(", "))
+        if self.not_started > 0 {
+            counts.push(format!("{} not started", self.not_started));
         }
-    };
-    (text + &next, exit)
+        let databases = self.results.len() + self.not_started;
+        let mut text = format!("job {} on {databases} databases: {}; {}\n", self.job, counts.join(", "), self.totals());
+        for result in self.results.iter().filter(|result| result.exit != Exit::Finished) {
+            text += &format!("  {:<8} {}\n", result.exit.name(), result.db);
+        }
+        text
+    }
+
+    fn totals(&self) -> String {
+        let rows: u64 = self.results.iter().map(DatabaseResult::rows).sum();
+        let took = format::duration(self.elapsed.as_secs_f64());
+        format!("{} in all; this command took {took}", format::counted(rows, "row"))
+    }
+
+    fn what_to_do_next(&self) -> String {
+        let command = &self.resume_command;
+        match self.exit() {
+            Exit::Stopped => format!("carry on with: {command}\n"),
+            Exit::Skipped => format!(
+                "the view rowmill_skipped has each with its error\n\
+                mend them and run: {command} --retry-skipped\n\
+                or go on without them: {command} --accept-skipped\n"
+            ),
+            Exit::Finished | Exit::Refused | Exit::Failed => String::new(),
+        }
+    }
+}
+
+/// The error for a run that has failed: where and why, what is committed, and how to carry on.
+pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, resume_command: &str) -> CommandError {
+    let mut detail = String::new();
+    if let Some(found) = &failure.fault.rows {
+        let heading: Vec<_> = found.columns.iter().map(String::as_str).collect();
+        let cell = |value| format::shortened(&format::value(value), VALUE_WIDTH);
+        detail += &table::render("  ", &heading, found.rows.iter().map(|row| row.iter().map(cell).collect()));
+    }
+    detail += &what_is_committed(status);
+    let mut help = format!("once the cause is mended, carry on with: {resume_command}");
+    if failure.batch.is_some() {
+        detail += "\nnot committed: that batch, and what comes after it";
+        if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Program) {
+            help += "\nadd --amend if you correct the job file; \
+                `on error skip rows up to N` in the step sets bad rows aside";
+        }
+    }
+    CommandError::failed(Error::Refused(Refusal { message: failure.to_string(), detail, help }))
+}
+
+fn what_is_committed(status: Option<&JobStatus>) -> String {
+    let Some(status) = status else { return "committed: every batch before this one".to_owned() };
+    let parts: Vec<_> = status.steps.iter().filter_map(committed_part).collect();
+    if parts.is_empty() { "committed: nothing".to_owned() } else { format!("committed: {}", parts.join("; ")) }
+}
+
+fn committed_part(step: &StepStatus) -> Option<String> {
+    if step.state == State::Finished {
+        return Some(format!("all of `{}`", step.name));
+    }
+    if step.rows == 0 && step.chunks_done == 0 {
+        return None;
+    }
+    Some(format!(
+        "{} of `{}`, with {} of {} done",
+        format::counted(step.rows, "row"),
+        step.name,
+        format::number(step.chunks_done),
+        format::counted(step.chunks, "chunk")
+    ))
 }

@@ -5,41 +5,83 @@ use serde_json::{Value, json};
 
 use crate::output::format;
 
-const WIDTH: usize = 156;
-const HEIGHT: usize = 52;
-const GAP: (usize, usize) = (36, 16);
+const BOX_WIDTH: usize = 156;
+const BOX_HEIGHT: usize = 52;
+const COLUMN_GAP: usize = 36;
+const ROW_GAP: usize = 16;
+/// Leaves room for the outline of the outermost boxes.
+const MARGIN: usize = 1;
+const NAME_WIDTH: usize = 18;
+
+/// The top left corner of a step's box.
+struct Corner {
+    x: usize,
+    y: usize,
+}
 
 pub fn layout(steps: &[StepStatus]) -> Value {
-    let earlier: Vec<Vec<usize>> = steps
-        .iter()
-        .map(|step| step.after.iter().filter_map(|name| steps.iter().position(|other| other.name == *name)).collect())
-        .collect();
-    let mut columns = vec![0; steps.len()];
-    for _ in steps {
-        (0..steps.len()).for_each(|step| {
-            columns[step] = earlier[step].iter().map(|earlier| columns[*earlier] + 1).max().unwrap_or_default()
-        });
+    let predecessors: Vec<_> = steps.iter().map(|step| predecessors(step, steps)).collect();
+    let corners = corners(&predecessors);
+    let mut edges = Vec::new();
+    for (step, earlier_steps) in predecessors.iter().enumerate() {
+        for &earlier in earlier_steps {
+            edges.push(edge(&corners[earlier], &corners[step]));
+        }
     }
-    let row = |step: usize| columns[..step].iter().filter(|column| **column == columns[step]).count();
-    let places: Vec<_> =
-        (0..steps.len()).map(|step| (1 + columns[step] * (WIDTH + GAP.0), 1 + row(step) * (HEIGHT + GAP.1))).collect();
-    let node = |(step, (x, y)): (&StepStatus, &(usize, usize))| {
-        let detail = match step.state {
-            State::Finished if step.kind.is_chunked() => format::many(step.rows, "row"),
-            state => state.to_string(),
-        };
-        json!({"x": x, "y": y, "name": format::shortened(&step.name, 18), "full_name": step.name, "detail": detail, "state": step.state})
-    };
-    let edge = |from: usize, to: usize| {
-        let ((x1, y1), (x2, y2)) = (places[from], places[to]);
-        let (x1, y1, y2) = (x1 + WIDTH, y1 + HEIGHT / 2, y2 + HEIGHT / 2);
-        format!("M{x1} {y1} C{0} {y1} {1} {y2} {x2} {y2}", x1 + GAP.0 / 2, x2 - GAP.0 / 2)
+    json!({
+        "width": corners.iter().map(|corner| corner.x + BOX_WIDTH + MARGIN).max(),
+        "height": corners.iter().map(|corner| corner.y + BOX_HEIGHT + MARGIN).max(),
+        "box": [BOX_WIDTH, BOX_HEIGHT],
+        "nodes": steps.iter().zip(&corners).map(|(step, corner)| node(step, corner)).collect::<Vec<_>>(),
+        "edges": edges,
+    })
+}
+
+/// The positions of the steps that a step waits for.
+fn predecessors(step: &StepStatus, steps: &[StepStatus]) -> Vec<usize> {
+    step.after.iter().filter_map(|name| steps.iter().position(|other| other.name == *name)).collect()
+}
+
+/// Each step stands one column to the right of its furthest predecessor, below the earlier steps of that column.
+fn corners(predecessors: &[Vec<usize>]) -> Vec<Corner> {
+    let steps = predecessors.len();
+    let mut columns = vec![0; steps];
+    // A step may wait for a later one, and no chain of them takes more rounds than there are steps.
+    for _ in 0..steps {
+        for (step, earlier_steps) in predecessors.iter().enumerate() {
+            columns[step] = earlier_steps.iter().map(|earlier| columns[*earlier] + 1).max().unwrap_or_default();
+        }
+    }
+    let mut corners = Vec::new();
+    for (step, column) in columns.iter().enumerate() {
+        let row = columns[..step].iter().filter(|other| *other == column).count();
+        corners
+            .push(Corner { x: MARGIN + column * (BOX_WIDTH + COLUMN_GAP), y: MARGIN + row * (BOX_HEIGHT + ROW_GAP) });
+    }
+    corners
+}
+
+fn node(step: &StepStatus, corner: &Corner) -> Value {
+    let detail = match step.state {
+        State::Finished if step.kind.is_chunked() => format::counted(step.rows, "row"),
+        state => state.to_string(),
     };
     json!({
-        "width": places.iter().map(|(x, _)| x + WIDTH + 1).max(),
-        "height": places.iter().map(|(_, y)| y + HEIGHT + 1).max(),
-        "box": [WIDTH, HEIGHT],
-        "nodes": steps.iter().zip(&places).map(node).collect::<Vec<_>>(),
-        "edges": earlier.iter().enumerate().flat_map(|(to, earlier)| earlier.iter().map(move |from| edge(*from, to))).collect::<Vec<_>>(),
+        "x": corner.x,
+        "y": corner.y,
+        "name": format::shortened(&step.name, NAME_WIDTH),
+        "full_name": step.name,
+        "detail": detail,
+        "state": step.state,
     })
+}
+
+/// An SVG curve from the right side of one box to the left side of another.
+fn edge(from: &Corner, to: &Corner) -> String {
+    let start_x = from.x + BOX_WIDTH;
+    let start_y = from.y + BOX_HEIGHT / 2;
+    let end_x = to.x;
+    let end_y = to.y + BOX_HEIGHT / 2;
+    let bend = COLUMN_GAP / 2;
+    format!("M{start_x} {start_y} C{} {start_y} {} {end_y} {end_x} {end_y}", start_x + bend, end_x - bend)
 }

@@ -1,67 +1,78 @@
 //! The page of `rowmill report`. It has no script and loads nothing, and the template escapes every value.
 
+mod axis;
 mod graph;
 mod timeline;
 
-use minijinja::{AutoEscape, Environment, Value};
-use rowmill_compiler::catalog::key::KeyRange;
+use minijinja::{AutoEscape, Environment};
 use rowmill_runtime::Error;
-use rowmill_runtime::status::{ChunkRecord, JobStatus, StepStatus};
-use serde_json::json;
+use rowmill_runtime::status::{ChunkRecord, JobStatus, Skip, StepStatus};
+use serde_json::{Value, json};
 
-use crate::output::format;
-use crate::output::terminal;
+use self::timeline::{key_range_text, seconds};
+use super::{escape, format};
 
 /// The most skipped rows, and the most retried chunks, that a step lists.
-const LISTED: usize = 200;
-
-fn seconds(time: Option<&String>) -> Option<f64> {
-    Some(time?.parse::<jiff::Timestamp>().ok()?.as_millisecond() as f64 / 1e3)
-}
-
-fn took(start: Option<&String>, end: Option<&String>) -> Option<String> {
-    Some(format::duration(seconds(end)? - seconds(start)?))
-}
+const MOST_LISTED: usize = 200;
+const KEY_WIDTH: usize = 200;
 
 pub fn page(db: &str, status: &JobStatus) -> Result<String, Error> {
-    let chunks = || status.steps.iter().filter(|step| step.kind.is_chunked()).flat_map(|step| &step.chunk_records);
-    let context = json!({
-        "db": db,
-        "job": status,
-        "took": took(Some(&status.started_at), status.ended_at.as_ref()),
-        "chunks": chunks().count(),
-        "chunks_done": status.steps.iter().filter(|step| step.kind.is_chunked()).map(|step| step.chunks_done).sum::<usize>(),
-        "faults": status.steps.iter().flat_map(|step| &step.chunk_records).map(|chunk| chunk.faults).sum::<u64>(),
-        "skipped": status.steps.iter().map(|step| step.skipped).sum::<usize>(),
-        "graph": graph::layout(&status.steps),
-        "steps": status.steps.iter().map(step).collect::<Vec<_>>(),
-    });
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    environment.add_filter("grouped", |number: u64| format::count(number));
-    let page = environment.render_str(include_str!("page.html"), Value::from(minijinja::value::Serde(&context)));
-    page.map(|page| terminal::harmless(&page))
-        .map_err(|error| Error::refused(format!("cannot make the page: {error}"), "this is a bug in rowmill"))
+    environment.add_filter("grouped", |number: u64| format::number(number));
+    let context = minijinja::Value::from(minijinja::value::Serde(&job_context(db, status)));
+    match environment.render_str(include_str!("page.html"), context) {
+        Ok(page) => Ok(escape::for_terminal(&page)),
+        Err(error) => Err(Error::refused(format!("cannot make the page: {error}"), "this is a bug in rowmill")),
+    }
 }
 
-/// A finished step keeps no keys other than integers, and a `once` step has none.
-fn keys(chunk: &ChunkRecord) -> String {
-    if chunk.range == KeyRange::default() { "no keys recorded".to_owned() } else { chunk.range.to_string() }
+fn job_context(db: &str, status: &JobStatus) -> Value {
+    let steps = &status.steps;
+    let chunked_steps = || steps.iter().filter(|step| step.kind.is_chunked());
+    json!({
+        "db": db,
+        "job": status,
+        "took": time_between(Some(&status.started_at), status.ended_at.as_deref()),
+        "chunks": chunked_steps().map(|step| step.chunk_records.len()).sum::<usize>(),
+        "chunks_done": chunked_steps().map(|step| step.chunks_done).sum::<usize>(),
+        "faults": steps.iter().flat_map(|step| &step.chunk_records).map(|chunk| chunk.faults).sum::<u64>(),
+        "skipped": steps.iter().map(|step| step.skipped).sum::<usize>(),
+        "graph": graph::layout(steps),
+        "steps": steps.iter().map(step_context).collect::<Vec<_>>(),
+    })
 }
 
-fn step(step: &StepStatus) -> serde_json::Value {
-    let troubled: Vec<_> = step.chunk_records.iter().filter(|chunk| chunk.faults > 0).collect();
-    let retries = troubled.iter().take(LISTED).map(|chunk| json!({"chunk": chunk.number, "keys": keys(chunk), "faults": chunk.faults, "state": chunk.state, "error": chunk.error}));
-    let skips = step.skips.iter().take(LISTED).map(|skip| json!({"chunk": skip.chunk, "key": format::shortened(&format::plain(&skip.key), 200), "error": skip.error}));
+fn step_context(step: &StepStatus) -> Value {
+    let with_faults: Vec<_> = step.chunk_records.iter().filter(|chunk| chunk.faults > 0).collect();
+    let timeline = if step.kind.is_chunked() { timeline::layout(&step.chunk_records, &step.skips) } else { None };
     json!({
         "status": step,
         "is_chunked": step.kind.is_chunked(),
-        "took": took(step.started_at.as_ref(), step.ended_at.as_ref()),
+        "took": time_between(step.started_at.as_deref(), step.ended_at.as_deref()),
         "waves": step.chunk_records.last().map_or(0, |last| last.wave),
         "definition": step.definition,
-        "timeline": timeline::layout(&step.chunk_records, &step.skips).filter(|_| step.kind.is_chunked()),
-        "retries": retries.collect::<Vec<_>>(),
-        "troubled": troubled.len(),
-        "skips": skips.collect::<Vec<_>>(),
+        "timeline": timeline,
+        "retries": with_faults.iter().copied().take(MOST_LISTED).map(retry_context).collect::<Vec<_>>(),
+        "chunks_with_faults": with_faults.len(),
+        "skips": step.skips.iter().take(MOST_LISTED).map(skip_context).collect::<Vec<_>>(),
     })
+}
+
+fn retry_context(chunk: &ChunkRecord) -> Value {
+    json!({
+        "chunk": chunk.number,
+        "keys": key_range_text(chunk),
+        "faults": chunk.faults,
+        "state": chunk.state,
+        "error": chunk.error,
+    })
+}
+
+fn skip_context(skip: &Skip) -> Value {
+    json!({"chunk": skip.chunk, "key": format::shortened(&format::value(&skip.key), KEY_WIDTH), "error": skip.error})
+}
+
+fn time_between(start: Option<&str>, end: Option<&str>) -> Option<String> {
+    Some(format::duration(seconds(end?)? - seconds(start?)?))
 }

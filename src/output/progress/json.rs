@@ -4,61 +4,66 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use rowmill_runtime::Event;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Context, Display};
-use crate::Exit;
-use crate::output::error::Problem;
+use super::ProgressDisplay;
+use crate::exit::Exit;
+use crate::output::error::CommandError;
+use crate::output::job_text::JobText;
 use crate::output::terminal;
 
-pub struct Json {
-    context: Context,
-    /// When the progress of each database's step was last written.
-    written: HashMap<(String, String), Instant>,
+/// The least time between two `progress` events of one step.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct JsonDisplay {
+    job_text: JobText,
+    last_progress: HashMap<StepInDatabase, Instant>,
 }
 
-impl Json {
-    pub fn new(context: Context) -> Self {
-        Self { context, written: HashMap::new() }
+#[derive(PartialEq, Eq, Hash)]
+struct StepInDatabase {
+    db: String,
+    step: String,
+}
+
+impl JsonDisplay {
+    pub fn new(job_text: JobText) -> Self {
+        Self { job_text, last_progress: HashMap::new() }
     }
 }
 
-fn write(db: &str, event: Value) {
-    let mut line = serde_json::Map::from_iter([
-        ("time".to_owned(), format!("{:.3}", jiff::Timestamp::now()).into()),
-        ("db".to_owned(), db.into()),
-    ]);
-    line.extend(event.as_object().cloned().unwrap_or_default());
-    terminal::log(Value::Object(line));
-}
-
-impl Display for Json {
+impl ProgressDisplay for JsonDisplay {
     fn event(&mut self, db: &str, event: Event) {
-        if let Event::Progress(progress) = &event {
-            let key = (db.to_owned(), progress.step.clone());
-            if self.written.get(&key).is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
-                return;
+        match &event {
+            Event::Warning { diagnostic, .. } => write_line(db, self.job_text.json_event(diagnostic)),
+            Event::Progress(progress) => {
+                let step = StepInDatabase { db: db.to_owned(), step: progress.step.clone() };
+                if self.last_progress.get(&step).is_none_or(|last| last.elapsed() >= PROGRESS_INTERVAL) {
+                    self.last_progress.insert(step, Instant::now());
+                    write_line(db, json!(event));
+                }
             }
-            self.written.insert(key, Instant::now());
+            _ => write_line(db, json!(event)),
         }
-        write(
-            db,
-            if let Event::Warning { diagnostic, .. } = &event {
-                self.context.source.event(diagnostic)
-            } else {
-                json!(event)
-            },
-        );
     }
 
-    fn problem(&mut self, db: &str, problem: &Problem) {
-        problem.events().into_iter().for_each(|event| write(db, event));
+    fn error(&mut self, db: &str, error: &CommandError) {
+        for event in error.json_events() {
+            write_line(db, event);
+        }
     }
 
-    fn ended(&mut self, db: &str, exit: Exit, rows: u64) {
-        write(
-            db,
-            json!({"event": "run_ended", "state": format!("{exit:?}").to_lowercase(), "exit": exit.code(), "rows": rows}),
-        );
+    fn database_ended(&mut self, db: &str, exit: Exit, rows: u64) {
+        write_line(db, json!({"event": "run_ended", "state": exit.name(), "exit": exit.code(), "rows": rows}));
     }
+}
+
+fn write_line(db: &str, event: Value) {
+    let mut line = Map::new();
+    line.insert("time".to_owned(), format!("{:.3}", jiff::Timestamp::now()).into());
+    line.insert("db".to_owned(), db.into());
+    if let Value::Object(fields) = event {
+        line.extend(fields);
+    }
+    terminal::json_message(Value::Object(line));
 }
