@@ -1,4 +1,5 @@
-//! Quotes text for SQL, and takes the quotes off again. Every name and value that rowmill writes into SQL passes through here.
+//! Quotes text for SQL, and takes the quotes off again. Every name and value that rowmill writes into SQL passes
+//! through here.
 
 /// SQLite's keywords, between spaces.
 const KEYWORDS: &str = " ABORT ACTION ADD AFTER ALL ALTER ALWAYS ANALYZE AND AS ASC ATTACH AUTOINCREMENT BEFORE BEGIN \

@@ -11,8 +11,8 @@ pub struct ForeignKey {
     pub parent_columns: Vec<String>,
     pub on_delete: ReferentialAction,
     pub on_update: ReferentialAction,
-    /// The tables whose changes also reach the parent's rows: those that it is a partition or a child table of. It is empty
-    /// where one of those has this same key.
+    /// The tables whose changes also reach the parent's rows: those that it is a partition or a child table of. It is
+    /// empty where one of those has this same key.
     pub parent_ancestors: Vec<String>,
     /// False if the server neither checks it nor acts on it, as under `session_replication_role = replica`.
     pub is_enforced: bool,

@@ -28,7 +28,8 @@ impl Dialect {
         }
     }
 
-    /// Whether a declared type is a real type, which a value can be cast to. If not, it only gives the column an affinity.
+    /// Whether a declared type is a real type, which a value can be cast to. If not, it only gives the column an
+    /// affinity.
     pub(crate) fn enforces_column_types(self) -> bool {
         match self {
             Self::Sqlite => false,

@@ -39,7 +39,7 @@ pub fn check(catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
         return None;
     }
     effects.writes.iter().find_map(|write| {
-        let unstable = of_write(catalog, write)?;
+        let unstable = find_in_write(catalog, write)?;
         Some(refuse(write.span, &format!("this statement {}", write.describe()), &unstable))
     })
 }
@@ -49,7 +49,7 @@ pub fn schema_change(catalog: &dyn Catalog, sql: &Sql) -> Option<Diagnostic> {
     if !APPLIES || !sql.dialect.is_embedded() {
         return None;
     }
-    let unstable = of_schema_change(catalog, &sql.tokens())?;
+    let unstable = find_in_schema_change(catalog, &sql.tokens())?;
     Some(refuse(sql.locate(sql.whole()), "this statement goes through every row", &unstable))
 }
 
@@ -64,7 +64,7 @@ fn refuse(span: Span, action: &str, unstable: &UnstableObject) -> Diagnostic {
 }
 
 /// The first object that a write makes SQLite compute, and that is not stable.
-fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<UnstableObject> {
+fn find_in_write(catalog: &dyn Catalog, write: &Write) -> Option<UnstableObject> {
     let table = &write.table;
     if !table.dialect.is_embedded() || table.kind != TableKind::Ordinary {
         return None;
@@ -72,13 +72,13 @@ fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<UnstableObject> {
     let definition = TableDefinition::of(&table.definition);
     let mut check = StabilityCheck::new(catalog, table, &definition);
     let is_insert = matches!(write.kind, WriteKind::Insert { .. });
-    if !is_insert && let Some(unstable) = table.indexes.iter().find_map(|index| in_defaults(&check, index)) {
+    if !is_insert && let Some(unstable) = table.indexes.iter().find_map(|index| find_in_defaults(&check, index)) {
         return Some(unstable);
     }
     if write.kind == WriteKind::Delete {
         // The bundled SQLite finds an entry by its row if the key is not as it expects. But it does not look for one
         // if it thinks that the row is outside a partial index.
-        return table.indexes.iter().find_map(|index| in_condition(&mut check, index));
+        return table.indexes.iter().find_map(|index| find_in_condition(&mut check, index));
     }
     // Every write of a row computes its stored columns anew, whichever columns it sets.
     for column in definition.generated.iter().filter(|column| column.is_stored) {
@@ -96,7 +96,7 @@ fn of_write(catalog: &dyn Catalog, write: &Write) -> Option<UnstableObject> {
     }
     let rewrites_every_index = key_columns(catalog, table).iter().any(|name| changes(name));
     let is_written = |index: &&Index| rewrites_every_index || index.depends_on.iter().any(|name| changes(name));
-    table.indexes.iter().filter(is_written).find_map(|index| in_index(&mut check, index))
+    table.indexes.iter().filter(is_written).find_map(|index| find_in_index(&mut check, index))
 }
 
 /// The columns of the row's own key, and those that foreign keys refer to or that refer to the table itself. A change
@@ -116,7 +116,7 @@ fn key_columns(catalog: &dyn Catalog, table: &Table) -> Vec<String> {
 }
 
 /// Looks at all that an index computes for a row.
-fn in_index(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject> {
+fn find_in_index(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject> {
     let unstable = |why| UnstableObject { name: format!("index `{}`", index.name), why };
     for column in index.columns[..index.declared].iter().flatten() {
         if let Err(why) = check.column(&column.name) {
@@ -128,11 +128,11 @@ fn in_index(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject>
             return Some(unstable(why));
         }
     }
-    in_condition(check, index)
+    find_in_condition(check, index)
 }
 
 /// Looks at the defaults of the columns that an index depends on.
-fn in_defaults(check: &StabilityCheck, index: &Index) -> Option<UnstableObject> {
+fn find_in_defaults(check: &StabilityCheck, index: &Index) -> Option<UnstableObject> {
     index.depends_on.iter().find_map(|column| {
         let why = check.default_of(column).err()?;
         Some(UnstableObject { name: format!("the default of `{column}`, which is in index `{}`,", index.name), why })
@@ -140,30 +140,32 @@ fn in_defaults(check: &StabilityCheck, index: &Index) -> Option<UnstableObject> 
 }
 
 /// Looks at the `WHERE` of a partial index.
-fn in_condition(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject> {
+fn find_in_condition(check: &mut StabilityCheck, index: &Index) -> Option<UnstableObject> {
     let why = check.tokens(&IndexDefinition::of(&index.definition).condition?).err()?;
     Some(UnstableObject { name: format!("the WHERE of index `{}`", index.name), why })
 }
 
-/// Looks at `CREATE INDEX`, `REINDEX` and `ALTER TABLE`. `VACUUM` is not among them:
-/// it copies the entries of an index as they are.
-fn of_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableObject> {
+/// Looks at `CREATE INDEX`, `REINDEX` and `ALTER TABLE`. `VACUUM` is not among them: it copies the entries of an
+/// index as they are.
+fn find_in_schema_change(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableObject> {
     if starts_with(tokens, &["CREATE", "INDEX"]) || starts_with(tokens, &["CREATE", "UNIQUE", "INDEX"]) {
         let name = unquote(tokens.iter().take_while(|token| !token.is("ON")).last()?.text);
-        return in_indexes(catalog, |_, index| index.name.eq_ignore_ascii_case(&name));
+        return find_in_indexes(catalog, |_, index| index.name.eq_ignore_ascii_case(&name));
     }
     if starts_with(tokens, &["REINDEX"]) {
         let name = tokens[1..].iter().rfind(|token| token.is_name()).map(|token| unquote(token.text));
-        return in_indexes(catalog, |table, index| name.as_ref().is_none_or(|name| is_reindexed(name, table, index)));
+        return find_in_indexes(catalog, |table, index| {
+            name.as_ref().is_none_or(|name| is_reindexed(name, table, index))
+        });
     }
     if starts_with(tokens, &["ALTER", "TABLE"]) {
-        return in_added_checks(catalog, &tokens[2..]);
+        return find_in_added_checks(catalog, &tokens[2..]);
     }
     None
 }
 
 /// `tokens` are those after `ALTER TABLE`.
-fn in_added_checks(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableObject> {
+fn find_in_added_checks(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableObject> {
     let name = match tokens {
         [schema, dot, name, ..] if dot.is(".") => {
             TableName { schema: Some(unquote(schema.text)), ..TableName::bare(&unquote(name.text)) }
@@ -179,7 +181,7 @@ fn in_added_checks(catalog: &dyn Catalog, tokens: &[Token]) -> Option<UnstableOb
 }
 
 /// Looks at the indexes that a statement builds.
-fn in_indexes(catalog: &dyn Catalog, is_built: impl Fn(&Table, &Index) -> bool) -> Option<UnstableObject> {
+fn find_in_indexes(catalog: &dyn Catalog, is_built: impl Fn(&Table, &Index) -> bool) -> Option<UnstableObject> {
     catalog.tables().iter().find_map(|table| {
         let definition = TableDefinition::of(&table.definition);
         let mut check = StabilityCheck::new(catalog, table, &definition);
@@ -187,7 +189,7 @@ fn in_indexes(catalog: &dyn Catalog, is_built: impl Fn(&Table, &Index) -> bool) 
             .indexes
             .iter()
             .filter(|index| is_built(table, index))
-            .find_map(|index| in_defaults(&check, index).or_else(|| in_index(&mut check, index)))
+            .find_map(|index| find_in_defaults(&check, index).or_else(|| find_in_index(&mut check, index)))
     })
 }
 

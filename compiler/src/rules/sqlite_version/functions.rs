@@ -1,4 +1,5 @@
-//! The functions that every version of SQLite since 3.38 has, and the arguments for which they all give the same result.
+//! The functions that every version of SQLite since 3.38 has, and the arguments for which they all give the same
+//! result.
 
 use super::expression::Expression;
 use super::values::{Instability, PossibleValues, Stability};

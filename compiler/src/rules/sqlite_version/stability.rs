@@ -41,9 +41,9 @@ impl<'a> StabilityCheck<'a> {
     /// Checks the expression of a generated column, and the conversion of the result to the column's type.
     pub fn generated(&mut self, generated: &GeneratedColumn) -> Stability {
         let column = self.table.column(&generated.name).ok_or(Instability::Unreadable)?;
-        let outer = std::mem::take(&mut self.not_null);
+        let outer_not_null = std::mem::take(&mut self.not_null);
         let value = self.tokens(&generated.expression);
-        self.not_null = outer;
+        self.not_null = outer_not_null;
         let value = value?;
         let stored = match column.affinity {
             Affinity::Text => value.to_text()?,
@@ -66,6 +66,7 @@ impl<'a> StabilityCheck<'a> {
         self.columns.insert(column.name.clone(), Err(Instability::Unreadable));
         let generated = self.definition.generated.iter().find(|own| own.name.eq_ignore_ascii_case(&column.name));
         let stability = match generated {
+            // A stored column is read as it was written, even if its expression is not stable.
             Some(generated) if generated.is_stored => {
                 self.generated(generated).or_else(|_| Ok(self.stored_values(column)))
             }

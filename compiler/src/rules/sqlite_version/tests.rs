@@ -94,7 +94,7 @@ fn nor_does_a_function_that_has_changed_or_is_not_known() {
 
 #[test]
 fn ddl_is_judged_by_what_it_computes() {
-    let object = |sql: &str| of_schema_change(&catalog(), &tokens(sql)).map(|unstable| unstable.name);
+    let object = |sql: &str| find_in_schema_change(&catalog(), &tokens(sql)).map(|unstable| unstable.name);
     for sql in
         ["CREATE UNIQUE INDEX main.\"by_price\" ON t (round(price, 2))", "REINDEX", "REINDEX main.t", "REINDEX binary"]
     {
