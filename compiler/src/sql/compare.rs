@@ -52,5 +52,6 @@ mod tests {
     fn the_case_of_a_quoted_name_counts_on_postgres() {
         assert!(Dialect::Postgres.same_tokens("TABLE Orders", "TABLE \"orders\""));
         assert!(!Dialect::Postgres.same_tokens("TABLE Orders", "TABLE \"Orders\""));
+        assert!(!Dialect::Postgres.same_tokens("TABLE \"ORDERS\"", "TABLE \"Orders\""));
     }
 }
