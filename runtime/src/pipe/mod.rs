@@ -1,8 +1,8 @@
 //! Sends one batch through the user's program: JSON lines in, JSON lines out.
 
-mod launch;
 mod output;
 mod process;
+mod start_permit;
 mod streams;
 mod subreaper;
 mod supervisor;
@@ -22,7 +22,7 @@ use crate::db::{ResultColumn, json};
 /// The rows of a batch, as `read` gave them.
 pub struct Input {
     pub headings: Vec<ResultColumn>,
-    /// Row after row.
+    /// The values of all rows, one row after another.
     pub values: Vec<Value>,
 }
 
@@ -31,7 +31,7 @@ impl Input {
         self.values.chunks(self.headings.len().max(1))
     }
 
-    fn lines(&self) -> Result<Vec<u8>, Fault> {
+    fn json_lines(&self) -> Result<Vec<u8>, Fault> {
         let mut lines = Vec::new();
         for row in self.rows() {
             json::write_object(&mut lines, &self.headings, row)?;
@@ -44,17 +44,21 @@ impl Input {
 /// The file that a command would run.
 pub fn locate(command: &[String], folder: &Path) -> Result<PathBuf, Error> {
     let folder = std::path::absolute(folder.join(".")).unwrap_or_default();
-    which::which_in(&command[0], std::env::var_os("PATH"), &folder).map_err(|_| {
-        let help = match folder.join(&command[0]).is_file() {
-            true if command[0].contains('/') => format!("make it executable: chmod +x {}", command[0]),
-            true => format!("write ./{} for the file beside the job", command[0]),
-            false => "install it, or give its path, which is relative to the job file".to_owned(),
-        };
-        Error::refused(format!("cannot run the program `{}`", command[0]), help)
-    })
+    let name = &command[0];
+    if let Ok(path) = which::which_in(name, std::env::var_os("PATH"), &folder) {
+        return Ok(path);
+    }
+    let help = if !folder.join(name).is_file() {
+        "install it, or give its path, which is relative to the job file".to_owned()
+    } else if name.contains('/') {
+        format!("make it executable: chmod +x {name}")
+    } else {
+        format!("write ./{name} for the file beside the job")
+    };
+    Err(Error::refused(format!("cannot run the program `{name}`"), help))
 }
 
-/// `writes` are the statements that the output is for.
+/// Runs the program on a batch, unless that is empty. `writes` are the statements that the output is for.
 pub fn run(
     pipe: &Pipe,
     writes: &[String],
@@ -67,7 +71,7 @@ pub fn run(
         .iter()
         .flat_map(|sql| dialect.tokens(sql))
         .filter(|token| token.kind == Kind::Parameter && token.text != ":now");
-    let lines = input.lines()?;
+    let lines = input.json_lines()?;
     let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
     if !lines.is_empty() {
         let program = locate(&pipe.command, folder).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;

@@ -12,15 +12,16 @@ use crate::db::{Params, json};
 
 pub struct Output {
     dialect: Dialect,
-    /// Each with its colon.
+    /// The names of the parameters, each with its colon.
     parameters: Vec<String>,
-    /// For each line in turn, one for each parameter.
+    /// One value for each parameter, for each line in turn.
     values: Vec<Value>,
-    lines: usize,
-    /// Those sent and those printed.
+    line_count: usize,
+    /// The bytes that were sent to the program and those that it printed.
     pub bytes: usize,
 }
 
+/// The parameter values of one printed line.
 pub struct Line<'a> {
     parameters: &'a [String],
     values: &'a [Value],
@@ -28,7 +29,7 @@ pub struct Line<'a> {
 
 impl Params for Line<'_> {
     fn get(&self, name: &str) -> Option<&Value> {
-        self.parameters.iter().position(|parameter| parameter == name).map(|place| &self.values[place])
+        self.parameters.iter().position(|parameter| parameter == name).map(|index| &self.values[index])
     }
 }
 
@@ -37,49 +38,56 @@ impl Output {
         let mut parameters: Vec<_> = parameters.map(str::to_owned).collect();
         parameters.sort();
         parameters.dedup();
-        Self { dialect, parameters, values: Vec::new(), lines: 0, bytes: bytes_sent }
+        Self { dialect, parameters, values: Vec::new(), line_count: 0, bytes: bytes_sent }
     }
 
-    /// The error says what is wrong with the line.
+    /// Adds a printed line. The error says what is wrong with it.
     pub(super) fn push(&mut self, line: &[u8]) -> Result<(), String> {
-        const SHOWN: usize = 200;
         self.bytes += line.len();
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let wrong = |what: &str| {
-            format!("printed a line {what}: {}", String::from_utf8_lossy(&line[..line.len().min(SHOWN)]).trim_end())
-        };
-        let Fields(fields) = serde_json::from_slice(line).map_err(|error| {
+        let fields: Fields = serde_json::from_slice(line).map_err(|error| {
             let is_cut_short = error.is_eof() && !line.ends_with(b"\n");
-            wrong(if is_cut_short { "that was cut short" } else { "that is not a JSON object" })
+            bad_line(line, if is_cut_short { "that was cut short" } else { "that is not a JSON object" })
         })?;
-        for name in self.parameters.iter().map(|parameter| &parameter[1..]) {
-            let (_, value) = fields
-                .iter()
-                .rfind(|(key, _)| key.0 == name)
-                .ok_or_else(|| wrong(&format!("with no field \"{name}\"")))?;
-            self.values.push(
-                json::read_value(self.dialect, value.get())
-                    .ok_or_else(|| wrong(&format!("with a malformed \"{name}\"")))?,
-            );
+        for parameter in &self.parameters {
+            let name = &parameter[1..];
+            let json = fields.get(name).ok_or_else(|| bad_line(line, &format!("with no field \"{name}\"")))?;
+            let value = json::read_value(self.dialect, json);
+            self.values.push(value.ok_or_else(|| bad_line(line, &format!("with a malformed \"{name}\"")))?);
         }
-        self.lines += 1;
+        self.line_count += 1;
         Ok(())
     }
 
     pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
         let width = self.parameters.len();
-        (0..self.lines)
+        (0..self.line_count)
             .map(move |line| Line { parameters: &self.parameters, values: &self.values[line * width..][..width] })
     }
 }
 
+fn bad_line(line: &[u8], what_is_wrong: &str) -> String {
+    const SHOWN_BYTES: usize = 200;
+    let start = String::from_utf8_lossy(&line[..line.len().min(SHOWN_BYTES)]);
+    format!("printed a line {what_is_wrong}: {}", start.trim_end())
+}
+
+/// serde only borrows a `Cow` from its input where that is a field.
 #[derive(serde::Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// An object's fields, with their values still as the program wrote them.
-struct Fields<'a>(Vec<(Name<'a>, &'a RawValue)>);
+struct Fields<'a>(Vec<(FieldName<'a>, &'a RawValue)>);
+
+impl Fields<'_> {
+    /// The JSON text of a field. If its name is repeated, the last one counts.
+    fn get(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.0.iter().rfind(|(FieldName(key), _)| key == name)?;
+        Some(value.get())
+    }
+}
 
 impl<'a> Deserialize<'a> for Fields<'a> {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {

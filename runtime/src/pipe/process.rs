@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::job::pacing::spell_duration;
 
-use super::launch::Launch;
-use super::streams::{self, ErrorTail, Feed, LineSink, Lines};
-use super::supervisor::{Program, Supervisor};
+use super::start_permit::StartPermit;
+use super::streams::{self, LineSink, StderrTail, StdinWriter, StdoutReader};
+use super::supervisor::{Invocation, Supervisor};
 use crate::base::{Fault, FaultKind};
 
 /// With no `timeout`, how long something that the program left running may keep its output open and print no line.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 /// How often the clock and the interrupt are looked at.
-const TICK: Duration = Duration::from_millis(25);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// A program that flushes each line would wake this thread for each, so a read of few lines is followed by a pause.
 const FEW_LINES: usize = 16;
-const PAUSE: Duration = Duration::from_micros(500);
+const PAUSE_AFTER_FEW_LINES: Duration = Duration::from_micros(500);
 
 pub struct Process<'a> {
     pub program: &'a Path,
@@ -29,20 +29,21 @@ pub struct Process<'a> {
     pub interrupt: &'a AtomicBool,
 }
 
-struct Running<'a> {
+struct RunningProgram<'a> {
     supervisor: Supervisor,
-    feed: Feed<'a>,
-    lines: Lines,
-    errors: ErrorTail,
+    stdin: StdinWriter<'a>,
+    stdout: StdoutReader,
+    stderr: StderrTail,
 }
 
-enum Failure {
+/// Why an exchange with the program ended early.
+enum Abort {
     Interrupted,
     /// What the program did wrong, to follow its name.
     Program(String),
 }
 
-impl From<String> for Failure {
+impl From<String> for Abort {
     fn from(problem: String) -> Self {
         Self::Program(problem)
     }
@@ -54,57 +55,64 @@ impl Process<'_> {
         let mut running =
             self.start(input).map_err(|error| FaultKind::Transient.fault(format!("cannot start `{name}`: {error}")))?;
         let result = self.exchange(&mut running, sink);
+        // This kills whatever is left of the program, so that its standard error is complete.
         drop(running.supervisor);
         let problem = match result {
             Ok(()) => return Ok(()),
-            Err(Failure::Interrupted) => return Err(Fault::stopped()),
-            Err(Failure::Program(problem)) => problem,
+            Err(Abort::Interrupted) => return Err(Fault::stopped()),
+            Err(Abort::Program(problem)) => problem,
         };
         let mut message = format!("`{name}` {problem}");
-        let errors = running.errors.into_text();
-        if !errors.is_empty() {
-            message += &format!("; its standard error ended with:\n{errors}");
+        let stderr = running.stderr.into_text();
+        if !stderr.is_empty() {
+            message += &format!("; its standard error ended with:\n{stderr}");
         }
         Err(FaultKind::Program.fault(message))
     }
 
-    fn start<'a>(&self, input: &'a [u8]) -> io::Result<Running<'a>> {
-        let launch = Launch::queue();
-        let (mut feed, stdin) = Feed::new(input)?;
-        let (lines, stdout) = Lines::new()?;
-        let (errors, stderr) = ErrorTail::new()?;
-        let sent = feed.send()?;
-        let arguments = &self.pipe.command[1..];
-        let supervisor =
-            Supervisor::start(Program { path: self.program, arguments, folder: self.folder, stdin, stdout, stderr })?;
-        launch.end_at_first_read(&feed, sent);
-        Ok(Running { supervisor, feed, lines, errors })
+    fn start<'a>(&self, input: &'a [u8]) -> io::Result<RunningProgram<'a>> {
+        let permit = StartPermit::acquire();
+        let (mut stdin, program_stdin) = StdinWriter::new(input)?;
+        let (stdout, program_stdout) = StdoutReader::new()?;
+        let (stderr, program_stderr) = StderrTail::new()?;
+        let sent = stdin.send()?;
+        let supervisor = Supervisor::start(Invocation {
+            path: self.program,
+            arguments: &self.pipe.command[1..],
+            folder: self.folder,
+            stdin: program_stdin,
+            stdout: program_stdout,
+            stderr: program_stderr,
+        })?;
+        permit.release_at_first_read(&stdin, sent);
+        Ok(RunningProgram { supervisor, stdin, stdout, stderr })
     }
 
-    fn exchange(&self, running: &mut Running, sink: LineSink) -> Result<(), Failure> {
-        let Running { supervisor, feed, lines, errors } = running;
+    /// Writes the input and reads the output, until the program has exited and its output has ended.
+    fn exchange(&self, running: &mut RunningProgram, sink: LineSink) -> Result<(), Abort> {
+        let RunningProgram { supervisor, stdin, stdout, stderr } = running;
         let began = Instant::now();
         let mut has_exited = false;
         // The later of the program's exit and the last line.
-        let mut last_news = began;
+        let mut last_activity = began;
         loop {
             if self.interrupt.load(Ordering::Relaxed) {
-                return Err(Failure::Interrupted);
+                return Err(Abort::Interrupted);
             }
             let exit = if has_exited { None } else { Some(supervisor.descriptor()) };
-            let [has_output, has_errors, has_status] =
-                streams::wait(feed.descriptor(), [lines.descriptor(), errors.descriptor(), exit], TICK);
-            let sent = feed.send().map_err(|error| format!("could not be given its rows: {error}"))?;
-            if has_errors {
-                errors.receive();
+            let [has_stdout, has_stderr, has_status] =
+                streams::wait(stdin.descriptor(), [stdout.descriptor(), stderr.descriptor(), exit], POLL_INTERVAL);
+            let sent = stdin.send().map_err(|error| format!("could not be given its rows: {error}"))?;
+            if has_stderr {
+                stderr.receive();
             }
-            if has_output {
-                let count = lines.receive(sink)?;
-                if count > 0 {
-                    last_news = Instant::now();
+            if has_stdout {
+                let lines = stdout.receive(sink)?;
+                if lines > 0 {
+                    last_activity = Instant::now();
                 }
-                if (1..FEW_LINES).contains(&count) && lines.has_room() && sent == 0 && !has_status {
-                    std::thread::sleep(PAUSE);
+                if (1..FEW_LINES).contains(&lines) && stdout.has_room() && sent == 0 && !has_status {
+                    std::thread::sleep(PAUSE_AFTER_FEW_LINES);
                 }
             }
             if has_status {
@@ -113,24 +121,24 @@ impl Process<'_> {
                     return Err(format!("ended with {status}").into());
                 }
                 has_exited = true;
-                last_news = Instant::now();
+                last_activity = Instant::now();
             }
-            if has_exited && lines.descriptor().is_none() {
+            if has_exited && stdout.descriptor().is_none() {
                 break;
             }
-            self.check_time(began, has_exited, last_news)?;
+            self.check_time(began, has_exited, last_activity)?;
         }
-        lines.finish(sink)?;
-        if !feed.is_all_read() {
+        stdout.finish(sink)?;
+        if !stdin.is_all_read() {
             return Err("exited before it had read all its rows".to_owned().into());
         }
         Ok(())
     }
 
-    fn check_time(&self, began: Instant, has_exited: bool, last_news: Instant) -> Result<(), String> {
+    fn check_time(&self, began: Instant, has_exited: bool, last_activity: Instant) -> Result<(), String> {
         let waited = match self.pipe.timeout {
             Some(timeout) if began.elapsed() > timeout => format!("its timeout of {}", spell_duration(timeout)),
-            None if has_exited && last_news.elapsed() > LONGEST_SILENCE => {
+            None if has_exited && last_activity.elapsed() > LONGEST_SILENCE => {
                 format!("{} without a line", spell_duration(LONGEST_SILENCE))
             }
             _ => return Ok(()),

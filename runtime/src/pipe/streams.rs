@@ -5,9 +5,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 /// The most that one process may print.
-const MOST_OUTPUT: usize = 1 << 30;
+const MOST_OUTPUT_BYTES: usize = 1 << 30;
 /// How much of the end of its standard error is kept.
-const ERROR_TAIL: usize = 2_000;
+const STDERR_TAIL_BYTES: usize = 2_000;
 /// The size of a pipe's buffer.
 const READ_BYTES: usize = 1 << 16;
 
@@ -15,20 +15,20 @@ const READ_BYTES: usize = 1 << 16;
 pub type LineSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), String>;
 
 /// The program's standard input.
-pub struct Feed<'a> {
+pub struct StdinWriter<'a> {
     /// Closed once everything is written.
     pipe: Option<PipeWriter>,
     /// The program's own end, which shows how much it has not read.
-    far_end: PipeReader,
+    program_end: PipeReader,
     unsent: &'a [u8],
 }
 
-impl<'a> Feed<'a> {
-    /// Also gives the program's end.
+impl<'a> StdinWriter<'a> {
+    /// Makes the pipe, and also gives the program's end of it.
     pub fn new(input: &'a [u8]) -> io::Result<(Self, PipeReader)> {
         let (reader, writer) = io::pipe()?;
         set_nonblocking(&writer)?;
-        Ok((Self { pipe: Some(writer), far_end: reader.try_clone()?, unsent: input }, reader))
+        Ok((Self { pipe: Some(writer), program_end: reader.try_clone()?, unsent: input }, reader))
     }
 
     pub fn descriptor(&self) -> Option<RawFd> {
@@ -47,34 +47,32 @@ impl<'a> Feed<'a> {
     }
 
     /// The bytes that were sent and have not been read.
-    pub fn waiting(&self) -> io::Result<usize> {
+    pub fn unread_bytes(&self) -> io::Result<usize> {
         let mut bytes: libc::c_int = 0;
         // SAFETY: FIONREAD only writes the one `int` that it is given.
-        match unsafe { libc::ioctl(self.far_end.as_raw_fd(), libc::FIONREAD, &mut bytes) } {
-            0 => Ok(bytes as usize),
-            _ => Err(io::Error::last_os_error()),
-        }
+        let code = unsafe { libc::ioctl(self.program_end.as_raw_fd(), libc::FIONREAD, &mut bytes) };
+        if code == 0 { Ok(bytes as usize) } else { Err(io::Error::last_os_error()) }
     }
 
     pub fn is_all_read(&self) -> bool {
-        self.unsent.is_empty() && self.waiting().is_ok_and(|bytes| bytes == 0)
+        self.unsent.is_empty() && self.unread_bytes().is_ok_and(|bytes| bytes == 0)
     }
 }
 
 /// The program's standard output.
-pub struct Lines {
-    pipe: Outlet,
+pub struct StdoutReader {
+    pipe: OutputPipe,
     /// The start of a line whose end has not come.
     unfinished: Vec<u8>,
-    bytes: usize,
-    last_read: usize,
+    total_bytes: usize,
+    last_read_bytes: usize,
 }
 
-impl Lines {
-    /// Also gives the program's end.
+impl StdoutReader {
+    /// Makes the pipe, and also gives the program's end of it.
     pub fn new() -> io::Result<(Self, PipeWriter)> {
-        let (pipe, writer) = Outlet::new()?;
-        Ok((Self { pipe, unfinished: Vec::new(), bytes: 0, last_read: 0 }, writer))
+        let (pipe, writer) = OutputPipe::new()?;
+        Ok((Self { pipe, unfinished: Vec::new(), total_bytes: 0, last_read_bytes: 0 }, writer))
     }
 
     /// Absent once every process has closed the output.
@@ -85,17 +83,19 @@ impl Lines {
     /// Hands over the whole lines that have come, and gives the number of those that are not blank.
     pub fn receive(&mut self, sink: LineSink) -> Result<usize, String> {
         let received = self.pipe.receive().map_err(|error| format!("could not be read: {error}"))?;
-        self.last_read = received.len();
-        self.bytes += received.len();
-        if self.bytes > MOST_OUTPUT {
-            return Err(format!("printed more than {} GB for one batch", MOST_OUTPUT >> 30));
+        self.last_read_bytes = received.len();
+        self.total_bytes += received.len();
+        if self.total_bytes > MOST_OUTPUT_BYTES {
+            return Err(format!("printed more than {} GB for one batch", MOST_OUTPUT_BYTES >> 30));
         }
         let mut lines = 0;
         let mut rest = received;
         // Reading from a slice cannot fail.
         while rest.read_until(b'\n', &mut self.unfinished).is_ok() && self.unfinished.ends_with(b"\n") {
             sink(&self.unfinished)?;
-            lines += usize::from(!self.unfinished.trim_ascii().is_empty());
+            if !self.unfinished.trim_ascii().is_empty() {
+                lines += 1;
+            }
             self.unfinished.clear();
         }
         Ok(lines)
@@ -103,7 +103,7 @@ impl Lines {
 
     /// Whether the last read found the pipe far from full, so that the program is not waiting for room in it.
     pub fn has_room(&self) -> bool {
-        self.last_read < READ_BYTES / 4
+        self.last_read_bytes < READ_BYTES / 4
     }
 
     /// Hands over a last line that has no line break.
@@ -113,15 +113,15 @@ impl Lines {
 }
 
 /// The end of the program's standard error.
-pub struct ErrorTail {
-    pipe: Outlet,
+pub struct StderrTail {
+    pipe: OutputPipe,
     kept: Vec<u8>,
 }
 
-impl ErrorTail {
-    /// Also gives the program's end.
+impl StderrTail {
+    /// Makes the pipe, and also gives the program's end of it.
     pub fn new() -> io::Result<(Self, PipeWriter)> {
-        let (pipe, writer) = Outlet::new()?;
+        let (pipe, writer) = OutputPipe::new()?;
         Ok((Self { pipe, kept: Vec::new() }, writer))
     }
 
@@ -131,7 +131,7 @@ impl ErrorTail {
 
     pub fn receive(&mut self) {
         self.kept.extend(self.pipe.receive().unwrap_or_default());
-        self.kept.drain(..self.kept.len().saturating_sub(ERROR_TAIL));
+        self.kept.drain(..self.kept.len().saturating_sub(STDERR_TAIL_BYTES));
     }
 
     pub fn into_text(mut self) -> String {
@@ -141,13 +141,13 @@ impl ErrorTail {
 }
 
 /// A pipe that the program writes to.
-struct Outlet {
+struct OutputPipe {
     /// Absent once it has ended.
     pipe: Option<PipeReader>,
     buffer: Vec<u8>,
 }
 
-impl Outlet {
+impl OutputPipe {
     fn new() -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         set_nonblocking(&reader)?;
@@ -158,7 +158,7 @@ impl Outlet {
         self.pipe.as_ref().map(PipeReader::as_raw_fd)
     }
 
-    /// What has come, which may be nothing.
+    /// The bytes that have arrived, which may be none.
     fn receive(&mut self) -> io::Result<&[u8]> {
         let Some(pipe) = &mut self.pipe else { return Ok(&[]) };
         let length = unless_blocked(pipe.read(&mut self.buffer))?;
@@ -170,24 +170,23 @@ impl Outlet {
 }
 
 /// Waits until one descriptor can be written or one of the others read, for at most `limit`. Says which of those can
-/// be read. One that is absent is passed over.
+/// be read. One that is absent is ignored.
 pub fn wait<const N: usize>(writer: Option<RawFd>, readers: [Option<RawFd>; N], limit: Duration) -> [bool; N] {
     let entry = |descriptor: Option<RawFd>, events| libc::pollfd { fd: descriptor.unwrap_or(-1), events, revents: 0 };
     let mut entries = readers.map(|reader| entry(reader, libc::POLLIN)).to_vec();
     entries.push(entry(writer, libc::POLLOUT));
     // SAFETY: the call only writes to the entries. If a signal interrupts it, none is marked ready.
     unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, limit.as_millis() as libc::c_int) };
-    std::array::from_fn(|place| entries[place].revents != 0)
+    std::array::from_fn(|index| entries[index].revents != 0)
 }
 
 fn set_nonblocking(pipe: &impl AsRawFd) -> io::Result<()> {
     // SAFETY: a plain system call on an open descriptor.
-    match unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) } {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(()),
-    }
+    let code = unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
+    if code == -1 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// Absent if the call would have blocked, or was interrupted.
 fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
     match result {
         Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
