@@ -18,7 +18,7 @@ pub fn dialect(target: &str) -> Dialect {
 }
 
 /// Whether it is some other way to name a server, such as `host=db password=secret` or `ann:secret@db/shop`.
-fn is_foreign(target: &str) -> bool {
+fn is_other_connection_string(target: &str) -> bool {
     if target.contains("://") {
         return true;
     }
@@ -30,15 +30,15 @@ fn is_foreign(target: &str) -> bool {
 }
 
 /// Whether some text has `key=`, in any case and with any blanks before the `=`. `key` is in lower case.
-pub(crate) fn assigns(text: &str, key: &str) -> bool {
+fn assigns(text: &str, key: &str) -> bool {
     text.to_ascii_lowercase().split(key).skip(1).any(|after| after.trim_start().starts_with('='))
 }
 
-/// A `--db` as it may be shown: without its password. Where that cannot be told from the rest, nothing is left.
+/// A `--db` as it may be shown: without its password. Where that cannot be distinguished from the rest, nothing is left.
 pub fn shown(target: &str) -> String {
     match dialect(target) {
         Dialect::Postgres => crate::postgres::without_password(target),
-        Dialect::Sqlite if is_foreign(target) => "…".to_owned(),
+        Dialect::Sqlite if is_other_connection_string(target) => "…".to_owned(),
         Dialect::Sqlite => target.to_owned(),
     }
 }
@@ -46,8 +46,8 @@ pub fn shown(target: &str) -> String {
 /// With `create`, a missing SQLite file is made when there is first something to write.
 pub fn open(target: &str, create: bool) -> Result<Box<dyn Engine>, Error> {
     Ok(match dialect(target) {
-        // It is not repeated, since it may hold a password.
-        Dialect::Sqlite if is_foreign(target) => {
+        // The error does not repeat it, since it may hold a password.
+        Dialect::Sqlite if is_other_connection_string(target) => {
             return Err(Error::refused(
                 "--db is neither a file nor a postgres:// URL",
                 "write ./PATH, or postgres://USER@HOST/DATABASE",

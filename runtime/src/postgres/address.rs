@@ -1,9 +1,11 @@
 //! Where and how to connect, as libpq would. A setting that bears on security is honoured or refused, never ignored.
 
+mod fallbacks;
 mod hosts;
 mod password_file;
 mod service;
 mod settings;
+mod tls_options;
 mod url;
 
 use std::path::PathBuf;
@@ -13,30 +15,31 @@ use std::time::Duration;
 use postgres::config::ChannelBinding;
 
 pub use self::hosts::Host;
-pub use self::settings::{Settings, described};
+use self::settings::{Settings, setting_name};
+pub use self::tls_options::{ClientCertificate, TlsMode, TlsOptions, TrustedRoots};
 pub use self::url::without_password;
-use super::tls::Tls;
 
-const OF_SESSION: [(&str, &str); 2] = [("TimeZone", "PGTZ"), ("DateStyle", "PGDATESTYLE")];
+/// The session settings that libpq takes from the environment, each with its variable.
+const SESSION_VARIABLES: [(&str, &str); 2] = [("TimeZone", "PGTZ"), ("DateStyle", "PGDATESTYLE")];
 
 /// Not `Debug`, so that its password cannot be printed by accident.
 #[derive(Clone)]
 pub struct Address {
     pub hosts: Vec<Host>,
-    pub is_order_random: bool,
+    pub shuffles_hosts: bool,
     pub wanted: ServerKind,
-    /// What is the same for every host.
+    /// The part of the driver's configuration that is the same for every host.
     pub config: postgres::Config,
-    /// For each attempt, from its start to the end of the login.
+    /// The time that each attempt may take, from its start to the end of the login.
     pub timeout: Option<Duration>,
-    pub tls: Arc<Tls>,
-    /// To be set on each connection. PgBouncer carries these from one transaction to the next.
+    pub tls: Arc<TlsOptions>,
+    /// The settings to make on each connection. PgBouncer carries these from one transaction to the next.
     pub session: Vec<(&'static str, String)>,
     password: Option<String>,
     password_file: Option<PathBuf>,
 }
 
-/// `target_session_attrs`
+/// The kind of server that `target_session_attrs` asks for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ServerKind {
     Any,
@@ -50,8 +53,8 @@ pub enum ServerKind {
 impl Address {
     pub fn parse(url: &str) -> Result<Self, String> {
         let mut settings = url::settings(url)?;
-        settings.complete()?;
-        let hosts = hosts::listed(&settings)?;
+        fallbacks::fill_in(&mut settings)?;
+        let hosts = hosts::from_settings(&settings)?;
         refuse_unsupported(&settings, &hosts)?;
         let kinds = [
             ("any", ServerKind::Any),
@@ -63,12 +66,12 @@ impl Address {
         ];
         Ok(Self {
             hosts,
-            is_order_random: settings.choice("load_balance_hosts", &[("disable", false), ("random", true)])?,
+            shuffles_hosts: settings.choice("load_balance_hosts", &[("disable", false), ("random", true)])?,
             wanted: settings.choice("target_session_attrs", &kinds)?,
             config: shared_config(&settings)?,
             timeout: positive(&settings, "connect_timeout")?.map(Duration::from_secs),
-            tls: Arc::new(Tls::new(&settings)?),
-            session: OF_SESSION.iter().filter_map(|(name, from)| Some((*name, settings::variable(from)?))).collect(),
+            tls: Arc::new(TlsOptions::new(&settings)?),
+            session: session_settings(),
             password: settings.get("password").map(str::to_owned),
             password_file: settings.file("passfile", ".pgpass"),
         })
@@ -86,8 +89,8 @@ impl Address {
         address
     }
 
-    /// The file is read for each connection, since a password may change during a long run. The error says why the
-    /// file is passed over.
+    /// The password for a host. The password file is read for each connection, since a password may change during a
+    /// long run. The error says why that file is ignored.
     pub fn password(&self, host: &Host) -> Result<Option<Vec<u8>>, String> {
         if let Some(password) = &self.password {
             return Ok(Some(password.clone().into_bytes()));
@@ -104,10 +107,21 @@ impl Address {
     }
 }
 
-/// What libpq would enforce, and the driver cannot.
+fn session_settings() -> Vec<(&'static str, String)> {
+    let mut found = Vec::new();
+    for (name, variable) in SESSION_VARIABLES {
+        if let Some(value) = settings::variable(variable) {
+            found.push((name, value));
+        }
+    }
+    found
+}
+
+/// Refuses what libpq would enforce, and the driver cannot.
 fn refuse_unsupported(settings: &Settings, hosts: &[Host]) -> Result<(), String> {
-    let refuse = |key: &str, way_out: &str| Err(format!("rowmill cannot honour {}: {way_out}", described(key)));
-    if settings.choice("gssencmode", &[("prefer", false), ("disable", false), ("require", true)])? {
+    let refuse = |key: &str, way_out: &str| Err(format!("rowmill cannot honour {}: {way_out}", setting_name(key)));
+    let requires_gssapi = settings.choice("gssencmode", &[("prefer", false), ("disable", false), ("require", true)])?;
+    if requires_gssapi {
         return refuse("gssencmode", "it has no GSSAPI; unset it, and encrypt with sslmode=verify-full");
     }
     if settings.get("require_auth").is_some() {
@@ -142,6 +156,11 @@ fn shared_config(settings: &Settings) -> Result<postgres::Config, String> {
     if let Some(name) = settings.get("application_name").or(settings.get("fallback_application_name")) {
         config.application_name(name);
     }
+    configure_tcp(&mut config, settings)?;
+    Ok(config)
+}
+
+fn configure_tcp(config: &mut postgres::Config, settings: &Settings) -> Result<(), String> {
     config.keepalives(settings.number::<i32>("keepalives")? != Some(0));
     if let Some(seconds) = positive(settings, "keepalives_idle")? {
         config.keepalives_idle(Duration::from_secs(seconds));
@@ -157,7 +176,7 @@ fn shared_config(settings: &Settings) -> Result<postgres::Config, String> {
     if let Some(milliseconds) = positive(settings, "tcp_user_timeout")? {
         config.tcp_user_timeout(Duration::from_millis(milliseconds));
     }
-    Ok(config)
+    Ok(())
 }
 
 /// To libpq, zero or less turns a limit off.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use super::settings::{Settings, described};
+use super::settings::{Settings, setting_name};
 
 /// Where the socket is when no host is given: in Debian's builds of libpq, and in PostgreSQL's own.
 const USUAL_SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
@@ -13,14 +13,17 @@ const USUAL_PORT: u16 = 5432;
 pub struct Host {
     /// A host name, or the folder of a socket. Only one with an `address` can be without.
     pub name: Option<String>,
-    /// Where to connect, whatever the name is.
+    /// The numeric address to connect to, whatever the name is.
     pub address: Option<IpAddr>,
     pub port: u16,
 }
 
 impl Host {
     pub fn socket_folder(&self) -> Option<&str> {
-        if self.address.is_some() { None } else { self.name.as_deref().filter(|name| name.starts_with('/')) }
+        match (&self.name, self.address) {
+            (Some(name), None) if name.starts_with('/') => Some(name),
+            _ => None,
+        }
     }
 
     /// The names under which the password file may list it.
@@ -40,7 +43,8 @@ impl fmt::Display for Host {
     }
 }
 
-pub fn listed(settings: &Settings) -> Result<Vec<Host>, String> {
+/// The hosts in the order given. An empty entry stands for the usual sockets.
+pub fn from_settings(settings: &Settings) -> Result<Vec<Host>, String> {
     let names = settings.list("host");
     let addresses = settings.list("hostaddr");
     let ports = settings.list("port");
@@ -54,11 +58,11 @@ pub fn listed(settings: &Settings) -> Result<Vec<Host>, String> {
     let mut hosts = Vec::new();
     for index in 0..count {
         let port = match entry(&ports, if ports.len() == 1 { 0 } else { index }) {
-            Some(port) => port.trim().parse().map_err(|_| format!("{} must be a port number", described("port")))?,
+            Some(port) => port.trim().parse().map_err(|_| format!("{} must be a port number", setting_name("port")))?,
             None => USUAL_PORT,
         };
         let address = entry(&addresses, index).map(str::parse).transpose();
-        let address = address.map_err(|_| format!("{} must be a numeric address", described("hostaddr")))?;
+        let address = address.map_err(|_| format!("{} must be a numeric address", setting_name("hostaddr")))?;
         let name = entry(&names, index).map(str::to_owned);
         if name.is_some() || address.is_some() {
             hosts.push(Host { name, address, port });
@@ -79,7 +83,7 @@ mod tests {
     use super::*;
 
     fn hosts(url: &str) -> Result<Vec<Host>, String> {
-        listed(&url::settings(url).unwrap())
+        from_settings(&url::settings(url).unwrap())
     }
 
     #[test]

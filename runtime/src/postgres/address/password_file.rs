@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// What a line has to fit.
+/// What a line has to match.
 pub struct Login<'a> {
     /// The names under which the one host may be listed.
     pub hosts: &'a [&'a str],
@@ -12,7 +12,7 @@ pub struct Login<'a> {
     pub user: &'a str,
 }
 
-/// The password on the first line that fits. The error says why the file is passed over.
+/// The password on the first line that matches. The error says why the file is ignored.
 pub fn look_up(file: &Path, login: &Login) -> Result<Option<Vec<u8>>, String> {
     let Ok(metadata) = file.metadata() else { return Ok(None) };
     if !metadata.is_file() {
@@ -32,10 +32,10 @@ fn find(bytes: &[u8], login: &Login) -> Option<Vec<u8>> {
         }
         let fields = fields(line.strip_suffix(b"\r").unwrap_or(line));
         if let [host, port, database, user, password, ..] = fields.as_slice()
-            && login.hosts.iter().any(|name| host.fits(name))
-            && port.fits(&login.port.to_string())
-            && database.fits(login.database)
-            && user.fits(login.user)
+            && login.hosts.iter().any(|name| host.matches(name))
+            && port.matches(&login.port.to_string())
+            && database.matches(login.database)
+            && user.matches(login.user)
         {
             return if password.bytes.is_empty() { None } else { Some(password.bytes.clone()) };
         }
@@ -50,7 +50,7 @@ struct Field {
 }
 
 impl Field {
-    fn fits(&self, wanted: &str) -> bool {
+    fn matches(&self, wanted: &str) -> bool {
         self.bytes == wanted.as_bytes() || (self.bytes == b"*" && !self.has_escape)
     }
 }

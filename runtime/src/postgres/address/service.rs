@@ -9,13 +9,7 @@ const SYSTEM_FOLDER: &str = "/etc/postgresql-common";
 
 /// Adds the settings of a service, from the user's file or else from the system's.
 pub fn read(name: &str, settings: &mut Settings) -> Result<(), String> {
-    let own = match variable("PGSERVICEFILE") {
-        Some(path) => Some(PathBuf::from(path)),
-        None => in_home(".pg_service.conf").filter(|path| path.exists()),
-    };
-    let folder = PathBuf::from(variable("PGSYSCONFDIR").unwrap_or(SYSTEM_FOLDER.to_owned()));
-    let system = Some(folder.join("pg_service.conf")).filter(|path| path.exists());
-    for path in own.into_iter().chain(system) {
+    for path in files() {
         let bytes = std::fs::read(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let is_found = add_group(&String::from_utf8_lossy(&bytes), name, settings)
             .map_err(|line| format!("line {line} of {} is not a setting that rowmill knows", path.display()))?;
@@ -24,6 +18,20 @@ pub fn read(name: &str, settings: &mut Settings) -> Result<(), String> {
         }
     }
     Err(format!("the service `{name}` is not defined: name its file in PGSERVICEFILE, or unset PGSERVICE"))
+}
+
+/// The files to look in. One that `PGSERVICEFILE` names must exist, and the others need not.
+fn files() -> Vec<PathBuf> {
+    let users = match variable("PGSERVICEFILE") {
+        Some(path) => Some(PathBuf::from(path)),
+        None => in_home(".pg_service.conf").filter(|path| path.exists()),
+    };
+    let mut files = Vec::from_iter(users);
+    let systems = PathBuf::from(variable("PGSYSCONFDIR").unwrap_or(SYSTEM_FOLDER.to_owned())).join("pg_service.conf");
+    if systems.exists() {
+        files.push(systems);
+    }
+    files
 }
 
 /// Says whether the text has the group. The error is the number of a wrong line, whose text may hold a password.

@@ -1,14 +1,11 @@
-//! libpq's connection settings, and the order in which their sources count: the URL, the service, the `PG*`
-//! variables, and the defaults. A setting that is not listed here is refused, so that none is ignored by accident.
+//! libpq's connection settings. One that is not listed here is refused, so that none is ignored by accident.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use super::service;
-
 /// Each setting, with its variable if it has one.
-const KEYWORDS: [(&str, Option<&str>); 42] = [
+pub const KEYWORDS: [(&str, Option<&str>); 42] = [
     ("service", Some("PGSERVICE")),
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
@@ -48,20 +45,11 @@ const KEYWORDS: [(&str, Option<&str>); 42] = [
     ("require_auth", Some("PGREQUIREAUTH")),
     ("requirepeer", Some("PGREQUIREPEER")),
     ("gssencmode", Some("PGGSSENCMODE")),
-    // These have nothing to act on: no supported server compresses, and one that asks for GSSAPI is turned down.
+    // These have nothing to act on: no supported server compresses, and one that asks for GSSAPI is refused.
     ("sslcompression", None),
     ("krbsrvname", None),
     ("gsslib", None),
     ("gssdelegation", None),
-];
-
-/// With these a server that cannot be reached is noticed in seconds, even in the middle of a statement.
-const DEFAULTS: [(&str, &str); 5] = [
-    ("fallback_application_name", "rowmill"),
-    ("connect_timeout", "10"),
-    ("keepalives_idle", "5"),
-    ("keepalives_interval", "5"),
-    ("tcp_user_timeout", "15000"),
 ];
 
 /// Not `Debug`, so that a password cannot be printed by accident.
@@ -72,6 +60,7 @@ pub fn is_keyword(key: &str) -> bool {
     KEYWORDS.iter().any(|(keyword, _)| *keyword == key)
 }
 
+/// An environment variable, unless it is empty.
 pub fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?;
     if value.is_empty() { None } else { Some(value.to_string_lossy().into_owned()) }
@@ -82,7 +71,7 @@ pub fn in_home(name: &str) -> Option<PathBuf> {
 }
 
 /// Names a setting in both of the ways in which it may have been given.
-pub fn described(key: &str) -> String {
+pub fn setting_name(key: &str) -> String {
     match KEYWORDS.iter().find(|(keyword, _)| *keyword == key) {
         Some((_, Some(variable))) => format!("{key} ({variable})"),
         _ => key.to_owned(),
@@ -100,28 +89,6 @@ impl Settings {
         }
     }
 
-    /// Adds what the URL leaves open.
-    pub fn complete(&mut self) -> Result<(), String> {
-        if let Some(name) = self.get("service").map(str::to_owned).or_else(|| variable("PGSERVICE")) {
-            service::read(&name, self)?;
-        }
-        for (key, name) in KEYWORDS {
-            if let Some(value) = name.and_then(variable) {
-                self.set_if_missing(key, &value);
-            }
-        }
-        if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
-            self.set_if_missing("sslmode", "require");
-        }
-        if self.get("sslrootcert") == Some("system") {
-            self.set_if_missing("sslmode", "verify-full");
-        }
-        for (key, value) in DEFAULTS {
-            self.set_if_missing(key, value);
-        }
-        Ok(())
-    }
-
     /// An empty value counts as none, though it still keeps the later sources from giving one.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
@@ -134,7 +101,7 @@ impl Settings {
 
     pub fn number<N: FromStr>(&self, key: &str) -> Result<Option<N>, String> {
         let Some(text) = self.get(key) else { return Ok(None) };
-        text.trim().parse().map(Some).map_err(|_| format!("{} must be a whole number", described(key)))
+        text.trim().parse().map(Some).map_err(|_| format!("{} must be a whole number", setting_name(key)))
     }
 
     /// What the setting's word stands for. The first of the `choices` is the default.
@@ -144,7 +111,7 @@ impl Settings {
             Some((_, meaning)) => Ok(*meaning),
             None => {
                 let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-                Err(format!("{} must be one of {}", described(key), names.join(", ")))
+                Err(format!("{} must be one of {}", setting_name(key), names.join(", ")))
             }
         }
     }

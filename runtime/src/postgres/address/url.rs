@@ -4,17 +4,17 @@
 //! a password. Such a URL is never shown, and no error quotes it.
 
 use super::settings::{Settings, is_keyword};
-use crate::target::assigns;
 
 const SECRETS: [&str; 2] = ["password", "sslpassword"];
 
-/// Its parts, still escaped.
+/// The parts of a URL, still escaped.
 struct Url<'a> {
     scheme: &'a str,
     user: Option<&'a str>,
     password: Option<&'a str>,
     /// The hosts, their ports and the database.
-    place: &'a str,
+    location: &'a str,
+    /// Each `NAME=VALUE` of the query.
     pairs: Vec<&'a str>,
 }
 
@@ -27,15 +27,16 @@ pub fn settings(url: &str) -> Result<Settings, String> {
     Url::split(url).settings()
 }
 
+/// A URL as it may be shown. Of one that does not parse, only the scheme is left.
 pub fn without_password(text: &str) -> String {
     let url = Url::split(text);
     if url.settings().is_err() {
         return format!("{}…", url.scheme);
     }
     let user = url.user.map(|user| format!("{user}@")).unwrap_or_default();
-    let kept: Vec<_> = url.pairs.iter().copied().filter(|pair| !assigns(&decode(pair), "password")).collect();
+    let kept: Vec<_> = url.pairs.iter().copied().filter(|pair| !assigns_password(&decode(pair))).collect();
     let query = if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&")) };
-    format!("{}{user}{}{query}", url.scheme, url.place)
+    format!("{}{user}{}{query}", url.scheme, url.location)
 }
 
 impl<'a> Url<'a> {
@@ -50,12 +51,18 @@ impl<'a> Url<'a> {
             Some((user, password)) => (Some(user), Some(password)),
             None => (login, None),
         };
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        Self { scheme, user, password, place, pairs: query.split('&').filter(|pair| !pair.is_empty()).collect() }
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        Self { scheme, user, password, location, pairs: query.split('&').filter(|pair| !pair.is_empty()).collect() }
     }
 
     fn settings(&self) -> Result<Settings, String> {
-        let (servers, database) = self.place.split_once('/').unwrap_or((self.place, ""));
+        let mut settings = self.settings_before_query()?;
+        self.add_query(&mut settings)?;
+        Ok(settings)
+    }
+
+    fn settings_before_query(&self) -> Result<Settings, String> {
+        let (servers, database) = self.location.split_once('/').unwrap_or((self.location, ""));
         let Some(servers) = parse_servers(servers) else {
             return Err("a port in the URL is not a number: write postgres://USER:PASSWORD@HOST:PORT/DATABASE".into());
         };
@@ -76,6 +83,10 @@ impl<'a> Url<'a> {
                 set(&mut settings, key, &decode(value))?;
             }
         }
+        Ok(settings)
+    }
+
+    fn add_query(&self, settings: &mut Settings) -> Result<(), String> {
         let mut may_be_in_password = self.pairs.iter().any(|pair| pair.contains('@'));
         for pair in &self.pairs {
             let Some((key, value)) = pair.split_once('=') else {
@@ -86,7 +97,7 @@ impl<'a> Url<'a> {
             match key.as_str() {
                 "ssl" if value == "true" => settings.set("sslmode", "require"),
                 "requiressl" => settings.set("sslmode", if value.starts_with('1') { "require" } else { "prefer" }),
-                _ if is_keyword(&key) => set(&mut settings, &key, &value)?,
+                _ if is_keyword(&key) => set(settings, &key, &value)?,
                 _ if may_be_in_password => {
                     return Err("the URL has a setting that rowmill does not know: remove it, \
                         or write `&` and `?` in a password as %26 and %3F"
@@ -94,18 +105,20 @@ impl<'a> Url<'a> {
                 }
                 _ => return Err(format!("rowmill does not know the setting `{key}`: remove it from the URL")),
             }
-            may_be_in_password |= SECRETS.contains(&key.as_str());
+            if SECRETS.contains(&key.as_str()) {
+                may_be_in_password = true;
+            }
         }
-        Ok(settings)
+        Ok(())
     }
 }
 
-/// A password that has slipped into another setting would come back in the server's error.
+/// Refuses a password that has slipped into another setting, since it would come back in the server's error.
 fn set(settings: &mut Settings, key: &str, value: &str) -> Result<(), String> {
     if value.contains('\0') {
         return Err("the URL holds %00, which no setting can".to_owned());
     }
-    if assigns(value, "password") && !SECRETS.contains(&key) && key != "options" {
+    if assigns_password(value) && !SECRETS.contains(&key) && key != "options" {
         return Err(format!("the URL's {key} holds a password: write the settings as ?NAME=VALUE&NAME=VALUE"));
     }
     settings.set(key, value);
@@ -114,9 +127,9 @@ fn set(settings: &mut Settings, key: &str, value: &str) -> Result<(), String> {
 
 /// Whether the start of a URL, from after its scheme, has reached the value of a setting.
 fn ends_in_query(start: &str) -> bool {
-    let Some((place, query)) = start.split_once('?') else { return false };
-    let place = place.rsplit('@').next().unwrap_or(place);
-    let servers = place.split('/').next().unwrap_or(place);
+    let Some((location, query)) = start.split_once('?') else { return false };
+    let location = location.rsplit('@').next().unwrap_or(location);
+    let servers = location.split('/').next().unwrap_or(location);
     query.contains('=') && parse_servers(servers).is_some()
 }
 
@@ -134,6 +147,11 @@ fn parse_servers(list: &str) -> Option<Vec<Server<'_>>> {
         servers.push(Server { host, port });
     }
     Some(servers)
+}
+
+/// Whether some text has `password=`, in any case and with any blanks before the `=`.
+fn assigns_password(text: &str) -> bool {
+    text.to_ascii_lowercase().split("password").skip(1).any(|after| after.trim_start().starts_with('='))
 }
 
 fn decode(text: &str) -> String {

@@ -10,22 +10,24 @@ use postgres::{Client, Config, SimpleQueryMessage};
 
 use super::message;
 use crate::postgres::address::{Address, Host, ServerKind};
-use crate::postgres::tls::{Handshake, Stage};
+use crate::postgres::tls::{self, Handshake, Stage};
 
 pub struct Connected {
     pub client: Client,
-    /// For the connection that cancels a statement.
+    /// This is needed again for the connection that cancels a statement.
     pub handshake: Handshake,
 }
 
-enum Failure {
+enum ConnectError {
+    /// The next host is tried.
     Unavailable(String),
-    Rejected(String, Stage),
+    /// No other host is tried.
+    Rejected { reason: String, stage: Stage },
 }
 
 pub fn connect(address: &Address) -> Result<Connected, String> {
     let mut hosts: Vec<_> = address.hosts.iter().collect();
-    if address.is_order_random {
+    if address.shuffles_hosts {
         fastrand::shuffle(&mut hosts);
     }
     let rounds = match address.wanted {
@@ -36,18 +38,18 @@ pub fn connect(address: &Address) -> Result<Connected, String> {
     for kind in rounds {
         reasons.clear();
         for host in &hosts {
-            let place = if hosts.len() > 1 { format!("{host}: ") } else { String::new() };
-            match to_host(address, host).and_then(|connected| of_kind(connected, kind)) {
+            let prefix = if hosts.len() > 1 { format!("{host}: ") } else { String::new() };
+            match connect_to_host(address, host).and_then(|connected| check_server_kind(connected, kind)) {
                 Ok(connected) => return Ok(connected),
-                Err(Failure::Unavailable(reason)) => reasons.push(place + &reason),
-                Err(Failure::Rejected(reason, _)) => return Err(place + &reason),
+                Err(ConnectError::Unavailable(reason)) => reasons.push(prefix + &reason),
+                Err(ConnectError::Rejected { reason, .. }) => return Err(prefix + &reason),
             }
         }
     }
     Err(reasons.join("; "))
 }
 
-fn to_host(address: &Address, host: &Host) -> Result<Connected, Failure> {
+fn connect_to_host(address: &Address, host: &Host) -> Result<Connected, ConnectError> {
     let mut config = address.config.clone();
     config.port(host.port);
     let password = address.password(host);
@@ -55,29 +57,29 @@ fn to_host(address: &Address, host: &Host) -> Result<Connected, Failure> {
         config.password(password);
     }
     let connected = match host.socket_folder() {
-        Some(folder) => negotiate(address, host, config.host_path(folder)),
-        None => over_tcp(address, host, &config),
+        Some(folder) => negotiate_tls(address, host, config.host_path(folder)),
+        None => connect_over_tcp(address, host, &config),
     };
     match (connected, password) {
-        (Err(Failure::Rejected(reason, stage)), Err(ignored)) => {
-            Err(Failure::Rejected(format!("{reason} ({ignored})"), stage))
+        (Err(ConnectError::Rejected { reason, stage }), Err(ignored)) => {
+            Err(ConnectError::Rejected { reason: format!("{reason} ({ignored})"), stage })
         }
         (connected, _) => connected,
     }
 }
 
-fn over_tcp(address: &Address, host: &Host, config: &Config) -> Result<Connected, Failure> {
-    let mut numbers = resolve(host).map_err(|error| Failure::Unavailable(error.to_string()))?;
-    if address.is_order_random {
-        fastrand::shuffle(&mut numbers);
+fn connect_over_tcp(address: &Address, host: &Host, config: &Config) -> Result<Connected, ConnectError> {
+    let mut ip_addresses = resolve(host).map_err(|error| ConnectError::Unavailable(error.to_string()))?;
+    if address.shuffles_hosts {
+        fastrand::shuffle(&mut ip_addresses);
     }
-    let mut result = Err(Failure::Unavailable("its name has no address".to_owned()));
-    for number in numbers {
+    let mut result = Err(ConnectError::Unavailable("its name has no address".to_owned()));
+    for ip in ip_addresses {
         let mut config = config.clone();
         // The driver takes no TLS without a host. The name that is verified is the one in the `Handshake`.
-        config.host(&number.to_string()).hostaddr(number).ssl_negotiation(address.tls.negotiation);
-        result = negotiate(address, host, &config);
-        if !matches!(result, Err(Failure::Unavailable(_))) {
+        config.host(&ip.to_string()).hostaddr(ip).ssl_negotiation(address.tls.negotiation);
+        result = negotiate_tls(address, host, &config);
+        if !matches!(result, Err(ConnectError::Unavailable(_))) {
             break;
         }
     }
@@ -85,30 +87,32 @@ fn over_tcp(address: &Address, host: &Host, config: &Config) -> Result<Connected
 }
 
 fn resolve(host: &Host) -> std::io::Result<Vec<IpAddr>> {
-    if let Some(number) = host.address {
-        return Ok(vec![number]);
+    if let Some(ip) = host.address {
+        return Ok(vec![ip]);
     }
     let found = (host.name.as_deref().unwrap_or_default(), host.port).to_socket_addrs()?;
     Ok(found.map(|socket| socket.ip()).collect())
 }
 
 /// Connects with TLS or without, and then the other way if `sslmode` allows that.
-fn negotiate(address: &Address, host: &Host, config: &Config) -> Result<Connected, Failure> {
-    let (first, stage) = match attempt(address, host, config, address.tls.first_try(host)) {
-        Err(Failure::Rejected(reason, stage)) => (reason, stage),
+fn negotiate_tls(address: &Address, host: &Host, config: &Config) -> Result<Connected, ConnectError> {
+    let (first, stage) = match attempt(address, host, config, tls::first_attempt(address.tls.mode, host)) {
+        Err(ConnectError::Rejected { reason, stage }) => (reason, stage),
         other => return other,
     };
-    let Some(mode) = address.tls.second_try(host, stage) else { return Err(Failure::Rejected(first, stage)) };
+    let Some(mode) = tls::second_attempt(address.tls.mode, host, stage) else {
+        return Err(ConnectError::Rejected { reason: first, stage });
+    };
     match attempt(address, host, config, mode) {
-        Err(Failure::Rejected(second, stage)) if second != first => {
+        Err(ConnectError::Rejected { reason: second, stage }) if second != first => {
             let how = if mode == SslMode::Disable { "without" } else { "with" };
-            Err(Failure::Rejected(format!("{first}; and {how} TLS: {second}"), stage))
+            Err(ConnectError::Rejected { reason: format!("{first}; and {how} TLS: {second}"), stage })
         }
         other => other,
     }
 }
 
-fn attempt(address: &Address, host: &Host, config: &Config, mode: SslMode) -> Result<Connected, Failure> {
+fn attempt(address: &Address, host: &Host, config: &Config, mode: SslMode) -> Result<Connected, ConnectError> {
     let handshake = Handshake::new(address.tls.clone(), host.name.clone());
     let mut config = config.clone();
     config.ssl_mode(mode);
@@ -120,7 +124,7 @@ fn attempt(address: &Address, host: &Host, config: &Config, mode: SslMode) -> Re
     let hook = handshake.clone();
     std::thread::Builder::new()
         .spawn(move || drop(sender.send(config.connect(hook))))
-        .map_err(|error| Failure::Unavailable(error.to_string()))?;
+        .map_err(|error| ConnectError::Unavailable(error.to_string()))?;
     let answer = match address.timeout {
         Some(timeout) => receiver.recv_timeout(timeout).ok(),
         None => receiver.recv().ok(),
@@ -129,14 +133,14 @@ fn attempt(address: &Address, host: &Host, config: &Config, mode: SslMode) -> Re
     match answer {
         Some(Ok(client)) => Ok(Connected { client, handshake }),
         Some(Err(error)) if stage == Stage::Connecting || error.code() == Some(&SqlState::CANNOT_CONNECT_NOW) => {
-            Err(Failure::Unavailable(message(&error)))
+            Err(ConnectError::Unavailable(message(&error)))
         }
-        Some(Err(error)) => Err(Failure::Rejected(message(&error), stage)),
-        None => Err(Failure::Unavailable("the server did not answer within connect_timeout".to_owned())),
+        Some(Err(error)) => Err(ConnectError::Rejected { reason: message(&error), stage }),
+        None => Err(ConnectError::Unavailable("the server did not answer within connect_timeout".to_owned())),
     }
 }
 
-fn of_kind(mut connected: Connected, kind: ServerKind) -> Result<Connected, Failure> {
+fn check_server_kind(mut connected: Connected, kind: ServerKind) -> Result<Connected, ConnectError> {
     let (test, otherwise) = match kind {
         ServerKind::Any | ServerKind::PreferStandby => return Ok(connected),
         ServerKind::ReadWrite => ("current_setting('transaction_read_only') = 'off'", "the session is read-only"),
@@ -145,10 +149,10 @@ fn of_kind(mut connected: Connected, kind: ServerKind) -> Result<Connected, Fail
         ServerKind::Standby => ("pg_is_in_recovery()", "the server is not a standby"),
     };
     let answer = connected.client.simple_query(&format!("SELECT 1 WHERE {test}"));
-    let answer = answer.map_err(|error| Failure::Unavailable(message(&error)))?;
+    let answer = answer.map_err(|error| ConnectError::Unavailable(message(&error)))?;
     if answer.iter().any(|part| matches!(part, SimpleQueryMessage::Row(_))) {
         Ok(connected)
     } else {
-        Err(Failure::Unavailable(otherwise.to_owned()))
+        Err(ConnectError::Unavailable(otherwise.to_owned()))
     }
 }

@@ -12,8 +12,9 @@ use postgres::config::SslNegotiation;
 use postgres::tls::{MakeTlsConnect, TlsConnect};
 use postgres_openssl::{TlsConnector, TlsStream};
 
-use super::{Mode, Tls, name};
+use super::{client_certificate, host_name, roots};
 use crate::base::mutex::lock;
+use crate::postgres::address::{TlsMode, TlsOptions};
 
 /// OpenSSL's `X509_V_ERR_HOSTNAME_MISMATCH`.
 const HOSTNAME_MISMATCH: i32 = 62;
@@ -26,16 +27,16 @@ pub enum Stage {
     Encrypting,
 }
 
-/// Clones share their stage.
+/// The TLS side of one attempt to connect. Clones share their stage.
 #[derive(Clone)]
 pub struct Handshake {
-    tls: Arc<Tls>,
+    tls: Arc<TlsOptions>,
     host_name: Option<String>,
     stage: Arc<Mutex<Stage>>,
 }
 
 impl Handshake {
-    pub fn new(tls: Arc<Tls>, host_name: Option<String>) -> Self {
+    pub fn new(tls: Arc<TlsOptions>, host_name: Option<String>) -> Self {
         Self { tls, host_name, stage: Arc::new(Mutex::new(Stage::Connecting)) }
     }
 
@@ -46,67 +47,68 @@ impl Handshake {
     fn connector(&self) -> Result<TlsConnector, Box<dyn Error + Send + Sync>> {
         let tls = &self.tls;
         let mut context = SslConnector::builder(SslMethod::tls_client())?;
-        context.set_min_proto_version(Some(tls.oldest))?;
-        context.set_max_proto_version(Some(tls.newest))?;
+        context.set_min_proto_version(Some(tls.min_version))?;
+        context.set_max_proto_version(Some(tls.max_version))?;
         postgres_openssl::set_postgresql_alpn(&mut context)?;
-        if let Some(identity) = &tls.identity {
-            identity.load(&mut context)?;
+        if let Some(client) = &tls.client_certificate {
+            client_certificate::load(client, &mut context)?;
         }
-        let has_roots = tls.roots.load(&mut context)?;
-        if !has_roots && tls.mode >= Mode::VerifyCa {
+        let has_roots = roots::load(&tls.roots, &mut context)?;
+        if !has_roots && tls.mode >= TlsMode::VerifyCa {
             return Err("this sslmode needs a root certificate: set sslrootcert to its file, or to `system`".into());
         }
         let host_name = self.host_name.clone().unwrap_or_default();
-        if tls.mode == Mode::VerifyFull && host_name.is_empty() {
+        if tls.mode == TlsMode::VerifyFull && host_name.is_empty() {
             return Err("sslmode=verify-full needs a name to verify: set host as well as hostaddr".into());
         }
-        let checks = Checks {
-            chain: has_roots,
-            name: (tls.mode == Mode::VerifyFull).then(|| host_name.clone()),
-            protocol: tls.negotiation == SslNegotiation::Direct,
+        let verification = Verification {
+            checks_chain: has_roots,
+            host_name: if tls.mode == TlsMode::VerifyFull { Some(host_name.clone()) } else { None },
+            checks_protocol: tls.negotiation == SslNegotiation::Direct,
         };
-        context.set_verify_callback(SslVerifyMode::PEER, move |is_valid, step| checks.pass(is_valid, step));
+        context.set_verify_callback(SslVerifyMode::PEER, move |is_valid, store| verification.accepts(is_valid, store));
         let mut connection = context.build().configure()?;
         connection.set_verify_hostname(false);
-        connection.set_use_server_name_indication(tls.sends_name && !host_name.is_empty());
+        connection.set_use_server_name_indication(tls.sends_server_name && !host_name.is_empty());
         Ok(TlsConnector::new(connection, &host_name))
     }
 }
 
 /// What is asked of the server.
-struct Checks {
-    chain: bool,
-    name: Option<String>,
+struct Verification {
+    checks_chain: bool,
+    /// The name that the certificate must be for, if any.
+    host_name: Option<String>,
     /// Where no request of PostgreSQL's own comes first, the handshake must show that the server is PostgreSQL.
-    protocol: bool,
+    checks_protocol: bool,
 }
 
-impl Checks {
+impl Verification {
     /// OpenSSL calls this for each certificate of the chain, and for each fault that it finds.
-    fn pass(&self, is_valid: bool, step: &mut X509StoreContextRef) -> bool {
-        if self.protocol && !has_agreed_on_protocol(step) {
-            step.set_error(X509VerifyResult::APPLICATION_VERIFICATION);
+    fn accepts(&self, is_valid: bool, context: &mut X509StoreContextRef) -> bool {
+        if self.checks_protocol && !has_agreed_on_protocol(context) {
+            context.set_error(X509VerifyResult::APPLICATION_VERIFICATION);
             return false;
         }
-        if !self.chain {
-            step.set_error(X509VerifyResult::OK);
+        if !self.checks_chain {
+            context.set_error(X509VerifyResult::OK);
             return true;
         }
         if is_valid
-            && step.error_depth() == 0
-            && let Some(host) = &self.name
-            && !step.current_cert().is_some_and(|certificate| name::is_for_host(certificate, host))
+            && context.error_depth() == 0
+            && let Some(host) = &self.host_name
+            && !context.current_cert().is_some_and(|certificate| host_name::is_for_host(certificate, host))
         {
             // SAFETY: it is one of OpenSSL's own error numbers.
-            step.set_error(unsafe { X509VerifyResult::from_raw(HOSTNAME_MISMATCH) });
+            context.set_error(unsafe { X509VerifyResult::from_raw(HOSTNAME_MISMATCH) });
             return false;
         }
         is_valid
     }
 }
 
-fn has_agreed_on_protocol(step: &X509StoreContextRef) -> bool {
-    let connection = openssl::x509::X509StoreContext::ssl_idx().ok().and_then(|index| step.ex_data(index));
+fn has_agreed_on_protocol(context: &X509StoreContextRef) -> bool {
+    let connection = openssl::x509::X509StoreContext::ssl_idx().ok().and_then(|index| context.ex_data(index));
     connection.is_some_and(|connection| connection.selected_alpn_protocol() == Some(b"postgresql"))
 }
 
