@@ -1,7 +1,7 @@
 //! rusqlite's connections, values and errors in rowmill's terms.
 
 #[cfg(not(feature = "bundled-sqlite"))]
-mod older;
+mod missing_symbols;
 pub mod version;
 
 use std::os::unix::ffi::OsStrExt;
@@ -16,46 +16,53 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
 use crate::base::{Fault, FaultKind};
 
-/// `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
-pub fn open(path: &Path, mode: &str, patience: Duration) -> Result<Connection, Fault> {
-    static CONFIGURE: Once = Once::new();
-    // SAFETY: it only sets a flag, and is refused harmlessly if SQLite is already in use.
-    // Counting allocations takes one mutex for all threads, which costs all that parallel readers gain.
-    CONFIGURE.call_once(|| unsafe {
-        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
-    });
+/// Opens a connection with rowmill's functions. `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
+pub fn open(path: &Path, mode: &str, busy_timeout: Duration) -> Result<Connection, Fault> {
+    disable_memory_statistics();
     let mut db = Connection::open_with_flags(uri(path, mode), OpenFlags::default())?;
     // The bundled SQLite starts with them on, and most others do not.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
-    set_patience(&mut db, patience)?;
+    set_patience(&mut db, busy_timeout)?;
     db.set_prepared_statement_cache_capacity(64);
     super::functions::register(&db)?;
     Ok(db)
 }
 
-/// It asks often, since the lock goes to whoever asks first.
-pub fn set_patience(db: &mut Connection, patience: Duration) -> Result<(), Fault> {
+/// Counting allocations takes one mutex for all threads, which costs all that parallel readers gain.
+fn disable_memory_statistics() {
+    static DISABLED: Once = Once::new();
+    DISABLED.call_once(|| {
+        // SAFETY: it only sets a flag, and is refused harmlessly if SQLite is already in use.
+        unsafe { ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0) };
+    });
+}
+
+/// Sets how long a connection waits for a lock. It tries far more often than SQLite's own busy handler, since the lock
+/// goes to whoever asks first.
+pub fn set_patience(db: &mut Connection, busy_timeout: Duration) -> Result<(), Fault> {
     let mut since = Instant::now();
     Ok(db.busy_handler(Some(move |tries| {
         if tries == 0 {
             since = Instant::now();
         }
         std::thread::sleep(Duration::from_micros(500));
-        since.elapsed() < patience
+        since.elapsed() < busy_timeout
     }))?)
 }
 
 pub fn uri(path: &Path, mode: &str) -> String {
-    let escape = |byte: &u8| {
-        if byte.is_ascii_alphanumeric() || b"/._-".contains(byte) {
-            char::from(*byte).to_string()
+    let mut escaped = String::new();
+    for &byte in path.as_os_str().as_bytes() {
+        if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
+            escaped.push(char::from(byte));
         } else {
-            format!("%{byte:02x}")
+            escaped += &format!("%{byte:02x}");
         }
-    };
-    format!("file:{}?mode={mode}", path.as_os_str().as_bytes().iter().map(escape).collect::<String>())
+    }
+    format!("file:{escaped}?mode={mode}")
 }
 
+/// A value as rusqlite binds it, with nothing copied.
 pub fn lend(value: &Value) -> ValueRef<'_> {
     match value {
         Value::Null => ValueRef::Null,
@@ -66,6 +73,7 @@ pub fn lend(value: &Value) -> ValueRef<'_> {
     }
 }
 
+/// A copy of a value that rusqlite has read.
 pub fn own(value: ValueRef) -> Value {
     match value {
         ValueRef::Null => Value::Null,
@@ -77,12 +85,12 @@ pub fn own(value: ValueRef) -> Value {
 }
 
 /// As [`own`], but into the last row's buffer where that fits.
-pub fn refill(place: &mut Value, value: ValueRef) {
-    match (place, value) {
+pub fn refill(target: &mut Value, value: ValueRef) {
+    match (target, value) {
         (Value::Text(buffer), ValueRef::Text(bytes)) | (Value::Blob(buffer), ValueRef::Blob(bytes)) => {
             bytes.clone_into(buffer)
         }
-        (place, value) => *place = own(value),
+        (target, value) => *target = own(value),
     }
 }
 
@@ -109,7 +117,7 @@ impl From<rusqlite::Error> for Fault {
     }
 }
 
-/// A statement that does not compile is wrong for every row.
+/// The fault for a statement that does not compile. That is wrong for every row, so no row can be skipped for it.
 pub fn unprepared(error: rusqlite::Error) -> Fault {
     let fault = Fault::from(error);
     if fault.kind == FaultKind::Data { Fault { kind: FaultKind::Fatal, ..fault } } else { fault }

@@ -7,43 +7,41 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, Error, Result, ToSql};
 
 use super::system::{self, SystemSqlite};
-use super::{PURE, math};
+use super::{ANY_ARGUMENT_COUNT, PURE, math};
 use crate::sqlite::handle::lend;
 
-/// What SQLite calls a function that takes any number of arguments.
-const ANY_NUMBER: i32 = -1;
-
-struct Borrowed {
+/// A function that the system's library computes in place of the bundled one.
+struct Delegated {
     name: &'static str,
     arguments: i32,
-    /// Its name in every version.
-    original: &'static str,
+    /// The name that it has in every version of SQLite.
+    system_name: &'static str,
 }
 
 /// The functions whose answers differ between versions, as far as the system's library has them.
-static BORROWED: LazyLock<Vec<Borrowed>> = LazyLock::new(|| {
+static DELEGATED: LazyLock<Vec<Delegated>> = LazyLock::new(|| {
     let Some(sqlite) = system::library() else { return Vec::new() };
     let mut functions = vec![
-        Borrowed { name: "round", arguments: 1, original: "round" },
-        Borrowed { name: "round", arguments: 2, original: "round" },
-        Borrowed { name: "printf", arguments: ANY_NUMBER, original: "printf" },
-        Borrowed { name: "format", arguments: ANY_NUMBER, original: "printf" },
+        Delegated { name: "round", arguments: 1, system_name: "round" },
+        Delegated { name: "round", arguments: 2, system_name: "round" },
+        Delegated { name: "printf", arguments: ANY_ARGUMENT_COUNT, system_name: "printf" },
+        Delegated { name: "format", arguments: ANY_ARGUMENT_COUNT, system_name: "printf" },
     ];
-    functions.extend(math::unary_names().map(|name| Borrowed { name, arguments: 1, original: name }));
-    functions.extend(math::binary_names().map(|name| Borrowed { name, arguments: 2, original: name }));
+    functions.extend(math::unary_names().map(|name| Delegated { name, arguments: 1, system_name: name }));
+    functions.extend(math::binary_names().map(|name| Delegated { name, arguments: 2, system_name: name }));
     functions.retain(|function| {
         let nulls = vec![ValueRef::Null; function.arguments.unsigned_abs() as usize];
-        sqlite.call(function.original, &nulls).is_ok()
+        sqlite.call(function.system_name, &nulls).is_ok()
     });
     functions
 });
 
 /// rusqlite's own values cannot hold text that is not UTF-8.
-struct Answer(Value);
+struct RawResult(Value);
 
-impl ToSql for Answer {
-    fn to_sql(&self, place: Assign) -> Result<()> {
-        lend(&self.0).to_sql(place)
+impl ToSql for RawResult {
+    fn to_sql(&self, destination: Assign) -> Result<()> {
+        lend(&self.0).to_sql(destination)
     }
 }
 
@@ -53,17 +51,17 @@ pub fn register(db: &Connection) -> Result<()> {
         print_15_digits(db);
     }
     let Some(sqlite) = sqlite else { return Ok(()) };
-    for function in BORROWED.iter() {
+    for function in DELEGATED.iter() {
         db.create_scalar_function(function.name, function.arguments, PURE, move |call| {
             let arguments: Vec<_> = (0..call.len()).map(|index| call.get_raw(index)).collect();
-            let answer = sqlite.call(function.original, &arguments);
-            answer.map(Answer).map_err(|message| Error::UserFunctionError(message.into()))
+            let result = sqlite.call(function.system_name, &arguments);
+            result.map(RawResult).map_err(|message| Error::UserFunctionError(message.into()))
         })?;
     }
     Ok(())
 }
 
-/// As every version does since 3.52.
+/// Every version since 3.52 does.
 fn prints_17_digits(sqlite: &'static SystemSqlite) -> bool {
     sqlite.call("lower", &[ValueRef::Real(0.1 + 0.2)]).is_ok_and(|text| text != Value::from("0.3"))
 }

@@ -52,13 +52,15 @@ pub fn binary_names() -> impl Iterator<Item = &'static str> {
 /// SQLite turns a NaN into NULL, which is also its answer to an argument that is no number.
 pub fn register(db: &Connection) -> Result<()> {
     for (name, round) in ROUNDING {
-        db.create_scalar_function(name, 1, PURE, move |call| {
-            Ok(integer(call.get_raw(0)).map_or_else(|| Value::Real(round(real(call, 0))), Value::Integer))
+        db.create_scalar_function(name, 1, PURE, move |call| match integer(call.get_raw(0)) {
+            Some(int) => Ok(Value::Integer(int)),
+            None => Ok(Value::Real(round(real(call, 0)))),
         })?;
     }
     for (name, logarithm) in LOGARITHMS {
         db.create_scalar_function(name, 1, PURE, move |call| {
-            Ok(Some(real(call, 0)).filter(|x| *x > 0.0).map(logarithm))
+            let x = real(call, 0);
+            Ok(if x > 0.0 { Some(logarithm(x)) } else { None })
         })?;
     }
     for (name, function) in UNARY {
@@ -66,9 +68,9 @@ pub fn register(db: &Connection) -> Result<()> {
     }
     for (name, function) in BINARY {
         db.create_scalar_function(name, 2, PURE, move |call| {
-            Ok(Some((real(call, 0), real(call, 1)))
-                .filter(|(x, y)| !x.is_nan() && !y.is_nan())
-                .map(|(x, y)| function(x, y)))
+            let x = real(call, 0);
+            let y = real(call, 1);
+            Ok(if x.is_nan() || y.is_nan() { None } else { Some(function(x, y)) })
         })?;
     }
     db.create_scalar_function("pi", 0, PURE, |_| Ok(std::f64::consts::PI))?;
@@ -85,6 +87,7 @@ fn integer(value: ValueRef) -> Option<i64> {
     value.as_i64().ok().or_else(|| trimmed(value)?.parse().ok())
 }
 
+/// An argument as a float, which is NaN if it is no number.
 fn real(call: &Context, index: usize) -> f64 {
     match call.get_raw(index) {
         ValueRef::Integer(int) => int as f64,

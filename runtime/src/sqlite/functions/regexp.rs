@@ -15,16 +15,17 @@ use rusqlite::{Error, Result};
 
 const DEEPEST_GROUP: usize = 50;
 
+/// The error says what is wrong with the pattern, in words that follow it in a message.
 type Translated<T> = std::result::Result<T, &'static str>;
 
 pub fn evaluate(call: &Context) -> Result<Option<bool>> {
-    let Some(pattern) = text(call, 0)? else { return Ok(None) };
+    let Some(pattern) = text_argument(call, 0)? else { return Ok(None) };
     let regex = call.get_or_create_aux(0, |_| compile(&pattern))?;
-    Ok(text(call, 1)?.map(|text| regex.is_match(&text)))
+    Ok(text_argument(call, 1)?.map(|text| regex.is_match(&text)))
 }
 
 /// An argument as the shell reads it: as text, and only up to a NUL.
-fn text<'a>(call: &'a Context, index: usize) -> Result<Option<Cow<'a, str>>> {
+fn text_argument<'a>(call: &'a Context, index: usize) -> Result<Option<Cow<'a, str>>> {
     Ok(Some(match call.get_raw(index) {
         ValueRef::Null => return Ok(None),
         ValueRef::Integer(int) => Cow::Owned(int.to_string()),
@@ -50,10 +51,10 @@ fn decode(bytes: &[u8]) -> Cow<'_, str> {
     }
     let mut text = String::new();
     while let Some(first) = rest.first() {
-        let announced = first.leading_ones() as usize;
-        let is_whole = (2..=4).contains(&announced)
-            && rest.get(1..announced).is_some_and(|tail| tail.iter().all(|byte| byte.leading_ones() == 1));
-        let (sequence, after) = rest.split_at(if is_whole { announced } else { 1 });
+        let length = first.leading_ones() as usize;
+        let is_whole = (2..=4).contains(&length)
+            && rest.get(1..length).is_some_and(|tail| tail.iter().all(|byte| byte.leading_ones() == 1));
+        let (sequence, after) = rest.split_at(if is_whole { length } else { 1 });
         text += str::from_utf8(sequence).unwrap_or("\u{fffd}");
         rest = after;
     }
@@ -68,7 +69,7 @@ fn compile(pattern: &str) -> std::result::Result<Regex, String> {
 fn translate(pattern: &str) -> Translated<String> {
     let mut translator = Translator { chars: pattern.chars().peekable(), depth: 0 };
     // The first `^` anchors every alternative.
-    let anchor = if translator.eat('^') { "^" } else { "" };
+    let anchor = if translator.consume('^') { "^" } else { "" };
     let body = translator.alternatives()?;
     if translator.chars.next().is_some() {
         return Err("has a `)` that nothing opened");
@@ -76,11 +77,12 @@ fn translate(pattern: &str) -> Translated<String> {
     Ok(format!("(?s){anchor}(?:{})", body.regex))
 }
 
+/// A translated part of a pattern.
 #[derive(Default)]
-struct Part {
+struct Fragment {
     regex: String,
     /// Whether it has a `$`. That uses up the end of the text, after which the shell matches nothing more.
-    has_end: bool,
+    has_end_anchor: bool,
 }
 
 struct Translator<'a> {
@@ -89,45 +91,45 @@ struct Translator<'a> {
 }
 
 impl Translator<'_> {
-    fn eat(&mut self, wanted: char) -> bool {
+    fn consume(&mut self, wanted: char) -> bool {
         self.chars.next_if_eq(&wanted).is_some()
     }
 
-    fn alternatives(&mut self) -> Translated<Part> {
+    fn alternatives(&mut self) -> Translated<Fragment> {
         let mut all = self.sequence()?;
-        while self.eat('|') {
+        while self.consume('|') {
             let next = self.sequence()?;
             all.regex += &format!("|{}", next.regex);
-            all.has_end |= next.has_end;
+            all.has_end_anchor |= next.has_end_anchor;
         }
         Ok(all)
     }
 
-    fn sequence(&mut self) -> Translated<Part> {
-        let mut sequence = Part::default();
+    fn sequence(&mut self) -> Translated<Fragment> {
+        let mut sequence = Fragment::default();
         while let Some(first) = self.chars.next_if(|c| !matches!(c, '|' | ')')) {
-            if sequence.has_end {
+            if sequence.has_end_anchor {
                 return Err("goes on after a `$`");
             }
             let atom = self.atom(first)?;
-            let mut repetition = if atom.has_end { String::new() } else { self.repetition()? };
+            let mut repetition = if atom.has_end_anchor { String::new() } else { self.repetition()? };
             // The shell has no lazy repetition: its `?` undoes the `+`.
-            if repetition == "+" && first != '(' && self.eat('?') {
+            if repetition == "+" && first != '(' && self.consume('?') {
                 repetition.clear();
             }
             sequence.regex += &format!("(?:{}){repetition}", atom.regex);
-            sequence.has_end = atom.has_end;
+            sequence.has_end_anchor = atom.has_end_anchor;
         }
         Ok(sequence)
     }
 
-    fn atom(&mut self, first: char) -> Translated<Part> {
+    fn atom(&mut self, first: char) -> Translated<Fragment> {
         let regex = match first {
             '(' => return self.group(),
-            '$' => return Ok(Part { regex: "$".to_owned(), has_end: true }),
+            '$' => return Ok(Fragment { regex: "$".to_owned(), has_end_anchor: true }),
             '*' | '+' | '?' | '{' => return Err("repeats nothing, or repeats twice; put the first in parentheses"),
             '^' => "^".to_owned(),
-            '.' if self.eat('*') => ".*".to_owned(),
+            '.' if self.consume('*') => ".*".to_owned(),
             '.' => ".".to_owned(),
             '[' => self.class()?,
             '\\' => match self.named_class() {
@@ -136,29 +138,29 @@ impl Translator<'_> {
             },
             c => literal(c)?,
         };
-        Ok(Part { regex, has_end: false })
+        Ok(Fragment { regex, has_end_anchor: false })
     }
 
-    fn group(&mut self) -> Translated<Part> {
+    fn group(&mut self) -> Translated<Fragment> {
         if self.depth == DEEPEST_GROUP {
             return Err("is nested too deeply");
         }
         self.depth += 1;
         let inside = self.alternatives()?;
         self.depth -= 1;
-        if self.eat(')') { Ok(inside) } else { Err("has a `(` that is not closed") }
+        if self.consume(')') { Ok(inside) } else { Err("has a `(` that is not closed") }
     }
 
     fn repetition(&mut self) -> Translated<String> {
         if let Some(sign) = self.chars.next_if(|c| matches!(c, '*' | '+' | '?')) {
             return Ok(sign.to_string());
         }
-        if !self.eat('{') {
+        if !self.consume('{') {
             return Ok(String::new());
         }
         let least = self.count()?;
-        let most = if self.eat(',') { self.count()? } else { least };
-        if !self.eat('}') {
+        let most = if self.consume(',') { self.count()? } else { least };
+        if !self.consume('}') {
             return Err("has a `{` that is not closed");
         }
         match (least, most) {
@@ -169,7 +171,7 @@ impl Translator<'_> {
         }
     }
 
-    /// Zero if there are no digits.
+    /// Reads a count of repetitions, which is zero if there are no digits.
     fn count(&mut self) -> Translated<u16> {
         let digits: String = std::iter::from_fn(|| self.chars.next_if(char::is_ascii_digit)).collect();
         if digits.is_empty() { Ok(0) } else { digits.parse().map_err(|_| "is too large") }
@@ -177,27 +179,26 @@ impl Translator<'_> {
 
     /// The first member may be a `]`, and a `-` after a member always makes a range, even with the last `]`.
     fn class(&mut self) -> Translated<String> {
-        let is_negated = self.eat('^');
+        let is_negated = self.consume('^');
         let mut members = String::new();
         loop {
             if self.chars.clone().take(2).eq("[:".chars()) {
                 return Err("has a POSIX class, which the sqlite3 shell lacks");
             }
             let low = self.member()?;
-            let high = if self.eat('-') { self.member()? } else { low };
+            let high = if self.consume('-') { self.member()? } else { low };
             if low <= high {
-                members += &format!("{}-{}", code(low), code(high));
+                members += &format!("{}-{}", code_point(low), code_point(high));
             }
-            if self.eat(']') {
+            if self.consume(']') {
                 break;
             }
         }
-        Ok(match (members.is_empty(), is_negated) {
-            (true, true) => ".".to_owned(),
-            (true, false) => r"[^\s\S]".to_owned(),
-            (false, true) => format!("[^{members}]"),
-            (false, false) => format!("[{members}]"),
-        })
+        if members.is_empty() {
+            // The `regex` crate has no empty class, so these match any character and none.
+            return Ok(if is_negated { "." } else { r"[^\s\S]" }.to_owned());
+        }
+        Ok(if is_negated { format!("[^{members}]") } else { format!("[{members}]") })
     }
 
     fn member(&mut self) -> Translated<char> {
@@ -208,7 +209,7 @@ impl Translator<'_> {
         }
     }
 
-    /// After a backslash. These know only ASCII.
+    /// Reads a class such as `\d`, after its backslash. These match only ASCII.
     fn named_class(&mut self) -> Option<&'static str> {
         let class = match self.chars.peek()? {
             'b' => r"(?-u:\b)",
@@ -224,7 +225,7 @@ impl Translator<'_> {
         Some(class)
     }
 
-    /// After a backslash.
+    /// Reads an escaped character, after its backslash.
     fn escaped(&mut self) -> Translated<char> {
         const UNKNOWN: &str = "has a `\\` escape that the sqlite3 shell lacks";
         Ok(match self.chars.next().ok_or(UNKNOWN)? {
@@ -253,10 +254,10 @@ impl Translator<'_> {
 
 /// Whether the shell matches a U+FFFD with a stray byte depends on where in the pattern it stands.
 fn literal(c: char) -> Translated<String> {
-    if c == '\u{fffd}' { Err("has U+FFFD or is not UTF-8; write [\\ufffd]") } else { Ok(code(c)) }
+    if c == '\u{fffd}' { Err("has U+FFFD or is not UTF-8; write [\\ufffd]") } else { Ok(code_point(c)) }
 }
 
-fn code(c: char) -> String {
+fn code_point(c: char) -> String {
     format!("\\x{{{:x}}}", u32::from(c))
 }
 

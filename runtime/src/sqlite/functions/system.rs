@@ -40,21 +40,22 @@ pub struct SystemSqlite {
     _library: libloading::Library,
 }
 
-/// Absent if the system has none.
+/// The system's library, if it has one that threads can share.
 pub fn library() -> Option<&'static SystemSqlite> {
     static LOADED: LazyLock<Option<SystemSqlite>> = LazyLock::new(SystemSqlite::load);
     LOADED.as_ref()
 }
 
 thread_local! {
-    static CALCULATOR: RefCell<Option<Calculator>> = const { RefCell::new(None) };
+    static EVALUATOR: RefCell<Option<Evaluator>> = const { RefCell::new(None) };
 }
 
 impl SystemSqlite {
     fn load() -> Option<Self> {
-        // SAFETY: loading SQLite runs none of its code, and each type is that of the function in `sqlite3.h`.
+        // SAFETY: loading SQLite runs none of its code.
+        let library = unsafe { libloading::Library::new(FILE) }.ok()?;
+        // SAFETY: each type is that of the function in `sqlite3.h`, and the version is a static C string.
         unsafe {
-            let library = libloading::Library::new(FILE).ok()?;
             if library.get::<unsafe extern "C" fn() -> c_int>("sqlite3_threadsafe").ok()?() == 0 {
                 return None;
             }
@@ -88,18 +89,18 @@ impl SystemSqlite {
 
     /// The value of one of its SQL functions, or its error.
     pub fn call(&'static self, function: &'static str, arguments: &[ValueRef]) -> Result<Value, String> {
-        CALCULATOR.with_borrow_mut(|calculator| {
-            let calculator = match calculator {
-                Some(calculator) => calculator,
-                None => calculator.insert(Calculator::open(self)?),
+        EVALUATOR.with_borrow_mut(|evaluator| {
+            let evaluator = match evaluator {
+                Some(evaluator) => evaluator,
+                None => evaluator.insert(Evaluator::open(self)?),
             };
-            calculator.call(function, arguments)
+            evaluator.call(function, arguments)
         })
     }
 }
 
 /// One thread's connection to an empty database in memory.
-struct Calculator {
+struct Evaluator {
     sqlite: &'static SystemSqlite,
     db: Handle,
     statements: HashMap<Signature, Handle>,
@@ -111,40 +112,45 @@ struct Signature {
     arguments: usize,
 }
 
-impl Calculator {
+impl Evaluator {
     fn open(sqlite: &'static SystemSqlite) -> Result<Self, String> {
-        let mut calculator = Self { sqlite, db: null_mut(), statements: HashMap::new() };
+        let mut evaluator = Self { sqlite, db: null_mut(), statements: HashMap::new() };
         let flags = ffi::SQLITE_OPEN_READWRITE | ffi::SQLITE_OPEN_NOMUTEX;
         // SAFETY: the name ends with a NUL. The handle is closed on drop, as it must be even after a failure.
-        let code = unsafe { (sqlite.open_v2)(c":memory:".as_ptr(), &mut calculator.db, flags, null()) };
-        calculator.expect(code, ffi::SQLITE_OK)?;
-        Ok(calculator)
+        let code = unsafe { (sqlite.open_v2)(c":memory:".as_ptr(), &mut evaluator.db, flags, null()) };
+        evaluator.check(code, ffi::SQLITE_OK)?;
+        Ok(evaluator)
     }
 
     fn call(&mut self, function: &'static str, arguments: &[ValueRef]) -> Result<Value, String> {
         let statement = self.statement(Signature { function, arguments: arguments.len() })?;
         let sqlite = self.sqlite;
-        for (place, argument) in (1..).zip(arguments) {
+        for (position, argument) in (1..).zip(arguments) {
             let length = |bytes: &[u8]| c_int::try_from(bytes.len()).map_err(|_| "string or blob too big");
-            let copied = ffi::SQLITE_TRANSIENT();
+            let copy_bytes = ffi::SQLITE_TRANSIENT();
             // SAFETY: the statement is live and reset, and SQLite copies the bytes before it returns.
             let code = unsafe {
                 match *argument {
-                    ValueRef::Null => (sqlite.bind_null)(statement, place),
-                    ValueRef::Integer(int) => (sqlite.bind_int64)(statement, place, int),
-                    ValueRef::Real(real) => (sqlite.bind_double)(statement, place, real),
-                    ValueRef::Text(text) => (sqlite.bind_text)(statement, place, text.as_ptr(), length(text)?, copied),
-                    ValueRef::Blob(blob) => (sqlite.bind_blob)(statement, place, blob.as_ptr(), length(blob)?, copied),
+                    ValueRef::Null => (sqlite.bind_null)(statement, position),
+                    ValueRef::Integer(int) => (sqlite.bind_int64)(statement, position, int),
+                    ValueRef::Real(real) => (sqlite.bind_double)(statement, position, real),
+                    ValueRef::Text(text) => {
+                        (sqlite.bind_text)(statement, position, text.as_ptr(), length(text)?, copy_bytes)
+                    }
+                    ValueRef::Blob(blob) => {
+                        (sqlite.bind_blob)(statement, position, blob.as_ptr(), length(blob)?, copy_bytes)
+                    }
                 }
             };
-            self.expect(code, ffi::SQLITE_OK)?;
+            self.check(code, ffi::SQLITE_OK)?;
         }
-        // SAFETY: the statement is live, and its value is only read while it is on a row.
-        unsafe {
-            let value = self.expect((sqlite.step)(statement), ffi::SQLITE_ROW).map(|()| self.value(statement));
-            (sqlite.reset)(statement);
-            value
-        }
+        // SAFETY: the statement is live.
+        let code = unsafe { (sqlite.step)(statement) };
+        // SAFETY: the value is only read if the statement is on a row.
+        let value = self.check(code, ffi::SQLITE_ROW).map(|()| unsafe { self.value(statement) });
+        // SAFETY: the statement is live, and its value has been copied.
+        unsafe { (sqlite.reset)(statement) };
+        value
     }
 
     fn statement(&mut self, signature: Signature) -> Result<Handle, String> {
@@ -156,7 +162,7 @@ impl Calculator {
         let mut statement = null_mut();
         // SAFETY: the connection is open, and the text ends with a NUL.
         let code = unsafe { (self.sqlite.prepare_v2)(self.db, sql.as_ptr(), -1, &mut statement, null_mut()) };
-        self.expect(code, ffi::SQLITE_OK)?;
+        self.check(code, ffi::SQLITE_OK)?;
         self.statements.insert(signature, statement);
         Ok(statement)
     }
@@ -182,7 +188,7 @@ impl Calculator {
         }
     }
 
-    fn expect(&self, code: c_int, wanted: c_int) -> Result<(), String> {
+    fn check(&self, code: c_int, wanted: c_int) -> Result<(), String> {
         if code == wanted {
             return Ok(());
         }
@@ -191,14 +197,13 @@ impl Calculator {
     }
 }
 
-impl Drop for Calculator {
+impl Drop for Evaluator {
     fn drop(&mut self) {
-        // SAFETY: nothing else holds these handles.
-        unsafe {
-            for statement in self.statements.values() {
-                (self.sqlite.finalize)(*statement);
-            }
-            (self.sqlite.close)(self.db);
+        for statement in self.statements.values() {
+            // SAFETY: nothing else holds the statement.
+            unsafe { (self.sqlite.finalize)(*statement) };
         }
+        // SAFETY: nothing else holds the connection, and it has no statements left.
+        unsafe { (self.sqlite.close)(self.db) };
     }
 }

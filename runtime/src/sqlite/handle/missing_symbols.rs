@@ -35,37 +35,42 @@ unsafe extern "C" fn sqlite3_set_clientdata(
     data: *mut c_void,
     free: Option<unsafe extern "C" fn(*mut c_void)>,
 ) -> c_int {
-    // SAFETY: the caller vouches for its arguments, neither part of the name holds a NUL, and SQLite copies it.
-    unsafe {
-        let module = CString::from_vec_unchecked([b"rowmill_", CStr::from_ptr(name).to_bytes()].concat());
-        ffi::sqlite3_create_module_v2(db, module.as_ptr(), &NO_TABLE, data, free)
-    }
+    // SAFETY: the caller guarantees that the name is a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    let Ok(module) = CString::new([b"rowmill_", name.to_bytes()].concat()) else { return ffi::SQLITE_MISUSE };
+    // SAFETY: the caller guarantees that the connection is open, and SQLite copies the name.
+    unsafe { ffi::sqlite3_create_module_v2(db, module.as_ptr(), &NO_TABLE, data, free) }
 }
 
-/// Defines a function of a connection as the library's own, or else as a stand-in.
-macro_rules! library_or {
-    ($name:ident -> $result:ty, $stand_in:expr) => {
+/// Defines a function of a connection as the library's own, or else as a fallback.
+macro_rules! define_with_fallback {
+    ($name:ident -> $result:ty, $fallback:expr) => {
         /// # Safety
         /// The connection must be open.
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(db: *mut sqlite3) -> $result {
             type Function = unsafe extern "C" fn(*mut sqlite3) -> $result;
             // SAFETY: the name ends with a NUL, and what is found under it is null or a function of this type.
-            static OWN: LazyLock<Option<Function>> = LazyLock::new(|| unsafe {
+            static FROM_LIBRARY: LazyLock<Option<Function>> = LazyLock::new(|| unsafe {
                 let found = libc::dlsym(libc::RTLD_NEXT, concat!(stringify!($name), "\0").as_ptr().cast());
                 std::mem::transmute::<*mut c_void, Option<Function>>(found)
             });
-            // SAFETY: the caller vouches for the connection.
-            unsafe { OWN.map_or_else(|| $stand_in(db), |own| own(db)) }
+            // SAFETY: the caller guarantees that the connection is open.
+            unsafe {
+                match *FROM_LIBRARY {
+                    Some(function) => function(db),
+                    None => $fallback(db),
+                }
+            }
         }
     };
 }
 
 // Since 3.38. To SQLite, -1 is an error that points at no part of the statement.
-library_or!(sqlite3_error_offset -> c_int, |_| -1);
+define_with_fallback!(sqlite3_error_offset -> c_int, |_| -1);
 // Since 3.37.
-library_or!(sqlite3_changes64 -> i64, |db| i64::from(ffi::sqlite3_changes(db)));
-library_or!(sqlite3_total_changes64 -> i64, |db| i64::from(ffi::sqlite3_total_changes(db)));
+define_with_fallback!(sqlite3_changes64 -> i64, |db| i64::from(ffi::sqlite3_changes(db)));
+define_with_fallback!(sqlite3_total_changes64 -> i64, |db| i64::from(ffi::sqlite3_total_changes(db)));
 
 #[cfg(test)]
 mod tests {

@@ -2,10 +2,10 @@
 
 use crate::base::Error;
 
-/// The first with `PRAGMA table_list`, from which the schema is read.
+/// The first version with `PRAGMA table_list`, from which the schema is read.
 const OLDEST: i32 = 3_037_000;
 
-/// Such as "SQLite 3.40.1, the system's".
+/// The version in use, such as "SQLite 3.40.1, the system's".
 pub fn describe() -> String {
     format!("SQLite {}, {}", rusqlite::version(), origin())
 }
