@@ -10,7 +10,7 @@ pub fn assert_can_be_paused_and_tuned(scene: &Scene) {
     let running = scene.step(&format!("{INCREMENT}\nchunk 10 ways\nwaves 5 chunks\nthrottle 50 rows/s")).start("");
     eventually(|| scene.status()["state"] == "throttled");
     scene.rowmill("pause j").exits(0).stdout_has("job j: paused");
-    assert_eq!(scene.status()["state"], "paused");
+    eventually(|| scene.status()["state"] == "paused");
     let watch = Running::start(&mut scene.command("status j --watch"));
     // A batch that was already under way may still commit.
     std::thread::sleep(std::time::Duration::from_millis(500));

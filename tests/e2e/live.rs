@@ -5,11 +5,12 @@ use crate::support::{Database, INCREMENT, Scene, counters, eventually};
 /// This process is the application. It notes each of its writes in `app`, in the same transaction.
 pub fn assert_no_write_is_lost(scene: &Scene, filter: &str) {
     scene.sql("ALTER TABLE t ADD COLUMN edits INTEGER NOT NULL DEFAULT 0; CREATE TABLE app (id INTEGER, verb TEXT, n_then INTEGER)");
-    let mut running = scene
-        .step(&format!(
-            "{INCREMENT}\nfilter {{ v <> 'spared' AND {filter} }}\nchunk 20 ways\nbatch 20 rows\nthrottle 4000 rows/s"
-        ))
-        .start("--degree 4");
+    // However slow the application is, the run cannot finish before it has written a few times.
+    let wait_for_writes =
+        "throttle while { SELECT 1 WHERE (SELECT count(*) FROM app) < 4 AND EXISTS (SELECT 1 FROM t WHERE n > 0) }";
+    let pacing = format!("chunk 20 ways\nbatch 20 rows\nthrottle 4000 rows/s\n{wait_for_writes}");
+    scene.step(&format!("{INCREMENT}\nfilter {{ v <> 'spared' AND {filter} }}\n{pacing}"));
+    let mut running = scene.start("--degree 4");
     eventually(|| scene.status()["rows"].as_u64() > Some(0));
     let mut random = fastrand::Rng::with_seed(3);
     let mut writes = 0;
