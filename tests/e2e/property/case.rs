@@ -1,7 +1,7 @@
 //! Makes a schema, its data and a step from a seed, with the SQL that does the same as a single statement.
 //!
-//! In a statement, `@` is where the single statement restricts the source to the matching rows, `~` where it keeps SQLite to the
-//! source's key, and `^` where it sorts by that key.
+//! In a statement, `@` is where the single statement restricts the source to the matching rows, `~` where it keeps
+//! SQLite to the source's key, and `^` where it sorts by that key.
 
 use fastrand::Rng;
 use rowmill_compiler::dialect::Dialect;
