@@ -6,8 +6,8 @@ use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
 use crate::dialect::Dialect;
-use crate::effects::{Effects, Subject};
-use crate::generate::splice::{Reach, Splicer};
+use crate::effects::{Effects, StepSql};
+use crate::generate::splice::{RowSelection, Splicer};
 use crate::generate::{BoundedSql, KeyedSource, PARTIALS, TempTable};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, clock, outline};
@@ -33,8 +33,9 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
     let key = Key::of_rows(&table).ok_or("the table has no key")?;
     let keyed = KeyedSource { table: Table::clone(&table), key: key.clone(), row_key: key };
     let effects = effects_of(catalog, &table, &sql, &statement);
-    let shape = &effects.shapes[0];
-    let operators: Vec<_> = shape.levels.iter().flat_map(|level| &level.operators).map(|(_, name)| *name).collect();
+    let shape = &effects.batch_accesses[0];
+    let operators: Vec<_> =
+        shape.query_blocks.iter().flat_map(|level| &level.operators).map(|(_, name)| *name).collect();
     let is_scanned =
         shape.source_item.is_some_and(|source| item.is_some_and(|item| item.span == query.cores[0].from[source].span));
     match () {
@@ -42,14 +43,14 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
         () if !effects.volatile.is_empty() => {
             return Err("it has a value that each chunk would compute anew".to_owned());
         }
-        () if shape.levels.iter().any(|level| level.nullable.is_some()) => {
+        () if shape.query_blocks.iter().any(|level| level.nullable.is_some()) => {
             return Err("an outer join can fill its table with NULLs".to_owned());
         }
         () => {}
     }
     let bound = |sql: &Sql, statement: &Statement, effects: &Effects| {
-        let splicer = Splicer { keyed: &keyed, sql, statement, shape: &effects.shapes[0] };
-        splicer.bound(Reach::Direct(None), None)
+        let splicer = Splicer { keyed: &keyed, sql, statement, shape: &effects.batch_accesses[0] };
+        splicer.bound(RowSelection::KeyRange(None), None)
     };
     if !operators.iter().any(|name| ["`GROUP BY`", "an aggregate"].contains(name)) {
         if let Some(operator) = operators.first().or((!query.order_by.is_empty()).then_some(&"`ORDER BY`")) {
@@ -72,6 +73,6 @@ pub fn parallel_query(catalog: &mut dyn Catalog, text: &str, scanned: &str) -> R
 fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, sql: &Sql, statement: &Statement) -> Effects {
     Effects::of_step(
         catalog,
-        &Subject { source, filter: None, filter_once: None, statements: vec![(sql, statement)], foreign_keys: false },
+        &StepSql { source, filter: None, filter_once: None, statements: vec![(sql, statement)], foreign_keys: false },
     )
 }

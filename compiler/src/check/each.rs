@@ -5,7 +5,7 @@ use super::{Checked, Checker};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
-use crate::generate::splice::{Reach, Splicer};
+use crate::generate::splice::{RowSelection, Splicer};
 use crate::generate::{Aggregate, BatchRows, ChunkAction, ChunkedStep, PARTIALS, TempTable};
 use crate::rules::Kind;
 use crate::sql::Sql;
@@ -23,11 +23,11 @@ impl Checker<'_> {
         let keyed = &walking.keyed;
         let splicers: Vec<_> = statements
             .iter()
-            .zip(&effects.shapes)
+            .zip(&effects.batch_accesses)
             .map(|((sql, statement), shape)| Splicer { keyed, sql, statement, shape })
             .collect();
         let is_direct = matches!(splicers.as_slice(), [only] if only.can_be_direct(walking.filter()));
-        let reach = if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked };
+        let reach = if is_direct { RowSelection::KeyRange(walking.filter()) } else { RowSelection::BatchTable };
         let order_reason = effects.needs_order();
         // On SQLite the order is free of cost, and shows in a table's hidden rowids.
         let is_ordered = order_reason.is_some() || !block.dialect.is_postgres();
@@ -100,10 +100,15 @@ impl Checker<'_> {
             .map_err(|error| refuse(error.message))?;
         let partial = [(split.partial.clone(), self.outline(&split.partial)?)];
         let effects = self.effects(walking, &partial)?;
-        let splicer =
-            Splicer { keyed: &walking.keyed, sql: &partial[0].0, statement: &partial[0].1, shape: &effects.shapes[0] };
+        let splicer = Splicer {
+            keyed: &walking.keyed,
+            sql: &partial[0].0,
+            statement: &partial[0].1,
+            shape: &effects.batch_accesses[0],
+        };
         let is_direct = splicer.can_be_direct(walking.filter());
-        let bounded = splicer.bound(if is_direct { Reach::Direct(walking.filter()) } else { Reach::Picked }, None);
+        let bounded = splicer
+            .bound(if is_direct { RowSelection::KeyRange(walking.filter()) } else { RowSelection::BatchTable }, None);
         let action =
             ChunkAction::Aggregate(Aggregate { definitions: split.definitions, partial: bounded, merge: split.merge });
         let chunked = ChunkedStep {
@@ -118,9 +123,11 @@ impl Checker<'_> {
 
 /// Where a lone `INSERT … SELECT` groups or aggregates the source.
 fn aggregates(statements: &[Outlined], effects: &Effects) -> Option<crate::base::span::Span> {
-    let ([(_, Statement::Change(change))], [shape]) = (statements, effects.shapes.as_slice()) else { return None };
+    let ([(_, Statement::Change(change))], [shape]) = (statements, effects.batch_accesses.as_slice()) else {
+        return None;
+    };
     (change.is_insert() && shape.source_item.is_some() && shape.chunks.is_empty()).then_some(())?;
-    let mut operators = shape.levels.iter().flat_map(|level| &level.operators);
+    let mut operators = shape.query_blocks.iter().flat_map(|level| &level.operators);
     operators.find(|(_, name)| ["`GROUP BY`", "an aggregate"].contains(name)).map(|(span, _)| *span)
 }
 

@@ -19,7 +19,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, MAIN, Table, TableKind};
-use crate::effects::{Effects, Footprint, Reach};
+use crate::effects::{Effects, Footprint, Impact};
 use crate::job::pacing::Throttle;
 use crate::job::render::Rendered;
 use crate::job::{self, Action};
@@ -280,7 +280,7 @@ impl Checker<'_> {
             code.written.iter().for_each(|table| self.refuse_unlogged(table, code.span));
             let message = format!("rowmill cannot see all that {} does", code.what);
             let note = message.replace('`', "");
-            if (is_chunked || code.reach == Reach::Anything) && !self.footprint.notes.contains(&note) {
+            if (is_chunked || code.reach == Impact::Anything) && !self.footprint.notes.contains(&note) {
                 self.footprint.notes.push(note);
             }
             if is_chunked {

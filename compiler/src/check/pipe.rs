@@ -6,7 +6,7 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::rule::Rule;
 use crate::base::span::Spanned;
 use crate::catalog::key::Key;
-use crate::generate::splice::{Reach, Splicer};
+use crate::generate::splice::{RowSelection, Splicer};
 use crate::generate::{ChunkAction, ChunkedStep, Pipe, SavedKeys};
 use crate::job::{self, Through};
 use crate::rules::Kind;
@@ -34,12 +34,18 @@ impl Checker<'_> {
         self.lock_rows(walking);
         let keyed = &walking.keyed;
         let groups = self.groups(walking, &pipe.through)?;
-        let splicer = Splicer { keyed, sql: &read[0].0, statement: &read[0].1, shape: &read_effects.shapes[0] };
+        let splicer = Splicer { keyed, sql: &read[0].0, statement: &read[0].1, shape: &read_effects.batch_accesses[0] };
         let order = self.row_order(walking, &pipe.through, &splicer)?;
-        let bounded_read = splicer.bound(Reach::Picked, order);
-        let bound = |((sql, statement), shape)| Splicer { keyed, sql, statement, shape }.bound(Reach::Within, None);
-        let bounded_write =
-            write.iter().map(|(sql, statement)| (sql, statement)).zip(&write_effects.shapes).map(bound).collect();
+        let bounded_read = splicer.bound(RowSelection::BatchTable, order);
+        let bound = |((sql, statement), shape)| {
+            Splicer { keyed, sql, statement, shape }.bound(RowSelection::OwnCondition, None)
+        };
+        let bounded_write = write
+            .iter()
+            .map(|(sql, statement)| (sql, statement))
+            .zip(&write_effects.batch_accesses)
+            .map(bound)
+            .collect();
         let command = self.rendered.commands[self.index].clone();
         let mut chunked = walking.chunked(ChunkAction::Pipe(Pipe {
             read: bounded_read,

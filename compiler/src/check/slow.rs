@@ -19,7 +19,7 @@ impl Checker<'_> {
         for read in effects.reads.iter().filter(|read| matches!(read.kind, ReadKind::Snapshot | ReadKind::Target)) {
             // PostgreSQL's plan depends on the data, so there it goes by the indexes alone.
             if read.table.dialect.is_postgres()
-                && !read.row.is_at_hand()
+                && !read.row.is_source_row()
                 && !read.joined_on.is_empty()
                 && !is_indexed(&read.table, &read.joined_on)
             {
@@ -28,7 +28,7 @@ impl Checker<'_> {
             let scan = scanned.iter().find(|scan| scan.label.eq_ignore_ascii_case(&read.label));
             if let Some(scan) = scan.filter(|scan| {
                 !read.table.schema.is_empty()
-                    && (scan.is_listed || !read.row.is_at_hand())
+                    && (scan.is_listed || !read.row.is_source_row())
                     && read.label != crate::job::template::BATCH
                     && (read.table.kind == TableKind::Ordinary || searches)
             }) {

@@ -9,11 +9,11 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Table, TableKind};
-use crate::effects::{Effects, Reach, Subject, Via, Write};
+use crate::effects::{Effects, Impact, StepSql, Via, Write};
 use crate::generate::splice::fallible_last;
 use crate::generate::{BatchTable, ChunkAction, ChunkedStep, KeyedSource, SavedKeys, TempTable};
 use crate::job::{Walk, Work};
-use crate::rules::{self, Facts, Kind};
+use crate::rules::{self, Kind, RuleInput};
 use crate::sql::tree::{Expr, Statement};
 use crate::sql::{Sql, TableName, outline};
 
@@ -36,7 +36,7 @@ impl Walking<'_> {
     /// The batch table for statements with these effects.
     pub fn batch(&self, statements: &[Outlined], effects: &Effects, lock: bool) -> BatchTable {
         // Any column that is so much as named goes in: one that was missing could bind to an outer table.
-        let users = statements.iter().zip(&effects.shapes).filter(|(_, shape)| !shape.chunks.is_empty());
+        let users = statements.iter().zip(&effects.batch_accesses).filter(|(_, shape)| !shape.chunks.is_empty());
         let mut wanted: BTreeSet<_> = users
             .flat_map(|((sql, _), _)| sql.dialect.names(&sql.text))
             .map(|name| self.source.spelling(&name))
@@ -184,14 +184,17 @@ impl Checker<'_> {
         // A mistake in the statements is reported when they are checked.
         let effects = self.changes(block, "each chunk").and_then(|statements| self.effects(walking, &statements));
         effects.is_ok_and(|effects| {
-            let is_sorted =
-                effects.shapes.iter().flat_map(|shape| &shape.levels).any(|level| !level.order_by.is_empty());
+            let is_sorted = effects
+                .batch_accesses
+                .iter()
+                .flat_map(|shape| &shape.query_blocks)
+                .any(|level| !level.order_by.is_empty());
             let moves_rows = |write: &Write| {
                 matches!(write.via, Via::Trigger(_) | Via::Function(_))
                     && write.table.overlaps(&walking.source)
                     && walking.keyed.key.names().any(|column| write.updates(column))
             };
-            !is_sorted && (effects.opaque(Reach::Row).is_some() || effects.writes.iter().any(moves_rows))
+            !is_sorted && (effects.opaque(Impact::ChangesOwnRow).is_some() || effects.writes.iter().any(moves_rows))
         })
     }
 
@@ -265,7 +268,7 @@ impl Checker<'_> {
     }
 
     pub fn effects(&self, walking: &Walking, statements: &[Outlined]) -> Checked<Effects> {
-        let subject = Subject {
+        let subject = StepSql {
             source: &walking.source,
             filter: walking.filter(),
             filter_once: walking.filter_once.as_ref().map(|(sql, expr)| (sql, expr)),
@@ -279,7 +282,7 @@ impl Checker<'_> {
     /// Has the rules judge a step. Nothing is generated for one that they refuse.
     pub fn judge(&mut self, walking: &Walking, effects: &Effects, kind: Kind, moved: &[Rc<Table>]) -> Checked<()> {
         let (keyed, by) = (&walking.keyed, &walking.walk.source.by);
-        let facts = Facts {
+        let facts = RuleInput {
             catalog: self.catalog,
             source: &walking.source,
             key: &keyed.key,

@@ -1,11 +1,11 @@
-//! Walks the body of a PostgreSQL function. What cannot be read there is listed as [`Opaque`].
+//! Walks the body of a PostgreSQL function. What cannot be read there is listed as [`OpaqueCode`].
 
 use std::rc::Rc;
 
 use super::new_row::RowChanges;
 use super::scope::Scope;
-use super::walker::Walker;
-use super::{Opaque, Reach, Row};
+use super::walker::Visitor;
+use super::{Impact, Lineage, OpaqueCode};
 use crate::base::span::Span;
 use crate::catalog::{Body, Function, Table, Volatility};
 use crate::dialect::Dialect;
@@ -17,10 +17,10 @@ use crate::sql::plpgsql::{self, Piece, Role};
 /// The row that fired a trigger.
 pub struct Fired<'a> {
     pub table: &'a Rc<Table>,
-    pub row: &'a Row,
+    pub row: &'a Lineage,
 }
 
-impl Walker<'_> {
+impl Visitor<'_> {
     /// `what` names the function or its trigger in a message.
     pub fn body(&mut self, function: &Function, what: &str, fired: Option<&Fired>) -> RowChanges {
         if !function.search_path.is_empty() {
@@ -91,10 +91,10 @@ impl Walker<'_> {
         let changes_rows = words(text).any(|word| CHANGES.contains(&word.to_lowercase().as_str()));
         match volatility {
             Volatility::Immutable => {}
-            Volatility::Stable => self.note_opaque(what.to_owned(), Reach::Reads, Vec::new(), self.site),
+            Volatility::Stable => self.note_opaque(what.to_owned(), Impact::ReadsAnyTable, Vec::new(), self.site),
             Volatility::Volatile => {
                 let written = if changes_rows { named } else { Vec::new() };
-                self.note_opaque(what.to_owned(), Reach::Anything, written, self.site);
+                self.note_opaque(what.to_owned(), Impact::Anything, written, self.site);
                 if let Some(code) = self.gathered.effects.opaque.last_mut() {
                     code.assigned = assigned_columns(text);
                 }
@@ -122,13 +122,13 @@ impl Walker<'_> {
 
     pub fn read_whole(&mut self, table: &Rc<Table>, site: Span) {
         self.read_view(table, &[], site);
-        let read = self.read_of(table, Row::default(), site);
+        let read = self.read_of(table, Lineage::default(), site);
         self.gathered.effects.reads.push(read);
     }
 
-    pub fn note_opaque(&mut self, what: String, reach: Reach, written: Vec<Rc<Table>>, span: Span) {
-        self.gathered.random_calls += usize::from(reach >= Reach::Named);
-        self.gathered.effects.opaque.push(Opaque { what, reach, written, assigned: Vec::new(), span });
+    pub fn note_opaque(&mut self, what: String, reach: Impact, written: Vec<Rc<Table>>, span: Span) {
+        self.gathered.random_calls += usize::from(reach >= Impact::ChangesNamedTables);
+        self.gathered.effects.opaque.push(OpaqueCode { what, reach, written, assigned: Vec::new(), span });
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
-use super::query::{Demand, Given};
-use super::scope::{Binding, Place, Role, Scope};
-use super::walker::Walker;
-use super::{NewValue, Read, ReadKind, Row, WriteKind};
+use super::query::{OutputColumn, QueryContext};
+use super::scope::{Binding, ColumnRef, Role, Scope};
+use super::walker::Visitor;
+use super::{Lineage, NewValue, Read, ReadKind, WriteKind};
 use crate::base::span::Span;
 use crate::catalog::{Column, Table};
 use crate::sql::OnConflict;
 use crate::sql::tree::{Assignment, Change, Expr, Item, ItemKind, Output, Query, Upsert, Verb};
 
-impl<'a> Walker<'a> {
+impl<'a> Visitor<'a> {
     pub fn change(&mut self, change: &'a Change) {
         let Some(table) = change.target.table().and_then(|name| self.table(name)) else { return };
         let head = self.locate(change.head);
@@ -22,8 +22,9 @@ impl<'a> Walker<'a> {
         self.ctes.push(&change.ctes);
         let changed = match &change.verb {
             Verb::Insert { columns, query, upserts } => {
-                let given =
-                    query.as_ref().map(|query| self.query(query, &Demand { driving, ..Demand::default() }).columns);
+                let given = query
+                    .as_ref()
+                    .map(|query| self.query(query, &QueryContext { driving, ..QueryContext::default() }).columns);
                 let label = change.target.label().unwrap_or_default();
                 self.insert(&table, label, inserted(&table, columns, given.unwrap_or_default()), upserts, head);
                 let is_one_row = query.as_ref().is_none_or(|query| {
@@ -32,7 +33,7 @@ impl<'a> Walker<'a> {
                 let may_skip =
                     !upserts.is_empty() || self.on_conflict.or(table.on_conflict) == Some(OnConflict::Ignore);
                 self.follows_insert |= is_one_row && !may_skip && table.rowid.is_some();
-                Row::default()
+                Lineage::default()
             }
             Verb::Update { assignments, rows } => {
                 let (row, columns) = self.target_rows(rows, driving, |this| this.assignments(&table, assignments));
@@ -73,9 +74,9 @@ impl<'a> Walker<'a> {
         rows: &'a Query,
         driving: bool,
         assign: impl FnOnce(&mut Self) -> Vec<(String, NewValue)>,
-    ) -> (Row, Vec<(String, NewValue)>) {
+    ) -> (Lineage, Vec<(String, NewValue)>) {
         let mut found = Default::default();
-        let demand = Demand { driving, has_target: true, ..Demand::default() };
+        let demand = QueryContext { driving, has_target: true, ..QueryContext::default() };
         self.core(rows, &rows.cores[0], &demand, |this| found = (this.scope().bindings[0].row.clone(), assign(this)));
         found
     }
@@ -86,10 +87,10 @@ impl<'a> Walker<'a> {
         let mut columns = Vec::new();
         for Assignment { columns: names, value } in assignments {
             let names: Vec<_> = names.iter().map(|name| table.spelling(name)).collect();
-            let own = Place { scope: self.depth(), binding: 0, column: names[0].clone() };
+            let own = ColumnRef { scope: self.depth(), binding: 0, column: names[0].clone() };
             let new = self.new_value(&own, value);
             // A counter gives the same total in any order, so its old value counts as no read.
-            let skipped = usize::from(new == NewValue::Counted && !self.is_own_sql());
+            let skipped = usize::from(new == NewValue::Incremented && !self.is_own_sql());
             self.items(&value.items[skipped..]);
             if value.any(&|item| item.column().is_some_and(|name| name.name == "default")) {
                 names.iter().filter_map(|name| table.column(name)).for_each(|column| self.default(column, self.site));
@@ -98,12 +99,12 @@ impl<'a> Walker<'a> {
         }
         let columns = with_generated(table, columns);
         let scope = self.scope();
-        let is_steady = |place: &Place| place.binding == 0 && columns.iter().all(|(name, _)| *name != place.column);
+        let is_steady = |place: &ColumnRef| place.binding == 0 && columns.iter().all(|(name, _)| *name != place.column);
         self.shape.idempotent = scope.random.is_none() && scope.mentions[mentioned..].iter().all(is_steady);
         columns
     }
 
-    fn new_value(&self, own: &Place, value: &Expr) -> NewValue {
+    fn new_value(&self, own: &ColumnRef, value: &Expr) -> NewValue {
         let varies = |item: &Item| match &item.kind {
             ItemKind::Column(_) | ItemKind::Subquery(_) => true,
             ItemKind::Call(call) => {
@@ -122,13 +123,13 @@ impl<'a> Walker<'a> {
                     && rest.iter().all(is_arithmetic)
                     && old.column().and_then(|name| self.resolve(name)).as_ref() == Some(own) =>
             {
-                NewValue::Counted
+                NewValue::Incremented
             }
             _ => NewValue::Other,
         }
     }
 
-    pub fn update(&mut self, table: &Rc<Table>, row: Row, columns: Vec<(String, NewValue)>, span: Span) {
+    pub fn update(&mut self, table: &Rc<Table>, row: Lineage, columns: Vec<(String, NewValue)>, span: Span) {
         let changes = |name: &String| columns.iter().any(|(column, value)| column == name && *value != NewValue::Null);
         for key in constraints(table).into_iter().filter(|key| key.columns.iter().any(changes)) {
             let kept = key
@@ -142,7 +143,7 @@ impl<'a> Walker<'a> {
         self.write(table, WriteKind::Update(columns), row, self.via.clone(), span);
     }
 
-    fn insert(&mut self, table: &Rc<Table>, label: &str, given: Vec<Given>, upserts: &'a [Upsert], span: Span) {
+    fn insert(&mut self, table: &Rc<Table>, label: &str, given: Vec<OutputColumn>, upserts: &'a [Upsert], span: Span) {
         let row_of = |wanted: &dyn Fn(&String) -> bool| {
             let values = given
                 .iter()
@@ -179,7 +180,7 @@ impl<'a> Walker<'a> {
     }
 
     fn default(&mut self, column: &Column, span: Span) {
-        self.gathered.effects.draws_numbers |= column.is_sequential;
+        self.gathered.effects.uses_sequence |= column.is_sequential;
         if let Some(default) = &column.default_sql {
             let mark = self.mark();
             self.stored_expression(default, self.via.clone(), span);
@@ -203,9 +204,9 @@ impl<'a> Walker<'a> {
     }
 
     /// Lists the look-up of a unique key, and the delete with which `REPLACE` settles a clash.
-    fn probe(&mut self, table: &Rc<Table>, key: &Constraint, rival: Row, upserts: bool, span: Span) {
+    fn probe(&mut self, table: &Rc<Table>, key: &Constraint, rival: Lineage, upserts: bool, span: Span) {
         let on_conflict = self.on_conflict.or(table.on_conflict).unwrap_or(OnConflict::Fail);
-        let kind = ReadKind::Probe { settles: upserts || on_conflict != OnConflict::Fail };
+        let kind = ReadKind::UniqueCheck { resolves_conflict: upserts || on_conflict != OnConflict::Fail };
         let read =
             Read { kind, columns: key.columns.iter().cloned().collect(), ..self.read_of(table, rival.clone(), span) };
         self.gathered.effects.reads.push(read);
@@ -235,7 +236,7 @@ fn constraints(table: &Table) -> Vec<Constraint> {
 }
 
 /// The values of an `INSERT` under the names of the columns that they go to. A NULL is as good as none.
-fn inserted(table: &Table, columns: &[String], given: Vec<Given>) -> Vec<Given> {
+fn inserted(table: &Table, columns: &[String], given: Vec<OutputColumn>) -> Vec<OutputColumn> {
     let all = || {
         table
             .visible_columns()
@@ -249,7 +250,7 @@ fn inserted(table: &Table, columns: &[String], given: Vec<Given>) -> Vec<Given> 
         .into_iter()
         .zip(given)
         .filter(|(_, given)| !given.is_null)
-        .map(|(name, given)| Given { name, ..given })
+        .map(|(name, given)| OutputColumn { name, ..given })
         .collect()
 }
 

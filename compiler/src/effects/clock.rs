@@ -5,8 +5,8 @@
 
 use super::comparison::COMPARISONS;
 use super::expression::LOOSE;
-use super::walker::Walker;
-use super::{Moment, NewValue, Write, WriteKind};
+use super::walker::Visitor;
+use super::{NewValue, TransactionValue, Write, WriteKind};
 use crate::base::span::Span;
 use crate::sql::clock;
 use crate::sql::tree::{ColumnName, Item, ItemKind};
@@ -33,7 +33,7 @@ const PER_TRANSACTION: [&str; 16] = [
 
 const CLOCK: &str = "the clock";
 
-impl Moment {
+impl TransactionValue {
     pub fn is_clock(&self) -> bool {
         self.name == CLOCK
     }
@@ -47,13 +47,13 @@ pub struct Mark {
     opaque: usize,
 }
 
-impl Walker<'_> {
+impl Visitor<'_> {
     pub fn mark(&self) -> Mark {
         let effects = &self.gathered.effects;
         Mark { moments: effects.moments.len(), writes: effects.writes.len(), opaque: effects.opaque.len() }
     }
 
-    pub fn moments_since(&self, mark: Mark) -> &[Moment] {
+    pub fn moments_since(&self, mark: Mark) -> &[TransactionValue] {
         &self.gathered.effects.moments[mark.moments..]
     }
 
@@ -78,7 +78,7 @@ impl Walker<'_> {
     }
 
     pub fn note_moment(&mut self, name: &str, span: Span) {
-        let moment = Moment { name: name.to_owned(), via: self.via.clone(), span, decides: false };
+        let moment = TransactionValue { name: name.to_owned(), via: self.via.clone(), span, decides: false };
         self.gathered.effects.moments.push(moment);
     }
 
@@ -95,7 +95,7 @@ impl Walker<'_> {
         if function == "set_config" {
             self.gathered.effects.changes_setting.get_or_insert(span);
         }
-        let is_last_number = matches!(function, "currval" | "lastval") && !self.gathered.effects.draws_numbers;
+        let is_last_number = matches!(function, "currval" | "lastval") && !self.gathered.effects.uses_sequence;
         if PER_TRANSACTION.contains(&function) || is_last_number {
             self.note_moment(&format!("`{function}()`"), span);
         }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Comparison;
 use super::expression::LOOSE;
-use super::walker::Walker;
+use super::walker::Visitor;
 use crate::base::span::Span;
 use crate::catalog::{Affinity, Table};
 use crate::sql::tree::{ColumnName, Core, Item, ItemKind, span_of};
@@ -16,7 +16,7 @@ const GIVE_AN_ARGUMENT: [&str; 5] = ["coalesce", "ifnull", "nullif", "min", "max
 /// A column that an expression may give as it is, or with none a number.
 type Origin = Option<(Rc<Table>, String)>;
 
-impl Walker<'_> {
+impl Visitor<'_> {
     /// `at` is the place of the operator.
     pub fn comparison(&mut self, items: &[Item], at: usize) {
         let ends_operand = |item: &Item| item.is_any(&LOOSE) || item.is_any(&COMPARISONS);

@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use super::change::with_generated;
 use super::scope::Scope;
-use super::walker::Walker;
-use super::{NewValue, ReadKind, Row, Via, Write, WriteKind};
+use super::walker::Visitor;
+use super::{Lineage, NewValue, ReadKind, Via, Write, WriteKind};
 use crate::base::span::Span;
 use crate::catalog::{self, ReferentialAction, Table, Trigger};
 use crate::sql::ddl::{self, Event};
 
-impl Walker<'_> {
-    pub fn write(&mut self, table: &Rc<Table>, kind: WriteKind, row: Row, via: Via, span: Span) {
+impl Visitor<'_> {
+    pub fn write(&mut self, table: &Rc<Table>, kind: WriteKind, row: Lineage, via: Via, span: Span) {
         self.gathered.changes += 1;
         let index = self.gathered.effects.writes.len();
         let write = Write {
@@ -52,9 +52,9 @@ impl Walker<'_> {
         }
         let Write { table, kind, row, via, span, .. } = write;
         if table.autoincrement && matches!(kind, WriteKind::Insert { .. }) {
-            let counter = WriteKind::Update(vec![("seq".to_owned(), NewValue::Counted)]);
+            let counter = WriteKind::Update(vec![("seq".to_owned(), NewValue::Incremented)]);
             let sequences = self.context.catalog.table(&table.sibling("sqlite_sequence"));
-            sequences.inspect(|sequences| self.write(sequences, counter, Row::default(), via, span));
+            sequences.inspect(|sequences| self.write(sequences, counter, Lineage::default(), via, span));
         }
         if self.context.foreign_keys {
             self.cascade(&table, &kind, &row, span);
@@ -75,7 +75,7 @@ impl Walker<'_> {
         is_new
     }
 
-    fn cascade(&mut self, parent: &Rc<Table>, kind: &WriteKind, row: &Row, span: Span) {
+    fn cascade(&mut self, parent: &Rc<Table>, kind: &WriteKind, row: &Lineage, span: Span) {
         for (child, key) in catalog::children(self.context.catalog, parent) {
             let pairs = key.pairs(&child, parent);
             let reaction = match kind {
@@ -106,7 +106,7 @@ impl Walker<'_> {
     }
 
     /// Walks a trigger if this write fires it, and says whether it does.
-    fn fire(&mut self, table: &Rc<Table>, trigger: &Trigger, kind: &WriteKind, row: &Row, span: Span) -> bool {
+    fn fire(&mut self, table: &Rc<Table>, trigger: &Trigger, kind: &WriteKind, row: &Lineage, span: Span) -> bool {
         let Ok(outline) = ddl::trigger(&trigger.sql) else {
             self.cannot_follow(&format!("trigger `{}`", trigger.name), span);
             return true;

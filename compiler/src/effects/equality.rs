@@ -1,18 +1,18 @@
 //! Ties the tables of a query to the source row, along the equalities that its rows must meet.
 
-use super::Row;
-use super::query::Demand;
-use super::scope::Place;
-use super::tie::Symbol;
-use super::walker::Walker;
+use super::Lineage;
+use super::query::QueryContext;
+use super::scope::ColumnRef;
+use super::tie::JoinedValue;
+use super::walker::Visitor;
 use crate::sql::tree::{Core, Expr, Item, ItemKind, Join, Output, Query};
 
 /// The first equals the second in every row of the first's table that matters.
-type Equality = (Place, Place);
+type Equality = (ColumnRef, ColumnRef);
 
-impl Walker<'_> {
+impl Visitor<'_> {
     /// In `x IN (SELECT y …)` only the rows with `y = x` matter, unless others can push them out or add to them.
-    pub fn narrow_to_results(&mut self, query: &Query, core: &Core, demand: &Demand) {
+    pub fn narrow_to_results(&mut self, query: &Query, core: &Core, demand: &QueryContext) {
         let spans_rows = |item: &Item| matches!(&item.kind, ItemKind::Call(call) if call.is_window);
         let aggregates = |item: &Item| matches!(&item.kind, ItemKind::Call(call) if call.is_aggregate() || self.context.catalog.is_aggregate(&call.name));
         let values: Vec<_> = core.results.iter().map(Output::expr).collect();
@@ -25,9 +25,12 @@ impl Walker<'_> {
             let place_of = |expr: &Expr| self.resolve(expr.column()?);
             let Some((place, symbol)) = place_of(value).zip(symbol.clone()) else { continue };
             let whole_groups = !groups || core.group_by.iter().any(|term| place_of(term).as_ref() == Some(&place));
-            if whole_groups && place.scope == self.depth() && !(demand.minds_nulls && self.binding(&place).nullable) {
+            if whole_groups
+                && place.scope == self.depth()
+                && !(demand.depends_on_nulls && self.binding(&place).nullable)
+            {
                 self.learn(&place, symbol);
-                self.scope().bindings[place.binding].minds_nulls |= demand.minds_nulls;
+                self.scope().bindings[place.binding].depends_on_nulls |= demand.depends_on_nulls;
             }
         }
     }
@@ -66,7 +69,7 @@ impl Walker<'_> {
         let (scope, item) = (self.depth(), &core.from[index]);
         let bindings = &self.scopes[scope].bindings;
         let place =
-            |binding: usize, name: &str| Some(Place { scope, binding, column: bindings[binding].column(name)? });
+            |binding: usize, name: &str| Some(ColumnRef { scope, binding, column: bindings[binding].column(name)? });
         let names = if item.natural { bindings[index].visible_columns() } else { item.using.clone() };
         names
             .iter()
@@ -75,12 +78,12 @@ impl Walker<'_> {
     }
 
     /// Passes values along the equalities until nothing is new. Returns those that reach outer queries.
-    pub fn spread(&mut self, equalities: &[Equality]) -> Vec<(Place, Symbol)> {
+    pub fn spread(&mut self, equalities: &[Equality]) -> Vec<(ColumnRef, JoinedValue)> {
         let depth = self.depth();
         let (inner, outer): (Vec<_>, Vec<_>) =
             equalities.iter().filter(|(to, from)| to != from).partition(|(to, _)| to.scope == depth);
         let mut reached: Vec<_> =
-            self.scopes[depth].bindings.iter().map(|binding| binding.row != Row::default()).collect();
+            self.scopes[depth].bindings.iter().map(|binding| binding.row != Lineage::default()).collect();
         let mut news = true;
         while std::mem::take(&mut news) {
             for (to, from) in &inner {
@@ -90,7 +93,7 @@ impl Walker<'_> {
                     news = true;
                 }
                 if let Some(symbol) =
-                    self.symbol_at(from).filter(|_| !self.binding(to).row.is_tied() || from.scope < depth)
+                    self.symbol_at(from).filter(|_| !self.binding(to).row.is_joined() || from.scope < depth)
                 {
                     news |= self.learn(to, symbol);
                 }
@@ -99,7 +102,7 @@ impl Walker<'_> {
         outer.into_iter().filter_map(|(to, from)| Some((to.clone(), self.symbol_at(from)?))).collect()
     }
 
-    pub fn learn(&mut self, place: &Place, symbol: Symbol) -> bool {
+    pub fn learn(&mut self, place: &ColumnRef, symbol: JoinedValue) -> bool {
         let (ties, depth) = (self.context.ties, self.depth());
         let binding = &mut self.scopes[place.scope].bindings[place.binding];
         let Some(table) = binding.table.as_ref().filter(|_| place.scope == depth) else { return false };

@@ -2,8 +2,8 @@
 
 use super::comparison::COMPARISONS;
 use super::function::Invocation;
-use super::query::Demand;
-use super::walker::Walker;
+use super::query::QueryContext;
+use super::walker::Visitor;
 use crate::base::span::Span;
 use crate::catalog::TableKind;
 use crate::sql::tree::{Call, Expr, Item, ItemKind, span_of};
@@ -14,7 +14,7 @@ pub const LOOSE: [&str; 7] = ["AND", "OR", "NOT", "WHEN", "THEN", "ELSE", "WHERE
 /// SQLite's functions that give another value at every call. PostgreSQL's catalog says which of its own do.
 pub const RANDOM: [&str; 2] = ["random", "randomblob"];
 
-impl<'a> Walker<'a> {
+impl<'a> Visitor<'a> {
     /// Walks a `WHERE`, an `ON` or a filter, but for the terms that are already `walked`.
     pub fn condition(&mut self, condition: &'a Expr, walked: &[Span]) {
         let mark = self.mark();
@@ -36,7 +36,7 @@ impl<'a> Walker<'a> {
         self.walk(items, true);
     }
 
-    fn walk(&mut self, items: &'a [Item], minds_nulls: bool) {
+    fn walk(&mut self, items: &'a [Item], depends_on_nulls: bool) {
         for (index, item) in items.iter().enumerate() {
             let mark = self.mark();
             match &item.kind {
@@ -57,7 +57,7 @@ impl<'a> Walker<'a> {
                     let operand = operand_before(&items[..index]).filter(|_| items[index - 1].is("IN"));
                     let results =
                         operand.iter().flat_map(|operand| operand.row()).map(|name| self.symbol(name?)).collect();
-                    self.query(query, &Demand { results, minds_nulls, ..Demand::default() });
+                    self.query(query, &QueryContext { results, depends_on_nulls, ..QueryContext::default() });
                 }
                 ItemKind::Word(_) if item.is("::") => self.casts_to(item.span),
                 ItemKind::Word(_) if item.is("AS") => self.casts_to(span_of(&items[index..])),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Effects, Reach, ReadKind, Via, WriteKind};
+use super::{Effects, Impact, ReadKind, Via, WriteKind};
 use crate::catalog::{self, Catalog, Table};
 
 /// The tables that a step touches, each with the ways in which it does.
@@ -33,7 +33,7 @@ impl Footprint {
         for read in effects
             .reads
             .iter()
-            .filter(|read| !matches!(read.kind, ReadKind::Probe { .. }) && !read.table.schema.is_empty())
+            .filter(|read| !matches!(read.kind, ReadKind::UniqueCheck { .. }) && !read.table.schema.is_empty())
         {
             self.read(&read.table, way(&read.via).trim_start());
         }
@@ -53,9 +53,9 @@ impl Footprint {
         for code in &effects.opaque {
             code.written.iter().for_each(|table| self.write(table, "may change"));
             match code.reach {
-                Reach::Reads => self.reads_anything = Some(code.what.clone()),
-                Reach::Anything => self.writes_anything = Some(code.what.clone()),
-                Reach::Row | Reach::Named => {}
+                Impact::ReadsAnyTable => self.reads_anything = Some(code.what.clone()),
+                Impact::Anything => self.writes_anything = Some(code.what.clone()),
+                Impact::ChangesOwnRow | Impact::ChangesNamedTables => {}
             }
         }
     }

@@ -2,27 +2,27 @@
 
 use super::expression::has_column;
 use super::function::Invocation;
-use super::query::Demand;
+use super::query::QueryContext;
 use super::scope::{Binding, Role, Scope};
-use super::tie::Symbol;
-use super::walker::Walker;
-use super::{Row, Via};
+use super::tie::JoinedValue;
+use super::walker::Visitor;
+use super::{Lineage, Via};
 use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
 use crate::sql::tree::{Core, Cte, Expr, FromItem, Output, Query, Relation};
 use crate::sql::{TableName, ddl};
 
 /// A column of a `FROM` item, or with no name its only one, and the value of the rows that matter.
-pub type Wanted = (Option<String>, Symbol);
+pub type Wanted = (Option<String>, JoinedValue);
 
 /// In `x IN (SELECT y FROM wrapper)` only the wrapper's rows with `y = x` matter.
-pub fn wanted(query: &Query, core: &Core, demand: &Demand) -> Vec<Wanted> {
+pub fn wanted(query: &Query, core: &Core, demand: &QueryContext) -> Vec<Wanted> {
     let is_plain = core.from.len() == 1
         && core.group_by.is_empty()
         && core.having.is_none()
         && query.limit.is_empty()
         && query.order_by.is_empty()
-        && !demand.minds_nulls;
+        && !demand.depends_on_nulls;
     let name = |output: &Output| output.expr().map_or(Some(None), |expr| Some(Some(expr.column()?.name.clone())));
     let names: Option<Vec<_>> = core.results.iter().map(name).collect();
     names
@@ -35,7 +35,7 @@ pub fn wanted(query: &Query, core: &Core, demand: &Demand) -> Vec<Wanted> {
 }
 
 /// `names` are those that the query's results are given from outside, if any.
-fn narrowed(query: &Query, names: &[String], wanted: &[Wanted]) -> Demand {
+fn narrowed(query: &Query, names: &[String], wanted: &[Wanted]) -> QueryContext {
     let results = &query.cores[0].results;
     let value = |(place, output): (usize, &Output)| {
         let name = names.get(place).map(String::as_str).or(output.name())?;
@@ -44,10 +44,10 @@ fn narrowed(query: &Query, names: &[String], wanted: &[Wanted]) -> Demand {
         };
         wanted.iter().find(|(asked, _)| is_meant(asked) && output.expr().is_some()).map(|(_, symbol)| symbol.clone())
     };
-    Demand { results: results.iter().enumerate().map(value).collect(), ..Demand::default() }
+    QueryContext { results: results.iter().enumerate().map(value).collect(), ..QueryContext::default() }
 }
 
-impl<'a> Walker<'a> {
+impl<'a> Visitor<'a> {
     pub fn bind(&mut self, core: &'a Core, index: usize, is_target: bool, wanted: &[Wanted]) -> Binding {
         let item = &core.from[index];
         let span = self.locate(item.span);
@@ -65,12 +65,12 @@ impl<'a> Walker<'a> {
             Relation::Table { name, .. } => match (self.cte(name).filter(|_| !is_target), self.context.source) {
                 (Some((depth, cte)), _) => derived(self.expand(depth, cte, wanted)),
                 (None, Some(source)) if self.is_chunk(name) => {
-                    Binding::of_table(label, source, Role::Chunk, Row::default(), span)
+                    Binding::of_table(label, source, Role::Chunk, Lineage::default(), span)
                 }
                 (None, _) if let Some(table) = self.table(name) => {
                     self.read_view(&table, wanted, span);
                     let role = if is_target { Role::Target } else { Role::Table };
-                    Binding::of_table(label, &table, role, Row::default(), span)
+                    Binding::of_table(label, &table, role, Lineage::default(), span)
                 }
                 (None, _) => derived(Vec::new()),
             },
@@ -108,7 +108,7 @@ impl<'a> Walker<'a> {
     }
 
     /// Walks a subquery of a `FROM`, and names its columns.
-    fn derive(&mut self, query: &'a Query, demand: &Demand) -> Vec<String> {
+    fn derive(&mut self, query: &'a Query, demand: &QueryContext) -> Vec<String> {
         self.scopes.push(Scope::default());
         let answer = self.query(query, demand);
         self.close();

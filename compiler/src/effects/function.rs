@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::walker::Walker;
-use super::{Moment, Reach, Via};
+use super::walker::Visitor;
+use super::{Impact, TransactionValue, Via};
 use crate::base::span::Span;
 use crate::catalog::{Body, Function, Table, Volatility};
 use crate::dialect::Dialect;
@@ -34,10 +34,10 @@ pub struct Followed {
     writes: bool,
     /// Whether it reaches code that cannot be read, to which an argument may name a table.
     is_opaque: bool,
-    moments: Vec<Moment>,
+    moments: Vec<TransactionValue>,
 }
 
-impl Walker<'_> {
+impl Visitor<'_> {
     /// Says whether the call may give another value each time.
     pub fn invoke(&mut self, call: &Invocation) -> bool {
         if !self.dialect.is_postgres() {
@@ -45,10 +45,10 @@ impl Walker<'_> {
         }
         let site = self.locate(call.span);
         self.note_transaction(call.name, site);
-        self.gathered.effects.draws_numbers |= matches!(call.name, "nextval" | "setval");
+        self.gathered.effects.uses_sequence |= matches!(call.name, "nextval" | "setval");
         let mut runs_text = RUN_TEXT.iter().any(|name| call.name.starts_with(name));
         if runs_text {
-            self.note_opaque(format!("function `{}`", call.name), Reach::Reads, Vec::new(), site);
+            self.note_opaque(format!("function `{}`", call.name), Impact::ReadsAnyTable, Vec::new(), site);
         }
         let mut varies = false;
         for function in self.context.catalog.functions(&call.name.to_lowercase()) {
@@ -157,7 +157,10 @@ impl Walker<'_> {
         if *writes && self.is_per_statement {
             self.gathered.effects.writing_calls.push(site);
         }
-        self.gathered.effects.moments.extend(moments.iter().map(|moment| Moment { span: site, ..moment.clone() }));
+        self.gathered
+            .effects
+            .moments
+            .extend(moments.iter().map(|moment| TransactionValue { span: site, ..moment.clone() }));
         varies
     }
 

@@ -29,9 +29,9 @@ use std::rc::Rc;
 
 pub(crate) use self::expression::RANDOM;
 pub use self::footprint::Footprint;
-pub(crate) use self::tie::Row;
-use self::tie::Ties;
-use self::walker::Walker;
+pub(crate) use self::tie::Lineage;
+use self::tie::PathFinder;
+use self::walker::Visitor;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table, TableKind};
@@ -43,21 +43,21 @@ pub(crate) struct Effects {
     pub reads: Vec<Read>,
     pub writes: Vec<Write>,
     /// One for each statement.
-    pub shapes: Vec<Shape>,
+    pub batch_accesses: Vec<BatchAccess>,
     /// The source's columns that are read through `{{ chunk }}`.
     pub chunk_columns: BTreeSet<String>,
     /// Calls whose value is one for a whole statement, and would be another in each batch.
     pub volatile: Vec<Span>,
     pub comparisons: Vec<Comparison>,
     /// Uses of the real clock, or of the id of the transaction or the connection, other than to stamp a row.
-    pub moments: Vec<Moment>,
+    pub moments: Vec<TransactionValue>,
     /// The statement's own calls that give another value each time.
     pub random: Vec<Span>,
     /// The statement's own calls of functions that write.
     pub writing_calls: Vec<Span>,
     /// The conditions with such a call, where it is up to the planner how often that runs.
     pub uncounted_writes: Vec<Span>,
-    pub draws_numbers: bool,
+    pub uses_sequence: bool,
     /// The first place where one of PostgreSQL's settings is changed, and whether any is read.
     pub changes_setting: Option<Span>,
     pub reads_setting: bool,
@@ -66,13 +66,13 @@ pub(crate) struct Effects {
     /// The tables that are named in DDL.
     pub altered: Vec<Rc<Table>>,
     /// The code that may do more than its text shows.
-    pub opaque: Vec<Opaque>,
+    pub opaque: Vec<OpaqueCode>,
     /// What could not be followed, or cannot be what was meant.
     pub errors: Vec<Diagnostic>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Moment {
+pub(crate) struct TransactionValue {
     /// Such as "the clock".
     pub name: String,
     pub via: Via,
@@ -82,10 +82,10 @@ pub(crate) struct Moment {
 }
 
 /// Code that cannot be read: dynamic SQL, another language, or a statement of an unknown kind.
-pub(crate) struct Opaque {
+pub(crate) struct OpaqueCode {
     /// Such as "function `f`".
     pub what: String,
-    pub reach: Reach,
+    pub reach: Impact,
     /// The tables that it names in a way that suggests a write.
     pub written: Vec<Rc<Table>>,
     /// The columns that follow a `SET` in its text, of whichever table.
@@ -95,20 +95,20 @@ pub(crate) struct Opaque {
 
 /// The most that such code can do.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub(crate) enum Impact {
     /// It may read any table.
-    Reads,
+    ReadsAnyTable,
     /// It may change any column of the row that is being updated.
-    Row,
+    ChangesOwnRow,
     /// It changes what it names, in ways that are not followed.
-    Named,
+    ChangesNamedTables,
     Anything,
 }
 
 pub(crate) struct Read {
     pub table: Rc<Table>,
     pub columns: BTreeSet<String>,
-    pub row: Row,
+    pub row: Lineage,
     pub kind: ReadKind,
     pub via: Via,
     /// Absent for a filter.
@@ -119,7 +119,7 @@ pub(crate) struct Read {
     /// The columns that are compared for equality with another table's.
     pub joined_on: Vec<String>,
     /// Whether a NULL in a row that is tied to nothing can change the answer, as in `NOT IN`.
-    pub minds_nulls: bool,
+    pub depends_on_nulls: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,14 +135,14 @@ pub(crate) enum ReadKind {
     /// A trigger's or a function's. In one go too, this sees what earlier rows have done.
     Running,
     /// The look-up behind a unique key. `settles` if a clash is ignored, replaced or upserted, and not an error.
-    Probe { settles: bool },
+    UniqueCheck { resolves_conflict: bool },
 }
 
 #[derive(Clone)]
 pub(crate) struct Write {
     pub table: Rc<Table>,
     pub kind: WriteKind,
-    pub row: Row,
+    pub row: Lineage,
     pub via: Via,
     pub statement: usize,
     pub span: Span,
@@ -162,7 +162,7 @@ pub(crate) enum NewValue {
     /// The same for every row; with its SQL.
     Constant(String),
     /// The old value, plus or minus something.
-    Counted,
+    Incremented,
     Other,
 }
 
@@ -181,10 +181,10 @@ pub(crate) enum Via {
 
 /// How one statement reaches the rows of the batch.
 #[derive(Default)]
-pub(crate) struct Shape {
+pub(crate) struct BatchAccess {
     pub head: Span,
     /// The queries from the statement's own down to the one that names the source or `{{ chunk }}`.
-    pub levels: Vec<Level>,
+    pub query_blocks: Vec<QueryBlock>,
     /// The place of the source in the outermost `FROM`, where the target of an `UPDATE` or `DELETE` is the first.
     pub source_item: Option<usize>,
     /// Whether each row that it changes or inserts belongs to one source row.
@@ -196,10 +196,10 @@ pub(crate) struct Shape {
     /// A term of the outermost `WHERE` that is not about `{{ chunk }}`.
     pub own_condition: Option<Span>,
     /// For each item of the outermost `FROM` that is a table.
-    pub items: Vec<Option<ItemUse>>,
+    pub items: Vec<Option<TableUse>>,
 }
 
-pub(crate) struct ItemUse {
+pub(crate) struct TableUse {
     pub table: Rc<Table>,
     /// The columns by which it is reached from the batch.
     pub joined_on: Vec<String>,
@@ -209,7 +209,7 @@ pub(crate) struct ItemUse {
 
 /// What one query does to more than a row at a time. Whatever works within one source row is left out.
 #[derive(Default)]
-pub(crate) struct Level {
+pub(crate) struct QueryBlock {
     pub operators: Vec<(Span, &'static str)>,
     /// Each term as a column of the source and whether it descends, if it is one.
     pub order_by: Vec<(Span, Option<(String, bool)>)>,
@@ -225,7 +225,7 @@ pub(crate) struct Comparison {
 }
 
 /// The SQL of a chunked step.
-pub(crate) struct Subject<'a> {
+pub(crate) struct StepSql<'a> {
     pub source: &'a Rc<Table>,
     pub filter: Option<(&'a Sql, &'a Expr)>,
     pub filter_once: Option<(&'a Sql, &'a Expr)>,
@@ -234,27 +234,27 @@ pub(crate) struct Subject<'a> {
 }
 
 impl Effects {
-    pub fn of_step(catalog: &dyn Catalog, subject: &Subject) -> Self {
+    pub fn of_step(catalog: &dyn Catalog, subject: &StepSql) -> Self {
         // A column that the step changes ties nothing, and which those are is only known after a first pass.
-        let first = Self::gather(catalog, subject, &Ties::default());
-        Self::gather(catalog, subject, &Ties::without(&first.writes))
+        let first = Self::gather(catalog, subject, &PathFinder::default());
+        Self::gather(catalog, subject, &PathFinder::without(&first.writes))
     }
 
-    fn gather(catalog: &dyn Catalog, subject: &Subject, ties: &Ties) -> Self {
-        let mut gathered = walker::Gathered::default();
+    fn gather(catalog: &dyn Catalog, subject: &StepSql, ties: &PathFinder) -> Self {
+        let mut gathered = walker::Accumulator::default();
         let context =
             walker::Context { catalog, ties, source: Some(subject.source), foreign_keys: subject.foreign_keys };
         if let Some((sql, filter)) = subject.filter_once {
-            Walker::new(&context, &mut gathered, sql, None).filter(subject.source, filter, true);
+            Visitor::new(&context, &mut gathered, sql, None).filter(subject.source, filter, true);
         }
         if let Some((sql, filter)) = subject.filter {
-            Walker::new(&context, &mut gathered, sql, None).filter(subject.source, filter, false);
+            Visitor::new(&context, &mut gathered, sql, None).filter(subject.source, filter, false);
         }
         for (index, (sql, statement)) in subject.statements.iter().enumerate() {
-            let mut walker = Walker::new(&context, &mut gathered, sql, Some(index));
+            let mut walker = Visitor::new(&context, &mut gathered, sql, Some(index));
             walker.statement(statement);
             let shape = walker.shape;
-            gathered.effects.shapes.push(shape);
+            gathered.effects.batch_accesses.push(shape);
         }
         if subject.source.dialect.is_postgres() {
             gathered.effects.find_running_reads(subject.source);
@@ -279,14 +279,14 @@ impl Effects {
 
     /// The effects of a statement of any kind that runs in one go.
     pub fn of_text(catalog: &dyn Catalog, sql: &Sql, foreign_keys: bool) -> Self {
-        let mut gathered = walker::Gathered::default();
-        let context = walker::Context { catalog, ties: &Ties::default(), source: None, foreign_keys };
-        Walker::new(&context, &mut gathered, sql, Some(0)).statement_text();
+        let mut gathered = walker::Accumulator::default();
+        let context = walker::Context { catalog, ties: &PathFinder::default(), source: None, foreign_keys };
+        Visitor::new(&context, &mut gathered, sql, Some(0)).statement_text();
         gathered.effects
     }
 
     /// The first piece of code that cannot be read, and may do at least this much.
-    pub fn opaque(&self, least: Reach) -> Option<&Opaque> {
+    pub fn opaque(&self, least: Impact) -> Option<&OpaqueCode> {
         self.opaque.iter().find(|code| code.reach >= least)
     }
 }
@@ -297,14 +297,14 @@ impl Write {
     }
 
     /// Whether it makes rows whose ids the database picks, in the order in which they come.
-    pub fn numbers_rows(&self) -> bool {
+    pub fn generates_ids(&self) -> bool {
         let WriteKind::Insert { columns } = &self.kind else { return false };
         let counters = self.table.columns.iter().filter(|column| column.is_sequential);
         counters.chain(self.table.integer_key()).any(|counter| !columns.contains(&counter.name))
     }
 
     /// Whether a read may give another answer for one source row after this write for another.
-    pub fn disturbs(&self, read: &Read) -> bool {
+    pub fn affects(&self, read: &Read) -> bool {
         let overlaps = match &self.kind {
             WriteKind::Update(columns) if self.table.kind == TableKind::Ordinary => {
                 columns.iter().any(|(name, _)| read.columns.contains(name))
@@ -313,7 +313,7 @@ impl Write {
         };
         self.table.overlaps(&read.table)
             && overlaps
-            && (!self.row.shares_tie(&read.row) || (read.minds_nulls && self.makes_nulls(read)))
+            && (!self.row.shares_path(&read.row) || (read.depends_on_nulls && self.makes_nulls(read)))
     }
 
     fn makes_nulls(&self, read: &Read) -> bool {
@@ -327,7 +327,7 @@ impl Write {
     /// Whether the two leave the same result in either order, when they are for different source rows.
     pub fn commutes(&self, other: &Write) -> bool {
         let renumbers = |one: &Write, two: &Write| {
-            one.numbers_rows()
+            one.generates_ids()
                 && (matches!(two.kind, WriteKind::Insert { .. })
                     || (two.kind == WriteKind::Delete && !one.table.autoincrement))
         };
@@ -337,7 +337,7 @@ impl Write {
         if renumbers(self, other) || renumbers(other, self) {
             return false;
         }
-        self.row.shares_tie(&other.row)
+        self.row.shares_path(&other.row)
             || match (&self.kind, &other.kind) {
                 (WriteKind::Insert { .. }, WriteKind::Insert { .. }) => {
                     self.table.kind == TableKind::Ordinary || std::ptr::eq(self, other)

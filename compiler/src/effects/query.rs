@@ -1,39 +1,39 @@
 //! Walks a query: binds its `FROM`, ties its tables to the source row by their equalities, and lists what it gives.
 
-use super::scope::{Place, Role, Scope};
-use super::tie::Symbol;
-use super::walker::Walker;
+use super::scope::{ColumnRef, Role, Scope};
+use super::tie::JoinedValue;
+use super::walker::Visitor;
 use crate::base::diagnostic::Diagnostic;
 use crate::sql::tree::{Core, Expr, Item, ItemKind, Output, Query, Relation};
 
 /// What the enclosing statement wants of a query.
 #[derive(Default)]
-pub struct Demand {
+pub struct QueryContext {
     /// Whether this query is the way from the statement to the batch, so that its rows set the source row at hand.
     pub driving: bool,
     /// Whether the first item of the `FROM` is the target of an `UPDATE` or `DELETE`.
     pub has_target: bool,
     /// For `x IN (…)`: only rows whose results equal these values matter.
-    pub results: Vec<Option<Symbol>>,
-    pub minds_nulls: bool,
+    pub results: Vec<Option<JoinedValue>>,
+    pub depends_on_nulls: bool,
 }
 
 #[derive(Default)]
-pub struct Answer {
-    pub columns: Vec<Given>,
+pub struct QueryOutput {
+    pub columns: Vec<OutputColumn>,
     /// Columns of outer queries that equal a known value in every row that this gives.
-    pub outer: Vec<(Place, Symbol)>,
+    pub outer: Vec<(ColumnRef, JoinedValue)>,
 }
 
 #[derive(Clone)]
-pub struct Given {
+pub struct OutputColumn {
     pub name: String,
-    pub symbol: Option<Symbol>,
+    pub symbol: Option<JoinedValue>,
     pub is_null: bool,
 }
 
-impl<'a> Walker<'a> {
-    pub fn query(&mut self, query: &'a Query, demand: &Demand) -> Answer {
+impl<'a> Visitor<'a> {
+    pub fn query(&mut self, query: &'a Query, demand: &QueryContext) -> QueryOutput {
         self.ctes.push(&query.ctes);
         let mut answers =
             query.cores.iter().map(|core| self.core(query, core, demand, |_| ())).collect::<Vec<_>>().into_iter();
@@ -54,9 +54,9 @@ impl<'a> Walker<'a> {
         &mut self,
         query: &'a Query,
         core: &'a Core,
-        demand: &Demand,
+        demand: &QueryContext,
         inside: impl FnOnce(&mut Self),
-    ) -> Answer {
+    ) -> QueryOutput {
         let is_outermost = demand.driving && self.scopes.is_empty();
         let wanted = super::from::wanted(query, core, demand);
         let bindings =
@@ -103,14 +103,14 @@ impl<'a> Walker<'a> {
         (0..neighbours).for_each(|binding| self.mention_all(self.depth(), binding));
         let columns = self.results(core);
         inside(self);
-        if demand.driving && !self.shape.levels.is_empty() {
+        if demand.driving && !self.shape.query_blocks.is_empty() {
             self.note_level(query, core, &columns);
         }
         self.close();
-        Answer { columns, outer }
+        QueryOutput { columns, outer }
     }
 
-    fn results(&mut self, core: &'a Core) -> Vec<Given> {
+    fn results(&mut self, core: &'a Core) -> Vec<OutputColumn> {
         let scope = self.depth();
         let mut columns = Vec::new();
         for output in &core.results {
@@ -123,7 +123,7 @@ impl<'a> Walker<'a> {
                         self.dialect.is_postgres() && expr.span.of(self.text).eq_ignore_ascii_case("DEFAULT");
                     let is_null = is_default || matches!(expr.items.as_slice(), [Item { kind: ItemKind::Null, .. }]);
                     let symbol = place.and_then(|place| self.given_symbol(&place));
-                    columns.push(Given { name: output.name().unwrap_or_default().to_owned(), symbol, is_null });
+                    columns.push(OutputColumn { name: output.name().unwrap_or_default().to_owned(), symbol, is_null });
                 }
                 Output::All { table } => {
                     for (binding, item) in core.from.iter().enumerate() {
@@ -132,8 +132,8 @@ impl<'a> Walker<'a> {
                             self.shared_columns(core, binding).into_iter().map(|(own, _)| own.column).collect();
                         for name in self.scopes[scope].bindings[binding].visible_columns() {
                             if table.as_ref().map_or(!merged.contains(&name), is_named) {
-                                let place = Place { scope, binding, column: name.clone() };
-                                columns.push(Given { name, symbol: self.given_symbol(&place), is_null: false });
+                                let place = ColumnRef { scope, binding, column: name.clone() };
+                                columns.push(OutputColumn { name, symbol: self.given_symbol(&place), is_null: false });
                                 self.mention(place);
                             }
                         }
@@ -145,12 +145,12 @@ impl<'a> Walker<'a> {
     }
 
     /// An outer join may give NULL in place of the value that a column was matched with.
-    pub fn given_symbol(&self, place: &Place) -> Option<Symbol> {
+    pub fn given_symbol(&self, place: &ColumnRef) -> Option<JoinedValue> {
         self.symbol_at(place).filter(|_| !self.binding(place).nullable)
     }
 
     /// `SELECT order_id FROM {{ chunk }}` is valid SQL even if only the enclosing table has that column.
-    fn refuse_escape(&mut self, expr: &Expr, place: Option<&Place>) {
+    fn refuse_escape(&mut self, expr: &Expr, place: Option<&ColumnRef>) {
         let (Some(name), Some(place)) = (expr.column().filter(|name| name.table.is_none()), place) else { return };
         let chunk = self.scopes[self.depth()].bindings.iter().find(|binding| binding.role == Role::Chunk);
         if let Some(source) = chunk.and_then(|chunk| chunk.table.clone()).filter(|_| place.scope < self.depth()) {

@@ -6,8 +6,8 @@ use super::body::Fired;
 use super::change::with_generated;
 use super::new_row::RowChanges;
 use super::scope::Scope;
-use super::walker::Walker;
-use super::{NewValue, Reach, Row, Via, Write, WriteKind};
+use super::walker::Visitor;
+use super::{Impact, Lineage, NewValue, Via, Write, WriteKind};
 use crate::base::span::Span;
 use crate::catalog::{Body, Routine, Table};
 use crate::dialect::Dialect;
@@ -36,8 +36,8 @@ impl Routine {
     }
 }
 
-impl Walker<'_> {
-    pub fn run_routines(&mut self, table: &Rc<Table>, kind: &WriteKind, row: &Row, span: Span) {
+impl Visitor<'_> {
+    pub fn run_routines(&mut self, table: &Rc<Table>, kind: &WriteKind, row: &Lineage, span: Span) {
         for routine in table.routines.iter().filter(|routine| routine.answers(table, kind)) {
             let changes = self.run_routine(routine, &Fired { table, row }, span);
             if routine.is_before && !routine.is_per_statement && *kind != WriteKind::Delete {
@@ -60,7 +60,7 @@ impl Walker<'_> {
         let what = format!("{} of `{}`", routine.describe(), fired.table.sql());
         let changes = walker.body(&routine.function, &what, Some(fired));
         self.forget_stamps(mark, routine.is_before && (changes.does_more_than_stamp || changes.is_unknown));
-        self.gathered.effects.draws_numbers |= routine.function.name == "autoinc";
+        self.gathered.effects.uses_sequence |= routine.function.name == "autoinc";
         // A general trigger function is told by its arguments which table to write.
         if self.gathered.effects.opaque.len() > opaque {
             let named = self.named_tables(&routine.arguments.join(" "));
@@ -82,7 +82,7 @@ impl Walker<'_> {
         } else if changes.is_unknown {
             names.extend(routine.arguments.iter().cloned().chain(strings(&routine.function.body)));
             let what = format!("{} of `{}`", routine.describe(), table.sql());
-            self.note_opaque(what, Reach::Row, Vec::new(), span);
+            self.note_opaque(what, Impact::ChangesOwnRow, Vec::new(), span);
         }
         let mut columns = Vec::new();
         for column in names.iter().filter_map(|name| table.column(name)) {

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::tie::Symbol;
-use super::walker::Walker;
-use super::{Read, ReadKind, Row, Via};
+use super::tie::JoinedValue;
+use super::walker::Visitor;
+use super::{Lineage, Read, ReadKind, Via};
 use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
 use crate::sql::tree::ColumnName;
@@ -21,7 +21,7 @@ pub struct Scope {
     /// Whether it uses a column of an outer query.
     pub correlated: bool,
     /// Every column that was resolved here, in order.
-    pub mentions: Vec<Place>,
+    pub mentions: Vec<ColumnRef>,
 }
 
 /// One item of a `FROM`.
@@ -32,10 +32,10 @@ pub struct Binding {
     pub table: Option<Rc<Table>>,
     pub derived_columns: Vec<String>,
     pub role: Role,
-    pub row: Row,
+    pub row: Lineage,
     pub nullable: bool,
     pub joined_on: Vec<String>,
-    pub minds_nulls: bool,
+    pub depends_on_nulls: bool,
     pub read: BTreeSet<String>,
     pub span: Span,
 }
@@ -52,14 +52,14 @@ pub enum Role {
 
 /// A column of a binding.
 #[derive(Clone, PartialEq)]
-pub struct Place {
+pub struct ColumnRef {
     pub scope: usize,
     pub binding: usize,
     pub column: String,
 }
 
 impl Binding {
-    pub fn of_table(label: &str, table: &Rc<Table>, role: Role, row: Row, span: Span) -> Self {
+    pub fn of_table(label: &str, table: &Rc<Table>, role: Role, row: Lineage, span: Span) -> Self {
         Self { label: label.to_owned(), table: Some(table.clone()), role, row, span, ..Self::default() }
     }
 
@@ -80,7 +80,7 @@ impl Binding {
 
 impl Scope {
     /// `NEW` and `OLD`.
-    pub fn of_trigger(table: &Rc<Table>, row: &Row, span: Span) -> Self {
+    pub fn of_trigger(table: &Rc<Table>, row: &Lineage, span: Span) -> Self {
         Self {
             bindings: ["new", "old"]
                 .map(|label| Binding::of_table(label, table, Role::Pseudo, row.clone(), span))
@@ -89,12 +89,12 @@ impl Scope {
         }
     }
 
-    pub fn of_row(table: &Rc<Table>, row: Row, span: Span) -> Self {
+    pub fn of_row(table: &Rc<Table>, row: Lineage, span: Span) -> Self {
         Self { bindings: vec![Binding::of_table(&table.name, table, Role::Table, row, span)], ..Self::default() }
     }
 }
 
-impl Walker<'_> {
+impl Visitor<'_> {
     pub fn depth(&self) -> usize {
         self.scopes.len() - 1
     }
@@ -104,11 +104,11 @@ impl Walker<'_> {
         &mut self.scopes[depth]
     }
 
-    pub fn binding(&self, place: &Place) -> &Binding {
+    pub fn binding(&self, place: &ColumnRef) -> &Binding {
         &self.scopes[place.scope].bindings[place.binding]
     }
 
-    pub fn resolve(&self, name: &ColumnName) -> Option<Place> {
+    pub fn resolve(&self, name: &ColumnName) -> Option<ColumnRef> {
         for (depth, scope) in self.scopes.iter().enumerate().rev() {
             let reaches = |binding: &Binding| match &name.table {
                 Some(label) => binding.label.eq_ignore_ascii_case(label),
@@ -117,7 +117,7 @@ impl Walker<'_> {
             let found = scope.bindings.iter().enumerate().filter(|(_, binding)| reaches(binding));
             let mut places: Vec<_> = found
                 .filter_map(|(at, binding)| {
-                    Some(Place { scope: depth, binding: at, column: binding.column(&name.name)? })
+                    Some(ColumnRef { scope: depth, binding: at, column: binding.column(&name.name)? })
                 })
                 .collect();
             // A column called `oid` comes before another table's rowid.
@@ -132,7 +132,7 @@ impl Walker<'_> {
         None
     }
 
-    pub fn mention(&mut self, place: Place) {
+    pub fn mention(&mut self, place: ColumnRef) {
         self.scopes[place.scope + 1..].iter_mut().for_each(|scope| scope.correlated = true);
         let scope = &mut self.scopes[place.scope];
         scope.bindings[place.binding].read.insert(place.column.clone());
@@ -141,7 +141,7 @@ impl Walker<'_> {
 
     pub fn mention_all(&mut self, scope: usize, binding: usize) {
         for column in self.scopes[scope].bindings[binding].visible_columns() {
-            self.mention(Place { scope, binding, column });
+            self.mention(ColumnRef { scope, binding, column });
         }
     }
 
@@ -158,11 +158,11 @@ impl Walker<'_> {
         }
     }
 
-    pub fn symbol(&self, name: &ColumnName) -> Option<Symbol> {
+    pub fn symbol(&self, name: &ColumnName) -> Option<JoinedValue> {
         self.symbol_at(&self.resolve(name)?)
     }
 
-    pub fn symbol_at(&self, place: &Place) -> Option<Symbol> {
+    pub fn symbol_at(&self, place: &ColumnRef) -> Option<JoinedValue> {
         self.binding(place).row.symbol(&place.column)
     }
 
@@ -176,13 +176,13 @@ impl Walker<'_> {
         for binding in scope.bindings {
             let Some(table) = binding.table.filter(|_| binding.role != Role::Pseudo) else { continue };
             if binding.role == Role::Chunk {
-                self.shape.chunks.push((binding.span, binding.row.is_at_hand()));
+                self.shape.chunks.push((binding.span, binding.row.is_source_row()));
                 self.gathered.effects.chunk_columns.extend(binding.read.iter().cloned());
             }
             let row = match binding.role {
-                Role::Chunk => Row::at_hand(&table),
+                Role::Chunk => Lineage::at_hand(&table),
                 // A rank depends on every document.
-                _ if table.kind != TableKind::Ordinary && binding.read.contains("rank") => Row::default(),
+                _ if table.kind != TableKind::Ordinary && binding.read.contains("rank") => Lineage::default(),
                 _ => binding.row,
             };
             binding.read.iter().for_each(|column| self.casts_from(&table, column, binding.span));
@@ -192,7 +192,7 @@ impl Walker<'_> {
                 kind: if binding.role == Role::Target && self.is_own_sql() { ReadKind::Target } else { self.reads_as },
                 label: binding.label,
                 joined_on: binding.joined_on,
-                minds_nulls: binding.minds_nulls,
+                depends_on_nulls: binding.depends_on_nulls,
                 ..self.read_of(&table, row, binding.span)
             };
             self.read_behind(&read, 0);

@@ -1,17 +1,17 @@
-//! Finds the way from a statement to the rows of the batch, and notes its [`Shape`](super::Shape).
+//! Finds the way from a statement to the rows of the batch, and notes its [`BatchAccess`](super::Shape).
 
 use std::rc::Rc;
 
-use super::query::{Demand, Given};
+use super::query::{OutputColumn, QueryContext};
 use super::scope::{Binding, Role};
-use super::tie::Symbol;
-use super::walker::Walker;
-use super::{ItemUse, Level, Row};
+use super::tie::JoinedValue;
+use super::walker::Visitor;
+use super::{Lineage, QueryBlock, TableUse};
 use crate::base::span::Span;
 use crate::catalog::Table;
 use crate::sql::tree::{Core, Expr, FromItem, Item, ItemKind, Query, span_of};
 
-impl<'a> Walker<'a> {
+impl<'a> Visitor<'a> {
     /// Finds the source row at hand: the source, else `{{ chunk }}`, else a term that requires a row of `{{ chunk }}`.
     /// Returns that term, which is then already walked.
     pub fn drive(&mut self, query: &'a Query, core: &'a Core, is_outermost: bool) -> Option<Span> {
@@ -19,19 +19,19 @@ impl<'a> Walker<'a> {
         let bindings = &self.scopes[self.depth()].bindings;
         let is_source = |binding: &Binding| binding.role != Role::Chunk && binding.table.as_ref() == Some(source);
         let source_item = bindings.iter().position(is_source).filter(|_| is_outermost);
-        if !self.shape.levels.is_empty() {
+        if !self.shape.query_blocks.is_empty() {
             return None;
         }
         if let Some(item) = source_item.or(bindings.iter().position(|binding| binding.role == Role::Chunk)) {
             let nullable = core.is_nullable(item).then_some(bindings[item].span);
-            self.shape.levels.push(Level { nullable, ..Level::default() });
+            self.shape.query_blocks.push(QueryBlock { nullable, ..QueryBlock::default() });
             self.shape.source_item = source_item.filter(|_| std::ptr::eq(core, &query.cores[0]));
-            self.scope().bindings[item].row = Row::at_hand(source);
+            self.scope().bindings[item].row = Lineage::at_hand(source);
             return None;
         }
         let (term, (operand, inner)) =
             core.conjuncts().into_iter().find_map(|term| Some((term, self.requires_chunk(term)?)))?;
-        let answer = self.query(inner, &Demand { driving: true, ..Demand::default() });
+        let answer = self.query(inner, &QueryContext { driving: true, ..QueryContext::default() });
         let places: Vec<_> = operand.iter().flat_map(|operand| operand.row()).map(|name| self.resolve(name?)).collect();
         let equal = places.into_iter().zip(answer.columns).filter_map(|(place, given)| place.zip(given.symbol));
         for (place, symbol) in equal.chain(answer.outer) {
@@ -60,12 +60,12 @@ impl<'a> Walker<'a> {
         let bindings = &self.scopes[0].bindings;
         let used = |binding: &Binding| {
             let table: Rc<Table> = binding.table.clone().filter(|_| binding.role != Role::Chunk)?;
-            Some(ItemUse { table, joined_on: binding.joined_on.clone(), tested: binding.read.clone() })
+            Some(TableUse { table, joined_on: binding.joined_on.clone(), tested: binding.read.clone() })
         };
         self.shape.items = bindings.iter().map(used).collect();
         self.shape.tied = match bindings.first() {
-            Some(target) if target.role == Role::Target => target.row.is_tied(),
-            _ => bindings.iter().any(|binding| binding.row.is_tied() && !binding.nullable),
+            Some(target) if target.role == Role::Target => target.row.is_joined(),
+            _ => bindings.iter().any(|binding| binding.row.is_joined() && !binding.nullable),
         };
     }
 
@@ -87,7 +87,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    pub fn note_level(&mut self, query: &Query, core: &Core, columns: &[Given]) {
+    pub fn note_level(&mut self, query: &Query, core: &Core, columns: &[OutputColumn]) {
         let symbol = |expr: &Expr| {
             let position = expr.span.of(self.text).parse::<usize>().ok().and_then(|position| position.checked_sub(1));
             let named = |name: &str| columns.iter().position(|given| given.name.eq_ignore_ascii_case(name));
@@ -104,9 +104,9 @@ impl<'a> Walker<'a> {
             }
         };
         let is_outermost = self.depth() == 0;
-        let by_row = Symbol::single_out(&core.group_by.iter().filter_map(symbol).collect::<Vec<_>>());
+        let by_row = JoinedValue::single_out(&core.group_by.iter().filter_map(symbol).collect::<Vec<_>>());
         let distinct_by_row = core.distinct_on.is_empty()
-            && Symbol::single_out(&columns.iter().filter_map(|given| given.symbol.clone()).collect::<Vec<_>>());
+            && JoinedValue::single_out(&columns.iter().filter_map(|given| given.symbol.clone()).collect::<Vec<_>>());
         let scope = &self.scopes[self.depth()];
         let located = |span: Option<Span>| span.map(|span| self.locate(span));
         let operators = [
@@ -126,7 +126,7 @@ impl<'a> Walker<'a> {
             (self.locate(ordering.expr.span), column.map(|column| (column.name.clone(), ordering.descending)))
         });
         let operators = operators.into_iter().filter_map(|(span, name)| Some((span?, name))).collect();
-        let level = Level { operators, order_by: order_by.collect(), nullable: None };
-        self.shape.levels.push(level);
+        let level = QueryBlock { operators, order_by: order_by.collect(), nullable: None };
+        self.shape.query_blocks.push(level);
     }
 }

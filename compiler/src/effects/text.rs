@@ -6,8 +6,8 @@ use std::rc::Rc;
 use super::body::Fired;
 use super::change::with_generated;
 use super::function::Invocation;
-use super::walker::Walker;
-use super::{NewValue, Reach, Row, Via, Write, WriteKind};
+use super::walker::Visitor;
+use super::{Impact, Lineage, NewValue, Via, Write, WriteKind};
 use crate::base::span::Span;
 use crate::catalog::{self, Table, TableKind, Volatility};
 use crate::sql::ddl::{self, StatementKind};
@@ -16,7 +16,7 @@ use crate::sql::mentions::{self, Action, Target};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, outline, plpgsql};
 
-impl Walker<'_> {
+impl Visitor<'_> {
     /// Walks the whole of the walker's text as one statement.
     pub fn statement_text(&mut self) {
         let sql = Sql::generated(self.dialect, self.text, self.site);
@@ -27,7 +27,7 @@ impl Walker<'_> {
             StatementKind::Maintenance if !self.is_own_sql() && tokens.iter().any(|token| token.is("search_path")) => {
                 self.note_opaque(
                     format!("SQL under another search path{}", self.via),
-                    Reach::Anything,
+                    Impact::Anything,
                     Vec::new(),
                     site,
                 );
@@ -60,7 +60,7 @@ impl Walker<'_> {
             }
             StatementKind::Attach | StatementKind::Other => {
                 let what = format!("`{}`", first.text.to_uppercase());
-                self.note_opaque(what, Reach::Anything, self.mentioned_tables(&tokens), site);
+                self.note_opaque(what, Impact::Anything, self.mentioned_tables(&tokens), site);
             }
         }
     }
@@ -87,7 +87,12 @@ impl Walker<'_> {
         let tables = self.mentioned_tables(tokens);
         self.gathered.effects.altered.extend(tables);
         if !self.is_own_sql() {
-            self.note_opaque(format!("a change of the schema{}", self.via), Reach::Named, Vec::new(), site);
+            self.note_opaque(
+                format!("a change of the schema{}", self.via),
+                Impact::ChangesNamedTables,
+                Vec::new(),
+                site,
+            );
         }
     }
 
@@ -138,7 +143,12 @@ impl Walker<'_> {
         let Some(table) = self.table(&target.table).filter(|_| target.action != Action::Create) else {
             // A table that the job is yet to make, a temporary one, or one on the search path of a caller.
             if !self.is_own_sql() {
-                self.note_opaque(format!("a write to `{}`{}", target.table, self.via), Reach::Named, Vec::new(), span);
+                self.note_opaque(
+                    format!("a write to `{}`{}", target.table, self.via),
+                    Impact::ChangesNamedTables,
+                    Vec::new(),
+                    span,
+                );
             }
             return;
         };
@@ -167,12 +177,12 @@ impl Walker<'_> {
         if matches!(target.action, Action::Update | Action::Delete) {
             self.read_whole(&table, span);
         }
-        self.write(&table, kind, Row::default(), self.via.clone(), span);
+        self.write(&table, kind, Lineage::default(), self.via.clone(), span);
     }
 
     /// `TRUNCATE` fires triggers of its own, and its `CASCADE` empties every table that refers to this one.
     fn truncate(&mut self, table: &Rc<Table>, cascades: bool, via: Via, span: Span) {
-        let row = Row::default();
+        let row = Lineage::default();
         let statement = self.statement.unwrap_or_default();
         let write = Write {
             table: table.clone(),
@@ -210,6 +220,6 @@ impl Walker<'_> {
             }
             WriteKind::Delete => WriteKind::Delete,
         };
-        self.write(&table, kind, Row::default(), Via::View(view.name.clone()), span);
+        self.write(&table, kind, Lineage::default(), Via::View(view.name.clone()), span);
     }
 }

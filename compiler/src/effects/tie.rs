@@ -14,7 +14,7 @@ const LONGEST_PATH: usize = 5;
 
 /// A path of equalities from the source row at hand. No links is that row itself.
 #[derive(Clone, Debug, PartialEq)]
-struct Tie {
+struct JoinPath {
     table: Rc<Table>,
     /// For each link, the table reached, and each unique column of the row before with the column that equals it.
     links: Vec<(String, Vec<(String, String)>)>,
@@ -22,25 +22,25 @@ struct Tie {
 
 /// The value of a column of a tied row.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Symbol {
-    owner: Tie,
+pub struct JoinedValue {
+    owner: JoinPath,
     column: String,
 }
 
 /// What is known of the rows that one access reaches.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Row {
-    ties: Vec<Tie>,
-    values: BTreeMap<String, Symbol>,
+pub struct Lineage {
+    ties: Vec<JoinPath>,
+    values: BTreeMap<String, JoinedValue>,
 }
 
 /// Makes rows. It knows which columns the step changes, as those tie nothing.
 #[derive(Default)]
-pub struct Ties {
+pub struct PathFinder {
     unstable: Vec<(Rc<Table>, String)>,
 }
 
-impl Symbol {
+impl JoinedValue {
     fn definition(&self) -> Option<&Column> {
         self.owner.table.column(&self.column)
     }
@@ -60,8 +60,8 @@ impl Symbol {
     }
 
     /// Whether rows that agree in all these values belong to one source row.
-    pub fn single_out(symbols: &[Symbol]) -> bool {
-        symbols.iter().any(|Symbol { owner, .. }| {
+    pub fn single_out(symbols: &[JoinedValue]) -> bool {
+        symbols.iter().any(|JoinedValue { owner, .. }| {
             let is_there = |name: &String| {
                 let never_null = owner.table.column(name).is_some_and(|column| column.not_null);
                 never_null && symbols.iter().any(|symbol| symbol.owner == *owner && symbol.column == *name)
@@ -71,41 +71,41 @@ impl Symbol {
     }
 }
 
-impl Row {
+impl Lineage {
     /// The source row at hand.
     pub fn at_hand(source: &Rc<Table>) -> Self {
-        Self { ties: vec![Tie { table: source.clone(), links: Vec::new() }], values: BTreeMap::new() }
+        Self { ties: vec![JoinPath { table: source.clone(), links: Vec::new() }], values: BTreeMap::new() }
     }
 
-    pub fn is_at_hand(&self) -> bool {
+    pub fn is_source_row(&self) -> bool {
         self.ties.iter().any(|tie| tie.links.is_empty())
     }
 
-    pub fn is_tied(&self) -> bool {
+    pub fn is_joined(&self) -> bool {
         !self.ties.is_empty()
     }
 
-    pub fn shares_tie(&self, other: &Row) -> bool {
+    pub fn shares_path(&self, other: &Lineage) -> bool {
         self.ties.iter().any(|tie| other.ties.contains(tie))
     }
 
-    pub fn symbol(&self, column: &str) -> Option<Symbol> {
-        let own = || Some(Symbol { owner: self.ties.first()?.clone(), column: column.to_owned() });
+    pub fn symbol(&self, column: &str) -> Option<JoinedValue> {
+        let own = || Some(JoinedValue { owner: self.ties.first()?.clone(), column: column.to_owned() });
         self.values.get(column).cloned().or_else(own)
     }
 
     /// Whether both are one and the same row of a table.
-    pub fn is_same(&self, other: &Row, table: &Table) -> bool {
+    pub fn is_same(&self, other: &Lineage, table: &Table) -> bool {
         let agree = |column: &String| self.symbol(column).is_some_and(|own| Some(own) == other.symbol(column));
         table.unique_keys().iter().any(|key| key.iter().all(agree))
     }
 
     pub fn may_be_null(&self, column: &str) -> bool {
-        !self.values.get(column).and_then(Symbol::definition).is_some_and(|column| column.not_null)
+        !self.values.get(column).and_then(JoinedValue::definition).is_some_and(|column| column.not_null)
     }
 }
 
-impl Ties {
+impl PathFinder {
     pub fn without(writes: &[Write]) -> Self {
         let mut unstable = Vec::new();
         for write in writes {
@@ -123,8 +123,8 @@ impl Ties {
     }
 
     /// The rows of a table whose columns have these values.
-    pub fn row(&self, table: &Rc<Table>, values: impl IntoIterator<Item = (String, Symbol)>) -> Row {
-        let mut row = Row::default();
+    pub fn row(&self, table: &Rc<Table>, values: impl IntoIterator<Item = (String, JoinedValue)>) -> Lineage {
+        let mut row = Lineage::default();
         for (column, symbol) in values {
             self.learn(&mut row, table, &column, symbol);
         }
@@ -132,10 +132,10 @@ impl Ties {
     }
 
     /// Adds that a column equals a value, and says whether that is news.
-    pub fn learn(&self, row: &mut Row, table: &Rc<Table>, column: &str, symbol: Symbol) -> bool {
+    pub fn learn(&self, row: &mut Lineage, table: &Rc<Table>, column: &str, symbol: JoinedValue) -> bool {
         let sound = table.column(column).is_some_and(|column| symbol.stays_distinct_in(column))
             && self.is_stable(&symbol.owner.table, &symbol.column);
-        if !sound || row.is_at_hand() || row.values.contains_key(column) {
+        if !sound || row.is_source_row() || row.values.contains_key(column) {
             return false;
         }
         let owner = symbol.owner.clone();
@@ -146,7 +146,7 @@ impl Ties {
                 self.is_stable(table, own).then(|| (unique, own.clone()))
             };
             let Some(pairs) = key.into_iter().map(equal_to).collect::<Option<Vec<_>>>() else { continue };
-            let mut tie = Tie { table: table.clone(), links: owner.links.clone() };
+            let mut tie = JoinPath { table: table.clone(), links: owner.links.clone() };
             let same_row = owner.table == *table && pairs.iter().all(|(theirs, own)| theirs == own);
             if !same_row {
                 tie.links.push((table.sql().to_lowercase(), pairs));

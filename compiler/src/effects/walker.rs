@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::function::Followed;
-use super::query::Demand;
+use super::query::QueryContext;
 use super::scope::Scope;
-use super::tie::Ties;
-use super::{Effects, Reach, Read, ReadKind, Row, Shape, Via};
+use super::tie::PathFinder;
+use super::{BatchAccess, Effects, Impact, Lineage, Read, ReadKind, Via};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
@@ -20,14 +20,14 @@ const MOST_EXPANSIONS: usize = 20_000;
 
 pub struct Context<'a> {
     pub catalog: &'a dyn Catalog,
-    pub ties: &'a Ties,
+    pub ties: &'a PathFinder,
     /// Absent for a statement that runs in one go.
     pub source: Option<&'a Rc<Table>>,
     pub foreign_keys: bool,
 }
 
 #[derive(Default)]
-pub struct Gathered {
+pub struct Accumulator {
     pub effects: Effects,
     expansions: usize,
     /// Counts the calls that give another value each time.
@@ -40,9 +40,9 @@ pub struct Gathered {
     pub secured: Vec<Rc<Table>>,
 }
 
-pub struct Walker<'a> {
+pub struct Visitor<'a> {
     pub context: &'a Context<'a>,
-    pub gathered: &'a mut Gathered,
+    pub gathered: &'a mut Accumulator,
     pub dialect: Dialect,
     pub text: &'a str,
     /// The job's own SQL, if that is what `text` is.
@@ -75,11 +75,11 @@ pub struct Walker<'a> {
     pub ctes: Vec<&'a [Cte]>,
     /// The common table expressions that are being walked.
     pub expanding: Vec<&'a Cte>,
-    pub shape: Shape,
+    pub shape: BatchAccess,
 }
 
-impl<'a> Walker<'a> {
-    pub fn new(context: &'a Context, gathered: &'a mut Gathered, sql: &'a Sql, statement: Option<usize>) -> Self {
+impl<'a> Visitor<'a> {
+    pub fn new(context: &'a Context, gathered: &'a mut Accumulator, sql: &'a Sql, statement: Option<usize>) -> Self {
         gathered.followed.clear();
         gathered.secured.clear();
         Self {
@@ -104,29 +104,29 @@ impl<'a> Walker<'a> {
             scopes: Vec::new(),
             ctes: Vec::new(),
             expanding: Vec::new(),
-            shape: Shape::default(),
+            shape: BatchAccess::default(),
         }
     }
 
     /// A walker for the text of a view or trigger of `table`.
-    pub fn inside<'b>(&'b mut self, table: &Table, text: &'b str, via: Via, site: Span) -> Walker<'b> {
-        Walker { home: (!table.dialect.is_postgres()).then(|| table.schema.clone()), ..self.within(text, via, site) }
+    pub fn inside<'b>(&'b mut self, table: &Table, text: &'b str, via: Via, site: Span) -> Visitor<'b> {
+        Visitor { home: (!table.dialect.is_postgres()).then(|| table.schema.clone()), ..self.within(text, via, site) }
     }
 
     /// The same walker, for an outline that does not live as long as this one. It takes the scopes along.
-    pub fn reborrow(&mut self) -> Walker<'_> {
+    pub fn reborrow(&mut self) -> Visitor<'_> {
         let scopes = std::mem::take(&mut self.scopes);
         let clock_places = self.clock_places.clone();
         let clock_variables = self.clock_variables.clone();
         let sql = self.sql;
         let is_per_statement = self.is_per_statement;
         let same = self.within(self.text, self.via.clone(), self.site);
-        Walker { sql, is_per_statement, scopes, clock_places, clock_variables, ..same }
+        Visitor { sql, is_per_statement, scopes, clock_places, clock_variables, ..same }
     }
 
     /// A walker for some text of the schema's that this one leads to.
-    pub fn within<'b>(&'b mut self, text: &'b str, via: Via, site: Span) -> Walker<'b> {
-        Walker {
+    pub fn within<'b>(&'b mut self, text: &'b str, via: Via, site: Span) -> Visitor<'b> {
+        Visitor {
             context: self.context,
             gathered: self.gathered,
             dialect: self.dialect,
@@ -148,7 +148,7 @@ impl<'a> Walker<'a> {
             scopes: Vec::new(),
             ctes: Vec::new(),
             expanding: Vec::new(),
-            shape: Shape::default(),
+            shape: BatchAccess::default(),
         }
     }
 
@@ -170,7 +170,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn cannot_follow(&mut self, what: &str, span: Span) {
-        self.note_opaque(what.to_owned(), Reach::Anything, Vec::new(), span);
+        self.note_opaque(what.to_owned(), Impact::Anything, Vec::new(), span);
         let error = Diagnostic::error(format!("rowmill cannot follow {what}, so it cannot show that chunks are safe"));
         self.gathered.effects.errors.push(error.at(span).help("run the statement in one go, with `once { … }`"));
     }
@@ -193,7 +193,7 @@ impl<'a> Walker<'a> {
     }
 
     /// A read of every column, for the caller to narrow.
-    pub fn read_of(&self, table: &Rc<Table>, row: Row, span: Span) -> Read {
+    pub fn read_of(&self, table: &Rc<Table>, row: Lineage, span: Span) -> Read {
         Read {
             table: table.clone(),
             columns: table.columns.iter().map(|column| column.name.clone()).collect(),
@@ -204,7 +204,7 @@ impl<'a> Walker<'a> {
             span,
             label: table.name.clone(),
             joined_on: Vec::new(),
-            minds_nulls: false,
+            depends_on_nulls: false,
         }
     }
 
@@ -213,7 +213,7 @@ impl<'a> Walker<'a> {
             Statement::Select(query) => {
                 let driving = self.is_own_sql() && self.context.source.is_some();
                 self.shape.head = self.locate(query.span);
-                self.query(query, &Demand { driving, ..Demand::default() });
+                self.query(query, &QueryContext { driving, ..QueryContext::default() });
             }
             Statement::Change(change) => self.change(change),
         }
@@ -223,12 +223,12 @@ impl<'a> Walker<'a> {
         let (reads, volatile) = (self.gathered.effects.reads.len(), self.gathered.effects.volatile.len());
         let random = self.gathered.effects.random.len();
         let mark = self.mark();
-        self.scopes.push(Scope::of_row(source, Row::at_hand(source), self.locate(filter.span)));
+        self.scopes.push(Scope::of_row(source, Lineage::at_hand(source), self.locate(filter.span)));
         self.condition(filter, &[]);
         self.close();
         if once {
             // It runs before any change. What counts is that a saved row is compared, whole, with what it was.
-            let saved = self.read_of(source, Row::at_hand(source), self.locate(filter.span));
+            let saved = self.read_of(source, Lineage::at_hand(source), self.locate(filter.span));
             let effects = &mut self.gathered.effects;
             effects.reads[reads..].iter_mut().for_each(|read| read.kind = ReadKind::Before);
             effects.reads.push(Read { kind: ReadKind::Saved, ..saved });

@@ -2,7 +2,7 @@
 
 use super::bounded::{BoundedSql, KeyedSource, Piece};
 use crate::base::span::Span;
-use crate::effects::{ItemUse, Shape};
+use crate::effects::{BatchAccess, TableUse};
 use crate::job::template::BATCH;
 use crate::sql::Sql;
 use crate::sql::tree::{Core, Expr, Item, ItemKind, Query, Relation, Statement, span_of};
@@ -14,20 +14,20 @@ const NARROW: &str = "0.03";
 
 /// How a statement finds the source rows of the batch.
 #[derive(Clone, Copy)]
-pub(crate) enum Reach<'a> {
+pub(crate) enum RowSelection<'a> {
     /// By their range, and the filter written into it.
-    Direct(Option<(&'a Sql, &'a Expr)>),
+    KeyRange(Option<(&'a Sql, &'a Expr)>),
     /// Through the batch table.
-    Picked,
+    BatchTable,
     /// Through the batch table, but its own condition is the better way in: a pipe's `write`.
-    Within,
+    OwnCondition,
 }
 
 pub(crate) struct Splicer<'a> {
     pub keyed: &'a KeyedSource,
     pub sql: &'a Sql,
     pub statement: &'a Statement,
-    pub shape: &'a Shape,
+    pub shape: &'a BatchAccess,
 }
 
 impl Splicer<'_> {
@@ -92,7 +92,7 @@ impl Splicer<'_> {
     }
 
     /// `order` is added as an `ORDER BY` if the statement is a query, or inserts one, and has none.
-    pub fn bound(&self, reach: Reach, order: Option<String>) -> BoundedSql {
+    pub fn bound(&self, reach: RowSelection, order: Option<String>) -> BoundedSql {
         let mut edits = self.edits(reach);
         let gives_rows = !matches!(self.statement, Statement::Change(change) if !change.is_insert());
         if let Some((query, order)) = self
@@ -118,7 +118,7 @@ impl Splicer<'_> {
     pub fn match_query(&self, filter: Option<(&Sql, &Expr)>) -> Option<BoundedSql> {
         let (core, _) = self.source().filter(|_| !self.has_ctes())?;
         (filter.is_some() || core.condition.is_some() || core.from.len() > 1).then_some(())?;
-        let edits = self.edits(Reach::Direct(filter));
+        let edits = self.edits(RowSelection::KeyRange(filter));
         let part = |start, end| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);
         let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
         let (first, label) = (&core.from[0], self.label());
@@ -129,7 +129,7 @@ impl Splicer<'_> {
                 let rest = match (core.from.get(1), &core.condition) {
                     (Some(second), _) => BoundedSql::text(", ").then(part(second.span.start, end)),
                     (None, Some(condition)) => BoundedSql::text("\nWHERE ").then(part(condition.span.start, end)),
-                    (None, None) => self.bounds(Reach::Direct(filter), "\nWHERE "),
+                    (None, None) => self.bounds(RowSelection::KeyRange(filter), "\nWHERE "),
                 };
                 (self.shape.source_item == Some(0))
                     .then(|| BoundedSql::text(target).then(BoundedSql(vec![Piece::IndexHint])).then(rest))?
@@ -140,16 +140,18 @@ impl Splicer<'_> {
         Some(head.then(tables).push(format!("\nORDER BY {}", self.keyed.key.order_by(&label))))
     }
 
-    fn edits(&self, reach: Reach) -> Vec<(Span, BoundedSql)> {
+    fn edits(&self, reach: RowSelection) -> Vec<(Span, BoundedSql)> {
         let Some(core) = self.query().map(|query| &query.cores[0]) else { return Vec::new() };
         let mut edits = Vec::new();
         for (index, (item, used)) in core.from.iter().zip(&self.shape.items).enumerate() {
             let pin = match reach {
-                Reach::Within => None,
+                RowSelection::OwnCondition => None,
                 // A table that is called as a function takes no hint.
                 _ if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) => None,
-                Reach::Direct(_) if self.shape.source_item == Some(index) => Some(BoundedSql(vec![Piece::IndexHint])),
-                Reach::Picked if self.shape.source_item == Some(index) => {
+                RowSelection::KeyRange(_) if self.shape.source_item == Some(index) => {
+                    Some(BoundedSql(vec![Piece::IndexHint]))
+                }
+                RowSelection::BatchTable if self.shape.source_item == Some(index) => {
                     Some(BoundedSql::text(self.keyed.row_key.index_hint()))
                 }
                 _ => {
@@ -176,9 +178,9 @@ impl Splicer<'_> {
         edits
     }
 
-    fn bounds(&self, reach: Reach, keyword: &str) -> BoundedSql {
+    fn bounds(&self, reach: RowSelection, keyword: &str) -> BoundedSql {
         let (prefix, keyed) = (self.prefix(), self.keyed);
-        let Reach::Direct(filter) = reach else {
+        let RowSelection::KeyRange(filter) = reach else {
             return BoundedSql::text(keyword).push(keyed.row_key.is_in(&prefix, BATCH, &keyed.row_key));
         };
         let used = self.shape.source_item.and_then(|item| self.shape.items[item].as_ref());
@@ -200,7 +202,7 @@ impl Splicer<'_> {
 }
 
 /// The hint that keeps a table on the index by which it is reached from the batch, where another would tempt SQLite.
-fn join_pin(used: &ItemUse) -> Option<String> {
+fn join_pin(used: &TableUse) -> Option<String> {
     let table = &used.table;
     let others = || used.tested.iter().filter(|column| !used.joined_on.contains(column));
     let is_tempted = others().any(|column| {

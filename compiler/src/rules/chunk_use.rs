@@ -1,13 +1,13 @@
 //! `{{ chunk }}` is only safe where each row that a statement changes belongs to one source row.
 
-use super::Facts;
+use super::RuleInput;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
-use crate::effects::{NewValue, Shape, Via, WriteKind};
+use crate::effects::{BatchAccess, NewValue, Via, WriteKind};
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     let key = facts.row_key.columns("");
-    facts.effects.shapes.iter().enumerate().find_map(|(statement, shape)| {
+    facts.effects.batch_accesses.iter().enumerate().find_map(|(statement, shape)| {
         if let Some((span, _)) = shape.chunks.iter().find(|(_, at_hand)| !at_hand) {
             let help = match shape.source_item {
                 Some(_) => "a statement on the source reaches only the batch's own rows; give it a step of its own, without `{{ chunk }}`".to_owned(),
@@ -16,7 +16,7 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
             let refusal = Rule::ChunkUse.refuse(*span, "here `{{ chunk }}` does not confine the statement to the batch");
             return Some(refusal.label("the result would depend on which rows share a batch").help(help));
         }
-        if shape.levels.is_empty() || shape.tied || is_harmless_twice(facts, statement, shape) {
+        if shape.query_blocks.is_empty() || shape.tied || is_harmless_twice(facts, statement, shape) {
             return None;
         }
         let message = format!("the rows of this statement are not tied to a unique key of `{}`", facts.source.sql());
@@ -25,7 +25,7 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
     })
 }
 
-fn is_harmless_twice(facts: &Facts, statement: usize, shape: &Shape) -> bool {
+fn is_harmless_twice(facts: &RuleInput, statement: usize, shape: &BatchAccess) -> bool {
     let mut writes = facts.effects.writes.iter().filter(|write| write.statement == statement);
     let deletes = writes.clone().any(|write| write.via == Via::Direct && write.kind == WriteKind::Delete);
     let stamps = |columns: &[(String, NewValue)]| {

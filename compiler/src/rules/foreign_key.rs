@@ -1,13 +1,13 @@
 //! Foreign keys are checked when a batch ends. A reference that one batch breaks and a later one would mend
 //! passes in one go, but stops the job halfway.
 
-use super::{Facts, IN_ONE_GO};
+use super::{IN_ONE_GO, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::catalog::{ForeignKey, ReferentialAction, Table};
 use crate::effects::{NewValue, Write, WriteKind};
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     let writes = facts.effects.writes.iter().filter(|_| facts.foreign_keys);
     let (child, parent) = writes.clone().find_map(|child| {
         let keys = keys_of(facts, &child.table);
@@ -41,12 +41,12 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
 }
 
 /// The foreign keys that hold for some of a table's rows: its own, and those of the tables that share rows with it.
-fn keys_of(facts: &Facts, table: &Table) -> Vec<ForeignKey> {
+fn keys_of(facts: &RuleInput, table: &Table) -> Vec<ForeignKey> {
     let relatives = facts.catalog.tables().into_iter().filter(|other| other.is_below(table) || table.is_below(other));
     table.foreign_keys.iter().cloned().chain(relatives.flat_map(|other| other.foreign_keys.clone())).collect()
 }
 
-fn breaks_between_batches(facts: &Facts, child: &Write, keys: &[ForeignKey], parent: &Write) -> bool {
+fn breaks_between_batches(facts: &RuleInput, child: &Write, keys: &[ForeignKey], parent: &Write) -> bool {
     let both_moved =
         child.table != parent.table && [child, parent].iter().all(|write| facts.moved.contains(&write.table));
     keys.iter().filter(|key| !both_moved && key.applies_to(&parent.table)).any(|key| {
@@ -73,6 +73,6 @@ fn breaks_between_batches(facts: &Facts, child: &Write, keys: &[ForeignKey], par
             .iter()
             .all(|(own, theirs)| child.row.symbol(own).is_some_and(|symbol| Some(symbol) == parent.row.symbol(theirs)));
         // What is known of an updated row is its old values, which say nothing of where it points next.
-        (orphans && lets_go && !(together && parent.row.is_tied())) || (refers && provides && (!together || repoints))
+        (orphans && lets_go && !(together && parent.row.is_joined())) || (refers && provides && (!together || repoints))
     })
 }

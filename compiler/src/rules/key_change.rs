@@ -1,16 +1,16 @@
 //! Changing the key, or inserting into the source: rows land ahead of the walk and are met again.
 
-use super::{Facts, IN_ONE_GO};
+use super::{IN_ONE_GO, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
-use crate::effects::{Reach, WriteKind};
+use crate::effects::{Impact, WriteKind};
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     by_writes(facts).or_else(|| by_dynamic_update(facts)).or_else(|| by_opaque_code(facts))
 }
 
 /// SQL that is built at run time may be for any table, so the name of a column of the key is enough.
-fn by_dynamic_update(facts: &Facts) -> Option<Diagnostic> {
+fn by_dynamic_update(facts: &RuleInput) -> Option<Diagnostic> {
     facts.effects.opaque.iter().find_map(|code| {
         let column = facts.row_key.names().find(|column| code.assigned.iter().any(|assigned| assigned == column))?;
         let message = format!("{} builds SQL that sets `{column}`, by which the step walks", code.what);
@@ -25,16 +25,16 @@ fn by_dynamic_update(facts: &Facts) -> Option<Diagnostic> {
 }
 
 /// Other code that cannot be read is trusted to leave the row's own key alone, and no other column.
-fn by_opaque_code(facts: &Facts) -> Option<Diagnostic> {
+fn by_opaque_code(facts: &RuleInput) -> Option<Diagnostic> {
     let (span, _) = facts.by?;
-    let code = facts.effects.opaque(Reach::Row)?;
+    let code = facts.effects.opaque(Impact::ChangesOwnRow)?;
     let refusal =
         Rule::KeyChange.refuse(span, format!("rowmill cannot see whether {} changes these columns", code.what));
     let help = "leave `by` out, or if it leaves them alone say `allow key_change \"…\"`";
     Some(refusal.label("rows could land ahead of the walk, and be met again").help(help))
 }
 
-fn by_writes(facts: &Facts) -> Option<Diagnostic> {
+fn by_writes(facts: &RuleInput) -> Option<Diagnostic> {
     facts.source_writes().find_map(|write| {
         let source = facts.source.sql();
         let refusal = if matches!(write.kind, WriteKind::Insert { .. }) {

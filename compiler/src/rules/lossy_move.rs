@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use super::{Facts, IN_ONE_GO};
+use super::{IN_ONE_GO, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{self, Affinity, Catalog, Column, MAIN, ReferentialAction, Table, TableKind};
 use crate::dialect::Dialect;
-use crate::effects::{Effects, Reach, Via, Write, WriteKind};
+use crate::effects::{Effects, Impact, Via, Write, WriteKind};
 
 /// A destination that would drop or alter a value.
 pub fn columns(from: &Table, to: &Table, span: Span) -> Option<Diagnostic> {
@@ -89,13 +89,13 @@ pub fn changed_copy(effects: &Effects, moved: &[Rc<Table>], destinations: &[Rc<T
 }
 
 /// Code that cannot be read might delete rows that are never copied, in a move or in a copy and a delete.
-pub fn by_opaque_code(facts: &Facts) -> Option<Diagnostic> {
+pub fn by_opaque_code(facts: &RuleInput) -> Option<Diagnostic> {
     let own = || facts.effects.writes.iter().filter(|write| write.via == Via::Direct);
     let copies = own().any(|write| matches!(write.kind, WriteKind::Insert { .. }));
     if !copies || !own().any(|write| write.kind == WriteKind::Delete) {
         return None;
     }
-    let code = facts.effects.opaque(Reach::Named)?;
+    let code = facts.effects.opaque(Impact::ChangesNamedTables)?;
     let message = format!("this step copies and deletes rows, and rowmill cannot see what {} changes", code.what);
     let allow = "if it deletes no rows and changes none that are copied, say `allow lossy_move \"…\"`";
     let help = if facts.is_move() { allow.to_owned() } else { format!("{allow}; else {IN_ONE_GO}") };
@@ -162,7 +162,7 @@ fn is_moved_already(effects: &Effects, delete: &Write, moved: &[Rc<Table>]) -> b
         own.via == Via::Direct
             && own.kind == WriteKind::Delete
             && own.table == delete.table
-            && own.row.shares_tie(&delete.row)
+            && own.row.shares_path(&delete.row)
     };
     delete.table == moved[0] || effects.writes.iter().any(moves_them)
 }

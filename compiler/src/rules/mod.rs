@@ -32,7 +32,7 @@ use crate::catalog::{Catalog, Table};
 use crate::effects::{Effects, Write};
 
 /// A chunked step, as the rules see it.
-pub(crate) struct Facts<'a> {
+pub(crate) struct RuleInput<'a> {
     pub catalog: &'a dyn Catalog,
     pub source: &'a Rc<Table>,
     /// The order of the walk.
@@ -61,7 +61,7 @@ pub(crate) enum Kind {
     Write,
 }
 
-impl Facts<'_> {
+impl RuleInput<'_> {
     fn source_writes(&self) -> impl Iterator<Item = &Write> {
         self.effects.writes.iter().filter(|write| write.table.overlaps(self.source))
     }
@@ -73,10 +73,10 @@ impl Facts<'_> {
 
 const IN_ONE_GO: &str = "run it in one go with `once { … }`";
 
-type Check = fn(&Facts) -> Option<Diagnostic>;
+type Check = fn(&RuleInput) -> Option<Diagnostic>;
 
 /// The first refusal of each rule that a chunked step breaks.
-pub(crate) fn check(facts: &Facts, is_allowed: impl Fn(Rule) -> bool) -> Vec<Diagnostic> {
+pub(crate) fn check(facts: &RuleInput, is_allowed: impl Fn(Rule) -> bool) -> Vec<Diagnostic> {
     let of_text: &[Check] =
         &[unbounded::check, whole_result::check, outer_join::check, volatile::check, own_where::check];
     let of_links: &[Check] = &[chunk_use::check];

@@ -3,20 +3,20 @@
 //! A lone statement that walks in the table's own order makes the same changes in the same order as in one go. For
 //! it, such writes matter only if something reads them (`self_read`) or a foreign key minds them (`foreign_key`).
 
-use super::{Facts, IN_ONE_GO};
+use super::{IN_ONE_GO, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{NewValue, Via, Write, WriteKind};
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     reaches_others(facts).or_else(|| shifts_key(facts))
 }
 
 /// `SET place = place + 1` passes in one go under a deferrable unique key, but not at the end of each batch.
-fn shifts_key(facts: &Facts) -> Option<Diagnostic> {
+fn shifts_key(facts: &RuleInput) -> Option<Diagnostic> {
     facts.effects.writes.iter().find_map(|write| {
         let WriteKind::Update(columns) = &write.kind else { return None };
-        let shifts = |name: &String| columns.contains(&(name.clone(), NewValue::Counted));
+        let shifts = |name: &String| columns.contains(&(name.clone(), NewValue::Incremented));
         let index = write.table.indexes.iter().find(|index| index.deferrable && index.depends_on.iter().any(shifts))?;
         let message = format!("this shifts the values of the deferrable unique key `{}`", index.name);
         let refusal =
@@ -28,9 +28,10 @@ fn shifts_key(facts: &Facts) -> Option<Diagnostic> {
     })
 }
 
-fn reaches_others(facts: &Facts) -> Option<Diagnostic> {
-    let in_order =
-        facts.effects.shapes.len() == 1 && facts.effects.shapes[0].source_item == Some(0) && facts.by.is_none();
+fn reaches_others(facts: &RuleInput) -> Option<Diagnostic> {
+    let in_order = facts.effects.batch_accesses.len() == 1
+        && facts.effects.batch_accesses[0].source_item == Some(0)
+        && facts.by.is_none();
     // PostgreSQL runs `AFTER` triggers when the statement has changed all its rows, so there the last write differs.
     let is_in_turn = |write: &Write| {
         let mut own = facts.source_writes().filter(|own| own.via == Via::Direct && own.kind != WriteKind::Delete);
@@ -41,7 +42,7 @@ fn reaches_others(facts: &Facts) -> Option<Diagnostic> {
         WriteKind::Update(_) => in_order && is_in_turn(write),
         WriteKind::Delete => in_order && write.via == Via::Cascade,
     };
-    let write = facts.source_writes().find(|write| !write.row.is_at_hand() && !is_ordinary(write))?;
+    let write = facts.source_writes().find(|write| !write.row.is_source_row() && !is_ordinary(write))?;
     let help = match write.via {
         Via::Replace => format!("settle the clashes in an earlier step and write `UPDATE OR ABORT`, or {IN_ONE_GO}"),
         Via::Cascade => {

@@ -1,16 +1,16 @@
 //! Where rows come in another order than the single statement's, that must not show in the result.
 
-use super::{Facts, Kind};
+use super::{Kind, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
-use crate::effects::{Effects, Reach, Read, ReadKind, Via, Write, WriteKind};
+use crate::effects::{Effects, Impact, Read, ReadKind, Via, Write, WriteKind};
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     by_columns(facts).or_else(|| by_parents(facts))
 }
 
 /// In one go SQLite changes another table's rows in that table's own order, and not parent by parent.
-fn by_parents(facts: &Facts) -> Option<Diagnostic> {
+fn by_parents(facts: &RuleInput) -> Option<Diagnostic> {
     let effects = facts.effects;
     let applies = facts.kind == Kind::Statements && !facts.source.dialect.is_postgres();
     let follows_source = |write: &Write| {
@@ -23,14 +23,13 @@ fn by_parents(facts: &Facts) -> Option<Diagnostic> {
     changes.find_map(|change| {
         (applies
             && !follows_source(change)
-            && effects.shapes[change.statement].source_item.is_none_or(|item| item > 0))
+            && effects.batch_accesses[change.statement].source_item.is_none_or(|item| item > 0))
         .then_some(())?;
         let writes: Vec<_> = effects.writes.iter().filter(|write| write.statement == change.statement).collect();
         // A clash that is an error stops the job; it leaves no other result.
-        let reads = effects
-            .reads
-            .iter()
-            .filter(|read| read.statement == Some(change.statement) && read.kind != ReadKind::Probe { settles: false });
+        let reads = effects.reads.iter().filter(|read| {
+            read.statement == Some(change.statement) && read.kind != ReadKind::UniqueCheck { resolves_conflict: false }
+        });
         // The statement's own change to a row is for `chunk_use` to judge.
         let reason = order_reason(&writes, reads, |write| write.via != Via::Direct)?;
         let (table, source) = (change.table.sql(), facts.source.sql());
@@ -42,10 +41,11 @@ fn by_parents(facts: &Facts) -> Option<Diagnostic> {
     })
 }
 
-fn by_columns(facts: &Facts) -> Option<Diagnostic> {
+fn by_columns(facts: &RuleInput) -> Option<Diagnostic> {
     let (span, columns) = facts.by?;
-    let asks_for_it = |shape: &crate::effects::Shape| shape.levels.iter().any(|level| level.order_by.len() >= columns);
-    if facts.effects.shapes.iter().all(asks_for_it) {
+    let asks_for_it =
+        |shape: &crate::effects::BatchAccess| shape.query_blocks.iter().any(|level| level.order_by.len() >= columns);
+    if facts.effects.batch_accesses.iter().all(asks_for_it) {
         return None;
     }
     let refusal = Rule::RowOrder
@@ -62,12 +62,12 @@ impl Effects {
 
     /// Why the batches must run one after another, in the order of the walk, if they must.
     pub fn needs_order(&self) -> Option<String> {
-        let draws_numbers = self.draws_numbers.then(|| "draws numbers from a sequence".to_owned());
-        self.order_reason().or(draws_numbers).or_else(|| self.runs_opaque_code())
+        let uses_sequence = self.uses_sequence.then(|| "draws numbers from a sequence".to_owned());
+        self.order_reason().or(uses_sequence).or_else(|| self.runs_opaque_code())
     }
 
     pub fn runs_opaque_code(&self) -> Option<String> {
-        Some(format!("runs code that rowmill cannot read ({})", self.opaque(Reach::Reads)?.what))
+        Some(format!("runs code that rowmill cannot read ({})", self.opaque(Impact::ReadsAnyTable)?.what))
     }
 }
 
@@ -76,15 +76,16 @@ fn order_reason<'a>(
     mut reads: impl Iterator<Item = &'a Read>,
     may_win: impl Fn(&Write) -> bool,
 ) -> Option<String> {
-    if let Some(write) = writes.iter().find(|write| write.numbers_rows()) {
+    if let Some(write) = writes.iter().find(|write| write.generates_ids()) {
         return Some(format!("{}, which numbers its rows", write.describe()));
     }
-    let updates_key = |read: &Read| {
-        writes.iter().any(|write| !matches!(write.kind, WriteKind::Insert { .. }) && write.disturbs(read))
-    };
+    let updates_key =
+        |read: &Read| writes.iter().any(|write| !matches!(write.kind, WriteKind::Insert { .. }) && write.affects(read));
     let read = reads.find(|read| match read.kind {
-        ReadKind::Probe { settles } => !read.row.is_tied() && (settles || updates_key(read)),
-        ReadKind::Running => writes.iter().any(|write| write.disturbs(read)),
+        ReadKind::UniqueCheck { resolves_conflict } => {
+            !read.row.is_joined() && (resolves_conflict || updates_key(read))
+        }
+        ReadKind::Running => writes.iter().any(|write| write.affects(read)),
         _ => false,
     });
     if let Some(read) = read {

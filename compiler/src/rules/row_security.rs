@@ -4,7 +4,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
-use crate::effects::{Effects, Reach, Via};
+use crate::effects::{Effects, Impact, Via};
 
 const BYPASS: &str = "connect as a role that bypasses it, or name one with `setting role = NAME`";
 
@@ -14,7 +14,7 @@ pub fn check(catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
     if let Some((table, via, span)) = writes.chain(reads).find(|(table, ..)| table.row_security.is_some()) {
         return Some(refuse(table, via, span));
     }
-    let code = effects.opaque.iter().find(|code| matches!(code.reach, Reach::Reads | Reach::Anything))?;
+    let code = effects.opaque.iter().find(|code| matches!(code.reach, Impact::ReadsAnyTable | Impact::Anything))?;
     let table = catalog.tables().into_iter().find(|table| table.row_security.is_some())?;
     let message = format!(
         "row security applies to this role on `{}`, and rowmill cannot see what {} uses",

@@ -1,11 +1,11 @@
 //! PostgreSQL's statement-level triggers and its rules act once for a statement, so they would act for every batch.
 
-use super::{Facts, IN_ONE_GO};
+use super::{IN_ONE_GO, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::Via;
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     // The statements of a function or a row trigger run for each row in one go too.
     let mut writes =
         facts.effects.writes.iter().filter(|write| !matches!(write.via, Via::Function(_) | Via::Trigger(_)));

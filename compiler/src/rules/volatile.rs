@@ -1,6 +1,6 @@
 //! A value that one statement computes once would be computed anew by every batch.
 
-use super::{Facts, IN_ONE_GO, Kind};
+use super::{IN_ONE_GO, Kind, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::{Effects, Via};
@@ -8,12 +8,12 @@ use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
     repeated_write(facts).or_else(|| single_value(facts)).or_else(|| moment(facts)).or_else(|| own_setting(facts))
 }
 
 /// A setting can carry a value from one row to the next, for as long as the transaction or the connection lasts.
-fn own_setting(facts: &Facts) -> Option<Diagnostic> {
+fn own_setting(facts: &RuleInput) -> Option<Diagnostic> {
     let span = facts.effects.changes_setting.filter(|_| facts.effects.reads_setting)?;
     let refusal = Rule::Volatile.refuse(span, "this runs code that changes a setting, and the step reads one");
     let help = format!("if no row leaves a value for another, say `allow volatile \"…\"`; else {IN_ONE_GO}");
@@ -21,7 +21,7 @@ fn own_setting(facts: &Facts) -> Option<Diagnostic> {
 }
 
 /// A function that writes must run once for each row, in the transaction that commits the batch.
-fn repeated_write(facts: &Facts) -> Option<Diagnostic> {
+fn repeated_write(facts: &RuleInput) -> Option<Diagnostic> {
     let effects = facts.effects;
     let only_reads = matches!(facts.kind, Kind::Read | Kind::Aggregate);
     let calls = if only_reads { &effects.writing_calls } else { &effects.uncounted_writes };
@@ -30,7 +30,7 @@ fn repeated_write(facts: &Facts) -> Option<Diagnostic> {
     Some(refusal.label("here it could run more or less often than in one go").help(help))
 }
 
-fn moment(facts: &Facts) -> Option<Diagnostic> {
+fn moment(facts: &RuleInput) -> Option<Diagnostic> {
     let moment = facts.effects.moments.first()?;
     let help = match moment.via {
         Via::Direct => "save the value to a table in an earlier `once` step".to_owned(),
@@ -55,7 +55,7 @@ pub fn two_clocks(sql: &Sql, effects: &Effects) -> Option<Diagnostic> {
     Some(Rule::Volatile.refuse(moment.span, message).label("in one go they would agree").help(help))
 }
 
-fn single_value(facts: &Facts) -> Option<Diagnostic> {
+fn single_value(facts: &RuleInput) -> Option<Diagnostic> {
     let refusal = Rule::Volatile.refuse(*facts.effects.volatile.first()?, "this has one value for a whole statement");
     let help =
         "to pick rows at random use `filter once { … }`; else save the value to a table in an earlier `once` step";

@@ -1,12 +1,12 @@
 //! Operators that need all rows at once would see one batch at a time.
 
-use super::{Facts, IN_ONE_GO};
+use super::{IN_ONE_GO, RuleInput};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
-use crate::effects::Level;
+use crate::effects::QueryBlock;
 
-pub fn check(facts: &Facts) -> Option<Diagnostic> {
-    facts.effects.shapes.iter().flat_map(|shape| &shape.levels).find_map(|level| {
+pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
+    facts.effects.batch_accesses.iter().flat_map(|shape| &shape.query_blocks).find_map(|level| {
         let Some((span, operator)) = level.operators.first() else { return misordered(facts, level) };
         let help = match *operator {
             "`LIMIT` or `OFFSET`" => "pick the rows with `filter once { KEY IN (SELECT … LIMIT …) }`".to_owned(),
@@ -23,7 +23,7 @@ pub fn check(facts: &Facts) -> Option<Diagnostic> {
 }
 
 /// An `ORDER BY` may restate the walk's order, and go on as it likes once that has named a row.
-fn misordered(facts: &Facts, level: &Level) -> Option<Diagnostic> {
+fn misordered(facts: &RuleInput, level: &QueryBlock) -> Option<Diagnostic> {
     let mut terms = level.order_by.iter().zip(&facts.key.parts);
     let ((span, _), _) = terms.find(|((_, term), part)| {
         term.as_ref() != Some(&(part.column.name.clone(), part.descending)) || !part.collate().is_empty()
