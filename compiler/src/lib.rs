@@ -5,25 +5,33 @@
 //!        nom            minijinja               ^ Catalog         ^ boundaries, from the runtime
 //! ```
 //!
-//! [`check`] outlines each statement ([`sql`]), lists what it reads and writes (`effects`), has the [`rules`] judge
-//! that, and splices in the bounds ([`generate`]). A [`Program`] can only come from it.
+//! [`check`] takes each step through four stages, and a [`Program`] can only come from it:
 //!
-//! There is no database driver here, no clock and no thread.
+//! ```text
+//! SQL --analyse--> outlines and effects --rewrite--> the same, with fewer hazards --judge--> --generate--> Step
+//!       ^ sql, effects                    ^ rules                                   ^ rules
+//! ```
+//!
+//! `compile` is the driver, and `steps` has the stages of each kind of step. There is no database driver here, no
+//! clock and no thread.
 
+mod analyse;
 pub mod base;
 pub mod catalog;
-mod check;
+mod compile;
 pub mod dialect;
 mod effects;
 pub mod generate;
 pub mod job;
+mod judge;
 pub mod program;
 pub mod query;
 mod rewrite;
 pub mod rules;
 pub mod sql;
+mod steps;
 
-pub use self::check::check;
+pub use self::compile::check;
 pub use self::job::parse::parse;
 pub use self::job::render::{Definition, Rendered, render};
 pub use self::program::Program;

@@ -10,15 +10,16 @@ use crate::catalog::{self, Catalog, Table};
 pub struct Footprint {
     pub reads: BTreeMap<String, BTreeSet<String>>,
     pub writes: BTreeMap<String, BTreeSet<String>>,
-    /// The other tables that the step's judgement rests on: the partitions, heirs and parents of those above, the
-    /// tables whose foreign keys refer to those that it writes, and what its gate and throttles read.
+    /// The other tables that the step's judgement rests on: the partitions, child tables and parents of those above,
+    /// the tables whose foreign keys refer to those that it writes, and what its gate and throttles read.
     pub related: BTreeSet<String>,
-    /// Code that cannot be read, and so may use tables that are not listed.
+    /// Names code that cannot be read, and so may read tables that are not listed.
     pub reads_anything: Option<String>,
+    /// Names code that cannot be read, and may also write such tables.
     pub writes_anything: Option<String>,
-    /// What a reviewer should know beside.
+    /// What a reviewer should know besides.
     pub notes: Vec<String>,
-    /// For each table that is a partition or an heir, the tables that show its rows.
+    /// For each table that is a partition or a child table, the tables that show its rows.
     ancestors: BTreeMap<String, Vec<String>>,
 }
 
@@ -29,32 +30,24 @@ impl Footprint {
     }
 
     pub(crate) fn add(&mut self, effects: &Effects) {
-        let way = |via: &Via| via.to_string().replace('`', "");
-        for read in effects
-            .reads
-            .iter()
-            .filter(|read| !matches!(read.kind, ReadKind::UniqueCheck { .. }) && !read.table.schema.is_empty())
-        {
-            self.read(&read.table, way(&read.via).trim_start());
+        for read in &effects.reads {
+            if !matches!(read.kind, ReadKind::UniqueCheck { .. }) && !read.table.schema.is_empty() {
+                self.read(&read.table, route(&read.via).trim_start());
+            }
         }
         for write in effects.writes.iter().filter(|write| write.table.name != "sqlite_sequence") {
-            let verb = match &write.kind {
-                WriteKind::Insert { .. } => "insert".to_owned(),
-                WriteKind::Update(columns) => {
-                    format!("update {}", columns.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", "))
-                }
-                WriteKind::Delete => "delete".to_owned(),
-            };
-            self.write(&write.table, &(verb + &way(&write.via)));
+            self.write(&write.table, &(verb(&write.kind) + &route(&write.via)));
         }
-        for table in &effects.altered {
+        for table in &effects.altered_tables {
             self.write(table, "change of schema");
         }
-        for code in &effects.opaque {
-            code.written.iter().for_each(|table| self.write(table, "may change"));
-            match code.reach {
-                Impact::ReadsAnyTable => self.reads_anything = Some(code.what.clone()),
-                Impact::Anything => self.writes_anything = Some(code.what.clone()),
+        for code in &effects.opaque_code {
+            for table in &code.written_tables {
+                self.write(table, "may change");
+            }
+            match code.impact {
+                Impact::ReadsAnyTable => self.reads_anything = Some(code.description.clone()),
+                Impact::Anything => self.writes_anything = Some(code.description.clone()),
                 Impact::ChangesOwnRow | Impact::ChangesNamedTables => {}
             }
         }
@@ -70,16 +63,17 @@ impl Footprint {
         self.ancestors.insert(table.sql(), table.ancestors.clone());
     }
 
-    /// For a table that the catalog does not have yet.
+    /// Adds a write to a table that the catalog does not have yet.
     pub(crate) fn write_name(&mut self, table: String, how: &str) {
         self.writes.entry(table).or_default().insert(how.to_owned());
     }
 
-    /// Whether one of its tables is a partition or an heir of some other.
+    /// Whether one of its tables is a partition or a child table of some other.
     pub(crate) fn is_below(&self, table: &str, other: &str) -> bool {
         self.ancestors.get(table).is_some_and(|ancestors| ancestors.iter().any(|ancestor| ancestor == other))
     }
 
+    /// Fills in [`related`](Self::related), once all reads and writes have been added.
     pub(crate) fn add_related(&mut self, catalog: &dyn Catalog) {
         self.related.extend(self.ancestors.values().flatten().cloned());
         for table in catalog.tables() {
@@ -91,4 +85,20 @@ impl Footprint {
             }
         }
     }
+}
+
+fn verb(kind: &WriteKind) -> String {
+    match kind {
+        WriteKind::Insert { .. } => "insert".to_owned(),
+        WriteKind::Update(changes) => {
+            let columns: Vec<_> = changes.iter().map(|change| change.column.as_str()).collect();
+            format!("update {}", columns.join(", "))
+        }
+        WriteKind::Delete => "delete".to_owned(),
+    }
+}
+
+/// A route as the listing shows it, with no backticks.
+fn route(via: &Via) -> String {
+    via.to_string().replace('`', "")
 }

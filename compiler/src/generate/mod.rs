@@ -10,7 +10,6 @@ mod once;
 mod pipe;
 pub(crate) mod saved_keys;
 pub(crate) mod splice;
-pub(crate) mod step;
 mod temp_table;
 
 pub use self::aggregate::{Aggregate, PARTIALS};

@@ -1,46 +1,59 @@
-//! Bounds one statement of the user's, by edits at byte offsets.
+//! Bounds one statement of the user's to the rows of a batch, by edits at byte offsets.
+
+use std::cmp::Reverse;
 
 use super::bounded::{BoundedSql, KeyedSource, Piece};
 use crate::base::span::Span;
-use crate::effects::{BatchAccess, TableUse};
+use crate::catalog::Index;
+use crate::effects::{BatchAccess, Filter, OutlinedStatement, TableUse};
 use crate::job::template::BATCH;
-use crate::sql::Sql;
-use crate::sql::tree::{Core, Expr, Item, ItemKind, Query, Relation, Statement, span_of};
+use crate::sql::tree::{Core, Expr, FromItem, Item, ItemKind, Query, Relation, Statement, span_of};
+use crate::sql::{Edit, Sql};
 
-/// Makes SQLite prefer the range to any other condition on the same key.
+/// The likelihood that makes SQLite prefer the range to any other condition on the same key.
 pub(super) const SURELY_NARROW: &str = "0.0001";
-/// Makes the source the outer loop of a join, without making a scan of the other table look cheap.
+/// The likelihood that makes the source the outer loop of a join, without making a scan of the other table look cheap.
 const NARROW: &str = "0.03";
 
 /// How a statement finds the source rows of the batch.
 #[derive(Clone, Copy)]
 pub(crate) enum RowSelection<'a> {
-    /// By their range, and the filter written into it.
-    KeyRange(Option<(&'a Sql, &'a Expr)>),
+    /// By their key range, and by the filter, which is written into the statement.
+    KeyRange(Option<&'a Filter>),
     /// Through the batch table.
     BatchTable,
-    /// Through the batch table, but its own condition is the better way in: a pipe's `write`.
+    /// By its own condition, as a pipe's `write` does. The batch table only keeps it from other rows.
     OwnCondition,
 }
 
 pub(crate) struct Splicer<'a> {
-    pub keyed: &'a KeyedSource,
+    keyed: &'a KeyedSource,
     pub sql: &'a Sql,
-    pub statement: &'a Statement,
-    pub shape: &'a BatchAccess,
+    statement: &'a Statement,
+    access: &'a BatchAccess,
 }
 
-impl Splicer<'_> {
-    pub fn query(&self) -> Option<&Query> {
+impl<'a> Splicer<'a> {
+    pub fn new(keyed: &'a KeyedSource, statement: &'a OutlinedStatement, access: &'a BatchAccess) -> Self {
+        Self { keyed, sql: &statement.sql, statement: &statement.outline, access }
+    }
+
+    /// The query that finds the statement's rows.
+    pub fn query(&self) -> Option<&'a Query> {
         match self.statement {
             Statement::Select(query) => Some(query),
             Statement::Change(change) => change.rows(),
         }
     }
 
-    /// The outermost `SELECT`, and the source's place in it.
-    fn source(&self) -> Option<(&Core, usize)> {
-        Some((&self.query()?.cores[0], self.shape.source_item?))
+    /// The outermost `SELECT`, if it has the source in its `FROM`.
+    fn select_of_source(&self) -> Option<&'a Core> {
+        if self.access.source_item.is_some() { Some(&self.query()?.cores[0]) } else { None }
+    }
+
+    /// The source's item in that `FROM`.
+    fn source_item(&self) -> Option<&'a FromItem> {
+        Some(&self.select_of_source()?.from[self.access.source_item?])
     }
 
     fn has_ctes(&self) -> bool {
@@ -48,204 +61,244 @@ impl Splicer<'_> {
             || self.query().is_some_and(|query| !query.ctes.is_empty())
     }
 
-    /// The source's name in the statement, with a dot.
-    pub fn label(&self) -> String {
-        let label = self.source().and_then(|(core, item)| core.from[item].label());
+    fn is_update_or_delete(&self) -> bool {
+        matches!(self.statement, Statement::Change(change) if !change.is_insert())
+    }
+
+    /// Whether the source is joined to other tables, so that a bare column could be one of theirs.
+    fn has_join(&self) -> bool {
+        self.select_of_source().is_some_and(|core| core.from.len() > 1)
+    }
+
+    /// The source's name in the statement, with a dot. It is empty if the statement does not name the source.
+    pub fn qualifier(&self) -> String {
+        let label = self.source_item().and_then(FromItem::label);
         label.map(|label| format!("{}.", self.sql.dialect.ident(label))).unwrap_or_default()
     }
 
-    /// The label, if a bare column could be another table's.
-    fn prefix(&self) -> String {
-        if self.source().is_some_and(|(core, _)| core.from.len() > 1) { self.label() } else { String::new() }
-    }
-
     /// Whether the statement can go without the batch table.
-    pub fn can_be_direct(&self, filter: Option<(&Sql, &Expr)>) -> bool {
-        self.shape.source_item.is_some()
-            && self.shape.chunks.is_empty()
+    pub fn can_select_by_range(&self, filter: Option<&Filter>) -> bool {
+        self.access.source_item.is_some()
+            && !self.access.uses_chunk()
             && filter.is_none_or(|filter| self.inlined(filter).is_some())
     }
 
     /// The filter as it reads inside the statement, unless one of its names could bind to something else there.
-    fn inlined(&self, (sql, filter): (&Sql, &Expr)) -> Option<String> {
-        let (core, item) = self.source()?;
-        if core.from.len() == 1 && core.from[item].alias.is_none() && !self.has_ctes() {
-            return Some(sql.text.clone());
+    fn inlined(&self, filter: &Filter) -> Option<String> {
+        if self.source_item()?.alias.is_none() && !self.has_join() && !self.has_ctes() {
+            return Some(filter.sql.text.clone());
         }
+        Some(filter.sql.edited(self.qualifying_edits(&filter.condition)?).text)
+    }
+
+    /// The edits that put the source's name before each column of an expression, unless it has a subquery or a name
+    /// that is no column of the source.
+    fn qualifying_edits(&self, expr: &Expr) -> Option<Vec<Edit>> {
         let mut edits = Vec::new();
-        self.qualify(&filter.items, &mut edits)?;
-        Some(sql.edited(edits).text)
-    }
-
-    fn qualify(&self, items: &[Item], edits: &mut Vec<(Span, String)>) -> Option<()> {
-        items.iter().try_for_each(|item| match &item.kind {
-            ItemKind::Subquery(_) => None,
-            ItemKind::Column(name) => {
-                let column = self.keyed.table.column(&name.name)?;
-                edits.push((item.span, self.label() + &self.sql.dialect.ident(&column.name)));
-                Some(())
+        for item in &expr.items {
+            let inner = match &item.kind {
+                ItemKind::Subquery(_) => return None,
+                ItemKind::Column(name) => {
+                    let column = self.keyed.table.column(&name.name)?;
+                    edits.push((item.span, self.qualifier() + &self.sql.dialect.ident(&column.name)));
+                    continue;
+                }
+                ItemKind::Group(list) => list,
+                ItemKind::Call(call) => &call.arguments,
+                _ => continue,
+            };
+            for expr in inner {
+                edits.extend(self.qualifying_edits(expr)?);
             }
-            ItemKind::Group(list) => list.iter().try_for_each(|expr| self.qualify(&expr.items, edits)),
-            ItemKind::Call(call) => call.arguments.iter().try_for_each(|expr| self.qualify(&expr.items, edits)),
-            _ => Some(()),
-        })
+        }
+        Some(edits)
     }
 
-    /// `order` is added as an `ORDER BY` if the statement is a query, or inserts one, and has none.
-    pub fn bound(&self, reach: RowSelection, order: Option<String>) -> BoundedSql {
-        let mut edits = self.edits(reach);
-        let gives_rows = !matches!(self.statement, Statement::Change(change) if !change.is_insert());
-        if let Some((query, order)) = self
-            .query()
-            .filter(|query| {
-                gives_rows && query.order_by.is_empty() && query.limit.is_empty() && query.compound.is_none()
-            })
-            .zip(order)
+    /// The statement for one batch. `order` is added as an `ORDER BY` if it is a query, or inserts one, and has none.
+    pub fn bound(&self, selection: RowSelection, order: Option<String>) -> BoundedSql {
+        let mut edits = self.edits(selection);
+        if let Some(order) = order
+            && let Some(query) = self.query()
+            && !self.is_update_or_delete()
+            && query.order_by.is_empty()
+            && query.limit.is_empty()
+            && query.compound.is_none()
         {
             edits.push((Span::at(query.span.end), BoundedSql::text(format!("\nORDER BY {order}"))));
         }
         BoundedSql::spliced(&self.sql.text, self.sql.whole(), &edits)
     }
 
-    /// The order of the walk, for a statement that names the source.
+    /// The terms that sort by the source's key, for a statement whose rows can be sorted so.
     pub fn key_order(&self) -> Option<String> {
-        self.source()
-            .filter(|(core, _)| core.group_by.is_empty() && core.distinct.is_none())
-            .map(|_| self.keyed.key.order_by(&self.label()))
+        let core = self.select_of_source()?;
+        if !core.group_by.is_empty() || core.distinct.is_some() {
+            return None;
+        }
+        Some(self.keyed.key.order_by(&self.qualifier()))
     }
 
     /// A query for the source rows that the statement would act on, if it has anything to narrow them by.
-    pub fn match_query(&self, filter: Option<(&Sql, &Expr)>) -> Option<BoundedSql> {
-        let (core, _) = self.source().filter(|_| !self.has_ctes())?;
-        (filter.is_some() || core.condition.is_some() || core.from.len() > 1).then_some(())?;
-        let edits = self.edits(RowSelection::KeyRange(filter));
-        let part = |start, end| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);
-        let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
-        let (first, label) = (&core.from[0], self.label());
-        let tables = match self.statement {
-            // The `SET` stands between an update's target and the rest.
-            Statement::Change(change) if !change.is_insert() => {
-                let target = &self.sql.text[first.span.start..first.hint.start];
-                let rest = match (core.from.get(1), &core.condition) {
-                    (Some(second), _) => BoundedSql::text(", ").then(part(second.span.start, end)),
-                    (None, Some(condition)) => BoundedSql::text("\nWHERE ").then(part(condition.span.start, end)),
-                    (None, None) => self.bounds(RowSelection::KeyRange(filter), "\nWHERE "),
-                };
-                (self.shape.source_item == Some(0))
-                    .then(|| BoundedSql::text(target).then(BoundedSql(vec![Piece::IndexHint])).then(rest))?
-            }
-            _ => part(first.span.start, end),
-        };
-        let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&label)));
-        Some(head.then(tables).push(format!("\nORDER BY {}", self.keyed.key.order_by(&label))))
+    pub fn match_query(&self, filter: Option<&Filter>) -> Option<BoundedSql> {
+        let core = self.select_of_source()?;
+        if self.has_ctes() || (filter.is_none() && core.condition.is_none() && !self.has_join()) {
+            return None;
+        }
+        let from_and_where = self.bounded_from_and_where(core, RowSelection::KeyRange(filter))?;
+        let qualifier = self.qualifier();
+        let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&qualifier)));
+        Some(head.then(from_and_where).push(format!("\nORDER BY {}", self.keyed.key.order_by(&qualifier))))
     }
 
-    fn edits(&self, reach: RowSelection) -> Vec<(Span, BoundedSql)> {
+    /// The statement's tables and its condition, as they would follow the `FROM` of a query.
+    fn bounded_from_and_where(&self, core: &Core, selection: RowSelection) -> Option<BoundedSql> {
+        let edits = self.edits(selection);
+        let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
+        let rest_from = |start| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);
+        let first = &core.from[0];
+        if !self.is_update_or_delete() {
+            return Some(rest_from(first.span.start));
+        }
+        if self.access.source_item != Some(0) {
+            return None;
+        }
+        // The `SET` stands between an update's target and the rest.
+        let target = BoundedSql::text(&self.sql.text[first.span.start..first.hint.start]);
+        let rest = match (core.from.get(1), &core.condition) {
+            (Some(second), _) => BoundedSql::text(", ").then(rest_from(second.span.start)),
+            (None, Some(condition)) => BoundedSql::text("\nWHERE ").then(rest_from(condition.span.start)),
+            (None, None) => BoundedSql::text("\nWHERE ").then(self.batch_condition(selection)),
+        };
+        Some(target.then(BoundedSql(vec![Piece::IndexHint])).then(rest))
+    }
+
+    fn edits(&self, selection: RowSelection) -> Vec<(Span, BoundedSql)> {
         let Some(core) = self.query().map(|query| &query.cores[0]) else { return Vec::new() };
         let mut edits = Vec::new();
-        for (index, (item, used)) in core.from.iter().zip(&self.shape.items).enumerate() {
-            let pin = match reach {
-                RowSelection::OwnCondition => None,
-                // A table that is called as a function takes no hint.
-                _ if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) => None,
-                RowSelection::KeyRange(_) if self.shape.source_item == Some(index) => {
-                    Some(BoundedSql(vec![Piece::IndexHint]))
-                }
-                RowSelection::BatchTable if self.shape.source_item == Some(index) => {
-                    Some(BoundedSql::text(self.keyed.row_key.index_hint()))
-                }
-                _ => {
-                    used.as_ref().filter(|_| item.hint.start == item.hint.end).and_then(join_pin).map(BoundedSql::text)
-                }
-            };
-            edits.extend(pin.map(|pin| (item.hint, pin)));
-        }
-        let is_pinned = !edits.is_empty();
-        match (&core.condition, self.shape.source_item) {
-            (None, Some(_)) => edits.push((Span::at(core.condition_at), self.bounds(reach, "\nWHERE "))),
-            (Some(condition), Some(_)) => {
-                edits.push((Span::at(condition.span.start), self.bounds(reach, "").push("\n  AND (")));
-                edits.push((Span::at(condition.span.end), BoundedSql::text(")")));
+        for (position, (item, table)) in core.from.iter().zip(&self.access.tables).enumerate() {
+            if let Some(hint) = self.index_hint(position, item, table.as_ref(), selection) {
+                edits.push((item.hint, hint));
             }
-            (_, None) => {}
         }
-        let has_indexes = self.shape.items.iter().flatten().any(|used| !used.table.indexes.is_empty());
-        if let Some(condition) = core.condition.as_ref().filter(|_| is_pinned && has_indexes) {
-            edits.extend(
-                fallible_last(self.sql, condition).into_iter().map(|(span, text)| (span, BoundedSql::text(text))),
-            );
+        let has_hints = !edits.is_empty();
+        if self.access.source_item.is_some() {
+            let batch = self.batch_condition(selection);
+            if let Some(condition) = &core.condition {
+                edits.push((Span::at(condition.span.start), batch.push("\n  AND (")));
+                edits.push((Span::at(condition.span.end), BoundedSql::text(")")));
+            } else {
+                edits.push((Span::at(core.condition_at), BoundedSql::text("\nWHERE ").then(batch)));
+            }
+        }
+        let has_indexes = self.access.tables.iter().flatten().any(|used| !used.table.indexes.is_empty());
+        if has_hints
+            && has_indexes
+            && let Some(condition) = &core.condition
+        {
+            let reordering = json_terms_last(self.sql, condition);
+            edits.extend(reordering.into_iter().map(|(span, text)| (span, BoundedSql::text(text))));
         }
         edits
     }
 
-    fn bounds(&self, reach: RowSelection, keyword: &str) -> BoundedSql {
-        let (prefix, keyed) = (self.prefix(), self.keyed);
-        let RowSelection::KeyRange(filter) = reach else {
-            return BoundedSql::text(keyword).push(keyed.row_key.is_in(&prefix, BATCH, &keyed.row_key));
+    /// The index hint for the item at a position of the outermost `FROM`, if it needs one.
+    fn index_hint(
+        &self,
+        position: usize,
+        item: &FromItem,
+        table: Option<&TableUse>,
+        selection: RowSelection,
+    ) -> Option<BoundedSql> {
+        // A table that is called as a function takes no hint.
+        if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) {
+            return None;
+        }
+        let is_source = self.access.source_item == Some(position);
+        let has_own_hint = item.hint.start != item.hint.end;
+        match selection {
+            RowSelection::OwnCondition => None,
+            RowSelection::KeyRange(_) if is_source => Some(BoundedSql(vec![Piece::IndexHint])),
+            RowSelection::BatchTable if is_source => Some(BoundedSql::text(self.keyed.row_key.index_hint())),
+            _ if has_own_hint => None,
+            _ => join_hint(table?).map(BoundedSql::text),
+        }
+    }
+
+    /// The condition that is true of the source's rows in the batch.
+    fn batch_condition(&self, selection: RowSelection) -> BoundedSql {
+        let prefix = if self.has_join() { self.qualifier() } else { String::new() };
+        let RowSelection::KeyRange(filter) = selection else {
+            return BoundedSql::text(self.keyed.row_key.is_in(&prefix, BATCH, &self.keyed.row_key));
         };
-        let used = self.shape.source_item.and_then(|item| self.shape.items[item].as_ref());
-        let in_filter = filter.map(|(sql, _)| sql.dialect.names(&sql.text)).unwrap_or_default();
-        let is_tested = |key: &str| {
-            used.is_some_and(|used| used.tested.contains(key))
-                || in_filter.iter().any(|name| keyed.table.spelling(name) == key)
+        let likelihood = if !self.sql.dialect.takes_likelihood_hints() {
+            None
+        } else if !prefix.is_empty() {
+            Some(NARROW)
+        } else if self.tests_key(filter) {
+            Some(SURELY_NARROW)
+        } else {
+            None
         };
-        let likelihood = match () {
-            () if self.sql.dialect.is_postgres() => None,
-            () if !prefix.is_empty() => Some(NARROW),
-            () => keyed.key.names().any(is_tested).then_some(SURELY_NARROW),
-        };
-        let filter = filter.and_then(|filter| self.inlined(filter)).map(|filter| format!("\n  AND ({filter})"));
-        BoundedSql::text(keyword)
-            .then(BoundedSql(vec![Piece::Rows { prefix, likelihood }]))
-            .push(filter.unwrap_or_default())
+        let range = BoundedSql(vec![Piece::Rows { prefix, likelihood }]);
+        match filter.and_then(|filter| self.inlined(filter)) {
+            Some(filter) => range.push(format!("\n  AND ({filter})")),
+            None => range,
+        }
+    }
+
+    /// Whether the statement or the filter has a condition of its own on a column of the source's key.
+    fn tests_key(&self, filter: Option<&Filter>) -> bool {
+        let source = self.access.source_item.and_then(|item| self.access.tables[item].as_ref());
+        let in_filter = filter.map(|filter| self.sql.dialect.names(&filter.sql.text)).unwrap_or_default();
+        self.keyed.key.names().any(|column| {
+            source.is_some_and(|source| source.tested.contains(column))
+                || in_filter.iter().any(|name| self.keyed.table.spelling(name) == column)
+        })
     }
 }
 
-/// The hint that keeps a table on the index by which it is reached from the batch, where another would tempt SQLite.
-fn join_pin(used: &TableUse) -> Option<String> {
+/// The hint that keeps a table on the index by which it is reached from the batch, where SQLite might pick another.
+fn join_hint(used: &TableUse) -> Option<String> {
     let table = &used.table;
-    let others = || used.tested.iter().filter(|column| !used.joined_on.contains(column));
-    let is_tempted = others().any(|column| {
+    let is_indexed = |column: &String| {
         table.rowid.as_ref() == Some(column) || table.indexes.iter().any(|index| index.depends_on.contains(column))
-    });
-    if !is_tempted || table.dialect.is_postgres() {
+    };
+    let has_other_way_in = used.tested.iter().any(|column| !used.joined_on.contains(column) && is_indexed(column));
+    if !has_other_way_in || !table.dialect.plan_follows_text() {
         return None;
     }
     if table.rowid.as_ref().is_some_and(|rowid| used.joined_on.contains(rowid)) {
-        return (!table.indexes.is_empty()).then(|| " NOT INDEXED".to_owned());
+        return if table.indexes.is_empty() { None } else { Some(" NOT INDEXED".to_owned()) };
     }
-    let serves = |index: &&crate::catalog::Index| used.joined_on.iter().any(|column| index.starts_with(column));
-    let tested_prefix = |index: &&crate::catalog::Index| {
-        index.columns[..index.declared]
-            .iter()
-            .take_while(|key| key.as_ref().is_some_and(|key| used.tested.contains(&key.name)))
-            .count()
+    let serves_join = |index: &&Index| used.joined_on.iter().any(|column| index.starts_with(column));
+    let tested_columns = |index: &Index| {
+        let columns = index.columns[..index.declared].iter();
+        columns.take_while(|column| column.as_ref().is_some_and(|column| used.tested.contains(&column.name))).count()
     };
-    let index = table
-        .indexes
-        .iter()
-        .filter(serves)
-        .max_by_key(|index| (tested_prefix(index), std::cmp::Reverse(&index.name)))?;
-    Some(format!(" INDEXED BY {}", table.dialect.ident(&index.name)))
+    let best =
+        table.indexes.iter().filter(serves_join).max_by_key(|index| (tested_columns(index), Reverse(&index.name)))?;
+    Some(format!(" INDEXED BY {}", table.dialect.ident(&best.name)))
 }
 
-/// Moves the terms that parse JSON behind the others. In one go an index may keep them from rows that hold none.
-pub(crate) fn fallible_last(sql: &Sql, condition: &Expr) -> Vec<(Span, String)> {
-    let parses = |item: &Item| {
+/// The edits that move the terms which parse JSON behind the others. In the single statement an index may keep them
+/// from rows that hold no JSON, on which they would fail.
+pub(crate) fn json_terms_last(sql: &Sql, condition: &Expr) -> Vec<Edit> {
+    if !sql.dialect.plan_follows_text() {
+        return Vec::new();
+    }
+    let parses_json = |item: &Item| {
         item.is_any(&["->", "->>"])
             || matches!(&item.kind, ItemKind::Call(call) if call.name.starts_with("json") && call.name != "json_valid")
     };
     let terms = condition.conjuncts();
     let mut sorted = terms.clone();
-    sorted.sort_by_key(|term| !sql.dialect.is_postgres() && term.iter().any(|item| item.any(&parses)));
-    let moved = terms.iter().zip(sorted).filter(|(old, new)| span_of(old) != span_of(new));
-    // A term may have stood in parentheses of its own.
-    let text = |term: &[Item]| {
-        if term.iter().any(|item| item.is("OR")) {
-            format!("({})", span_of(term).of(&sql.text))
-        } else {
-            span_of(term).of(&sql.text).to_owned()
-        }
-    };
-    moved.map(|(old, new)| (span_of(old), text(new))).collect()
+    sorted.sort_by_key(|term| term.iter().any(|item| item.any(&parses_json)));
+    let mut edits = Vec::new();
+    for (old, new) in terms.into_iter().zip(sorted).filter(|(old, new)| span_of(old) != span_of(new)) {
+        let text = span_of(new).of(&sql.text);
+        // The term may have stood in parentheses of its own.
+        let needs_parentheses = new.iter().any(|item| item.is("OR"));
+        edits.push((span_of(old), if needs_parentheses { format!("({text})") } else { text.to_owned() }));
+    }
+    edits
 }

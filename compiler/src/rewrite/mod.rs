@@ -1,3 +1,38 @@
-//! Turns a step as it was written into one that can run in batches.
+//! The second stage: turns the statements of `each chunk`, as they were written, into work that can run in batches.
+//!
+//! Each rewrite has a file or a folder of its own. It asks a rule for its hazards, and acts on those whose
+//! [`Cause`](crate::rules::Cause) it can remove, unless the step allows that rule. It reports nothing itself: whatever
+//! comes out is judged as if the user had written it.
 
 pub(crate) mod aggregate;
+mod row_key_order;
+
+use self::aggregate::SplitAggregate;
+use crate::analyse::{Block, Checked, Context, Source};
+
+/// A step that is ready to be judged.
+pub(crate) struct Rewritten {
+    pub source: Source,
+    /// The statements as they were written.
+    pub block: Block,
+    pub work: Work,
+}
+
+/// What the batches are to do.
+pub(crate) enum Work {
+    /// They run the statements as they are.
+    Statements,
+    /// They compute partial aggregates, unless the statement turned out not to split.
+    Aggregate(Checked<Box<SplitAggregate>>),
+}
+
+/// The rewrites, in the order in which they are tried. Each gets what the one before has made.
+const REWRITES: &[fn(&mut Context, Rewritten) -> Rewritten] = &[row_key_order::rewrite, aggregate::rewrite];
+
+pub(crate) fn rewrite(context: &mut Context, source: Source, block: Block) -> Rewritten {
+    let mut step = Rewritten { source, block, work: Work::Statements };
+    for rewrite in REWRITES {
+        step = rewrite(context, step);
+    }
+    step
+}

@@ -1,39 +1,52 @@
 //! `{{ chunk }}` is only safe where each row that a statement changes belongs to one source row.
 
-use super::RuleInput;
-use crate::base::diagnostic::Diagnostic;
+use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
-use crate::effects::{BatchAccess, NewValue, Via, WriteKind};
+use crate::effects::{BatchAccess, ColumnChange, NewValue, Write};
 
-pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
-    let key = facts.row_key.columns("");
-    facts.effects.batch_accesses.iter().enumerate().find_map(|(statement, shape)| {
-        if let Some((span, _)) = shape.chunks.iter().find(|(_, at_hand)| !at_hand) {
-            let help = match shape.source_item {
-                Some(_) => "a statement on the source reaches only the batch's own rows; give it a step of its own, without `{{ chunk }}`".to_owned(),
-                None => format!("use it in the outermost FROM, or as a term of its own: `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}}) AND …`"),
-            };
-            let refusal = Rule::ChunkUse.refuse(*span, "here `{{ chunk }}` does not confine the statement to the batch");
-            return Some(refusal.label("the result would depend on which rows share a batch").help(help));
-        }
-        if shape.query_blocks.is_empty() || shape.tied || is_harmless_twice(facts, statement, shape) {
-            return None;
-        }
-        let message = format!("the rows of this statement are not tied to a unique key of `{}`", facts.source.sql());
-        let help = format!("match them on `{key}`, or give the statement a step of its own, with its table as the `source`");
-        Some(Rule::ChunkUse.refuse(shape.head, message).label("several batches could reach the same row").help(help))
+pub fn check(input: &RuleInput) -> Option<Hazard> {
+    let mut statements = input.effects.batch_accesses.iter().enumerate();
+    statements.find_map(|(statement, access)| {
+        whole_chunk(input, access).or_else(|| row_of_several_batches(input, statement, access))
     })
 }
 
-fn is_harmless_twice(facts: &RuleInput, statement: usize, shape: &BatchAccess) -> bool {
-    let mut writes = facts.effects.writes.iter().filter(|write| write.statement == statement);
-    let deletes = writes.clone().any(|write| write.via == Via::Direct && write.kind == WriteKind::Delete);
-    let stamps = |columns: &[(String, NewValue)]| {
-        columns.iter().all(|(_, value)| matches!(value, NewValue::Constant(_) | NewValue::Null))
+/// A `{{ chunk }}` that stands for all the rows of the batch, and not for the current one.
+fn whole_chunk(input: &RuleInput, access: &BatchAccess) -> Option<Hazard> {
+    let chunk = access.chunk_uses.iter().find(|chunk| !chunk.is_source_row)?;
+    let help = if access.source_item.is_some() {
+        "a statement on the source reaches only the batch's own rows; give it a step of its own, without `{{ chunk }}`"
+            .to_owned()
+    } else {
+        format!(
+            "use it in the outermost FROM, or as a term of its own: `WHERE … IN (SELECT {} FROM {{{{ chunk }}}}) AND …`",
+            input.row_key.columns("")
+        )
     };
-    shape.idempotent
-        && (deletes
-            || writes.all(|write| {
-                write.via == Via::Direct || matches!(&write.kind, WriteKind::Update(columns) if stamps(columns))
-            }))
+    let message = "here `{{ chunk }}` does not confine the statement to the batch";
+    let label = "the result would depend on which rows share a batch";
+    Some(Hazard::new(Rule::ChunkUse, chunk.span, message).label(label).help(help))
+}
+
+fn row_of_several_batches(input: &RuleInput, statement: usize, access: &BatchAccess) -> Option<Hazard> {
+    if !access.reaches_batch()
+        || access.is_joined
+        || (access.is_idempotent && has_harmless_side_effects(input, statement))
+    {
+        return None;
+    }
+    let message = format!("the rows of this statement are not tied to a unique key of `{}`", input.source.sql());
+    let help = format!(
+        "match them on `{}`, or give the statement a step of its own, with its table as the `source`",
+        input.row_key.columns("")
+    );
+    Some(Hazard::new(Rule::ChunkUse, access.head, message).label("several batches could reach the same row").help(help))
+}
+
+/// Whether what a statement sets off does no harm if it meets a row twice. A delete never does meet one twice.
+fn has_harmless_side_effects(input: &RuleInput, statement: usize) -> bool {
+    let is_constant = |change: &ColumnChange| matches!(change.value, NewValue::Constant(_) | NewValue::Null);
+    let sets_constants = |write: &Write| write.is_update() && write.kind.changes().iter().all(is_constant);
+    input.writes_of(statement).any(|write| write.is_direct() && write.is_delete())
+        || input.writes_of(statement).all(|write| write.is_direct() || sets_constants(write))
 }

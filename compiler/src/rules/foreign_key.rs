@@ -1,78 +1,92 @@
 //! Foreign keys are checked when a batch ends. A reference that one batch breaks and a later one would mend
-//! passes in one go, but stops the job halfway.
+//! passes in a single statement, but stops the job halfway.
 
-use super::{IN_ONE_GO, RuleInput};
-use crate::base::diagnostic::Diagnostic;
+use super::hazard::USE_ONCE;
+use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
 use crate::catalog::{ForeignKey, ReferentialAction, Table};
-use crate::effects::{NewValue, Write, WriteKind};
+use crate::effects::{NewValue, Via, Write, WriteKind};
 
-pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
-    let writes = facts.effects.writes.iter().filter(|_| facts.foreign_keys);
-    let (child, parent) = writes.clone().find_map(|child| {
-        let keys = keys_of(facts, &child.table);
-        Some((child, writes.clone().find(|parent| breaks_between_batches(facts, child, &keys, parent))?))
-    })?;
+pub fn check(input: &RuleInput) -> Option<Hazard> {
+    if !input.foreign_keys {
+        return None;
+    }
+    for child in &input.effects.writes {
+        let keys = keys_of(input, &child.table);
+        for parent in input.effects.writes.iter().filter(|parent| !move_together(input, child, parent)) {
+            if keys.iter().any(|key| key.applies_to(&parent.table) && breaks_between_batches(key, child, parent)) {
+                return Some(hazard(input, child, parent));
+            }
+        }
+    }
+    None
+}
+
+fn hazard(input: &RuleInput, child: &Write, parent: &Write) -> Hazard {
+    let child_table = child.table.sql();
     let message = if child.table == parent.table {
-        format!("`{}` refers to itself, and this statement {}", child.table.sql(), parent.describe())
+        format!("`{child_table}` refers to itself, and this statement {}", parent.describe())
     } else {
+        let parent_table = parent.table.sql();
         format!(
-            "`{}` refers to `{}`, and the step {} and {}",
-            child.table.sql(),
-            parent.table.sql(),
+            "`{child_table}` refers to `{parent_table}`, and the step {} and {}",
             parent.describe(),
             child.describe()
         )
     };
-    let unchecked = if facts.source.dialect.is_postgres() {
-        ""
-    } else {
-        "say `foreign keys off` and end the job with a `check`; or "
-    };
-    let help = format!(
-        "deal with the references in a step of their own, and say `allow foreign_key \"…\"`; or {unchecked}{IN_ONE_GO}"
-    );
-    Some(
-        Rule::ForeignKey
-            .refuse(parent.span, message)
-            .label("a row and the row it refers to could fall in different batches")
-            .help(help),
-    )
+    let mut help = "deal with the references in a step of their own, and say `allow foreign_key \"…\"`; or ".to_owned();
+    if input.source.dialect.can_disable_foreign_keys() {
+        help += "say `foreign keys off` and end the job with a `check`; or ";
+    }
+    Hazard::new(Rule::ForeignKey, parent.span, message)
+        .label("a row and the row it refers to could fall in different batches")
+        .help(help + USE_ONCE)
 }
 
 /// The foreign keys that hold for some of a table's rows: its own, and those of the tables that share rows with it.
-fn keys_of(facts: &RuleInput, table: &Table) -> Vec<ForeignKey> {
-    let relatives = facts.catalog.tables().into_iter().filter(|other| other.is_below(table) || table.is_below(other));
+fn keys_of(input: &RuleInput, table: &Table) -> Vec<ForeignKey> {
+    let relatives = input.catalog.tables().into_iter().filter(|other| other.is_below(table) || table.is_below(other));
     table.foreign_keys.iter().cloned().chain(relatives.flat_map(|other| other.foreign_keys.clone())).collect()
 }
 
-fn breaks_between_batches(facts: &RuleInput, child: &Write, keys: &[ForeignKey], parent: &Write) -> bool {
-    let both_moved =
-        child.table != parent.table && [child, parent].iter().all(|write| facts.moved.contains(&write.table));
-    keys.iter().filter(|key| !both_moved && key.applies_to(&parent.table)).any(|key| {
-        let pairs = key.pairs(&child.table, &parent.table);
-        let rekeys = pairs.iter().any(|(_, theirs)| parent.updates(theirs));
-        let repoints = pairs.iter().any(|(own, _)| child.updates(own));
-        let orphans = (parent.kind == WriteKind::Delete && key.on_delete == ReferentialAction::Forbid)
-            || (rekeys && key.on_update == ReferentialAction::Forbid);
-        let lets_go = child.kind == WriteKind::Delete || repoints;
-        let refers = match &child.kind {
-            WriteKind::Insert { columns } => pairs.iter().all(|(own, _)| {
-                columns.contains(own) || child.table.column(own).is_some_and(|column| column.has_default)
-            }),
-            WriteKind::Update(columns) => {
-                child.via != crate::effects::Via::Cascade
-                    && columns
-                        .iter()
-                        .any(|(name, value)| *value != NewValue::Null && pairs.iter().any(|(own, _)| own == name))
-            }
-            WriteKind::Delete => false,
-        };
-        let provides = matches!(parent.kind, WriteKind::Insert { .. }) || rekeys;
-        let together = pairs
+/// `move to` takes a child table's rows in the same batch as their parents.
+fn move_together(input: &RuleInput, child: &Write, parent: &Write) -> bool {
+    child.table != parent.table && input.moved.contains(&child.table) && input.moved.contains(&parent.table)
+}
+
+/// Whether the key only holds once both writes are done, and they may be done in different batches.
+fn breaks_between_batches(key: &ForeignKey, child: &Write, parent: &Write) -> bool {
+    let pairs = key.pairs(&child.table, &parent.table);
+    let child_columns: Vec<_> = pairs.iter().map(|(own, _)| own).collect();
+    let parent_changes_key = pairs.iter().any(|(_, referred)| parent.updates(referred));
+    let child_changes_key = child_columns.iter().any(|own| child.updates(own));
+    let are_joined_by_key =
+        pairs.iter().all(|(own, referred)| child.lineage.has_equal_value(own, &parent.lineage, referred));
+
+    let parent_removes_key = (parent.is_delete() && key.on_delete == ReferentialAction::Forbid)
+        || (parent_changes_key && key.on_update == ReferentialAction::Forbid);
+    let child_removes_reference = child.is_delete() || child_changes_key;
+    let parent_may_go_first =
+        parent_removes_key && child_removes_reference && !(are_joined_by_key && parent.lineage.is_joined());
+
+    let parent_adds_key = parent.is_insert() || parent_changes_key;
+    // What is known of an updated row is its old values, which say nothing of where it points next.
+    let child_may_come_first =
+        parent_adds_key && adds_reference(child, &child_columns) && (!are_joined_by_key || child_changes_key);
+
+    parent_may_go_first || child_may_come_first
+}
+
+/// Whether a write may make a row refer to another through these columns.
+fn adds_reference(write: &Write, key_columns: &[&String]) -> bool {
+    match &write.kind {
+        WriteKind::Insert { columns } => key_columns
             .iter()
-            .all(|(own, theirs)| child.row.symbol(own).is_some_and(|symbol| Some(symbol) == parent.row.symbol(theirs)));
-        // What is known of an updated row is its old values, which say nothing of where it points next.
-        (orphans && lets_go && !(together && parent.row.is_joined())) || (refers && provides && (!together || repoints))
-    })
+            .all(|name| columns.contains(name) || write.table.column(name).is_some_and(|column| column.has_default)),
+        WriteKind::Update(changes) => {
+            write.via != Via::Cascade
+                && changes.iter().any(|change| change.value != NewValue::Null && key_columns.contains(&&change.column))
+        }
+        WriteKind::Delete => false,
+    }
 }

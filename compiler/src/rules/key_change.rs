@@ -1,57 +1,63 @@
-//! Changing the key, or inserting into the source: rows land ahead of the walk and are met again.
+//! A step must not change the source's key, or insert into the source: rows would land in key ranges that are yet to
+//! come, and be met again.
 
-use super::{IN_ONE_GO, RuleInput};
-use crate::base::diagnostic::Diagnostic;
+use super::hazard::USE_ONCE;
+use super::{Cause, Hazard, RuleInput};
 use crate::base::rule::Rule;
-use crate::effects::{Impact, WriteKind};
+use crate::effects::{Impact, OpaqueCode, Write};
 
-pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
-    by_writes(facts).or_else(|| by_dynamic_update(facts)).or_else(|| by_opaque_code(facts))
+const MET_AGAIN: &str = "rows could land ahead of the walk, and be met again";
+
+pub fn check(input: &RuleInput) -> Option<Hazard> {
+    hazards(input).next()
+}
+
+/// Every hazard of this rule, the most certain first.
+pub fn hazards(input: &RuleInput) -> impl Iterator<Item = Hazard> {
+    let writes = input.writes_to_source().filter_map(|write| write_to_source(input, write));
+    let dynamic_updates = input.effects.opaque_code.iter().filter_map(|code| dynamic_update(input, code));
+    writes.chain(dynamic_updates).chain(opaque_change_of_by(input))
+}
+
+fn write_to_source(input: &RuleInput, write: &Write) -> Option<Hazard> {
+    if write.is_insert() {
+        let message = format!("this statement {}, the table that the step walks", write.describe());
+        let help = format!("copy the rows to a new table in one step and walk that in the next, or {USE_ONCE}");
+        return Some(Hazard::new(Rule::KeyChange, write.span, message).label(MET_AGAIN).help(help));
+    }
+    let in_order_key = input.key.names().find(|column| write.updates(column));
+    let column = in_order_key.or_else(|| input.row_key.names().find(|column| write.updates(column)))?;
+    let help = if input.row_key.names().any(|name| name == column) {
+        format!("copy the rows to a new table with their new keys, or {USE_ONCE}")
+    } else {
+        "leave `by` out, or walk by other columns".to_owned()
+    };
+    let source = input.source.sql();
+    let message = format!("this statement changes `{column}`{}, by which the step walks `{source}`", write.via);
+    let hazard = Hazard::new(Rule::KeyChange, write.span, message).label(MET_AGAIN).help(help);
+    if in_order_key.is_some() && write.via.is_trigger_or_function() {
+        return Some(hazard.caused_by(Cause::CodeChangesOrderKey));
+    }
+    Some(hazard)
 }
 
 /// SQL that is built at run time may be for any table, so the name of a column of the key is enough.
-fn by_dynamic_update(facts: &RuleInput) -> Option<Diagnostic> {
-    facts.effects.opaque.iter().find_map(|code| {
-        let column = facts.row_key.names().find(|column| code.assigned.iter().any(|assigned| assigned == column))?;
-        let message = format!("{} builds SQL that sets `{column}`, by which the step walks", code.what);
-        let help = format!("if that is another table's column, say `allow key_change \"…\"`; else {IN_ONE_GO}");
-        Some(
-            Rule::KeyChange
-                .refuse(code.span, message)
-                .label("rows could land ahead of the walk, and be met again")
-                .help(help),
-        )
-    })
+fn dynamic_update(input: &RuleInput, code: &OpaqueCode) -> Option<Hazard> {
+    let column =
+        input.row_key.names().find(|column| code.assigned_columns.iter().any(|assigned| assigned == column))?;
+    let message = format!("{} builds SQL that sets `{column}`, by which the step walks", code.description);
+    let help = format!("if that is another table's column, say `allow key_change \"…\"`; else {USE_ONCE}");
+    Some(Hazard::new(Rule::KeyChange, code.span, message).label(MET_AGAIN).help(help))
 }
 
 /// Other code that cannot be read is trusted to leave the row's own key alone, and no other column.
-fn by_opaque_code(facts: &RuleInput) -> Option<Diagnostic> {
-    let (span, _) = facts.by?;
-    let code = facts.effects.opaque(Impact::ChangesOwnRow)?;
-    let refusal =
-        Rule::KeyChange.refuse(span, format!("rowmill cannot see whether {} changes these columns", code.what));
-    let help = "leave `by` out, or if it leaves them alone say `allow key_change \"…\"`";
-    Some(refusal.label("rows could land ahead of the walk, and be met again").help(help))
-}
-
-fn by_writes(facts: &RuleInput) -> Option<Diagnostic> {
-    facts.source_writes().find_map(|write| {
-        let source = facts.source.sql();
-        let refusal = if matches!(write.kind, WriteKind::Insert { .. }) {
-            Rule::KeyChange
-                .refuse(write.span, format!("this statement {}, the table that the step walks", write.describe()))
-                .help(format!("copy the rows to a new table in one step and walk that in the next, or {IN_ONE_GO}"))
-        } else {
-            let column = facts.key.names().chain(facts.row_key.names()).find(|column| write.updates(column))?;
-            let names_rows = facts.row_key.names().any(|name| name == column);
-            let help = if names_rows {
-                format!("copy the rows to a new table with their new keys, or {IN_ONE_GO}")
-            } else {
-                "leave `by` out, or walk by other columns".to_owned()
-            };
-            let message = format!("this statement changes `{column}`{}, by which the step walks `{source}`", write.via);
-            Rule::KeyChange.refuse(write.span, message).help(help)
-        };
-        Some(refusal.label("rows could land ahead of the walk, and be met again"))
-    })
+fn opaque_change_of_by(input: &RuleInput) -> Option<Hazard> {
+    let by = input.by?;
+    let code = input.effects.first_opaque(Impact::ChangesOwnRow)?;
+    let message = format!("rowmill cannot see whether {} changes these columns", code.description);
+    let hazard = Hazard::new(Rule::KeyChange, by.span, message)
+        .caused_by(Cause::CodeChangesOrderKey)
+        .label(MET_AGAIN)
+        .help("leave `by` out, or if it leaves them alone say `allow key_change \"…\"`");
+    Some(hazard)
 }

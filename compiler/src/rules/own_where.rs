@@ -1,23 +1,19 @@
 //! `{{ chunk }}` holds every row that the filter picked, not those that some statement's own `WHERE` goes on to pick.
 
-use super::RuleInput;
-use crate::base::diagnostic::Diagnostic;
+use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
-use crate::effects::{Via, WriteKind};
 
-pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
-    let batch_accesses = &facts.effects.batch_accesses;
-    if !batch_accesses.iter().any(|shape| shape.source_item.is_none() && !shape.chunks.is_empty()) {
+pub fn check(input: &RuleInput) -> Option<Hazard> {
+    let accesses = &input.effects.batch_accesses;
+    let some_statement_goes_by_chunk =
+        accesses.iter().any(|access| access.source_item.is_none() && access.uses_chunk());
+    if !some_statement_goes_by_chunk {
         return None;
     }
-    let direct = facts
-        .source_writes()
-        .filter(|write| write.via == Via::Direct && !matches!(write.kind, WriteKind::Insert { .. }));
-    let span = direct.into_iter().find_map(|write| batch_accesses[write.statement].own_condition)?;
-    let refusal = Rule::OwnWhere.refuse(span, "this condition narrows one statement, but not `{{ chunk }}`");
-    Some(
-        refusal
-            .label("the other statements would act on rows that this leaves out")
-            .help("move the condition into `filter { … }`"),
-    )
+    let mut changes = input.writes_to_source().filter(|write| write.is_direct() && !write.is_insert());
+    let condition = changes.find_map(|write| accesses[write.statement].own_condition)?;
+    let hazard = Hazard::new(Rule::OwnWhere, condition, "this condition narrows one statement, but not `{{ chunk }}`")
+        .label("the other statements would act on rows that this leaves out")
+        .help("move the condition into `filter { … }`");
+    Some(hazard)
 }

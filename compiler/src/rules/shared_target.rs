@@ -1,75 +1,78 @@
-//! Two statements that write one table: in one go the first ends before the second starts, but batches take turns.
+//! Two statements write one table. Run as single statements, the first ends before the second starts. In batches they
+//! alternate, so one may undo or meet what the other wrote for an earlier batch.
 
-use super::RuleInput;
-use crate::base::diagnostic::Diagnostic;
+use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
-use crate::effects::{ReadKind, Via, Write, WriteKind};
+use crate::effects::{ReadKind, Via, Write};
 
-pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
-    let writes = &facts.effects.writes;
-    let pairs = writes.iter().flat_map(|first| writes.iter().map(move |second| (first, second)));
-    let mut pairs =
-        pairs.filter(|(first, second)| first.statement < second.statement && first.table.overlaps(&second.table));
-    let (first, second) = pairs.find(|(first, second)| clash(facts, first, second))?;
+pub fn check(input: &RuleInput) -> Option<Hazard> {
+    let writes = &input.effects.writes;
+    writes.iter().find_map(|first| {
+        let mut later =
+            writes.iter().filter(|second| first.statement < second.statement && first.table.overlaps(&second.table));
+        let second = later.find(|second| conflict(input, first, second))?;
+        Some(hazard(input, first, second))
+    })
+}
+
+fn hazard(input: &RuleInput, first: &Write, second: &Write) -> Hazard {
     let message = format!("this statement {}, and an earlier one {}", second.describe(), first.describe());
-    let (label, help) = if first.generates_ids() || second.generates_ids() {
-        (
-            "new rows would get other ids than in one go",
-            "give each statement a step of its own, or if the ids do not matter say `allow shared_target \"…\"`",
-        )
-    } else if facts.is_move() {
-        (
-            "a row could be changed by one batch before another copies it",
-            "if these rows only ever refer to rows of their own source row, say `allow shared_target \"…\"`",
-        )
+    let hazard = Hazard::new(Rule::SharedTarget, second.span, message);
+    if first.generates_ids() || second.generates_ids() {
+        hazard
+            .label("new rows would get other ids than in one go")
+            .help("give each statement a step of its own, or if the ids do not matter say `allow shared_target \"…\"`")
+    } else if input.is_move() {
+        hazard
+            .label("a row could be changed by one batch before another copies it")
+            .help("if these rows only ever refer to rows of their own source row, say `allow shared_target \"…\"`")
     } else {
-        (
-            "one batch could undo or meet what another wrote",
-            "tie both to the source's key, or give each a step of its own",
-        )
-    };
-    Some(Rule::SharedTarget.refuse(second.span, message).label(label).help(help))
+        hazard
+            .label("one batch could undo or meet what another wrote")
+            .help("tie both to the source's key, or give each a step of its own")
+    }
 }
 
-fn clash(facts: &RuleInput, first: &Write, second: &Write) -> bool {
-    let both_moved = facts.is_move()
-        && [first, second]
-            .iter()
-            .all(|write| matches!(write.via, Via::Direct | Via::Cascade) && write.kind == WriteKind::Delete);
+/// Whether the order of two writes to one table, made for different source rows, can show in the result.
+fn conflict(input: &RuleInput, first: &Write, second: &Write) -> bool {
+    let is_delete_of_move =
+        |write: &Write| input.is_move() && write.is_delete() && matches!(write.via, Via::Direct | Via::Cascade);
+    if is_delete_of_move(first) && is_delete_of_move(second) {
+        return false;
+    }
+    if is_erased_by(input, first, second) || is_erased_by(input, second, first) {
+        return false;
+    }
     // A trigger sees the whole row, whichever columns were set.
-    let watched = (first.fires_trigger || second.fires_trigger)
-        && !first.row.shares_path(&second.row)
+    let trigger_sees_order = (first.fires_trigger || second.fires_trigger)
+        && !first.lineage.shares_path(&second.lineage)
         && first.kind != second.kind;
-    let is_moot = is_moot(facts, first, second) || is_moot(facts, second, first);
-    !both_moved
-        && !is_moot
-        && (!first.commutes(second) || watched || meets(facts, first, second) || meets(facts, second, first))
+    !first.commutes(second)
+        || trigger_sees_order
+        || affects_unique_checks(input, second, first.statement)
+        || affects_unique_checks(input, first, second.statement)
 }
 
-/// Whether it is all one if a foreign key or trigger updates a row before a statement deletes it.
-pub fn is_moot(facts: &RuleInput, update: &Write, delete: &Write) -> bool {
-    let (table, WriteKind::Update(columns)) = (&update.table, &update.kind) else { return false };
-    let stays_in_row = |write: &Write| {
-        matches!(write.kind, WriteKind::Update(_)) && write.table == *table && write.row.is_same(&update.row, table)
-    };
-    let is_by_own_trigger = |write: &&Write| write.statement == update.statement && write.via.is_trigger_of(table);
-    (&delete.kind, &delete.via, delete.fires_trigger) == (&WriteKind::Delete, &Via::Direct, false)
-        && update.via != Via::Direct
-        && !facts.is_move()
-        && table.routines.is_empty()
-        && columns.iter().all(|(name, _)| !table.unique_keys().iter().flatten().any(|key| key == name))
-        && facts.effects.writes.iter().filter(is_by_own_trigger).all(stays_in_row)
+/// Whether it makes no difference if a foreign key or a trigger updates a row before a statement deletes it.
+pub(super) fn is_erased_by(input: &RuleInput, update: &Write, delete: &Write) -> bool {
+    let table = &update.table;
+    let is_plain_delete = delete.is_delete() && delete.is_direct() && !delete.fires_trigger;
+    if !is_plain_delete || !update.is_update() || update.is_direct() || input.is_move() || !table.routines.is_empty() {
+        return false;
+    }
+    let changes_unique_key = table.unique_keys().iter().flatten().any(|column| update.updates(column));
+    let stays_in_row =
+        |write: &Write| write.is_update() && write.table == *table && write.lineage.is_same_row(&update.lineage, table);
+    let mut by_own_triggers = input.writes_of(update.statement).filter(|write| write.via.is_trigger_of(table));
+    !changes_unique_key && by_own_triggers.all(stays_in_row)
 }
 
-/// Whether the unique keys that one write looks up are changed by the other.
-fn meets(facts: &RuleInput, looker: &Write, other: &Write) -> bool {
-    let mut reads =
-        facts.effects.reads.iter().filter(|read| read.statement == Some(looker.statement) && other.affects(read));
+/// Whether a write changes what another statement finds when it looks up a unique key.
+fn affects_unique_checks(input: &RuleInput, write: &Write, statement: usize) -> bool {
+    let mut reads = input.effects.reads.iter().filter(|read| read.statement == Some(statement) && write.affects(read));
     reads.any(|read| match read.kind {
         // Two plain inserts of one key fail in either order.
-        ReadKind::UniqueCheck { resolves_conflict } => {
-            resolves_conflict || !matches!(other.kind, WriteKind::Insert { .. })
-        }
+        ReadKind::UniqueCheck { resolves_conflict } => resolves_conflict || !write.is_insert(),
         _ => false,
     })
 }

@@ -1,16 +1,16 @@
 //! A statement with nothing to bound would run whole in every batch.
 
-use super::RuleInput;
-use crate::base::diagnostic::Diagnostic;
+use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
 
-pub fn check(facts: &RuleInput) -> Option<Diagnostic> {
-    let shape =
-        facts.effects.batch_accesses.iter().find(|shape| shape.query_blocks.is_empty() && shape.chunks.is_empty())?;
-    let (source, key) = (facts.source.sql(), facts.row_key.columns(""));
-    let message = format!("this statement has `{source}` neither as its target nor in its outermost FROM");
+pub fn check(input: &RuleInput) -> Option<Hazard> {
+    let access = input.effects.batch_accesses.iter().find(|access| !access.reaches_batch() && !access.uses_chunk())?;
+    let message =
+        format!("this statement has `{}` neither as its target nor in its outermost FROM", input.source.sql());
     let help = format!(
-        "pick the source's rows with `filter {{ … }}` and tie it to them, as in `WHERE … IN (SELECT {key} FROM {{{{ chunk }}}})`; or move it to a `once` step"
+        "pick the source's rows with `filter {{ … }}` and tie it to them, \
+         as in `WHERE … IN (SELECT {} FROM {{{{ chunk }}}})`; or move it to a `once` step",
+        input.row_key.columns("")
     );
-    Some(Rule::Unbounded.refuse(shape.head, message).label("it would run whole in every batch").help(help))
+    Some(Hazard::new(Rule::Unbounded, access.head, message).label("it would run whole in every batch").help(help))
 }

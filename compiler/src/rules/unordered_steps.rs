@@ -1,36 +1,45 @@
 //! Steps with no order between them may run side by side, so neither may write what the other uses.
 
-use crate::base::diagnostic::Diagnostic;
+use super::Hazard;
 use crate::base::rule::Rule;
 use crate::base::span::Spanned;
 use crate::effects::Footprint;
 
-pub fn check(earlier: (&str, &Footprint), later: (&Spanned<String>, &Footprint)) -> Option<Diagnostic> {
-    let steps = format!("steps `{}` and `{}`", earlier.0, later.0.value);
-    let message = match shared(earlier.1, later.1).or_else(|| shared(later.1, earlier.1)) {
-        Some(table) => format!("{steps} both use `{table}`, one of them writes it, and neither waits for the other"),
-        None => {
-            let code = unknown(earlier.1, later.1).or_else(|| unknown(later.1, earlier.1))?;
-            format!("{steps} do not wait for each other, and rowmill cannot see which tables {code} uses")
-        }
+/// A step, as far as its order matters.
+pub struct StepFootprint<'a> {
+    pub name: &'a Spanned<String>,
+    pub footprint: &'a Footprint,
+}
+
+/// Checks two steps of which neither waits for the other. `earlier` stands above `later` in the job file.
+pub fn check(earlier: &StepFootprint, later: &StepFootprint) -> Option<Hazard> {
+    let steps = format!("steps `{}` and `{}`", earlier.name.value, later.name.value);
+    let in_either_order = |find: for<'a> fn(&'a Footprint, &Footprint) -> Option<&'a String>| {
+        find(earlier.footprint, later.footprint).or_else(|| find(later.footprint, earlier.footprint))
     };
-    let refusal = Rule::UnorderedSteps.refuse(later.0.span, message).label("the result would depend on timing");
-    Some(refusal.help(format!("add `{}` to this step's `after`", earlier.0)))
+    let message = if let Some(table) = in_either_order(shared_table) {
+        format!("{steps} both use `{table}`, one of them writes it, and neither waits for the other")
+    } else {
+        let code = in_either_order(opaque_code)?;
+        format!("{steps} do not wait for each other, and rowmill cannot see which tables {code} uses")
+    };
+    let hazard = Hazard::new(Rule::UnorderedSteps, later.name.span, message)
+        .label("the result would depend on timing")
+        .help(format!("add `{}` to this step's `after`", earlier.name.value));
+    Some(hazard)
 }
 
 /// A table that one step writes, and whose rows the other uses.
-fn shared<'a>(writer: &'a Footprint, other: &Footprint) -> Option<&'a String> {
+fn shared_table<'a>(writer: &'a Footprint, other: &Footprint) -> Option<&'a String> {
     let overlap = |written: &str, used: &str| {
         written.eq_ignore_ascii_case(used) || writer.is_below(written, used) || other.is_below(used, written)
     };
-    writer
-        .writes
-        .keys()
-        .find(|written| other.reads.keys().chain(other.writes.keys()).any(|used| overlap(written, used)))
+    let used_tables = || other.reads.keys().chain(other.writes.keys());
+    writer.writes.keys().find(|written| used_tables().any(|used| overlap(written, used)))
 }
 
 /// Code of one step's that cannot be read, and might meet what the other does.
-fn unknown<'a>(step: &'a Footprint, other: &Footprint) -> Option<&'a String> {
+fn opaque_code<'a>(step: &'a Footprint, other: &Footprint) -> Option<&'a String> {
     let other_writes = !other.writes.is_empty() || other.writes_anything.is_some();
     if other_writes {
         step.writes_anything.as_ref().or(step.reads_anything.as_ref())

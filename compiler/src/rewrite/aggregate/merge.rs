@@ -1,329 +1,329 @@
-//! Rewrites the expressions of an aggregate query over its partial rows, and gathers the columns that those need.
+//! Rewrites the expressions of an aggregate query so that they read partial rows, and collects the columns that those
+//! need. Each error is a clause that says why the query cannot be split.
 
-use std::rc::Rc;
-
-use crate::catalog::{Affinity, Catalog, Column, Table, TableKind};
-use crate::sql::tree::{Call, ColumnName, Core, Expr, FromItem, Item, ItemKind, Output, Relation, span_of};
+use super::partial_columns::{PartialColumns, PartialValue};
+use super::typing::{FromColumn, FromTables};
+use crate::catalog::Catalog;
+use crate::dialect::Dialect;
+use crate::sql::tree::{Call, ColumnName, Core, Expr, Item, ItemKind, Output, Query, span_of};
 use crate::sql::{Edit, Sql};
 
-pub struct Merger<'a> {
+const MERGEABLE_FUNCTIONS: [&str; 6] = ["count", "sum", "total", "avg", "min", "max"];
+
+pub(super) struct MergeWriter<'a> {
     catalog: &'a dyn Catalog,
     sql: &'a Sql,
     core: &'a Core,
     /// The text after `FROM`, through the `WHERE`.
-    rows: &'a str,
-    /// For each item of the `FROM`, its table, unless it is a view or a subquery.
-    tables: Vec<Option<Rc<Table>>>,
-    /// The query's own `GROUP BY`, and the partial column of each term.
-    groups: Vec<(&'a [Item], String)>,
-    columns: Vec<PartialColumn>,
+    from_and_where: &'a str,
+    tables: FromTables<'a>,
+    groups: Vec<GroupTerm<'a>>,
+    pub columns: PartialColumns<'a>,
+    /// The edits that turn the user's statement into the merge.
     pub edits: Vec<Edit>,
-    /// Whether a partial column may hold what SQLite marks as JSON, a mark that no table keeps.
-    pub holds_json: bool,
 }
 
-struct PartialColumn {
-    column: Column,
-    value: String,
-    is_grouped: bool,
+/// A term of the query's own `GROUP BY`.
+struct GroupTerm<'a> {
+    items: &'a [Item],
+    /// The partial column that holds it.
+    column: String,
 }
 
-/// The result that has this alias.
-pub fn aliased<'a>(core: &'a Core, name: &str) -> Option<&'a Expr> {
-    core.results.iter().find_map(|output| match output {
-        Output::Value { expr, alias: Some(alias) } if alias.eq_ignore_ascii_case(name) => Some(expr),
-        _ => None,
-    })
+/// Where an expression stands, which decides whether a bare name in it may be the alias of a result.
+#[derive(Clone, Copy, PartialEq)]
+enum Clause {
+    SelectList,
+    HavingOrOrderBy,
 }
 
-impl<'a> Merger<'a> {
-    pub fn new(catalog: &'a dyn Catalog, sql: &'a Sql, core: &'a Core, rows: &'a str) -> Result<Self, String> {
-        let table =
-            |item: &FromItem| catalog.table(item.table()?).filter(|table| !matches!(table.kind, TableKind::View(_)));
-        let tables = core.from.iter().map(table).collect();
-        let mut merger = Self {
+/// A call of one of the [`MERGEABLE_FUNCTIONS`].
+struct AggregateCall<'a> {
+    name: &'a str,
+    /// The text of the whole call.
+    text: &'a str,
+    is_distinct: bool,
+    /// It is empty for `count(*)`.
+    argument: &'a [Item],
+    /// The condition of `FILTER (WHERE …)`.
+    condition: Option<&'a str>,
+}
+
+impl<'a> MergeWriter<'a> {
+    pub fn new(catalog: &'a dyn Catalog, sql: &'a Sql, core: &'a Core, from_and_where: &'a str) -> Self {
+        Self {
             catalog,
             sql,
             core,
-            rows,
-            tables,
+            from_and_where,
+            tables: FromTables::new(catalog, sql, core),
             groups: Vec::new(),
-            columns: Vec::new(),
+            columns: PartialColumns::new(sql),
             edits: Vec::new(),
-            holds_json: false,
-        };
-        for term in &core.group_by {
-            let position = term
-                .span
-                .of(&sql.text)
-                .parse::<usize>()
-                .ok()
-                .and_then(|position| core.results.get(position.checked_sub(1)?)?.expr());
-            let alias = term
-                .column()
-                .filter(|name| name.table.is_none() && merger.resolve(name).is_none())
-                .and_then(|name| aliased(core, &name.name));
-            let items = &position.or(alias).unwrap_or(term).items;
-            let name = merger.add("group", merger.text(items).to_owned(), Some(items), true)?;
-            merger.edits.push((term.span, name.clone()));
-            merger.groups.push((items, name));
         }
-        Ok(merger)
+    }
+
+    /// Rewrites every clause that sees groups, and not the rows of the source.
+    pub fn rewrite_query(&mut self, query: &'a Query) -> Result<(), String> {
+        let core = self.core;
+        for term in &core.group_by {
+            let items = &self.grouped_expression(term).items;
+            let column = self.add_grouped(items)?;
+            self.edits.push((term.span, column.clone()));
+            self.groups.push(GroupTerm { items, column });
+        }
+        for output in &core.results {
+            self.rewrite(output.expr().ok_or("it selects `*`")?, Clause::SelectList)?;
+        }
+        if let Some(having) = &core.having {
+            self.rewrite(having, Clause::HavingOrOrderBy)?;
+        }
+        for ordering in &query.order_by {
+            if !self.is_alias_of_result(&ordering.expr) {
+                self.rewrite(&ordering.expr, Clause::HavingOrOrderBy)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The query for the partial columns that have been collected.
+    pub fn partial_query(&self) -> String {
+        self.columns.query(self.from_and_where)
     }
 
     fn text(&self, items: &[Item]) -> &'a str {
         span_of(items).of(&self.sql.text)
     }
 
-    /// The item of the `FROM` that a column belongs to, and the column.
-    fn resolve(&self, name: &ColumnName) -> Option<(usize, &Column)> {
-        let reaches = |item: &usize| {
-            name.table.as_ref().is_none_or(|table| {
-                self.core.from[*item].label().is_some_and(|label| label.eq_ignore_ascii_case(table))
-            })
+    fn result_with_alias(&self, name: &str) -> Option<&'a Expr> {
+        self.core.results.iter().find_map(|output| match output {
+            Output::Value { expr, alias: Some(alias) } if alias.eq_ignore_ascii_case(name) => Some(expr),
+            _ => None,
+        })
+    }
+
+    /// Whether a term of `ORDER BY` is an alias, with or without a collation.
+    fn is_alias_of_result(&self, term: &Expr) -> bool {
+        let Some(name) = term.items[0].column() else { return false };
+        name.table.is_none()
+            && term.items.get(1).is_none_or(|next| next.is("COLLATE"))
+            && self.result_with_alias(&name.name).is_some()
+    }
+
+    /// What a term of `GROUP BY` stands for: a result, by its position or its alias, or else the term itself.
+    fn grouped_expression(&self, term: &'a Expr) -> &'a Expr {
+        let result = if let Ok(position) = term.span.of(&self.sql.text).parse::<usize>() {
+            position.checked_sub(1).and_then(|index| self.core.results.get(index)?.expr())
+        } else {
+            let alias = term.column().filter(|name| name.table.is_none() && self.tables.resolve(name).is_none());
+            alias.and_then(|name| self.result_with_alias(&name.name))
         };
-        (0..self.tables.len())
-            .filter(reaches)
-            .find_map(|item| Some((item, self.tables[item].as_ref()?.column(&name.name)?)))
+        result.unwrap_or(term)
     }
 
-    /// Adds a partial column that compares as `like` does, and gives its name.
-    fn add(&mut self, role: &str, value: String, like: Option<&[Item]>, is_grouped: bool) -> Result<String, String> {
-        let typed = like.map_or(Some(Column::default()), |items| self.typing(items));
-        let typed = typed.ok_or_else(|| format!("rowmill cannot tell how `{value}` compares"))?;
-        // A collation that is written out reaches further than a column's does.
-        let is_collated = like.is_some_and(|items| items.iter().any(|item| item.any(&|item| item.is("COLLATE"))));
-        let collate = typed
-            .collation
-            .as_ref()
-            .filter(|_| is_collated)
-            .map(|name| format!(" COLLATE {}", crate::base::quote::ident(name)))
-            .unwrap_or_default();
-        if let Some(known) = self.columns.iter().find(|known| known.value == value && known.is_grouped == is_grouped) {
-            return Ok(known.column.name.clone() + &collate);
-        }
-        let makes_json =
-            |item: &Item| item.is("->") || matches!(&item.kind, ItemKind::Call(call) if call.name.starts_with("json"));
-        self.holds_json |= like.is_some_and(|items| items.iter().any(|item| item.any(&makes_json)));
-        let mut name = format!("{role}_{}", self.columns.len() + 1);
-        while self.sql.text.to_lowercase().contains(&name) {
-            name.push('_');
-        }
-        self.columns.push(PartialColumn { column: Column { name: name.clone(), ..typed }, value, is_grouped });
-        Ok(name + &collate)
+    fn add_grouped(&mut self, items: &[Item]) -> Result<String, String> {
+        let value = PartialValue::Grouped(self.text(items).to_owned());
+        self.columns.add_like("group", value, items, &self.tables)
     }
 
-    /// A column with the affinity and collation that SQLite gives an expression.
-    fn typing(&self, items: &[Item]) -> Option<Column> {
-        let collates = |item: &Item| item.any(&|item| item.is("COLLATE"));
-        match items {
-            [Item { kind: ItemKind::Column(name), .. }] => self
-                .resolve(name)
-                .map(|(_, column)| column.clone())
-                .or_else(|| self.has_plain_functions().then(Column::default)),
-            [Item { kind: ItemKind::Group(list), .. }] if list.len() == 1 => self.typing(&list[0].items),
-            [Item { kind: ItemKind::Subquery(_) | ItemKind::Group(_), .. }] => None,
-            [operand, collate, name] if collate.is("COLLATE") && !self.sql.dialect.is_postgres() => {
-                let collation = Some(crate::base::quote::unquote(self.text(std::slice::from_ref(name))).to_uppercase());
-                Some(Column { collation, ..self.typing(std::slice::from_ref(operand))? })
+    fn rewrite(&mut self, expr: &'a Expr, clause: Clause) -> Result<(), String> {
+        let mut index = 0;
+        while let Some(item) = expr.items.get(index) {
+            if let Some(group) = self.group_at(&expr.items, index) {
+                let end = index + group.items.len();
+                self.edits.push((span_of(&expr.items[index..end]), group.column.clone()));
+                index = end;
+            } else {
+                self.rewrite_item(item, clause)?;
+                index += 1;
             }
-            _ if items.iter().any(collates) => None,
-            [plus, operand] if plus.is("+") => {
-                Some(Column { collation: self.typing(std::slice::from_ref(operand))?.collation, ..Column::default() })
-            }
-            [Item { kind: ItemKind::Call(call), .. }] if call.name == "cast" && !self.sql.dialect.is_postgres() => {
-                let inside = &call.arguments.first()?.items;
-                let keyword = inside.iter().position(|item| item.is("AS"))?;
-                let operand = &inside[..keyword];
-                // Without the `AS`, since a comment after it could hold the name of a type.
-                let declared = &inside[keyword + 1..];
-                if declared.is_empty() {
-                    return None;
-                }
-                // A numeric column would turn the 1.0 that `CAST(… AS NUMERIC)` can give into 1.
-                let affinity =
-                    Some(Affinity::of(self.text(declared))).filter(|affinity| *affinity != Affinity::Numeric)?;
-                Some(Column { affinity, collation: self.typing(operand)?.collation, ..Column::default() })
-            }
-            _ => {
-                let has_collation = |item: &Item| {
-                    item.column()
-                        .and_then(|name| self.resolve(name))
-                        .is_some_and(|(_, column)| column.collation.is_some())
-                };
-                // PostgreSQL carries a column's collation through functions and operators.
-                (!self.sql.dialect.is_postgres() || !items.iter().any(|item| item.any(&has_collation)))
-                    .then(Column::default)
-            }
-        }
-    }
-
-    /// Whether a column that is no table's must be a function's, such as `unnest`, with no collation to pass on.
-    fn has_plain_functions(&self) -> bool {
-        let is_plain = |(item, table): (&FromItem, &Option<Rc<Table>>)| match (&item.relation, table) {
-            (_, Some(table)) => table.columns.iter().all(|column| column.collation.is_none()),
-            (Relation::Table { arguments, .. }, None) => !arguments.is_empty(),
-            (Relation::Query(_), None) => false,
-        };
-        self.sql.dialect.is_postgres() && self.core.from.iter().zip(&self.tables).all(is_plain)
-    }
-
-    /// `sees_aliases` where a bare name may be that of a result.
-    pub fn rewrite(&mut self, expr: &'a Expr, sees_aliases: bool) -> Result<(), String> {
-        let mut items = expr.items.as_slice();
-        while let [item, rest @ ..] = items {
-            let before = expr.items[..expr.items.len() - items.len()].last();
-            if let Some((length, name)) = self.group_at(before, items) {
-                self.edits.push((span_of(&items[..length]), name));
-                items = &items[length..];
-                continue;
-            }
-            match &item.kind {
-                ItemKind::Call(call) if call.is_window => return Err("it has a window function".to_owned()),
-                ItemKind::Call(call) if call.is_aggregate() || self.catalog.is_aggregate(&call.name) => {
-                    let merged = self.aggregate(call, item)?;
-                    self.edits.push((item.span, merged));
-                }
-                ItemKind::Call(call) => call.arguments.iter().try_for_each(|expr| self.rewrite(expr, sees_aliases))?,
-                ItemKind::Group(list) => list.iter().try_for_each(|expr| self.rewrite(expr, sees_aliases))?,
-                ItemKind::Column(name) => self.bare_column(name, item, sees_aliases)?,
-                _ => {}
-            }
-            items = rest;
         }
         Ok(())
     }
 
-    /// The length and partial column of the `GROUP BY` term that starts here, if it is a whole operand.
-    fn group_at(&self, before: Option<&Item>, items: &[Item]) -> Option<(usize, String)> {
-        const PRODUCTS: [&str; 3] = ["*", "/", "%"];
-        self.groups.iter().find_map(|(term, name)| {
-            let here = items.get(..term.len())?;
-            let is_product = term.iter().all(|item| !matches!(item.kind, ItemKind::Word(_)) || item.is_any(&PRODUCTS));
-            let binds_first = |next: &Item| {
-                is_product && (next.is_any(&PRODUCTS) || next.is_any(&["+", "-", "=", "<", ">", "<=", ">=", "<>"]))
+    fn rewrite_item(&mut self, item: &'a Item, clause: Clause) -> Result<(), String> {
+        match &item.kind {
+            ItemKind::Call(call) if call.is_window => Err("it has a window function".to_owned()),
+            ItemKind::Call(call) if call.is_aggregate() || self.catalog.is_aggregate(&call.name) => {
+                let merged = self.merge_aggregate(&self.aggregate_call(call, item)?)?;
+                self.edits.push((item.span, merged));
+                Ok(())
+            }
+            ItemKind::Call(call) => self.rewrite_all(&call.arguments, clause),
+            ItemKind::Group(list) => self.rewrite_all(list, clause),
+            ItemKind::Column(name) => self.rewrite_ungrouped_column(name, item, clause),
+            _ => Ok(()),
+        }
+    }
+
+    fn rewrite_all(&mut self, expressions: &'a [Expr], clause: Clause) -> Result<(), String> {
+        for expr in expressions {
+            self.rewrite(expr, clause)?;
+        }
+        Ok(())
+    }
+
+    /// The `GROUP BY` term that starts at `index` of an expression, if it is a whole operand there.
+    fn group_at(&self, items: &[Item], index: usize) -> Option<&GroupTerm<'a>> {
+        self.groups.iter().find(|group| {
+            let Some(candidate) = items.get(index..index + group.items.len()) else { return false };
+            let is_whole_operand = match group.items {
+                [only] if !matches!(only.kind, ItemKind::Literal) => true,
+                term => index == 0 && items.get(term.len()).is_none_or(|next| binds_before(term, next)),
             };
-            let is_whole = (term.len() == 1 && !matches!(term[0].kind, ItemKind::Literal))
-                || (before.is_none() && items.get(term.len()).is_none_or(binds_first));
-            (self.are_same(term, here) && is_whole).then(|| (term.len(), name.clone()))
+            is_whole_operand && self.are_same(group.items, candidate)
         })
     }
 
     /// Whether two expressions differ only in their layout, and in how they name their columns.
     fn are_same(&self, one: &[Item], other: &[Item]) -> bool {
-        let place = |name| self.resolve(name).map(|(item, column)| (item, &column.name));
-        let lists = |one: &[Expr], other: &[Expr]| {
+        one.len() == other.len() && one.iter().zip(other).all(|(one, other)| self.is_same_item(one, other))
+    }
+
+    fn is_same_item(&self, one: &Item, other: &Item) -> bool {
+        if self.sql.dialect.same_tokens(one.span.of(&self.sql.text), other.span.of(&self.sql.text)) {
+            return true;
+        }
+        let are_same_lists = |one: &[Expr], other: &[Expr]| {
             one.len() == other.len()
                 && one.iter().zip(other).all(|(one, other)| self.are_same(&one.items, &other.items))
         };
-        one.len() == other.len()
-            && one.iter().zip(other).all(|(one, other)| match (&one.kind, &other.kind) {
-                _ if self.sql.dialect.same_tokens(one.span.of(&self.sql.text), other.span.of(&self.sql.text)) => true,
-                (ItemKind::Column(one), ItemKind::Column(other)) => place(one).is_some() && place(one) == place(other),
-                (ItemKind::Group(one), ItemKind::Group(other)) => lists(one, other),
-                (ItemKind::Call(one), ItemKind::Call(other)) => {
-                    one.name == other.name && !other.is_window && lists(&one.arguments, &other.arguments)
-                }
-                _ => false,
-            })
+        match (&one.kind, &other.kind) {
+            (ItemKind::Column(one), ItemKind::Column(other)) => {
+                let column = self.tables.resolve(one);
+                column.is_some() && column == self.tables.resolve(other)
+            }
+            (ItemKind::Group(one), ItemKind::Group(other)) => are_same_lists(one, other),
+            (ItemKind::Call(one), ItemKind::Call(other)) => {
+                one.name == other.name && !other.is_window && are_same_lists(&one.arguments, &other.arguments)
+            }
+            _ => false,
+        }
     }
 
-    /// A column outside every aggregate has one value in a group only if the group names a row of its table.
-    fn bare_column(&mut self, name: &ColumnName, item: &'a Item, sees_aliases: bool) -> Result<(), String> {
-        let Some((place, _)) = self.resolve(name) else {
-            let is_constant = ["true", "false"].iter().any(|word| name.name.eq_ignore_ascii_case(word));
-            // PostgreSQL has bare words of its own, as in `extract(epoch FROM …)`, and never takes one for text.
-            let is_alias = self.tables.iter().all(Option::is_some)
-                && (self.sql.dialect.is_postgres() || (sees_aliases && aliased(self.core, &name.name).is_some()));
-            return if is_constant || is_alias {
-                Ok(())
-            } else {
-                Err(format!("rowmill cannot tell what `{}` is", name.name))
-            };
+    /// A column outside every aggregate has one value in a group only if the group identifies a row of its table.
+    fn rewrite_ungrouped_column(&mut self, name: &ColumnName, item: &'a Item, clause: Clause) -> Result<(), String> {
+        let Some(found) = self.tables.resolve(name) else {
+            if self.is_no_column(&name.name, clause) {
+                return Ok(());
+            }
+            return Err(format!("rowmill cannot tell what `{}` is", name.name));
         };
-        let is_grouped = |key: &String| {
-            let mut grouped =
-                self.groups.iter().filter_map(|(term, _)| self.resolve(term[0].column().filter(|_| term.len() == 1)?));
-            grouped.any(|(item, column)| item == place && column.name == *key && column.not_null)
-        };
-        if !self.tables[place].iter().flat_map(|table| table.unique_keys()).any(|key| key.iter().all(is_grouped)) {
+        if !self.groups_identify_row_of(&found) {
             return Err(format!("`{}` is neither grouped nor aggregated", name.name));
         }
-        let items = std::slice::from_ref(item);
-        let column = self.add("group", self.text(items).to_owned(), Some(items), true)?;
-        self.edits.push((
-            item.span,
-            if self.sql.dialect.is_postgres() { format!("(array_agg({column}))[1]") } else { column },
-        ));
+        let column = self.add_grouped(std::slice::from_ref(item))?;
+        let value =
+            if self.sql.dialect.allows_ungrouped_columns() { column } else { format!("(array_agg({column}))[1]") };
+        self.edits.push((item.span, value));
         Ok(())
     }
 
-    fn aggregate(&mut self, call: &'a Call, item: &Item) -> Result<String, String> {
+    /// Whether a name that no table has is sure to mean the same in the merge.
+    fn is_no_column(&self, name: &str, clause: Clause) -> bool {
+        let is_boolean = name.eq_ignore_ascii_case("true") || name.eq_ignore_ascii_case("false");
+        let is_alias = clause == Clause::HavingOrOrderBy && self.result_with_alias(name).is_some();
+        // PostgreSQL has bare words of its own, as in `extract(epoch FROM …)`, and never takes one for text.
+        is_boolean || (self.tables.are_all_known() && (is_alias || self.sql.dialect.rejects_unknown_names()))
+    }
+
+    fn groups_identify_row_of(&self, ungrouped: &FromColumn) -> bool {
+        let grouped_column = |group: &GroupTerm| match group.items {
+            [only] => self.tables.resolve(only.column()?),
+            _ => None,
+        };
+        let is_grouped = |key_column: &String| {
+            let mut grouped = self.groups.iter().filter_map(grouped_column);
+            grouped
+                .any(|found| found.item == ungrouped.item && found.column.name == *key_column && found.column.not_null)
+        };
+        ungrouped.table.unique_keys().iter().any(|key| key.iter().all(is_grouped))
+    }
+
+    fn aggregate_call(&self, call: &'a Call, item: &Item) -> Result<AggregateCall<'a>, String> {
         let name = call.name.as_str();
-        let is_postgres = self.sql.dialect.is_postgres();
-        let whole = item.span.of(&self.sql.text);
-        let argument = call.arguments.first().map(|argument| argument.items.as_slice()).unwrap_or_default();
-        if !["count", "sum", "total", "avg", "min", "max"].contains(&name)
-            || argument.iter().any(|item| item.is("ORDER"))
-        {
+        let text = item.span.of(&self.sql.text);
+        let inside = call.arguments.first().map(|argument| argument.items.as_slice()).unwrap_or_default();
+        if !MERGEABLE_FUNCTIONS.contains(&name) || inside.iter().any(|item| item.is("ORDER")) {
             return Err(format!("`{name}` cannot be merged from parts"));
         }
-        let is_distinct = argument.first().is_some_and(|first| first.is("DISTINCT"));
-        let argument = if argument.first().is_some_and(|first| first.is_any(&["DISTINCT", "ALL"])) {
-            &argument[1..]
-        } else {
-            argument
+        let is_distinct = inside.first().is_some_and(|first| first.is("DISTINCT"));
+        let argument = match inside {
+            [quantifier, rest @ ..] if quantifier.is_any(&["DISTINCT", "ALL"]) => rest,
+            all => all,
         };
         // With no schema at hand, the engine has not yet said so.
         if argument.is_empty() && (name != "count" || is_distinct) {
-            return Err(format!("`{whole}` has no argument"));
+            return Err(format!("`{text}` has no argument"));
         }
         let condition = call.trailing.first().map(|filter| self.text(&filter.items[1..]));
-        let filter = condition.map(|condition| format!(" FILTER (WHERE {condition})")).unwrap_or_default();
-        // PostgreSQL widens the type at each sum, and the merge must give that of the first.
-        let ty = if is_postgres { self.types(&format!("SELECT {whole} FROM {}", self.rows))?.pop() } else { None };
-        let cast = |value: String| ty.as_ref().map_or(value.clone(), |ty| format!("CAST({value} AS {ty})"));
-        let mut part = |role: &str, value: String, like| self.add(role, value, like, false);
+        Ok(AggregateCall { name, text, is_distinct, argument, condition })
+    }
+
+    /// Adds the partial columns for a call, and returns the expression that merges them.
+    fn merge_aggregate(&mut self, call: &AggregateCall) -> Result<String, String> {
+        let name = call.name;
+        let result_type = self.result_type(call)?;
+        let result_type = result_type.as_deref();
         Ok(match name {
-            "min" | "max" => format!("{name}({})", part(name, whole.to_owned(), Some(argument))?),
-            _ if is_distinct => {
-                let value = self.text(argument);
-                let value =
-                    condition.map_or(value.to_owned(), |condition| format!("CASE WHEN {condition} THEN {value} END"));
-                format!("{name}(DISTINCT {})", self.add("distinct", value, Some(argument), true)?)
+            "min" | "max" => {
+                let value = PartialValue::Aggregated(call.text.to_owned());
+                format!("{name}({})", self.columns.add_like(name, value, call.argument, &self.tables)?)
             }
-            "count" => cast(format!("coalesce(sum({}), 0)", part(name, whole.to_owned(), None)?)),
-            "avg" => {
-                let value = self.text(argument);
-                let sum =
-                    if is_postgres { format!("sum({})", cast(value.to_owned())) } else { format!("total({value})") };
-                let sum = self.add("sum", sum + &filter, None, false)?;
-                let count = self.add("count", format!("count({value}){filter}"), None, false)?;
-                format!("(sum({sum}) / nullif(sum({count}), 0))")
+            _ if call.is_distinct => self.merge_distinct(call)?,
+            "avg" => self.merge_average(call, result_type),
+            "count" => {
+                let count = self.columns.add_number(name, call.text.to_owned());
+                cast(&format!("coalesce(sum({count}), 0)"), result_type)
             }
-            _ => cast(format!("{name}({})", part(name, whole.to_owned(), None)?)),
+            _ => cast(&format!("{name}({})", self.columns.add_number(name, call.text.to_owned())), result_type),
         })
     }
 
-    fn types(&self, query: &str) -> Result<Vec<String>, String> {
-        self.catalog.result_types(query).map_err(|error| error.message)
+    /// PostgreSQL widens the type at each sum, and the merge must give that of the first.
+    fn result_type(&self, call: &AggregateCall) -> Result<Option<String>, String> {
+        if !self.sql.dialect.types_expressions_statically() {
+            return Ok(None);
+        }
+        let query = format!("SELECT {} FROM {}", call.text, self.from_and_where);
+        Ok(self.catalog.result_types(&query).map_err(|error| error.message)?.pop())
     }
 
-    /// The definitions of the partial columns, and the query that gives them.
-    pub fn partial(&self) -> Result<(String, String), String> {
-        let values: Vec<_> = self.columns.iter().map(|partial| partial.value.as_str()).collect();
-        let grouped: Vec<_> = (1..)
-            .zip(&self.columns)
-            .filter(|(_, partial)| partial.is_grouped)
-            .map(|(position, _): (usize, _)| position.to_string())
-            .collect();
-        let group_by = if grouped.is_empty() { String::new() } else { format!("\nGROUP BY {}", grouped.join(", ")) };
-        let query = format!("SELECT {}\nFROM {}{group_by}", values.join(", "), self.rows);
-        let mut types = self.types(&query)?.into_iter();
-        let define = |PartialColumn { column, .. }: &PartialColumn| {
-            let declared_type = types.next().unwrap_or_else(|| column.declared_type.clone());
-            Column { declared_type, ..column.clone() }.definition_as(self.sql.dialect, &column.name)
+    /// The partial query groups by the argument, so that each distinct value reaches the merge.
+    fn merge_distinct(&mut self, call: &AggregateCall) -> Result<String, String> {
+        let argument = self.text(call.argument);
+        let value = match call.condition {
+            Some(condition) => format!("CASE WHEN {condition} THEN {argument} END"),
+            None => argument.to_owned(),
         };
-        Ok((self.columns.iter().map(define).collect::<Vec<_>>().join(", "), query))
+        let column = self.columns.add_like("distinct", PartialValue::Grouped(value), call.argument, &self.tables)?;
+        Ok(format!("{}(DISTINCT {column})", call.name))
+    }
+
+    fn merge_average(&mut self, call: &AggregateCall, result_type: Option<&str>) -> String {
+        let argument = self.text(call.argument);
+        let filter = call.condition.map(|condition| format!(" FILTER (WHERE {condition})")).unwrap_or_default();
+        // The sum must not be an integer, or the division would drop the fraction.
+        let sum = match self.sql.dialect {
+            Dialect::Sqlite => format!("total({argument})"),
+            Dialect::Postgres => format!("sum({})", cast(argument, result_type)),
+        };
+        let sum = self.columns.add_number("sum", sum + &filter);
+        let count = self.columns.add_number("count", format!("count({argument}){filter}"));
+        format!("(sum({sum}) / nullif(sum({count}), 0))")
+    }
+}
+
+/// Whether a term at the start of an expression is computed whole before the operator that follows it.
+fn binds_before(term: &[Item], next: &Item) -> bool {
+    const PRODUCT_OPERATORS: [&str; 3] = ["*", "/", "%"];
+    let is_product = term.iter().all(|item| !matches!(item.kind, ItemKind::Word(_)) || item.is_any(&PRODUCT_OPERATORS));
+    is_product && (next.is_any(&PRODUCT_OPERATORS) || next.is_any(&["+", "-", "=", "<", ">", "<=", ">=", "<>"]))
+}
+
+fn cast(value: &str, type_name: Option<&str>) -> String {
+    match type_name {
+        Some(type_name) => format!("CAST({value} AS {type_name})"),
+        None => value.to_owned(),
     }
 }

@@ -1,72 +1,67 @@
-//! Splits a query that groups or aggregates into two layers: partial aggregates for each batch, and one merge.
+//! Splits a lone `INSERT … SELECT` that groups or aggregates the source into two layers: partial aggregates for each
+//! batch, and one merge at the end. This removes the hazard `whole_result`, since only the merge needs all rows.
 
 mod merge;
+mod partial_columns;
+mod split;
+mod typing;
 
-use self::merge::Merger;
+pub(crate) use self::split::split;
+use super::{Rewritten, Work};
+use crate::analyse::{Block, Checked, Context, validate};
+use crate::base::rule::Rule;
 use crate::base::span::Span;
-use crate::catalog::Catalog;
-use crate::generate::PARTIALS;
-use crate::sql::Sql;
-use crate::sql::tree::{Expr, ItemKind, Output, Query, Statement};
+use crate::generate::{PARTIALS, TempTable};
+use crate::rules::{Cause, Hazard, RuleInput, WorkKind, whole_result};
+use crate::sql::tree::Statement;
 
-pub(crate) struct Split {
+pub(crate) struct SplitAggregate {
+    /// The columns of the table of partial rows.
     pub definitions: String,
-    /// Not yet bounded.
-    pub partial: Sql,
+    /// The one query that gives those rows.
+    pub partial: Block,
+    /// The user's statement, over that table.
     pub merge: String,
 }
 
-/// The error says what cannot be split.
-pub(crate) fn split(catalog: &dyn Catalog, sql: &Sql, statement: &Statement) -> Result<Split, String> {
-    let (query, has_ctes, has_upsert) = match statement {
-        Statement::Select(query) => (&**query, false, false),
-        Statement::Change(change) => {
-            let has_upsert =
-                matches!(&change.verb, crate::sql::tree::Verb::Insert { upserts, .. } if !upserts.is_empty());
-            (change.rows().ok_or("it has no query")?, !change.ctes.is_empty(), has_upsert)
-        }
-    };
-    let core = &query.cores[0];
-    let is_several = |term: &Expr| matches!(&term.items[0].kind, ItemKind::Call(call) if ["rollup", "cube"].contains(&call.name.as_str()));
-    match () {
-        () if query.compound.is_some() => return Err("it has a set operator".to_owned()),
-        () if has_ctes || !query.ctes.is_empty() => return Err("it has a WITH clause".to_owned()),
-        () if !core.windows.is_empty() || !core.distinct_on.is_empty() => {
-            return Err("it has a WINDOW or DISTINCT ON clause".to_owned());
-        }
-        () if core.group_by.iter().any(is_several) => return Err("it has ROLLUP or CUBE".to_owned()),
-        () => {}
-    }
-    let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
-    let rows = Span::new(core.from.first().ok_or("it has no FROM")?.span.start, end);
-    let mut merger = Merger::new(catalog, sql, core, rows.of(&sql.text))?;
-    rewrite(&mut merger, query)?;
-    // Without a clause between them, SQLite would take `ON CONFLICT` for the start of a join's condition.
-    merger.edits.push((rows, if has_upsert { format!("{PARTIALS} WHERE true") } else { PARTIALS.to_owned() }));
-    let (definitions, partial) = merger.partial()?;
-    let merge = sql.edited(merger.edits);
-    if merger.holds_json
-        && !sql.dialect.is_postgres()
-        && merge.tokens().windows(2).any(|call| call[0].text.to_lowercase().starts_with("json") && call[1].is("("))
+pub(super) fn rewrite(context: &mut Context, mut step: Rewritten) -> Rewritten {
+    if is_lone_insert_from_source(&step.block)
+        && !context.step().allows(Rule::WholeResult)
+        && let Some(hazard) = aggregation_hazard(context, &step)
     {
-        return Err("JSON would pass from one layer to the other as plain text".to_owned());
+        step.work = Work::Aggregate(split_and_validate(context, &step, hazard.span).map(Box::new));
     }
-    Ok(Split { definitions, partial: Sql::generated(sql.dialect, &partial, sql.locate(query.span)), merge: merge.text })
+    step
 }
 
-fn rewrite<'a>(merger: &mut Merger<'a>, query: &'a Query) -> Result<(), String> {
-    let core = &query.cores[0];
-    for output in &core.results {
-        let Output::Value { expr, .. } = output else { return Err("it selects `*`".to_owned()) };
-        merger.rewrite(expr, false)?;
-    }
-    core.having.iter().try_for_each(|having| merger.rewrite(having, true))?;
-    let names_result = |expr: &Expr| {
-        let bare = expr.items[0]
-            .column()
-            .filter(|name| name.table.is_none() && expr.items.get(1).is_none_or(|next| next.is("COLLATE")));
-        bare.is_some_and(|name| merge::aliased(core, &name.name).is_some())
+fn is_lone_insert_from_source(block: &Block) -> bool {
+    let [statement] = block.statements.as_slice() else { return false };
+    let access = &block.effects.batch_accesses[0];
+    matches!(&statement.outline, Statement::Change(change) if change.is_insert())
+        && access.source_item.is_some()
+        && !access.uses_chunk()
+}
+
+fn aggregation_hazard(context: &Context, step: &Rewritten) -> Option<Hazard> {
+    let input = RuleInput::new(context, &step.source, &step.block.effects, WorkKind::Statements);
+    let mut hazards = whole_result::hazards(&input);
+    hazards.find(|hazard| matches!(hazard.cause, Some(Cause::WholeResult(operator)) if operator.is_aggregation()))
+}
+
+/// `span` is that of the aggregation, at which errors point.
+fn split_and_validate(context: &mut Context, step: &Rewritten, span: Span) -> Checked<SplitAggregate> {
+    let cannot_split = |reason: String| {
+        let message = format!("this cannot be split into partial aggregates and a merge: {reason}");
+        let help =
+            "count, sum, total, avg, min and max over grouped columns can; else run it in one go with `once { … }`";
+        Hazard::new(Rule::WholeResult, span, message).help(help).into_diagnostic()
     };
-    let mut orderings = query.order_by.iter().map(|ordering| &ordering.expr).filter(|expr| !names_result(expr));
-    orderings.try_for_each(|expr| merger.rewrite(expr, true))
+    let layers = split(context.catalog, &step.block.statements[0]).map_err(cannot_split)?;
+    context.create_temp_table(&TempTable::new(context.dialect(), PARTIALS, &layers.definitions, ""), span)?;
+    for sql in [&layers.merge, &layers.partial.text] {
+        context.catalog.validate(sql).map_err(|error| cannot_split(error.message))?;
+    }
+    let partial = vec![validate::outline(context, layers.partial)?];
+    let partial = Block::analyse(context, &step.source, partial)?;
+    Ok(SplitAggregate { definitions: layers.definitions, partial, merge: layers.merge })
 }

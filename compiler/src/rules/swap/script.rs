@@ -14,18 +14,19 @@ use crate::sql::plpgsql::{self, Role};
 #[derive(Default)]
 pub struct Script {
     pub statements: Vec<Sql>,
-    pub unread: Vec<Unread>,
+    pub opaque_code: Vec<OpaqueText>,
+    /// The names of the functions whose code has been added.
     called: BTreeSet<String>,
 }
 
-/// Code that cannot be read.
-pub struct Unread {
+/// Code that cannot be read, of which only the words are known.
+pub struct OpaqueText {
     text: String,
     /// The statement that runs it.
     pub span: Span,
 }
 
-impl Unread {
+impl OpaqueText {
     pub fn has_any(&self, wanted: &[&str]) -> bool {
         words(&self.text).any(|word| wanted.iter().any(|wanted| wanted.eq_ignore_ascii_case(word)))
     }
@@ -42,6 +43,7 @@ impl Script {
         script
     }
 
+    /// Adds the body of a statement that is a `DO` block, and those of the functions that it calls.
     fn add_code_of(&mut self, catalog: &dyn Catalog, sql: &Sql) {
         if !matches!(ddl::classify(sql), StatementKind::Rows | StatementKind::Code) {
             return;
@@ -51,7 +53,7 @@ impl Script {
         if tokens[0].is("DO") {
             match plpgsql::block_body(&tokens) {
                 Some(body) => self.add_source(&plpgsql::string_value(&body), span),
-                None => self.unread.push(Unread { text: sql.text.clone(), span }),
+                None => self.opaque_code.push(OpaqueText { text: sql.text.clone(), span }),
             }
         }
         for call in mentions::mentions(sql.dialect, &tokens).into_iter().filter(|mention| mention.is_call) {
@@ -62,7 +64,9 @@ impl Script {
             for function in catalog.functions(&name) {
                 match &function.body {
                     Body::Source(source) => self.add_source(source, span),
-                    Body::Unreadable(text) => self.unread.push(Unread { text: format!("{text} {}", sql.text), span }),
+                    Body::Unreadable(text) => {
+                        self.opaque_code.push(OpaqueText { text: format!("{text} {}", sql.text), span })
+                    }
                     Body::SelfContained => {}
                 }
             }
@@ -74,7 +78,7 @@ impl Script {
             let text = if piece.role == Role::Dynamic { piece.constant_statement() } else { Some(piece.sql) };
             match text {
                 Some(text) => self.statements.push(Sql::generated(Dialect::Postgres, &text, span)),
-                None => self.unread.push(Unread { text: source.to_owned(), span }),
+                None => self.opaque_code.push(OpaqueText { text: source.to_owned(), span }),
             }
         }
     }

@@ -1,0 +1,123 @@
+//! What every chunked step has: a source, its keys and its filters.
+
+use std::rc::Rc;
+
+use super::{Checked, Context, both, clock, validate};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::{Span, Spanned};
+use crate::catalog::key::Key;
+use crate::catalog::{Table, TableKind};
+use crate::effects::Filter;
+use crate::generate::splice::json_terms_last;
+use crate::generate::{BatchTable, KeyedSource};
+use crate::job::Walk;
+use crate::sql::{Sql, outline};
+
+/// The rows that a chunked step goes through.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub table: Rc<Table>,
+    /// The place of the table's name in the job file.
+    pub span: Span,
+    pub keyed: KeyedSource,
+    /// The columns after `by`, as the job names them.
+    pub by: Vec<Spanned<String>>,
+    /// Whether a query of the user's gives the bounds of the chunks, as values of those columns.
+    pub has_chunk_by: bool,
+    pub filters: Filters,
+}
+
+#[derive(Clone)]
+pub(crate) struct Filters {
+    /// That of `filter`, which each batch tests.
+    pub each_batch: Option<Filter>,
+    /// That of `filter once`.
+    pub once: Option<Filter>,
+}
+
+impl Source {
+    pub fn new(walk: &Walk<Sql>, keyed: KeyedSource, filters: Filters) -> Self {
+        Self {
+            table: Rc::new(keyed.table.clone()),
+            span: walk.source.table.span,
+            keyed,
+            by: walk.source.by.clone(),
+            has_chunk_by: walk.chunk_by.is_some(),
+            filters,
+        }
+    }
+
+    pub fn filter(&self) -> Option<&Filter> {
+        self.filters.each_batch.as_ref()
+    }
+}
+
+/// Finds the table of `source`, the key that identifies its rows, and the key in whose order they are read.
+pub(crate) fn keyed_table(context: &mut Context, walk: &Walk<Sql>) -> Checked<KeyedSource> {
+    let table = context.table(&walk.source.table)?;
+    let span = walk.source.table.span;
+    if matches!(table.kind, TableKind::View(_)) {
+        let error = Diagnostic::error(format!("`{}` is a view, which has no key to walk", table.name));
+        return Err(error.at(span).help("name the table behind it").into());
+    }
+    let Some(row_key) = Key::of_rows(&table) else {
+        let help = if table.has_child_tables {
+            "its keys do not hold across the tables that inherit from it; \
+             give each of those a step, and its own rows a `once` step with ONLY"
+        } else {
+            "give it a primary key, or a unique index on NOT NULL columns"
+        };
+        let error = Diagnostic::error(format!("`{}` has no key that names its rows", table.name));
+        return Err(error.at(span).help(help).into());
+    };
+    let key =
+        if context.catalog.is_complete() { Key::of_source(&table, &row_key, &walk.source)? } else { row_key.clone() };
+    context.footprint.related.insert(table.sql());
+    Ok(KeyedSource { table: Table::clone(&table), key, row_key })
+}
+
+/// Makes `{{ chunk }}` in the catalog, with every column of the source, so that the step's SQL can be validated.
+pub(crate) fn create_batch_table(context: &mut Context, keyed: &KeyedSource, span: Span) -> Checked<()> {
+    let every_column = keyed.table.columns.iter().map(|column| column.name.clone()).collect();
+    let mut create = |keyed| context.create_temp_table(&BatchTable::new(keyed, &every_column, None, false).table, span);
+    if create(keyed).is_ok() {
+        return Ok(());
+    }
+    // A collation that only the application has must not stand in the way of a step that never uses it.
+    let mut without_collations = keyed.clone();
+    for column in &mut without_collations.table.columns {
+        column.collation = None;
+    }
+    create(&without_collations)
+}
+
+pub(crate) fn filters(context: &mut Context, table: &Table, walk: &Walk<Sql>) -> Checked<Filters> {
+    let mut analyse = |block: &Option<Sql>| block.as_ref().map(|block| filter(context, table, block)).transpose();
+    let (each_batch, once) = both(analyse(&walk.filter), analyse(&walk.filter_once))?;
+    Ok(Filters { each_batch, once })
+}
+
+fn filter(context: &mut Context, table: &Table, block: &Sql) -> Checked<Filter> {
+    let written = block.trimmed();
+    if let Some(word) = written.tokens().first().filter(|word| word.is_any(&["WHERE", "SELECT"])) {
+        let error = Diagnostic::error("a filter is a condition alone").at(written.locate(word.span));
+        return Err(error.help("write only what would follow WHERE").into());
+    }
+    let outline = |sql: &Sql| outline::expression(sql).map_err(|unreadable| validate::cannot_outline(sql, &unreadable));
+    let mut sql = validate_condition(context, table, &written)?;
+    if !table.indexes.is_empty() {
+        sql = sql.edited(json_terms_last(&sql, &outline(&sql)?));
+    }
+    Ok(Filter { condition: outline(&sql)?, sql })
+}
+
+/// Validates a condition in a query of the table alone, so that none of its names can be another table's. Returns it
+/// with the run's clock.
+fn validate_condition(context: &mut Context, table: &Table, condition: &Sql) -> Checked<Sql> {
+    let head = format!("SELECT 1 FROM {} WHERE (", table.sql());
+    let query = condition.edited(vec![(Span::at(0), head.clone()), (Span::at(condition.text.len()), ")".to_owned())]);
+    let query = clock::with_fixed_clock(context, &query)?;
+    validate::statement(context, &query)?;
+    let closing_parenthesis = Span::new(query.text.len() - 1, query.text.len());
+    Ok(query.edited(vec![(Span::new(0, head.len()), String::new()), (closing_parenthesis, String::new())]))
+}

@@ -1,0 +1,122 @@
+//! Has the engine compile a statement, and turns its error into a diagnostic with a span and a suggestion.
+
+use super::{Checked, Context};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::limits;
+use crate::base::quote::unquote;
+use crate::base::span::Span;
+use crate::catalog::{MAIN, SqlError};
+use crate::dialect::Dialect;
+use crate::effects::OutlinedStatement;
+use crate::job::template::BATCH;
+use crate::sql::Sql;
+use crate::sql::lexer::{Kind, Token};
+use crate::sql::outline::{self, Unreadable};
+use crate::sql::tree::Statement;
+
+/// The engines' words before the name of a column that they do not know.
+const UNKNOWN_COLUMN: [&str; 3] = ["no such column: ", "has no column named ", "column "];
+/// The same for a table.
+const UNKNOWN_TABLE: [&str; 2] = ["no such table: ", "relation "];
+
+pub(crate) fn statement(context: &Context, sql: &Sql) -> Checked<()> {
+    context.catalog.validate(&sql.text).map_err(|error| explain(context, sql, &error).into())
+}
+
+/// Validates a statement, and outlines it.
+pub(crate) fn outline(context: &Context, sql: Sql) -> Checked<OutlinedStatement> {
+    statement(context, &sql)?;
+    let outline = outline::statement(&sql, sql.whole()).map_err(|unreadable| cannot_outline(&sql, &unreadable))?;
+    Ok(OutlinedStatement { sql, outline })
+}
+
+pub(super) fn cannot_outline(sql: &Sql, unreadable: &Unreadable) -> Diagnostic {
+    let error = match unreadable {
+        Unreadable::At(span) => {
+            Diagnostic::error("rowmill cannot follow the SQL here, so it cannot show that chunks are safe")
+                .at(sql.locate(*span))
+        }
+        Unreadable::TooDeep(span) => {
+            Diagnostic::error(format!("this SQL is nested more than {} deep", limits::SQL_DEPTH)).at(sql.locate(*span))
+        }
+    };
+    error.help("write it as a plainer UPDATE, DELETE or INSERT … SELECT, or run it in one go with `once { … }`")
+}
+
+pub(crate) fn refuse_returning(sql: &Sql, statement: &Statement) -> Checked<()> {
+    let Statement::Change(change) = statement else { return Ok(()) };
+    let Some(returning) = &change.returning else { return Ok(()) };
+    let error = Diagnostic::error("nothing would read what RETURNING gives").at(sql.locate(returning.span));
+    Err(error.help("remove it; to keep the rows, insert them into a table first, or use `move to`").into())
+}
+
+/// Refuses a change to a schema that is an attached file, which would not commit together with the checkpoint.
+pub(crate) fn refuse_attached(dialect: Dialect, schema: &str, span: Span) -> Checked<()> {
+    if !dialect.schemas_are_files() || schema.eq_ignore_ascii_case(MAIN) || schema.eq_ignore_ascii_case("temp") {
+        return Ok(());
+    }
+    let error = Diagnostic::error(format!("this writes to the attached file `{schema}`"))
+        .at(span)
+        .label("a crash could commit one file and not the other")
+        .help("only `move to` writes an attached file");
+    Err(error.into())
+}
+
+/// The diagnostic for an error that the engine has found in some SQL of the step.
+pub(crate) fn explain(context: &Context, sql: &Sql, error: &SqlError) -> Diagnostic {
+    let column = unknown_name(sql.dialect, error, &UNKNOWN_COLUMN);
+    let table = unknown_name(sql.dialect, error, &UNKNOWN_TABLE);
+    let token = token_at_fault(sql, error, column.or(table));
+    let span = token.map_or(sql.whole(), |token| token.span);
+    let diagnostic = Diagnostic::error(error.message.replace(BATCH, "{{ chunk }}")).at(sql.locate(span));
+    if let Some(column) = column {
+        let is_quoted = token.is_some_and(|token| token.kind == Kind::Quoted && token.text.starts_with('"'));
+        let diagnostic = if is_quoted {
+            diagnostic.help(format!("double quotes make a name; for text write '{column}'"))
+        } else {
+            diagnostic
+        };
+        return diagnostic.suggest(column, nearby_columns(context, sql).iter().filter(|known| *known != column));
+    }
+    match (table, token) {
+        (Some(BATCH), _) => diagnostic.help("`{{ chunk }}` is for the statements of `each chunk`, `read` and `write`"),
+        (Some(table), _) => {
+            diagnostic.suggest(table, context.catalog.tables().iter().map(|known| sql.dialect.ident(&known.name)))
+        }
+        (None, Some(token)) if token.text.starts_with('#') => diagnostic.help("inside SQL, comments start with `--`"),
+        (None, Some(token)) if token.is_any(&["UPDATE", "DELETE", "INSERT", "CREATE", "DROP", "ALTER"]) => {
+            diagnostic.help("end the statement before it with `;`")
+        }
+        (None, _) => diagnostic,
+    }
+}
+
+/// The name that follows one of these phrases in the engine's message, without its table or schema.
+fn unknown_name<'a>(dialect: Dialect, error: &'a SqlError, phrases: &[&str]) -> Option<&'a str> {
+    let (_, rest) = phrases.iter().find_map(|phrase| error.message.split_once(phrase))?;
+    let qualified = match dialect {
+        Dialect::Sqlite => rest,
+        Dialect::Postgres => rest.strip_suffix(" does not exist")?.split(" of relation").next()?.trim_matches('"'),
+    };
+    qualified.rsplit('.').next()
+}
+
+/// The first use of the unknown name from where the engine points, or else the token at which it points.
+fn token_at_fault<'a>(sql: &'a Sql, error: &SqlError, unknown_name: Option<&str>) -> Option<Token<'a>> {
+    let mut tokens = sql.tokens();
+    tokens.retain(|token| token.span.end > error.offset.unwrap_or_default());
+    if let Some(name) = unknown_name
+        && let Some(token) = tokens.iter().find(|token| unquote(token.text).eq_ignore_ascii_case(name))
+    {
+        return Some(*token);
+    }
+    if error.offset.is_some() { tokens.first().copied() } else { None }
+}
+
+/// The columns of the tables that a statement, or the clauses that pick the step's rows, name.
+fn nearby_columns(context: &Context, sql: &Sql) -> Vec<String> {
+    let names = sql.dialect.names(&format!("{} {}", sql.text, context.rendered.definition(context.index).rows));
+    let tables = context.catalog.tables();
+    let named = tables.iter().filter(|table| names.iter().any(|name| name.eq_ignore_ascii_case(&table.name)));
+    named.flat_map(|table| table.visible_columns()).map(|column| sql.dialect.ident(&column.name)).collect()
+}

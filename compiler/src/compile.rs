@@ -1,0 +1,129 @@
+//! The driver: compiles every step against the schema that it will meet, before the first one runs, and makes the
+//! [`Program`]. The stages of each kind of step are in [`steps`].
+
+use crate::analyse::{self, Checked, Context};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::limits;
+use crate::catalog::Catalog;
+use crate::job::Action;
+use crate::job::render::Rendered;
+use crate::judge::{self, Judge};
+use crate::program::{Program, Step, Task};
+use crate::steps;
+use crate::steps::check::Guards;
+use crate::steps::once::RemovedTable;
+
+/// Compiles a job. `finished` says, for each step, whether an earlier `run` has done it.
+pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) -> Result<Program, Vec<Diagnostic>> {
+    catalog.configure(&rendered.settings);
+    let mut diagnostics = analyse::unsupported::clauses(rendered);
+    let mut compiled: Vec<Option<Step>> = rendered.steps.iter().map(|_| None).collect();
+    let mut removed_tables = Vec::new();
+    let deferred = steps::deferred::which(rendered, finished);
+    for &index in rendered.order.sequence() {
+        let mut context = Context::new(rendered, index, catalog);
+        let mut judge = Judge::new(&rendered.steps[index]);
+        let outcome = if finished[index] {
+            Ok(assemble(&mut context, Task::Finished, Guards::default()))
+        } else if deferred[index] {
+            defer_step(&mut context, &mut judge)
+        } else {
+            compile_step(&mut context, &mut judge, &mut removed_tables)
+        };
+        catalog.end_step();
+        diagnostics.extend(judge.into_findings());
+        match outcome {
+            Ok(step) => compiled[index] = Some(step),
+            Err(errors) => diagnostics.extend(errors),
+        }
+        // Later steps may need what a `once` step was to make.
+        let blocks_later_steps = compiled[index].is_none() && matches!(rendered.steps[index].action, Action::Once(_));
+        if blocks_later_steps || diagnostics.iter().filter(|found| found.is_error()).count() >= limits::ERRORS {
+            return Err(only_errors(diagnostics));
+        }
+    }
+    diagnostics.extend(warn_of_lost_objects(catalog, &removed_tables, &mut compiled));
+    diagnostics.extend(judge::job::unordered_steps(rendered, &compiled));
+    if diagnostics.iter().any(Diagnostic::is_error) {
+        return Err(only_errors(diagnostics));
+    }
+    Ok(program(rendered, compiled.into_iter().flatten().collect(), diagnostics))
+}
+
+fn compile_step(context: &mut Context, judge: &mut Judge, removed_tables: &mut Vec<RemovedTable>) -> Checked<Step> {
+    check_text(context, judge)?;
+    let task = match &context.step().action {
+        Action::Once(block) => steps::once::compile(context, judge, block, removed_tables).map(Task::Once),
+        Action::Check(block) => steps::check::compile(context, judge, block).map(Task::Check),
+        Action::Walk(walk) => steps::chunked::compile(context, judge, walk).map(Box::new).map(Task::Chunked),
+    };
+    let guards = steps::check::compile_guards(context, judge);
+    let (task, guards) = analyse::both(task, guards)?;
+    Ok(assemble(context, task, guards))
+}
+
+/// Checks as much of a step as can be before the DDL that it depends on has run.
+fn defer_step(context: &mut Context, judge: &mut Judge) -> Checked<Step> {
+    check_text(context, judge)?;
+    let task = Task::Deferred(steps::deferred::compile(context, judge));
+    Ok(assemble(context, task, Guards::default()))
+}
+
+/// The checks that go by a step's text alone. They come first, while the schema is as the step finds it.
+fn check_text(context: &Context, judge: &mut Judge) -> Checked<()> {
+    judge.swap(context);
+    analyse::lexical::check(context.step())
+}
+
+fn assemble(context: &mut Context, task: Task, guards: Guards) -> Step {
+    let step = context.step();
+    let mut footprint = std::mem::take(&mut context.footprint);
+    footprint.add_related(context.catalog);
+    Step {
+        name: step.name.value.clone(),
+        task,
+        pacing: step.pacing.clone(),
+        gate: guards.gate,
+        throttle_while: guards.throttle_while,
+        allows: step.allows.clone(),
+        footprint,
+    }
+}
+
+/// Compares each removed table with the one that has its name when the job ends. The step that removed it gets the
+/// warning as a note too.
+fn warn_of_lost_objects(
+    catalog: &dyn Catalog,
+    removed_tables: &[RemovedTable],
+    compiled: &mut [Option<Step>],
+) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    for removed in removed_tables {
+        let Some(warning) = judge::job::lost_objects(catalog, &removed.table, removed.span) else { continue };
+        if let Some(step) = &mut compiled[removed.step] {
+            step.footprint.notes.push(warning.message.replace('`', ""));
+        }
+        warnings.push(warning);
+    }
+    warnings
+}
+
+fn only_errors(diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    diagnostics.into_iter().filter(Diagnostic::is_error).collect()
+}
+
+fn program(rendered: &Rendered, steps: Vec<Step>, warnings: Vec<Diagnostic>) -> Program {
+    let job = rendered.job;
+    let attachments = job.attachments.iter().map(|attach| (attach.name.value.clone(), attach.path.value.clone()));
+    Program {
+        name: job.name.clone(),
+        dialect: job.dialect,
+        foreign_keys: job.foreign_keys,
+        settings: rendered.settings.clone(),
+        values: rendered.values.clone(),
+        attachments: attachments.collect(),
+        steps,
+        order: rendered.order.clone(),
+        warnings,
+    }
+}

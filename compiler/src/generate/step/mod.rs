@@ -1,1 +1,0 @@
-//! Builds a step's SQL from its judged statements.

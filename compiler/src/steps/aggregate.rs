@@ -1,0 +1,46 @@
+//! An `each chunk` that has been [split](crate::rewrite::aggregate) into partial aggregates and a merge. It has been
+//! analysed and rewritten as [`statements`](super::statements) are.
+
+use super::batch::{self, RowLock};
+use crate::analyse::{Block, Checked, Context, Source};
+use crate::effects::order;
+use crate::generate::splice::RowSelection;
+use crate::generate::{Aggregate, ChunkAction, ChunkedStep};
+use crate::judge::Judge;
+use crate::rewrite::aggregate::SplitAggregate;
+use crate::rules::{RuleInput, WorkKind};
+
+/// `written` is the user's statement. What is wrong with that is reported in place of a failure to split it.
+pub(super) fn compile(
+    context: &Context,
+    judge: &mut Judge,
+    source: &Source,
+    written: &Block,
+    split: Checked<Box<SplitAggregate>>,
+) -> Checked<ChunkedStep> {
+    self::judge(context, judge, source, written)?;
+    let split = split?;
+    let step = generate(source, written, &split);
+    judge.speed(context, &step, &split.partial.effects);
+    Ok(step)
+}
+
+fn judge(context: &Context, judge: &mut Judge, source: &Source, written: &Block) -> Checked<()> {
+    judge.batches(context, &RuleInput::new(context, source, &written.effects, WorkKind::Aggregate))
+}
+
+fn generate(source: &Source, written: &Block, split: &SplitAggregate) -> ChunkedStep {
+    let splicers = batch::splicers(source, &split.partial);
+    let selection = batch::row_selection(source, &splicers);
+    let aggregate = Aggregate {
+        definitions: split.definitions.clone(),
+        partial: splicers[0].bound(selection, None),
+        merge: split.merge.clone(),
+    };
+    let mut step = batch::step(source, ChunkAction::Aggregate(aggregate));
+    step.order_reason = order::reason_of_opaque_code(&written.effects);
+    if matches!(selection, RowSelection::BatchTable) {
+        step.batch = Some(batch::table(source, &batch::chunk_columns(source, &split.partial), RowLock::NotNeeded));
+    }
+    step
+}

@@ -1,0 +1,72 @@
+//! The generating that all chunked steps share: how a batch finds its rows.
+
+use std::collections::BTreeSet;
+
+use crate::analyse::{Block, Source};
+use crate::effects::Filter;
+use crate::generate::splice::{RowSelection, Splicer};
+use crate::generate::{BatchTable, BoundedSql, ChunkAction, ChunkedStep, SavedKeys};
+
+/// Whether a batch keeps other writers off its rows of the source, from when it fills its table until it commits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RowLock {
+    Held,
+    NotNeeded,
+}
+
+/// A step that runs an action on the source's rows. The caller adds the batch table and the match query.
+pub(super) fn step(source: &Source, action: ChunkAction) -> ChunkedStep {
+    let filter_once = source.filters.once.as_ref();
+    ChunkedStep {
+        keyed: source.keyed.clone(),
+        filter: source.filter().map(parenthesised),
+        saved_keys: filter_once.map(|filter| SavedKeys { filter_once: Some(parenthesised(filter)), groups: None }),
+        chunk_by: None,
+        batch: None,
+        match_query: None,
+        action,
+        order_reason: None,
+    }
+}
+
+/// A splicer for each statement of a block.
+pub(super) fn splicers<'a>(source: &'a Source, block: &'a Block) -> Vec<Splicer<'a>> {
+    let statements = block.statements.iter().zip(&block.effects.batch_accesses);
+    statements.map(|(statement, access)| Splicer::new(&source.keyed, statement, access)).collect()
+}
+
+/// A lone statement finds its rows by their key range if it can. Several must agree on them, through the batch table.
+pub(super) fn row_selection<'a>(source: &'a Source, splicers: &[Splicer]) -> RowSelection<'a> {
+    match splicers {
+        [only] if only.can_select_by_range(source.filter()) => RowSelection::KeyRange(source.filter()),
+        _ => RowSelection::BatchTable,
+    }
+}
+
+/// The columns of the source that a block may read from `{{ chunk }}`.
+pub(super) fn chunk_columns(source: &Source, block: &Block) -> BTreeSet<String> {
+    let mut columns = block.effects.chunk_columns.clone();
+    for (statement, access) in block.statements.iter().zip(&block.effects.batch_accesses) {
+        // Any column that is so much as named goes in: one that was missing could bind to an outer table.
+        if access.uses_chunk() {
+            let names = statement.sql.dialect.names(&statement.sql.text);
+            columns.extend(names.iter().map(|name| source.table.spelling(name)));
+        }
+    }
+    columns
+}
+
+/// The table that holds the key and these columns of the batch's rows.
+pub(super) fn table(source: &Source, columns: &BTreeSet<String>, lock: RowLock) -> BatchTable {
+    BatchTable::new(&source.keyed, columns, source.filter().map(parenthesised).as_deref(), lock == RowLock::Held)
+}
+
+/// The query for the rows that pass the filter, if there is one.
+pub(super) fn filter_match_query(source: &Source) -> Option<BoundedSql> {
+    let filter = parenthesised(source.filter()?);
+    Some(source.keyed.in_order(&source.keyed.place_and_key(""), Some(&filter)))
+}
+
+fn parenthesised(filter: &Filter) -> String {
+    format!("({})", filter.sql.text)
+}

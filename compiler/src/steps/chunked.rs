@@ -1,0 +1,55 @@
+//! What all chunked steps go through: the source first, then the kind of work, and last the checks of the whole.
+
+use super::{check, generated, moving, pipe, statements};
+use crate::analyse::query::Clock;
+use crate::analyse::{self, Checked, Context, Source, source};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::rule::Rule;
+use crate::effects::RANDOM_FUNCTIONS;
+use crate::generate::ChunkedStep;
+use crate::job::{Walk, Work};
+use crate::judge::Judge;
+use crate::sql::Sql;
+
+pub(crate) fn compile(context: &mut Context, judge: &mut Judge, walk: &Walk<Sql>) -> Checked<ChunkedStep> {
+    let keyed = source::keyed_table(context, walk)?;
+    let filters = source::filters(context, &keyed.table, walk);
+    let chunk_by = check::compile_optional(context, judge, walk.chunk_by.as_ref(), "chunk by", Clock::Fixed);
+    source::create_batch_table(context, &keyed, walk.source.table.span)?;
+    let (filters, chunk_by) =
+        analyse::both(filters, chunk_by).map_err(|errors| with_sql_errors(context, walk, errors))?;
+    let source = Source::new(walk, keyed, filters);
+
+    let mut step = match &walk.work {
+        Work::Each(block) => statements::compile(context, judge, &source, block)?,
+        Work::Move { to, children } => moving::compile(context, judge, &source, to, children)?,
+        Work::Pipe(pipe) => pipe::compile(context, judge, &source, pipe)?,
+    };
+    step.chunk_by = chunk_by;
+    if step.saved_keys.is_some() || !may_match_ahead(context) {
+        step.match_query = None;
+    }
+    judge.row_selection(&source, &step)?;
+    generated::validate(context.catalog, &step, source.span)?;
+    Ok(step)
+}
+
+/// Without its filter the rules would judge another step, so only the errors in the statements' own SQL are added.
+fn with_sql_errors(context: &mut Context, walk: &Walk<Sql>, mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    if let Work::Each(block) = &walk.work
+        && let Err(more) = analyse::outline_statements(context, block)
+    {
+        errors.extend(more);
+    }
+    errors
+}
+
+/// Whether workers may look for a batch's rows ahead of the writer. Its second look at a row must give the same
+/// answer, and only a writer that locks the whole database gains from a first.
+fn may_match_ahead(context: &Context) -> bool {
+    let definition = context.rendered.definition(context.index);
+    let names = context.dialect().names(&(definition.rows + &definition.work));
+    let is_random = names.iter().any(|name| RANDOM_FUNCTIONS.contains(&name.to_lowercase().as_str()));
+    let allows_hazard = context.step().allows.iter().any(|allow| allow.rule.value != Rule::UnorderedSteps);
+    context.dialect().writer_locks_database() && !is_random && !allows_hazard
+}

@@ -1,0 +1,174 @@
+//! A step that depends on DDL which has not run yet, and is compiled when that has. PostgreSQL has no copy of its
+//! schema to try DDL on, and trying it on the real one would lock the application out.
+//!
+//! What the step does to the tables that exist already is looked at now, so that a conflict with another step, or row
+//! security, is refused before the job changes anything.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use crate::analyse::{Context, statement_kind};
+use crate::base::quote;
+use crate::base::span::Span;
+use crate::catalog::Table;
+use crate::dialect::Dialect;
+use crate::effects::{Effects, Via};
+use crate::job::render::Rendered;
+use crate::job::{Action, Walk, Work};
+use crate::judge::Judge;
+use crate::rules::row_security;
+use crate::sql::ddl::{self, StatementKind};
+use crate::sql::lexer::Kind;
+use crate::sql::{Sql, TableName};
+
+/// The objects whose definitions a step may change.
+#[derive(Clone)]
+enum Changed {
+    Named(BTreeSet<String>),
+    Anything,
+}
+
+/// What can be known of a deferred step.
+struct Preview {
+    /// The existing tables that its clauses name.
+    tables: Vec<NamedTable>,
+    /// The effects of each of its filters and statements.
+    effects: Vec<Effects>,
+}
+
+struct NamedTable {
+    table: Rc<Table>,
+    span: Span,
+}
+
+/// For each step, whether it is deferred: it names something that the DDL of an earlier, unfinished step names.
+pub(crate) fn which(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {
+    let mut deferred = vec![false; finished.len()];
+    if rendered.job.dialect.can_replay_ddl() {
+        return deferred;
+    }
+    let mut changed = vec![Changed::Named(BTreeSet::new()); finished.len()];
+    for &index in rendered.order.sequence().iter().filter(|index| !finished[**index]) {
+        let used = used_names(rendered, index);
+        let mut earlier = (0..finished.len()).filter(|earlier| rendered.order.precedes(*earlier, index));
+        deferred[index] = earlier.any(|earlier| match &changed[earlier] {
+            Changed::Named(names) => !names.is_disjoint(&used),
+            Changed::Anything => true,
+        });
+        if let Action::Once(block) = &rendered.steps[index].action {
+            changed[index] = changed_by(block);
+        } else if deferred[index] {
+            // A move makes its destination.
+            changed[index] = Changed::Named(used);
+        }
+    }
+    deferred
+}
+
+fn used_names(rendered: &Rendered, index: usize) -> BTreeSet<String> {
+    let dialect = rendered.job.dialect;
+    let step = &rendered.steps[index];
+    let definition = rendered.definition(index);
+    let mut used = names(dialect, &(definition.rows + &definition.work));
+    used.extend(step.gate.iter().chain(&step.throttle_while).flat_map(|block| names(dialect, &block.text)));
+    used
+}
+
+fn changed_by(block: &Sql) -> Changed {
+    let statements: Vec<_> = block.statements().into_iter().filter(statement_kind::may_change_schema).collect();
+    if statements.iter().any(|sql| sql.tokens()[0].is_any(&["DO", "CALL"])) {
+        return Changed::Anything;
+    }
+    Changed::Named(statements.iter().flat_map(|sql| names(sql.dialect, &sql.text)).collect())
+}
+
+/// The words of a text that are not keywords, in lower case.
+fn names(dialect: Dialect, text: &str) -> BTreeSet<String> {
+    let is_keyword = |word: &str| word.is_ascii() && quote::ident(word) != word;
+    let tokens = dialect.tokens(text);
+    let names =
+        tokens.filter(|token| token.kind == Kind::Quoted || (token.kind == Kind::Word && !is_keyword(token.text)));
+    names.map(|token| dialect.name(token).to_lowercase()).collect()
+}
+
+/// Returns the step's definition, which stands in for its SQL.
+pub(crate) fn compile(context: &mut Context, judge: &mut Judge) -> String {
+    let preview = analyse(context);
+    self::judge(context, judge, &preview);
+    let definition = context.rendered.definition(context.index);
+    definition.rows + &definition.work
+}
+
+fn analyse(context: &mut Context) -> Preview {
+    let mut preview = Preview { tables: Vec::new(), effects: Vec::new() };
+    let statements = match &context.step().action {
+        Action::Once(block) | Action::Check(block) => block.statements(),
+        Action::Walk(walk) => {
+            preview.tables = analyse_named_tables(context, walk);
+            statements_of(walk)
+        }
+    };
+    for sql in statements.iter().filter(|sql| !statement_kind::only_changes_schema(sql)) {
+        let effects = Effects::of_text(context.catalog, sql, true);
+        context.footprint.add(&effects);
+        preview.effects.push(effects);
+    }
+    preview
+}
+
+fn analyse_named_tables(context: &mut Context, walk: &Walk<Sql>) -> Vec<NamedTable> {
+    let mut names: Vec<&TableName> = Vec::new();
+    if let Work::Move { to, children } = &walk.work {
+        names.push(to);
+        names.extend(children.iter().flat_map(|child| [&child.child, &child.to]));
+    }
+    names.push(&walk.source.table);
+    let mut tables = Vec::new();
+    for name in names {
+        let Some(table) = context.catalog.table(name) else { continue };
+        if matches!(walk.work, Work::Move { .. }) {
+            context.footprint.write(&table, "move");
+        } else {
+            context.footprint.read(&table, "");
+        }
+        tables.push(NamedTable { table, span: name.span });
+    }
+    tables
+}
+
+/// The filters, each as a query, and the statements of a chunked step.
+fn statements_of(walk: &Walk<Sql>) -> Vec<Sql> {
+    let filters = walk.filter.iter().chain(&walk.filter_once);
+    let mut statements: Vec<_> =
+        filters.map(|filter| filter.edited(vec![(Span::at(0), "SELECT ".to_owned())])).collect();
+    match &walk.work {
+        Work::Each(block) => statements.extend(block.statements()),
+        Work::Pipe(pipe) => statements.extend([pipe.read.statements(), pipe.write.statements()].concat()),
+        Work::Move { .. } => {}
+    }
+    statements
+}
+
+fn judge(context: &Context, judge: &mut Judge, preview: &Preview) {
+    if follows_change_of_security(context) {
+        return;
+    }
+    // The source is the last of the tables, and the first that a message should be about.
+    let mut tables = preview.tables.iter().rev();
+    let in_clauses = tables.find_map(|named| row_security::check_table(&named.table, &Via::Direct, named.span));
+    let in_sql = || preview.effects.iter().find_map(|effects| row_security::check(context.catalog, effects));
+    judge.report(in_clauses.or_else(in_sql));
+}
+
+/// Whether an earlier step may turn row security off, or put another table in the place of one that has it.
+fn follows_change_of_security(context: &Context) -> bool {
+    let may_change_security = |sql: &Sql| {
+        sql.tokens().iter().any(|token| token.is_any(&["SECURITY", "OWNER", "ROLE"]))
+            || !ddl::removed_tables(sql).is_empty()
+            || matches!(ddl::classify(sql), StatementKind::Code)
+    };
+    context.rendered.steps.iter().enumerate().any(|(index, step)| {
+        context.rendered.order.precedes(index, context.index)
+            && matches!(&step.action, Action::Once(block) if block.statements().iter().any(may_change_security))
+    })
+}

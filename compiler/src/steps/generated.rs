@@ -1,0 +1,96 @@
+//! Has the engine compile the statements that rowmill has made, so that none fails only once the run is under way.
+
+use std::collections::HashSet;
+
+use crate::analyse::Checked;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
+use crate::base::value::Value;
+use crate::catalog::Catalog;
+use crate::catalog::key::{Bound, Key, KeyRange, Segment};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, PARTIALS, TempTable};
+
+/// An error points at `span`.
+pub(super) fn validate(catalog: &mut dyn Catalog, chunked: &ChunkedStep, span: Span) -> Checked<()> {
+    // The step's own SQL was checked against a batch table with every column. The run's has fewer.
+    catalog.end_step();
+    for table in temporary_tables(chunked) {
+        catalog.apply(&table.create).map_err(|error| refusal(&error.message, &table.create, span))?;
+    }
+    for sql in statements(chunked) {
+        catalog.validate(&sql).map_err(|error| refusal(&error.message, &sql, span))?;
+    }
+    // A gate or a throttle runs outside any batch, and must not find these tables.
+    catalog.end_step();
+    Ok(())
+}
+
+fn refusal(engine_message: &str, sql: &str, span: Span) -> Diagnostic {
+    const MOST_BYTES_SHOWN: usize = 400;
+    let mut shown = sql.split_whitespace().collect::<Vec<_>>().join(" ");
+    if shown.len() > MOST_BYTES_SHOWN {
+        shown.truncate(shown.floor_char_boundary(MOST_BYTES_SHOWN));
+        shown.push('…');
+    }
+    Diagnostic::error(format!("the database refuses a statement that this step needs: {engine_message}"))
+        .at(span)
+        .help(format!("mend what it names, or do the work in one go with `once {{ … }}`; the statement is: {shown}"))
+}
+
+/// Whether a batch may find its rows listed in the table of keys.
+fn lists_keys(chunked: &ChunkedStep) -> bool {
+    chunked.saved_keys.is_some() || chunked.match_query.is_some()
+}
+
+fn temporary_tables(chunked: &ChunkedStep) -> Vec<TempTable> {
+    let mut tables = Vec::new();
+    if lists_keys(chunked) {
+        tables.push(chunked.keyed.keys_table());
+    }
+    if let Some(batch) = &chunked.batch {
+        tables.push(batch.table.clone());
+    }
+    if let ChunkAction::Aggregate(aggregate) = &chunked.action {
+        tables.push(TempTable::new(chunked.keyed.key.dialect, PARTIALS, &aggregate.definitions, ""));
+    }
+    tables
+}
+
+/// Every statement of a step, in each form in which it can run, and each once.
+fn statements(chunked: &ChunkedStep) -> Vec<String> {
+    let keyed = &chunked.keyed;
+    let mut statements = Vec::new();
+    if let Some(saved_keys) = &chunked.saved_keys {
+        let order = chunked.order();
+        let select = keyed.select(&keyed.row_key.bound(""), saved_keys.filter_once.as_deref());
+        let select = keyed.fill(&select, BatchRows::Range(&Segment::default()));
+        statements.push(format!("{select}\nORDER BY {}", order.order_by(&format!("{}.", keyed.table.sql()))));
+    } else {
+        for segment in segments(&keyed.key) {
+            statements.extend(chunked.statements(BatchRows::Range(&segment)));
+            if let Some(match_query) = &chunked.match_query {
+                statements.push(keyed.fill(match_query, BatchRows::Range(&segment)));
+            }
+        }
+    }
+    if lists_keys(chunked) {
+        statements.extend(chunked.statements(BatchRows::Keys));
+    }
+    match &chunked.action {
+        ChunkAction::Aggregate(aggregate) => statements.push(aggregate.merge.clone()),
+        ChunkAction::Pipe(pipe) => statements.extend(pipe.write_statements(keyed)),
+        ChunkAction::Statements(_) | ChunkAction::Move(_) => {}
+    }
+    let mut seen = HashSet::new();
+    statements.retain(|sql| seen.insert(sql.clone()));
+    statements
+}
+
+/// The range of all keys, and one that compares every column of the key. The others differ only in their operators.
+fn segments(key: &Key) -> Vec<Segment> {
+    let bound = Bound(vec![Value::Int(0); key.parts.len()]);
+    let range = KeyRange { lo: Some(bound.clone()), hi: Some(bound) };
+    let mut segments = vec![Segment::default()];
+    segments.extend(key.segments(&range, 0).into_iter().next());
+    segments
+}

@@ -1,0 +1,22 @@
+//! One module for each kind of step. Its `compile` calls the stages in order, and each stage is a function of its own:
+//!
+//! | Stage | It takes | It gives | It shares |
+//! |---|---|---|---|
+//! | `analyse` | The SQL as it is written | Valid statements with their effects | [`crate::analyse`] |
+//! | `rewrite` | Those | Work that can run in batches | [`crate::rewrite`] |
+//! | `judge` | That work | Refusals and warnings | [`crate::judge`] |
+//! | `generate` | Work that was not refused | The SQL that runs | [`batch`], [`crate::generate`] |
+//!
+//! Only `judge` is given the [`Judge`](crate::judge::Judge), so no other stage can refuse a step under a rule. A few
+//! judgements are about the generated SQL, such as its locks and its plan, and `compile` asks for those last.
+
+mod aggregate;
+mod batch;
+pub(crate) mod check;
+pub(crate) mod chunked;
+pub(crate) mod deferred;
+mod generated;
+mod moving;
+pub(crate) mod once;
+mod pipe;
+mod statements;

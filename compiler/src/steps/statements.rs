@@ -1,0 +1,70 @@
+//! `each chunk`: statements that change rows, which run for every batch with its bounds spliced in.
+
+use super::aggregate;
+use super::batch::{self, RowLock};
+use crate::analyse::{self, Block, Checked, Context, Source};
+use crate::effects::order;
+use crate::generate::splice::{RowSelection, Splicer};
+use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep};
+use crate::judge::Judge;
+use crate::rewrite::{self, Rewritten, Work};
+use crate::rules::{RuleInput, WorkKind};
+use crate::sql::Sql;
+
+pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source, sql: &Sql) -> Checked<ChunkedStep> {
+    let written = analyse(context, source, sql)?;
+    let Rewritten { source, block, work } = rewrite::rewrite(context, source.clone(), written);
+    context.add_to_footprint(&block.effects);
+    if let Work::Aggregate(split) = work {
+        return aggregate::compile(context, judge, &source, &block, split);
+    }
+    self::judge(context, judge, &source, &block)?;
+    let step = generate(context, &source, &block);
+
+    if step.batch.is_some() && row_lock(&source, &block) == RowLock::Held {
+        judge.row_locks(&source);
+    }
+    judge.speed(context, &step, &block.effects);
+    Ok(step)
+}
+
+fn analyse(context: &mut Context, source: &Source, sql: &Sql) -> Checked<Block> {
+    let statements = analyse::outline_changes(context, sql, "each chunk")?;
+    Block::analyse(context, source, statements)
+}
+
+fn judge(context: &Context, judge: &mut Judge, source: &Source, block: &Block) -> Checked<()> {
+    judge.batches(context, &RuleInput::new(context, source, &block.effects, WorkKind::Statements))
+}
+
+fn generate(context: &Context, source: &Source, block: &Block) -> ChunkedStep {
+    let splicers = batch::splicers(source, block);
+    let selection = batch::row_selection(source, &splicers);
+    let order_reason = order::reason_to_run_in_order(&block.effects);
+    // On SQLite the order is free of cost, and shows in a table's hidden rowids.
+    let keeps_order = order_reason.is_some() || context.dialect().visits_rows_in_table_order();
+    let bound = |splicer: &Splicer| splicer.bound(selection, if keeps_order { splicer.key_order() } else { None });
+
+    let mut step = batch::step(source, ChunkAction::Statements(splicers.iter().map(bound).collect()));
+    step.order_reason = order_reason;
+    if matches!(selection, RowSelection::KeyRange(_)) {
+        step.match_query = own_match_query(context, source, &splicers[0]).or_else(|| batch::filter_match_query(source));
+    } else {
+        step.batch = Some(batch::table(source, &batch::chunk_columns(source, block), row_lock(source, block)));
+        step.match_query = batch::filter_match_query(source);
+    }
+    step
+}
+
+/// The query for the rows that a lone statement acts on, if the engine accepts one that is cut from its text.
+fn own_match_query(context: &Context, source: &Source, statement: &Splicer) -> Option<BoundedSql> {
+    let query = statement.match_query(source.filter())?;
+    context.catalog.validate(&source.keyed.fill(&query, BatchRows::Review)).ok()?;
+    Some(query)
+}
+
+/// The rows in the batch table must stay as they are if several statements go by them, or if one changes them.
+fn row_lock(source: &Source, block: &Block) -> RowLock {
+    let changes_source = block.effects.writes.iter().any(|write| write.is_direct() && write.table == source.table);
+    if block.statements.len() > 1 || changes_source { RowLock::Held } else { RowLock::NotNeeded }
+}
