@@ -30,6 +30,8 @@ mod rewrite;
 pub mod rules;
 pub mod sql;
 mod steps;
+#[cfg(test)]
+mod test_job;
 
 pub use self::compile::check;
 pub use self::job::parse::parse;

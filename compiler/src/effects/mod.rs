@@ -10,6 +10,8 @@ mod join_path;
 mod opaque_code;
 pub(crate) mod order;
 mod read;
+#[cfg(test)]
+mod tests;
 mod transaction_value;
 mod via;
 mod visitor;

@@ -26,3 +26,33 @@ fn applies(context: &Context, step: &Rewritten) -> bool {
         && !needs_order_of_by
         && key_change::hazards(&input).any(|hazard| hazard.cause == Some(Cause::CodeChangesOrderKey))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::{DIALECTS, TestJob};
+
+    #[test]
+    fn by_is_set_aside_only_if_a_trigger_changes_its_columns() {
+        for dialect in DIALECTS {
+            let first_key_column = |column| {
+                let body = format!("UPDATE orders SET {column} = 0 WHERE id = NEW.id;");
+                let job = TestJob::only(dialect).trigger("UPDATE OF cents ON orders", &body);
+                let programs = job.each("orders by placed", "UPDATE orders SET cents = 0").assert_accepted();
+                programs[0].steps[0].chunked().unwrap().keyed.key.parts[0].column.name.clone()
+            };
+            assert_eq!(first_key_column("placed"), "id");
+            assert_eq!(first_key_column("customer_id"), "placed");
+        }
+    }
+
+    #[test]
+    fn a_statement_that_asks_for_the_order_keeps_it() {
+        for dialect in DIALECTS {
+            TestJob::only(dialect)
+                .trigger("INSERT ON archive", "UPDATE orders SET placed = 0 WHERE id = NEW.id;")
+                .each("orders by placed", "INSERT INTO archive SELECT * FROM orders ORDER BY placed")
+                .assert_refused(Rule::KeyChange, "changes `placed`");
+        }
+    }
+}

@@ -50,3 +50,30 @@ fn has_harmless_side_effects(input: &RuleInput, statement: usize) -> bool {
     input.writes_of(statement).any(|write| write.is_direct() && write.is_delete())
         || input.writes_of(statement).all(|write| write.is_direct() || sets_constants(write))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn the_chunk_must_confine_the_statement() {
+        let delete = |operator| {
+            TestJob::new()
+                .each("orders", &format!("DELETE FROM archive WHERE id {operator} (SELECT id FROM {{{{ chunk }}}})"))
+        };
+        delete("NOT IN").assert_refused(Rule::ChunkUse, "does not confine");
+        delete("IN").assert_accepted();
+    }
+
+    #[test]
+    fn a_row_that_several_batches_reach_must_come_out_the_same() {
+        let set = |value| {
+            let update =
+                format!("UPDATE customers SET spent = {value} WHERE id IN (SELECT customer_id FROM {{{{ chunk }}}})");
+            TestJob::new().each("orders", &update)
+        };
+        set("spent + 1").assert_refused(Rule::ChunkUse, "not tied to a unique key");
+        set("0").assert_accepted();
+    }
+}

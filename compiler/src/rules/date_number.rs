@@ -41,3 +41,21 @@ fn is_number(catalog: &dyn Catalog, operand: &Operand) -> bool {
     let is_declared_numeric = matches!(definition.affinity, Affinity::Integer | Affinity::Real);
     catalog.holds_numbers(&column.table, &column.name).unwrap_or(is_declared_numeric)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn a_date_must_be_converted_before_it_meets_a_number() {
+        let delete = |job: TestJob, condition| {
+            job.clause("param day: date = \"2024-01-01\"")
+                .each("orders", &format!("DELETE FROM orders WHERE {condition}"))
+        };
+        delete(TestJob::sqlite(), "placed < {{ day }}").assert_refused(Rule::DateNumber, "`day` is a date");
+        delete(TestJob::sqlite(), "placed < unixepoch({{ day }})").assert_accepted();
+        // The server would refuse this one, which the in-memory catalog does not.
+        delete(TestJob::postgres(), "placed < {{ day }}").assert_accepted();
+    }
+}

@@ -90,3 +90,30 @@ fn adds_reference(write: &Write, key_columns: &[&String]) -> bool {
         WriteKind::Delete => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    const STAFF: &str = "CREATE TABLE staff (id INTEGER PRIMARY KEY, boss INTEGER REFERENCES staff, pay INTEGER)";
+
+    #[test]
+    fn a_row_could_be_deleted_before_those_that_refer_to_it() {
+        let job = TestJob::new().ddl(STAFF);
+        job.each("staff", "DELETE FROM staff").assert_refused(Rule::ForeignKey, "refers to itself");
+        job.each("staff", "UPDATE staff SET pay = 1").assert_accepted();
+    }
+
+    #[test]
+    fn children_may_be_deleted_in_the_batch_of_their_parent() {
+        let delete = "DELETE FROM lines WHERE order_id IN (SELECT id FROM {{ chunk }}); DELETE FROM orders";
+        let job = TestJob::new().ddl("CREATE TABLE lines (id INTEGER PRIMARY KEY, order_id INTEGER REFERENCES orders)");
+        job.each("orders", delete).assert_accepted();
+    }
+
+    #[test]
+    fn keys_that_are_off_cannot_break() {
+        TestJob::sqlite().ddl(STAFF).clause("foreign keys off").each("staff", "DELETE FROM staff").assert_accepted();
+    }
+}

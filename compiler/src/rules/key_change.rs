@@ -61,3 +61,25 @@ fn opaque_change_of_by(input: &RuleInput) -> Option<Hazard> {
         .help("leave `by` out, or if it leaves them alone say `allow key_change \"…\"`");
     Some(hazard)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn a_column_may_only_change_if_the_step_does_not_go_by_it() {
+        let job = TestJob::new();
+        job.each("orders", "UPDATE orders SET id = id + 1000").assert_refused(Rule::KeyChange, "changes `id`");
+        job.each("orders by placed", "UPDATE orders SET placed = 0")
+            .assert_refused(Rule::KeyChange, "changes `placed`");
+        job.each("orders", "UPDATE orders SET placed = 0").assert_accepted();
+    }
+
+    #[test]
+    fn rows_may_be_copied_to_any_table_but_the_source() {
+        let copy_to = |table| TestJob::new().each("orders", &format!("INSERT INTO {table} SELECT * FROM orders"));
+        copy_to("orders").assert_refused(Rule::KeyChange, "inserts into");
+        copy_to("archive").assert_accepted();
+    }
+}

@@ -202,3 +202,38 @@ pub fn opaque_code(input: &RuleInput) -> Option<Hazard> {
     let help = if input.is_move() { allow.to_owned() } else { format!("{allow}; else {USE_ONCE}") };
     Some(Hazard::new(Rule::LossyMove, code.span, message).label("it could delete rows that are not copied").help(help))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::{DIALECTS, TestJob};
+
+    #[test]
+    fn the_destination_must_keep_every_column_as_it_is() {
+        let move_to = |columns| {
+            let destination = format!("CREATE TABLE former (id INTEGER, {columns})");
+            TestJob::new().ddl(&destination).step("source customers\nmove to former")
+        };
+        move_to("name TEXT").assert_refused(Rule::LossyMove, "has no column `spent`");
+        move_to("name INTEGER, spent INTEGER").assert_refused(Rule::LossyMove, "would convert its values");
+        move_to("name TEXT, spent BIGINT").assert_accepted();
+    }
+
+    #[test]
+    fn rows_that_a_cascade_deletes_must_be_moved_too() {
+        let job = TestJob::new()
+            .ddl("CREATE TABLE lines (id INTEGER PRIMARY KEY, order_id INTEGER REFERENCES orders ON DELETE CASCADE)");
+        job.step("source orders\nmove to archive").assert_refused(Rule::LossyMove, "lines` that are not moved");
+        job.step("source orders\nmove to archive\nwith lines to old_lines").assert_accepted();
+    }
+
+    #[test]
+    fn a_trigger_may_add_rows_but_not_delete_any() {
+        for dialect in DIALECTS {
+            let job =
+                |body| TestJob::only(dialect).trigger("DELETE ON orders", body).step("source orders\nmove to archive");
+            job("DELETE FROM totals WHERE customer_id = OLD.id;").assert_refused(Rule::LossyMove, "are not moved");
+            job("INSERT INTO totals VALUES (OLD.id, 0);").assert_accepted();
+        }
+    }
+}

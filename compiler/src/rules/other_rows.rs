@@ -57,3 +57,29 @@ fn shifted_key(write: &Write) -> Option<Hazard> {
         .help(format!("if they move clear of all the old ones, say `allow other_rows \"…\"`; or {USE_ONCE}"));
     Some(hazard)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::{DIALECTS, TestJob};
+
+    #[test]
+    fn a_trigger_may_delete_its_own_source_row_but_no_other() {
+        for dialect in DIALECTS {
+            let job = |body| {
+                TestJob::only(dialect).trigger("UPDATE ON orders", body).each("orders", "UPDATE orders SET cents = 0")
+            };
+            job("DELETE FROM orders WHERE id = NEW.id + 1;").assert_refused(Rule::OtherRows, "beyond the row");
+            job("DELETE FROM orders WHERE id = NEW.id;").assert_accepted();
+        }
+    }
+
+    #[test]
+    fn the_values_of_a_deferrable_key_must_not_shift() {
+        let job = TestJob::postgres().ddl(
+            "CREATE TABLE queue (id INTEGER PRIMARY KEY, place INTEGER, tries INTEGER, UNIQUE (place) DEFERRABLE)",
+        );
+        job.each("queue", "UPDATE queue SET place = place + 1").assert_refused(Rule::OtherRows, "deferrable");
+        job.each("queue", "UPDATE queue SET tries = tries + 1").assert_accepted();
+    }
+}

@@ -11,3 +11,17 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
         .help("make the table whose rows are all kept the `source`, or use an inner join");
     Some(hazard)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn the_source_must_be_the_side_whose_rows_are_kept() {
+        let insert =
+            "INSERT INTO totals SELECT c.id, o.cents FROM customers c LEFT JOIN orders o ON o.customer_id = c.id";
+        TestJob::new().each("orders", insert).assert_refused(Rule::OuterJoin, "may be NULL");
+        TestJob::new().each("customers", insert).assert_accepted();
+    }
+}

@@ -17,3 +17,17 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
         .help("move the condition into `filter { … }`");
     Some(hazard)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn the_condition_belongs_in_the_filter() {
+        let job = TestJob::new();
+        let archive = "INSERT INTO archive SELECT * FROM {{ chunk }}; DELETE FROM orders";
+        job.each("orders", &format!("{archive} WHERE cents = 0")).assert_refused(Rule::OwnWhere, "narrows one");
+        job.each("orders\nfilter { cents = 0 }", archive).assert_accepted();
+    }
+}

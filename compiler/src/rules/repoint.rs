@@ -53,3 +53,27 @@ pub fn dropped(catalog: &dyn Catalog, table: &Table, span: Span) -> Option<Hazar
     let help = format!("in the same step, rename its replacement to `{}`, or drop `{}` too", table.name, child.name);
     Some(Hazard::new(Rule::Repoint, span, message).label("the foreign key would dangle").help(help))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    const LINES: &str = "CREATE TABLE lines (id INTEGER PRIMARY KEY, order_id INTEGER REFERENCES orders)";
+
+    #[test]
+    fn a_foreign_key_would_follow_the_table_that_is_swapped_out() {
+        let swap = "ALTER TABLE orders RENAME TO retired; ALTER TABLE archive RENAME TO orders";
+        let job = TestJob::new().ddl(LINES);
+        job.once(swap).assert_refused(Rule::Repoint, "the foreign key of `lines`");
+        job.once("ALTER TABLE orders RENAME TO purchases").assert_accepted();
+        TestJob::new().once(swap).assert_accepted();
+    }
+
+    #[test]
+    fn a_dropped_parent_must_be_replaced_in_the_same_step() {
+        let job = TestJob::sqlite().ddl(LINES);
+        job.once("DROP TABLE orders").assert_refused(Rule::Repoint, "which this drops");
+        job.once("DROP TABLE orders; ALTER TABLE archive RENAME TO orders").assert_accepted();
+    }
+}

@@ -47,3 +47,38 @@ fn is_reordered(input: &RuleInput, write: &Write) -> bool {
     let shares_rowids = equal_column.is_some() && equal_column == input.source.rowid.as_deref();
     !shares_rowids && input.effects.batch_accesses[write.statement].source_item != Some(0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::{DIALECTS, TestJob};
+
+    #[test]
+    fn another_order_must_not_decide_which_row_wins() {
+        for dialect in DIALECTS {
+            let job = TestJob::only(dialect).trigger("DELETE ON orders", "UPDATE totals SET cents = OLD.cents;");
+            job.each("orders by placed", "DELETE FROM orders").assert_refused(Rule::RowOrder, "the last row wins");
+            job.each("orders", "DELETE FROM orders").assert_accepted();
+        }
+    }
+
+    #[test]
+    fn another_order_must_not_decide_new_ids_unless_the_statement_asks_for_it() {
+        let job = TestJob::sqlite();
+        let copy = "INSERT INTO archive (cents) SELECT cents FROM orders";
+        job.each("orders by placed", copy).assert_refused(Rule::RowOrder, "numbers its rows");
+        job.each("orders by placed", &format!("{copy} ORDER BY placed")).assert_accepted();
+    }
+
+    #[test]
+    fn only_sqlite_has_an_order_to_keep_in_another_table() {
+        let job = |dialect| {
+            TestJob::only(dialect)
+                .trigger("DELETE ON orders", "UPDATE totals SET cents = OLD.cents;")
+                .each("customers", "DELETE FROM orders WHERE customer_id IN (SELECT id FROM {{ chunk }})")
+        };
+        let [sqlite, postgres] = DIALECTS.map(job);
+        sqlite.assert_refused(Rule::RowOrder, "the statement updates `totals`");
+        postgres.assert_accepted();
+    }
+}

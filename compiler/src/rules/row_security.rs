@@ -40,3 +40,36 @@ fn opaque_code(catalog: &dyn Catalog, effects: &Effects) -> Option<Hazard> {
     let help = format!("{BYPASS}; or if that code uses no such table, say `allow row_security \"…\"`");
     Some(Hazard::new(Rule::RowSecurity, code.span, message).help(help))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::RowSecurity;
+    use crate::test_job::TestJob;
+
+    /// SQLite has no row security.
+    fn with_policy_on_orders() -> TestJob {
+        TestJob::postgres().edit_table("orders", |orders| {
+            orders.row_security = Some(RowSecurity { conditions: Vec::new(), locks_hide_rows: false });
+        })
+    }
+
+    #[test]
+    fn a_step_may_neither_read_nor_write_a_table_with_hidden_rows() {
+        let job = with_policy_on_orders();
+        job.each("orders", "DELETE FROM orders").assert_refused(Rule::RowSecurity, "which the step uses");
+        job.step("check { SELECT id FROM orders }").assert_refused(Rule::RowSecurity, "which the step uses");
+        job.each("archive", "DELETE FROM archive").assert_accepted();
+    }
+
+    #[test]
+    fn code_that_cannot_be_read_may_use_such_a_table() {
+        let call = |volatility| {
+            with_policy_on_orders()
+                .ddl(&format!("CREATE FUNCTION rate() RETURNS int LANGUAGE c {volatility} AS 'rate'"))
+                .each("archive", "UPDATE archive SET cents = rate()")
+        };
+        call("STABLE").assert_refused(Rule::RowSecurity, "cannot see what function `rate` uses");
+        call("IMMUTABLE").assert_accepted();
+    }
+}

@@ -80,3 +80,39 @@ fn are_both_deletes(input: &RuleInput, read: &Read, write: &Write) -> bool {
         input.effects.writes.iter().filter(|own| Some(own.statement) == read.statement && own.is_direct());
     write.is_delete() && of_reader.all(Write::is_delete)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn other_rows_may_only_be_read_in_columns_that_stay_as_they_are() {
+        let job = TestJob::new();
+        job.each("orders", "UPDATE orders SET cents = (SELECT max(cents) FROM orders)")
+            .assert_refused(Rule::SelfRead, "this statement reads");
+        job.each("orders", "UPDATE orders SET cents = (SELECT max(placed) FROM orders)").assert_accepted();
+    }
+
+    #[test]
+    fn filter_once_reads_before_anything_changes() {
+        let job = |filter| {
+            let source = format!("orders\n{filter} {{ cents < (SELECT avg(cents) FROM orders) }}");
+            TestJob::new().each(&source, "DELETE FROM orders")
+        };
+        job("filter").assert_refused(Rule::SelfRead, "this filter reads");
+        job("filter once").assert_accepted();
+    }
+
+    #[test]
+    fn a_null_of_another_batch_upsets_not_in_but_not_not_exists() {
+        let copy = |condition| {
+            let statement = format!("INSERT INTO totals SELECT code, 0 FROM coupons WHERE {condition}");
+            TestJob::new()
+                .ddl("CREATE TABLE coupons (id INTEGER PRIMARY KEY, code INTEGER UNIQUE)")
+                .each("coupons", &statement)
+        };
+        copy("code NOT IN (SELECT customer_id FROM totals)").assert_refused(Rule::SelfRead, "totals`");
+        copy("NOT EXISTS (SELECT 1 FROM totals WHERE customer_id = code)").assert_accepted();
+    }
+}

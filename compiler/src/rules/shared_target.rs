@@ -76,3 +76,35 @@ fn affects_unique_checks(input: &RuleInput, write: &Write, statement: usize) -> 
         _ => false,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn a_delete_must_not_meet_what_an_earlier_batch_inserted() {
+        let replace_by = |column| {
+            let statements = format!(
+                "DELETE FROM archive WHERE id IN (SELECT {column} FROM {{{{ chunk }}}}); \
+                 INSERT INTO archive (id, cents) SELECT {column}, cents FROM orders"
+            );
+            TestJob::new().each("orders\nallow self_read \"tested apart\"", &statements)
+        };
+        replace_by("customer_id").assert_refused(Rule::SharedTarget, "an earlier one deletes from");
+        replace_by("id").assert_accepted();
+    }
+
+    #[test]
+    fn two_inserts_conflict_if_the_table_numbers_its_rows() {
+        let insert_twice = |table| {
+            let insert = format!("INSERT INTO {table} (cents) SELECT cents FROM orders;");
+            TestJob::new()
+                .ddl("CREATE TABLE log (id INTEGER PRIMARY KEY, cents INTEGER)")
+                .edit_table("log", |log| log.columns[0].is_sequential = true)
+                .each("orders", &insert.repeat(2))
+        };
+        insert_twice("log").assert_refused(Rule::SharedTarget, "an earlier one inserts into");
+        insert_twice("totals").assert_accepted();
+    }
+}

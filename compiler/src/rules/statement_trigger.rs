@@ -21,3 +21,26 @@ fn check_write(write: &Write) -> Option<Hazard> {
         .help(format!("if that does no harm, say `allow statement_trigger \"…\"`; else {USE_ONCE}"));
     Some(hazard)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::{DIALECTS, TestJob};
+
+    #[test]
+    fn only_a_statement_that_fires_the_trigger_is_refused() {
+        let job = TestJob::postgres()
+            .ddl("CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$")
+            .ddl("CREATE TRIGGER note AFTER DELETE ON orders FOR EACH STATEMENT EXECUTE FUNCTION note()");
+        job.each("orders", "DELETE FROM orders").assert_refused(Rule::StatementTrigger, "once for each statement");
+        job.each("orders", "UPDATE orders SET cents = 0").assert_accepted();
+    }
+
+    #[test]
+    fn a_row_trigger_is_accepted() {
+        for dialect in DIALECTS {
+            let job = TestJob::only(dialect).trigger("DELETE ON orders", "INSERT INTO totals VALUES (OLD.id, 0);");
+            job.each("orders", "DELETE FROM orders").assert_accepted();
+        }
+    }
+}

@@ -14,3 +14,17 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
     );
     Some(Hazard::new(Rule::Unbounded, access.head, message).label("it would run whole in every batch").help(help))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn a_statement_must_name_the_source_or_the_chunk() {
+        let job = TestJob::new();
+        job.each("orders", "DELETE FROM archive WHERE id IN (SELECT id FROM orders)")
+            .assert_refused(Rule::Unbounded, "neither as its target");
+        job.each("orders", "DELETE FROM archive WHERE id IN (SELECT id FROM {{ chunk }})").assert_accepted();
+    }
+}

@@ -49,3 +49,18 @@ fn opaque_code<'a>(step: &'a Footprint, other: &Footprint) -> Option<&'a String>
         step.writes_anything.as_ref()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn a_step_must_wait_for_one_that_writes_what_it_reads() {
+        let job = TestJob::new().once("DELETE FROM totals").each("orders", "DELETE FROM orders");
+        let read = |after, table| job.step(&format!("after {after}\ncheck {{ SELECT id FROM {table} }}"));
+        read("s1", "orders").assert_refused(Rule::UnorderedSteps, "steps `s2` and `s3` both use");
+        read("s2", "orders").assert_accepted();
+        read("s1", "archive").assert_accepted();
+    }
+}

@@ -101,3 +101,50 @@ pub fn connection_state(statements: &[Sql]) -> Option<Hazard> {
         Some(Hazard::new(Rule::Volatile, sql.locate(call[0].span), message).help(help))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn a_random_value_for_the_whole_statement_is_refused_but_one_for_each_row_is_not() {
+        let job = TestJob::new();
+        job.each("orders", "UPDATE orders SET cents = (SELECT random())")
+            .assert_refused(Rule::Volatile, "one value for a whole statement");
+        job.each("orders", "UPDATE orders SET cents = random()").assert_accepted();
+    }
+
+    #[test]
+    fn the_id_of_the_transaction_differs_in_each_batch() {
+        let update = "UPDATE orders SET cents = txid_current()";
+        TestJob::postgres().each("orders", update).assert_refused(Rule::Volatile, "`txid_current()`");
+    }
+
+    #[test]
+    fn a_trigger_may_stamp_the_time_but_not_decide_by_it() {
+        let job = |body| TestJob::sqlite().trigger("DELETE ON orders", body).each("orders", "DELETE FROM orders");
+        job("DELETE FROM archive WHERE placed < unixepoch();").assert_refused(Rule::Volatile, "the clock");
+        job("INSERT INTO totals VALUES (OLD.id, unixepoch());").assert_accepted();
+    }
+
+    #[test]
+    fn a_pipe_must_read_the_same_rows_twice() {
+        let pipe = |result| {
+            TestJob::new().step(&format!(
+                "source orders\nread {{ SELECT id, {result} FROM orders }}\nthrough \"cat\"\n\
+                 write {{ UPDATE orders SET cents = :cents WHERE id = :id }}"
+            ))
+        };
+        pipe("random()").assert_refused(Rule::Volatile, "reads its rows twice");
+        pipe("cents").assert_accepted();
+    }
+
+    #[test]
+    fn the_last_rowid_must_come_from_the_same_step() {
+        let job = TestJob::sqlite();
+        let use_id = "INSERT INTO totals VALUES (last_insert_rowid(), 0)";
+        job.once(use_id).assert_refused(Rule::Volatile, "about the connection");
+        job.once(&format!("INSERT INTO customers (name) VALUES ('a'); {use_id}")).assert_accepted();
+    }
+}

@@ -65,3 +65,47 @@ fn split_and_validate(context: &mut Context, step: &Rewritten, span: Span) -> Ch
     let partial = Block::analyse(context, &step.source, partial)?;
     Ok(SplitAggregate { definitions: layers.definitions, partial, merge: layers.merge })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generate::ChunkAction;
+    use crate::test_job::TestJob;
+
+    const SUM_BY_CUSTOMER: &str = "INSERT INTO totals SELECT customer_id, sum(cents) FROM orders GROUP BY customer_id";
+
+    #[track_caller]
+    fn assert_split(job: &TestJob, is_expected: bool) {
+        for program in job.assert_accepted() {
+            let action = &program.steps[0].chunked().unwrap().action;
+            assert_eq!(matches!(action, ChunkAction::Aggregate(_)), is_expected, "{:?}", program.dialect);
+        }
+    }
+
+    #[test]
+    fn groups_of_several_source_rows_are_split() {
+        let job = TestJob::new();
+        assert_split(&job.each("orders", SUM_BY_CUSTOMER), true);
+        assert_split(&job.each("orders", "INSERT INTO totals SELECT 0, count(*) FROM orders"), true);
+        assert_split(&job.each("orders", "INSERT INTO totals SELECT id, sum(cents) FROM orders GROUP BY id"), false);
+    }
+
+    #[test]
+    fn a_limit_goes_to_the_merge() {
+        assert_split(&TestJob::new().each("orders", &format!("{SUM_BY_CUSTOMER} ORDER BY 2 LIMIT 3")), true);
+    }
+
+    #[test]
+    fn a_step_that_allows_the_hazard_runs_as_it_is_written() {
+        assert_split(&TestJob::new().each("orders\nallow whole_result \"summed later\"", SUM_BY_CUSTOMER), false);
+    }
+
+    #[test]
+    fn the_hazard_stays_where_the_rewrite_does_not_apply_or_fails() {
+        let job = TestJob::new();
+        job.each("orders", &format!("{SUM_BY_CUSTOMER}; DELETE FROM orders"))
+            .assert_refused(Rule::WholeResult, "`GROUP BY` needs all rows");
+        job.each("orders", "INSERT INTO totals SELECT 0, string_agg(cents, ',') FROM orders")
+            .assert_refused(Rule::WholeResult, "`string_agg` cannot be merged");
+    }
+}

@@ -78,3 +78,58 @@ fn has_upsert(statement: &Statement) -> bool {
 fn calls_json_function(sql: &Sql) -> bool {
     sql.tokens().windows(2).any(|call| call[0].text.to_lowercase().starts_with("json") && call[1].is("("))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::memory::MemoryCatalog;
+    use crate::dialect::Dialect;
+    use crate::sql::outline;
+    use crate::test_job::{DIALECTS, SHOP};
+
+    fn layers(dialect: Dialect, query: &str) -> Result<Layers, String> {
+        let sql = Sql::generated(dialect, query, Span::default());
+        let outline = outline::statement(&sql, sql.whole()).unwrap();
+        split(&MemoryCatalog::new(dialect, SHOP), &OutlinedStatement { sql, outline })
+    }
+
+    #[test]
+    fn the_condition_goes_to_the_partial_query_and_having_to_the_merge() {
+        let query = "SELECT placed, max(cents) FROM orders WHERE id > 5 GROUP BY placed HAVING count(*) > 1";
+        for dialect in DIALECTS {
+            let Layers { partial, merge, .. } = layers(dialect, query).unwrap();
+            assert_eq!(partial.text, "SELECT placed, max(cents), count(*)\nFROM orders WHERE id > 5\nGROUP BY 1");
+            assert_eq!(
+                merge,
+                "SELECT group_1, max(max_2) FROM rowmill_partials GROUP BY group_1 HAVING coalesce(sum(count_3), 0) > 1"
+            );
+        }
+    }
+
+    #[test]
+    fn an_average_is_merged_from_a_sum_and_a_count() {
+        for (dialect, sum) in DIALECTS.into_iter().zip(["total", "sum"]) {
+            let Layers { partial, merge, .. } = layers(dialect, "SELECT avg(cents) FROM orders").unwrap();
+            assert_eq!(partial.text, format!("SELECT {sum}(cents), count(cents)\nFROM orders"));
+            assert_eq!(merge, "SELECT (sum(sum_1) / nullif(sum(count_2), 0)) FROM rowmill_partials");
+        }
+    }
+
+    #[test]
+    fn distinct_values_are_kept_until_the_merge() {
+        for dialect in DIALECTS {
+            let Layers { partial, merge, .. } = layers(dialect, "SELECT count(DISTINCT cents) FROM orders").unwrap();
+            assert_eq!(partial.text, "SELECT cents\nFROM orders\nGROUP BY 1");
+            assert_eq!(merge, "SELECT count(DISTINCT distinct_1) FROM rowmill_partials");
+        }
+    }
+
+    #[test]
+    fn an_ungrouped_column_needs_the_key_of_its_table_among_the_groups() {
+        let query = |group| format!("SELECT c.name, count(*) FROM orders, customers c GROUP BY {group}");
+        for dialect in DIALECTS {
+            assert!(layers(dialect, &query("c.id")).is_ok());
+            assert_eq!(layers(dialect, &query("c.spent")).err().unwrap(), "`name` is neither grouped nor aggregated");
+        }
+    }
+}

@@ -114,3 +114,24 @@ fn add_referring_tables(catalog: &dyn Catalog, tables: &mut Vec<TableName>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn only_the_table_that_was_copied_must_stay() {
+        let job = TestJob::new().each("orders", "INSERT INTO archive SELECT * FROM orders");
+        job.once("DROP TABLE orders").assert_refused(Rule::Swap, "step `s1` copied `orders`");
+        job.once("DROP TABLE totals").assert_accepted();
+    }
+
+    #[test]
+    fn a_copy_through_a_view_counts_and_an_update_does_not() {
+        let job = TestJob::new().ddl("CREATE VIEW every_order AS SELECT * FROM orders");
+        let then_drop = |first| job.once(first).once("DROP VIEW every_order; DROP TABLE orders");
+        then_drop("INSERT INTO archive SELECT * FROM every_order").assert_refused(Rule::Swap, "copied `orders`");
+        then_drop("UPDATE orders SET cents = 0").assert_accepted();
+    }
+}
