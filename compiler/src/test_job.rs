@@ -1,12 +1,14 @@
 //! A builder for unit tests: a job over a small schema, compiled against the in-memory catalog.
 
-use crate::Program;
+use crate::analyse::Context;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::catalog::Table;
 use crate::catalog::memory::MemoryCatalog;
 use crate::dialect::Dialect;
+use crate::job::Job;
 use crate::job::params::{self, Values};
+use crate::{Program, Rendered};
 
 /// The tables that every test has, beside its own.
 pub const SHOP: &str = "
@@ -114,15 +116,35 @@ impl TestJob {
         programs
     }
 
+    /// Calls a test, for each dialect, with the context in which the stages would get the job's first step.
+    pub fn with_context(&self, test: impl Fn(&mut Context)) {
+        for &dialect in &self.dialects {
+            let job = self.parse(dialect);
+            test(&mut Context::new(&render(&job), 0, &mut self.catalog(dialect)));
+        }
+    }
+
     fn compile(&self, dialect: Dialect) -> Result<Program, Vec<Diagnostic>> {
+        crate::check(&render(&self.parse(dialect)), &mut self.catalog(dialect), &vec![false; self.steps.len()])
+    }
+
+    fn parse(&self, dialect: Dialect) -> Job {
+        crate::parse(&format!("job test\n{}{}", self.clauses, self.steps.concat()), dialect).unwrap()
+    }
+
+    fn catalog(&self, dialect: Dialect) -> MemoryCatalog {
         let mut catalog = MemoryCatalog::new(dialect, &self.ddl);
         for edit in &self.edits {
             catalog.edit_table(edit.table, edit.apply);
         }
-        let job = crate::parse(&format!("job test\n{}{}", self.clauses, self.steps.concat()), dialect)?;
-        let values = params::bind(&job.params, &[], &Values::new())?;
-        crate::check(&crate::render(&job, values, "db")?, &mut catalog, &vec![false; self.steps.len()])
+        catalog
     }
+}
+
+/// Renders a job with the defaults of its parameters.
+fn render(job: &Job) -> Rendered<'_> {
+    let values = params::bind(&job.params, &[], &Values::new()).unwrap();
+    crate::render(job, values, "db").unwrap()
 }
 
 /// The DDL of an `AFTER` trigger for each row, which is called `fire`. `body` is statements with their semicolons.

@@ -1,8 +1,8 @@
 //! The second stage: turns the statements of `each chunk`, as they were written, into work that can run in batches.
 //!
 //! Each rewrite has a file or a folder of its own. It asks a rule for its hazards, and acts on those whose
-//! [`Cause`](crate::rules::Cause) it can remove, unless the step allows that rule. It reports nothing itself: whatever
-//! comes out is judged as if the user had written it.
+//! [`Cause`](crate::rules::Cause) it can remove, unless the step allows that rule. What comes out is
+//! judged next. A rewrite that applies and then fails hands its errors on with the step, for after that judgement.
 
 pub(crate) mod aggregate;
 mod row_key_order;

@@ -7,8 +7,8 @@
 //! | `judge` | That work | Refusals and warnings | [`crate::judge`] |
 //! | `generate` | Work that was not refused | The SQL that runs | [`batch`], [`crate::generate`] |
 //!
-//! Only `judge` is given the [`Judge`](crate::judge::Judge), so no other stage can refuse a step under a rule. A few
-//! judgements are about the generated SQL, such as its locks and its plan, and `compile` asks for those last.
+//! Of these, only `judge` is given the [`Judge`](crate::judge::Judge). A few judgements are about the generated SQL,
+//! such as its locks and its plan, and `compile` asks for those last.
 
 mod aggregate;
 mod batch;

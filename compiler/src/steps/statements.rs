@@ -68,3 +68,44 @@ fn row_lock(source: &Source, block: &Block) -> RowLock {
     let changes_source = block.effects.writes.iter().any(|write| write.is_direct() && write.table == source.table);
     if block.statements.len() > 1 || changes_source { RowLock::Held } else { RowLock::NotNeeded }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analyse::source;
+    use crate::base::rule::Rule;
+    use crate::job::{self, Action};
+    use crate::test_job::TestJob;
+
+    /// Takes the context's step through the first stage alone.
+    fn analysed(context: &mut Context) -> (Source, Block) {
+        let Action::Walk(walk) = &context.step().action else { panic!("the step is not chunked") };
+        let job::Work::Each(sql) = &walk.work else { panic!("the step has no `each chunk`") };
+        let keyed = source::keyed_table(context, walk).unwrap();
+        let filters = source::filters(context, &keyed.table, walk).unwrap();
+        let source = Source::new(walk, keyed, filters);
+        let block = analyse(context, &source, sql).unwrap();
+        (source, block)
+    }
+
+    #[test]
+    fn only_the_judge_refuses_a_hazard() {
+        TestJob::new().each("orders", "UPDATE orders SET id = id + 1").with_context(|context| {
+            let (source, block) = analysed(context);
+            let errors = judge(context, &mut Judge::new(context.step()), &source, &block).unwrap_err();
+            assert_eq!(errors[0].rule, Some(Rule::KeyChange));
+            let sql = generate(context, &source, &block).statements(BatchRows::Review);
+            assert!(sql[0].starts_with("UPDATE orders"), "{sql:?}");
+        });
+    }
+
+    #[test]
+    fn only_several_statements_need_a_batch_table() {
+        for count in [1, 2] {
+            TestJob::new().each("orders", &"UPDATE orders SET cents = 0;".repeat(count)).with_context(|context| {
+                let (source, block) = analysed(context);
+                assert_eq!(generate(context, &source, &block).batch.is_some(), count > 1);
+            });
+        }
+    }
+}
