@@ -164,8 +164,8 @@ impl Dialect {
         }
     }
 
-    /// Whether the text of a statement steers its plan, through index hints, `likelihood()` and the order of its
-    /// terms. Otherwise the plan depends on the data.
+    /// Whether a statement's plan follows from its text and the schema, down to the order in which its terms are
+    /// tested. Otherwise the plan depends on the data.
     pub(crate) fn plan_follows_text(self) -> bool {
         match self {
             Self::Sqlite => true,

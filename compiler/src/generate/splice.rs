@@ -264,7 +264,7 @@ fn join_hint(used: &TableUse) -> Option<String> {
         table.rowid.as_ref() == Some(column) || table.indexes.iter().any(|index| index.depends_on.contains(column))
     };
     let has_other_way_in = used.tested.iter().any(|column| !used.joined_on.contains(column) && is_indexed(column));
-    if !has_other_way_in || !table.dialect.plan_follows_text() {
+    if !has_other_way_in || !table.dialect.accepts_index_hints() {
         return None;
     }
     if table.rowid.as_ref().is_some_and(|rowid| used.joined_on.contains(rowid)) {

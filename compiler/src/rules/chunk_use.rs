@@ -19,7 +19,8 @@ fn whole_chunk(input: &RuleInput, access: &BatchAccess) -> Option<Hazard> {
             .to_owned()
     } else {
         format!(
-            "use it in the outermost FROM, or as a term of its own: `WHERE … IN (SELECT {} FROM {{{{ chunk }}}}) AND …`",
+            "use it in the outermost FROM, or as a term of its own: \
+             `WHERE … IN (SELECT {} FROM {{{{ chunk }}}}) AND …`",
             input.row_key.columns("")
         )
     };
