@@ -27,7 +27,7 @@ mod judge;
 pub mod program;
 pub mod query;
 mod rewrite;
-pub mod rules;
+mod rules;
 pub mod sql;
 mod steps;
 #[cfg(test)]

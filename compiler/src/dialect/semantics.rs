@@ -124,14 +124,6 @@ impl Dialect {
         }
     }
 
-    /// Whether every expression has one type, so that comparing a number with text is an error.
-    pub(crate) fn types_expressions_statically(self) -> bool {
-        match self {
-            Self::Sqlite => false,
-            Self::Postgres => true,
-        }
-    }
-
     /// Whether a column's collation carries through functions and operators.
     pub(crate) fn propagates_collations(self) -> bool {
         match self {

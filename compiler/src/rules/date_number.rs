@@ -10,7 +10,7 @@ use crate::job::params::Scalar;
 
 pub fn check(job: &Job, catalog: &dyn Catalog, effects: &Effects) -> Option<Hazard> {
     // Such an engine refuses the comparison itself.
-    if job.dialect.types_expressions_statically() {
+    if job.dialect.enforces_column_types() {
         return None;
     }
     effects.comparisons.iter().find_map(|comparison| {

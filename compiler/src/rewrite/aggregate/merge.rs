@@ -282,7 +282,7 @@ impl<'a> MergeWriter<'a> {
 
     /// PostgreSQL widens the type at each sum, and the merge must give that of the first.
     fn result_type(&self, call: &AggregateCall) -> Result<Option<String>, String> {
-        if !self.sql.dialect.types_expressions_statically() {
+        if !self.sql.dialect.enforces_column_types() {
             return Ok(None);
         }
         let query = format!("SELECT {} FROM {}", call.text, self.from_and_where);
