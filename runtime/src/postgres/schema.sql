@@ -62,7 +62,7 @@ SELECT json_build_object(
   'is_unlogged', EXISTS (
     SELECT FROM pg_class p WHERE p.relpersistence = 'u' AND p.oid = ANY (c.oid || below.heirs)),
   -- The unique keys of a table do not hold across its heirs, as they do across its partitions.
-  'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+  'has_child_tables', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
   'ancestors', coalesce(above.ancestors, '{}'),
   'columns', ARRAY(
     SELECT json_build_object(
