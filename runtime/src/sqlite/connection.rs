@@ -13,10 +13,10 @@ use rowmill_compiler::generate::{KeyedSource, Move, TempTable};
 use rowmill_compiler::job::pacing::Throttle;
 
 use super::archive::Archive;
-use super::gate::{Gate, Visitor};
 use super::handle::{self, lend, refill, unprepared};
 use super::settings::{self, patience};
-use super::{fingerprints, pages, witness};
+use super::write_lock::{Gate, Visitor};
+use super::{keys, pages, schema_watcher};
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
 use crate::db::{Access, CommitHook, Connection, Params, Purpose, ResultColumn, Setup, params};
@@ -40,7 +40,7 @@ pub struct SqliteConnection {
     destination: Option<Archive>,
     /// The names under which `db` has files open.
     files: Vec<String>,
-    fingerprints: fingerprints::Cache,
+    fingerprints: schema_watcher::Cache,
     /// SQLite forgets this setting at the end of each transaction.
     defers_foreign_keys: bool,
     purpose: Purpose,
@@ -108,7 +108,7 @@ impl SqliteConnection {
             visitor,
             destination,
             files,
-            fingerprints: fingerprints::Cache::default(),
+            fingerprints: schema_watcher::Cache::default(),
             defers_foreign_keys: setup
                 .settings
                 .iter()
@@ -295,7 +295,7 @@ impl Connection for SqliteConnection {
             all.insert((name.clone(), String::new()), self.fingerprints.read(&self.db, name)?);
         }
         if let Some(archive) = self.destination.as_mut().filter(|archive| archive.exists()) {
-            let fingerprint = fingerprints::read(archive.db()?, MAIN)?;
+            let fingerprint = schema_watcher::read(archive.db()?, MAIN)?;
             all.insert((archive.name.clone(), String::new()), fingerprint);
         }
         Ok(all)
@@ -403,11 +403,11 @@ impl Connection for SqliteConnection {
     }
 
     fn witness(&mut self, keyed: &KeyedSource, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {
-        witness::take(self, keyed, near).map(Some)
+        keys::take(self, keyed, near).map(Some)
     }
 
     fn vouch(&mut self, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
-        witness::vouch(self, keyed, witness)
+        keys::vouch(self, keyed, witness)
     }
 
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {

@@ -6,19 +6,19 @@ mod archive;
 mod catalog;
 mod connection;
 mod files;
-mod fingerprints;
 mod functions;
-mod gate;
 pub(crate) mod handle;
+mod heartbeat;
+mod keys;
 mod ledger;
 mod pages;
-mod presence;
 mod schema;
+mod schema_watcher;
 mod settings;
 pub mod tenants;
 mod transfer;
 mod wal;
-mod witness;
+mod write_lock;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ use rowmill_compiler::job::Job;
 use self::archive::Archive;
 pub use self::catalog::SchemaCopy;
 use self::connection::SqliteConnection;
-use self::gate::Gate;
+use self::write_lock::Gate;
 use crate::base::{Error, Fault, FaultKind};
 use crate::db::{Access, CommitHook, Connection, Setup, params};
 use crate::engine::live::{Control, Heartbeat, LiveStatus};
@@ -234,15 +234,15 @@ impl Engine for Sqlite {
 
     fn enter(&self, job: &str) -> Result<Box<dyn Heartbeat>, Error> {
         self.check_writable()?;
-        Ok(Box::new(presence::Post::take(self.path(), job)?))
+        Ok(Box::new(heartbeat::Post::take(self.path(), job)?))
     }
 
     fn live(&self, job: &str) -> Result<Vec<LiveStatus>, Fault> {
-        Ok(presence::read(self.path(), job).into_iter().collect())
+        Ok(heartbeat::read(self.path(), job).into_iter().collect())
     }
 
     fn steer(&self, job: &str, change: &dyn Fn(&mut Control)) -> Result<(), Fault> {
-        presence::steer(self.path(), job, change)
+        heartbeat::steer(self.path(), job, change)
             .map_err(|error| FaultKind::Fatal.fault(format!("cannot write beside {}: {error}", self.path().display())))
     }
 }
