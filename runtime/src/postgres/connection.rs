@@ -13,11 +13,11 @@ use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::lexer::Kind;
 
-use super::fingerprints::Scope;
 use super::lag::History;
-use super::reuse::Borrowed;
+use super::schema_watcher::Scope;
 use super::session::Session;
-use super::{Postgres, presence, privileges, record_sets, settings, witness};
+use super::session_pool::Borrowed;
+use super::{Postgres, heartbeat, keys, privileges, record_sets, settings};
 use crate::base::{Fault, FaultKind, ResultSet};
 use crate::db::{Access, CommitHook, Connection, Params, Purpose, ResultColumn, Setup, params};
 use crate::engine::{Fingerprints, MovingStep, Spacing, Ticket};
@@ -262,7 +262,7 @@ impl Connection for PostgresConnection {
                 .kind
                 .fault(format!("cannot bring rowmill's records up to date: {fault}; run any job as their owner first"))
         })?;
-        connection.execute(presence::TABLE, params![])?;
+        connection.execute(heartbeat::TABLE, params![])?;
         privileges::revoke_defaults(connection, &schema, "rowmill\\_%")
     }
 
@@ -423,11 +423,11 @@ impl Connection for PostgresConnection {
     }
 
     fn witness(&mut self, keyed: &KeyedSource, _near: Option<&Bound>, is_first: bool) -> Result<Option<String>, Fault> {
-        if is_first { witness::take(self, keyed).map(Some) } else { Ok(None) }
+        if is_first { keys::take(self, keyed).map(Some) } else { Ok(None) }
     }
 
     fn vouch(&mut self, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
-        witness::vouch(self, keyed, witness)
+        keys::vouch(self, keyed, witness)
     }
 
     fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {

@@ -6,18 +6,18 @@
 mod address;
 mod catalog;
 mod connection;
-mod fingerprints;
+mod heartbeat;
+mod keys;
 mod lag;
-mod presence;
 mod privileges;
 mod publication;
 mod record_sets;
-mod reuse;
 mod schema;
+mod schema_watcher;
 mod session;
+mod session_pool;
 mod settings;
 mod tls;
-mod witness;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ use crate::records::runs;
 #[derive(Clone)]
 pub struct Postgres {
     address: Arc<Address>,
-    idle: reuse::IdleSession,
+    idle: session_pool::IdleSession,
     lag: Arc<lag::History>,
     name: String,
     /// The schema of a job's records, once [`Engine::for_job`] has found it.
@@ -267,14 +267,14 @@ impl Engine for Postgres {
     fn enter(&self, job: &str) -> Result<Box<dyn Heartbeat>, Error> {
         self.check_writable()?;
         self.check_records()?;
-        Ok(Box::new(presence::Post::new(self.clone(), job)))
+        Ok(Box::new(heartbeat::Post::new(self.clone(), job)))
     }
 
     fn live(&self, job: &str) -> Result<Vec<LiveStatus>, Fault> {
-        presence::read(&mut self.link(&Setup::default())?, job)
+        heartbeat::read(&mut self.link(&Setup::default())?, job)
     }
 
     fn steer(&self, job: &str, change: &dyn Fn(&mut Control)) -> Result<(), Fault> {
-        presence::steer(&mut self.link(&Setup::default())?, job, change)
+        heartbeat::steer(&mut self.link(&Setup::default())?, job, change)
     }
 }
