@@ -6,8 +6,8 @@ use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::job::pacing::OnError;
 
-use super::bench::Bench;
-use super::watch::COMPARED;
+use super::examples::COMPARED;
+use super::sandbox::Bench;
 use super::{Sample, Trial};
 use crate::base::{Fault, FaultKind};
 use crate::chunking::planner::{self, Planner, Shares};

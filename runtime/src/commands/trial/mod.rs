@@ -1,9 +1,9 @@
 //! The `try` command: runs a batch at several places across each source, and rolls every one back.
 
-mod bench;
 mod estimate;
-mod lasting;
-mod watch;
+mod examples;
+mod sandbox;
+mod side_effects;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,8 +14,8 @@ use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::BatchRows;
 use rowmill_compiler::program::{Once, Step, Task};
 
-use self::bench::Bench;
-use self::lasting::StoredCode;
+use self::sandbox::Bench;
+use self::side_effects::StoredCode;
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::chunking::planner;
 use crate::commands::plan::Compiled;

@@ -4,7 +4,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
 
-use super::bench::{Bench, create_destinations};
+use super::sandbox::{Bench, create_destinations};
 use super::{Example, Sample};
 use crate::base::Fault;
 
