@@ -1,7 +1,7 @@
 //! Decides whether `run` starts a new run, resumes one or is refused, and records that. Nothing is written until
 //! every check has passed.
 
-mod changes;
+mod amendment;
 mod checks;
 mod reload;
 mod stored_types;
@@ -100,7 +100,7 @@ fn decide<'a>(
     let mut resets = redone(request, &rendered, &run, earlier)?;
     let mut removals = Vec::new();
     if let Some(earlier) = earlier {
-        let is_changed = changes::review(
+        let is_changed = amendment::review(
             &mut *engine.connect(&Setup::default())?,
             request,
             earlier,
@@ -116,7 +116,8 @@ fn decide<'a>(
         if resets.contains(&step.id) {
             step.start_over();
         }
-        if resets.contains(&step.id) || earlier.is_some_and(|earlier| changes::is_amended(job.dialect, earlier, step)) {
+        if resets.contains(&step.id) || earlier.is_some_and(|earlier| amendment::is_amended(job.dialect, earlier, step))
+        {
             step.revision = records::new_id();
         }
     }
