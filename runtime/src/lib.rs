@@ -22,7 +22,7 @@ mod records;
 mod schedule;
 pub mod sqlite;
 pub mod target;
-mod work;
+mod tasks;
 
 pub use self::base::{Error, Event, FailedBatch, Failure, Fault, FaultKind, Options, Progress, Refusal, Request, cpus};
 pub use self::commands::forget::forget;

@@ -20,7 +20,7 @@ use crate::records::runs::{self, RunState};
 use crate::records::steps::{self, StepState};
 use crate::schedule::coordinator::{Round, coordinate};
 use crate::schedule::scheduler::Phase;
-use crate::work::CommandState;
+use crate::tasks::CommandState;
 
 /// So many rounds in a row may end with nothing committed.
 const MOST_IDLE_ROUNDS: usize = 100;

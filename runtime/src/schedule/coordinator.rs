@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::engine::live::{Heartbeat, LiveStatus};
 use crate::schedule::meter::Meter;
 use crate::schedule::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
-use crate::work::{CommandState, Crew, Message, Worker};
+use crate::tasks::{CommandState, Crew, Message, Worker};
 
 const TICK: Duration = Duration::from_millis(100);
 const LONGEST_IDLE: Duration = Duration::from_secs(2);

@@ -12,7 +12,7 @@ use crate::base::{Fault, FaultKind, Request};
 use crate::chunking::{planner, seek};
 use crate::db::{Access, Connection, params};
 use crate::engine::Ticket;
-use crate::work::{Labourer, Load};
+use crate::tasks::{Labourer, Load};
 
 pub struct Bench<'a> {
     pub connection: &'a mut dyn Connection,
