@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rowmill_compiler::base::limits;
 use rowmill_compiler::job::parse;
-use rowmill_runtime::target;
+use rowmill_runtime::{Only, target};
 
 static VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{} ({})", env!("CARGO_PKG_VERSION"), target::sqlite_version()));
@@ -179,7 +179,7 @@ pub struct Run {
     pub max_chunks: Option<usize>,
     /// Run one unfinished step or chunk
     #[arg(long, value_name = "STEP[:CHUNK]", value_parser = parse_step_and_chunk)]
-    pub only: Option<(String, Option<usize>)>,
+    pub only: Option<Only>,
     /// Run a finished step anew, and those after it
     #[arg(long, value_name = "STEP", conflicts_with = "again")]
     pub redo: Option<String>,
@@ -303,9 +303,9 @@ fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
-fn parse_step_and_chunk(text: &str) -> Result<(String, Option<usize>), String> {
+fn parse_step_and_chunk(text: &str) -> Result<Only, String> {
     match text.split_once(':') {
-        Some((step, chunk)) => Ok((step.to_owned(), Some(parse_count(chunk, usize::MAX)?))),
-        None => Ok((text.to_owned(), None)),
+        Some((step, chunk)) => Ok(Only { step: step.to_owned(), chunk: Some(parse_count(chunk, usize::MAX)?) }),
+        None => Ok(Only { step: text.to_owned(), chunk: None }),
     }
 }

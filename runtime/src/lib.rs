@@ -1,18 +1,33 @@
-//! Runs a compiled job on a database. It emits [`Event`]s, and never prints.
+//! Runs a compiled job on a database. It emits [`Event`]s, and never prints. This crate is internal to rowmill, and its
+//! interface may change in any release.
+//!
+//! Each folder imports only from those below it:
 //!
 //! ```text
-//! run ─ admission     new, resumed or refused; compiles the job
-//!     └ coordinator   hands the scheduler's orders to workers, and listens for `pause` and `tune`
-//!         ├ scheduler a pure state machine over steps, waves and chunks
-//!         └ work      carries out one order; the pacer sizes its batches, and the brakes hold it back
-//!             ├ records  the `rowmill_*` tables
-//!             └ engine   sqlite or postgres
+//! commands    run, plan, try, status, pause and tune, forget, query
+//! schedule    the scheduler over the DAG, and the coordinator that hands its tasks to worker threads
+//! tasks       a worker's tasks: start a step, run a chunk, ask a gate, finish; and what to do about a fault
+//! batch       a chunk's batches, by one protocol for a single writer and one for many
+//! context     what the workers share, and the verified transaction
+//! admission   a new run, a resume or a refusal
+//! steps       what each kind of step does
+//! chunking, pace, pipe
+//! engine      what a run needs from a database beyond SQL; `sqlite` and `postgres` implement it
+//! records     the `rowmill_*` tables
+//! db          connections and transactions
+//! base        errors, events and the request
 //! ```
+//!
+//! To follow a batch from the command to its commit, read `commands/run.rs`, `schedule/coordinator.rs`,
+//! `tasks/worker.rs`, `tasks/chunk.rs`, `batch/single_writer.rs` or `batch/many_writers.rs`, and
+//! `records/checkpoint.rs`.
 
 mod admission;
 mod base;
+mod batch;
 mod chunking;
 mod commands;
+mod context;
 pub mod db;
 pub mod engine;
 mod pace;
@@ -21,10 +36,13 @@ pub mod postgres;
 mod records;
 mod schedule;
 pub mod sqlite;
+mod steps;
 pub mod target;
 mod tasks;
 
-pub use self::base::{Error, Event, FailedBatch, Failure, Fault, FaultKind, Options, Progress, Refusal, Request, cpus};
+pub use self::base::{
+    Error, Event, FailedBatch, Failure, Fault, FaultKind, Only, Options, Progress, Refusal, Request, ResultSet, cpus,
+};
 pub use self::commands::forget::forget;
 pub use self::commands::run::{Ending, Outcome, run};
 pub use self::commands::steer::steer;

@@ -45,5 +45,5 @@ fn sql_script(compiled: &Compiled, plan: &JobPlan, request: &Request) -> Result<
     for (name, path) in request.attachments(&compiled.rendered) {
         attachments.push((name, std::path::absolute(&path).unwrap_or(path).display().to_string()));
     }
-    script(&compiled.program, plan, &attachments, &compiled.now()).map_err(|reason| refusal(&reason))
+    script(&compiled.program, plan, &attachments, &compiled.now).map_err(|reason| refusal(&reason))
 }

@@ -1,10 +1,11 @@
 //! `rowmill query`
 
 use std::io::{self, BufWriter, IsTerminal};
+use std::ops::ControlFlow;
 
 use rowmill_compiler::generate::BatchRows;
 use rowmill_runtime::db::ResultColumn;
-use rowmill_runtime::query::Query;
+use rowmill_runtime::query::{Query, Strategy};
 use rowmill_runtime::target;
 
 use crate::args::{self, RowFormat};
@@ -28,14 +29,14 @@ pub fn query(args: &args::Query) -> Result<Exit, CommandError> {
 
 /// The query stops at the first row that cannot be written.
 fn print_rows(query: Query, format: RowFormat) -> Result<(), CommandError> {
-    let mut writer = row_writer(format, &query.headings);
+    let mut writer = row_writer(format, &query.columns);
     if let Err(error) = writer.start() {
         return terminal::flush_after(Err(error));
     }
     let mut written = Ok(());
     let read = query.run(&mut |row| {
         written = writer.write_row(row);
-        written.is_ok()
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     read.map_err(CommandError::failed)?;
     let finished = writer.finish();
@@ -55,9 +56,9 @@ fn row_writer(format: RowFormat, columns: &[ResultColumn]) -> Box<dyn RowWriter>
 }
 
 fn explain(query: &Query, sql: &str) -> String {
-    let (plan, ranges) = match &query.plan {
-        Ok(plan) => plan,
-        Err(reason) => {
+    let (plan, ranges) = match &query.strategy {
+        Strategy::Parallel { query, ranges } => (query, ranges),
+        Strategy::Single { reason } => {
             return format!("-- This runs as one statement: {reason}.\n{};\n", sql.trim_end_matches([';', ' ', '\n']));
         }
     };

@@ -64,7 +64,7 @@ impl<'a> RunCommand<'a> {
         let file = JobFile::load(&args.job.file, target::dialect(&args.databases.db[0]))?;
         let request = file.request(&args.job);
         let databases = databases::expand(&args.databases.db, Some(&request))?;
-        tenants::check_apart(&request, &databases.targets).map_err(|error| file.error(error))?;
+        tenants::check_archives_are_distinct(&request, &databases.targets).map_err(|error| file.error(error))?;
         let options = options(args)?;
         let display = Mutex::new(new_display(args.log, file.text.clone(), databases.targets.len()));
         Ok(Self { args, file, databases, options, interrupt, has_failure: AtomicBool::new(false), display })

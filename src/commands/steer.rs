@@ -29,7 +29,7 @@ pub fn tune(args: &args::Tune) -> Result<Exit, CommandError> {
         control.hold = asked.hold.or(control.hold);
         control.rate = asked.rate.or(control.rate);
     };
-    send(&args.subject, &change, &asked.changes(&Control::default()).join(", "))
+    send(&args.subject, &change, &asked.changes_since(&Control::default()).join(", "))
 }
 
 /// Asks a live run for a change, and prints its description.

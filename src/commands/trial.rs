@@ -17,6 +17,6 @@ pub fn trial(args: &args::Try) -> Result<Exit, CommandError> {
     file.print_warnings(&compiled.program);
     let trials = trial::trial(&*engine, &request, &compiled, args.run_programs)?;
     terminal::print_text(&output::trial::text(&trials))?;
-    let would_fail = trials.iter().any(|(_, trial)| matches!(trial, Trial::Failed(..)));
+    let would_fail = trials.iter().any(|tried| matches!(tried.trial, Trial::Failed(..)));
     Ok(if would_fail { Exit::Failed } else { Exit::Finished })
 }

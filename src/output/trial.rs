@@ -1,16 +1,15 @@
 //! What `rowmill try` found out about each step.
 
-use rowmill_compiler::program::Step;
-use rowmill_runtime::trial::{Example, Sample, Trial};
+use rowmill_runtime::trial::{ChangedColumn, Example, Sample, Trial, TriedStep};
 
 use super::{format, table};
 
 const VALUE_WIDTH: usize = 40;
 const LINE_WIDTH: usize = 110;
 
-pub fn text(trials: &[(&Step, Trial)]) -> String {
+pub fn text(trials: &[TriedStep]) -> String {
     let mut text = String::new();
-    for (step, trial) in trials {
+    for TriedStep { step, trial, .. } in trials {
         text += &format!("step {}: ", step.name);
         text += &match trial {
             Trial::Untried(reason) => format!("not tried, since {reason}\n"),
@@ -48,14 +47,14 @@ fn sample_text(sample: &Sample) -> String {
 fn example_line(example: &Example) -> String {
     let short = |value: &dyn ToString| format::shortened(&value.to_string(), VALUE_WIDTH);
     let mut columns = Vec::new();
-    for (name, before, after) in &example.columns {
+    for ChangedColumn { name, before, after } in &example.columns {
         columns.push(match after {
             Some(after) => format!("{name} {} -> {}", short(before), short(after)),
             None => format!("{name} {}", short(before)),
         });
     }
     let mut change = columns.join(", ");
-    let is_deleted = example.columns.iter().all(|(_, _, after)| after.is_none());
+    let is_deleted = example.columns.iter().all(|column| column.after.is_none());
     if is_deleted {
         change = format::shortened(&format!("deleted ({change})"), LINE_WIDTH);
     }
@@ -64,7 +63,8 @@ fn example_line(example: &Example) -> String {
 
 fn changes_by_table(sample: &Sample) -> String {
     let mut rows = Vec::new();
-    for (name, counts) in &sample.reach {
+    for (name, changes) in &sample.changes_by_table {
+        let counts = [changes.inserted, changes.updated, changes.deleted];
         if counts.iter().any(|count| *count > 0.0) {
             let [inserted, updated, deleted] = counts.map(format::roughly);
             rows.push(vec![name.clone(), inserted, updated, deleted]);

@@ -1,8 +1,10 @@
 //! Split aggregates, as steps and as queries, against SQLite's own answers on seeded data.
 
+use std::ops::ControlFlow;
+
 use rowmill_compiler::base::value::Value;
 use rowmill_runtime::Ending;
-use rowmill_runtime::query::Query;
+use rowmill_runtime::query::{Query, Strategy};
 
 use crate::support::{Running, Scene, counters, pick, series};
 
@@ -71,14 +73,14 @@ fn split_aggregates_agree_with_sqlite() {
 
         let engine = rowmill_runtime::target::open(&scene.db.target(), false).unwrap();
         let query = Query::new(&*engine, &sql, Some(3), Some(random.u64(1..8))).unwrap();
-        split_queries += u64::from(query.plan.is_ok());
+        split_queries += u64::from(matches!(query.strategy, Strategy::Parallel { .. }));
         let mut inserts = String::new();
         let read = query.run(&mut |row| {
             inserts += &format!(
                 "INSERT INTO answer VALUES ({});",
                 row.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
             );
-            true
+            ControlFlow::Continue(())
         });
         assert_eq!(
             read.map(|()| scene.db.contents_after(&inserts)).ok().as_ref(),

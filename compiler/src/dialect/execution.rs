@@ -41,6 +41,39 @@ impl Dialect {
         }
     }
 
+    /// Whether the compiler replays a step's DDL on its copy of the schema, and so has judged the later steps on the
+    /// schema that they will meet. If not, those steps are compiled once the DDL has run.
+    pub fn replays_ddl_when_compiling(self) -> bool {
+        match self {
+            Self::Sqlite => true,
+            Self::Postgres => false,
+        }
+    }
+
+    /// Whether `attach` can open other database files.
+    pub fn attaches_files(self) -> bool {
+        match self {
+            Self::Sqlite => true,
+            Self::Postgres => false,
+        }
+    }
+
+    /// Whether the engine spreads a query over several cores by itself.
+    pub fn runs_queries_in_parallel(self) -> bool {
+        match self {
+            Self::Sqlite => false,
+            Self::Postgres => true,
+        }
+    }
+
+    /// Whether a function can do what a rollback does not undo, as `setval` does.
+    pub fn functions_can_outlast_rollback(self) -> bool {
+        match self {
+            Self::Sqlite => false,
+            Self::Postgres => true,
+        }
+    }
+
     /// The type of a column that keeps any key as it is.
     pub fn any_value_type(self) -> &'static str {
         match self {

@@ -45,8 +45,4 @@ impl TempTable {
         statements.extend(self.dialect.assume_small(self.name));
         statements
     }
-
-    pub fn sqlite_setup(&self) -> [String; 4] {
-        self.setup().try_into().unwrap_or_default()
-    }
 }

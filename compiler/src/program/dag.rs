@@ -25,6 +25,14 @@ pub enum Node {
     },
 }
 
+impl Node {
+    pub fn step(self) -> usize {
+        match self {
+            Self::Step(step) | Self::Chunk { step, .. } | Self::Barrier { step, .. } => step,
+        }
+    }
+}
+
 /// An edge leads from a node to one that waits for it.
 pub struct Dag {
     graph: DiGraph<Node, ()>,
@@ -56,22 +64,29 @@ impl Dag {
     }
 
     /// Adds a step's chunks behind its `start` node. `chunk_waves` has the wave of each, and may be empty.
-    pub fn add_chunks(&mut self, step: usize, start: NodeId, chunk_waves: &[usize], waves: &Waves) {
+    /// Gives the node of each chunk.
+    pub fn add_chunks(&mut self, step: usize, start: NodeId, chunk_waves: &[usize], waves: &Waves) -> Vec<NodeId> {
+        let mut chunk_nodes = Vec::new();
         let mut barrier = start;
-        let mut next_chunk = 0;
         // Waves that may overlap have no barrier between them.
         for group in chunk_waves.chunk_by(|one, next| waves.barrier_before(*one) == waves.barrier_before(*next)) {
-            let chunks = next_chunk..next_chunk + group.len();
-            next_chunk = chunks.end;
-            let nodes: Vec<_> = chunks.map(|chunk| self.graph.add_node(Node::Chunk { step, chunk })).collect();
+            let first = chunk_nodes.len();
+            for chunk in first..first + group.len() {
+                chunk_nodes.push(self.graph.add_node(Node::Chunk { step, chunk }));
+            }
             let next_barrier = self.graph.add_node(Node::Barrier { step, wave: group[group.len() - 1] });
-            for node in nodes {
+            for &node in &chunk_nodes[first..] {
                 self.graph.add_edge(barrier, node, ());
                 self.graph.add_edge(node, next_barrier, ());
             }
             barrier = next_barrier;
         }
         self.ends[step] = Some(barrier);
+        chunk_nodes
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.graph.node_count()
     }
 
     pub fn node(&self, id: NodeId) -> Node {

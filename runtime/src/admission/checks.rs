@@ -1,18 +1,25 @@
 //! What can refuse a run of a job that is sound in itself.
 
 use rowmill_compiler::Program;
+use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::{Task, listing};
 
-use super::{Admitted, step_named, stored_types};
-use crate::base::{Error, FaultKind, Request};
-use crate::engine::{Engine, Surroundings};
+use super::{Admitted, compile, step_named};
+use crate::base::{Error, FaultKind, Only, Request};
+use crate::chunking::planner;
+use crate::engine::{Engine, PlannedRun};
 use crate::records::chunks::{self, ChunkState};
-use crate::records::steps::StepState;
+use crate::records::steps::{StepRecord, StepState};
+use crate::{pipe, steps};
 
 pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
-    check_reviewed(engine, request, admitted)?;
+    if let Some(reviewed) = &request.options.reviewed {
+        check_reviewed(engine, request, admitted, reviewed)?;
+    }
     check_workers(engine, request, &admitted.program)?;
-    check_only(engine, request, admitted)?;
+    if let Some(only) = &request.options.only {
+        check_only(engine, request, admitted, only)?;
+    }
     of_database(engine, request, admitted)
 }
 
@@ -20,48 +27,56 @@ pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Resul
 pub fn of_database(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     let Admitted { rendered, program, run, setup, .. } = admitted;
     for pipe in program.steps.iter().filter_map(|step| step.chunked()?.pipe()) {
-        crate::pipe::locate(&pipe.command, request.folder)?;
+        pipe::locate(&pipe.command, request.folder)?;
     }
-    check_sources(engine, request, admitted)?;
-    engine.check_surroundings(&Surroundings { rendered, program, steps: &run.steps, setup })
+    for (record, step) in run.steps.iter().zip(&program.steps) {
+        if let Some(chunked) = step.chunked()
+            && let Some(message) = why_checkpoints_are_void(engine, admitted, record, chunked)?
+        {
+            let help = format!(
+                "see which rows are done, narrow the filter to the others, and start over after `rowmill forget {} --force`",
+                request.job.name
+            );
+            return Err(Error::refused(message, help));
+        }
+    }
+    engine.check_environment(&PlannedRun { rendered, program, steps: &run.steps, setup })
 }
 
-fn check_reviewed(
-    engine: &dyn Engine,
-    request: &Request,
-    Admitted { program, rendered, setup, .. }: &Admitted,
-) -> Result<(), Error> {
-    let Some(reviewed) = &request.options.reviewed else { return Ok(()) };
-    let open = |whole: &Program| listing::still_to_run(program, &listing::listing(whole));
-    let (reviewed, compiled) = (listing::still_to_run(program, reviewed), open(program));
-    // On PostgreSQL, a step that was waiting for the job's own DDL was reviewed as it is written.
-    let is_as_written = || {
-        let fresh = request.check(engine, rendered, setup, &vec![false; program.steps.len()]);
-        fresh.is_ok_and(|fresh| open(&fresh) == reviewed)
-    };
-    if reviewed == compiled || (engine.dialect().is_postgres() && is_as_written()) {
+fn check_reviewed(engine: &dyn Engine, request: &Request, admitted: &Admitted, reviewed: &str) -> Result<(), Error> {
+    let program = &admitted.program;
+    let still_to_run = |compiled: &Program| listing::still_to_run(program, &listing::listing(compiled));
+    let reviewed = listing::still_to_run(program, reviewed);
+    let about_to_run = still_to_run(program);
+    if reviewed == about_to_run {
         return Ok(());
     }
-    let help = "the job, its values or the schema have changed: write the file again with `rowmill compile -o`, and have it reviewed";
+    // A step that was waiting for the job's own DDL was reviewed as it is written, as a new run would list it.
+    if !engine.dialect().replays_ddl_when_compiling() {
+        let none_finished = vec![false; program.steps.len()];
+        let as_new_run = compile::program(engine, request, &admitted.rendered, &admitted.setup, &none_finished);
+        if as_new_run.is_ok_and(|as_new_run| still_to_run(&as_new_run) == reviewed) {
+            return Ok(());
+        }
+    }
     Err(Error::differs(
         "the SQL about to run is not the reviewed SQL",
         ("reviewed", &reviewed),
-        ("about to run", &compiled),
-        help,
+        ("about to run", &about_to_run),
+        "the job, its values or the schema have changed: write the file again with `rowmill compile -o`, and have it reviewed",
     ))
 }
 
 /// Whether the steps can have the workers that they need.
 fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> Result<(), Error> {
-    let most = request.options.max_workers.into_iter().chain(engine.capacity()?).min().unwrap_or(usize::MAX);
+    let most = engine.writers().most_workers(request.options.max_workers)?;
     for step in program.steps.iter().filter(|step| !matches!(step.task, Task::Finished)) {
         let wanted = request.degree(step.pacing.degree);
-        if let Some(percent) =
-            step.pacing.degree.min_percent.filter(|percent| (most.min(wanted) * 100) < wanted * *percent as usize)
+        if let Some(percent) = step.pacing.degree.min_percent
+            && most.min(wanted) * 100 < wanted * percent as usize
         {
-            let message = format!("step `{}` needs {percent}% of {wanted} workers, and can have {most}", step.name);
             return Err(Error::refused(
-                message,
+                format!("step `{}` needs {percent}% of {wanted} workers, and can have {most}", step.name),
                 "raise --max-workers or the server's connection limit, or lower `degree` or its `min`",
             ));
         }
@@ -69,94 +84,95 @@ fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> R
     Ok(())
 }
 
-/// Whether the checkpoints of started steps still mean what they meant.
-fn check_sources(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
-    for (record, step) in admitted.run.steps.iter().zip(&admitted.program.steps) {
-        let Some(chunked) = step.chunked() else { continue };
-        // What `filter once` has saved for a step that has not started is saved again on SQLite.
-        let saves_again = !engine.is_shared()
-            && chunked.saved_keys.as_ref().is_some_and(|saved_keys| saved_keys.filter_once.is_some());
-        if record.state == StepState::Pending && (record.walk.is_none() || saves_again) {
-            continue;
-        }
-        let help = format!(
-            "see which rows are done, narrow the filter to the others, and start over after `rowmill forget {} --force`",
-            request.job.name
-        );
-        if let Some(walk) = record.walk.as_ref().filter(|walk| **walk != chunked.order().to_string()) {
-            return Err(Error::refused(
-                format!(
-                    "step `{}` was walking by {walk}, and the key of its source is now {}",
-                    step.name,
-                    chunked.order()
-                ),
-                help,
-            ));
-        }
-        if let Some(column) = record.digested.iter().find(|column| chunked.keyed.table.column(column).is_none()) {
-            let message = format!(
-                "step `{}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone",
-                step.name
-            );
-            return Err(Error::refused(message, help));
-        }
-        let types = stored_types(chunked);
-        for (what, was) in &record.types {
-            if let Some(now) = types.get(what).filter(|now| *now != was) {
-                let message = format!("step `{}` cannot carry on: {what} was {was}, and is now {now}", step.name);
-                return Err(Error::refused(message, help));
-            }
-        }
-        let mut connection = engine.connect(&admitted.setup.for_checks())?;
-        match record.witness.as_ref().map_or(Ok(()), |witness| connection.vouch(&chunked.keyed, witness)) {
-            Err(fault) if fault.kind == FaultKind::Fatal => {
-                return Err(Error::refused(format!("step `{}` cannot carry on: {fault}", step.name), help));
-            }
-            other => other?,
+/// Says so if what a step has stored no longer means what it meant.
+fn why_checkpoints_are_void(
+    engine: &dyn Engine,
+    admitted: &Admitted,
+    record: &StepRecord,
+    chunked: &ChunkedStep,
+) -> Result<Option<String>, Error> {
+    // With a single writer, what `filter once` has saved for a step that has not started is saved again.
+    let saves_again = engine.writers().is_single() && chunked.filter_once().is_some();
+    if record.state == StepState::Pending && (record.key_order.is_none() || saves_again) {
+        return Ok(None);
+    }
+    let name = &record.name;
+    let order = chunked.order().to_string();
+    if let Some(stored) = &record.key_order
+        && *stored != order
+    {
+        return Ok(Some(format!("step `{name}` was walking by {stored}, and the key of its source is now {order}")));
+    }
+    if let Some(column) = record.digested_columns.iter().find(|column| chunked.keyed.table.column(column).is_none()) {
+        return Ok(Some(format!(
+            "step `{name}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone"
+        )));
+    }
+    let types = steps::stored_types(chunked);
+    for (what, was) in &record.types {
+        if let Some(now) = types.get(what)
+            && now != was
+        {
+            return Ok(Some(format!("step `{name}` cannot carry on: {what} was {was}, and is now {now}")));
         }
     }
-    Ok(())
+    let Some(fingerprint) = &record.key_fingerprint else { return Ok(None) };
+    let mut connection = engine.connect(&admitted.setup.for_checks())?;
+    match engine.key_verifier().verify(&mut *connection, &chunked.keyed, fingerprint) {
+        Ok(()) => Ok(None),
+        Err(fault) if fault.kind == FaultKind::Fatal => Ok(Some(format!("step `{name}` cannot carry on: {fault}"))),
+        Err(fault) => Err(fault.into()),
+    }
 }
 
-fn check_only(
-    engine: &dyn Engine,
-    request: &Request,
-    Admitted { program, run, setup, .. }: &Admitted,
-) -> Result<(), Error> {
-    let Some((name, chunk)) = &request.options.only else { return Ok(()) };
+fn refuse_only(message: String) -> Error {
+    Error::refused(message, "leave --only out to run all that is left, or see `rowmill status`")
+}
+
+/// Whether the step or the chunk that `--only` names can run by itself.
+fn check_only(engine: &dyn Engine, request: &Request, admitted: &Admitted, only: &Only) -> Result<(), Error> {
+    let name = &only.step;
     let index = step_named(request, name)?;
-    let refuse = |message: String| {
-        Err(Error::refused(message, "leave --only out to run all that is left, or see `rowmill status`"))
-    };
-    if let Some(earlier) = (0..run.steps.len())
-        .find(|earlier| program.order.precedes(*earlier, index) && run.steps[*earlier].state != StepState::Done)
-    {
-        return refuse(format!("step `{name}` waits for step `{}`, which has not finished", run.steps[earlier].name));
+    for (earlier, record) in admitted.run.steps.iter().enumerate() {
+        if admitted.program.order.precedes(earlier, index) && !record.is_done() {
+            return Err(refuse_only(format!("step `{name}` waits for step `{}`, which has not finished", record.name)));
+        }
     }
-    if run.steps[index].state == StepState::Done {
+    if admitted.run.steps[index].is_done() {
         return Err(Error::refused(format!("step `{name}` has finished"), format!("run it anew with --redo {name}")));
     }
-    let Some(number) = *chunk else { return Ok(()) };
-    let is_planned = run.steps[index].state == StepState::Started;
-    let (step, mut connection) = (&program.steps[index], engine.connect(setup)?);
-    let chunks = if is_planned { chunks::of_step(&mut *connection, run.steps[index].id)? } else { Vec::new() };
-    let count = if is_planned {
-        chunks.len()
-    } else {
-        step.chunked().map_or(Ok(1), |chunked| {
-            crate::commands::plan::cut_up(&mut *connection, chunked, step, request).map(|chunks| chunks.len())
-        })?
-    };
-    let is_next = number == 1 + chunks.iter().take_while(|chunk| chunk.state.has_ended()).count();
-    match (chunks.get(number - 1), step.chunked().and_then(|chunked| chunked.order_reason.as_ref())) {
-        _ if number > count => refuse(format!("step `{name}` has no chunk {number}; it has {count}")),
-        (Some(chunk), _) if chunk.state == ChunkState::Done => {
-            refuse(format!("chunk {number} of step `{name}` has finished"))
-        }
-        (Some(chunk), _) if chunk.state == ChunkState::Skipped => Ok(()),
+    let Some(number) = only.chunk else { return Ok(()) };
+    let states = chunk_states(engine, request, admitted, index)?;
+    let is_next = number == 1 + states.iter().take_while(|state| state.has_ended()).count();
+    let order_reason = admitted.program.steps[index].chunked().and_then(|chunked| chunked.order_reason.as_ref());
+    match (states.get(number - 1), order_reason) {
+        (None, _) => Err(refuse_only(format!("step `{name}` has no chunk {number}; it has {}", states.len()))),
+        (Some(ChunkState::Done), _) => Err(refuse_only(format!("chunk {number} of step `{name}` has finished"))),
+        (Some(ChunkState::Skipped), _) => Ok(()),
         (_, Some(reason)) if !is_next => {
-            refuse(format!("the chunks of step `{name}` must run in order, since it {reason}"))
+            Err(refuse_only(format!("the chunks of step `{name}` must run in order, since it {reason}")))
         }
         _ => Ok(()),
     }
+}
+
+/// The state of each chunk that a step has, or would have if it were planned now.
+fn chunk_states(
+    engine: &dyn Engine,
+    request: &Request,
+    admitted: &Admitted,
+    index: usize,
+) -> Result<Vec<ChunkState>, Error> {
+    let step = &admitted.program.steps[index];
+    let record = &admitted.run.steps[index];
+    let mut connection = engine.connect(&admitted.setup)?;
+    if record.state == StepState::Started {
+        return Ok(chunks::of_step(&mut *connection, record.id)?.iter().map(|chunk| chunk.state).collect());
+    }
+    let degree = request.degree(step.pacing.degree);
+    let count = match step.chunked() {
+        Some(chunked) => planner::chunks_of_source(engine, &mut *connection, chunked, &step.pacing, degree)?.len(),
+        None => 1,
+    };
+    Ok(vec![ChunkState::Pending; count])
 }

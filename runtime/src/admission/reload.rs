@@ -1,34 +1,20 @@
-//! Reads a live run's records again, and judges its job again: after its own DDL, after someone else's, or when the
+//! Reads a live run's records again, and compiles its job again: after its own DDL, after someone else's, or when the
 //! database has lost commits.
 
 use rowmill_compiler::Program;
-use rowmill_compiler::generate::BatchRows;
-use rowmill_compiler::program::{Step, Task};
+use rowmill_compiler::generate::{BatchRows, ChunkedStep};
 
-use super::{Admitted, checks, judge};
-use crate::base::{Error, Request};
+use super::compile::{self, Compilation};
+use super::{Admitted, checks};
+use crate::base::{Error, Fault, Request};
 use crate::db::{Access, Connection, Setup};
-use crate::engine::{Engine, settings_part};
-use crate::records;
-use crate::records::steps::{self, StepKind, StepRecord, StepState};
+use crate::engine::{Engine, SchemaPart};
+use crate::records::steps::{self, StepKind, StepRecord};
 
 pub fn reload(engine: &dyn Engine, request: &Request, admitted: &mut Admitted) -> Result<(), Error> {
     let mut connection = engine.connect(&Setup::default())?;
-    admitted.run.steps = stored_steps(&mut *connection, admitted)?;
-    let (program, schema) = loop {
-        let judged = judge(engine, request, &admitted.rendered, &admitted.setup, &admitted.run.steps);
-        if judged.is_ok() {
-            break judged?;
-        }
-        // Another host may have gone further in the meantime.
-        let steps = stored_steps(&mut *connection, admitted)?;
-        let is_done = |step: &StepRecord| step.state == StepState::Done;
-        if steps.iter().map(is_done).eq(admitted.run.steps.iter().map(is_done)) {
-            break judged?;
-        }
-        admitted.run.steps = steps;
-    };
-    if schema.get(&settings_part()) != admitted.schema.get(&settings_part()) {
+    let Compilation { program, schema } = compile_again(engine, &mut *connection, request, admitted)?;
+    if schema.get(&SchemaPart::Settings) != admitted.schema.get(&SchemaPart::Settings) {
         return Err(Error::refused(
             "the settings of the role, the database or the server have changed under the run",
             "the same command shows which; put them back, or name the old values in PGOPTIONS",
@@ -40,36 +26,68 @@ pub fn reload(engine: &dyn Engine, request: &Request, admitted: &mut Admitted) -
     admitted.program = program;
     admitted.schema = schema;
     checks::of_database(engine, request, admitted)?;
-    let Admitted { run, program, .. } = admitted;
-    for (place, (record, step)) in run.steps.iter_mut().zip(&program.steps).enumerate() {
-        if let (StepKind::Unknown, Some(kind)) = (record.kind, StepKind::of(&step.task)) {
+    Ok(store_new_kinds(&mut *connection, admitted)?)
+}
+
+/// Brings the steps' records up to date, and compiles those that have not finished.
+fn compile_again(
+    engine: &dyn Engine,
+    connection: &mut dyn Connection,
+    request: &Request,
+    admitted: &mut Admitted,
+) -> Result<Compilation, Error> {
+    admitted.run.steps = load_steps(connection, &admitted.run.steps)?;
+    loop {
+        let error =
+            match compile::with_schema(engine, request, &admitted.rendered, &admitted.setup, &admitted.run.steps) {
+                Ok(compilation) => return Ok(compilation),
+                Err(error) => error,
+            };
+        // Another process may have finished a step meanwhile, and changed the schema with it.
+        let steps = load_steps(connection, &admitted.run.steps)?;
+        if steps.iter().map(StepRecord::is_done).eq(admitted.run.steps.iter().map(StepRecord::is_done)) {
+            return Err(error);
+        }
+        admitted.run.steps = steps;
+    }
+}
+
+/// Fails if they are no longer the steps that were admitted.
+fn load_steps(connection: &mut dyn Connection, known: &[StepRecord]) -> Result<Vec<StepRecord>, Fault> {
+    connection.in_transaction(Access::Read, |connection| {
+        let mut loaded = Vec::new();
+        for known in known {
+            let stored = steps::load(connection, known.id)?;
+            if stored.revision != known.revision {
+                return Err(steps::replaced());
+            }
+            loaded.push(stored);
+        }
+        Ok(loaded)
+    })
+}
+
+/// Records the kind of each step that has now been compiled for the first time.
+fn store_new_kinds(connection: &mut dyn Connection, admitted: &mut Admitted) -> Result<(), Fault> {
+    let run = &mut admitted.run;
+    for (index, (record, step)) in run.steps.iter_mut().zip(&admitted.program.steps).enumerate() {
+        if record.kind == StepKind::Unknown
+            && let Some(kind) = crate::steps::kind(step)
+        {
             record.kind = kind;
-            connection
-                .within(Access::Write, |connection| steps::define(connection, &run.job, run.number, place, record))?;
+            connection.in_transaction(Access::Write, |connection| {
+                steps::define(connection, &run.job, run.number, index, record)
+            })?;
         }
     }
     Ok(())
 }
 
-/// Fails if they are no longer the steps that were admitted.
-fn stored_steps(connection: &mut dyn Connection, admitted: &Admitted) -> Result<Vec<StepRecord>, Error> {
-    connection.within(Access::Read, |connection| {
-        let load = |known: &StepRecord| match steps::load(connection, known.id)? {
-            stored if stored.revision == known.revision => Ok(stored),
-            _ => Err(records::replaced().into()),
-        };
-        admitted.run.steps.iter().map(load).collect()
-    })
-}
-
-/// A step that was waiting for the job's own DDL was reviewed as it is written.
+/// A step that was waiting for the job's own DDL is left out, since it was reviewed as it is written.
 fn check_still_reviewed(reviewed: &Program, now: &Program) -> Result<(), Error> {
-    let statements = |step: &Step| match &step.task {
-        Task::Chunked(chunked) => Some(chunked.statements(BatchRows::Review).join(";\n") + ";\n"),
-        _ => None,
-    };
+    let sql = |chunked: &ChunkedStep| chunked.statements(BatchRows::Review).join(";\n") + ";\n";
     for (before, after) in reviewed.steps.iter().zip(&now.steps) {
-        if let (Some(old), Some(new)) = (statements(before), statements(after))
+        if let (Some(old), Some(new)) = (before.chunked().map(sql), after.chunked().map(sql))
             && old != new
         {
             return Err(Error::differs(

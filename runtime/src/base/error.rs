@@ -2,7 +2,7 @@
 
 use rowmill_compiler::base::diagnostic::Diagnostic;
 
-use super::Fault;
+use super::{Fault, FaultKind};
 
 /// Why a command did nothing.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,20 @@ impl Error {
         Self::Refused(Refusal { message: message.into(), detail: String::new(), help: help.into() })
     }
 
-    /// A refusal that shows how one text has become another.
+    /// What would have been a refusal is a fault once something has been changed.
+    pub(crate) fn into_fault(self) -> Fault {
+        let explain = |error: &Diagnostic| match &error.help {
+            Some(help) => format!("{} ({help})", error.message),
+            None => error.message.clone(),
+        };
+        match self {
+            Self::Job(errors) => FaultKind::Fatal.fault(errors.iter().map(explain).collect::<Vec<_>>().join("; ")),
+            Self::Refused(refusal) => FaultKind::Fatal.fault(format!("{} ({})", refusal.message, refusal.help)),
+            Self::Fault(fault) => fault,
+        }
+    }
+
+    /// A refusal that shows how one text has become another. Each comes after its name.
     pub fn differs(
         message: impl Into<String>,
         (old_name, old): (&str, &str),

@@ -1,4 +1,4 @@
-//! What a run has to tell, as it goes. The names are those of `--log json`.
+//! What a run reports as it goes. The names are those of `--log json`.
 
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};

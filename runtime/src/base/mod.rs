@@ -10,5 +10,5 @@ mod result_set;
 pub use self::error::{Error, Refusal};
 pub use self::event::{Event, Progress};
 pub use self::fault::{FailedBatch, Failure, Fault, FaultKind};
-pub use self::request::{Options, Request, cpus};
+pub use self::request::{Only, Options, Request, cpus, destination_file};
 pub use self::result_set::ResultSet;

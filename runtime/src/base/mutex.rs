@@ -1,4 +1,4 @@
-//! Locking without the question of poison.
+//! Locks a mutex whether or not it is poisoned.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

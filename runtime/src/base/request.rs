@@ -5,13 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use rowmill_compiler::Rendered;
 use rowmill_compiler::job::pacing::Degree;
-use rowmill_compiler::job::{Action, Job, Work};
-use rowmill_compiler::{Program, Rendered};
-
-use crate::base::Error;
-use crate::db::Setup;
-use crate::engine::Engine;
+use rowmill_compiler::job::{Action, Job, Step, Work};
 
 pub struct Request<'a> {
     pub job: &'a Job,
@@ -30,8 +26,7 @@ pub struct Options {
     pub again: bool,
     pub amend: bool,
     pub redo: Option<String>,
-    /// A step, and perhaps a chunk's number.
-    pub only: Option<(String, Option<usize>)>,
+    pub only: Option<Only>,
     pub retry_skipped: bool,
     pub accept_skipped: bool,
     pub degree: Option<usize>,
@@ -40,6 +35,14 @@ pub struct Options {
     pub until: Option<Instant>,
     /// The listing that was reviewed.
     pub reviewed: Option<String>,
+}
+
+/// What `--only` names.
+#[derive(Clone)]
+pub struct Only {
+    pub step: String,
+    /// The chunk's number.
+    pub chunk: Option<usize>,
 }
 
 pub fn cpus() -> usize {
@@ -51,51 +54,20 @@ impl Request<'_> {
         self.interrupt.load(Ordering::Relaxed) || self.options.until.is_some_and(|until| until <= Instant::now())
     }
 
+    /// How many workers a step may have, unless it is tuned.
     pub(crate) fn degree(&self, degree: Degree) -> usize {
         self.options.degree.or(degree.workers).unwrap_or_else(cpus)
     }
 
+    /// The name and the path of each attached file.
     pub fn attachments(&self, rendered: &Rendered) -> Vec<(String, PathBuf)> {
         rendered.attachments.iter().map(|(name, path)| (name.clone(), self.folder.join(path))).collect()
     }
+}
 
-    pub(crate) fn setup(&self, rendered: &Rendered, now: &str) -> Setup {
-        let (attachments, interrupt) = (self.attachments(rendered), Some(self.interrupt.clone()));
-        Setup {
-            foreign_keys: self.job.foreign_keys,
-            settings: rendered.settings.clone(),
-            now: now.to_owned(),
-            attachments,
-            interrupt,
-            ..Setup::default()
-        }
-    }
-
-    /// Checks the steps that are not `finished` against the database.
-    pub(crate) fn check(
-        &self,
-        engine: &dyn Engine,
-        rendered: &Rendered,
-        setup: &Setup,
-        finished: &[bool],
-    ) -> Result<Program, Error> {
-        self.check_attachments(rendered)?;
-        Ok(rowmill_compiler::check(rendered, &mut *engine.catalog(setup)?, finished)?)
-    }
-
-    fn check_attachments(&self, rendered: &Rendered) -> Result<(), Error> {
-        let attachments = self.attachments(rendered);
-        for (name, path) in attachments.iter().filter(|(_, path)| !path.exists() && !self.job.dialect.is_postgres()) {
-            let moves_there = |action: &Action<_>| matches!(action, Action::Walk(walk) if matches!(&walk.work, Work::Move { to, .. } if to.schema.as_ref().is_some_and(|schema| schema.eq_ignore_ascii_case(name))));
-            let missing = path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.exists());
-            if missing.is_some() || !self.job.steps.iter().any(|step| moves_there(&step.action)) {
-                let message = format!("cannot attach `{name}`: there is no {}", missing.unwrap_or(path).display());
-                return Err(Error::refused(
-                    message,
-                    "the path is relative to the job file; only `move to` makes a missing file, in a folder that exists",
-                ));
-            }
-        }
-        Ok(())
-    }
+/// The attached file that a step moves rows to, as the job names it.
+pub fn destination_file(step: &Step) -> Option<&str> {
+    let Action::Walk(walk) = &step.action else { return None };
+    let Work::Move { to, .. } = &walk.work else { return None };
+    to.schema.as_deref()
 }

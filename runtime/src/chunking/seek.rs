@@ -1,24 +1,37 @@
-//! Finds places in a key's order, by asking the database. Nothing here compares two keys itself.
+//! Finds positions in a key's order, by asking the database. Nothing here compares two keys itself.
 
+use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
-use rowmill_compiler::generate::{BatchRows, KeyedSource, TempTable};
+use rowmill_compiler::generate::{BatchRows, BoundedSql, KeyedSource, TempTable};
 
 use crate::base::Fault;
-use crate::db::{Access, Connection, params};
+use crate::db::{Access, Connection, Params, params};
 
+/// A range as index seeks.
 pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) -> Result<Vec<Segment>, Fault> {
-    let shared = match (&range.lo, &range.hi) {
+    let equal_parts = match (&range.lo, &range.hi) {
         (Some(lo), Some(hi)) if lo == hi => key.parts.len(),
         (Some(_), Some(_)) if key.parts.len() > 1 => {
-            let equal_parts_query = connection.row(&key.equal_parts_query(), range)?.unwrap_or_default();
-            equal_parts_query.iter().take_while(|same| same.int() == Some(1)).count()
+            let is_equal = connection.row(&key.equal_parts_query(), range)?.unwrap_or_default();
+            is_equal.iter().take_while(|is_equal| is_equal.int() == Some(1)).count()
         }
         _ => 0,
     };
-    Ok(key.segments(range, shared))
+    Ok(key.segments(range, equal_parts))
 }
 
-/// The place of the `n`th row of a range that passes a filter, counted from 1.
+/// A statement for each segment of a range, in order. The range holds their parameters.
+pub fn statements(
+    connection: &mut dyn Connection,
+    keyed: &KeyedSource,
+    sql: &BoundedSql,
+    range: &KeyRange,
+) -> Result<Vec<String>, Fault> {
+    let segments = segments(connection, &keyed.key, range)?;
+    Ok(segments.iter().map(|segment| keyed.fill(sql, BatchRows::Range(segment))).collect())
+}
+
+/// The position of the `n`th row of a range that passes a filter, counted from 1.
 pub fn nth(
     connection: &mut dyn Connection,
     keyed: &KeyedSource,
@@ -26,20 +39,32 @@ pub fn nth(
     range: &KeyRange,
     mut n: u64,
 ) -> Result<Option<Bound>, Fault> {
-    let mut segments = segments(connection, &keyed.key, range)?.into_iter().peekable();
+    let segments = segments(connection, &keyed.key, range)?;
     let query = keyed.in_order(&keyed.key.bound(""), filter);
-    while let Some(segment) = segments.next() {
-        let sql = keyed.fill(&query, BatchRows::Range(&segment)) + " LIMIT 1 OFFSET :offset";
-        if let Some(bound) = connection.bound(&sql, &Offset(range, (n - 1).into()))? {
+    for (index, segment) in segments.iter().enumerate() {
+        let sql = keyed.fill(&query, BatchRows::Range(segment)) + " LIMIT 1 OFFSET :offset";
+        if let Some(bound) = connection.bound(&sql, &RangeAndOffset { range, offset: (n - 1).into() })? {
             return Ok(Some(bound));
         }
-        if segments.peek().is_some() {
-            let passed =
-                connection.count(&keyed.fill(&keyed.select("count(*)", filter), BatchRows::Range(&segment)), range)?;
+        if index + 1 < segments.len() {
+            let count = keyed.fill(&keyed.select("count(*)", filter), BatchRows::Range(segment));
+            let passed: u64 = connection.value(&count, range)?;
+            // Rows may have been added since the look above.
             n = n.saturating_sub(passed).max(1);
         }
     }
     Ok(None)
+}
+
+struct RangeAndOffset<'a> {
+    range: &'a KeyRange,
+    offset: Value,
+}
+
+impl Params for RangeAndOffset<'_> {
+    fn get(&self, name: &str) -> Option<&Value> {
+        if name == ":offset" { Some(&self.offset) } else { self.range.parameter(name) }
+    }
 }
 
 /// The part of a range that holds its first `rows` rows.
@@ -53,19 +78,11 @@ pub fn head(
     Ok(KeyRange { lo: range.lo.clone(), hi })
 }
 
-struct Offset<'a>(&'a KeyRange, rowmill_compiler::base::value::Value);
-
-impl crate::db::Params for Offset<'_> {
-    fn get(&self, name: &str) -> Option<&rowmill_compiler::base::value::Value> {
-        if name == ":offset" { Some(&self.1) } else { self.0.parameter(name) }
-    }
-}
-
-/// The place of the last row of a range.
+/// The position of the last row of a range.
 pub fn last(connection: &mut dyn Connection, keyed: &KeyedSource, range: &KeyRange) -> Result<Option<Bound>, Fault> {
-    for segment in segments(connection, &keyed.key, range)?.iter().rev() {
-        let rows = keyed.fill(&keyed.select(&keyed.key.bound(""), None), BatchRows::Range(segment));
-        let sql = format!("{rows} ORDER BY {} LIMIT 1", keyed.key.reverse_order_by(""));
+    let positions = keyed.select(&keyed.key.bound(""), None);
+    for query in statements(connection, keyed, &positions, range)?.iter().rev() {
+        let sql = format!("{query} ORDER BY {} LIMIT 1", keyed.key.reverse_order_by(""));
         if let Some(bound) = connection.bound(&sql, range)? {
             return Ok(Some(bound));
         }
@@ -73,32 +90,34 @@ pub fn last(connection: &mut dyn Connection, keyed: &KeyedSource, range: &KeyRan
     Ok(None)
 }
 
+/// The number of rows in a range that pass a filter.
 pub fn count(
     connection: &mut dyn Connection,
     keyed: &KeyedSource,
     filter: Option<&str>,
     range: &KeyRange,
 ) -> Result<u64, Fault> {
-    let query = keyed.select("count(*)", filter);
-    segments(connection, &keyed.key, range)?
-        .iter()
-        .map(|segment| connection.count(&keyed.fill(&query, BatchRows::Range(segment)), range))
-        .sum()
+    let mut rows = 0;
+    for query in statements(connection, keyed, &keyed.select("count(*)", filter), range)? {
+        rows += connection.value::<u64>(&query, range)?;
+    }
+    Ok(rows)
 }
 
-/// Those of some places that come before `top`, in order and without repeats.
+/// Those of some positions that come before `top`, in order and without repeats.
 pub fn sorted_below(
     connection: &mut dyn Connection,
     key: &Key,
-    places: Vec<Bound>,
+    positions: Vec<Bound>,
     top: &Bound,
 ) -> Result<Vec<Bound>, Fault> {
-    const TABLE: &str = "rowmill_places";
+    const TABLE: &str = "rowmill_positions";
     let key = key.numbered('k', None);
     let range = KeyRange { lo: None, hi: Some(top.clone()) };
-    let rows: Vec<_> = places.into_iter().chain([top.clone()]).map(|bound| bound.0).collect();
-    connection.within(Access::Read, |connection| {
-        connection.scratch(&TempTable::new(key.dialect, TABLE, &key.definitions(), ""))?;
+    // With `top` among them, the last one is known to be equal to it.
+    let rows: Vec<_> = positions.into_iter().chain([top.clone()]).map(|bound| bound.0).collect();
+    connection.in_transaction(Access::Read, |connection| {
+        connection.reset_temp_table(&TempTable::new(key.dialect, TABLE, &key.definitions(), ""))?;
         connection.insert(TABLE, &rows)?;
         let mut sorted = Vec::new();
         for segment in key.segments(&range, 0) {
@@ -109,7 +128,8 @@ pub fn sorted_below(
                 key.columns(""),
                 key.order_by("")
             );
-            sorted.extend(connection.exactly(|connection| connection.rows(&sql, &range))?.into_iter().map(Bound));
+            let rows = connection.with_exact_output(|connection| connection.rows(&sql, &range))?;
+            sorted.extend(rows.into_iter().map(Bound));
         }
         sorted.pop();
         connection.execute(&format!("DROP TABLE {TABLE}"), params![])?;

@@ -1,4 +1,4 @@
-//! The `run` command: from a request to how it ended.
+//! The `run` command: it has the job admitted, and then runs it round by round until it ends.
 
 use std::time::{Duration, Instant};
 
@@ -7,20 +7,18 @@ use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::job::params::bind;
 use rowmill_compiler::program::Task;
 
+use super::status::{self, JobStatus};
 use crate::admission::{self, Admitted};
 use crate::base::{Error, Event, Failure, Fault, FaultKind, Request};
-use crate::commands::status::{self, JobStatus};
+use crate::context::CommandState;
 use crate::db::{Access, Purpose, Setup};
 use crate::engine::Engine;
 use crate::engine::live::Heartbeat;
-use crate::pace::pacer;
-use crate::records;
+use crate::pace::backoff;
 use crate::records::chunks::{self, ChunkState};
-use crate::records::runs::{self, RunState};
+use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepState};
-use crate::schedule::coordinator::{Round, coordinate};
-use crate::schedule::scheduler::Phase;
-use crate::tasks::CommandState;
+use crate::schedule::{Phase, Round, RoundResult};
 
 /// So many rounds in a row may end with nothing committed.
 const MOST_IDLE_ROUNDS: usize = 100;
@@ -31,7 +29,7 @@ pub enum Ending {
     /// By an earlier run.
     AlreadyFinished,
     Stopped,
-    /// It went as far as it can.
+    /// It went as far as it can, with rows or chunks skipped.
     Skipped,
     Failed(Box<Failure>),
 }
@@ -46,68 +44,67 @@ pub struct Outcome {
 pub fn run(engine: &dyn Engine, request: &Request, events: &mut dyn FnMut(Event)) -> Result<Outcome, Error> {
     let job = request.job;
     let engine = &*engine.for_job(&job.name, Some(job))?;
-    let mut runner = Runner {
+    let command = RunCommand {
         engine,
         request,
-        presence: engine.enter(&job.name)?,
+        heartbeat: engine.start_heartbeat(&job.name)?,
         state: CommandState::default(),
-        budget: request.options.max_chunks.unwrap_or(usize::MAX),
+        chunks_allowed: request.options.max_chunks.unwrap_or(usize::MAX),
         events,
     };
-    let ending = runner.run()?;
-    drop(runner);
+    let ending = command.run()?;
     Ok(Outcome { ending, status: status::of_job(engine, &job.name).ok() })
 }
 
-struct Runner<'a> {
+struct RunCommand<'a> {
     engine: &'a dyn Engine,
     request: &'a Request<'a>,
-    presence: Box<dyn Heartbeat>,
+    heartbeat: Box<dyn Heartbeat>,
     state: CommandState,
     /// How many more chunks may start.
-    budget: usize,
+    chunks_allowed: usize,
     events: &'a mut dyn FnMut(Event),
 }
 
-impl<'a> Runner<'a> {
+impl<'a> RunCommand<'a> {
     /// A `repeatable` job that is given new values finishes the run that has the old ones, and then has one more.
-    fn run(&mut self) -> Result<Ending, Error> {
-        let (job, given) = (self.request.job, self.request.settings);
+    fn run(mut self) -> Result<Ending, Error> {
+        let job = self.request.job;
+        let given = self.request.settings;
         let Some(first) = self.admit()? else { return Ok(Ending::AlreadyFinished) };
         let has_new_values = !given.is_empty()
             && bind(&job.params, given, &first.run.values).is_ok_and(|values| values != first.run.values);
-        let ending = self.carry_through(first);
+        let ending = self.run_admitted(first);
         if !(job.repeatable && has_new_values && matches!(ending, Ending::Finished)) {
             return Ok(ending);
         }
         Ok(match self.admit() {
-            Ok(Some(second)) => self.carry_through(second),
+            Ok(Some(second)) => self.run_admitted(second),
             Ok(None) => ending,
-            Err(error) => late_refusal(&job.steps[0].name.value, error),
+            Err(error) => failed(&job.steps[0].name.value, error.into_fault()),
         })
     }
 
     fn admit(&mut self) -> Result<Option<Admitted<'a>>, Error> {
-        patiently(self.request, self.events, || admission::admit(self.engine, self.request))
+        self.with_retries(admission::admit)
     }
 
-    fn carry_through(&mut self, mut admitted: Admitted) -> Ending {
-        let (job, run) = (admitted.run.job.clone(), admitted.run.number);
-        (self.events)(Event::RunStarted { job, run, resumed: admitted.is_resumed });
-        let ending = self.rounds(&mut admitted);
+    fn run_admitted(&mut self, mut admitted: Admitted) -> Ending {
+        let job = admitted.run.job.clone();
+        (self.events)(Event::RunStarted { job, run: admitted.run.number, resumed: admitted.is_resumed });
+        let ending = self.run_rounds(&mut admitted);
         if !matches!(ending, Ending::Finished) {
             // The checkpoints are right without this.
-            let _ = close(self.engine, &admitted, &ending);
+            let _ = record_ending(self.engine, &admitted.run, &ending);
         }
         if admitted.rendered.setting("secure_delete") != Some("off") {
-            self.engine.empty_log();
+            self.engine.truncate_log();
         }
         ending
     }
 
-    /// Each round works from one reading of the records and one judgement of the job, for as long as those hold.
-    fn rounds(&mut self, admitted: &mut Admitted) -> Ending {
-        let (engine, request) = (self.engine, self.request);
+    /// Each round works from one reading of the records and one compilation of the job, for as long as those hold.
+    fn run_rounds(&mut self, admitted: &mut Admitted) -> Ending {
         let mut warned = Vec::new();
         let mut idle_rounds = 0;
         loop {
@@ -115,121 +112,128 @@ impl<'a> Runner<'a> {
                 self.warn(warning.clone());
             }
             warned.clone_from(&admitted.program.warnings);
-            let round =
-                coordinate(engine, request, admitted, &mut *self.presence, &self.state, &mut self.budget, self.events);
-            let step = step_at_hand(&admitted.program, &round);
-            let (was_outdated, mut has_lost_commits) = (round.is_outdated, round.has_lost_commits);
-            idle_rounds = if round.has_committed { 0 } else { idle_rounds + 1 };
-            match ending_of(request, &admitted.program, round) {
+            let mut round = self.run_round(admitted);
+            let step = first_unfinished_step(&admitted.program, &round);
+            match ending_of(self.request, &admitted.program, &mut round) {
                 // The next `run` must not take a finished run for an interrupted one without the user knowing.
                 Some(Ending::Finished) => {
-                    match patiently(request, self.events, || close(engine, admitted, &Ending::Finished)) {
+                    match self.with_retries(|engine, _| record_ending(engine, &admitted.run, &Ending::Finished)) {
                         Ok(()) => return Ending::Finished,
-                        Err(Error::Fault(fault)) if fault.kind == FaultKind::Outdated => has_lost_commits = true,
-                        Err(error) => return late_refusal(&step, error),
+                        Err(Error::Fault(fault)) if fault.kind == FaultKind::Outdated => round.has_lost_commits = true,
+                        Err(error) => return failed(&step, error.into_fault()),
                     }
                 }
                 Some(ending) => return ending,
                 None => {}
             }
-            if has_lost_commits {
-                let message = "the database has gone back to an earlier state, as after a failover or a restore";
-                self.warn(Diagnostic::warning(message).help("the work that it has lost is being done again"));
-            }
-            if idle_rounds > MOST_IDLE_ROUNDS {
-                let fault = FaultKind::Fatal.fault("the schema changes faster than the job can be checked against it");
-                return late_refusal(&step, fault.into());
-            }
-            match patiently(request, self.events, || admission::reload(engine, request, admitted)) {
+            idle_rounds = if round.has_committed { 0 } else { idle_rounds + 1 };
+            match self.prepare_next_round(admitted, &round, idle_rounds) {
                 Ok(()) => {}
-                Err(Error::Fault(fault)) if fault.kind == FaultKind::Stopped => return Ending::Stopped,
-                Err(error @ Error::Job(_)) if was_outdated && !has_lost_commits => {
-                    let message = format!("the schema has changed: {}", as_fault(error));
-                    return late_refusal(&step, FaultKind::Fatal.fault(message).into());
-                }
-                Err(error) => return late_refusal(&step, error),
+                Err(fault) if fault.kind == FaultKind::Stopped => return Ending::Stopped,
+                Err(fault) => return failed(&step, fault),
             }
+        }
+    }
+
+    fn run_round(&mut self, admitted: &Admitted) -> RoundResult {
+        let round = Round {
+            engine: self.engine,
+            request: self.request,
+            admitted,
+            command: &self.state,
+            chunks_allowed: self.chunks_allowed,
+        };
+        let result = round.run(&mut *self.heartbeat, self.events);
+        self.chunks_allowed = result.chunks_allowed;
+        result
+    }
+
+    fn prepare_next_round(
+        &mut self,
+        admitted: &mut Admitted,
+        last: &RoundResult,
+        idle_rounds: usize,
+    ) -> Result<(), Fault> {
+        if last.has_lost_commits {
+            let message = "the database has gone back to an earlier state, as after a failover or a restore";
+            self.warn(Diagnostic::warning(message).help("the work that it has lost is being done again"));
+        }
+        if idle_rounds > MOST_IDLE_ROUNDS {
+            return Err(FaultKind::Fatal.fault("the schema changes faster than the job can be checked against it"));
+        }
+        match self.with_retries(|engine, request| admission::reload(engine, request, admitted)) {
+            Ok(()) => Ok(()),
+            Err(error @ Error::Job(_)) if last.is_outdated && !last.has_lost_commits => {
+                Err(FaultKind::Fatal.fault(format!("the schema has changed: {}", error.into_fault())))
+            }
+            Err(error) => Err(error.into_fault()),
         }
     }
 
     fn warn(&mut self, warning: Diagnostic) {
         (self.events)(Event::Warning { message: warning.message.clone(), diagnostic: Box::new(warning) });
     }
-}
 
-/// Absent if another round can go further.
-fn ending_of(request: &Request, program: &Program, round: Round) -> Option<Ending> {
-    let mut steps = program.steps.iter().zip(&round.phases);
-    let has_moved_on = steps.any(|(step, phase)| *phase == Phase::Done && !matches!(step.task, Task::Finished));
-    let has_deferred = program.steps.iter().any(|step| matches!(step.task, Task::Deferred(_)));
-    match round.failure {
-        Some(failure) => Some(Ending::Failed(Box::new(failure))),
-        None if round.phases.iter().all(|phase| *phase == Phase::Done) => Some(Ending::Finished),
-        None if round.is_stopped => Some(Ending::Stopped),
-        None if round.is_outdated || (has_deferred && has_moved_on && request.options.only.is_none()) => None,
-        None if round.phases.contains(&Phase::Held) => Some(Ending::Skipped),
-        None => Some(Ending::Stopped),
+    /// Retries work that belongs to no step, as often as any step would be retried.
+    fn with_retries<T>(
+        &mut self,
+        mut work: impl FnMut(&dyn Engine, &Request<'a>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let retries = self.request.job.steps.iter().map(|step| step.pacing.retry);
+        let retry = retries.max_by_key(|retry| retry.times).unwrap_or_default();
+        for attempt in 1..=retry.times {
+            let fault = match work(self.engine, self.request) {
+                Err(Error::Fault(fault)) if matches!(fault.kind, FaultKind::Busy | FaultKind::Transient) => fault,
+                result => return result,
+            };
+            let delay = backoff(retry, attempt);
+            let delay_seconds = delay.as_secs_f64();
+            (self.events)(Event::Retry { step: None, chunk: None, error: fault.message, attempt, delay_seconds });
+            let end = Instant::now() + delay;
+            while Instant::now() < end {
+                if self.request.is_stopping() {
+                    return Err(Fault::stopped().into());
+                }
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+        work(self.engine, self.request)
     }
 }
 
-/// The first step that a round has not finished, or else the last.
-fn step_at_hand(program: &Program, round: &Round) -> String {
+/// Absent if another round can go further. It takes the round's failure.
+fn ending_of(request: &Request, program: &Program, round: &mut RoundResult) -> Option<Ending> {
+    let mut steps = program.steps.iter().zip(&round.phases);
+    let has_finished_a_step = steps.any(|(step, phase)| *phase == Phase::Done && !matches!(step.task, Task::Finished));
+    let has_deferred_step = program.steps.iter().any(|step| matches!(step.task, Task::Deferred(_)));
+    let may_compile_more = has_deferred_step && has_finished_a_step && request.options.only.is_none();
+    if let Some(failure) = round.failure.take() {
+        Some(Ending::Failed(Box::new(failure)))
+    } else if round.phases.iter().all(|phase| *phase == Phase::Done) {
+        Some(Ending::Finished)
+    } else if round.is_stopped {
+        Some(Ending::Stopped)
+    } else if round.is_outdated || may_compile_more {
+        None
+    } else if round.phases.contains(&Phase::HasSkips) {
+        Some(Ending::Skipped)
+    } else {
+        Some(Ending::Stopped)
+    }
+}
+
+/// The name of the first step that a round has not finished, or else of the last.
+fn first_unfinished_step(program: &Program, round: &RoundResult) -> String {
     let unfinished = program.order.sequence().iter().find(|step| round.phases[**step] != Phase::Done);
     program.steps[unfinished.copied().unwrap_or(program.steps.len() - 1)].name.clone()
 }
 
-/// Retries what belongs to no step as the most patient step would be retried.
-fn patiently<T>(
-    request: &Request,
-    events: &mut dyn FnMut(Event),
-    mut work: impl FnMut() -> Result<T, Error>,
-) -> Result<T, Error> {
-    let retry =
-        request.job.steps.iter().map(|step| step.pacing.retry).max_by_key(|retry| retry.times).unwrap_or_default();
-    for attempt in 1..=retry.times {
-        match work() {
-            Err(Error::Fault(fault)) if matches!(fault.kind, FaultKind::Busy | FaultKind::Transient) => {
-                let delay = pacer::backoff(retry, attempt);
-                events(Event::Retry {
-                    step: None,
-                    chunk: None,
-                    error: fault.message,
-                    attempt,
-                    delay_seconds: delay.as_secs_f64(),
-                });
-                let end = Instant::now() + delay;
-                while Instant::now() < end {
-                    if request.is_stopping() {
-                        return Err(Fault::stopped().into());
-                    }
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-            }
-            other => return other,
-        }
-    }
-    work()
+fn failed(step: &str, fault: Fault) -> Ending {
+    Ending::Failed(Box::new(Failure { step: step.to_owned(), batch: None, fault }))
 }
 
-/// What would have been a refusal is a failure once something has been changed.
-fn late_refusal(step: &str, error: Error) -> Ending {
-    Ending::Failed(Box::new(Failure { step: step.to_owned(), batch: None, fault: as_fault(error) }))
-}
-
-fn as_fault(error: Error) -> Fault {
-    let explain =
-        |message: &str, help: Option<&String>| help.map_or(message.to_owned(), |help| format!("{message} ({help})"));
-    match error {
-        Error::Job(errors) => FaultKind::Fatal.fault(
-            errors.iter().map(|error| explain(&error.message, error.help.as_ref())).collect::<Vec<_>>().join("; "),
-        ),
-        Error::Refused(refusal) => FaultKind::Fatal.fault(explain(&refusal.message, Some(&refusal.help))),
-        Error::Fault(fault) => fault,
-    }
-}
-
-/// Records how the run has ended. It is only finished if the records say so of every step.
-fn close(engine: &dyn Engine, Admitted { run, .. }: &Admitted, ending: &Ending) -> Result<(), Error> {
+/// A run is only recorded as finished if the records say so of every step.
+fn record_ending(engine: &dyn Engine, run: &RunRecord, ending: &Ending) -> Result<(), Error> {
     let (state, error) = match ending {
         Ending::Finished | Ending::AlreadyFinished => (RunState::Done, None),
         Ending::Stopped => (RunState::Stopped, None),
@@ -237,12 +241,12 @@ fn close(engine: &dyn Engine, Admitted { run, .. }: &Admitted, ending: &Ending) 
         Ending::Failed(failure) => (RunState::Failed, Some(failure.to_string())),
     };
     // The word "stopped" is not worth keeping the user waiting for a lock.
-    let setup = Setup::of(if state == RunState::Done { Purpose::Whole } else { Purpose::Brief });
-    engine.connect(&setup)?.within(Access::Records, |connection| {
+    let setup = Setup::of(if state == RunState::Done { Purpose::General } else { Purpose::Brief });
+    engine.connect(&setup)?.in_transaction(Access::Records, |connection| {
         for step in &run.steps {
-            let stored = steps::standing(connection, step.id)?;
+            let stored = steps::progress(connection, step.id)?;
             if stored.revision != step.revision {
-                return Err(records::replaced().into());
+                return Err(steps::replaced().into());
             }
             if state != RunState::Done {
                 chunks::requeue(connection, step.id, ChunkState::Running, None)?;
@@ -250,6 +254,6 @@ fn close(engine: &dyn Engine, Admitted { run, .. }: &Admitted, ending: &Ending) 
                 return Err(FaultKind::Outdated.fault("a step that had finished has been lost").into());
             }
         }
-        Ok(runs::close(connection, &run.job, run.number, state, error)?)
+        Ok(runs::close(connection, run, state, error)?)
     })
 }

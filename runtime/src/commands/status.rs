@@ -1,5 +1,9 @@
-//! How a job stands, from any process: its records, and what its live processes say.
+//! The `status` command. It says how a job stands, from any process: its records, and what its live processes say.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use rowmill_compiler::base::diagnostic;
 use serde::Serialize;
 
 use crate::base::{Error, Fault};
@@ -44,7 +48,7 @@ pub struct JobStatus {
     pub started_at: String,
     pub ended_at: Option<String>,
     pub processes: usize,
-    pub parameters: std::collections::BTreeMap<String, String>,
+    pub parameters: BTreeMap<String, String>,
     pub steps: Vec<StepStatus>,
 }
 
@@ -76,8 +80,8 @@ impl State {
     }
 }
 
-impl std::fmt::Display for State {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }
 }
@@ -89,17 +93,18 @@ pub fn jobs(engine: &dyn Engine) -> Result<Vec<String>, Error> {
 /// The job's last run.
 pub fn of_job(engine: &dyn Engine, job: &str) -> Result<JobStatus, Error> {
     let engine = &*engine.for_job(job, None)?;
-    // Asked first: a run that ends in between must not look as if it had been killed.
-    let live = engine.live(job)?;
-    let status = engine.connect(&Setup::default())?.within(Access::Read, |connection| {
-        runs::last(connection, job)?.map(|run| Ok::<_, Error>(read(connection, run, &live)?)).transpose()
+    // This is asked first: a run that ends in between must not look as if it had been killed.
+    let processes = engine.live_statuses(job)?;
+    let status = engine.connect(&Setup::default())?.in_transaction(Access::Read, |connection| {
+        let Some(run) = runs::last(connection, job)? else { return Ok(None) };
+        Ok::<_, Error>(Some(job_status(connection, run, &processes)?))
     })?;
-    status.ok_or_else(|| unknown(engine, job))
+    status.ok_or_else(|| unknown_job(engine, job))
 }
 
-pub(crate) fn unknown(engine: &dyn Engine, job: &str) -> Error {
+pub(crate) fn unknown_job(engine: &dyn Engine, job: &str) -> Error {
     let jobs = jobs(engine).unwrap_or_default();
-    let help = match rowmill_compiler::base::diagnostic::closest(job, &jobs) {
+    let help = match diagnostic::closest(job, &jobs) {
         Some(known) => format!("did you mean `{known}`?"),
         None if jobs.is_empty() => "no job has run on it".to_owned(),
         None => format!("its jobs: {}", jobs.join(", ")),
@@ -107,56 +112,65 @@ pub(crate) fn unknown(engine: &dyn Engine, job: &str) -> Error {
     Error::refused(format!("this database has no record of job `{job}`"), help)
 }
 
-fn read(connection: &mut dyn Connection, run: RunRecord, live: &[LiveStatus]) -> Result<JobStatus, Fault> {
-    let state = match run.state {
+fn job_state(stored: RunState, processes: &[LiveStatus]) -> State {
+    match stored {
         RunState::Done => State::Finished,
-        _ if live.iter().any(|live| live.control.paused) => State::Paused,
-        _ if live.iter().any(|live| live.is_throttled) => State::Throttled,
-        _ if !live.is_empty() => State::Running,
+        _ if processes.iter().any(|process| process.control.paused) => State::Paused,
+        _ if processes.iter().any(|process| process.is_throttled) => State::Throttled,
+        _ if !processes.is_empty() => State::Running,
         RunState::Running => State::Interrupted,
         RunState::Stopped => State::Stopped,
         RunState::Failed => State::Failed,
         RunState::Skipped => State::Skipped,
-    };
-    let live = if state.is_live() { live } else { &[] };
-    let steps =
-        run.steps.into_iter().map(|step| read_step(connection, step, state, live)).collect::<Result<Vec<_>, _>>()?;
-    let progress = || live.iter().flat_map(|live| &live.progress);
-    Ok(JobStatus {
+    }
+}
+
+fn job_status(connection: &mut dyn Connection, run: RunRecord, processes: &[LiveStatus]) -> Result<JobStatus, Fault> {
+    let state = job_state(run.state, processes);
+    let processes = if state.is_live() { processes } else { &[] };
+    let mut steps = Vec::new();
+    for step in run.steps {
+        steps.push(step_status(connection, step, state, processes)?);
+    }
+    let progress = || processes.iter().flat_map(|process| &process.progress);
+    let mut status = JobStatus {
         job: run.job,
         run: run.number,
         state,
-        waiting_for: (state == State::Paused)
-            .then(|| "`rowmill unpause`".to_owned())
-            .or(live.iter().find_map(|live| live.waiting.clone())),
-        error: run.error.filter(|_| state == State::Failed),
+        waiting_for: processes.iter().find_map(|process| process.waiting.clone()),
+        error: if state == State::Failed { run.error } else { None },
         rows: steps.iter().map(|step| step.rows).sum(),
         rows_per_second: progress().map(|progress| progress.rows_per_second).reduce(|sum, rate| sum + rate),
-        seconds_left: progress()
-            .filter_map(|progress| progress.seconds_left)
-            .reduce(f64::max)
-            .filter(|_| state != State::Paused),
+        seconds_left: progress().filter_map(|progress| progress.seconds_left).reduce(f64::max),
         started_at: run.started_at,
-        ended_at: run.ended_at.filter(|_| !state.is_live()),
-        processes: live.len(),
+        ended_at: if state.is_live() { None } else { run.ended_at },
+        processes: processes.len(),
         parameters: run.values.iter().map(|(name, value)| (name.clone(), value.to_string())).collect(),
         steps,
-    })
+    };
+    if state == State::Paused {
+        status.waiting_for = Some("`rowmill unpause`".to_owned());
+        status.seconds_left = None;
+    }
+    Ok(status)
 }
 
-fn read_step(
+fn step_status(
     connection: &mut dyn Connection,
     step: StepRecord,
     job_state: State,
-    live: &[LiveStatus],
+    processes: &[LiveStatus],
 ) -> Result<StepStatus, Fault> {
-    let (mut chunks, skips) = (chunks::of_step(connection, step.id)?, skips::of_step(connection, step.id)?);
-    for (_, number) in live.iter().flat_map(|live| &live.running).filter(|(name, _)| *name == step.name) {
-        chunks
-            .get_mut(number - 1)
-            .filter(|chunk| !chunk.state.has_ended())
-            .into_iter()
-            .for_each(|chunk| chunk.state = ChunkState::Running);
+    let mut chunks = chunks::of_step(connection, step.id)?;
+    let skips = skips::of_step(connection, step.id)?;
+    // A chunk is only stored as running once it has committed a batch.
+    for (name, number) in processes.iter().flat_map(|process| &process.running) {
+        if *name == step.name
+            && let Some(chunk) = chunks.get_mut(number - 1)
+            && !chunk.state.has_ended()
+        {
+            chunk.state = ChunkState::Running;
+        }
     }
     let state = match step.state {
         StepState::Done => State::Finished,

@@ -1,6 +1,15 @@
-//! A connection to a database, with nothing of either engine.
+//! A connection to a database: SQL and transactions, and nothing of either engine or of any kind of step.
 
+mod connection;
 pub mod json;
+mod params;
+mod row;
+mod setup;
+mod transaction;
 
-pub(crate) use crate::engine::params;
-pub use crate::engine::{Access, CommitHook, Connection, Params, Purpose, ReadLoad, ResultColumn, Setup};
+pub use self::connection::{Connection, DEFAULT_HOLD, ResultColumn, RowHandler, ServerSession};
+pub use self::params::Params;
+pub(crate) use self::params::params;
+pub use self::row::{FromValue, Row};
+pub use self::setup::{CommitHook, Purpose, ReadLoad, Setup};
+pub use self::transaction::{Access, Snapshot, Transaction};

@@ -1,4 +1,4 @@
-//! Whether a step's `window` is open. It goes by the clock on the wall, so it keeps its hours across daylight saving.
+//! Whether a step's `window` is open. It goes by local time, so it keeps its hours across daylight saving.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;

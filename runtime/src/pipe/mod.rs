@@ -21,20 +21,20 @@ use crate::db::{ResultColumn, json};
 
 /// The rows of a batch, as `read` gave them.
 pub struct Input {
-    pub headings: Vec<ResultColumn>,
+    pub columns: Vec<ResultColumn>,
     /// The values of all rows, one row after another.
     pub values: Vec<Value>,
 }
 
 impl Input {
     pub fn rows(&self) -> std::slice::Chunks<'_, Value> {
-        self.values.chunks(self.headings.len().max(1))
+        self.values.chunks(self.columns.len().max(1))
     }
 
     fn json_lines(&self) -> Result<Vec<u8>, Fault> {
         let mut lines = Vec::new();
         for row in self.rows() {
-            json::write_object(&mut lines, &self.headings, row)?;
+            json::write_object(&mut lines, &self.columns, row)?;
             lines.push(b'\n');
         }
         Ok(lines)

@@ -180,7 +180,7 @@ impl Catalog for ServerCatalog {
 
     fn result_types(&self, query: &str) -> Result<Vec<String>, SqlError> {
         Ok(self
-            .asking(|link| link.headings(&with_nulls(query)))?
+            .asking(|link| link.describe(&with_nulls(query)))?
             .map_err(sql_error)?
             .into_iter()
             .map(|heading| heading.type_name)

@@ -3,21 +3,20 @@
 
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
-use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::Table;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{ChunkAction, ChunkedStep, MovedTable};
+use rowmill_compiler::generate::{ChunkedStep, MovedTable};
 
 use super::record_sets::RecordSet;
 use crate::base::Fault;
-use crate::db::{Connection, params};
+use crate::db::{Connection, Params, Row, params};
+
+const ALLOW: &str = "or say `allow wider_access \"reason\"` in the step";
 
 /// Runs each statement that a query gives.
-fn run_all(connection: &mut dyn Connection, query: &str, values: &Vec<Value>) -> Result<(), Fault> {
-    for row in connection.rows(query, values)? {
-        connection.execute(&row[0].text().unwrap_or_default(), params![])?;
-    }
-    Ok(())
+fn run_all(connection: &mut dyn Connection, query: &str, values: &dyn Params) -> Result<(), Fault> {
+    let statements: Vec<String> = connection.column(query, values)?;
+    connection.execute_all(statements)
 }
 
 /// `pattern` is as for `LIKE`.
@@ -35,20 +34,21 @@ pub fn copy_from_source(connection: &mut dyn Connection, table: &MovedTable) -> 
     run_all(connection, include_str!("source_grants.sql"), params![table.from.sql(), table.to.sql()])
 }
 
-/// For a step's table that has just been made among the records in `schema`. `role` is the job's own, if it has one.
-pub fn open_to_runners(
+/// For a table that has just been made among the records in `schema`. `job_role` is the job's own, if it has one.
+pub fn grant_to_job_runners(
     connection: &mut dyn Connection,
     schema: &str,
     name: &str,
-    role: Option<&str>,
+    job_role: Option<&str>,
 ) -> Result<(), Fault> {
     let dialect = Dialect::Postgres;
-    let [steps, table] = ["rowmill_step", name].map(|name| format!("{}.{name}", dialect.ident(schema)));
+    let table = format!("{}.{name}", dialect.ident(schema));
     revoke_defaults(connection, schema, &as_pattern(name))?;
-    if let Some(role) = role {
+    if let Some(role) = job_role {
         connection
             .execute(&format!("GRANT SELECT, INSERT, DELETE ON {table} TO {}", dialect.ident(role)), params![])?;
     }
+    let steps = format!("{}.rowmill_step", dialect.ident(schema));
     run_all(connection, include_str!("step_table_grants.sql"), params![steps, table])
 }
 
@@ -58,35 +58,46 @@ pub fn wider_access(
     chunked: &ChunkedStep,
     records: Option<&RecordSet>,
 ) -> Result<Option<Diagnostic>, Fault> {
-    let allow = "or say `allow wider_access \"reason\"` in the step";
-    let moved = if let ChunkAction::Move(action) = &chunked.action { action.tables.as_slice() } else { &[] };
-    for MovedTable { from, to, .. } in moved {
-        let from = from.sql();
-        let readers = connection.rows(include_str!("wider_readers.sql"), params![&*from, to.sql()])?;
-        let Some(first) = readers.first() else { continue };
-        let roles: Vec<_> = readers.iter().filter(|row| row[0] == first[0]).filter_map(|row| row[1].text()).collect();
-        let (to, roles) = (first[0].text().unwrap_or_default(), roles.join(", "));
-        let refusal =
-            Rule::WiderAccess.error(format!("`{to}` can be read by {roles}, who may not read all of `{from}`"));
-        let help = format!("run REVOKE SELECT ON {to} FROM PUBLIC, {roles}; as the role that granted it, {allow}");
-        return Ok(Some(refusal.help(help)));
+    if let Some(action) = chunked.as_move() {
+        for table in &action.tables {
+            if let Some(refusal) = wider_destination(connection, table)? {
+                return Ok(Some(refusal));
+            }
+        }
     }
     let Some(RecordSet { schema, owner, .. }) = records else { return Ok(None) };
     if may_read(connection, owner, &chunked.keyed.table)? {
         return Ok(None);
     }
     let source = chunked.keyed.table.sql();
-    let refusal = Rule::WiderAccess.error(format!(
+    let message = format!(
         "keys and errors of `{source}` would go into the records in schema {schema}, whose owner {owner} may not read it"
-    ));
-    Ok(Some(
-        refusal.help(format!("run CREATE SCHEMA rowmill as this role, and new jobs keep their records there; {allow}")),
-    ))
+    );
+    let help = format!("run CREATE SCHEMA rowmill as this role, and new jobs keep their records there; {ALLOW}");
+    Ok(Some(Rule::WiderAccess.error(message).help(help)))
+}
+
+fn wider_destination(connection: &mut dyn Connection, table: &MovedTable) -> Result<Option<Diagnostic>, Fault> {
+    struct Reader {
+        /// The destination, or one of its partitions.
+        table: String,
+        role: String,
+    }
+    let from = table.from.sql();
+    let read = |row: Row| Ok(Reader { table: row.at(0)?, role: row.at(1)? });
+    let readers = connection.map_rows(include_str!("wider_readers.sql"), params![&*from, table.to.sql()], read)?;
+    let Some(Reader { table: to, .. }) = readers.first() else { return Ok(None) };
+    let roles: Vec<_> =
+        readers.iter().filter(|reader| reader.table == *to).map(|reader| reader.role.as_str()).collect();
+    let roles = roles.join(", ");
+    let message = format!("`{to}` can be read by {roles}, who may not read all of `{from}`");
+    let help = format!("run REVOKE SELECT ON {to} FROM PUBLIC, {roles}; as the role that granted it, {ALLOW}");
+    Ok(Some(Rule::WiderAccess.error(message).help(help)))
 }
 
 fn may_read(connection: &mut dyn Connection, role: &str, table: &Table) -> Result<bool, Fault> {
-    let sql = "SELECT 1 FROM pg_class c, pg_roles r WHERE c.oid = to_regclass(:2) AND rolname = :1 \
-               AND NOT pg_has_role(r.oid, current_user, 'MEMBER') AND NOT (has_table_privilege(r.oid, c.oid, 'SELECT') \
-               AND (NOT relrowsecurity OR rolbypassrls OR pg_has_role(r.oid, relowner, 'USAGE')))";
-    Ok(connection.row(sql, params![role, table.sql()])?.is_none())
+    let may_not_read = "SELECT 1 FROM pg_class c, pg_roles r WHERE c.oid = to_regclass(:2) AND rolname = :1 \
+        AND NOT pg_has_role(r.oid, current_user, 'MEMBER') AND NOT (has_table_privilege(r.oid, c.oid, 'SELECT') \
+        AND (NOT relrowsecurity OR rolbypassrls OR pg_has_role(r.oid, relowner, 'USAGE')))";
+    Ok(!connection.exists(may_not_read, params![role, table.sql()])?)
 }

@@ -5,7 +5,6 @@ use rowmill_compiler::Program;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::ChunkAction;
 
 use crate::base::Fault;
 use crate::db::{Connection, params};
@@ -26,10 +25,10 @@ pub fn check(connection: &mut dyn Connection, program: &Program, records: &str) 
         ))));
     }
     for chunked in program.steps.iter().filter_map(|step| step.chunked()) {
-        let ChunkAction::Move(action) = &chunked.action else { continue };
+        let Some(action) = chunked.as_move() else { continue };
         for destination in action.tables.iter().map(|table| &table.to) {
             let table = destination.sql();
-            let is_missing = connection.row("SELECT 1 WHERE to_regclass(:1) IS NULL", params![&*table])?.is_some();
+            let is_missing = connection.exists("SELECT 1 WHERE to_regclass(:1) IS NULL", params![&*table])?;
             if is_missing && let Some(name) = covering(connection, &destination.schema)? {
                 let message =
                     format!("publication {name} would take in the new table `{table}`, which its subscribers lack");
@@ -46,10 +45,10 @@ pub fn check(connection: &mut dyn Connection, program: &Program, records: &str) 
 fn covering(connection: &mut dyn Connection, schema: &str) -> Result<Option<String>, Fault> {
     let mut sql = "SELECT pubname FROM pg_publication p WHERE puballtables".to_owned();
     let names_schemas = "SELECT 1 WHERE to_regclass('pg_catalog.pg_publication_namespace') IS NOT NULL";
-    if connection.row(names_schemas, params![])?.is_some() {
+    if connection.exists(names_schemas, params![])? {
         sql += " OR EXISTS (SELECT FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid \
                 WHERE pnpubid = p.oid AND nspname = :1)";
     }
-    let name = connection.row(&format!("{sql} ORDER BY 1"), params![schema])?.and_then(|row| row[0].text());
+    let name: Option<String> = connection.value(&format!("{sql} ORDER BY 1"), params![schema])?;
     Ok(name.map(|name| Dialect::Postgres.ident(&name)))
 }

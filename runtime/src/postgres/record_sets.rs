@@ -4,7 +4,6 @@
 //! one of them, and every role must find it there, or else its work would be done twice. The exception is a database
 //! with a schema for each tenant: there one job runs once for each, on tables that only share their names.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 
 use rowmill_compiler::base::quote::unquote;
@@ -13,11 +12,10 @@ use rowmill_compiler::job::{Action, Job};
 use rowmill_compiler::sql::lexer::Kind;
 use serde::Deserialize;
 
+use super::literal::text_array;
 use super::schema::json_rows;
-use super::text_array;
 use crate::base::{Error, Fault};
-use crate::db::{Connection, params};
-use crate::records;
+use crate::db::{Connection, Row, params};
 
 const DIALECT: Dialect = Dialect::Postgres;
 /// If there is a schema of this name, new records go there.
@@ -33,8 +31,29 @@ pub struct RecordSet {
     comment: Option<String>,
 }
 
+struct LastRun {
+    is_done: bool,
+    /// Those of all its steps.
+    definitions: String,
+}
+
 impl RecordSet {
-    /// Absent if only the records themselves can tell.
+    fn is_of_other_tenant(&self, other_tenants: &HashSet<String>) -> bool {
+        !self.is_on_path && other_tenants.contains(&self.schema)
+    }
+
+    fn last_run(&self, connection: &mut dyn Connection, job: &str) -> Result<Option<LastRun>, Fault> {
+        let schema = DIALECT.ident(&self.schema);
+        let sql = format!(
+            "SELECT r.state = 'done' AS is_done, coalesce(string_agg(takes || does, ''), '') AS definitions \
+             FROM {schema}.rowmill_run r LEFT JOIN {schema}.rowmill_step s USING (job, run) \
+             WHERE job = :1 GROUP BY run, r.state ORDER BY run DESC LIMIT 1"
+        );
+        let read = |row: Row| Ok(LastRun { is_done: row.get("is_done")?, definitions: row.get("definitions")? });
+        Ok(connection.map_rows(&sql, params![job], read)?.pop())
+    }
+
+    /// Whether its comment lists a job. Absent if only the records themselves can tell.
     fn announces(&self, job: &str) -> Option<bool> {
         let jobs: Vec<String> = serde_json::from_str(self.comment.as_ref()?).ok()?;
         Some(jobs.iter().any(|known| known == job))
@@ -55,24 +74,24 @@ pub fn all(connection: &mut dyn Connection) -> Result<Vec<RecordSet>, Fault> {
 }
 
 /// The schema in which a job's records are, or are to be made.
-pub fn of_job(connection: &mut dyn Connection, job: &str, file: Option<&Job>) -> Result<String, Error> {
+pub fn schema_for_job(connection: &mut dyn Connection, job: &str, file: Option<&Job>) -> Result<String, Error> {
     let sets = all(connection)?;
-    if let Some(set) = holding(connection, &sets, job, file)? {
+    if let Some(set) = find_job(connection, &sets, job, file)? {
         return Ok(set.schema.clone());
     }
-    let sql = "SELECT nspname FROM pg_namespace WHERE nspname = :1 AND has_schema_privilege(oid, 'USAGE')";
-    if connection.row(sql, params![OWN_SCHEMA])?.is_some() {
+    let sql = "SELECT 1 FROM pg_namespace WHERE nspname = :1 AND has_schema_privilege(oid, 'USAGE')";
+    if connection.exists(sql, params![OWN_SCHEMA])? {
         return Ok(OWN_SCHEMA.to_owned());
     }
     if let Some(set) = sets.iter().find(|set| set.is_on_path && set.is_readable) {
         return Ok(set.schema.clone());
     }
-    let first = connection.row("SELECT current_schema()", params![])?.and_then(|row| row[0].text());
-    Ok(first.unwrap_or_else(|| OWN_SCHEMA.to_owned()))
+    let first_on_path: Option<String> = connection.value("SELECT current_schema()", params![])?;
+    Ok(first_on_path.unwrap_or_else(|| OWN_SCHEMA.to_owned()))
 }
 
 /// The set that has a job. Format 1 could leave it in several, and then an unfinished run comes first.
-pub fn holding<'a>(
+pub fn find_job<'a>(
     connection: &mut dyn Connection,
     sets: &'a [RecordSet],
     job: &str,
@@ -84,71 +103,35 @@ pub fn holding<'a>(
         _ => HashSet::new(),
     };
     let mut finished_in = None;
-    for set in sets.iter().filter(|set| set.announces(job) != Some(false)) {
-        let is_of_other_tenant = |others: &HashSet<String>| !set.is_on_path && others.contains(&set.schema);
-        if is_of_other_tenant(&other_tenants) {
+    for set in sets {
+        if set.announces(job) == Some(false) || set.is_of_other_tenant(&other_tenants) {
             continue;
         }
         if !set.is_readable {
+            let is_announced = set.announces(job).is_some();
             let may_have_job = match &names {
-                Some(names) => set.announces(job).is_some() || names.may_be_written_by(connection, &set.owner)?,
+                Some(names) => is_announced || names.may_be_written_by(connection, &set.owner)?,
                 // With no job file nothing is about to run, so records that can be read will do.
-                None => finished_in.is_none() && (set.announces(job).is_some() || set.is_on_path),
+                None => finished_in.is_none() && (is_announced || set.is_on_path),
             };
             if may_have_job {
                 return Err(set.closed_to_this_role(job));
             }
             continue;
         }
-        let schema = DIALECT.ident(&set.schema);
-        let sql = format!(
-            "SELECT r.state = 'done', string_agg(takes || does, '') \
-             FROM {schema}.rowmill_run r LEFT JOIN {schema}.rowmill_step s USING (job, run) \
-             WHERE job = :1 GROUP BY run, r.state ORDER BY run DESC LIMIT 1"
-        );
-        let Some(row) = connection.row(&sql, params![job])? else { continue };
+        let Some(run) = set.last_run(connection, job)? else { continue };
         if !set.is_on_path {
-            other_tenants.extend(TableNames::of(&row[1].text().unwrap_or_default()).other_tenants(connection)?);
+            other_tenants.extend(TableNames::of(&run.definitions).other_tenants(connection)?);
         }
-        if is_of_other_tenant(&other_tenants) {
+        if set.is_of_other_tenant(&other_tenants) {
             continue;
         }
-        if row[0] != "t".into() {
+        if !run.is_done {
             return Ok(Some(set));
         }
         finished_in.get_or_insert(set);
     }
     Ok(finished_in)
-}
-
-/// A statement with `schema` before each table and view of the records, so that no search path can hide them.
-pub fn qualified<'a>(sql: &'a str, schema: &str) -> Cow<'a, str> {
-    if !sql.contains("rowmill_") {
-        return Cow::Borrowed(sql);
-    }
-    let mut text = String::new();
-    let mut follows_dot = false;
-    for token in DIALECT.tokens(sql) {
-        let name = token.text;
-        if !follows_dot && (is_shared_table(name) || is_step_table(name) || records::VIEWS.contains(&name)) {
-            text += &format!("{}.", DIALECT.ident(schema));
-        }
-        text += name;
-        if !token.is_blank() {
-            follows_dot = token.is(".");
-        }
-    }
-    Cow::Owned(text)
-}
-
-pub fn is_shared_table(name: &str) -> bool {
-    records::TABLES.contains(&name)
-}
-
-/// The table of a step's saved rows or partial aggregates, but not its index.
-pub fn is_step_table(name: &str) -> bool {
-    let id = name.strip_prefix("rowmill_picks_").or_else(|| name.strip_prefix("rowmill_partials_"));
-    id.is_some_and(|id| id.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 /// A job's sources, or else its SQL, as a step's stored definition has them.
@@ -173,14 +156,14 @@ impl TableNames {
         let text = if sources.is_empty() { text.to_owned() } else { sources.join("\n") };
         let tokens: Vec<_> = DIALECT.tokens(&text).filter(|token| !token.is_blank()).collect();
         let mut names = Self { all: Vec::new(), unqualified: Vec::new() };
-        for (place, token) in tokens.iter().enumerate() {
+        for (index, token) in tokens.iter().enumerate() {
             let spellings = match token.kind {
                 // A stored definition does not keep the quotes of a source.
                 Kind::Word => vec![token.text.to_owned(), token.text.to_ascii_lowercase()],
                 Kind::Quoted => vec![unquote(token.text)],
                 _ => continue,
             };
-            if place == 0 || !tokens[place - 1].is(".") {
+            if index == 0 || !tokens[index - 1].is(".") {
                 names.unqualified.extend(spellings.clone());
             }
             names.all.extend(spellings);
@@ -196,7 +179,7 @@ impl TableNames {
              AND relname !~ '^rowmill_' AND to_regclass(quote_ident(relname)) <> c.oid",
             text_array(&self.unqualified)
         );
-        Ok(connection.rows(&sql, params![])?.iter().filter_map(|row| row[0].text()).collect())
+        Ok(connection.column(&sql, params![])?.into_iter().collect())
     }
 
     fn may_be_written_by(&self, connection: &mut dyn Connection, role: &str) -> Result<bool, Fault> {
@@ -205,21 +188,6 @@ impl TableNames {
              AND has_table_privilege(:1, oid, 'INSERT, UPDATE, DELETE') AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE')",
             text_array(&self.all)
         );
-        Ok(connection.row(&sql, params![role])?.is_some())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_bare_names_of_the_records_get_their_schema() {
-        assert_eq!(
-            qualified("CREATE INDEX rowmill_picks_1f_order ON rowmill_picks_1f (k1)", "Own"),
-            r#"CREATE INDEX rowmill_picks_1f_order ON "Own".rowmill_picks_1f (k1)"#
-        );
-        let others = "SELECT 'rowmill_step' FROM rowmill_batch, other . rowmill_step";
-        assert_eq!(qualified(others, "own"), others);
+        connection.exists(&sql, params![role])
     }
 }

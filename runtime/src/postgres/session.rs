@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use postgres::error::SqlState;
 use postgres::{Client, SimpleQueryMessage};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
@@ -23,90 +24,124 @@ pub struct Session {
     interrupt: Arc<AtomicBool>,
     has_failed: bool,
     /// Dropping it ends the thread that cancels a statement on an interrupt.
-    _watch: Sender<()>,
+    _canceller: Sender<()>,
+}
+
+/// What the server has answered to some statements.
+#[derive(Default)]
+pub struct Response {
+    pub result: ResultSet,
+    /// The number of rows that they changed.
+    pub changed: u64,
 }
 
 impl Session {
     pub fn open(address: &Address, interrupt: Arc<AtomicBool>) -> Result<Self, Fault> {
         let Connected { client, handshake } =
             connect::connect(address).map_err(|reason| FaultKind::Transient.fault(reason))?;
-        let (watch, gone) = mpsc::channel();
+        let (canceller, closed) = mpsc::channel();
         let token = client.cancel_token();
         let flag = interrupt.clone();
         std::thread::spawn(move || {
-            while gone.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+            while closed.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
                 if flag.load(Relaxed) {
                     let _ = token.cancel_query(handshake.clone());
                 }
             }
         });
-        let mut session = Self { client, queued: Vec::new(), interrupt, has_failed: false, _watch: watch };
+        let mut session = Self { client, queued: Vec::new(), interrupt, has_failed: false, _canceller: canceller };
         for (name, value) in &address.session {
             session.send(&format!("SET {name} = {}", Dialect::Postgres.string(value)))?;
         }
         Ok(session)
     }
 
-    /// Whether any statement has.
+    /// Whether any statement has failed.
     pub fn has_failed(&self) -> bool {
         self.has_failed
     }
 
+    /// Has a statement go out with the next one.
     pub fn queue(&mut self, statement: impl Into<String>) {
         self.queued.push(statement.into());
+    }
+
+    pub fn queue_all<S: Into<String>>(&mut self, statements: impl IntoIterator<Item = S>) {
+        self.queued.extend(statements.into_iter().map(S::into));
     }
 
     pub fn clear_queue(&mut self) {
         self.queued.clear();
     }
 
-    /// The rows that some statements give, and the number that they change.
-    pub fn try_send(&mut self, sql: &str) -> Result<(ResultSet, u64), postgres::Error> {
-        let mut unanswered = self.queued.len();
-        let text: String = self.queued.drain(..).map(|statement| statement + ";\n").chain([sql.to_owned()]).collect();
-        let (mut grid, mut changed, mut is_query) = (ResultSet::default(), 0, false);
-        for message in self.client.simple_query(&text).inspect_err(|_| self.has_failed = true)? {
+    /// As [`send`](Self::send), with the driver's own error.
+    pub fn try_send(&mut self, sql: &str) -> Result<Response, postgres::Error> {
+        let mut queued_left = self.queued.len();
+        let mut text: String = self.queued.drain(..).map(|statement| statement + ";\n").collect();
+        text += sql;
+        let messages = self.client.simple_query(&text);
+        self.has_failed |= messages.is_err();
+        let mut response = Response::default();
+        let mut is_query = false;
+        for message in messages? {
             match message {
-                SimpleQueryMessage::CommandComplete(_) if unanswered > 0 => unanswered -= 1,
-                _ if unanswered > 0 => {}
+                // What the queued statements answer is dropped.
+                SimpleQueryMessage::CommandComplete(_) if queued_left > 0 => queued_left -= 1,
+                _ if queued_left > 0 => {}
                 SimpleQueryMessage::RowDescription(columns) => {
-                    (grid.columns, is_query) = (columns.iter().map(|column| column.name().to_owned()).collect(), true)
+                    response.result.columns = columns.iter().map(|column| column.name().to_owned()).collect();
+                    is_query = true;
                 }
-                SimpleQueryMessage::Row(row) => grid
-                    .rows
-                    .push((0..row.len()).map(|column| row.try_get(column).map(Value::from)).collect::<Result<_, _>>()?),
-                SimpleQueryMessage::CommandComplete(rows) if !std::mem::take(&mut is_query) => changed += rows,
+                SimpleQueryMessage::Row(row) => {
+                    let values = (0..row.len()).map(|column| row.try_get(column).map(Value::from));
+                    response.result.rows.push(values.collect::<Result<_, _>>()?);
+                }
+                SimpleQueryMessage::CommandComplete(_) if is_query => is_query = false,
+                SimpleQueryMessage::CommandComplete(rows) => response.changed += rows,
                 _ => {}
             }
         }
-        Ok((grid, changed))
+        Ok(response)
     }
 
-    pub fn send(&mut self, sql: &str) -> Result<(ResultSet, u64), Fault> {
+    /// Runs the queued statements, and then `sql`.
+    pub fn send(&mut self, sql: &str) -> Result<Response, Fault> {
         if sql.contains('\0') {
             return Err(FaultKind::Data.fault("PostgreSQL's text cannot hold a NUL character"));
         }
-        self.try_send(sql).map_err(|error| {
-            let code = error.code().map_or("08", |code| code.code());
-            let kind = match (code, &code[..2]) {
-                ("57014", _) if self.interrupt.load(Relaxed) => return Fault::stopped(),
-                ("57014", _) => FaultKind::TooLong,
-                ("55P03", _) => FaultKind::Busy,
-                ("25006" | "25P03", _) | (_, "08" | "40" | "53" | "57" | "58") => FaultKind::Transient,
-                (_, "21" | "22" | "23" | "27" | "2F" | "38" | "39" | "44" | "P0") => FaultKind::Data,
-                _ => FaultKind::Fatal,
-            };
-            kind.fault(message(&error))
+        self.try_send(sql).map_err(|error| match fault_kind(&error) {
+            FaultKind::TooLong if self.interrupt.load(Relaxed) => Fault::stopped(),
+            kind => kind.fault(message(&error)),
         })
     }
 }
 
+fn fault_kind(error: &postgres::Error) -> FaultKind {
+    // An error with no code is one of the connection.
+    let Some(code) = error.code() else { return FaultKind::Transient };
+    match *code {
+        SqlState::QUERY_CANCELED => FaultKind::TooLong,
+        SqlState::LOCK_NOT_AVAILABLE => FaultKind::Busy,
+        SqlState::READ_ONLY_SQL_TRANSACTION | SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => FaultKind::Transient,
+        _ => match &code.code()[..2] {
+            // The connection, a rollback by the server, resources, an operator, and the system.
+            "08" | "40" | "53" | "57" | "58" => FaultKind::Transient,
+            // Cardinality, data, constraints, triggers, routines, check options, and PL/pgSQL's `RAISE`.
+            "21" | "22" | "23" | "27" | "2F" | "38" | "39" | "44" | "P0" => FaultKind::Data,
+            _ => FaultKind::Fatal,
+        },
+    }
+}
+
 fn message(error: &postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) => error.detail().map_or(error.message().to_owned(), |detail| {
-            format!("{} ({})", error.message(), detail.trim_end_matches('.'))
-        }),
-        (_, Some(cause)) => format!("{error}: {cause}"),
-        _ => error.to_string(),
+    if let Some(error) = error.as_db_error() {
+        return match error.detail() {
+            Some(detail) => format!("{} ({})", error.message(), detail.trim_end_matches('.')),
+            None => error.message().to_owned(),
+        };
+    }
+    match error.source() {
+        Some(cause) => format!("{error}: {cause}"),
+        None => error.to_string(),
     }
 }

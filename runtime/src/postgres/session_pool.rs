@@ -13,25 +13,30 @@ use crate::base::mutex::lock;
 /// A session that has waited longer may be dead, or lack what has been set for its role since.
 const LONGEST_IDLE: Duration = Duration::from_millis(100);
 
-/// The session that is kept, and since when.
+/// It holds one session at most.
 #[derive(Clone, Default)]
-pub struct IdleSession(Arc<Mutex<Option<(Session, Instant)>>>);
+pub struct SessionPool(Arc<Mutex<Option<IdleSession>>>);
 
-/// A session that may be kept when it is dropped.
-pub struct Borrowed {
-    /// Only absent while it is being dropped.
-    session: Option<Session>,
-    goes_back_to: Option<IdleSession>,
+struct IdleSession {
+    session: Session,
+    since: Instant,
 }
 
-impl IdleSession {
-    pub fn borrow(&self, address: &Address) -> Result<Borrowed, Fault> {
-        let kept = lock(&self.0).take().filter(|(_, since)| since.elapsed() < LONGEST_IDLE);
+/// A session that may be kept when it is dropped.
+pub struct PooledSession {
+    /// Only absent while it is being dropped.
+    session: Option<Session>,
+    pool: Option<SessionPool>,
+}
+
+impl SessionPool {
+    pub fn borrow(&self, address: &Address) -> Result<PooledSession, Fault> {
+        let kept = lock(&self.0).take().filter(|idle| idle.since.elapsed() < LONGEST_IDLE);
         let session = match kept {
-            Some((session, _)) => session,
+            Some(idle) => idle.session,
             None => Session::open(address, Arc::default())?,
         };
-        Ok(Borrowed { session: Some(session), goes_back_to: Some(self.clone()) })
+        Ok(PooledSession { session: Some(session), pool: Some(self.clone()) })
     }
 
     /// Frees its place on the server.
@@ -40,17 +45,17 @@ impl IdleSession {
     }
 }
 
-impl Borrowed {
+impl PooledSession {
     pub fn for_one_use(session: Session) -> Self {
-        Self { session: Some(session), goes_back_to: None }
+        Self { session: Some(session), pool: None }
     }
 
     pub fn do_not_keep(&mut self) {
-        self.goes_back_to = None;
+        self.pool = None;
     }
 }
 
-impl Deref for Borrowed {
+impl Deref for PooledSession {
     type Target = Session;
 
     fn deref(&self) -> &Session {
@@ -58,19 +63,19 @@ impl Deref for Borrowed {
     }
 }
 
-impl DerefMut for Borrowed {
+impl DerefMut for PooledSession {
     fn deref_mut(&mut self) -> &mut Session {
         self.session.as_mut().expect("the session is there until the drop")
     }
 }
 
-impl Drop for Borrowed {
+impl Drop for PooledSession {
     fn drop(&mut self) {
-        if let (Some(mut session), Some(idle)) = (self.session.take(), &self.goes_back_to)
+        if let (Some(mut session), Some(pool)) = (self.session.take(), &self.pool)
             && !session.has_failed()
         {
             session.clear_queue();
-            *lock(&idle.0) = Some((session, Instant::now()));
+            *lock(&pool.0) = Some(IdleSession { session, since: Instant::now() });
         }
     }
 }

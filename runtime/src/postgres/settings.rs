@@ -7,7 +7,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::text_array;
+use super::literal::text_array;
 use crate::base::Fault;
 use crate::db::{Connection, params};
 use crate::engine::SessionSettings;
@@ -56,6 +56,9 @@ pub fn sent_exactly(query: &str) -> String {
 
 /// The statement that makes some settings until the transaction ends, which is all that a pooler keeps together.
 pub fn statement(settings: &[Setting]) -> Option<String> {
+    if settings.is_empty() {
+        return None;
+    }
     let dialect = Dialect::Postgres;
     let mut settings: Vec<_> = settings.iter().collect();
     // The role that logged in may be allowed settings that the job's role is not.
@@ -64,7 +67,7 @@ pub fn statement(settings: &[Setting]) -> Option<String> {
         format!("pg_catalog.set_config({}, {}, true)", dialect.string(name), dialect.string(value))
     };
     let calls: Vec<_> = settings.into_iter().map(call).collect();
-    (!calls.is_empty()).then(|| format!("SELECT {}", calls.join(", ")))
+    Some(format!("SELECT {}", calls.join(", ")))
 }
 
 /// As the options that a connection starts with, for statements that no transaction can hold.
@@ -76,7 +79,7 @@ pub fn startup_options(settings: &[Setting]) -> String {
 }
 
 /// The statement that goes back from [`EXACT_OUTPUT`] to the session's own formats. Absent if those are the same.
-pub fn own_output(connection: &mut dyn Connection) -> Result<Option<String>, Fault> {
+pub fn restore_output(connection: &mut dyn Connection) -> Result<Option<String>, Fault> {
     let names = ["datestyle", "intervalstyle", "bytea_output", "extra_float_digits"].map(str::to_owned);
     let formats = values(connection, &names)?;
     let is_exact = |Setting { name, value }: &Setting| match name.as_str() {
@@ -90,12 +93,11 @@ pub fn own_output(connection: &mut dyn Connection) -> Result<Option<String>, Fau
 
 /// Each is empty if it is not set.
 pub fn values(connection: &mut dyn Connection, names: &[String]) -> Result<Vec<Setting>, Fault> {
-    let sql = format!("SELECT name, current_setting(name, true) FROM unnest({}) AS name", text_array(names));
-    let setting = |row: Vec<rowmill_compiler::base::value::Value>| Setting {
-        name: row[0].text().unwrap_or_default(),
-        value: row[1].text().unwrap_or_default(),
-    };
-    Ok(connection.rows(&sql, params![])?.into_iter().map(setting).collect())
+    let sql = format!(
+        "SELECT name, coalesce(current_setting(name, true), '') AS value FROM unnest({}) AS name",
+        text_array(names)
+    );
+    connection.map_rows(&sql, params![], |row| Ok(Setting { name: row.get("name")?, value: row.get("value")? }))
 }
 
 /// `connection` has the job's own settings, and was started with `options`.
@@ -105,27 +107,41 @@ pub fn of_session(
     options: &str,
 ) -> Result<SessionSettings, Fault> {
     let job = rendered.job;
-    let sql = "SELECT array_to_string(current_schemas(false), ', '), current_setting('TimeZone'), current_user";
-    let row = connection.rows(sql, params![])?.concat();
-    let [path, zone, role] = [0, 1, 2].map(|column| row[column].text().unwrap_or_default());
-    let custom = connection.rows(include_str!("settings.sql"), params![&*job.text, options])?;
-    let mut names: Vec<_> = MEANINGFUL.map(str::to_owned).into();
-    names.extend(custom.iter().filter_map(|row| row[0].text()));
-    names.retain(|name| rendered.setting(name).is_none());
-    let mut others = format!("{}{role}\n", SessionSettings::ROLE);
-    for Setting { name, value } in values(connection, &names)?.iter().filter(|setting| !setting.value.is_empty()) {
-        // An application may keep a secret in a setting of its own.
-        let shown = if name.contains('.') {
-            format!("a value with the digest {:08x}", xxh3_64(value.as_bytes()) as u32)
-        } else {
-            value.clone()
-        };
-        others += &format!("{name} = {shown}\n");
+    let mut session = SessionSettings::default();
+    let sql = "SELECT array_to_string(current_schemas(false), ', ') AS path, current_setting('TimeZone') AS zone, \
+               current_user AS role";
+    connection.map_rows(sql, params![], |row| {
+        session.path_and_zone =
+            format!("search path {}\ntime zone {}\n", row.get::<String>("path")?, row.get::<String>("zone")?);
+        session.others = format!("{}{}\n", SessionSettings::ROLE, row.get::<String>("role")?);
+        Ok(())
+    })?;
+    let is_left_to_session = |name: &str| rendered.setting(name).is_none();
+    session.names = MEANINGFUL.map(str::to_owned).into();
+    let of_application: Vec<Option<String>> =
+        connection.column(include_str!("settings.sql"), params![&*job.text, options])?;
+    session.names.extend(of_application.into_iter().flatten());
+    session.names.retain(|name| is_left_to_session(name));
+    for setting in values(connection, &session.names)? {
+        if !setting.value.is_empty() {
+            session.others += &format!("{} = {}\n", setting.name, shown_value(&setting));
+        }
     }
-    let depends_on_role = job.steps.iter().any(|step| step.allows(Rule::RowSecurity))
-        || connection.row(include_str!("asks_for_role.sql"), params![&*job.text])?.is_some();
-    let of_path = ["search_path", "timezone", "role"].into_iter().filter(|name| rendered.setting(name).is_none());
-    names.extend(of_path.map(str::to_owned));
-    let path_and_zone = format!("search path {path}\ntime zone {zone}\n");
-    Ok(SessionSettings { path_and_zone, others, depends_on_role, names })
+    session.depends_on_role = job.steps.iter().any(|step| step.allows(Rule::RowSecurity))
+        || connection.exists(include_str!("asks_for_role.sql"), params![&*job.text])?;
+    for name in ["search_path", "timezone", "role"] {
+        if is_left_to_session(name) {
+            session.names.push(name.to_owned());
+        }
+    }
+    Ok(session)
+}
+
+/// An application may keep a secret in a setting of its own, whose name has a dot.
+fn shown_value(setting: &Setting) -> String {
+    if setting.name.contains('.') {
+        format!("a value with the digest {:08x}", xxh3_64(setting.value.as_bytes()) as u32)
+    } else {
+        setting.value.clone()
+    }
 }

@@ -1,20 +1,22 @@
-//! One row for each run of a job.
+//! One row in `rowmill_run` for each run of a job.
 
 use rowmill_compiler::job::params::Values;
 use serde::{Deserialize, Serialize};
 
+use super::encoding::{Record, now, read_all, read_one, to_json, to_name};
+use super::format::Format;
 use super::steps::{self, StepRecord};
-use super::{Fields, now, to_json, word};
 use crate::base::{Error, Fault};
 use crate::db::{Connection, params};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
-    /// Or killed.
+    /// Also that of a run that was killed.
     Running,
     Stopped,
     Failed,
+    /// It went as far as it can, with rows or chunks skipped.
     Skipped,
     Done,
 }
@@ -24,6 +26,9 @@ pub struct RunRecord {
     pub job: String,
     pub number: i64,
     pub state: RunState,
+    /// The job file with which the run was last started or resumed. Format 1 did not store it.
+    pub job_text: Option<String>,
+    /// Those of the job's parameters.
     pub values: Values,
     /// The job's own clauses that bear on its result, and on PostgreSQL the search path and the time zone.
     pub settings: String,
@@ -38,37 +43,48 @@ pub struct RunRecord {
     pub steps: Vec<StepRecord>,
 }
 
-pub fn jobs(connection: &mut dyn Connection) -> Result<Vec<String>, Error> {
-    let rows = if super::format(connection)?.is_some() {
-        connection.rows("SELECT DISTINCT job FROM rowmill_run ORDER BY job", params![])?
-    } else {
-        Vec::new()
-    };
-    Ok(rows.into_iter().map(|row| Fields::of(row).text()).collect())
+impl RunRecord {
+    /// Without its steps.
+    fn read(row: Record) -> Result<Self, Fault> {
+        Ok(Self {
+            job: row.get("job")?,
+            number: row.get("run")?,
+            state: row.variant("state")?,
+            job_text: row.get("job_text")?,
+            values: row.json("parameters")?.unwrap_or_default(),
+            settings: row.get("settings")?,
+            session: row.get("session")?,
+            redoing: row.get("redoing")?,
+            started_at: row.get("started_at")?,
+            ended_at: row.get("ended_at")?,
+            error: row.get("error")?,
+            steps: Vec::new(),
+        })
+    }
 }
 
+/// The names of the jobs that have runs, in order.
+pub fn jobs(connection: &mut dyn Connection) -> Result<Vec<String>, Error> {
+    if Format::read(connection)?.is_none() {
+        return Ok(Vec::new());
+    }
+    Ok(read_all(connection, "SELECT DISTINCT job FROM rowmill_run ORDER BY job", params![], |row| row.get("job"))?)
+}
+
+/// The last run of a job, from records of any format.
 pub fn last(connection: &mut dyn Connection, job: &str) -> Result<Option<RunRecord>, Error> {
-    let Some(format) = super::format(connection)? else { return Ok(None) };
-    let session = if format == 1 { "NULL" } else { "session" };
+    let Some(format) = Format::read(connection)? else { return Ok(None) };
+    let added_columns = match format {
+        Format::V1 => "NULL AS session, NULL AS job_text",
+        Format::V2 => "session, job_text",
+    };
     let sql = format!(
-        "SELECT run, state, parameters, settings, {session}, redoing, started_at, ended_at, error \
+        "SELECT job, run, state, parameters, settings, redoing, started_at, ended_at, error, {added_columns} \
          FROM rowmill_run WHERE job = :1 ORDER BY run DESC LIMIT 1"
     );
-    let Some(mut row) = connection.row(&sql, params![job])?.map(Fields::of) else { return Ok(None) };
-    let number = row.int();
-    Ok(Some(RunRecord {
-        job: job.to_owned(),
-        number,
-        state: row.word()?,
-        values: row.json()?.unwrap_or_default(),
-        settings: row.text(),
-        session: row.maybe(),
-        redoing: row.maybe(),
-        started_at: row.text(),
-        ended_at: row.maybe(),
-        error: row.maybe(),
-        steps: steps::of_run(connection, job, number, format)?,
-    }))
+    let Some(mut run) = read_one(connection, &sql, params![job], RunRecord::read)? else { return Ok(None) };
+    run.steps = steps::of_run(connection, job, run.number, format)?;
+    Ok(Some(run))
 }
 
 /// Records a run as running, without its steps.
@@ -80,33 +96,38 @@ pub fn open(connection: &mut dyn Connection, run: &RunRecord) -> Result<(), Faul
         &*run.settings,
         run.redoing.clone(),
         &*run.started_at,
-        run.session.clone()
+        run.session.clone(),
+        run.job_text.clone()
     ];
-    let update = "UPDATE rowmill_run SET state = 'running', parameters = :3, settings = :4, session = :7, redoing = :5, ended_at = NULL, error = NULL WHERE job = :1 AND run = :2";
+    let update = "UPDATE rowmill_run SET state = 'running', parameters = :3, settings = :4, redoing = :5, session = :7, \
+                  job_text = :8, ended_at = NULL, error = NULL WHERE job = :1 AND run = :2";
+    let insert = "INSERT INTO rowmill_run (job, run, state, parameters, settings, redoing, started_at, session, job_text) \
+                  VALUES (:1, :2, 'running', :3, :4, :5, :6, :7, :8)";
     if connection.execute(update, values)? == 0 {
-        let insert = "INSERT INTO rowmill_run (job, run, state, parameters, settings, redoing, started_at, session) \
-                      VALUES (:1, :2, 'running', :3, :4, :5, :6, :7)";
         connection.execute(insert, values)?;
     }
     Ok(())
 }
 
-/// A run that another host has finished stays so.
+/// Records how a run has ended. One that another process has finished stays so.
 pub fn close(
     connection: &mut dyn Connection,
-    job: &str,
-    number: i64,
+    run: &RunRecord,
     state: RunState,
     error: Option<String>,
 ) -> Result<(), Fault> {
-    let sql = "UPDATE rowmill_run SET state = :3, ended_at = :4, error = :5, redoing = CASE WHEN :3 <> 'done' THEN redoing END WHERE job = :1 AND run = :2 AND state <> 'done'";
-    connection.execute(sql, params![job, number, word(state), now(), error]).map(drop)
+    let sql = "UPDATE rowmill_run SET state = :3, ended_at = :4, error = :5, \
+               redoing = CASE WHEN :3 <> 'done' THEN redoing END WHERE job = :1 AND run = :2 AND state <> 'done'";
+    connection.execute(sql, params![&*run.job, run.number, to_name(state), now(), error])?;
+    Ok(())
 }
 
-/// Removes every run of a job.
-pub fn remove(connection: &mut dyn Connection, job: &str) -> Result<(), Fault> {
-    for row in connection.rows("SELECT id FROM rowmill_step WHERE job = :1", params![job])? {
-        steps::remove(connection, Fields::of(row).int())?;
+/// Removes every run of a job with all that it owns, from records of any format.
+pub fn remove_all(connection: &mut dyn Connection, job: &str) -> Result<(), Error> {
+    let Some(format) = Format::read(connection)? else { return Ok(()) };
+    for step in read_all(connection, "SELECT id FROM rowmill_step WHERE job = :1", params![job], |row| row.get("id"))? {
+        steps::remove(connection, step, format)?;
     }
-    connection.execute("DELETE FROM rowmill_run WHERE job = :1", params![job]).map(drop)
+    connection.execute("DELETE FROM rowmill_run WHERE job = :1", params![job])?;
+    Ok(())
 }

@@ -1,76 +1,96 @@
-//! One row for each row or chunk that `on error` has set aside.
+//! One row in `rowmill_skip` for each row or chunk that `on error` has skipped.
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::KeyRange;
 
-use super::{Fields, to_json};
+use super::StepId;
+use super::encoding::{Record, read_all, to_json};
 use crate::base::Fault;
 use crate::db::{Connection, params};
 
 #[derive(Clone, Debug)]
 pub struct Skip {
+    /// It is 0 until the skip is stored.
     pub id: i64,
+    /// The number of the chunk that was skipped, or that the row is in.
     pub chunk: usize,
     pub is_chunk: bool,
     /// For a row, a range that held no other.
     pub range: KeyRange,
+    /// As `rowmill_skipped` shows it.
     pub key: Value,
     pub error: String,
 }
 
-/// Adds a skip, whatever its `id`, and gives the number that the step then has.
-pub fn add(connection: &mut dyn Connection, step: i64, skip: &Skip) -> Result<u64, Fault> {
-    connection.execute(
-        &format!("SELECT 1 FROM rowmill_step WHERE id = :1{}", connection.dialect().row_lock()),
-        params![step],
-    )?;
-    // Ids only grow, so that a skip which is new can be told from those that were accepted.
-    let id = connection.count("SELECT max(id) FROM (SELECT max(id) AS id FROM rowmill_skip WHERE step = :1 UNION ALL SELECT accepted FROM rowmill_step WHERE id = :1) AS ids", params![step])? + 1;
-    let (lo, hi) = (to_json(skip.range.lo.as_ref()), to_json(skip.range.hi.as_ref()));
-    connection.insert(
-        "rowmill_skip",
-        &[params![step, id, skip.chunk, u64::from(skip.is_chunk), lo, hi, skip.key.clone(), &*skip.error].clone()],
-    )?;
-    count(connection, step, 0)
-}
-
-/// Those after the one with some id.
-pub fn count(connection: &mut dyn Connection, step: i64, after: i64) -> Result<u64, Fault> {
-    connection.count("SELECT count(*) FROM rowmill_skip WHERE step = :1 AND id > :2", params![step, after])
-}
-
-pub fn of_step(connection: &mut dyn Connection, step: i64) -> Result<Vec<Skip>, Fault> {
-    let read = |mut row: Fields| {
-        let (id, chunk, is_chunk) = (row.int(), row.int() as usize, row.int() != 0);
-        Ok(Skip {
-            id,
-            chunk,
-            is_chunk,
-            range: KeyRange { lo: row.json()?, hi: row.json()? },
-            key: row.value(),
-            error: row.text(),
+impl Skip {
+    fn read(row: Record) -> Result<Self, Fault> {
+        Ok(Self {
+            id: row.get("id")?,
+            chunk: row.get("chunk")?,
+            is_chunk: row.get("is_chunk")?,
+            range: KeyRange { lo: row.json("lo")?, hi: row.json("hi")? },
+            key: row.get("shown")?,
+            error: row.get("error")?,
         })
-    };
-    let rows = connection.rows(
-        "SELECT id, chunk, is_chunk, lo, hi, shown, error FROM rowmill_skip WHERE step = :1 ORDER BY id",
-        params![step],
-    )?;
-    rows.into_iter().map(Fields::of).map(read).collect()
+    }
+
+    /// The key for a message: text as it is, and anything else as a literal.
+    pub(crate) fn key_text(&self) -> String {
+        self.key.text().unwrap_or_else(|| self.key.to_string())
+    }
+}
+
+/// Stores a skip under a new id, and gives the number of skips that the step then has.
+pub fn add(connection: &mut dyn Connection, step: StepId, skip: &Skip) -> Result<u64, Fault> {
+    let lock_step = format!("SELECT 1 FROM rowmill_step WHERE id = :1{}", connection.dialect().row_lock());
+    connection.execute(&lock_step, params![step])?;
+    // Ids only grow, so that a skip which is new can be told from those that were accepted.
+    let last_id = "SELECT max(id) FROM (SELECT max(id) AS id FROM rowmill_skip WHERE step = :1 \
+                   UNION ALL SELECT accepted FROM rowmill_step WHERE id = :1) AS ids";
+    let id = connection.value::<i64>(last_id, params![step])? + 1;
+    let row = vec![
+        step.into(),
+        id.into(),
+        skip.chunk.into(),
+        u64::from(skip.is_chunk).into(),
+        to_json(skip.range.lo.as_ref()),
+        to_json(skip.range.hi.as_ref()),
+        skip.key.clone(),
+        skip.error.as_str().into(),
+    ];
+    connection.insert("rowmill_skip (step, id, chunk, is_chunk, lo, hi, shown, error)", &[row])?;
+    count_after(connection, step, 0)
+}
+
+/// The number of skips after the one with some id.
+pub fn count_after(connection: &mut dyn Connection, step: StepId, id: i64) -> Result<u64, Fault> {
+    connection.value("SELECT count(*) FROM rowmill_skip WHERE step = :1 AND id > :2", params![step, id])
+}
+
+pub fn of_step(connection: &mut dyn Connection, step: StepId) -> Result<Vec<Skip>, Fault> {
+    let sql = "SELECT id, chunk, is_chunk, lo, hi, shown, error FROM rowmill_skip WHERE step = :1 ORDER BY id";
+    read_all(connection, sql, params![step], Skip::read)
 }
 
 /// Says whether it was still there.
-pub fn remove(connection: &mut dyn Connection, step: i64, id: i64) -> Result<bool, Fault> {
+pub fn remove(connection: &mut dyn Connection, step: StepId, id: i64) -> Result<bool, Fault> {
     Ok(connection.execute("DELETE FROM rowmill_skip WHERE step = :1 AND id = :2", params![step, id])? > 0)
 }
 
-/// Removes the skips of chunks that are back in the queue.
-pub fn remove_requeued(connection: &mut dyn Connection, step: i64) -> Result<(), Fault> {
-    let sql = "DELETE FROM rowmill_skip WHERE step = :1 AND is_chunk = 1 AND chunk IN (SELECT chunk FROM rowmill_chunk WHERE step = :1 AND state = 'pending')";
-    connection.execute(sql, params![step]).map(drop)
+pub fn remove_all(connection: &mut dyn Connection, step: StepId) -> Result<(), Fault> {
+    connection.execute("DELETE FROM rowmill_skip WHERE step = :1", params![step])?;
+    Ok(())
 }
 
-pub fn set_error(connection: &mut dyn Connection, step: i64, id: i64, error: &str) -> Result<(), Fault> {
-    connection
-        .execute("UPDATE rowmill_skip SET error = :3 WHERE step = :1 AND id = :2", params![step, id, error])
-        .map(drop)
+/// Removes the skips of chunks that are back in the queue.
+pub fn remove_requeued(connection: &mut dyn Connection, step: StepId) -> Result<(), Fault> {
+    let sql = "DELETE FROM rowmill_skip WHERE step = :1 AND is_chunk = 1 \
+               AND chunk IN (SELECT chunk FROM rowmill_chunk WHERE step = :1 AND state = 'pending')";
+    connection.execute(sql, params![step])?;
+    Ok(())
+}
+
+pub fn set_error(connection: &mut dyn Connection, step: StepId, id: i64, error: &str) -> Result<(), Fault> {
+    connection.execute("UPDATE rowmill_skip SET error = :3 WHERE step = :1 AND id = :2", params![step, id, error])?;
+    Ok(())
 }

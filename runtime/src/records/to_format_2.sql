@@ -1,6 +1,8 @@
 -- From state format 1 to 2. `StepRecord` and `RunRecord` say what each column means.
+-- `objects.rs` adds the table `rowmill_object`.
 
 ALTER TABLE rowmill_run ADD COLUMN session TEXT;
+ALTER TABLE rowmill_run ADD COLUMN job_text TEXT;
 
 ALTER TABLE rowmill_step ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE rowmill_step ADD COLUMN is_saved BIGINT NOT NULL DEFAULT 0;

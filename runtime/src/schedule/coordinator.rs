@@ -1,52 +1,59 @@
-//! The loop between the scheduler and the workers. Workers start when there is work for them, and leave when idle.
+//! The loop of one round: it hands the scheduler's tasks to workers, reports their progress, and listens for `pause`
+//! and `tune`.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Sender};
-use std::thread::Scope;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
 
-use rowmill_compiler::program::Task;
+use rowmill_compiler::program::Task as StepBody;
 
+use super::progress_meter::ProgressMeter;
+use super::scheduler::{Next, Phase, Scheduler, StepPolicy, Time};
+use super::wait_reporter::{NOTABLE_WAIT, WaitReporter};
+use super::worker_pool::WorkerPool;
 use crate::admission::{self, Admitted};
 use crate::base::mutex::lock;
-use crate::base::{Event, Failure, Request};
+use crate::base::{Event, Failure, Progress, Request};
+use crate::context::{CommandState, Message, RunContext, Task, TaskKind, TaskOutcome, Wait};
 use crate::engine::Engine;
 use crate::engine::live::{Heartbeat, LiveStatus};
-use crate::schedule::meter::Meter;
-use crate::schedule::scheduler::{Duty, Order, Phase, Report, Rules, Scheduler, Time};
-use crate::tasks::{CommandState, Crew, Message, Worker};
 
+/// How often progress is reported.
 const TICK: Duration = Duration::from_millis(100);
-const LONGEST_IDLE: Duration = Duration::from_secs(2);
-/// A wait is only worth a word when it has lasted this long.
-const NOTABLE_WAIT: Duration = Duration::from_millis(400);
+/// How often a request to stop is looked for.
+const POLL: Duration = Duration::from_millis(25);
 
-pub struct Round {
+/// One reading of the records and one compilation of the job, about to be run.
+pub struct Round<'a> {
+    pub engine: &'a dyn Engine,
+    pub request: &'a Request<'a>,
+    pub admitted: &'a Admitted<'a>,
+    pub command: &'a CommandState,
+    /// How many more chunks may start.
+    pub chunks_allowed: usize,
+}
+
+pub struct RoundResult {
+    /// One for each step.
     pub phases: Vec<Phase>,
     pub failure: Option<Failure>,
     pub is_stopped: bool,
-    /// The records must be read again, and the job judged again.
+    /// The records must be read again, and the job compiled again.
     pub is_outdated: bool,
     pub has_lost_commits: bool,
     pub has_committed: bool,
+    pub chunks_allowed: usize,
 }
 
-struct Hand {
-    orders: Sender<Order>,
-    last_step: usize,
-    since: Instant,
-}
-
-struct Coordinator<'a> {
-    crew: &'a Crew<'a>,
+struct Coordinator<'a, 'scope, 'env> {
+    run: &'env RunContext<'env>,
     scheduler: Scheduler,
+    workers: WorkerPool<'scope, 'env>,
+    heartbeat: &'a mut dyn Heartbeat,
     events: &'a mut dyn FnMut(Event),
-    idle: Vec<Hand>,
-    busy: Vec<(Order, Hand)>,
-    meters: Vec<Option<Meter>>,
-    /// The present wait, when it began, and the last one that was told.
-    wait: (Option<String>, Instant, Option<String>),
+    /// One for each chunked step that has started.
+    meters: Vec<Option<ProgressMeter>>,
+    waits: WaitReporter,
     failure: Option<Failure>,
     is_outdated: bool,
 }
@@ -55,195 +62,193 @@ fn clock() -> Time {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-/// Runs every step that can be run. `budget` is the number of chunks that may still start.
-pub fn coordinate(
-    engine: &dyn Engine,
-    request: &Request,
-    admitted: &Admitted,
-    presence: &mut dyn Heartbeat,
-    state: &CommandState,
-    budget: &mut usize,
-    events: &mut dyn FnMut(Event),
-) -> Round {
-    let program = &admitted.program;
-    let (sender, messages) = mpsc::channel();
-    let crew = Crew::new(engine, request, admitted, state, sender);
-    let most_workers = request
-        .options
-        .max_workers
-        .into_iter()
-        .chain(engine.capacity().ok().flatten())
-        .min()
-        .unwrap_or(usize::MAX)
-        .max(1);
-    let mut scheduler = Scheduler::new(program.order.clone(), rules(request, admitted), most_workers, *budget);
-    if let Some(degree) = lock(&state.control).degree {
-        scheduler.set_degree(degree);
+impl Round<'_> {
+    /// Runs every step that can be run.
+    pub fn run(self, heartbeat: &mut dyn Heartbeat, events: &mut dyn FnMut(Event)) -> RoundResult {
+        let (sender, messages) = mpsc::channel();
+        let run = RunContext::new(self.engine, self.request, self.admitted, self.command, sender);
+        let scheduler = self.scheduler(&run);
+        std::thread::scope(|scope| {
+            let coordinator = Coordinator {
+                run: &run,
+                scheduler,
+                workers: WorkerPool::new(scope, &run),
+                heartbeat,
+                events,
+                meters: run.steps.iter().map(|_| None).collect(),
+                waits: WaitReporter::new(),
+                failure: None,
+                is_outdated: false,
+            };
+            coordinator.run(&messages)
+        })
     }
-    let meters = program.steps.iter().map(|_| None).collect();
-    std::thread::scope(|scope| {
-        let mut this = Coordinator {
-            crew: &crew,
-            scheduler,
-            events,
-            idle: Vec::new(),
-            busy: Vec::new(),
-            meters,
-            wait: (None, Instant::now(), None),
-            failure: None,
-            is_outdated: false,
-        };
-        let (mut next_tick, mut wake, mut is_stopped) = (Instant::now(), None, false);
+
+    fn scheduler(&self, run: &RunContext) -> Scheduler {
+        let options = &self.request.options;
+        let only_step = options.only.as_ref().and_then(|only| admission::step_named(self.request, &only.step).ok());
+        let only_chunk = options.only.as_ref().and_then(|only| only.chunk?.checked_sub(1));
+        let program = &self.admitted.program;
+        let mut policies = Vec::new();
+        for (index, step) in program.steps.iter().enumerate() {
+            let first_phase = match step.task {
+                StepBody::Finished => Phase::Done,
+                StepBody::Deferred(_) => Phase::Excluded,
+                _ if only_step.is_some_and(|only| only != index) => Phase::Excluded,
+                _ => Phase::Waiting,
+            };
+            policies.push(StepPolicy {
+                first_phase,
+                waves: step.pacing.waves.clone(),
+                degree: run.degree(step),
+                has_gate: step.gate.is_some(),
+                catches_up: step.pacing.catch_up,
+                only_chunk,
+            });
+        }
+        // If the server cannot be asked, the workers will find that out for themselves.
+        let workers = self.engine.writers().most_workers(options.max_workers);
+        let workers = workers.unwrap_or(options.max_workers.unwrap_or(usize::MAX)).max(1);
+        Scheduler::new(program.order.clone(), policies, workers, self.chunks_allowed)
+    }
+}
+
+impl Coordinator<'_, '_, '_> {
+    fn run(mut self, messages: &Receiver<Message>) -> RoundResult {
+        let mut next_tick = Instant::now();
+        let mut next_task_at = None;
+        let mut is_stopped = false;
         loop {
-            if request.is_stopping() {
+            if self.run.request.is_stopping() {
                 is_stopped = true;
-                crew.halt();
-                this.scheduler.halt();
+                self.run.halt();
+                self.scheduler.halt();
             }
             if next_tick <= Instant::now() {
-                this.tick(presence, wake);
+                self.tick(next_task_at);
                 next_tick = Instant::now() + TICK;
             }
-            wake = this.dispatch(scope);
-            if this.busy.is_empty() && wake.is_none() {
+            next_task_at = self.start_tasks();
+            if self.workers.is_idle() && next_task_at.is_none() {
                 break;
             }
-            let patience = wake.map_or(TICK, |wake| wake.saturating_sub(clock())).min(TICK / 4);
-            if let Ok(message) = messages.recv_timeout(patience) {
-                this.receive(message);
+            let timeout = next_task_at.map_or(POLL, |time| time.saturating_sub(clock()).min(POLL));
+            if let Ok(message) = messages.recv_timeout(timeout) {
+                self.receive(message);
             }
         }
-        *budget = this.scheduler.budget();
-        let phases = (0..program.steps.len()).map(|step| this.scheduler.phase(step)).collect();
-        Round {
-            phases,
-            failure: this.failure,
+        RoundResult {
+            phases: (0..self.run.steps.len()).map(|step| self.scheduler.phase(step)).collect(),
+            failure: self.failure,
             is_stopped,
-            is_outdated: this.is_outdated,
-            has_lost_commits: crew.has_lost_commits.load(Relaxed),
-            has_committed: crew.has_committed.load(Relaxed),
+            is_outdated: self.is_outdated,
+            has_lost_commits: self.run.has_lost_commits.load(Relaxed),
+            has_committed: self.run.has_committed.load(Relaxed),
+            chunks_allowed: self.scheduler.chunks_allowed(),
         }
-    })
-}
+    }
 
-fn rules(request: &Request, admitted: &Admitted) -> Vec<Rules> {
-    let only = request
-        .options
-        .only
-        .as_ref()
-        .and_then(|(name, chunk)| Some((admission::step_named(request, name).ok()?, *chunk)));
-    let rules = |(index, step): (usize, &rowmill_compiler::program::Step)| Rules {
-        phase: match step.task {
-            Task::Finished => Phase::Done,
-            Task::Deferred(_) => Phase::Excluded,
-            _ if only.is_some_and(|(only, _)| only != index) => Phase::Excluded,
-            _ => Phase::Waiting,
-        },
-        waves: step.pacing.waves.clone(),
-        degree: request.degree(step.pacing.degree),
-        has_gate: step.gate.is_some(),
-        catches_up: step.pacing.catch_up,
-        is_chunked: step.chunked().is_some(),
-        only: only.and_then(|(_, chunk)| chunk?.checked_sub(1)),
-    };
-    admitted.program.steps.iter().enumerate().map(rules).collect()
-}
-
-impl<'a> Coordinator<'a> {
-    /// Hands out all that may start, and gives the time at which there will be more.
-    fn dispatch<'scope>(&mut self, scope: &'scope Scope<'scope, '_>) -> Option<Time>
-    where
-        'a: 'scope,
-    {
+    /// Starts all that may start now, and gives the time at which there will be more.
+    fn start_tasks(&mut self) -> Option<Time> {
         loop {
-            let order = match self.scheduler.next(clock()) {
-                Ok(order) => order,
-                Err(wake) => return wake,
+            let task = match self.scheduler.next(clock()) {
+                Next::Start(task) => task,
+                Next::WaitUntil(time) => return Some(time),
+                Next::Nothing => return None,
             };
-            // One that was on the same step keeps its connection and its cache.
-            let known =
-                self.idle.iter().rposition(|hand| hand.last_step == order.step).or(self.idle.len().checked_sub(1));
-            let hand = known.map(|hand| self.idle.remove(hand)).unwrap_or_else(|| {
-                let (orders, inbox) = mpsc::channel();
-                let crew = self.crew;
-                scope.spawn(move || Worker::new(crew).serve(inbox));
-                Hand { orders, last_step: order.step, since: Instant::now() }
-            });
-            if let Duty::Chunk(chunk) = order.duty {
-                self.crew.sites[order.step].line.join(chunk);
+            // Chunks join the queue here, and so in their order.
+            if let (TaskKind::Chunk(index), Some(chunked)) = (task.kind, &self.run.steps[task.step].chunked) {
+                chunked.commit_queue.join(index);
             }
-            // A worker only leaves when its sender is dropped.
-            let _ = hand.orders.send(order);
-            self.busy.push((order, hand));
+            self.workers.start(task);
         }
     }
 
     fn receive(&mut self, message: Message) {
-        let (order, result) = match message {
-            Message::Event(event) => return (self.events)(event),
-            Message::Ended(order, result) => (order, result),
+        match message {
+            Message::Event(event) => (self.events)(event),
+            Message::Ended(task, outcome) => self.note_ended(task, outcome),
+            Message::Failed(task, failure) => {
+                self.failure.get_or_insert(*failure);
+                self.note_ended(task, TaskOutcome::Halted);
+            }
+        }
+    }
+
+    fn note_ended(&mut self, task: Task, outcome: TaskOutcome) {
+        self.workers.note_ended(task);
+        self.is_outdated |= matches!(outcome, TaskOutcome::Outdated);
+        let has_started = matches!(outcome, TaskOutcome::Started(_));
+        self.scheduler.report(task, outcome, clock());
+        let step = &self.run.steps[task.step];
+        if has_started && step.chunked.is_some() {
+            self.meters[task.step] =
+                Some(ProgressMeter::new(self.scheduler.chunk_count(task.step), step.rows.load(Relaxed)));
+        }
+    }
+
+    /// Reports how the run is doing, and takes in what has been asked of it.
+    fn tick(&mut self, next_task_at: Option<Time>) {
+        self.workers.end_idle_workers();
+        let wait = self.run.waits.most_notable().or_else(|| self.wait_for_next_wave(next_task_at?));
+        let status = LiveStatus {
+            control: self.run.control(),
+            is_throttled: wait.as_ref().is_some_and(|wait| wait.is_throttle),
+            waiting: wait.map(|wait| wait.reason),
+            progress: self.read_meters(),
+            running: self.running_chunks(),
         };
-        if let Some(place) = self.busy.iter().position(|(given, _)| *given == order) {
-            let (_, hand) = self.busy.swap_remove(place);
-            self.idle.push(Hand { last_step: order.step, since: Instant::now(), ..hand });
+        if let Some(event) = self.waits.update(status.waiting.as_deref()) {
+            (self.events)(event);
         }
-        let report = result.unwrap_or_else(|failure| {
-            self.failure.get_or_insert(*failure);
-            Report::Halted
-        });
-        self.is_outdated |= matches!(report, Report::Outdated);
-        let has_started = matches!(report, Report::Started(_));
-        self.scheduler.report(order, report, clock());
-        if has_started && self.crew.program.steps[order.step].chunked().is_some() {
-            self.meters[order.step] =
-                Some(Meter::new(self.scheduler.progress(order.step).0, self.crew.sites[order.step].rows.load(Relaxed)));
+        for progress in &status.progress {
+            (self.events)(Event::Progress(progress.clone()));
         }
+        let Some(control) = self.heartbeat.beat(&status) else { return };
+        for change in control.changes_since(&status.control) {
+            (self.events)(Event::Tuned { change });
+        }
+        if let Some(degree) = control.degree {
+            self.scheduler.set_degree(degree);
+        }
+        *lock(&self.run.command.control) = control;
     }
 
-    fn tick(&mut self, presence: &mut dyn Heartbeat, wake: Option<Time>) {
-        let crew = self.crew;
-        self.idle.retain(|hand| hand.since.elapsed() < LONGEST_IDLE);
-        let mut live = LiveStatus { control: lock(crew.control).clone(), ..LiveStatus::default() };
-        for (index, meter) in
-            self.meters.iter_mut().enumerate().filter(|(index, _)| self.scheduler.phase(*index) == Phase::Working)
-        {
-            let (name, rows) = (&crew.program.steps[index].name, crew.sites[index].rows.load(Relaxed));
-            live.progress.extend(meter.as_mut().map(|meter| meter.read(name, self.scheduler.progress(index), rows)));
+    fn read_meters(&mut self) -> Vec<Progress> {
+        let mut progress = Vec::new();
+        for (index, step) in self.run.steps.iter().enumerate() {
+            if let Some(meter) = &mut self.meters[index]
+                && self.scheduler.phase(index) == Phase::Working
+            {
+                progress.push(meter.read(&step.step.name, self.scheduler.chunk_count(index), step.rows.load(Relaxed)));
+            }
         }
-        let running = self.busy.iter().filter_map(|(order, _)| {
-            if let Duty::Chunk(chunk) = order.duty { Some((order.step, chunk + 1)) } else { None }
-        });
-        live.running = running
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .map(|(step, chunk)| (crew.program.steps[step].name.clone(), chunk))
-            .collect();
-        let next_wave = wake
-            .filter(|wake| self.busy.is_empty() && *wake > clock() + NOTABLE_WAIT)
-            .and_then(|wake| jiff::Timestamp::from_second(wake.as_secs() as i64).ok());
-        let wait = lock(&crew.waits).values().max_by_key(|(_, is_throttled)| *is_throttled).cloned();
-        let wait = wait.or(next_wave.map(|time| {
-            (format!("the next wave, at {}", jiff::tz::TimeZone::system().to_datetime(time).strftime("%H:%M:%S")), true)
-        }));
-        (live.waiting, live.is_throttled) =
-            wait.map_or((None, false), |(reason, is_throttled)| (Some(reason), is_throttled));
-        self.tell_wait(&live.waiting);
-        live.progress.iter().for_each(|progress| (self.events)(Event::Progress(progress.clone())));
-        if let Some(control) = presence.exchange(&live) {
-            control.changes(&live.control).into_iter().for_each(|change| (self.events)(Event::Tuned { change }));
-            control.degree.into_iter().for_each(|degree| self.scheduler.set_degree(degree));
-            *lock(crew.control) = control;
-        }
+        progress
     }
 
-    fn tell_wait(&mut self, reason: &Option<String>) {
-        let (present, since, told) = &mut self.wait;
-        if present != reason {
-            (*present, *since) = (reason.clone(), Instant::now());
+    /// See [`LiveStatus::running`].
+    fn running_chunks(&self) -> Vec<(String, usize)> {
+        let mut tasks: Vec<_> = self.workers.running_tasks().collect();
+        tasks.sort();
+        let mut running = Vec::new();
+        for task in tasks {
+            let step = &self.run.steps[task.step];
+            match task.kind {
+                TaskKind::Chunk(index) => running.push((step.step.name.clone(), index + 1)),
+                TaskKind::Finish if step.chunked.is_none() => running.push((step.step.name.clone(), 1)),
+                TaskKind::Start | TaskKind::Gate(_) | TaskKind::Finish => {}
+            }
         }
-        if told != present && since.elapsed() >= NOTABLE_WAIT {
-            told.clone_from(present);
-            (self.events)(Event::Waiting { reason: reason.clone() });
+        running
+    }
+
+    /// The wait for a stagger, while no worker has anything to do.
+    fn wait_for_next_wave(&self, starts_at: Time) -> Option<Wait> {
+        if !self.workers.is_idle() || starts_at <= clock() + NOTABLE_WAIT {
+            return None;
         }
+        let time = jiff::Timestamp::from_second(starts_at.as_secs() as i64).ok()?;
+        let local_time = jiff::tz::TimeZone::system().to_datetime(time);
+        Some(Wait { reason: format!("the next wave, at {}", local_time.strftime("%H:%M:%S")), is_throttle: true })
     }
 }

@@ -1,5 +1,10 @@
 //! Decides what runs when, and hands it to worker threads.
 
-pub mod coordinator;
-mod meter;
-pub mod scheduler;
+mod coordinator;
+mod progress_meter;
+mod scheduler;
+mod wait_reporter;
+mod worker_pool;
+
+pub use self::coordinator::{Round, RoundResult};
+pub use self::scheduler::Phase;

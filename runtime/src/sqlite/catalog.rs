@@ -43,7 +43,7 @@ fn sql_error(error: rusqlite::Error) -> SqlError {
 impl SchemaCopy {
     fn new(attached: impl Iterator<Item = impl AsRef<str>>, is_complete: bool) -> Result<Self, Fault> {
         let db = handle::open(Path::new("schema"), "memory", Duration::ZERO)?;
-        db.execute_batch(&crate::records::schema(Dialect::Sqlite))?;
+        db.execute_batch(&crate::records::format::first_schema(Dialect::Sqlite))?;
         for name in attached {
             // A name that SQLite keeps for itself is for the compiler to refuse.
             let _ = db.execute_batch(&format!("ATTACH ':memory:' AS {}", ident(name.as_ref())));

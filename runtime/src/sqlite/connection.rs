@@ -1,129 +1,106 @@
 //! One connection to the job's database.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::MAIN;
-use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::{KeyedSource, Move, TempTable};
-use rowmill_compiler::job::pacing::Throttle;
+use rowmill_compiler::generate::TempTable;
 
-use super::archive::Archive;
-use super::handle::{self, lend, refill, unprepared};
-use super::settings::{self, patience};
-use super::write_lock::{Gate, Visitor};
-use super::{keys, pages, schema_watcher};
-use crate::base::mutex::lock;
+use super::database_file::{DatabaseFile, Registration};
+use super::deadline::{Deadline, SharedDeadline};
+use super::handle::{self, as_value_ref, copy_into, prepare_fault};
+use super::settings::{self, busy_timeout};
+use super::write_lock::Others;
 use crate::base::{Fault, FaultKind};
-use crate::db::{Access, CommitHook, Connection, Params, Purpose, ResultColumn, Setup, params};
-use crate::engine::{Fingerprints, MovingStep, Spacing, Ticket};
-use crate::pace::pacer::USUAL_HOLD;
-use crate::records::steps;
+use crate::db::{
+    Access, CommitHook, Connection, DEFAULT_HOLD, Params, Purpose, ResultColumn, Row, RowHandler, ServerSession, Setup,
+    params,
+};
 
 /// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
-const SHARED_HOLD: Duration = Duration::from_millis(28);
+const HOLD_BESIDE_OTHERS: Duration = Duration::from_millis(28);
 /// Each commit to a rollback journal waits for the disk three times.
-const JOURNAL_HOLD: Duration = Duration::from_millis(120);
+const HOLD_WITH_JOURNAL: Duration = Duration::from_millis(120);
 /// Short enough for `pause` to take effect within a second.
-const LINGERING_HOLD: Duration = Duration::from_millis(500);
-
-type Deadline = (Instant, Option<Instant>);
+const LONG_HOLD: Duration = Duration::from_millis(500);
 
 pub struct SqliteConnection {
     pub(super) db: rusqlite::Connection,
     /// After `db`, so that it is dropped after it.
-    visitor: Visitor,
-    destination: Option<Archive>,
-    /// The names under which `db` has files open.
-    files: Vec<String>,
-    fingerprints: schema_watcher::Cache,
-    /// SQLite forgets this setting at the end of each transaction.
-    defers_foreign_keys: bool,
+    registration: Registration,
     purpose: Purpose,
     is_wal: bool,
+    /// SQLite forgets this setting at the end of each transaction.
+    defers_foreign_keys: bool,
+    /// The value of `:now`.
     now: Value,
     interrupt: Arc<AtomicBool>,
-    /// When to give the batch up, and for a long one, when next to look for company.
-    deadline: Arc<Mutex<Option<Deadline>>>,
-    /// The rows changed before this transaction, and whether a batch has written a page for every few rows.
-    changes_before: u64,
-    scatters: bool,
+    deadline: SharedDeadline,
+    transaction: Option<OpenTransaction>,
+    /// The size of the WAL after the last commit, on a connection that runs batches. It is 0 once that has been read.
     log_pages: Arc<AtomicU64>,
-    /// The open transaction, and since when it has had the write lock, if it has.
-    transaction: Option<Option<Instant>>,
-    /// The file's data version and the number of this process's transactions, after this connection's last one.
-    last_seen: Option<(u64, u64)>,
-    /// The schema version under which the source's keys were last seen to be sound.
-    pub(super) vouched: Option<u64>,
+    /// Whether a batch has written a page for every few rows.
+    has_scattered_writes: bool,
+    last_write: Option<LastWrite>,
     hook: Option<CommitHook>,
 }
 
+#[derive(Clone, Copy)]
+enum OpenTransaction {
+    Read,
+    Write { locked_at: Instant, changes_before: u64 },
+}
+
+/// What this connection's last write to a rollback journal has left, from which the next can tell who wrote since.
+struct LastWrite {
+    data_version: i64,
+    own_transactions: u64,
+}
+
 impl SqliteConnection {
-    pub fn open(gate: &Arc<Gate>, setup: &Setup, create: bool, hook: Option<CommitHook>) -> Result<Self, Fault> {
-        let visitor = gate.visit();
-        let mut db = handle::open(&gate.path, if create { "rwc" } else { "rw" }, patience(setup.purpose))?;
-        gate.check_same_file()?;
-        let mode: String =
-            db.query_row(if create { "PRAGMA journal_mode = WAL" } else { "PRAGMA journal_mode" }, [], |row| {
-                row.get(0)
-            })?;
-        let is_wal = mode == "wal";
-        settings::pragmas(setup, is_wal).iter().try_for_each(|pragma| db.execute_batch(pragma))?;
+    /// With `create`, a missing file is made.
+    pub fn open(
+        file: &Arc<DatabaseFile>,
+        setup: &Setup,
+        create: bool,
+        hook: Option<CommitHook>,
+    ) -> Result<Self, Fault> {
+        let registration = file.register_connection();
+        let mut db = handle::open(&file.path, if create { "rwc" } else { "rw" }, busy_timeout(setup.purpose))?;
+        file.check_same_file()?;
+        let journal_mode = if create { "PRAGMA journal_mode = WAL" } else { "PRAGMA journal_mode" };
+        let is_wal = db.query_row(journal_mode, [], |row| row.get::<_, String>(0))? == "wal";
+        for pragma in settings::pragmas(setup, is_wal) {
+            db.execute_batch(&pragma)?;
+        }
         let log_pages = Arc::new(AtomicU64::new(0));
         if matches!(setup.purpose, Purpose::Batches { .. }) {
-            let pages = log_pages.clone();
-            db.wal_hook(Some(move |_: &mut _, count: i32| {
-                pages.store(count as u64, Relaxed);
+            // This also turns SQLite's own checkpoints off.
+            let log_pages = log_pages.clone();
+            db.wal_hook(Some(move |_: &mut _, pages: i32| {
+                log_pages.store(pages as u64, Relaxed);
                 Ok(())
             }))?;
         }
-        let mut destination = None;
-        let mut files = vec![MAIN.to_owned()];
-        for (name, path) in &setup.attachments {
-            if setup.destination.as_ref().is_some_and(|destination| destination.eq_ignore_ascii_case(name)) {
-                destination = Some(Archive::new(name, path, &gate.path, setup, hook.clone()));
-            } else if path.exists() {
-                // Reading it read-only would fail on a journal that a crash has left behind.
-                handle::open(path, "rw", patience(setup.purpose))?.execute_batch("PRAGMA schema_version")?;
-                db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)))?;
-                files.push(name.clone());
-            }
-        }
-        let deadline: Arc<Mutex<Option<Deadline>>> = Arc::default();
-        let (interrupt, limit, looker) = (setup.interrupt.clone().unwrap_or_default(), deadline.clone(), gate.clone());
-        db.progress_handler(
-            4_000,
-            Some(move || {
-                interrupt.load(Relaxed) || lock(&limit).as_mut().is_some_and(|deadline| is_over(deadline, &looker))
-            }),
-        )?;
-        let (purpose, now, interrupt) =
-            (setup.purpose, setup.now.as_str().into(), setup.interrupt.clone().unwrap_or_default());
+        attach_read_only(&db, setup)?;
+        let interrupt = setup.interrupt.clone().unwrap_or_default();
+        let deadline = SharedDeadline::install(&mut db, file.clone(), interrupt.clone())?;
         Ok(Self {
             db,
-            visitor,
-            destination,
-            files,
-            fingerprints: schema_watcher::Cache::default(),
-            defers_foreign_keys: setup
-                .settings
-                .iter()
-                .any(|setting| setting.name == "defer_foreign_keys" && setting.value == "on"),
-            purpose,
+            registration,
+            purpose: setup.purpose,
             is_wal,
-            now,
+            defers_foreign_keys: settings::defers_foreign_keys(setup),
+            now: setup.now.as_str().into(),
             interrupt,
             deadline,
-            changes_before: 0,
-            scatters: false,
-            log_pages,
             transaction: None,
-            last_seen: None,
-            vouched: None,
+            log_pages,
+            has_scattered_writes: false,
+            last_write: None,
             hook,
         })
     }
@@ -132,66 +109,123 @@ impl SqliteConnection {
         self
     }
 
-    fn gate(&self) -> &Gate {
-        &self.visitor.0
+    fn file(&self) -> &DatabaseFile {
+        &self.registration.0
     }
 
     /// Short batches that scatter their writes write the same pages again and again, so they may run long while
     /// nobody else is there. One that is under way when somebody comes is given up.
-    fn may_linger(&self) -> bool {
-        self.scatters && self.gate().has_been_alone()
+    fn may_hold_long(&self) -> bool {
+        self.has_scattered_writes && self.file().write_lock.has_been_alone()
     }
 
-    fn is_batching(&self) -> bool {
+    fn manages_wal(&self) -> bool {
         self.is_wal && matches!(self.purpose, Purpose::Batches { .. })
     }
 
-    /// Runs statements only while the transaction that they are meant for is still open.
-    fn guarded<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
+    /// Runs statements only while the transaction that they are meant for is still open, and tells an interrupt from a
+    /// time limit.
+    fn checked<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
         if self.transaction.is_some() && self.db.is_autocommit() {
             return Err(FaultKind::Transient.fault("the transaction has ended by itself"));
         }
-        work().map_err(|fault| {
-            if fault.kind == FaultKind::TooLong && self.interrupt.load(Relaxed) { Fault::stopped() } else { fault }
-        })
+        match work() {
+            Err(fault) if fault.kind == FaultKind::TooLong && self.interrupt.load(Relaxed) => Err(Fault::stopped()),
+            result => result,
+        }
     }
 
-    fn value<'a>(&'a self, params: &'a dyn Params, name: &str) -> Result<&'a Value, Fault> {
+    fn parameter<'a>(&'a self, params: &'a dyn Params, name: &str) -> Result<&'a Value, Fault> {
         let value = if name == ":now" { Some(&self.now) } else { params.get(name) };
         value.ok_or_else(|| FaultKind::Fatal.fault(format!("nothing gives the parameter {name} a value")))
     }
 
-    fn lock_file(&mut self) -> Result<(), Fault> {
-        if self.is_batching() {
-            self.gate().keeper()?.make_room()?;
+    /// The caller has acquired the process's write lock.
+    fn begin_write(&mut self) -> Result<(), Fault> {
+        if self.manages_wal() {
+            self.file().checkpointer()?.make_room()?;
         }
-        self.gate().wait_out_gap();
+        self.file().write_lock.wait_for_end_of_gap();
         self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        (self.transaction, self.changes_before) = (Some(Some(Instant::now())), self.db.total_changes());
-        self.gate().check_same_file()?;
+        self.transaction =
+            Some(OpenTransaction::Write { locked_at: Instant::now(), changes_before: self.db.total_changes() });
+        self.file().check_same_file()?;
         if self.defers_foreign_keys {
             self.db.execute_batch("PRAGMA defer_foreign_keys = on")?;
         }
         if !self.is_wal {
-            let (version, ours) = (self.as_dyn().count("PRAGMA data_version", params![])?, self.gate().transactions());
-            if self.last_seen.replace((version, ours + 1)).is_some_and(|(seen, then)| seen != version && then == ours) {
-                self.gate().saw_company();
-            }
+            self.look_for_other_writer()?;
         }
         Ok(())
     }
 
-    fn end(&mut self) {
-        if let Some(Some(since)) = self.transaction.take() {
-            self.gate().leave(Some(since.elapsed()), self.is_wal);
+    /// A change of the file that no transaction of this process explains was another's.
+    fn look_for_other_writer(&mut self) -> Result<(), Fault> {
+        let data_version = self.as_dyn().value("PRAGMA data_version", params![])?;
+        let own_transactions = self.file().write_lock.transactions();
+        if let Some(last) = &self.last_write
+            && last.data_version != data_version
+            && last.own_transactions == own_transactions
+        {
+            self.file().write_lock.note_other_process();
         }
+        self.last_write = Some(LastWrite { data_version, own_transactions: own_transactions + 1 });
+        Ok(())
+    }
+
+    fn end_transaction(&mut self) {
+        let Some(OpenTransaction::Write { locked_at, .. }) = self.transaction.take() else { return };
+        let held = locked_at.elapsed();
+        let others = if !self.is_wal {
+            Others::Unknown
+        } else if self.file().look_for_other_process() {
+            Others::Connected
+        } else {
+            Others::Absent
+        };
+        self.file().write_lock.release(held, others);
+    }
+
+    /// Tells the checkpointer what a commit has added to the WAL.
+    fn note_wal_growth(&mut self, rows_changed: u64) -> Result<(), Fault> {
+        let log_pages = self.log_pages.swap(0, Relaxed);
+        if log_pages > 0 && self.manages_wal() {
+            let pages_written = self.file().checkpointer()?.note_commit(log_pages);
+            self.has_scattered_writes |= pages_written > 500 && pages_written * 4 > rows_changed;
+        }
+        Ok(())
+    }
+
+    fn commit_open_transaction(&mut self) -> Result<(), Fault> {
+        self.checked(|| Ok(self.db.prepare_cached("COMMIT")?.execute([])?))?;
+        self.end_transaction();
+        Ok(())
+    }
+
+    fn run_hook(&self) -> Result<(), Fault> {
+        self.hook.as_ref().map_or(Ok(()), |hook| hook())
     }
 }
 
-fn is_over((end, next_look): &mut Deadline, gate: &Gate) -> bool {
-    let now = Instant::now();
-    let look = next_look.as_mut().filter(|look| **look < now).map(|look| *look = now + Duration::from_millis(5));
-    *end < now || (look.is_some() && gate.has_company())
+/// Attaches the job's files that exist, but for the destination of a move.
+fn attach_read_only(db: &rusqlite::Connection, setup: &Setup) -> Result<(), Fault> {
+    for attachment @ (name, path) in &setup.attachments {
+        if setup.destination_file() == Some(attachment) || !path.exists() {
+            continue;
+        }
+        // Reading it read-only would fail on a journal that a crash has left behind.
+        handle::open(path, "rw", busy_timeout(setup.purpose))?.execute_batch("PRAGMA schema_version")?;
+        db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)))?;
+    }
+    Ok(())
+}
+
+fn column_names(statement: &rusqlite::Statement) -> Vec<String> {
+    statement.column_names().map(str::to_owned).collect()
+}
+
+fn parameter_names(statement: &rusqlite::Statement) -> Vec<String> {
+    (1..=statement.parameter_count()).map(|index| statement.parameter_name(index).unwrap_or("?").to_owned()).collect()
 }
 
 impl Drop for SqliteConnection {
@@ -205,42 +239,53 @@ impl Connection for SqliteConnection {
         Dialect::Sqlite
     }
 
-    fn each(&mut self, sql: &str, params: &dyn Params, each: &mut dyn FnMut(&[Value]) -> bool) -> Result<u64, Fault> {
-        self.guarded(|| {
-            let mut statement = self.db.prepare_cached(sql).map_err(unprepared)?;
+    fn run(&mut self, sql: &str, params: &dyn Params, on_row: RowHandler) -> Result<u64, Fault> {
+        self.checked(|| {
+            let mut statement = self.db.prepare_cached(sql).map_err(prepare_fault)?;
             for index in 1..=statement.parameter_count() {
-                let value = self.value(params, statement.parameter_name(index).unwrap_or("?"))?;
-                statement.raw_bind_parameter(index, lend(value))?;
+                let value = self.parameter(params, statement.parameter_name(index).unwrap_or("?"))?;
+                statement.raw_bind_parameter(index, as_value_ref(value))?;
             }
-            let (before, mut values) = (self.db.total_changes(), Vec::new());
+            let changes_before = self.db.total_changes();
+            let mut columns = Vec::new();
+            let mut values = Vec::new();
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next()? {
-                values.resize(row.as_ref().column_count(), Value::Null);
-                values.iter_mut().enumerate().for_each(|(column, value)| refill(value, row.get_ref_unwrap(column)));
-                if !each(&values) {
+                // The columns are only certain after the first step, which may compile the statement again.
+                if columns.is_empty() {
+                    columns = column_names(row.as_ref());
+                    values.resize(columns.len(), Value::Null);
+                }
+                for (index, value) in values.iter_mut().enumerate() {
+                    copy_into(value, row.get_ref_unwrap(index));
+                }
+                if on_row(Row { columns: &columns, values: &values }).is_break() {
                     break;
                 }
             }
-            Ok(if self.db.total_changes() == before { 0 } else { self.db.changes() })
+            // After a statement that changes no rows, `changes` is still that of an earlier one.
+            Ok(if self.db.total_changes() == changes_before { 0 } else { self.db.changes() })
         })
     }
 
-    fn repeat(&mut self, statements: &[String], values: &mut dyn Iterator<Item = &dyn Params>) -> Result<u64, Fault> {
-        self.guarded(|| {
+    fn execute_many(
+        &mut self,
+        statements: &[String],
+        values: &mut dyn Iterator<Item = &dyn Params>,
+    ) -> Result<u64, Fault> {
+        self.checked(|| {
             let mut prepared = Vec::new();
             for sql in statements {
-                let statement = self.db.prepare_cached(sql).map_err(unprepared)?;
-                let names: Vec<_> = (1..=statement.parameter_count())
-                    .map(|index| statement.parameter_name(index).unwrap_or("?").to_owned())
-                    .collect();
+                let statement = self.db.prepare_cached(sql).map_err(prepare_fault)?;
+                let names = parameter_names(&statement);
                 prepared.push((statement, names));
             }
             let mut changed = 0;
             for params in values {
                 for (statement, names) in &mut prepared {
-                    (1..).zip(names).try_for_each(|(index, name): (usize, _)| {
-                        Ok::<_, Fault>(statement.raw_bind_parameter(index, lend(self.value(params, name)?))?)
-                    })?;
+                    for (index, name) in names.iter().enumerate() {
+                        statement.raw_bind_parameter(index + 1, as_value_ref(self.parameter(params, name)?))?;
+                    }
                     changed += statement.raw_execute()? as u64;
                 }
             }
@@ -250,224 +295,99 @@ impl Connection for SqliteConnection {
 
     fn insert(&mut self, table: &str, rows: &[Vec<Value>]) -> Result<(), Fault> {
         let Some(first) = rows.first() else { return Ok(()) };
-        self.guarded(|| {
-            let mut statement = self
-                .db
-                .prepare_cached(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; first.len()].join(", ")))?;
-            rows.iter()
-                .try_for_each(|row| statement.execute(rusqlite::params_from_iter(row.iter().map(lend))).map(drop))
-                .map_err(Fault::from)
-        })
-    }
-
-    fn headings(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault> {
-        let statement = self.db.prepare_cached(query).map_err(unprepared)?;
-        Ok(statement
-            .column_names()
-            .map(|name| ResultColumn { name: name.to_owned(), type_name: String::new() })
-            .collect())
-    }
-
-    fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
-        Ok(self
-            .as_dyn()
-            .row("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = :1 COLLATE NOCASE", params![name])?
-            .is_some())
-    }
-
-    fn complete_records(&mut self) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    /// Whoever can read the file can read the records.
-    fn announce_jobs(&mut self, _jobs: &[String]) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    fn create_step_table(&mut self, name: &str, definitions: &str) -> Result<(), Fault> {
-        self.as_dyn().execute(&format!("CREATE TABLE {name} ({definitions})"), params![]).map(drop)
-    }
-
-    /// One for each file, whatever the tables.
-    fn fingerprints(&mut self, _tables: Option<&[String]>) -> Result<Fingerprints, Fault> {
-        let mut all = Fingerprints::new();
-        for name in &self.files {
-            all.insert((name.clone(), String::new()), self.fingerprints.read(&self.db, name)?);
-        }
-        if let Some(archive) = self.destination.as_mut().filter(|archive| archive.exists()) {
-            let fingerprint = schema_watcher::read(archive.db()?, MAIN)?;
-            all.insert((archive.name.clone(), String::new()), fingerprint);
-        }
-        Ok(all)
-    }
-
-    fn has_exact_output(&mut self) -> Result<bool, Fault> {
-        Ok(true)
-    }
-
-    fn use_exact_output(&mut self, _is_exact: bool) -> bool {
-        true
-    }
-
-    fn begin(&mut self, access: Access) -> Result<(), Fault> {
-        if access == Access::Read {
-            self.db.prepare_cached("BEGIN")?.execute([])?;
-            self.transaction = Some(None);
-            return Ok(());
-        }
-        self.gate().enter(patience(self.purpose).min(Duration::from_secs(1)))?;
-        self.lock_file().inspect_err(|fault| {
-            if fault.kind == FaultKind::Busy {
-                self.gate().saw_company();
-            }
-            if self.transaction.is_some() { self.rollback() } else { self.gate().leave(None, self.is_wal) }
-        })
-    }
-
-    fn commit(&mut self) -> Result<(), Fault> {
-        let hook = self.hook.clone().filter(|_| self.transaction != Some(None));
-        hook.iter().try_for_each(|hook| hook())?;
-        self.guarded(|| Ok(self.db.prepare_cached("COMMIT")?.execute([])?))?;
-        self.end();
-        if let pages @ 1.. = self.log_pages.swap(0, Relaxed)
-            && self.is_batching()
-        {
-            let (written, rows) =
-                (self.gate().keeper()?.committed(pages), self.db.total_changes() - self.changes_before);
-            self.scatters |= written > 500 && written * 4 > rows;
-        }
-        hook.iter().try_for_each(|hook| hook())
-    }
-
-    fn rollback(&mut self) {
-        *lock(&self.deadline) = None;
-        self.fingerprints.clear();
-        if !self.db.is_autocommit() {
-            // If even this fails, closing the connection does it.
-            let _ = self.db.execute_batch("ROLLBACK");
-        }
-        self.end();
-    }
-
-    fn allow_silence(&mut self, _is_allowed: bool) {}
-
-    fn limit(&mut self, time: Option<Duration>) -> Result<(), Fault> {
-        *lock(&self.deadline) =
-            time.map(|time| (Instant::now() + time, self.may_linger().then(|| Instant::now() + SHARED_HOLD)));
-        Ok(())
-    }
-
-    fn usual_hold(&self, can_give_way: bool) -> Duration {
-        match can_give_way {
-            true if self.may_linger() => LINGERING_HOLD,
-            true if self.is_wal && !self.gate().has_been_alone() => SHARED_HOLD,
-            true if !self.is_wal && self.gate().has_been_alone() => JOURNAL_HOLD,
-            _ => USUAL_HOLD,
-        }
-    }
-
-    fn readers_block(&self) -> bool {
-        !self.is_wal
-    }
-
-    fn take_slot(&mut self, _step: i64, _degree: usize) -> Result<bool, Fault> {
-        Ok(true)
-    }
-
-    fn scratch(&mut self, table: &TempTable) -> Result<(), Fault> {
-        let exists =
-            self.as_dyn().row("SELECT 1 FROM temp.sqlite_master WHERE name = :1", params![table.name])?.is_some();
-        let statements =
-            if exists { vec![format!("DELETE FROM temp.{}", table.name)] } else { table.sqlite_setup().into() };
-        statements.iter().try_for_each(|sql| self.as_dyn().execute(sql, params![]).map(drop))
-    }
-
-    fn filled(&mut self, _table: &str) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    fn split_points(&mut self, keyed: &KeyedSource, spacing: Spacing) -> Result<Option<Vec<Bound>>, Fault> {
-        let sql = "SELECT file FROM pragma_database_list WHERE name = :1 COLLATE NOCASE";
-        let Some([Value::Text(path)]) =
-            self.as_dyn().row(sql, params![&*keyed.table.schema])?.and_then(|row| <[Value; 1]>::try_from(row).ok())
-        else {
-            return Ok(None);
-        };
-        let db = handle::open(
-            <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&path).as_ref(),
-            "rw",
-            patience(Purpose::Whole),
-        )?;
-        db.execute_batch("BEGIN")?;
-        pages::split_points(&db, keyed, spacing)
-    }
-
-    fn witness(&mut self, keyed: &KeyedSource, near: Option<&Bound>, _is_first: bool) -> Result<Option<String>, Fault> {
-        keys::take(self, keyed, near).map(Some)
-    }
-
-    fn vouch(&mut self, keyed: &KeyedSource, witness: &str) -> Result<(), Fault> {
-        keys::vouch(self, keyed, witness)
-    }
-
-    fn pressure(&mut self, throttle: Throttle) -> Result<Option<String>, Fault> {
-        let Throttle::WalBytes(most) = throttle else { return Ok(None) };
-        let is_over = self.is_wal && self.gate().beside("-wal").metadata().is_ok_and(|log| log.len() > most);
-        Ok((is_over && !self.gate().keeper()?.start_over("TRUNCATE")?)
-            .then(|| format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
-    }
-
-    fn open_move(&mut self, action: &Move, moving: &MovingStep) -> Result<(), Fault> {
-        if let Some(mut archive) = self.destination.take() {
-            let opened = archive.open(self, action, moving);
-            self.destination = Some(archive);
-            let way_there = opened?;
-            if moving.step.archive.as_ref() == Some(&way_there) {
-                return Ok(());
-            }
-            let step = moving.step.id;
-            return self.as_dyn().within(Access::Write, |connection| steps::set_archive(connection, step, &way_there));
-        }
-        self.as_dyn().within(Access::Write, |connection| {
-            for table in &action.tables {
-                if !connection.has_table(&table.to.name)? {
-                    moving.check_may_make(table)?;
-                    for sql in table.create_destination() {
-                        connection.execute(&sql, params![])?;
-                    }
-                }
+        let sql = format!("INSERT INTO {table} VALUES ({})", vec!["?"; first.len()].join(", "));
+        self.checked(|| {
+            let mut statement = self.db.prepare_cached(&sql)?;
+            for row in rows {
+                statement.execute(rusqlite::params_from_iter(row.iter().map(as_value_ref)))?;
             }
             Ok(())
         })
     }
 
-    fn move_rows(&mut self, action: &Move, ticket: Ticket) -> Result<u64, Fault> {
-        let mut destination = self.destination.take();
-        let moved = super::transfer::move_rows(self, destination.as_mut(), action, ticket);
-        self.destination = destination;
-        moved
+    fn describe(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault> {
+        let statement = self.db.prepare_cached(query).map_err(prepare_fault)?;
+        Ok(column_names(&statement).into_iter().map(|name| ResultColumn { name, type_name: String::new() }).collect())
     }
 
-    fn settle_move(&mut self, step: i64, last: i64, is_over: bool) -> Result<(), Fault> {
-        self.destination.as_mut().map_or(Ok(()), |destination| destination.settle(step, last, is_over))
+    fn has_table(&mut self, name: &str) -> Result<bool, Fault> {
+        self.as_dyn()
+            .exists("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = :1 COLLATE NOCASE", params![name])
     }
 
-    fn recover_index(&mut self, _name: &str, _table: &str) -> Result<bool, Fault> {
-        Ok(false)
-    }
-
-    fn watch(&mut self, tables: &[String]) -> Result<(), Fault> {
-        self.db.execute_batch("CREATE TEMP TABLE rowmill_tally (name, verb)")?;
-        for (number, table) in tables.iter().enumerate() {
-            for verb in ["INSERT", "UPDATE", "DELETE"] {
-                // Views and virtual tables take no such trigger, and go uncounted.
-                let _ = self.db.execute_batch(&format!("CREATE TEMP TRIGGER rowmill_{verb}_{number} AFTER {verb} ON {table} BEGIN INSERT INTO rowmill_tally VALUES ({}, '{verb}'); END", string(table)));
-            }
+    fn reset_temp_table(&mut self, table: &TempTable) -> Result<(), Fault> {
+        let connection = self.as_dyn();
+        if connection.exists("SELECT 1 FROM temp.sqlite_master WHERE name = :1", params![table.name])? {
+            connection.execute_all([format!("DELETE FROM temp.{}", table.name)])
+        } else {
+            connection.execute_all(table.setup())
         }
-        Ok(())
     }
 
-    fn tally(&mut self) -> Result<Vec<Vec<Value>>, Fault> {
-        self.as_dyn().rows("SELECT name, sum(verb = 'INSERT'), sum(verb = 'UPDATE'), sum(verb = 'DELETE') FROM rowmill_tally GROUP BY name", params![])
+    fn begin(&mut self, access: Access) -> Result<(), Fault> {
+        if access == Access::Read {
+            self.db.prepare_cached("BEGIN")?.execute([])?;
+            self.transaction = Some(OpenTransaction::Read);
+            return Ok(());
+        }
+        self.file().write_lock.acquire(busy_timeout(self.purpose).min(Duration::from_secs(1)))?;
+        let Err(fault) = self.begin_write() else { return Ok(()) };
+        if fault.kind == FaultKind::Busy {
+            self.file().write_lock.note_other_process();
+        }
+        if self.transaction.is_some() {
+            self.rollback();
+        } else {
+            self.file().write_lock.release_unused();
+        }
+        Err(fault)
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        let Some(OpenTransaction::Write { changes_before, .. }) = self.transaction else {
+            return self.commit_open_transaction();
+        };
+        self.run_hook()?;
+        self.commit_open_transaction()?;
+        self.note_wal_growth(self.db.total_changes() - changes_before)?;
+        self.run_hook()
+    }
+
+    fn rollback(&mut self) {
+        self.deadline.set(None);
+        if !self.db.is_autocommit() {
+            // If even this fails, closing the connection does it.
+            let _ = self.db.execute_batch("ROLLBACK");
+        }
+        self.end_transaction();
+    }
+
+    fn set_time_limit(&mut self, limit: Option<Duration>) {
+        let now = Instant::now();
+        let next_look = if self.may_hold_long() { Some(now + HOLD_BESIDE_OTHERS) } else { None };
+        self.deadline.set(limit.map(|limit| Deadline { ends_at: now + limit, next_look }));
+    }
+
+    fn default_hold(&self, can_be_given_up: bool) -> Duration {
+        let is_alone = self.file().write_lock.has_been_alone();
+        if !can_be_given_up {
+            DEFAULT_HOLD
+        } else if self.may_hold_long() {
+            LONG_HOLD
+        } else if self.is_wal && !is_alone {
+            HOLD_BESIDE_OTHERS
+        } else if !self.is_wal && is_alone {
+            HOLD_WITH_JOURNAL
+        } else {
+            DEFAULT_HOLD
+        }
+    }
+
+    fn readers_block_writers(&self) -> bool {
+        !self.is_wal
+    }
+
+    fn server_session(&mut self) -> Option<&mut dyn ServerSession> {
+        None
     }
 }

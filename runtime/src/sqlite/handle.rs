@@ -22,7 +22,7 @@ pub fn open(path: &Path, mode: &str, busy_timeout: Duration) -> Result<Connectio
     let mut db = Connection::open_with_flags(uri(path, mode), OpenFlags::default())?;
     // The bundled SQLite starts with them on, and most others do not.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true)?;
-    set_patience(&mut db, busy_timeout)?;
+    set_busy_timeout(&mut db, busy_timeout)?;
     db.set_prepared_statement_cache_capacity(64);
     super::functions::register(&db)?;
     Ok(db)
@@ -39,7 +39,7 @@ fn disable_memory_statistics() {
 
 /// Sets how long a connection waits for a lock. It tries far more often than SQLite's own busy handler, since the lock
 /// goes to whoever asks first.
-pub fn set_patience(db: &mut Connection, busy_timeout: Duration) -> Result<(), Fault> {
+pub fn set_busy_timeout(db: &mut Connection, busy_timeout: Duration) -> Result<(), Fault> {
     let mut since = Instant::now();
     Ok(db.busy_handler(Some(move |tries| {
         if tries == 0 {
@@ -63,7 +63,7 @@ pub fn uri(path: &Path, mode: &str) -> String {
 }
 
 /// A value as rusqlite binds it, with nothing copied.
-pub fn lend(value: &Value) -> ValueRef<'_> {
+pub fn as_value_ref(value: &Value) -> ValueRef<'_> {
     match value {
         Value::Null => ValueRef::Null,
         Value::Int(int) => ValueRef::Integer(*int),
@@ -74,7 +74,7 @@ pub fn lend(value: &Value) -> ValueRef<'_> {
 }
 
 /// A copy of a value that rusqlite has read.
-pub fn own(value: ValueRef) -> Value {
+pub fn to_value(value: ValueRef) -> Value {
     match value {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(int) => Value::Int(int),
@@ -84,13 +84,13 @@ pub fn own(value: ValueRef) -> Value {
     }
 }
 
-/// As [`own`], but into the last row's buffer where that fits.
-pub fn refill(target: &mut Value, value: ValueRef) {
+/// As [`to_value`], but into the last row's buffer where that fits.
+pub fn copy_into(target: &mut Value, value: ValueRef) {
     match (target, value) {
         (Value::Text(buffer), ValueRef::Text(bytes)) | (Value::Blob(buffer), ValueRef::Blob(bytes)) => {
             bytes.clone_into(buffer)
         }
-        (target, value) => *target = own(value),
+        (target, value) => *target = to_value(value),
     }
 }
 
@@ -118,7 +118,7 @@ impl From<rusqlite::Error> for Fault {
 }
 
 /// The fault for a statement that does not compile. That is wrong for every row, so no row can be skipped for it.
-pub fn unprepared(error: rusqlite::Error) -> Fault {
+pub fn prepare_fault(error: rusqlite::Error) -> Fault {
     let fault = Fault::from(error);
     if fault.kind == FaultKind::Data { Fault { kind: FaultKind::Fatal, ..fault } } else { fault }
 }

@@ -3,45 +3,85 @@
 use std::collections::HashMap;
 
 use rowmill_compiler::base::quote::ident;
+use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::MAIN;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::archive::Archive;
+use super::handle;
 use crate::base::Fault;
+use crate::db::{Connection, params};
+use crate::engine::{Fingerprints, SchemaPart, SchemaWatcher};
 
-/// The last fingerprint of each file, with the schema version at which it was taken.
-#[derive(Default)]
-pub struct Cache(HashMap<String, (i64, String)>);
+/// It has one fingerprint for each file, whatever the step's tables.
+pub struct SqliteSchemaWatcher {
+    /// The names under which the connection has files open. They are looked up at the first reading.
+    files: Vec<String>,
+    last_readings: HashMap<String, Reading>,
+    /// The file that the step moves rows to, which the connection has not attached.
+    destination: Option<Archive>,
+}
 
-impl Cache {
-    /// That of the file which `db` has open as `schema`. It is empty for one with no objects but rowmill's.
-    pub fn read(&mut self, db: &rusqlite::Connection, schema: &str) -> Result<String, Fault> {
-        let version =
-            db.prepare_cached(&format!("PRAGMA {}.schema_version", ident(schema)))?.query_row([], |row| row.get(0))?;
-        if let Some((_, fingerprint)) = self.0.get(schema).filter(|(known, _)| *known == version) {
-            return Ok(fingerprint.clone());
-        }
-        let fingerprint = read(db, schema)?;
-        self.0.insert(schema.to_owned(), (version, fingerprint.clone()));
-        Ok(fingerprint)
-    }
+struct Reading {
+    schema_version: i64,
+    fingerprint: String,
+}
 
-    /// After a rollback, someone else's DDL can be given the same version.
-    pub fn clear(&mut self) {
-        self.0.clear();
+impl SqliteSchemaWatcher {
+    pub fn new(destination: Option<Archive>) -> Self {
+        Self { files: Vec::new(), last_readings: HashMap::new(), destination }
     }
 }
 
-pub fn read(db: &rusqlite::Connection, schema: &str) -> Result<String, Fault> {
-    let sql = format!(
+impl SchemaWatcher for SqliteSchemaWatcher {
+    fn read(&mut self, connection: &mut dyn Connection) -> Result<Fingerprints, Fault> {
+        if self.files.is_empty() {
+            self.files = connection.map_rows("PRAGMA database_list", params![], |row| row.get("name"))?;
+            self.files.retain(|name| name != "temp");
+        }
+        let mut fingerprints = Fingerprints::new();
+        for file in &self.files {
+            let schema_version = connection.value(&format!("PRAGMA {}.schema_version", ident(file)), params![])?;
+            if self.last_readings.get(file).is_none_or(|last| last.schema_version != schema_version) {
+                let fingerprint = digest(&connection.column(&definitions_query(file), params![])?);
+                self.last_readings.insert(file.clone(), Reading { schema_version, fingerprint });
+            }
+            fingerprints.insert(SchemaPart::File(file.clone()), self.last_readings[file].fingerprint.clone());
+        }
+        if let Some(archive) = &mut self.destination
+            && archive.exists()
+        {
+            let fingerprint = of_archive(archive.db()?)?;
+            fingerprints.insert(SchemaPart::File(archive.name.clone()), fingerprint);
+        }
+        Ok(fingerprints)
+    }
+}
+
+fn of_archive(db: &rusqlite::Connection) -> Result<String, Fault> {
+    let mut statement = db.prepare_cached(&definitions_query(MAIN))?;
+    let definitions = statement.query_map([], |row| Ok(handle::to_value(row.get_ref(0)?)))?;
+    Ok(digest(&definitions.collect::<Result<Vec<_>, _>>()?))
+}
+
+fn definitions_query(file: &str) -> String {
+    format!(
         "SELECT sql FROM {}.sqlite_master WHERE sql IS NOT NULL AND tbl_name NOT GLOB 'rowmill_*' \
          AND tbl_name NOT GLOB 'sqlite_*' ORDER BY type, name",
-        ident(schema)
-    );
-    let mut statement = db.prepare_cached(&sql)?;
-    let mut rows = statement.raw_query();
-    let mut digest = None;
-    while let Some(row) = rows.next()? {
-        let definition = row.get_ref(0)?.as_bytes().unwrap_or_default();
-        digest = Some(xxh3_64_with_seed(definition, digest.unwrap_or_default()));
+        ident(file)
+    )
+}
+
+/// It is empty for a file with no objects but rowmill's, as for one that is missing.
+fn digest(definitions: &[Value]) -> String {
+    if definitions.is_empty() {
+        return String::new();
     }
-    Ok(digest.map(|digest: u64| format!("{digest:x}")).unwrap_or_default())
+    let mut digest = 0;
+    for definition in definitions {
+        if let Value::Text(bytes) | Value::Blob(bytes) = definition {
+            digest = xxh3_64_with_seed(bytes, digest);
+        }
+    }
+    format!("{digest:x}")
 }

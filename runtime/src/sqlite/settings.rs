@@ -24,11 +24,11 @@ pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
     let mut pragmas = of_job(setup);
     // With any limit, ANALYZE keeps no sample rows. Other builds never do, and the samples would outlive their rows.
     pragmas.push(format!("PRAGMA analysis_limit = {}", i32::MAX));
-    if let Purpose::Batches { workers, reading: ReadLoad::Little | ReadLoad::Scans } = setup.purpose {
+    if let Purpose::Batches { workers, reads: ReadLoad::Little | ReadLoad::Scans } = setup.purpose {
         pragmas.push(format!("PRAGMA cache_size = -{}", (CACHE_KB / workers).max(512)));
         pragmas.push("PRAGMA temp_store = MEMORY".to_owned());
     }
-    if let Purpose::Query | Purpose::Batches { reading: ReadLoad::Scans | ReadLoad::Sorts, .. } = setup.purpose {
+    if let Purpose::Query | Purpose::Batches { reads: ReadLoad::Scans | ReadLoad::Sorts, .. } = setup.purpose {
         pragmas.push(format!("PRAGMA mmap_size = {}", i32::MAX));
     }
     if setup.destination.is_some() {
@@ -41,7 +41,14 @@ pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
     pragmas
 }
 
-/// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives way.
-pub fn patience(purpose: Purpose) -> Duration {
-    Duration::from_millis(if matches!(purpose, Purpose::Whole | Purpose::Query) { 5_000 } else { 250 })
+pub fn defers_foreign_keys(setup: &Setup) -> bool {
+    setup.settings.iter().any(|setting| setting.name == "defer_foreign_keys" && setting.value == "on")
+}
+
+/// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives up.
+pub fn busy_timeout(purpose: Purpose) -> Duration {
+    match purpose {
+        Purpose::General | Purpose::Query => Duration::from_secs(5),
+        Purpose::Brief | Purpose::OutsideTransaction | Purpose::Batches { .. } => Duration::from_millis(250),
+    }
 }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::span::Span;
+use rowmill_compiler::job::Step;
 use rowmill_compiler::job::params::{Values, bind};
-use rowmill_compiler::job::{Action, Step, Work};
 use rowmill_compiler::render;
 
 pub use super::archive::is_archive;
 use super::{archive, files};
-use crate::base::{Error, Request};
+use crate::base::{self, Error, Request};
 
 /// A file that a step moves rows to.
 pub struct Destination {
@@ -22,19 +22,18 @@ pub struct Destination {
 
 /// The attached file that a step moves rows to, if it does.
 pub(crate) fn destination_file<'a>(step: &Step, attachments: &'a [(String, PathBuf)]) -> Option<&'a (String, PathBuf)> {
-    let Action::Walk(walk) = &step.action else { return None };
-    let Work::Move { to, .. } = &walk.work else { return None };
-    attachments.iter().find(|(name, _)| to.schema.as_ref().is_some_and(|file| name.eq_ignore_ascii_case(file)))
+    let file = base::destination_file(step)?;
+    attachments.iter().find(|(name, _)| name.eq_ignore_ascii_case(file))
 }
 
-/// Those of a job on one database. There are none to tell of if the job cannot be rendered: a value may be left to an
+/// Those of a job on one database. There are none if the job cannot be rendered: a value may be left to an
 /// unfinished run, and any mistake is for the run itself to report.
 pub fn destinations(request: &Request, database: &Path) -> Vec<Destination> {
     let job = request.job;
-    let name = files::absolute(database).file_stem().unwrap_or_default().to_string_lossy().into_owned();
     if job.attachments.is_empty() {
         return Vec::new();
     }
+    let name = files::absolute(database).file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let rendered = bind(&job.params, request.settings, &Values::new()).and_then(|values| render(job, values, &name));
     let attachments = rendered.map(|rendered| request.attachments(&rendered)).unwrap_or_default();
     let mut destinations = Vec::new();
@@ -48,10 +47,10 @@ pub fn destinations(request: &Request, database: &Path) -> Vec<Destination> {
 }
 
 /// Refuses a command that would move the rows of two databases to one file, or of one into another.
-pub fn check_apart(request: &Request, databases: &[String]) -> Result<(), Error> {
+pub fn check_archives_are_distinct(request: &Request, databases: &[String]) -> Result<(), Error> {
     let named: HashMap<_, _> =
         databases.iter().map(|database| (files::absolute(database.as_ref()), database)).collect();
-    let mut users = HashMap::new();
+    let mut first_user = HashMap::new();
     for database in databases {
         for Destination { path, step, may_be_shared } in destinations(request, database.as_ref()) {
             if let Some(archive) = named.get(&path).filter(|archive| **archive != database) {
@@ -60,10 +59,10 @@ pub fn check_apart(request: &Request, databases: &[String]) -> Result<(), Error>
                     "leave the archive out, or give a glob in quotes, which leaves it out by itself",
                 ));
             }
-            let first = *users.entry(path.clone()).or_insert(database);
+            let first = *first_user.entry(path.clone()).or_insert(database);
             if first != database && !may_be_shared {
                 let message = format!("{first} and {database} would both move their rows to {}", path.display());
-                return Err(vec![archive::shared(message).at(step)].into());
+                return Err(vec![archive::shared_archive(message).at(step)].into());
             }
         }
     }

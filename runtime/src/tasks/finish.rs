@@ -1,99 +1,111 @@
-//! What comes between a step's waves, and after the last: its gate, a retry of skipped rows, and its merge.
+//! The task of ending a chunked step: a retry of its skipped rows if that was asked for, and its last transaction.
 
-use rowmill_compiler::generate::ChunkedStep;
-
-use super::{Attempt, Cursor, Shift};
+use super::runner::TaskRunner;
 use crate::base::{Event, Fault, FaultKind};
+use crate::batch;
+use crate::context::{Attempt, RunningStep, StepConnection, TaskOutcome};
 use crate::records::skips::{self, Skip};
-use crate::records::{chunks, erasure, steps, steps::StepState};
-use crate::schedule::scheduler::Report;
+use crate::records::{ChunkId, chunks, erasure, steps};
+use crate::steps::{ReadStats, check};
 
-impl Shift<'_> {
-    pub(super) fn gate(&mut self, wave: usize, cursor: &mut Cursor) -> Attempt {
-        let id = self.site.id;
-        // Another host may have asked already.
-        let is_due = steps::load(self.connection, id)?.gated < wave;
-        if let Some(gate) = self.step.gate.as_ref().filter(|_| is_due) {
-            self.verify_progress()?;
-            self.ask(gate, &format!("after wave {wave}, the gate"), cursor)?;
-            self.transact(|shift, _| steps::pass_gate(shift.connection, id, wave))?;
-            self.crew.tell(Event::GatePassed { step: self.step.name.clone(), wave });
-        }
-        Ok(Some(Report::Done))
+pub struct FinishRunner<'a> {
+    step: RunningStep<'a>,
+    /// The skipped rows that are left to try again, last first. They are read at the first attempt.
+    to_retry: Option<Vec<Skip>>,
+}
+
+impl<'a> FinishRunner<'a> {
+    pub fn new(step: RunningStep<'a>) -> Self {
+        Self { step, to_retry: None }
     }
 
-    pub(super) fn finish(&mut self, cursor: &mut Cursor) -> Attempt {
-        let (id, plan, chunked) = (self.site.id, self.plan()?, self.step.chunked());
-        if let Some(chunked) = chunked.filter(|_| self.crew.request.options.retry_skipped) {
-            let skips = match &mut cursor.mending {
-                Some(skips) => skips,
-                empty => empty.insert(
-                    skips::of_step(self.connection, id)?.into_iter().filter(|skip| !skip.is_chunk).rev().collect(),
-                ),
-            };
-            if let Some(skip) = skips.last() {
-                self.mend(chunked, skip)?;
-                skips.pop();
-                return Ok(None);
-            }
-            self.step.gate.iter().try_for_each(|gate| self.ask(gate, "after the retry, the gate", cursor))?;
+    /// Tries the next skipped row again. False if none is left.
+    fn retry_next_skip(&mut self, connection: &mut StepConnection) -> Result<bool, Fault> {
+        if self.to_retry.is_none() {
+            let skips = skips::of_step(connection.sql(), self.step.id())?;
+            self.to_retry = Some(skips.into_iter().filter(|skip| !skip.is_chunk).rev().collect());
         }
-        let report = match chunked {
-            None => Report::Done,
-            Some(chunked) => self.transact(|shift, _| {
-                let Some(record) = steps::claim(shift.connection, id)? else { return Ok(Report::Taken) };
-                if record.state == StepState::Done {
-                    return Ok(Report::Done);
-                }
-                let is_held = skips::count(shift.connection, id, record.accepted)? > 0;
-                shift.connection.settle_move(id, record.ticket, !is_held)?;
-                if is_held {
-                    return Ok(Report::Held);
-                }
-                let merged = shift.labourer(chunked).merge()?;
-                chunks::add_rows(shift.connection, id, plan.chunks.len(), merged)?;
-                erasure::of_step(shift.connection, id, chunked.order())?;
-                steps::finish(shift.connection, id).map(|()| Report::Done)
-            })?,
-        };
-        if matches!(report, Report::Done) {
-            let (rows, left_alone) = chunks::totals(self.connection, id)?;
-            let rows = (chunked.is_some() || rows > 0).then_some(rows);
-            self.crew.tell(Event::StepDone {
-                step: self.step.name.clone(),
-                rows,
-                left_alone,
-                seconds: plan.since.elapsed().as_secs_f64(),
+        let to_retry = self.to_retry.get_or_insert_default();
+        let Some(skip) = to_retry.last() else { return Ok(false) };
+        connection.wait_for_throttles()?;
+        match retry_skip(self.step, connection, skip) {
+            Err(fault) if matches!(fault.kind, FaultKind::Data | FaultKind::Program) => {
+                keep_skip(self.step, connection, skip, fault.message)?;
+            }
+            result => result?,
+        }
+        to_retry.pop();
+        Ok(true)
+    }
+}
+
+impl<'a> TaskRunner<'a> for FinishRunner<'a> {
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault> {
+        let step = self.step;
+        if step.run.request.options.retry_skipped {
+            if self.retry_next_skip(connection)? {
+                return Ok(Attempt::Continue);
+            }
+            if let Some(gate) = &step.context.step.gate {
+                check::expect_no_rows(connection.sql(), gate, "after the retry, the gate")?;
+            }
+        }
+        let outcome = end_step(step, connection)?;
+        if matches!(outcome, TaskOutcome::Done) {
+            let rows = chunks::totals(connection.sql(), step.id())?;
+            let seconds = step.started.since.elapsed().as_secs_f64();
+            step.run.emit(Event::StepDone {
+                step: step.name(),
+                rows: Some(rows.changed),
+                left_alone: rows.left_alone,
+                seconds,
             });
         }
-        Ok(Some(report))
+        Ok(Attempt::End(outcome))
     }
+}
 
-    /// Runs a skipped row, and removes its record in the same transaction. If it fails again it stays skipped.
-    fn mend(&mut self, chunked: &ChunkedStep, skip: &Skip) -> Result<(), Fault> {
-        let (id, is_shared) = (self.site.id, self.crew.engine.is_shared());
-        self.wait_for_throttles(0)?;
-        let mended = self.labourer(chunked).prepare(&skip.range, is_shared, &mut 0).and_then(|load| {
-            self.transact(|shift, standing| {
-                let (rows, _) = if skips::remove(shift.connection, id, skip.id)? {
-                    shift.apply(chunked, standing, &skip.range, &load, None)?
-                } else {
-                    (0, 0)
-                };
-                chunks::add_rows(shift.connection, id, skip.chunk, rows)
-            })
-        });
-        match mended {
-            Err(fault) if matches!(fault.kind, FaultKind::Data | FaultKind::Program) => {
-                self.transact(|shift, _| skips::set_error(shift.connection, id, skip.id, &fault.message))?;
-                self.crew.tell(Event::Skipped {
-                    step: self.step.name.clone(),
-                    key: skip.key.text().unwrap_or_else(|| skip.key.to_string()),
-                    error: fault.message,
-                });
-                Ok(())
-            }
-            other => other,
-        }
+fn end_step(step: RunningStep, connection: &mut StepConnection) -> Result<TaskOutcome, Fault> {
+    let id = step.id();
+    let mut transaction = connection.begin()?;
+    let Some(record) = transaction.lock_step()? else { return Ok(TaskOutcome::LockedElsewhere) };
+    if record.is_done() {
+        return Ok(TaskOutcome::Done);
     }
+    let connection = transaction.connection();
+    if skips::count_after(connection, id, record.last_accepted_skip)? > 0 {
+        step.executor().clean_up_after_stop(connection)?;
+        transaction.commit()?;
+        return Ok(TaskOutcome::HasSkips);
+    }
+    let changed = step.executor().finish(connection)?;
+    chunks::add_rows(connection, ChunkId { step: id, number: step.started.chunks.len() }, changed)?;
+    erasure::of_step(connection, id, step.sql().order())?;
+    steps::finish(connection, id)?;
+    transaction.commit()?;
+    Ok(TaskOutcome::Done)
+}
+
+/// Runs a skipped row. Its record is removed in the same transaction, which is what makes that happen once.
+fn retry_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip) -> Result<(), Fault> {
+    let prepared =
+        step.executor().prepare(connection.sql(), step.rows_in(skip.range.clone()), &mut ReadStats::default())?;
+    let mut transaction = connection.begin()?;
+    if !skips::remove(transaction.connection(), step.id(), skip.id)? {
+        return Ok(());
+    }
+    transaction.verify_keys(&step.sql().keyed)?;
+    let rows = batch::apply(step, transaction.connection(), &skip.range, &[prepared])?;
+    chunks::add_rows(transaction.connection(), ChunkId { step: step.id(), number: skip.chunk }, rows.changed)?;
+    transaction.renew_key_fingerprint(step.sql(), skip.range.hi.as_ref())?;
+    transaction.commit()
+}
+
+/// For a row that has failed again.
+fn keep_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip, error: String) -> Result<(), Fault> {
+    let mut transaction = connection.begin()?;
+    skips::set_error(transaction.connection(), step.id(), skip.id, &error)?;
+    transaction.commit()?;
+    step.run.emit(Event::Skipped { step: step.name(), key: skip.key_text(), error });
+    Ok(())
 }

@@ -1,89 +1,153 @@
-//! A thread that takes orders, and keeps a connection for the step that it is on.
+//! A thread that takes tasks, and keeps a connection for the step that it is on.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
+use std::time::Instant;
 
-use rowmill_compiler::generate::ChunkAction;
-use rowmill_compiler::program::Task;
+use rowmill_compiler::program::Task as StepBody;
 
-use super::{Crew, Message, Shift};
-use crate::base::mutex::lock;
-use crate::base::{Failure, Fault};
-use crate::db::{Connection, Purpose, ReadLoad, Setup};
-use crate::schedule::scheduler::{Duty, Order, Report};
+use super::chunk::ChunkRunner;
+use super::finish::FinishRunner;
+use super::gate::GateRunner;
+use super::recovery::{Next, Recovery};
+use super::runner::TaskRunner;
+use super::start::StartRunner;
+use super::unchunked::{UnchunkedRunner, UnchunkedWork};
+use crate::base::{Failure, Fault, FaultKind};
+use crate::context::{Attempt, Message, RunContext, StepConnection, Task, TaskKind, TaskOutcome};
+use crate::db::{Purpose, ReadLoad};
+use crate::steps::Preparation;
 
 pub struct Worker<'a> {
-    pub(super) crew: &'a Crew<'a>,
-    /// With the step and the purpose that it was made for.
-    pub(super) connection: Option<(usize, Purpose, Box<dyn Connection>)>,
+    run: &'a RunContext<'a>,
+    connection: Option<StepConnection<'a>>,
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(crew: &'a Crew) -> Self {
-        Self { crew, connection: None }
+    pub fn new(run: &'a RunContext) -> Self {
+        Self { run, connection: None }
     }
 
-    pub fn serve(mut self, orders: Receiver<Order>) {
-        for order in orders {
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.carry_out(order)))
-                .unwrap_or_else(|_| {
-                    self.connection = None;
-                    let fault = crate::base::FaultKind::Fatal.fault("a bug in rowmill stopped this worker");
-                    Err(Box::new(Failure {
-                        step: self.crew.program.steps[order.step].name.clone(),
-                        batch: None,
-                        fault,
-                    }))
-                });
-            // Whoever is next in line must see that the run has halted before it sees its turn.
-            if matches!(result, Err(_) | Ok(Report::Halted | Report::Outdated)) {
-                self.crew.halt();
+    /// Carries out tasks until their sender is dropped.
+    pub fn serve(mut self, tasks: Receiver<Task>) {
+        for task in tasks {
+            let result = catch_unwind(AssertUnwindSafe(|| self.carry_out(task))).unwrap_or_else(|_| {
+                self.connection = None;
+                Err(self.bug(task))
+            });
+            // Whoever is next in the commit queue must see that the run has halted before it sees its turn.
+            if matches!(result, Err(_) | Ok(TaskOutcome::Halted | TaskOutcome::Outdated)) {
+                self.run.halt();
             }
-            if matches!(result, Ok(Report::Done)) {
-                lock(&self.crew.sites[order.step].seen).done(order.duty);
+            if let (TaskKind::Chunk(index), Some(chunked)) = (task.kind, &self.run.steps[task.step].chunked) {
+                chunked.commit_queue.leave(index);
             }
-            if let Duty::Chunk(chunk) = order.duty {
-                self.crew.sites[order.step].line.leave(chunk);
-            }
-            self.crew.set_wait(None);
-            let _ = self.crew.messages.send(Message::Ended(order, result));
+            self.run.waits.end();
+            self.run.send(match result {
+                Ok(outcome) => Message::Ended(task, outcome),
+                Err(failure) => Message::Failed(task, failure),
+            });
         }
     }
 
-    pub(super) fn shift(&mut self, order: Order) -> Result<Shift<'_>, Fault> {
-        let crew = self.crew;
-        let (step, site) = (&crew.program.steps[order.step], &crew.sites[order.step]);
-        let purpose = match (order.duty, step.chunked(), site.plan.get()) {
-            (Duty::Chunk(_), Some(chunked), Some(plan)) => {
-                let workers = if plan.is_serial { 1 } else { crew.degree(step) };
-                let reading = match chunked.action {
-                    ChunkAction::Aggregate(_) => ReadLoad::Sorts,
-                    _ if plan.scouts => ReadLoad::Scans,
-                    _ => ReadLoad::Little,
-                };
-                Purpose::Batches { workers, reading }
+    fn carry_out(&mut self, task: Task) -> Result<TaskOutcome, Box<Failure>> {
+        let mut runner = self.runner_for(task).ok_or_else(|| self.bug(task))?;
+        match self.attempt_until_ended(task, &mut *runner) {
+            Ok(outcome) => Ok(outcome),
+            Err(fault) if fault.kind == FaultKind::Stopped => Ok(TaskOutcome::Halted),
+            Err(fault) if fault.kind == FaultKind::Outdated => Ok(TaskOutcome::Outdated),
+            Err(fault) => {
+                self.run.halt();
+                // If the database takes no more writes, the checkpoint is right without this.
+                let _ = self.connection_for(task).and_then(|connection| runner.record_failure(connection, &fault));
+                Err(Box::new(Failure { step: self.step_name(task), batch: runner.current_batch(), fault }))
             }
-            _ => Purpose::Whole,
-        };
+        }
+    }
+
+    /// Absent for a task that its step cannot have.
+    fn runner_for(&self, task: Task) -> Option<Box<dyn TaskRunner<'a> + 'a>> {
+        let step = &self.run.steps[task.step];
+        let unchunked = |work| Some(UnchunkedRunner::new(work, step.started.get()?));
+        Some(match (task.kind, &step.step.task) {
+            (TaskKind::Start, _) => Box::new(StartRunner::default()),
+            (TaskKind::Chunk(index), _) => Box::new(ChunkRunner::new(self.run.running_step(task.step)?, index)),
+            (TaskKind::Gate(wave), _) => Box::new(GateRunner { step: self.run.running_step(task.step)?, wave }),
+            (TaskKind::Finish, StepBody::Once(once)) => Box::new(unchunked(UnchunkedWork::Once(once))?),
+            (TaskKind::Finish, StepBody::Check(query)) => Box::new(unchunked(UnchunkedWork::Check(query))?),
+            (TaskKind::Finish, _) => Box::new(FinishRunner::new(self.run.running_step(task.step)?)),
+        })
+    }
+
+    fn attempt_until_ended(&mut self, task: Task, runner: &mut dyn TaskRunner<'a>) -> Result<TaskOutcome, Fault> {
+        let step = &self.run.steps[task.step];
+        let mut recovery = Recovery::new(self.run, step);
+        loop {
+            self.run.check_not_stopped()?;
+            let began = Instant::now();
+            let fault = match self.attempt(task, runner) {
+                Ok(Attempt::End(outcome)) => return Ok(outcome),
+                Ok(Attempt::Continue) => {
+                    recovery = Recovery::new(self.run, step);
+                    continue;
+                }
+                Err(fault) => fault,
+            };
+            match recovery.decide(runner, fault, began) {
+                Next::TryAgain => {}
+                Next::BackOff(delay) => {
+                    self.connection = None;
+                    self.run.sleep(delay)?;
+                    self.run.waits.end();
+                }
+                Next::GiveUp(fault) => return Err(fault),
+            }
+        }
+    }
+
+    fn attempt(&mut self, task: Task, runner: &mut dyn TaskRunner<'a>) -> Result<Attempt, Fault> {
+        let connection = self.connection_for(task)?;
+        match runner.attempt(connection) {
+            Err(fault) if matches!(fault.kind, FaultKind::Fatal | FaultKind::Data) => Err(connection.root_cause(fault)),
+            attempt => attempt,
+        }
+    }
+
+    /// The connection of the last task, if that fits, and else a new one.
+    fn connection_for(&mut self, task: Task) -> Result<&mut StepConnection<'a>, Fault> {
+        let step = &self.run.steps[task.step];
+        let purpose = self.purpose_of(task);
         // A gate is asked on whatever connection is at hand, so that a wave does not end with a cold cache.
-        let fits = |(old_step, old, _): &(usize, Purpose, _)| {
-            *old_step == order.step && (*old == purpose || matches!(order.duty, Duty::Gate(_)))
+        let fits = |connection: &StepConnection| {
+            connection.step.id == step.id && (connection.purpose == purpose || matches!(task.kind, TaskKind::Gate(_)))
         };
-        let (_, _, connection) = match self.connection.take().filter(fits) {
-            Some(kept) => self.connection.insert(kept),
-            None => {
-                let suspends_keys = matches!(&step.task, Task::Once(once) if once.checked_keys.is_some());
-                let destination = step.chunked().and_then(|chunked| {
-                    if let ChunkAction::Move(action) = &chunked.action { action.file.clone() } else { None }
-                });
-                let setup = Setup {
-                    purpose,
-                    foreign_keys: crew.setup.foreign_keys && !suspends_keys,
-                    destination,
-                    ..crew.setup.clone()
-                };
-                self.connection.insert((order.step, purpose, crew.engine.connect(&setup)?))
-            }
+        let connection = match self.connection.take().filter(fits) {
+            Some(connection) => connection,
+            None => StepConnection::open(self.run, step, purpose)?,
         };
-        Ok(Shift { crew, step, site, connection: &mut **connection })
+        Ok(self.connection.insert(connection))
+    }
+
+    fn purpose_of(&self, task: Task) -> Purpose {
+        let (TaskKind::Chunk(_), Some(step)) = (task.kind, self.run.running_step(task.step)) else {
+            return Purpose::General;
+        };
+        let reads = if step.executor().preparation() == Preparation::Reads {
+            ReadLoad::Sorts
+        } else if step.started.searches_ahead {
+            ReadLoad::Scans
+        } else {
+            ReadLoad::Little
+        };
+        Purpose::Batches { workers: step.workers(), reads }
+    }
+
+    fn step_name(&self, task: Task) -> String {
+        self.run.steps[task.step].step.name.clone()
+    }
+
+    fn bug(&self, task: Task) -> Box<Failure> {
+        let fault = FaultKind::Fatal.fault("a bug in rowmill stopped this worker");
+        Box::new(Failure { step: self.step_name(task), batch: None, fault })
     }
 }

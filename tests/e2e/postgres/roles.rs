@@ -124,7 +124,7 @@ fn default_privileges_open_neither_the_records_nor_a_destination() {
         WHERE relname LIKE 'rowmill%' AND relkind IN ('r', 'v')",
         visitor.name
     );
-    assert_eq!(scene.query(&readable), "9 0");
+    assert_eq!(scene.query(&readable), "10 0");
     assert_eq!([visitor.count("old_guarded"), visitor.count("old_t")], [Some("0".to_owned()), None]);
     assert_eq!(reader.count("old_t"), Some("10".to_owned()));
 }

@@ -1,64 +1,60 @@
-//! Sees what a batch did: source rows before and after, and the rows that it reached in every table.
+//! Finds a few source rows that a batch has changed, with their values before and after.
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
+use rowmill_compiler::generate::ChunkedStep;
 
-use super::sandbox::{Bench, create_destinations};
-use super::{Example, Sample};
+use super::{ChangedColumn, Example};
 use crate::base::Fault;
+use crate::chunking::seek;
+use crate::db::Connection;
 
-const EXAMPLES: usize = 5;
-/// The rows of each place that are compared before and after.
-pub const COMPARED: u64 = 500;
+/// The most rows of a batch that are compared.
+const COMPARED_ROWS: usize = 100;
 
-impl Bench<'_> {
-    pub fn start_watch(&mut self, chunked: &ChunkedStep, range: &KeyRange) -> Result<Vec<Vec<Value>>, Fault> {
-        if let ChunkAction::Move(action) = &chunked.action {
-            create_destinations(self.connection, action)?;
+/// The first rows of a batch that pass the step's filter, as they were before it.
+pub struct RowsBefore<'a> {
+    chunked: &'a ChunkedStep,
+    /// Each has its row key, and then all its columns.
+    rows: Vec<Vec<Value>>,
+}
+
+impl<'a> RowsBefore<'a> {
+    pub fn read(connection: &mut dyn Connection, chunked: &'a ChunkedStep, range: &KeyRange) -> Result<Self, Fault> {
+        let keyed = &chunked.keyed;
+        let query = keyed.in_order(&format!("{}, *", keyed.row_key.bound("")), chunked.filter.as_deref());
+        let mut rows = Vec::new();
+        for sql in seek::statements(connection, keyed, &query, range)? {
+            rows.extend(connection.first_rows(&sql, range, COMPARED_ROWS)?);
         }
-        self.connection.watch(&self.step.footprint.writes.keys().cloned().collect::<Vec<_>>())?;
-        self.rows(
-            chunked,
-            range,
-            &format!("{}, *", chunked.keyed.row_key.bound("")),
-            chunked.filter.as_deref(),
-            COMPARED,
-        )
+        rows.truncate(COMPARED_ROWS);
+        Ok(Self { chunked, rows })
     }
 
-    pub fn end_watch(
-        &mut self,
-        chunked: &ChunkedStep,
-        before: Vec<Vec<Value>>,
-        sample: &mut Sample,
-        scale: f64,
-    ) -> Result<(), Fault> {
-        for row in self.connection.tally()? {
-            let counts = sample.reach.entry(row[0].text().unwrap_or_default()).or_default();
-            counts
-                .iter_mut()
-                .zip(&row[1..])
-                .for_each(|(count, more)| *count += more.int().unwrap_or_default() as f64 * scale);
-        }
-        let (keyed, wanted) = (&chunked.keyed, EXAMPLES.min(sample.examples.len() + EXAMPLES.div_ceil(sample.places)));
-        let sql = format!(
-            "SELECT * FROM {} WHERE {}",
-            keyed.table.sql(),
-            keyed.row_key.equals("", |part| format!(":{}", part + 1))
-        );
-        let names = self.connection.headings(&format!("SELECT * FROM {}", keyed.table.sql()))?;
-        for mut key in before.into_iter().take(COMPARED as usize / 5) {
-            if sample.examples.len() >= wanted {
+    /// At most so many of the rows that now read otherwise.
+    pub fn changed(self, connection: &mut dyn Connection, most: usize) -> Result<Vec<Example>, Fault> {
+        let keyed = &self.chunked.keyed;
+        let all_rows = format!("SELECT * FROM {}", keyed.table.sql());
+        let one_row = format!("{all_rows} WHERE {}", keyed.row_key.equals("", |part| format!(":{}", part + 1)));
+        let names = connection.describe(&all_rows)?;
+        let mut examples = Vec::new();
+        for mut key in self.rows {
+            if examples.len() >= most {
                 break;
             }
-            let (old, new) = (key.split_off(keyed.row_key.parts.len()), self.connection.row(&sql, &key)?);
-            let columns = names.iter().zip(old).enumerate().map(|(column, (heading, old))| {
-                (heading.name.clone(), old, new.as_ref().map(|new| new[column].clone()))
-            });
-            let columns: Vec<_> = columns.filter(|(_, old, new)| new.as_ref() != Some(old)).collect();
-            sample.examples.extend((!columns.is_empty()).then_some(Example { key: Bound(key), columns }));
+            let before = key.split_off(keyed.row_key.parts.len());
+            let after = connection.row(&one_row, &key)?;
+            let mut columns = Vec::new();
+            for (index, (column, before)) in names.iter().zip(before).enumerate() {
+                let after = after.as_ref().map(|row| row[index].clone());
+                if after.as_ref() != Some(&before) {
+                    columns.push(ChangedColumn { name: column.name.clone(), before, after });
+                }
+            }
+            if !columns.is_empty() {
+                examples.push(Example { key: Bound(key), columns });
+            }
         }
-        Ok(())
+        Ok(examples)
     }
 }

@@ -1,57 +1,40 @@
-//! The `try` command: runs a batch at several places across each source, and rolls every one back.
+//! The `try` command: it runs a batch at several places across each source, and rolls every one back.
 
 mod estimate;
 mod examples;
+mod result;
 mod sandbox;
 mod side_effects;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::Duration;
+use rowmill_compiler::generate::{BatchRows, ChunkedStep, Once};
+use rowmill_compiler::program::{Step, Task};
 
-use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::BatchRows;
-use rowmill_compiler::program::{Once, Step, Task};
-
-use self::sandbox::Bench;
+use self::estimate::Estimator;
+pub use self::result::{ChangedColumn, EstimatedChanges, Example, Sample, Trial};
+use self::sandbox::Sandbox;
 use self::side_effects::StoredCode;
+use super::plan::Compiled;
 use crate::base::{Error, Fault, FaultKind, Request};
-use crate::chunking::planner;
-use crate::commands::plan::Compiled;
-use crate::db::{Purpose, ReadLoad, Setup};
+use crate::db::{DEFAULT_HOLD, Purpose, ReadLoad, Setup};
 use crate::engine::Engine;
-use crate::pace::pacer::USUAL_HOLD;
-use crate::sqlite::handle;
+use crate::pipe;
+use crate::records::StepId;
+use crate::steps::{self, StepEnvironment};
 
-pub enum Trial {
-    /// With the reason.
-    Untried(String),
-    Failed(Option<KeyRange>, Fault),
-    /// A `once` step that is quick enough to be repeated before each sample of the steps after it.
-    Quick,
-    Sampled(Sample),
+pub struct TriedStep<'a> {
+    pub step: &'a Step,
+    pub trial: Trial,
+    /// Its place among the program's steps.
+    index: usize,
 }
 
-#[derive(Default)]
-pub struct Sample {
-    pub places: usize,
-    pub rows_read: u64,
-    pub rows_changed: u64,
-    pub examples: Vec<Example>,
-    /// The errors at places where `on error` would skip something.
-    pub skips: Vec<String>,
-    /// For each table, an estimate of the rows inserted, updated and deleted in the whole step.
-    pub reach: BTreeMap<String, [f64; 3]>,
-    pub source_rows: f64,
-    pub estimated_rows: f64,
-    pub estimated_time: Duration,
-}
-
-/// A source row, and each column that changed with its value before and after. A deleted row has none after.
-pub struct Example {
-    pub key: Bound,
-    pub columns: Vec<(String, Value, Option<Value>)>,
+struct TryCommand<'a> {
+    engine: &'a dyn Engine,
+    request: &'a Request<'a>,
+    setup: Setup,
+    /// Present on an engine whose stored code can do what a rollback does not undo.
+    stored_code: Option<StoredCode>,
+    runs_programs: bool,
 }
 
 /// One for each step that is not finished, in the order in which they would run.
@@ -60,84 +43,108 @@ pub fn trial<'a>(
     request: &Request,
     compiled: &'a Compiled,
     runs_programs: bool,
-) -> Result<Vec<(&'a Step, Trial)>, Error> {
+) -> Result<Vec<TriedStep<'a>>, Error> {
     engine.check_writable()?;
     let program = &compiled.program;
-    let setup = Setup {
-        purpose: Purpose::Batches { workers: 1, reading: ReadLoad::Little },
-        ..request.setup(&compiled.rendered, &compiled.now())
+    let purpose = Purpose::Batches { workers: 1, reads: ReadLoad::Little };
+    let setup = Setup { purpose, ..Setup::for_job(request, &compiled.rendered, &compiled.now) };
+    let stored_code = if engine.dialect().functions_can_outlast_rollback() {
+        Some(StoredCode::read(&mut *engine.connect(&setup)?)?)
+    } else {
+        None
     };
-    let stored_code =
-        if engine.dialect().is_postgres() { Some(StoredCode::read(&mut *engine.connect(&setup)?)?) } else { None };
-    let mut trials: Vec<(usize, Trial)> = Vec::new();
+    let command = TryCommand { engine, request, setup, stored_code, runs_programs };
+    let mut tried: Vec<TriedStep> = Vec::new();
     for &index in program.order.sequence() {
         let step = &program.steps[index];
-        let earlier = || {
-            trials
-                .iter()
-                .filter(|(earlier, _)| program.order.precedes(*earlier, index))
-                .map(|(earlier, trial)| (&program.steps[*earlier], trial))
-        };
-        let prelude: Vec<_> = earlier()
-            .filter_map(|(step, trial)| match (&step.task, trial) {
-                (Task::Once(once), Trial::Quick) => Some(once),
-                _ => None,
-            })
-            .collect();
-        let lasting = stored_code.as_ref().and_then(|code| code.lasting_effect(&statements(&prelude, &step.task)));
-        let hold = step.pacing.hold.unwrap_or(USUAL_HOLD);
-        let mut bench = Bench { connection: &mut *engine.connect(&setup)?, request, step, prelude, hold, range: None };
-        let untried = |reason: &str| Ok(Trial::Untried(reason.to_owned()));
-        let trial = match &step.task {
-            Task::Finished => continue,
-            Task::Deferred(_) => untried("it depends on DDL that has not run"),
-            Task::Check(_) => untried("a check is about the finished work"),
-            Task::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
-                untried("it cannot be rolled back cheaply")
-            }
-            _ if let Some(reason) = &lasting => untried(reason),
-            Task::Once(once) => bench.once(once),
-            Task::Chunked(chunked) if chunked.pipe().is_some() && !runs_programs => {
-                untried("it would start a program; add --run-programs to let it")
-            }
-            Task::Chunked(chunked) => chunked
-                .pipe()
-                .map_or(Ok(()), |pipe| crate::pipe::locate(&pipe.command, request.folder).map(drop))
-                .map(|()| bench.chunked(chunked))?,
-        };
-        let skipped = earlier().find(|(step, trial)| {
-            matches!(step.task, Task::Once(_) | Task::Deferred(_)) && !matches!(trial, Trial::Quick)
-        });
-        let trial = trial.unwrap_or_else(|fault| match skipped {
-            Some((step, _)) if fault.kind == FaultKind::Fatal => {
-                Trial::Untried(format!("it needs what step `{}` makes", step.name))
-            }
-            _ => Trial::Failed(bench.range, fault),
-        });
-        trials.push((index, trial));
+        if matches!(step.task, Task::Finished) {
+            continue;
+        }
+        let earlier: Vec<_> = tried.iter().filter(|earlier| program.order.precedes(earlier.index, index)).collect();
+        let trial = command.try_step(step, &earlier)?;
+        tried.push(TriedStep { step, trial, index });
     }
-    setup.attachments.iter().for_each(|(_, path)| remove_idle_log(path));
-    Ok(trials.into_iter().map(|(index, trial)| (&program.steps[index], trial)).collect())
+    engine.clean_up_attachments(&command.setup);
+    Ok(tried)
 }
 
-/// A read-only connection makes the `-wal` and `-shm` files of a SQLite file, and cannot remove them. One that may
-/// write does so when it closes, unless somebody else is using the file.
-fn remove_idle_log(path: &Path) {
-    if let Ok(file) = handle::open(path, "rw", Duration::ZERO) {
-        let _ = file.query_row("PRAGMA schema_version", [], |_| Ok(()));
+impl TryCommand<'_> {
+    fn try_step(&self, step: &Step, earlier: &[&TriedStep]) -> Result<Trial, Error> {
+        let untried = |reason: &str| Ok(Trial::Untried(reason.to_owned()));
+        let quick_steps: Vec<_> = earlier.iter().filter_map(|earlier| earlier.as_quick_step()).collect();
+        let side_effect = self.stored_code.as_ref().and_then(|code| code.side_effect(&statements(&quick_steps, step)));
+        let trial = match &step.task {
+            Task::Finished | Task::Deferred(_) => return untried("it depends on DDL that has not run"),
+            Task::Check(_) => return untried("a check is about the finished work"),
+            Task::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
+                return untried("it cannot be rolled back cheaply");
+            }
+            _ if let Some(reason) = &side_effect => return untried(reason),
+            Task::Chunked(chunked) if chunked.pipe().is_some() && !self.runs_programs => {
+                return untried("it would start a program; add --run-programs to let it");
+            }
+            Task::Once(once) => self.try_once(step, once, &quick_steps)?,
+            Task::Chunked(chunked) => self.try_chunked(step, chunked, &quick_steps)?,
+        };
+        if let Trial::Failed(_, fault) = &trial
+            && fault.kind == FaultKind::Fatal
+            && let Some(earlier) = earlier.iter().find(|earlier| earlier.is_left_out_ddl())
+        {
+            return untried(&format!("it needs what step `{}` makes", earlier.step.name));
+        }
+        Ok(trial)
+    }
+
+    fn try_once(&self, step: &Step, once: &Once, quick_steps: &[&Once]) -> Result<Trial, Fault> {
+        let mut sandbox = Sandbox { connection: self.engine.connect(&self.setup)?, quick_steps };
+        let limit = step.pacing.hold.unwrap_or(DEFAULT_HOLD) / 2;
+        Ok(match sandbox.rolled_back(Some(limit), |connection| connection.execute_all(&once.statements)) {
+            Ok(()) => Trial::Quick,
+            Err(fault) if fault.kind == FaultKind::TooLong => {
+                Trial::Untried("it would hold its locks for longer than a batch".to_owned())
+            }
+            Err(fault) => Trial::Failed(None, fault),
+        })
+    }
+
+    fn try_chunked(&self, step: &Step, chunked: &ChunkedStep, quick_steps: &[&Once]) -> Result<Trial, Error> {
+        if let Some(pipe) = chunked.pipe() {
+            pipe::locate(&pipe.command, self.request.folder)?;
+        }
+        let sandbox = Sandbox { connection: self.engine.connect(&self.setup)?, quick_steps };
+        let setup = self.setup.clone();
+        let environment =
+            StepEnvironment { engine: self.engine, request: self.request, step, id: StepId::default(), setup };
+        let executor = steps::executor(chunked, &environment);
+        Ok(Estimator::new(&environment, chunked, &*executor, sandbox).run())
+    }
+}
+
+impl<'a> TriedStep<'a> {
+    fn as_quick_step(&self) -> Option<&'a Once> {
+        match (&self.step.task, &self.trial) {
+            (Task::Once(once), Trial::Quick) => Some(once),
+            _ => None,
+        }
+    }
+
+    /// Whether it may make something that later steps need, and is not run before them.
+    fn is_left_out_ddl(&self) -> bool {
+        matches!(self.step.task, Task::Once(_) | Task::Deferred(_)) && !matches!(self.trial, Trial::Quick)
     }
 }
 
 /// All the SQL that trying a step would run.
-fn statements(prelude: &[&Once], task: &Task) -> Vec<String> {
-    let mut statements: Vec<_> = prelude.iter().flat_map(|once| once.statements.clone()).collect();
-    match task {
+fn statements(quick_steps: &[&Once], step: &Step) -> Vec<String> {
+    let mut statements: Vec<_> = quick_steps.iter().flat_map(|once| once.statements.clone()).collect();
+    match &step.task {
         Task::Once(once) => statements.extend(once.statements.clone()),
         Task::Chunked(chunked) => {
             statements.extend(chunked.statements(BatchRows::Keys));
-            statements.extend(planner::matches(chunked));
-            let writes = chunked.pipe().into_iter().flat_map(|pipe| &pipe.write);
-            statements.extend(writes.map(|write| chunked.keyed.fill(write, BatchRows::Keys)));
+            statements.extend(chunked.both_filters());
+            if let Some(pipe) = chunked.pipe() {
+                statements.extend(pipe.write_statements(&chunked.keyed));
+            }
         }
         Task::Finished | Task::Deferred(_) | Task::Check(_) => {}
     }

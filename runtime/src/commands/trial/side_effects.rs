@@ -1,7 +1,7 @@
 //! Finds what a rollback on PostgreSQL would not undo, such as `setval` or a call to another server.
 //!
 //! It goes by names, from a step's SQL into the functions, triggers, views and defaults behind them. It may see more
-//! than would run, but never less: code that it cannot read counts as lasting. On SQLite nothing outlasts a rollback
+//! than would run, but never less: code that it cannot read counts as such a side effect. On SQLite nothing outlasts a rollback
 //! but the statements that run outside a transaction, which are never tried.
 
 use std::collections::{HashMap, HashSet};
@@ -12,7 +12,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::{Kind, Token};
 
 use crate::base::Fault;
-use crate::db::{Connection, params};
+use crate::db::{Connection, Row, params};
 
 const DIALECT: Dialect = Dialect::Postgres;
 
@@ -26,13 +26,13 @@ const HARMLESS: &str = "nextval currval lastval random random_normal setseed arr
     insert_username autoinc tsvector_update_trigger* suppress_redundant_updates_trigger";
 
 /// Code inside strings inside code is read to this depth.
-const DEEPEST: usize = 8;
+const DEEPEST_NESTING: usize = 8;
 
-/// The code in a database, by the name that sets it off, in lower case.
+/// The code in a database, by the name through which it is reached, in lower case.
 #[derive(Default)]
-pub struct StoredCode(HashMap<String, Vec<Stored>>);
+pub struct StoredCode(HashMap<String, Vec<StoredObject>>);
 
-struct Stored {
+struct StoredObject {
     /// Such as "function" or "view".
     kind: String,
     /// It only runs where this word is met too, as a trigger on `DELETE` does.
@@ -46,23 +46,25 @@ struct Stored {
 struct Names {
     in_order: Vec<String>,
     all: HashSet<String>,
-    /// Those with a parenthesis after them, each with the place where it first was.
+    /// Those with a parenthesis after them, each with the code in which it first was.
     called: HashMap<String, String>,
 }
 
 impl StoredCode {
     pub fn read(connection: &mut dyn Connection) -> Result<Self, Fault> {
         let mut stored = Self::default();
-        for row in connection.rows(include_str!("code.sql"), params![])? {
-            let name = row[0].text().unwrap_or_default().to_lowercase();
-            let entry = Stored { verb: row[1].text(), kind: row[2].text().unwrap_or_default(), code: row[3].text() };
-            stored.0.entry(name).or_default().push(entry);
+        let read = |row: Row| {
+            let name: String = row.at(0)?;
+            Ok((name.to_lowercase(), StoredObject { verb: row.at(1)?, kind: row.at(2)?, code: row.at(3)? }))
+        };
+        for (name, object) in connection.map_rows(include_str!("side_effects.sql"), params![], read)? {
+            stored.0.entry(name).or_default().push(object);
         }
         Ok(stored)
     }
 
     /// Why some statements cannot be tried, if they cannot.
-    pub fn lasting_effect(&self, statements: &[String]) -> Option<String> {
+    pub fn side_effect(&self, statements: &[String]) -> Option<String> {
         self.follow(statements).err()
     }
 
@@ -76,11 +78,11 @@ impl StoredCode {
         loop {
             let followed_before = followed.len();
             for name in names.in_order.clone() {
-                for (place, stored) in self.0.get(&name).into_iter().flatten().enumerate() {
-                    let is_set_off = stored.verb.as_ref().is_none_or(|verb| names.all.contains(verb));
+                for (index, stored) in self.0.get(&name).into_iter().flatten().enumerate() {
+                    let is_fired = stored.verb.as_ref().is_none_or(|verb| names.all.contains(verb));
                     match &stored.code {
                         None => refuse_unreadable(&name, stored, &names)?,
-                        Some(code) if is_set_off && followed.insert((name.clone(), place)) => {
+                        Some(code) if is_fired && followed.insert((name.clone(), index)) => {
                             names.read(code, &format!("{} `{name}`", stored.kind), 0)?;
                         }
                         Some(_) => {}
@@ -94,7 +96,7 @@ impl StoredCode {
     }
 }
 
-fn refuse_unreadable(name: &str, stored: &Stored, names: &Names) -> Result<(), String> {
+fn refuse_unreadable(name: &str, stored: &StoredObject, names: &Names) -> Result<(), String> {
     if stored.kind != "function" {
         return Err(format!("it reaches the {} `{name}`, and a rollback may not undo what happens there", stored.kind));
     }
@@ -112,41 +114,42 @@ fn is_harmless(function: &str) -> bool {
 }
 
 impl Names {
-    /// Adds the names in some code. `place` says whose it is. The error is about a statement that would last.
-    fn read(&mut self, code: &str, place: &str, depth: usize) -> Result<(), String> {
+    /// Adds the names in some code. `owner` says whose it is. The error is about a statement with a side effect.
+    fn read(&mut self, code: &str, owner: &str, depth: usize) -> Result<(), String> {
         let tokens = DIALECT.significant(code, Span::new(0, code.len()));
         for statement in tokens.split(|token| token.is(";")) {
-            if let Some(what) = lasting_statement(statement) {
-                return Err(format!("{place} {what}"));
+            if let Some(what) = side_effect_of_statement(statement) {
+                return Err(format!("{owner} {what}"));
             }
             for (at, token) in statement.iter().enumerate() {
                 if matches!(token.kind, Kind::Word | Kind::Quoted | Kind::Symbol) {
                     let is_called = statement.get(at + 1).is_some_and(|next| next.is("("));
-                    self.add(unquote(token.text).to_lowercase(), is_called, place);
+                    self.add(unquote(token.text).to_lowercase(), is_called, owner);
                 }
             }
             if has_body(statement) {
-                self.read_bodies(statement, place, depth)?;
+                self.read_bodies(statement, owner, depth)?;
             }
         }
         Ok(())
     }
 
-    fn read_bodies(&mut self, statement: &[Token], place: &str, depth: usize) -> Result<(), String> {
-        let unreadable = || format!("{place} has code that rowmill cannot read, and that a rollback may not undo");
+    fn read_bodies(&mut self, statement: &[Token], owner: &str, depth: usize) -> Result<(), String> {
+        let unreadable = || format!("{owner} has code that rowmill cannot read, and that a rollback may not undo");
         let is_readable = |name: &Token| ["sql", "plpgsql"].contains(&unquote(name.text).to_lowercase().as_str());
-        if depth > DEEPEST || statement.windows(2).any(|pair| pair[0].is("LANGUAGE") && !is_readable(&pair[1])) {
+        if depth > DEEPEST_NESTING || statement.windows(2).any(|pair| pair[0].is("LANGUAGE") && !is_readable(&pair[1]))
+        {
             return Err(unreadable());
         }
         for string in statement.iter().filter(|token| token.kind == Kind::String) {
-            self.read(&content(string.text).ok_or_else(unreadable)?, place, depth + 1)?;
+            self.read(&content(string.text).ok_or_else(unreadable)?, owner, depth + 1)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, name: String, is_called: bool, place: &str) {
+    fn add(&mut self, name: String, is_called: bool, owner: &str) {
         if is_called {
-            self.called.entry(name.clone()).or_insert_with(|| place.to_owned());
+            self.called.entry(name.clone()).or_insert_with(|| owner.to_owned());
         }
         if self.all.insert(name.clone()) {
             self.in_order.push(name);
@@ -154,8 +157,8 @@ impl Names {
     }
 }
 
-/// What a statement does that lasts, whatever it calls. In a function it may follow words such as `BEGIN`.
-fn lasting_statement(statement: &[Token]) -> Option<&'static str> {
+/// What a statement does that a rollback does not undo, whatever it calls. In a function it may follow words such as `BEGIN`.
+fn side_effect_of_statement(statement: &[Token]) -> Option<&'static str> {
     let mut is_copy = false;
     for (at, token) in statement.iter().enumerate() {
         let next = statement.get(at + 1);
@@ -211,10 +214,11 @@ mod tests {
             ("purge", None, "function", Some("DELETE FROM log")),
             ("log", Some("delete"), "table", Some("rewind()")),
         ] {
-            let entry = Stored { kind: kind.to_owned(), verb: verb.map(str::to_owned), code: code.map(str::to_owned) };
+            let entry =
+                StoredObject { kind: kind.to_owned(), verb: verb.map(str::to_owned), code: code.map(str::to_owned) };
             stored.0.entry(name.to_owned()).or_default().push(entry);
         }
-        stored.lasting_effect(&[sql.to_owned()])
+        stored.side_effect(&[sql.to_owned()])
     }
 
     #[test]

@@ -8,7 +8,7 @@ use rusqlite::{Connection, Error, Result, ToSql};
 
 use super::system::{self, SystemSqlite};
 use super::{ANY_ARGUMENT_COUNT, PURE, math};
-use crate::sqlite::handle::lend;
+use crate::sqlite::handle::as_value_ref;
 
 /// A function that the system's library computes in place of the bundled one.
 struct Delegated {
@@ -41,7 +41,7 @@ struct RawResult(Value);
 
 impl ToSql for RawResult {
     fn to_sql(&self, destination: Assign) -> Result<()> {
-        lend(&self.0).to_sql(destination)
+        as_value_ref(&self.0).to_sql(destination)
     }
 }
 

@@ -1,0 +1,204 @@
+//! From a request and the job's last run to a run that is recorded as under way.
+
+use rowmill_compiler::{Rendered, render};
+
+use super::amendment::{self, StepChanges};
+use super::compile::{self, Compilation};
+use super::{Admitted, checks, step_named, values};
+use crate::base::{Error, Request};
+use crate::db::{Access, Connection, Setup};
+use crate::engine::Engine;
+use crate::records::chunks::{self, ChunkState};
+use crate::records::format::Format;
+use crate::records::runs::{self, RunRecord, RunState};
+use crate::records::steps::{self, StepRecord, StepState};
+use crate::records::{self, StepId, migration, skips};
+
+/// A run that has passed every check, and what is to change in the records for it.
+struct Decision<'a> {
+    admitted: Admitted<'a>,
+    changes: StepChanges,
+}
+
+/// Absent if the job is finished and there is nothing to do.
+pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Admitted<'a>>, Error> {
+    // Another process may move the job on while this one decides, and then it decides again.
+    loop {
+        let last = last_run(engine, request)?;
+        let decision = match decide(engine, request, last.as_ref()) {
+            Ok(Some(decision)) => decision,
+            Ok(None) => return Ok(None),
+            Err(_)
+                if !engine.writers().is_single()
+                    && has_moved_on(last.as_ref(), last_run(engine, request)?.as_ref()) =>
+            {
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        let is_stored = engine.connect(&Setup::default())?.in_transaction(Access::Records, |connection| {
+            if last.is_none() {
+                check_records_location(engine, request)?;
+            }
+            if has_moved_on(last.as_ref(), runs::last(connection, &request.job.name)?.as_ref()) {
+                return Ok(false);
+            }
+            store(engine, connection, request, &decision)?;
+            Ok::<_, Error>(true)
+        })?;
+        if is_stored {
+            return Ok(Some(decision.admitted));
+        }
+    }
+}
+
+fn last_run(engine: &dyn Engine, request: &Request) -> Result<Option<RunRecord>, Error> {
+    if !engine.exists() {
+        return Ok(None);
+    }
+    runs::last(&mut *engine.connect(&Setup::default())?, &request.job.name)
+}
+
+/// Whether the job's last run has changed in anything that a decision rests on.
+fn has_moved_on(then: Option<&RunRecord>, now: Option<&RunRecord>) -> bool {
+    let (Some(then), Some(now)) = (then, now) else { return then.is_some() != now.is_some() };
+    let is_same_step = |(then, now): (&StepRecord, &StepRecord)| {
+        then.id == now.id && then.revision == now.revision && then.is_done() == now.is_done()
+    };
+    then.number != now.number
+        || (then.state == RunState::Done) != (now.state == RunState::Done)
+        || then.steps.len() != now.steps.len()
+        || !then.steps.iter().zip(&now.steps).all(is_same_step)
+}
+
+fn check_records_location(engine: &dyn Engine, request: &Request) -> Result<(), Error> {
+    let job = request.job;
+    if engine.for_job(&job.name, Some(job))?.records_location() != engine.records_location() {
+        let message = format!("another role has just started job `{}`, with records of its own", job.name);
+        return Err(Error::refused(message, "run the same command again"));
+    }
+    Ok(())
+}
+
+/// Absent if there is nothing to do.
+fn decide<'a>(
+    engine: &dyn Engine,
+    request: &Request<'a>,
+    last: Option<&RunRecord>,
+) -> Result<Option<Decision<'a>>, Error> {
+    let job = request.job;
+    let starts_anew = |last: &RunRecord| {
+        last.state == RunState::Done && request.options.redo.is_none() && (job.repeatable || request.options.again)
+    };
+    let resumed = last.filter(|last| !starts_anew(last));
+    let rendered = render(job, values::for_run(request, resumed)?, &engine.name())?;
+    let session = engine.session_settings(&rendered)?;
+    let mut run = RunRecord {
+        job: job.name.clone(),
+        number: resumed.map_or(last.map_or(1, |last| last.number + 1), |resumed| resumed.number),
+        state: RunState::Running,
+        job_text: Some(job.text.clone()),
+        values: rendered.values.clone(),
+        settings: rendered.clauses() + &session.path_and_zone,
+        session: Some(session.comparable_with(resumed.and_then(|run| run.session.as_deref()))),
+        redoing: request.options.redo.clone(),
+        started_at: resumed.map_or_else(|| engine.now(), |run| Ok(run.started_at.clone()))?,
+        ended_at: None,
+        error: None,
+        steps: (0..job.steps.len()).map(|index| step_record(&rendered, index, resumed)).collect(),
+    };
+    let mut changes = StepChanges { resets: steps_to_redo(request, &rendered, &run, resumed)?, removals: Vec::new() };
+    if let Some(resumed) = resumed {
+        let is_amended =
+            amendment::review(&mut *engine.connect(&Setup::default())?, request, resumed, &run, &mut changes)?;
+        if resumed.state == RunState::Done && !is_amended && changes.resets.is_empty() {
+            return Ok(None);
+        }
+        amendment::revise_steps(job.dialect, resumed, &mut run, &changes);
+    }
+    let setup = Setup { watched_settings: session.names, ..Setup::for_job(request, &rendered, &run.started_at) };
+    let Compilation { program, schema } = compile::with_schema(engine, request, &rendered, &setup, &run.steps)?;
+    amendment::set_step_kinds(&mut run, &program)?;
+    let admitted = Admitted { rendered, program, run, setup, schema, is_resumed: resumed.is_some() };
+    checks::all(engine, request, &admitted)?;
+    Ok(Some(Decision { admitted, changes }))
+}
+
+/// A step as the job file has it now, with the progress that the resumed run has stored under its name.
+fn step_record(rendered: &Rendered, index: usize, resumed: Option<&RunRecord>) -> StepRecord {
+    let name = |index: usize| rendered.job.steps[index].name.value.clone();
+    let stored = resumed.and_then(|run| run.steps.iter().find(|step| step.name.eq_ignore_ascii_case(&name(index))));
+    let new = || StepRecord { id: StepId(records::random_id()), ..StepRecord::default() };
+    StepRecord {
+        name: name(index),
+        waits_for: rendered.order.after(index).iter().copied().map(name).collect(),
+        definition: rendered.definition(index),
+        ..stored.cloned().unwrap_or_else(new)
+    }
+}
+
+/// The step that `--redo` names and those after it, unless that redo is already under way.
+fn steps_to_redo(
+    request: &Request,
+    rendered: &Rendered,
+    run: &RunRecord,
+    resumed: Option<&RunRecord>,
+) -> Result<Vec<StepId>, Error> {
+    let Some(name) = &request.options.redo else { return Ok(Vec::new()) };
+    let first = step_named(request, name)?;
+    if resumed.is_some_and(|run| run.redoing.as_ref() == Some(name)) {
+        return Ok(Vec::new());
+    }
+    if !run.steps[first].is_done() {
+        return Err(Error::refused(
+            format!("step `{name}` has not finished, so there is nothing to redo"),
+            "leave --redo out to carry on",
+        ));
+    }
+    let redone = (0..run.steps.len()).filter(|step| *step == first || rendered.order.precedes(first, *step));
+    Ok(redone.map(|step| run.steps[step].id).collect())
+}
+
+fn store(
+    engine: &dyn Engine,
+    connection: &mut dyn Connection,
+    request: &Request,
+    decision: &Decision,
+) -> Result<(), Error> {
+    let run = &decision.admitted.run;
+    migration::bring_up_to_date(engine, connection)?;
+    runs::open(connection, run)?;
+    let jobs = runs::jobs(connection)?;
+    engine.announce_jobs(connection, &jobs)?;
+    for id in &decision.changes.removals {
+        steps::remove(connection, *id, Format::CURRENT)?;
+    }
+    for id in &decision.changes.resets {
+        steps::reset(connection, *id)?;
+    }
+    for (index, step) in run.steps.iter().enumerate() {
+        steps::define(connection, &run.job, run.number, index, step)?;
+        if step.state == StepState::Started {
+            requeue_chunks(connection, request, step)?;
+        }
+    }
+    Ok(())
+}
+
+/// Puts a started step's failed chunks back in the queue, and deals with its skips as the flags ask.
+fn requeue_chunks(connection: &mut dyn Connection, request: &Request, step: &StepRecord) -> Result<(), Error> {
+    let options = &request.options;
+    chunks::requeue(connection, step.id, ChunkState::Failed, None)?;
+    let only_chunk = match &options.only {
+        Some(only) if only.step.eq_ignore_ascii_case(&step.name) => only.chunk,
+        _ => None,
+    };
+    if options.retry_skipped || only_chunk.is_some() {
+        chunks::requeue(connection, step.id, ChunkState::Skipped, only_chunk)?;
+        skips::remove_requeued(connection, step.id)?;
+    }
+    if options.accept_skipped {
+        steps::accept_skips(connection, step.id)?;
+    }
+    Ok(())
+}

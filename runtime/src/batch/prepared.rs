@@ -1,0 +1,113 @@
+//! A batch between its two halves: cut and prepared, and ready to be applied through a claimed chunk.
+
+use std::time::{Duration, Instant};
+
+use rowmill_compiler::catalog::key::KeyRange;
+
+use super::range::BatchRange;
+use crate::base::Fault;
+use crate::base::mutex::lock;
+use crate::context::RunningStep;
+use crate::db::Connection;
+use crate::records::checkpoint::{Advance, ChunkHistory, ClaimedChunk};
+use crate::records::chunks::RowCounts;
+use crate::steps::{PreparedBatch, ReadPace, ReadStats, RowSelection};
+
+/// How long one read may take, where readers keep nobody waiting.
+const READ_TIME: Duration = Duration::from_millis(100);
+
+pub struct Batch<'a> {
+    pub range: BatchRange,
+    /// Mostly one. There are none if a search has found no row, and several if the batch was read in parts.
+    parts: Vec<Box<dyn PreparedBatch + 'a>>,
+    /// The rows that the parts keep in memory.
+    pub rows_kept: u64,
+}
+
+/// How long one read of a step may take.
+pub fn read_time(step: RunningStep, connection: &dyn Connection) -> Duration {
+    if connection.readers_block_writers() { step.hold(connection) } else { READ_TIME }
+}
+
+impl<'a> Batch<'a> {
+    /// A batch that only moves the checkpoint.
+    pub fn empty(range: BatchRange) -> Self {
+        Self { range, parts: Vec::new(), rows_kept: 0 }
+    }
+
+    pub fn prepare(
+        step: RunningStep<'a>,
+        connection: &mut dyn Connection,
+        range: BatchRange,
+        rows: RowSelection<'a>,
+        stats: &mut ReadStats,
+    ) -> Result<Self, Fault> {
+        let part = step.executor().prepare(connection, rows, stats)?;
+        Ok(Self { range, parts: vec![part], rows_kept: stats.rows_kept })
+    }
+
+    /// Tells the step's read pacer how long the preparation took.
+    pub fn observe_preparation(
+        &self,
+        step: RunningStep,
+        connection: &dyn Connection,
+        began: Instant,
+        stats: &ReadStats,
+    ) {
+        let took = began.elapsed();
+        let own_pace = step.executor().read_pace(self.range.size.rows, took, stats);
+        let pace = own_pace.unwrap_or_else(|| ReadPace { took, target: read_time(step, connection) });
+        lock(&step.chunked.read_pacer).observe(self.range.size, pace.took, pace.target);
+    }
+
+    /// Adds the batch that follows this one.
+    pub fn extend(&mut self, next: Self) {
+        self.range.extend(next.range);
+        self.parts.extend(next.parts);
+        self.rows_kept += next.rows_kept;
+    }
+
+    /// Does the batch's work and moves the checkpoint past it, both in the claim's transaction. With
+    /// `may_be_given_up`, it fails as `TooLong` if it takes far longer than it should.
+    pub fn apply_and_advance(
+        &self,
+        step: RunningStep,
+        mut claim: ClaimedChunk,
+        history: &ChunkHistory,
+        may_be_given_up: bool,
+    ) -> Result<RowCounts, Fault> {
+        let connection = claim.connection();
+        if may_be_given_up {
+            let limit = lock(&step.chunked.write_pacer).time_limit(self.range.size.rows, step.hold(connection));
+            connection.set_time_limit(limit);
+        }
+        let rows = apply(step, connection, &self.range.keys, &self.parts)?;
+        if may_be_given_up {
+            connection.set_time_limit(None);
+        }
+        let checkpoint = self.range.keys.hi.as_ref();
+        claim.advance(Advance { checkpoint, ends_chunk: self.range.ends_chunk, rows }, history)?;
+        Ok(rows)
+    }
+}
+
+/// Applies what has been prepared for a range, and removes the range's saved keys, in the caller's transaction.
+pub fn apply(
+    step: RunningStep,
+    connection: &mut dyn Connection,
+    range: &KeyRange,
+    parts: &[Box<dyn PreparedBatch + '_>],
+) -> Result<RowCounts, Fault> {
+    let mut changed = 0;
+    let mut unchanged_saved_rows = 0;
+    for part in parts {
+        let applied = part.apply(connection)?;
+        changed += applied.changed;
+        unchanged_saved_rows += applied.unchanged_saved_rows;
+    }
+    let saved_rows = match step.saved_rows() {
+        Some(saved) => saved.remove(connection, range)?,
+        None => 0,
+    };
+    Ok(RowCounts { changed, left_alone: saved_rows.saturating_sub(unchanged_saved_rows) })
+}

@@ -1,0 +1,52 @@
+//! Cuts a batch from what is left of a chunk.
+
+use rowmill_compiler::catalog::key::KeyRange;
+
+use crate::base::Fault;
+use crate::chunking::seek;
+use crate::context::RunningStep;
+use crate::db::Connection;
+use crate::pace::BatchSize;
+use crate::steps::Preparation;
+
+#[derive(Clone)]
+pub struct BatchRange {
+    pub keys: KeyRange,
+    pub size: BatchSize,
+    pub ends_chunk: bool,
+}
+
+impl BatchRange {
+    /// The first `rows` rows of `rest` that pass a filter. They are counted among the saved keys, if the step has any.
+    pub fn cut(
+        step: RunningStep,
+        connection: &mut dyn Connection,
+        rest: KeyRange,
+        rows: u64,
+        filter: Option<&str>,
+    ) -> Result<Self, Fault> {
+        let saved = step.saved_rows();
+        let keyed = saved.as_ref().map_or(&step.sql().keyed, |saved| saved.keyed());
+        if let Some(hi) = seek::nth(connection, keyed, filter, &rest, rows)? {
+            let ends_chunk = rest.hi.as_ref() == Some(&hi);
+            return Ok(Self { keys: KeyRange { hi: Some(hi), ..rest }, size: BatchSize::full(rows), ends_chunk });
+        }
+        let size = BatchSize { rows, is_full: false };
+        // An open end must not be passed on the word of a read that is older than the commit. So a batch that is read
+        // beforehand ends at the last row that there is now, and only an empty one ends the chunk.
+        if rest.hi.is_none()
+            && step.executor().preparation() != Preparation::Nothing
+            && let Some(last) = seek::last(connection, keyed, &rest)?
+        {
+            return Ok(Self { keys: KeyRange { hi: Some(last), ..rest }, size, ends_chunk: false });
+        }
+        Ok(Self { keys: rest, size, ends_chunk: true })
+    }
+
+    /// Adds the range that follows this one.
+    pub fn extend(&mut self, next: Self) {
+        self.keys.hi = next.keys.hi;
+        self.size = BatchSize { rows: self.size.rows + next.size.rows, is_full: next.size.is_full };
+        self.ends_chunk = next.ends_chunk;
+    }
+}

@@ -1,0 +1,104 @@
+//! The batch protocol where one write lock covers the whole database.
+//!
+//! All that can be done without that lock is done first, by several workers side by side. They then take the lock one
+//! at a time, and each checks that the checkpoint is still the one that its batch was cut from.
+
+use std::time::Instant;
+
+use super::match_search::MatchSearch;
+use super::prepared::Batch;
+use super::{BatchProtocol, ChunkCursor, read_in_parts};
+use crate::base::{Fault, FaultKind};
+use crate::context::{Attempt, StepConnection, TaskOutcome};
+use crate::records::checkpoint::Claim;
+use crate::steps::Preparation;
+
+#[derive(Default)]
+pub struct SingleWriter<'a> {
+    search: MatchSearch,
+    /// The next batch, once it is prepared. It is kept while the worker waits for the lock.
+    prepared: Option<Batch<'a>>,
+}
+
+impl<'a> BatchProtocol<'a> for SingleWriter<'a> {
+    fn run_batch(
+        &mut self,
+        cursor: &mut ChunkCursor<'a>,
+        connection: &mut StepConnection<'a>,
+    ) -> Result<Attempt, Fault> {
+        let step = cursor.step;
+
+        // Read what can be read while earlier chunks have the turn.
+        if self.prepared.is_none() {
+            cursor.batch = None;
+            self.read_ahead(cursor, connection)?;
+        }
+
+        // Wait until the step may go on.
+        cursor.wait_for_turn()?;
+        let size = self.prepared.as_ref().map_or_else(|| cursor.next_size(), |batch| batch.range.size.rows);
+        let permit = connection.wait_for_permit(size)?;
+        cursor.history.start();
+
+        // Cut the batch and prepare it, unless that has been done.
+        let batch = match self.prepared.take() {
+            Some(batch) => batch,
+            None if self.search.is_used_for(cursor) => self.search.prepare_batch(cursor, connection.sql(), size)?,
+            None => cursor.cut_and_prepare(connection.sql(), size)?,
+        };
+        let batch = self.prepared.insert(batch);
+        // What a program has worked out is worth committing even if the run is stopping, but not during a pause.
+        if step.run.control().paused {
+            step.run.wait_while_paused()?;
+        }
+
+        // Take the write lock, and claim the chunk.
+        let mut transaction = connection.begin()?;
+        let locked_at = Instant::now();
+        transaction.verify_keys(&step.sql().keyed)?;
+        let claim = match transaction.claim_chunk(cursor.chunk.number)? {
+            Claim::Claimed(claim) => claim,
+            Claim::Ended => return Ok(Attempt::End(TaskOutcome::Done)),
+            Claim::Locked => return Ok(Attempt::End(TaskOutcome::LockedElsewhere)),
+        };
+        if claim.checkpoint() != cursor.checkpoint.as_ref() {
+            cursor.restart_at(claim.checkpoint());
+            self.prepared = None;
+            return Ok(Attempt::Continue);
+        }
+
+        // Do the work and move the checkpoint. What was costly to prepare is not given up.
+        let may_be_given_up = step.executor().preparation() == Preparation::Nothing;
+        let rows = batch.apply_and_advance(step, claim, &cursor.history, may_be_given_up)?;
+        transaction.renew_key_fingerprint(step.sql(), batch.range.keys.hi.as_ref())?;
+        transaction.commit()?;
+
+        let attempt = cursor.note_commit(connection.sql(), &batch.range, rows, locked_at.elapsed(), permit);
+        self.prepared = None;
+        Ok(attempt)
+    }
+
+    /// A batch that has only been waiting for the lock is still good.
+    fn discard(&mut self, fault: &Fault) {
+        if !matches!(fault.kind, FaultKind::Waiting | FaultKind::Busy) {
+            self.prepared = None;
+        }
+    }
+}
+
+impl<'a> SingleWriter<'a> {
+    fn read_ahead(&mut self, cursor: &mut ChunkCursor<'a>, connection: &mut StepConnection<'a>) -> Result<(), Fault> {
+        // The time of a chunk that has the turn includes its first read.
+        if cursor.history.started_at.is_none() && cursor.has_turn() {
+            connection.wait_for_throttles()?;
+            cursor.history.start();
+        }
+        if cursor.step.executor().preparation() == Preparation::Reads {
+            connection.wait_for_throttles()?;
+            self.prepared = Some(read_in_parts::prepare(cursor, connection.sql())?);
+        } else if self.search.is_used_for(cursor) {
+            self.search.advance(cursor, connection.sql())?;
+        }
+        Ok(())
+    }
+}

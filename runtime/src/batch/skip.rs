@@ -1,0 +1,81 @@
+//! `on error skip`: moves the checkpoint past a row that fails, or ends its chunk, and records that.
+
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::job::pacing::OnError;
+
+use super::ChunkCursor;
+use crate::base::{Event, Fault, FaultKind};
+use crate::context::{Attempt, StepConnection, TaskOutcome};
+use crate::records;
+use crate::records::checkpoint::{Advance, Claim};
+use crate::records::chunks::{ChunkState, RowCounts};
+use crate::records::skips::{self, Skip};
+
+/// What the step's `on error` skips after a fault that no smaller batch gets past, if anything.
+pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
+    let chunk = cursor.chunk.number;
+    let error = fault.message.clone();
+    match (cursor.step.pacing().on_error, &cursor.batch) {
+        (OnError::SkipChunk, _) => {
+            let range = cursor.rest();
+            let key = format!("chunk {chunk}: {range}").into();
+            Some(Skip { id: 0, chunk, is_chunk: true, range, key, error })
+        }
+        // A batch of one row that is not full has none, so no row is to blame.
+        (OnError::SkipRows(_), Some(batch)) if batch.size.is_full => {
+            let key = records::shown(row_key(cursor.step.sql(), &batch.keys).as_ref());
+            Some(Skip { id: 0, chunk, is_chunk: false, range: batch.keys.clone(), key, error })
+        }
+        _ => None,
+    }
+}
+
+/// The key of the one row in a range, without the columns of `by`; or a pipe's group.
+fn row_key(chunked: &ChunkedStep, range: &KeyRange) -> Option<Bound> {
+    let position = range.hi.as_ref()?;
+    let value = |name: &str| Some(position.0[chunked.order().names().position(|part| part == name)?].clone());
+    match chunked.keyed.row_key.names().map(value).collect() {
+        Some(values) => Some(Bound(values)),
+        None => Some(position.clone()),
+    }
+}
+
+/// Records a skip, in a transaction of its own. It is dropped if the checkpoint has moved since the fault.
+pub fn commit(cursor: &mut ChunkCursor, connection: &mut StepConnection, skip: &Skip) -> Result<Attempt, Fault> {
+    let step = cursor.step;
+    cursor.wait_for_turn()?;
+    let mut transaction = connection.begin()?;
+    transaction.verify_keys(&step.sql().keyed)?;
+    let mut claim = match transaction.claim_chunk(cursor.chunk.number)? {
+        Claim::Claimed(claim) => claim,
+        Claim::Ended => return Ok(Attempt::End(TaskOutcome::Done)),
+        Claim::Locked => return Ok(Attempt::End(TaskOutcome::LockedElsewhere)),
+    };
+    if claim.checkpoint() != cursor.checkpoint.as_ref() {
+        cursor.restart_at(claim.checkpoint());
+        return Ok(Attempt::Continue);
+    }
+    let count = skips::add(claim.connection(), step.id(), skip)?;
+    if let OnError::SkipRows(most) = step.pacing().on_error
+        && count > most
+    {
+        let message = format!("{}; that is one bad row more than the {most} that may be skipped", skip.error);
+        return Err(FaultKind::Fatal.fault(message));
+    }
+    let ends_chunk = skip.range.hi == cursor.chunk.range.hi;
+    if skip.is_chunk {
+        let mut history = cursor.history.clone();
+        history.add_error(&skip.error);
+        claim.mark(ChunkState::Skipped, &history)?;
+    } else {
+        let advance = Advance { checkpoint: skip.range.hi.as_ref(), ends_chunk, rows: RowCounts::default() };
+        claim.advance(advance, &cursor.history)?;
+    }
+    transaction.commit()?;
+    step.run.emit(Event::Skipped { step: step.name(), key: skip.key_text(), error: skip.error.clone() });
+    if skip.is_chunk {
+        return Ok(Attempt::End(TaskOutcome::Done));
+    }
+    Ok(cursor.note_skipped_row(&skip.range, ends_chunk))
+}

@@ -1,0 +1,84 @@
+//! What a connection is opened with.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use rowmill_compiler::Rendered;
+use rowmill_compiler::job::setting::Setting;
+
+use crate::base::{Fault, Request};
+
+/// Called just before and just after every commit that writes. An error is taken as the commit's own.
+pub type CommitHook = Arc<dyn Fn() -> Result<(), Fault> + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub purpose: Purpose,
+    pub foreign_keys: bool,
+    /// The job's own settings.
+    pub settings: Vec<Setting>,
+    /// The names of the other settings that must not change under a run.
+    pub watched_settings: Vec<String>,
+    /// The value of `:now`.
+    pub now: String,
+    /// The name and the path of each attached file.
+    pub attachments: Vec<(String, PathBuf)>,
+    /// The attached file that the step moves rows to. It is written through a connection of its own.
+    pub destination: Option<String>,
+    /// Ends the statement that is running when it is set. Absent for a connection that runs none of a job's SQL.
+    pub interrupt: Option<Arc<AtomicBool>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Purpose {
+    /// Statements of any size, which wait some seconds for a lock.
+    #[default]
+    General,
+    /// A few short statements that are not worth a wait.
+    Brief,
+    /// Statements that no transaction can hold.
+    OutsideTransaction,
+    /// A query that reads much.
+    Query,
+    /// Short batches, on one of so many connections.
+    Batches { workers: usize, reads: ReadLoad },
+}
+
+/// What a step's batches do besides writing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReadLoad {
+    Little,
+    Scans,
+    Sorts,
+}
+
+impl Setup {
+    /// For a connection that runs none of a job's SQL.
+    pub fn of(purpose: Purpose) -> Self {
+        Self { purpose, ..Self::default() }
+    }
+
+    /// For a connection that runs a job's SQL.
+    pub(crate) fn for_job(request: &Request, rendered: &Rendered, now: &str) -> Self {
+        Self {
+            foreign_keys: request.job.foreign_keys,
+            settings: rendered.settings.clone(),
+            now: now.to_owned(),
+            attachments: request.attachments(rendered),
+            interrupt: Some(request.interrupt.clone()),
+            ..Self::default()
+        }
+    }
+
+    /// The same, for a connection that only asks about the schema and the records.
+    pub fn for_checks(&self) -> Self {
+        Self { interrupt: None, ..self.clone() }
+    }
+
+    /// The name and the path of the [`destination`](Self::destination).
+    pub fn destination_file(&self) -> Option<&(String, PathBuf)> {
+        let destination = self.destination.as_ref()?;
+        self.attachments.iter().find(|(name, _)| name.eq_ignore_ascii_case(destination))
+    }
+}

@@ -1,0 +1,41 @@
+//! Whether a database has one writer or many. That is the difference on which the two batch protocols turn.
+
+use crate::base::Fault;
+use crate::db::Connection;
+use crate::records::StepId;
+
+#[derive(Clone, Copy)]
+pub enum Writers<'a> {
+    /// One write lock covers the whole database, and one process runs a job.
+    Single,
+    /// Transactions lock rows, and several processes can work on one job.
+    Many(&'a dyn SharedDatabase),
+}
+
+/// What only a database with many writers has.
+pub trait SharedDatabase: Sync {
+    /// How many more connections there is room for, less those that a process needs beside its workers.
+    fn free_connections(&self) -> Result<Option<usize>, Fault>;
+
+    /// Takes one of a step's `degree` slots until the transaction ends, so that the degree holds across processes.
+    fn try_take_slot(&self, connection: &mut dyn Connection, step: StepId, degree: usize) -> Result<bool, Fault>;
+
+    /// Whether an index that is built outside a transaction is there and valid. What a build that was cut short has
+    /// left is dropped.
+    fn recover_index(&self, connection: &mut dyn Connection, index: &str, table: &str) -> Result<bool, Fault>;
+}
+
+impl Writers<'_> {
+    pub fn is_single(self) -> bool {
+        matches!(self, Self::Single)
+    }
+
+    /// The most workers that a process can have, given the user's own limit.
+    pub fn most_workers(self, asked: Option<usize>) -> Result<usize, Fault> {
+        let free = match self {
+            Self::Single => None,
+            Self::Many(database) => database.free_connections()?,
+        };
+        Ok(asked.unwrap_or(usize::MAX).min(free.unwrap_or(usize::MAX)))
+    }
+}

@@ -1,0 +1,207 @@
+//! The other file of a move, and how it is kept level with its source.
+//!
+//! A commit over two files is not atomic. So the archive has a connection of its own and commits first, with the
+//! batch's id and a list of its copies in the [`ledger`]. The source's commit then stores the same id. If it never
+//! does, the copies are taken back.
+
+pub mod checks;
+mod copies;
+mod ledger;
+mod refusals;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rowmill_compiler::generate::Move;
+use rusqlite::{Transaction, TransactionBehavior};
+
+pub use self::copies::Copies;
+use self::ledger::Entry;
+pub use self::refusals::{as_fault, shared as shared_archive};
+use super::files::{self, FileId};
+use super::{handle, settings};
+use crate::base::{Fault, FaultKind};
+use crate::db::{CommitHook, Purpose, Setup};
+use crate::engine::MovingStep;
+use crate::records::steps::StepRecord;
+use crate::records::{MoveBatchId, StepId};
+
+pub struct Archive {
+    /// As the job attaches it.
+    pub name: String,
+    pub path: PathBuf,
+    /// The database that its rows come from.
+    pub source: PathBuf,
+    pragmas: Vec<String>,
+    busy_timeout: Duration,
+    hook: Option<CommitHook>,
+    opened: Option<OpenedFile>,
+}
+
+struct OpenedFile {
+    db: rusqlite::Connection,
+    /// The file that had the path when it was opened.
+    id: FileId,
+}
+
+/// Whether rowmill has moved rows into a file.
+pub fn is_archive(path: &Path) -> bool {
+    let Ok(db) = handle::open(path, "rw", settings::busy_timeout(Purpose::General)) else { return false };
+    [ledger::TABLE, ledger::FORMAT_1_TABLE].iter().any(|table| ledger::has_table(&db, table).unwrap_or(false))
+}
+
+impl Archive {
+    /// The file is not opened yet, and need not exist.
+    pub fn new(name: &str, path: &Path, source: &Path, setup: &Setup, hook: Option<CommitHook>) -> Self {
+        let mut pragmas = settings::of_job(setup);
+        pragmas.push(settings::DURABLE.to_owned());
+        Self {
+            name: name.to_owned(),
+            path: path.to_owned(),
+            source: source.to_owned(),
+            pragmas,
+            busy_timeout: settings::busy_timeout(setup.purpose),
+            hook,
+            opened: None,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// A connection to the file that has the path now.
+    pub fn db(&mut self) -> Result<&rusqlite::Connection, Fault> {
+        let id = FileId::of(&self.path);
+        let kept = self.opened.take().filter(|opened| Some(opened.id) == id);
+        let opened = match (kept, id) {
+            (Some(opened), _) => opened,
+            (None, Some(id)) => OpenedFile { db: self.connect()?, id },
+            (None, None) => return Err(as_fault(refusals::gone(&self.path))),
+        };
+        Ok(&self.opened.insert(opened).db)
+    }
+
+    fn connect(&self) -> Result<rusqlite::Connection, Fault> {
+        let db = handle::open(&self.path, "rw", self.busy_timeout)?;
+        for pragma in &self.pragmas {
+            db.execute_batch(pragma)?;
+        }
+        Ok(db)
+    }
+
+    /// The next use opens the file again.
+    pub fn disconnect(&mut self) {
+        self.opened = None;
+    }
+
+    /// Commits what `work` did if it succeeds. It fails too if the file has lost its name meanwhile, since the rows
+    /// may then be in a file that nobody can open.
+    pub fn write<T>(&mut self, work: impl FnOnce(&rusqlite::Connection) -> Result<T, Fault>) -> Result<T, Fault> {
+        let hook = self.hook.clone();
+        let run_hook = || hook.as_ref().map_or(Ok(()), |hook| hook());
+        let transaction = Transaction::new_unchecked(self.db()?, TransactionBehavior::Immediate)?;
+        let value = work(&transaction)?;
+        run_hook()?;
+        transaction.commit()?;
+        run_hook()?;
+        if self.opened.as_ref().map(|opened| opened.id) != FileId::of(&self.path) {
+            return Err(FaultKind::Transient.fault(format!("{} has been moved or replaced", self.path.display())));
+        }
+        Ok(value)
+    }
+
+    /// Makes the file and the tables that are missing, and gives the step an entry in the ledger.
+    pub fn add_step(&mut self, action: &Move, step: &MovingStep) -> Result<(), Fault> {
+        if !self.exists() {
+            files::open_like(&self.path, &self.source)
+                .map_err(|error| FaultKind::Transient.fault(format!("cannot make {}: {error}", self.path.display())))?;
+        }
+        let source = files::relative(&self.source, &self.path);
+        self.write(|db| {
+            for table in step.missing_destinations(action, |table| Ok(ledger::has_table(db, &table.to.name)?))? {
+                for sql in table.create_destination_in_own_file() {
+                    db.execute_batch(&sql)?;
+                }
+            }
+            Ok(ledger::add(db, step.record.id, step.job, &source, step.record.last_move_batch)?)
+        })
+    }
+
+    /// Records a batch in the ledger, inside the [`write`](Self::write) that has made its copies.
+    pub fn record_batch(
+        db: &rusqlite::Connection,
+        step: StepId,
+        last: MoveBatchId,
+        next: MoveBatchId,
+        copies: &[Copies],
+    ) -> Result<(), Fault> {
+        let copies = serde_json::to_string(copies).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
+        if !ledger::advance(db, step, last, next, &copies)? {
+            return Err(FaultKind::Transient.fault("the archive has changed under the batch"));
+        }
+        Ok(())
+    }
+
+    /// Takes back a batch that the source never committed, and fails if the two files differ by more. `committed` is
+    /// the source's last batch, and the caller holds the source's write lock.
+    pub fn take_back_uncommitted(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
+        let entry = match ledger::entry(self.db()?, step)? {
+            Some(entry) if entry.fits(committed) => entry,
+            Some(_) => return Err(as_fault(refusals::from_another_moment(&self.path))),
+            None => return Err(as_fault(refusals::another_file(&self.path))),
+        };
+        if entry.last_batch == committed {
+            return Ok(());
+        }
+        // Taking a copy back must not cascade to one that stays.
+        self.db()?.execute_batch("PRAGMA foreign_keys = OFF")?;
+        let result = self.write(|db| {
+            let batch: Vec<Copies> = copies::read_batch(&ledger::copies(db, step)?)?;
+            for copies in batch.iter().rev() {
+                copies.take_back(db)?;
+            }
+            Ok(ledger::make_level(db, step, committed)?)
+        });
+        // The next connection has the job's own setting again.
+        self.disconnect();
+        result
+    }
+
+    /// As [`take_back_uncommitted`](Self::take_back_uncommitted) after a step's last batch, whose keys are dropped.
+    pub fn end_step(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
+        self.take_back_uncommitted(step, committed)?;
+        self.write(|db| Ok(ledger::make_level(db, step, committed)?))
+    }
+
+    /// Notes that a job's steps are leaving the source's records. The caller holds the source's write lock.
+    pub fn release(&mut self, job: &str, step: &StepRecord) -> Result<(), Fault> {
+        let mut entries = ledger::entries(self.db()?)?;
+        entries.retain(|entry| entry.job == job && !entry.is_forgotten && !self.is_of_other_database(entry));
+        if entries.iter().any(|entry| entry.step == step.id && entry.fits(step.last_move_batch)) {
+            self.take_back_uncommitted(step.id, step.last_move_batch)?;
+        }
+        // Those of a run that a restore has taken from the records go too.
+        entries.retain(|entry| entry.step == step.id || self.source_of(entry) == self.source);
+        if entries.is_empty() {
+            return Ok(());
+        }
+        self.write(|db| {
+            for entry in &entries {
+                ledger::mark_forgotten(db, entry.step)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The path of the database that an entry's rows came from.
+    fn source_of(&self, entry: &Entry) -> PathBuf {
+        files::resolve(&entry.source, &self.path)
+    }
+
+    /// A source that is no longer there has been moved or renamed, and may be this one.
+    fn is_of_other_database(&self, entry: &Entry) -> bool {
+        let source = self.source_of(entry);
+        source != self.source && source.exists()
+    }
+}

@@ -1,0 +1,122 @@
+//! Moves rows, within one file or to another.
+
+use std::sync::Mutex;
+
+use rowmill_compiler::generate::Move;
+
+use super::archive::{self, Archive, Copies, checks};
+use super::files;
+use crate::base::Fault;
+use crate::base::mutex::lock;
+use crate::db::{Access, Connection, params};
+use crate::engine::{MoveDestination, MovingStep, check_moved_rows};
+use crate::records::{self, MoveBatchId, StepId, steps};
+
+/// The copies and the deletes are in one transaction.
+pub struct SameFile;
+
+/// The copies commit first, as [`archive`] explains.
+pub struct OtherFile {
+    pub step: StepId,
+    /// Kept open between batches. It soon gives up waiting for a lock, since the source's is held meanwhile.
+    pub for_batches: Mutex<Archive>,
+    /// For the start and the end of the step. It waits longer, and is closed after each use.
+    pub for_step: Mutex<Archive>,
+}
+
+impl MoveDestination for SameFile {
+    fn open(&self, source: &mut dyn Connection, action: &Move, step: &MovingStep) -> Result<(), Fault> {
+        source.in_transaction(Access::Write, |source| {
+            for table in step.missing_destinations(action, |table| source.has_table(&table.to.name))? {
+                source.execute_all(table.create_destination())?;
+            }
+            Ok(())
+        })
+    }
+
+    fn move_rows(&self, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
+        let mut copied = Vec::new();
+        for table in &action.tables {
+            copied.push(source.execute(&table.copy(), params![])?);
+        }
+        delete_copied(source, action, &copied)
+    }
+}
+
+impl OtherFile {
+    fn with_archive(&self, work: impl FnOnce(&mut Archive) -> Result<(), Fault>) -> Result<(), Fault> {
+        lock(&self.for_batches).disconnect();
+        let mut archive = lock(&self.for_step);
+        let result = work(&mut archive);
+        archive.disconnect();
+        result
+    }
+}
+
+impl MoveDestination for OtherFile {
+    fn open(&self, source: &mut dyn Connection, action: &Move, step: &MovingStep) -> Result<(), Fault> {
+        self.with_archive(|archive| {
+            verify_archive(archive, source, action, step)?;
+            archive.add_step(action, step)?;
+            // Another database may have added itself since the first look.
+            verify_archive(archive, source, action, step)?;
+            let path = files::relative(&archive.path, &archive.source);
+            if step.record.archive.as_ref() == Some(&path) {
+                return Ok(());
+            }
+            source.in_transaction(Access::Write, |source| steps::set_archive(source, self.step, &path))
+        })
+    }
+
+    fn move_rows(&self, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
+        let last_batch = steps::last_move_batch(source, self.step)?;
+        let this_batch = MoveBatchId(records::random_id());
+        let mut archive = lock(&self.for_batches);
+        archive.take_back_uncommitted(self.step, last_batch)?;
+        archive.write(|db| {
+            let mut copies = Vec::new();
+            for table in &action.tables {
+                copies.push(Copies::make(source, db, table)?);
+            }
+            // Whatever can go wrong with the deletes does so before the copies are committed.
+            let moved = delete_copied(source, action, &copies.iter().map(Copies::count).collect::<Vec<_>>())?;
+            source.set_time_limit(None);
+            if moved > 0 {
+                Archive::record_batch(db, self.step, last_batch, this_batch, &copies)?;
+                steps::set_last_move_batch(source, self.step, this_batch)?;
+            }
+            Ok(moved)
+        })
+    }
+
+    fn take_back_uncommitted(&self, source: &mut dyn Connection) -> Result<(), Fault> {
+        let committed = steps::last_move_batch(source, self.step)?;
+        self.with_archive(|archive| archive.take_back_uncommitted(self.step, committed))
+    }
+
+    fn close(&self, source: &mut dyn Connection) -> Result<(), Fault> {
+        let committed = steps::last_move_batch(source, self.step)?;
+        self.with_archive(|archive| archive.end_step(self.step, committed))
+    }
+}
+
+fn verify_archive(
+    archive: &mut Archive,
+    source: &mut dyn Connection,
+    action: &Move,
+    step: &MovingStep,
+) -> Result<(), Fault> {
+    match checks::of_step(archive, source, action, step)? {
+        Some(refusal) => Err(archive::as_fault(refusal)),
+        None => Ok(()),
+    }
+}
+
+/// Deletes the batch's rows, children first, and gives their number. `copied` has a count for each table.
+fn delete_copied(source: &mut dyn Connection, action: &Move, copied: &[u64]) -> Result<u64, Fault> {
+    for (table, copied) in action.tables.iter().zip(copied).rev() {
+        let deleted = source.execute(&table.delete(), params![])?;
+        check_moved_rows(table, *copied, deleted)?;
+    }
+    Ok(copied.iter().sum())
+}

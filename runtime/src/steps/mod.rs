@@ -1,0 +1,78 @@
+//! What each kind of step does to the database, with one file for each kind. Nothing here knows of checkpoints, locks
+//! or pace: the callers bring the transaction.
+//!
+//! A chunked kind implements [`BatchExecutor`], and this file is the only one that picks between them. A table that a
+//! step makes for itself goes through [`StepTable`](crate::records::objects::StepTable), which drops it at the end.
+
+mod aggregate;
+pub mod check;
+mod executor;
+mod moving;
+pub mod once;
+mod pipe;
+mod saved_keys;
+mod selection;
+mod statements;
+mod stored_types;
+
+use std::collections::BTreeMap;
+
+use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
+use rowmill_compiler::program::{Step, Task};
+
+use self::aggregate::AggregateExecutor;
+pub use self::executor::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadPace, ReadStats, StepEnvironment};
+use self::moving::MoveExecutor;
+use self::pipe::PipeExecutor;
+pub use self::saved_keys::SavedRows;
+pub use self::selection::{RowSelection, RowSource};
+use self::statements::StatementsExecutor;
+use crate::db::Setup;
+use crate::records::steps::StepKind;
+
+/// Absent for a step that has not been compiled.
+pub fn kind(step: &Step) -> Option<StepKind> {
+    match &step.task {
+        Task::Finished | Task::Deferred(_) => None,
+        Task::Once(_) => Some(StepKind::Once),
+        Task::Check(_) => Some(StepKind::Check),
+        Task::Chunked(chunked) => Some(match chunked.action {
+            ChunkAction::Statements(_) => StepKind::Each,
+            ChunkAction::Move(_) => StepKind::Move,
+            ChunkAction::Aggregate(_) => StepKind::Aggregate,
+            ChunkAction::Pipe(_) => StepKind::Pipe,
+        }),
+    }
+}
+
+pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>) -> Box<dyn BatchExecutor + 'a> {
+    match &chunked.action {
+        ChunkAction::Statements(statements) => Box::new(StatementsExecutor { statements }),
+        ChunkAction::Move(action) => Box::new(MoveExecutor::new(action, environment)),
+        ChunkAction::Aggregate(aggregate) => Box::new(AggregateExecutor::new(aggregate, environment)),
+        ChunkAction::Pipe(pipe) => Box::new(PipeExecutor::new(pipe, &chunked.keyed, environment)),
+    }
+}
+
+/// The setup of a step's connections, from that of its run.
+pub fn connection_setup(step: &Step, run: &Setup) -> Setup {
+    let mut setup = run.clone();
+    match &step.task {
+        Task::Once(once) if once.checked_keys.is_some() => setup.foreign_keys = false,
+        Task::Chunked(chunked) => setup.destination = chunked.as_move().and_then(|action| action.file.clone()),
+        _ => {}
+    }
+    setup
+}
+
+/// The type of each thing that a step stores values of, by a description of that thing. The values mean something else,
+/// or nothing, once one of these has changed.
+pub fn stored_types(chunked: &ChunkedStep) -> BTreeMap<String, String> {
+    let mut types = stored_types::of_columns(chunked);
+    match &chunked.action {
+        ChunkAction::Aggregate(aggregate) => types.extend([aggregate::stored_type(aggregate)]),
+        ChunkAction::Move(action) => types.extend(moving::stored_types(action)),
+        ChunkAction::Statements(_) | ChunkAction::Pipe(_) => {}
+    }
+    types
+}

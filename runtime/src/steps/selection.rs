@@ -1,0 +1,100 @@
+//! Which rows a batch is for, and how its statements reach them.
+
+use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
+use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkedStep, KEYS};
+
+use super::SavedRows;
+use crate::base::Fault;
+use crate::chunking::seek;
+use crate::db::Connection;
+
+pub struct RowSelection<'a> {
+    pub chunked: &'a ChunkedStep,
+    pub range: KeyRange,
+    pub source: RowSource<'a>,
+}
+
+pub enum RowSource<'a> {
+    /// All the rows in the range.
+    Range,
+    /// The rows with these keys, which were found beforehand. The statements test them again.
+    Keys(Vec<Bound>),
+    /// The rows whose saved keys are in the range, and that have not changed since.
+    Saved(Box<SavedRows<'a>>),
+}
+
+/// The rows of a batch, once the temporary tables that list them are filled. It holds for one transaction.
+pub struct SelectedRows<'s> {
+    selection: &'s RowSelection<'s>,
+    /// Absent if the rows are listed in a temporary table.
+    segments: Option<Vec<Segment>>,
+    /// How many saved rows were still as they were saved.
+    pub unchanged_saved_rows: u64,
+}
+
+impl RowSelection<'_> {
+    /// Fills the temporary tables that the step's statements go by, in the caller's transaction.
+    pub fn select(&self, connection: &mut dyn Connection) -> Result<SelectedRows<'_>, Fault> {
+        let keyed = &self.chunked.keyed;
+        let mut selected = SelectedRows { selection: self, segments: None, unchanged_saved_rows: 0 };
+        match &self.source {
+            RowSource::Range => selected.segments = Some(seek::segments(connection, &keyed.key, &self.range)?),
+            RowSource::Keys(keys) => {
+                let rows: Vec<_> = keys.iter().map(|key| key.0.clone()).collect();
+                connection.reset_temp_table(&keyed.keys_table())?;
+                connection.insert(KEYS, &rows)?;
+                connection.analyze(KEYS)?;
+            }
+            RowSource::Saved(saved) => {
+                connection.reset_temp_table(&keyed.keys_table())?;
+                selected.unchanged_saved_rows = saved.list_unchanged(connection, &self.range)?;
+                connection.analyze(KEYS)?;
+            }
+        }
+        if let Some(batch) = &self.chunked.batch {
+            connection.reset_temp_table(&batch.table)?;
+            selected.execute(connection, &batch.fill)?;
+            connection.analyze(batch.table.name)?;
+            selected.segments = None;
+        }
+        Ok(selected)
+    }
+}
+
+impl SelectedRows<'_> {
+    /// The parameters of [`statements`](Self::statements).
+    pub fn range(&self) -> &KeyRange {
+        &self.selection.range
+    }
+
+    /// A statement, bounded to these rows. A range takes one for each of its segments.
+    pub fn statements(&self, sql: &BoundedSql) -> Vec<String> {
+        let keyed = &self.selection.chunked.keyed;
+        match &self.segments {
+            Some(segments) => segments.iter().map(|segment| keyed.fill(sql, BatchRows::Range(segment))).collect(),
+            None => vec![keyed.fill(sql, BatchRows::Keys)],
+        }
+    }
+
+    /// Gives the number of rows changed.
+    pub fn execute(&self, connection: &mut dyn Connection, sql: &BoundedSql) -> Result<u64, Fault> {
+        let mut changed = 0;
+        for statement in self.statements(sql) {
+            changed += connection.execute(&statement, self.range())?;
+        }
+        Ok(changed)
+    }
+
+    pub fn for_each_row(
+        &self,
+        connection: &mut dyn Connection,
+        query: &BoundedSql,
+        mut on_row: impl FnMut(&[Value]),
+    ) -> Result<(), Fault> {
+        for statement in self.statements(query) {
+            connection.for_each_row(&statement, self.range(), &mut on_row)?;
+        }
+        Ok(())
+    }
+}

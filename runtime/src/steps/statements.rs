@@ -1,0 +1,42 @@
+//! `each chunk`: the user's statements, each bounded to the rows of the batch.
+
+use rowmill_compiler::generate::BoundedSql;
+
+use super::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection};
+use crate::base::Fault;
+use crate::db::Connection;
+
+pub struct StatementsExecutor<'a> {
+    pub statements: &'a [BoundedSql],
+}
+
+struct StatementsBatch<'a> {
+    statements: &'a [BoundedSql],
+    rows: RowSelection<'a>,
+}
+
+impl BatchExecutor for StatementsExecutor<'_> {
+    fn preparation(&self) -> Preparation {
+        Preparation::Nothing
+    }
+
+    fn prepare<'b>(
+        &'b self,
+        _connection: &mut dyn Connection,
+        rows: RowSelection<'b>,
+        _stats: &mut ReadStats,
+    ) -> Result<Box<dyn PreparedBatch + 'b>, Fault> {
+        Ok(Box::new(StatementsBatch { statements: self.statements, rows }))
+    }
+}
+
+impl PreparedBatch for StatementsBatch<'_> {
+    fn apply(&self, connection: &mut dyn Connection) -> Result<Applied, Fault> {
+        let rows = self.rows.select(connection)?;
+        let mut changed = 0;
+        for statement in self.statements {
+            changed += rows.execute(connection, statement)?;
+        }
+        Ok(Applied { changed, unchanged_saved_rows: rows.unchanged_saved_rows })
+    }
+}

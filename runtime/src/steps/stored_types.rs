@@ -1,0 +1,32 @@
+//! The types of the source's columns that a step has stored values of, in its bounds and its digests.
+
+use std::collections::BTreeMap;
+
+use rowmill_compiler::catalog::Column;
+use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::generate::ChunkedStep;
+
+pub fn of_columns(chunked: &ChunkedStep) -> BTreeMap<String, String> {
+    let keyed = &chunked.keyed;
+    let mut columns: Vec<&Column> =
+        chunked.order().parts.iter().chain(&keyed.row_key.parts).map(|part| &part.column).collect();
+    if chunked.filter_once().is_some() {
+        columns.extend(keyed.table.visible_columns());
+    }
+    columns
+        .into_iter()
+        .map(|column| (format!("column `{}`", column.name), type_family(keyed.table.dialect, column)))
+        .collect()
+}
+
+/// Types that hold the same values in the same order count as one.
+fn type_family(dialect: Dialect, column: &Column) -> String {
+    match dialect {
+        Dialect::Sqlite => format!("{:?}", column.affinity).to_uppercase(),
+        Dialect::Postgres => match column.declared_type.as_str() {
+            "smallint" | "integer" | "bigint" => "integer".to_owned(),
+            varchar if varchar.starts_with("character varying") && !varchar.ends_with("[]") => "text".to_owned(),
+            other => other.to_owned(),
+        },
+    }
+}
