@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::records::STEP_TABLES_ON_SQLITE;
 use crate::support::{Database, ROOT, Running, Scene};
 
 /// The jobs that both engines have, with the flags that take each to its end.
@@ -32,9 +33,11 @@ fn copy_jobs(scene: &Scene) {
     }
 }
 
-/// `scene` has the stopped runs, and `untouched` is an empty database of the same engine.
-pub fn assert_resumes(scene: &Scene, untouched: &Scene) {
+/// `scene` has the stopped runs, and `untouched` is an empty database of the same engine. `step_tables`
+/// counts the tables that steps have made for themselves.
+pub fn assert_resumes(scene: &Scene, untouched: &Scene, step_tables: &str) {
     copy_jobs(scene);
+    assert_ne!(scene.query(step_tables), "0");
     let before = scene.db.contents();
     scene.rowmill("status statement").exits(0).stdout_has("stopped");
     for (job, flags) in JOBS {
@@ -47,10 +50,11 @@ pub fn assert_resumes(scene: &Scene, untouched: &Scene) {
     assert_eq!(scene.db.contents(), wanted);
     assert_eq!(scene.query("SELECT DISTINCT run, state FROM rowmill_chunks WHERE job NOT LIKE 'between%'"), "1 done");
     assert_eq!(scene.query("SELECT job, \"key\" FROM rowmill_skipped"), "skips 3");
+    assert_eq!(scene.query(step_tables), "0");
 }
 
 /// Nothing that only reads or removes records needs them migrated first.
-pub fn assert_opens_unmigrated(scene: &Scene) {
+pub fn assert_opens_unmigrated(scene: &Scene, step_tables: &str) {
     copy_jobs(scene);
     for command in ["status", "plan filter_once.mill", "try aggregate.mill", "report skips -o page.html"] {
         scene.rowmill(command).exits(0);
@@ -59,11 +63,12 @@ pub fn assert_opens_unmigrated(scene: &Scene) {
         assert_eq!(scene.query("SELECT * FROM rowmill_format"), "1");
         scene.rowmill(&format!("forget {job} --force")).exits(0);
     }
+    assert_eq!(scene.query(step_tables), "0");
 }
 
 #[test]
 fn its_runs_can_be_shown_and_forgotten_as_they_are() {
-    assert_opens_unmigrated(&on_sqlite());
+    assert_opens_unmigrated(&on_sqlite(), STEP_TABLES_ON_SQLITE);
 }
 
 pub fn on_sqlite() -> Scene {
@@ -75,7 +80,7 @@ pub fn on_sqlite() -> Scene {
 
 #[test]
 fn every_kind_of_step_is_resumed_on_sqlite() {
-    assert_resumes(&on_sqlite(), &Scene::new(""));
+    assert_resumes(&on_sqlite(), &Scene::new(""), STEP_TABLES_ON_SQLITE);
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod planning;
 mod postgres;
 mod property;
 mod query;
+mod records;
 mod resume;
 mod review;
 mod rules;

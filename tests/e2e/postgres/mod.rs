@@ -13,9 +13,9 @@ use std::sync::LazyLock;
 
 use rowmill_compiler::dialect::Dialect;
 
-use crate::support::Scene;
 use crate::support::server::Server;
-use crate::{crashes, disturbed, format_1, property};
+use crate::support::{Scene, counters};
+use crate::{crashes, disturbed, format_1, property, records};
 
 const FAST_SETTINGS: &str = "fsync = off\nshared_buffers = 32MB";
 
@@ -35,8 +35,8 @@ fn a_job_equals_its_single_statement_or_is_refused() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn every_kind_of_step_that_format_1_stored_is_resumed() {
-    format_1::assert_resumes(&scene(&format_1::fixture_text("postgres.sql")), &scene(""));
-    format_1::assert_opens_unmigrated(&scene(&format_1::fixture_text("postgres.sql")));
+    format_1::assert_resumes(&scene(&format_1::fixture_text("postgres.sql")), &scene(""), STEP_TABLES);
+    format_1::assert_opens_unmigrated(&scene(&format_1::fixture_text("postgres.sql")), STEP_TABLES);
 }
 
 #[test]
@@ -52,4 +52,18 @@ fn a_disturbed_run_gives_the_right_result_or_fails_with_nothing_lost() {
     // Copying and dropping databases makes the server wait for all its disks, so this has one of its own.
     let server = Server::start(FAST_SETTINGS);
     disturbed::assert_disturbed_runs_are_correct(&|setup| Scene::on(&server, setup), Dialect::Postgres, 1);
+}
+
+const STEP_TABLES: &str = "SELECT count(*) FROM pg_tables WHERE tablename ~ '^rowmill_(picks|partials)_'";
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_tables_that_a_step_owns_are_registered_and_dropped() {
+    records::assert_owned_tables_are_registered_and_dropped(&scene(&counters(20)), STEP_TABLES);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_run_stores_its_job_file() {
+    records::assert_job_text_is_stored(&scene(&counters(20)));
 }
