@@ -1,4 +1,8 @@
-//! A copy of the schema in memory, on which the compiler tries statements and replays DDL.
+//! A copy of the schema in memory, on which the compiler tries statements and replays DDL. Nothing here writes to the
+//! user's tables.
+
+mod placeholder;
+mod query_plan;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -7,37 +11,42 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rowmill_compiler::base::quote::{ident, string};
+use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::catalog::{Catalog, MAIN, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::TableName;
-use rowmill_compiler::sql::lexer::Kind;
-use rusqlite::Connection;
+use rowmill_compiler::sql::lexer::{Kind, Token};
 use rusqlite::config::DbConfig;
-use rusqlite::functions::FunctionFlags;
+use rusqlite::{Connection, Row};
 
+use self::placeholder::Placeholder;
 use super::connection::SqliteConnection;
 use super::handle;
-use super::schema::{self, Listed};
+use super::schema;
 use crate::base::{Error, Fault};
 use crate::db::params;
 
+/// The errors that a correct schema file can give: it lists what SQLite makes itself, and may use the application's
+/// own modules.
+const HARMLESS_ERRORS: [&str; 4] =
+    ["already exists", "reserved for internal use", "no such module", "no such tokenizer"];
+
+/// How rowmill's statements on its own temporary tables start. They change none of the user's tables.
+const OWN_STATEMENTS: [&str; 3] = ["CREATE TEMP TABLE rowmill_", "ANALYZE temp.", "INSERT INTO temp."];
+
 pub struct SchemaCopy {
     db: Connection,
-    /// The database itself, for the few warnings that go by its data.
-    real: RefCell<Option<SqliteConnection>>,
+    /// The database itself, for the few warnings that depend on its rows.
+    database: RefCell<Option<SqliteConnection>>,
     is_complete: bool,
+    /// The tables as last read. It is emptied whenever DDL may have changed them.
     tables: OnceCell<Vec<Rc<Table>>>,
     /// What could not be made here, such as a table of a module that only the application has, and why.
     missing: HashMap<String, String>,
-    stand_ins: Vec<(String, bool)>,
+    placeholders: Vec<Placeholder>,
     settings: Vec<Setting>,
-}
-
-fn sql_error(error: rusqlite::Error) -> SqlError {
-    let offset =
-        if let rusqlite::Error::SqlInputError { offset, .. } = &error { usize::try_from(*offset).ok() } else { None };
-    SqlError { message: handle::message(&error), offset }
 }
 
 impl SchemaCopy {
@@ -50,33 +59,29 @@ impl SchemaCopy {
         }
         Ok(Self {
             db,
-            real: RefCell::default(),
+            database: RefCell::default(),
             is_complete,
             tables: OnceCell::new(),
             missing: HashMap::new(),
-            stand_ins: Vec::new(),
+            placeholders: Vec::new(),
             settings: Vec::new(),
         })
     }
 
-    /// With no schema at all, so that only the text of a job can be judged.
+    /// A catalog with no schema at all, so that only the text of a job can be judged.
     pub fn unknown() -> Result<Self, Error> {
         Ok(Self::new(std::iter::empty::<&str>(), false)?)
     }
 
-    /// From DDL such as `.schema` or `.dump` prints. Other statements are passed over.
+    /// A catalog from DDL such as `.schema` or `.dump` prints. Other statements are skipped.
     pub fn of_script(script: &str, attached: &[(String, String)]) -> Result<Self, Error> {
         let mut copy = Self::new(attached.iter().map(|(name, _)| name), true)?;
         for span in Dialect::Sqlite.statements(script) {
             let first = Dialect::Sqlite.significant(script, span)[0];
-            let replayed =
-                if first.is_any(&["CREATE", "ALTER", "DROP"]) { copy.replay(span.of(script)) } else { Ok(()) };
-            let is_harmless = |message: &String| {
-                ["already exists", "reserved for internal use", "no such module", "no such tokenizer"]
-                    .iter()
-                    .any(|phrase| message.contains(phrase))
-            };
-            if let Some(message) = replayed.err().filter(|message| !is_harmless(message)) {
+            if first.is_any(&["CREATE", "ALTER", "DROP"])
+                && let Err(message) = copy.replay(span.of(script))
+                && !HARMLESS_ERRORS.iter().any(|phrase| message.contains(phrase))
+            {
                 let line = script[..first.span.start].matches('\n').count() + 1;
                 return Err(Error::refused(
                     format!("the schema file has an error at line {line}: {message}"),
@@ -84,87 +89,75 @@ impl SchemaCopy {
                 ));
             }
         }
-        Ok(copy.without_stand_ins()?)
+        Ok(copy.without_placeholders()?)
     }
 
     pub(super) fn of_database(
-        real: Option<SqliteConnection>,
+        database: Option<SqliteConnection>,
         attachments: &[(String, PathBuf)],
     ) -> Result<Self, Error> {
         let mut copy = Self::new(attachments.iter().map(|(name, _)| name), true)?;
-        real.iter().try_for_each(|real| copy.copy_from(&real.db, MAIN))?;
+        if let Some(database) = &database {
+            copy.copy_from(&database.db, MAIN)?;
+        }
         for (name, path) in attachments.iter().filter(|(_, path)| path.exists()) {
-            // Opened for writing, so that a journal which a crash left behind is played back.
+            // It is opened for writing, so that a journal which a crash left behind is rolled back.
             let read = handle::open(path, "rw", Duration::from_secs(5)).and_then(|file| copy.copy_from(&file, name));
             read.map_err(|fault| {
                 Error::refused(format!("cannot attach {}: {fault}", path.display()), "name a SQLite database")
             })?;
-            if let Some(real) = &real {
-                let _ =
-                    real.db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)));
+            if let Some(database) = &database {
+                let _ = database.db.execute_batch(&format!(
+                    "ATTACH {} AS {}",
+                    string(&handle::uri(path, "ro")),
+                    ident(name)
+                ));
             }
         }
-        copy.real = RefCell::new(real);
-        Ok(copy.without_stand_ins()?)
+        copy.database = RefCell::new(database);
+        Ok(copy.without_placeholders()?)
     }
 
+    /// Makes the objects of a file again, under the name `schema`.
     fn copy_from(&mut self, file: &Connection, schema: &str) -> Result<(), Fault> {
-        // Virtual tables come first, and make their own shadow tables.
-        let sql = "SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND name NOT LIKE 'rowmill\\_%' ESCAPE '\\' \
-                   ORDER BY sql NOT LIKE 'CREATE VIRTUAL%', type <> 'table', type = 'trigger', rowid";
-        let text = |row: &rusqlite::Row, column| {
-            String::from_utf8_lossy(row.get_ref_unwrap(column).as_bytes().unwrap_or_default()).into_owned()
-        };
-        let objects: Vec<_> =
-            file.prepare(sql)?.query_map([], |row| Ok((text(row, 0), text(row, 1))))?.collect::<Result<_, _>>()?;
+        let objects = SchemaObject::all_of(file)?;
         if file.prepare("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")?.exists([])? {
             // This makes the tables of statistics, and leaves them empty.
             self.db.execute_batch(&format!("ANALYZE {}.sqlite_master", ident(schema)))?;
         }
-        for (name, mut sql) in objects {
-            let kind = Dialect::Sqlite.tokens(&sql).find(|token| token.is_any(&["TABLE", "INDEX", "VIEW", "TRIGGER"]));
-            if let Some(end) = kind.filter(|_| schema != MAIN).map(|kind| kind.span.end) {
-                sql.insert_str(end, &format!(" {}.", ident(schema)));
-            }
-            if let Err(message) = self.replay(&sql) {
-                self.missing.insert(name, message);
+        for object in objects {
+            if let Err(message) = self.replay(&object.definition_in(schema)) {
+                self.missing.insert(object.name, message);
             }
         }
         Ok(())
     }
 
-    /// Runs DDL, with stand-ins for the functions and collations that only the application has.
+    /// Runs DDL, with placeholders for the functions and collations that only the application has.
     fn replay(&mut self, sql: &str) -> Result<(), String> {
-        loop {
-            let Err(error) = self.db.execute_batch(sql) else { return Ok(()) };
+        while let Err(error) = self.db.execute_batch(sql) {
             let message = handle::message(&error);
-            let lacking = [("no such function: ", true), ("no such collation sequence: ", false)]
-                .into_iter()
-                .find_map(|(phrase, is_function)| Some((message.split_once(phrase)?.1.to_owned(), is_function)));
-            let Some((name, is_function)) = lacking.filter(|lacking| !self.stand_ins.contains(lacking)) else {
-                return Err(message);
-            };
-            let flags = FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_INNOCUOUS;
-            let made = if is_function {
-                self.db.create_scalar_function(&*name, -1, flags, |_| Ok(0))
-            } else {
-                self.db.create_collation(&*name, |one, other| one.cmp(other))
-            };
-            made.map_err(|_| message)?;
-            self.stand_ins.push((name, is_function));
+            match Placeholder::for_error(&message) {
+                Some(placeholder) if !self.placeholders.contains(&placeholder) => {
+                    placeholder.create(&self.db).map_err(|_| message)?;
+                    self.placeholders.push(placeholder);
+                }
+                _ => return Err(message),
+            }
         }
+        Ok(())
     }
 
-    /// A statement that needs one must fail here, as it would on the database.
-    fn without_stand_ins(mut self) -> Result<Self, Fault> {
-        for (name, is_function) in std::mem::take(&mut self.stand_ins) {
-            if is_function { self.db.remove_function(&*name, -1)? } else { self.db.remove_collation(&*name)? }
+    /// A statement of the job that needs one must fail here, as it would on the database.
+    fn without_placeholders(mut self) -> Result<Self, Fault> {
+        for placeholder in self.placeholders.drain(..) {
+            placeholder.remove(&self.db)?;
         }
         Ok(self)
     }
 
-    /// Gives the copy those of the job's settings that bear on what DDL does, or on what compiles.
-    fn follow_settings(&self) {
+    /// Gives the copy those of the job's settings that affect what DDL does, or on what compiles.
+    fn apply_settings(&self) {
         let _ = self.db.execute_batch("PRAGMA legacy_alter_table = OFF");
         for setting in &self.settings {
             if matches!(setting.name.as_str(), "legacy_alter_table" | "trusted_schema") {
@@ -173,96 +166,86 @@ impl SchemaCopy {
         }
     }
 
-    fn all(&self) -> &[Rc<Table>] {
-        self.tables.get_or_init(|| {
-            schema::list(&self.db)
-                .unwrap_or_default()
-                .iter()
-                .filter_map(|listed| schema::table(&self.db, listed).ok())
-                .map(Rc::new)
-                .collect()
-        })
+    fn all_tables(&self) -> &[Rc<Table>] {
+        self.tables.get_or_init(|| schema::tables(&self.db).into_iter().map(Rc::new).collect())
     }
 
-    fn judged(&self, result: rusqlite::Result<()>) -> Result<(), SqlError> {
-        let Err(mut error) = result.map_err(sql_error) else { return Ok(()) };
-        let table = error.message.strip_prefix("no such table: ").map(|name| name.trim_start_matches("main."));
-        if let Some((table, why)) = table.and_then(|table| self.missing.get_key_value(table)) {
-            error.message = format!("this needs `{table}`, which rowmill's SQLite cannot open: {why}");
+    /// What the compiler is told of a statement. With no schema, only an error of syntax counts.
+    fn compiler_result(&self, result: rusqlite::Result<()>) -> Result<(), SqlError> {
+        let Err(error) = result else { return Ok(()) };
+        let message = self.explain_missing_table(handle::message(&error));
+        let is_syntax_error = message.contains("syntax error") || message == "incomplete input";
+        if !self.is_complete && !is_syntax_error {
+            return Ok(());
         }
-        if !self.is_complete && !error.message.contains("syntax error") && error.message != "incomplete input" {
-            Ok(())
-        } else {
-            Err(error)
+        let offset = match error {
+            rusqlite::Error::SqlInputError { offset, .. } => usize::try_from(offset).ok(),
+            _ => None,
+        };
+        Err(SqlError { message, offset })
+    }
+
+    /// Replaces "no such table" with the reason, if the database has the table and this copy could not make it.
+    fn explain_missing_table(&self, message: String) -> String {
+        let table = message.strip_prefix("no such table: ").map(|name| name.trim_start_matches("main."));
+        match table.and_then(|table| self.missing.get_key_value(table)) {
+            Some((table, why)) => format!("this needs `{table}`, which rowmill's SQLite cannot open: {why}"),
+            None => message,
         }
     }
 
-    fn ask(&self, sql: &str) -> Option<Vec<rowmill_compiler::base::value::Value>> {
-        self.real.borrow_mut().as_mut()?.as_dyn().row(sql, params![]).ok()?
+    /// In a new object, text in double quotes must be a name. Other DDL reads the old objects again, and they may use
+    /// double quotes for strings.
+    fn run_ddl(&self, ddl: &str) -> rusqlite::Result<()> {
+        let first = Dialect::Sqlite.tokens(ddl).find(|token| !token.is_blank());
+        let is_create = first.is_some_and(|first| first.is("CREATE"));
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, !is_create)?;
+        let result = self.db.prepare(ddl).and_then(|mut statement| statement.raw_query().next().map(drop));
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, true)?;
+        result
+    }
+
+    fn temporary_objects(&self) -> rusqlite::Result<Vec<TemporaryObject>> {
+        let read = |row: &Row| Ok(TemporaryObject { kind: row.get("type")?, name: row.get("name")? });
+        self.db.prepare("SELECT type, name FROM temp.sqlite_master")?.query_map([], read)?.collect()
+    }
+
+    /// The first row of a query on the database itself. Absent if there is none, no database, or an error.
+    fn query_database(&self, sql: &str) -> Option<Vec<Value>> {
+        self.database.borrow_mut().as_mut()?.as_dyn().row(sql, params![]).ok()?
     }
 }
 
 impl Catalog for SchemaCopy {
     fn table(&self, name: &TableName) -> Option<Rc<Table>> {
-        let is_named = |table: &&Rc<Table>| {
-            table.name.eq_ignore_ascii_case(&name.name)
-                && name.schema.as_ref().is_none_or(|schema| table.schema.eq_ignore_ascii_case(schema))
-        };
-        self.all().iter().find(is_named).cloned().or_else(|| {
-            // Such as `json_each`, which belongs to no schema.
-            let function = Listed {
-                schema: String::new(),
-                name: name.name.to_lowercase(),
-                kind: "virtual".to_owned(),
-                without_rowid: false,
-                is_strict: false,
-            };
-            let is_elsewhere = self.all().iter().any(|table| table.name.eq_ignore_ascii_case(&name.name));
-            schema::table(&self.db, &function)
-                .ok()
-                .filter(|table| !is_elsewhere && table.visible_columns().next().is_some())
-                .map(Rc::new)
-        })
+        let has_name = |table: &Table| table.name.eq_ignore_ascii_case(&name.name);
+        if !self.all_tables().iter().any(|table| has_name(table)) {
+            return schema::table_function(&self.db, &name.name).map(Rc::new);
+        }
+        let is_in_schema =
+            |table: &Table| name.schema.as_ref().is_none_or(|schema| table.schema.eq_ignore_ascii_case(schema));
+        self.all_tables().iter().find(|table| has_name(table) && is_in_schema(table)).cloned()
     }
 
     fn tables(&self) -> Vec<Rc<Table>> {
-        self.all()
-            .iter()
-            .filter(|table| !table.name.starts_with("sqlite_") && !table.name.starts_with("rowmill_"))
-            .cloned()
-            .collect()
+        self.all_tables().iter().filter(|table| !is_internal(&table.name)).cloned().collect()
     }
 
     fn validate(&self, sql: &str) -> Result<(), SqlError> {
-        // In backticks a name can never be taken for text, while old triggers and views keep their double quotes.
-        let strict = |token: rowmill_compiler::sql::lexer::Token| match token
-            .text
-            .strip_prefix('"')
-            .and_then(|rest| rest.strip_suffix('"'))
-        {
-            Some(name) if token.kind == Kind::Quoted && !name.contains(['"', '`']) => format!("`{name}`"),
-            _ => token.text.to_owned(),
-        };
-        self.judged(self.db.prepare(&Dialect::Sqlite.tokens(sql).map(strict).collect::<String>()).map(drop))
+        let strict: String = Dialect::Sqlite.tokens(sql).map(with_backticks).collect();
+        self.compiler_result(self.db.prepare(&strict).map(drop))
     }
 
     fn apply(&mut self, ddl: &str) -> Result<(), SqlError> {
-        let creates =
-            Dialect::Sqlite.tokens(ddl).find(|token| !token.is_blank()).is_some_and(|first| first.is("CREATE"));
-        if !["CREATE TEMP TABLE rowmill_", "ANALYZE temp.", "INSERT INTO temp."]
-            .iter()
-            .any(|ours| ddl.starts_with(ours))
-        {
+        if !OWN_STATEMENTS.iter().any(|start| ddl.starts_with(start)) {
             self.tables.take();
         }
-        let allow_strings = |on| self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, on).map(drop);
-        let applied = allow_strings(!creates).and_then(|()| self.db.prepare(ddl)?.raw_query().next().map(drop));
-        self.judged(allow_strings(true).and(applied))
+        self.compiler_result(self.run_ddl(ddl))
     }
 
     fn configure(&mut self, settings: &[Setting]) {
         self.settings = settings.to_vec();
-        self.follow_settings();
+        self.apply_settings();
     }
 
     fn triggers_recurse(&self) -> bool {
@@ -274,65 +257,87 @@ impl Catalog for SchemaCopy {
     }
 
     fn end_step(&mut self) {
-        let read = |row: &rusqlite::Row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?));
-        let objects = self
-            .db
-            .prepare("SELECT type, name FROM temp.sqlite_master")
-            .and_then(|mut list| list.query_map([], read)?.collect::<Result<Vec<_>, _>>());
-        for (kind, name) in objects.unwrap_or_default() {
+        for TemporaryObject { kind, name } in self.temporary_objects().unwrap_or_default() {
             let _ = self.db.execute_batch(&format!("DROP {kind} IF EXISTS temp.{}", ident(&name)));
-            if !name.starts_with("rowmill_") && !name.starts_with("sqlite_") {
+            if !is_internal(&name) {
                 self.tables.take();
             }
         }
-        self.follow_settings();
+        self.apply_settings();
     }
 
     fn scans(&self, sql: &str) -> Vec<TableScan> {
-        let plan = || {
-            let (mut statement, mut lines) = (self.db.prepare(&format!("EXPLAIN QUERY PLAN {sql}"))?, Vec::new());
-            let mut rows = statement.raw_query();
-            while let Some(row) = rows.next()? {
-                lines.push((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?, row.get::<_, String>(3)?));
-            }
-            Ok::<_, rusqlite::Error>(lines)
-        };
-        let lines = plan().unwrap_or_default();
-        let scan = |(_, parent, line): &(i64, i64, String)| {
-            let (verb, rest) = line.split_once(' ').filter(|(verb, _)| ["SCAN", "SEARCH"].contains(verb))?;
-            let label = rest.split(" USING ").next()?.trim_end_matches(" LEFT-JOIN").trim_end_matches(" EXISTS");
-            let is_listed = lines.iter().any(|(id, _, line)| id == parent && line.starts_with("LIST SUBQUERY"));
-            let is_range = rest.contains('<') || rest.contains('>');
-            (verb == "SCAN" || rest.contains("AUTOMATIC") || (is_listed && is_range))
-                .then(|| TableScan { label: label.rsplit('.').next().unwrap_or(label).to_owned(), is_listed })
-        };
-        lines.iter().filter_map(scan).collect()
+        query_plan::scans(&self.db, sql)
     }
 
     fn is_large(&self, table: &Table) -> bool {
-        self.ask(&format!("SELECT 1 FROM {} LIMIT 1 OFFSET 10000", table.sql())).is_some()
+        self.query_database(&format!("SELECT 1 FROM {} LIMIT 1 OFFSET 10000", table.sql())).is_some()
     }
 
+    /// The sample is the first and the last thousand rows.
     fn holds_numbers(&self, table: &Table, column: &str) -> Option<bool> {
-        let end = |order: String| {
-            format!(
-                "SELECT * FROM (SELECT {}.{} AS value FROM {} {order} LIMIT 1000)",
-                ident(&table.name),
-                ident(column),
-                table.sql()
-            )
-        };
-        let last = rowmill_compiler::catalog::key::Key::of_rows(table)
-            .map(|key| format!("ORDER BY {}", key.reverse_order_by("")));
+        let values = format!("SELECT {}.{} AS value FROM {}", ident(&table.name), ident(column), table.sql());
+        let backwards = Key::of_rows(table).map(|key| format!("ORDER BY {}", key.reverse_order_by("")));
+        let first = format!("SELECT * FROM ({values} LIMIT 1000)");
+        let last = format!("SELECT * FROM ({values} {} LIMIT 1000)", backwards.unwrap_or_default());
         let sql = format!(
-            "SELECT max(typeof(value) IN ('integer', 'real')) FROM ({} UNION ALL {}) WHERE value IS NOT NULL",
-            end(String::new()),
-            end(last.unwrap_or_default())
+            "SELECT max(typeof(value) IN ('integer', 'real')) FROM ({first} UNION ALL {last}) WHERE value IS NOT NULL"
         );
-        Some(self.ask(&sql)?[0].int()? == 1)
+        Some(self.query_database(&sql)?[0].int()? == 1)
     }
 
     fn is_complete(&self) -> bool {
         self.is_complete
+    }
+}
+
+/// A row of a file's `sqlite_master`.
+struct SchemaObject {
+    name: String,
+    definition: String,
+}
+
+impl SchemaObject {
+    fn all_of(file: &Connection) -> rusqlite::Result<Vec<Self>> {
+        let read = |row: &Row| Ok(Self { name: lossy_text(row, "name")?, definition: lossy_text(row, "sql")? });
+        file.prepare(include_str!("catalog/objects.sql"))?.query_map([], read)?.collect()
+    }
+
+    /// Its `CREATE` statement, with a schema before its name unless that is the main one.
+    fn definition_in(&self, schema: &str) -> String {
+        let mut sql = self.definition.clone();
+        let mut tokens = Dialect::Sqlite.tokens(&self.definition);
+        if schema != MAIN
+            && let Some(keyword) = tokens.find(|token| token.is_any(&["TABLE", "INDEX", "VIEW", "TRIGGER"]))
+        {
+            sql.insert_str(keyword.span.end, &format!(" {}.", ident(schema)));
+        }
+        sql
+    }
+}
+
+/// A row of `temp.sqlite_master`.
+struct TemporaryObject {
+    /// `table`, `index`, `view` or `trigger`.
+    kind: String,
+    name: String,
+}
+
+/// A schema's text need not be UTF-8.
+fn lossy_text(row: &Row, column: &str) -> rusqlite::Result<String> {
+    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes().unwrap_or_default()).into_owned())
+}
+
+/// Whether an object is SQLite's or rowmill's own.
+fn is_internal(name: &str) -> bool {
+    name.starts_with("sqlite_") || name.starts_with("rowmill_")
+}
+
+/// A token, with backticks in place of double quotes. In backticks a name can never be taken for a string, while old
+/// triggers and views keep their double quotes.
+fn with_backticks(token: Token) -> String {
+    match token.text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(name) if token.kind == Kind::Quoted && !name.contains(['"', '`']) => format!("`{name}`"),
+        _ => token.text.to_owned(),
     }
 }

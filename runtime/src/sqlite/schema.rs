@@ -1,237 +1,258 @@
-//! Reads the description of a table from SQLite's pragmas.
+//! Reads the description of a table from SQLite's pragmas, and from its `CREATE` statement where they say too little.
 
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::catalog::{
-    Affinity, Column, ForeignKey, Index, KeyColumn, ReferentialAction, Table, TableKind, Trigger,
+    Affinity, Column, ForeignKey, Index, KeyColumn, MAIN, ReferentialAction, Table, TableKind, Trigger,
 };
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::ddl;
 use rusqlite::{Connection, OptionalExtension, Result, Row};
 
-/// A line of `PRAGMA table_list`.
-pub struct Listed {
-    pub schema: String,
-    pub name: String,
-    pub kind: String,
-    pub without_rowid: bool,
-    pub is_strict: bool,
+/// What `pragma_table_xinfo` gives as `hidden` for a hidden column of a virtual table. More means a generated column.
+const HIDDEN_COLUMN: u8 = 1;
+/// What `pragma_index_xinfo` gives as `cid` for the rowid.
+const ROWID_COLUMN: i64 = -1;
+
+/// Every table and view that can be read, in the order in which SQLite looks for a bare name.
+pub fn tables(db: &Connection) -> Vec<Table> {
+    let readers = list_tables(db).unwrap_or_default();
+    readers.iter().filter_map(|reader| reader.table().ok()).collect()
 }
 
-fn rows<T>(
-    db: &Connection,
-    sql: &str,
-    name: &str,
-    schema: &str,
-    read: impl FnMut(&Row) -> Result<T>,
-) -> Result<Vec<T>> {
-    db.prepare_cached(sql)?.query_map((name, Some(schema).filter(|schema| !schema.is_empty())), read)?.collect()
+/// A table-valued function such as `json_each`, which belongs to no schema.
+pub fn table_function(db: &Connection, name: &str) -> Option<Table> {
+    let reader = TableReader {
+        db,
+        schema: String::new(),
+        name: name.to_lowercase(),
+        kind: "virtual".to_owned(),
+        without_rowid: false,
+        is_strict: false,
+    };
+    reader.table().ok().filter(|table| table.visible_columns().next().is_some())
 }
 
-pub fn list(db: &Connection) -> Result<Vec<Listed>> {
+fn list_tables(db: &Connection) -> Result<Vec<TableReader<'_>>> {
+    let sql = "SELECT schema, name, type, wr, strict FROM pragma_table_list \
+               ORDER BY schema <> 'temp', schema <> 'main', schema, name";
     let read = |row: &Row| {
-        Ok(Listed {
-            schema: row.get(0)?,
-            name: row.get(1)?,
-            kind: row.get(2)?,
-            without_rowid: row.get(3)?,
-            is_strict: row.get(4)?,
+        Ok(TableReader {
+            db,
+            schema: row.get("schema")?,
+            name: row.get("name")?,
+            kind: row.get("type")?,
+            without_rowid: row.get("wr")?,
+            is_strict: row.get("strict")?,
         })
     };
-    db.prepare("SELECT schema, name, type, wr, strict FROM pragma_table_list ORDER BY schema <> 'temp', schema <> 'main', schema, name")?.query_map([], read)?.collect()
+    db.prepare(sql)?.query_map([], read)?.collect()
 }
 
-fn definition(db: &Connection, schema: &str, name: &str) -> Result<String> {
-    let sql = format!(
-        "SELECT sql FROM {}.sqlite_master WHERE name = ? AND type <> 'trigger'",
-        ident(if schema.is_empty() { "main" } else { schema })
-    );
-    Ok(db
-        .prepare_cached(&sql)?
-        .query_row([name], |row| row.get::<_, Option<String>>(0))
-        .optional()?
-        .flatten()
-        .unwrap_or_default())
+/// Reads the table that one row of `PRAGMA table_list` is about.
+struct TableReader<'a> {
+    db: &'a Connection,
+    /// Empty for a table-valued function.
+    schema: String,
+    name: String,
+    /// `table`, `view`, `virtual` or `shadow`.
+    kind: String,
+    without_rowid: bool,
+    is_strict: bool,
 }
 
-fn collation(name: String) -> Option<String> {
-    Some(name.to_uppercase()).filter(|name| name != "BINARY")
-}
-
-pub fn table(db: &Connection, listed: &Listed) -> Result<Table> {
-    let Listed { schema, name, .. } = listed;
-    let sql = definition(db, schema, name)?;
-    let kind = match listed.kind.as_str() {
-        "view" => TableKind::View(sql.clone()),
-        "virtual" => TableKind::Virtual(ddl::virtual_content(&sql)),
-        "shadow" => TableKind::Virtual(name.rsplit_once('_').map(|(owner, _)| owner.to_owned())),
-        _ => TableKind::Ordinary,
-    };
-    let mut table = Table {
-        schema: schema.clone(),
-        name: name.clone(),
-        kind,
-        definition: sql.clone(),
-        on_conflict: Some(ddl::on_conflict(&sql)),
-        ..Table::default()
-    };
-    table.autoincrement = Dialect::Sqlite.names(&sql).iter().any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT"));
-    // A view whose tables are gone has no columns, and only matters to a statement that uses it.
-    let (columns, keyed): (Vec<_>, Vec<_>) = columns(db, listed, &sql).unwrap_or_default().into_iter().unzip();
-    table.columns = columns;
-    let has_key_index =
-        !rows(db, "SELECT 1 FROM pragma_index_list(?, ?) WHERE origin = 'pk'", name, schema, |_| Ok(()))?.is_empty();
-    let alias = keyed.iter().position(|is_key| *is_key).filter(|_| !has_key_index && table.kind == TableKind::Ordinary);
-    if let Some(column) = alias {
-        (table.rowid, table.columns[column].not_null) = (Some(table.columns[column].name.clone()), true);
-    } else if let Some(free) = Table::ROWID_NAMES
-        .into_iter()
-        .find(|name| table.column(name).is_none())
-        .filter(|_| !listed.without_rowid && listed.kind != "view")
-    {
-        table.columns.push(Column {
-            name: free.to_owned(),
-            declared_type: "INTEGER".to_owned(),
-            affinity: Affinity::Integer,
-            hidden: true,
-            not_null: true,
-            ..Column::default()
-        });
-        table.rowid = Some(free.to_owned());
+impl TableReader<'_> {
+    fn table(&self) -> Result<Table> {
+        let definition = self.definition_of(&self.name)?;
+        let mut table = Table {
+            schema: self.schema.clone(),
+            name: self.name.clone(),
+            kind: self.table_kind(&definition),
+            // A view whose tables are gone has no columns, and only matters to a statement that uses it.
+            columns: self.columns(&definition).unwrap_or_default(),
+            on_conflict: Some(ddl::on_conflict(&definition)),
+            autoincrement: Dialect::Sqlite
+                .names(&definition)
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT")),
+            foreign_keys: self.foreign_keys()?,
+            triggers: self.triggers()?,
+            definition,
+            ..Table::default()
+        };
+        self.add_rowid(&mut table)?;
+        let sql = "SELECT name, \"unique\", origin, partial FROM pragma_index_list(?, ?) ORDER BY name";
+        table.indexes = self.pragma(sql, &self.name, |row| self.index(&table, row))?;
+        Ok(table)
     }
-    table.indexes = indexes(db, &table, listed.without_rowid)?;
-    table.foreign_keys = foreign_keys(db, &table)?;
-    if !schema.is_empty() {
+
+    /// The rows of a pragma that takes the name of an object and its schema.
+    fn pragma<T>(&self, sql: &str, object: &str, read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+        let schema = if self.schema.is_empty() { None } else { Some(&self.schema) };
+        self.db.prepare_cached(sql)?.query_map((object, schema), read)?.collect()
+    }
+
+    /// The `CREATE` statement of a table, a view or an index. It is empty if SQLite made the object itself.
+    fn definition_of(&self, object: &str) -> Result<String> {
+        let schema = if self.schema.is_empty() { MAIN } else { &self.schema };
+        let sql = format!("SELECT sql FROM {}.sqlite_master WHERE name = ? AND type <> 'trigger'", ident(schema));
+        let found = self.db.prepare_cached(&sql)?.query_row([object], |row| row.get::<_, Option<String>>("sql"));
+        Ok(found.optional()?.flatten().unwrap_or_default())
+    }
+
+    fn table_kind(&self, definition: &str) -> TableKind {
+        match self.kind.as_str() {
+            "view" => TableKind::View(definition.to_owned()),
+            "virtual" => TableKind::Virtual(ddl::virtual_content(definition)),
+            "shadow" => TableKind::Virtual(self.name.rsplit_once('_').map(|(owner, _)| owner.to_owned())),
+            _ => TableKind::Ordinary,
+        }
+    }
+
+    fn columns(&self, definition: &str) -> Result<Vec<Column>> {
+        let sql = "SELECT name, type, \"notnull\", dflt_value IS NOT NULL AS has_default, hidden \
+                   FROM pragma_table_xinfo(?, ?)";
+        self.pragma(sql, &self.name, |row| self.column(row, definition))
+    }
+
+    fn column(&self, row: &Row, definition: &str) -> Result<Column> {
+        let name: String = row.get("name")?;
+        let declared_type: String = row.get("type")?;
+        let hidden: u8 = row.get("hidden")?;
+        let takes_any_value = self.is_strict && declared_type.eq_ignore_ascii_case("ANY");
+        Ok(Column {
+            affinity: if takes_any_value { Affinity::Blob } else { Affinity::of(&declared_type) },
+            collation: self.collation_of(&name),
+            not_null: row.get("notnull")?,
+            hidden: hidden == HIDDEN_COLUMN,
+            has_default: row.get("has_default")?,
+            generated_from: if hidden > HIDDEN_COLUMN { Some(ddl::generated_from(definition, &name)) } else { None },
+            name,
+            declared_type,
+            ..Column::default()
+        })
+    }
+
+    fn collation_of(&self, column: &str) -> Option<String> {
+        let (_, name, ..) = self.db.column_metadata(Some(self.schema.as_str()), self.name.as_str(), column).ok()?;
+        collation(&name?.to_string_lossy())
+    }
+
+    fn add_rowid(&self, table: &mut Table) -> Result<()> {
+        if table.kind == TableKind::Ordinary
+            && let Some(name) = self.integer_primary_key()?
+            && let Some(column) = table.columns.iter_mut().find(|column| column.name == name)
+        {
+            column.not_null = true;
+            table.rowid = Some(name);
+        } else if !self.without_rowid && self.kind != "view" {
+            table.add_hidden_rowid();
+        }
+        Ok(())
+    }
+
+    /// A primary key is the rowid exactly if it has no index of its own.
+    fn integer_primary_key(&self) -> Result<Option<String>> {
+        let sql = "SELECT name FROM pragma_table_xinfo(?1, ?2) \
+                   WHERE pk > 0 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1, ?2) WHERE origin = 'pk')";
+        Ok(self.pragma(sql, &self.name, |row| row.get("name"))?.pop())
+    }
+
+    /// The index that a row of `pragma_index_list` is about.
+    fn index(&self, table: &Table, row: &Row) -> Result<Index> {
+        let mut index = Index {
+            name: row.get("name")?,
+            unique: row.get("unique")?,
+            primary: row.get::<_, String>("origin")? == "pk",
+            partial: row.get("partial")?,
+            ..Index::default()
+        };
+        let sql = "SELECT cid, name, \"desc\", coll, \"key\" FROM pragma_index_xinfo(?, ?)";
+        let columns = self.pragma(sql, &index.name, |row| IndexColumn::read(table, row))?;
+        index.declared = columns.iter().filter(|column| column.is_declared).count();
+        index.columns = columns.into_iter().map(|column| column.key).collect();
+        if index.primary && self.without_rowid {
+            // This index is the table itself, and holds the other columns without sorting by them.
+            index.columns.truncate(index.declared);
+        }
+        index.depends_on = index.columns[..index.declared].iter().flatten().map(|key| key.name.clone()).collect();
+        if index.partial || index.plain_columns().is_none() {
+            index.definition = self.definition_of(&index.name)?;
+            let names = Dialect::Sqlite.names(&index.definition);
+            index.depends_on.extend(names.iter().filter_map(|name| Some(table.column(name)?.name.clone())));
+        }
+        Ok(index)
+    }
+
+    fn foreign_keys(&self) -> Result<Vec<ForeignKey>> {
+        let sql = "SELECT seq, \"table\", \"from\", \"to\", on_delete, on_update FROM pragma_foreign_key_list(?, ?) \
+                   ORDER BY id, seq";
+        let mut keys = Vec::new();
+        self.pragma(sql, &self.name, |row| self.add_foreign_key_column(&mut keys, row))?;
+        Ok(keys)
+    }
+
+    /// The pragma has a row for each column of each key, and `seq` counts the columns of a key from 0.
+    fn add_foreign_key_column(&self, keys: &mut Vec<ForeignKey>, row: &Row) -> Result<()> {
+        if row.get::<_, i64>("seq")? == 0 {
+            keys.push(ForeignKey {
+                columns: Vec::new(),
+                parent_schema: self.schema.clone(),
+                parent: row.get("table")?,
+                parent_columns: Vec::new(),
+                on_delete: referential_action(&row.get::<_, String>("on_delete")?),
+                on_update: referential_action(&row.get::<_, String>("on_update")?),
+                parent_ancestors: Vec::new(),
+                is_enforced: true,
+            });
+        }
+        if let Some(key) = keys.last_mut() {
+            key.columns.push(row.get("from")?);
+            key.parent_columns.extend(row.get::<_, Option<String>>("to")?);
+        }
+        Ok(())
+    }
+
+    fn triggers(&self) -> Result<Vec<Trigger>> {
+        if self.schema.is_empty() {
+            return Ok(Vec::new());
+        }
         let sql = format!(
             "SELECT name, sql FROM {}.sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE ORDER BY name",
-            ident(schema)
+            ident(&self.schema)
         );
-        table.triggers = db
-            .prepare_cached(&sql)?
-            .query_map([name], |row| Ok(Trigger { name: row.get(0)?, sql: row.get(1)? }))?
-            .collect::<Result<_>>()?;
+        let read = |row: &Row| Ok(Trigger { name: row.get("name")?, sql: row.get("sql")? });
+        self.db.prepare_cached(&sql)?.query_map([&self.name], read)?.collect()
     }
-    Ok(table)
 }
 
-/// Each with whether it is in the primary key.
-fn columns(db: &Connection, listed: &Listed, sql: &str) -> Result<Vec<(Column, bool)>> {
-    rows(
-        db,
-        "SELECT name, type, \"notnull\", dflt_value IS NOT NULL, pk, hidden FROM pragma_table_xinfo(?, ?)",
-        &listed.name,
-        &listed.schema,
-        |row| {
-            let (name, declared_type, is_key, hidden): (String, String, bool, u8) =
-                (row.get(0)?, row.get(1)?, row.get(4)?, row.get(5)?);
-            let sequence = db
-                .column_metadata(Some(listed.schema.as_str()), listed.name.as_str(), name.as_str())
-                .ok()
-                .and_then(|(_, sequence, ..)| sequence);
-            let column = Column {
-                affinity: if listed.is_strict && declared_type.eq_ignore_ascii_case("ANY") {
-                    Affinity::Blob
-                } else {
-                    Affinity::of(&declared_type)
-                },
-                collation: sequence.and_then(|sequence| collation(sequence.to_string_lossy().into_owned())),
-                not_null: row.get(2)?,
-                hidden: hidden == 1,
-                has_default: row.get(3)?,
-                default_sql: None,
-                operators: None,
-                is_time: false,
-                is_sequential: false,
-                generated_from: (hidden > 1).then(|| ddl::generated_from(sql, &name)),
-                name,
-                declared_type,
-            };
-            Ok((column, is_key))
-        },
-    )
+/// A row of `pragma_index_xinfo`.
+struct IndexColumn {
+    /// Absent for an expression.
+    key: Option<KeyColumn>,
+    /// False for the row's own key, which SQLite appends.
+    is_declared: bool,
 }
 
-fn indexes(db: &Connection, table: &Table, without_rowid: bool) -> Result<Vec<Index>> {
-    rows(
-        db,
-        "SELECT name, \"unique\", origin = 'pk', partial FROM pragma_index_list(?, ?) ORDER BY name",
-        &table.name,
-        &table.schema,
-        |row| {
-            let (name, primary, partial): (String, bool, bool) = (row.get(0)?, row.get(2)?, row.get(3)?);
-            let parts = rows(
-                db,
-                "SELECT cid, name, \"desc\", coll, \"key\" FROM pragma_index_xinfo(?, ?)",
-                &name,
-                &table.schema,
-                |part| {
-                    let name = if part.get::<_, i64>(0)? == -1 { table.rowid.clone() } else { part.get(1)? };
-                    let (descending, collation) = (part.get(2)?, collation(part.get(3)?));
-                    Ok((name.map(|name| KeyColumn { name, descending, collation }), part.get::<_, bool>(4)?))
-                },
-            )?;
-            let declared = parts.iter().filter(|(_, is_declared)| *is_declared).count();
-            let columns: Vec<_> = parts
-                .into_iter()
-                .take(if primary && without_rowid { declared } else { usize::MAX })
-                .map(|(column, _)| column)
-                .collect();
-            let mut depends_on: Vec<_> =
-                columns[..declared].iter().flatten().map(|column| column.name.clone()).collect();
-            let mut sql = String::new();
-            if partial || depends_on.len() < declared {
-                sql = definition(db, &table.schema, &name)?;
-                depends_on.extend(
-                    Dialect::Sqlite.names(&sql).iter().filter_map(|name| Some(table.column(name)?.name.clone())),
-                );
-            }
-            Ok(Index {
-                name,
-                columns,
-                declared,
-                unique: row.get(1)?,
-                partial,
-                primary,
-                deferrable: false,
-                depends_on,
-                definition: sql,
-            })
-        },
-    )
+impl IndexColumn {
+    fn read(table: &Table, row: &Row) -> Result<Self> {
+        let name = if row.get::<_, i64>("cid")? == ROWID_COLUMN { table.rowid.clone() } else { row.get("name")? };
+        let descending = row.get("desc")?;
+        let collation = collation(&row.get::<_, String>("coll")?);
+        Ok(Self { key: name.map(|name| KeyColumn { name, descending, collation }), is_declared: row.get("key")? })
+    }
 }
 
-fn foreign_keys(db: &Connection, table: &Table) -> Result<Vec<ForeignKey>> {
-    let reaction = |word: String| match word.as_str() {
+/// A collation as the catalog has it.
+fn collation(name: &str) -> Option<String> {
+    let name = name.to_uppercase();
+    if name == "BINARY" { None } else { Some(name) }
+}
+
+fn referential_action(words: &str) -> ReferentialAction {
+    match words {
         "CASCADE" => ReferentialAction::Cascade,
         "SET NULL" => ReferentialAction::SetNull,
         "SET DEFAULT" => ReferentialAction::SetDefault,
         _ => ReferentialAction::Forbid,
-    };
-    let mut keys: Vec<ForeignKey> = Vec::new();
-    rows(
-        db,
-        "SELECT seq, \"table\", \"from\", \"to\", on_delete, on_update FROM pragma_foreign_key_list(?, ?) ORDER BY id, seq",
-        &table.name,
-        &table.schema,
-        |row| {
-            if row.get::<_, i64>(0)? == 0 {
-                let (on_delete, on_update) = (reaction(row.get(4)?), reaction(row.get(5)?));
-                keys.push(ForeignKey {
-                    columns: Vec::new(),
-                    parent_schema: table.schema.clone(),
-                    parent: row.get(1)?,
-                    parent_columns: Vec::new(),
-                    on_delete,
-                    on_update,
-                    parent_ancestors: Vec::new(),
-                    is_enforced: true,
-                });
-            }
-            if let Some(key) = keys.last_mut() {
-                key.columns.push(row.get(2)?);
-                key.parent_columns.extend(row.get::<_, Option<String>>(3)?);
-            }
-            Ok(())
-        },
-    )?;
-    Ok(keys)
+    }
 }
