@@ -1,5 +1,6 @@
 -- The functions that the rules may need, each as one JSON object with the ways to reach it. Of the server's own and
 -- of extensions, those are left out that can only compute a value from their arguments.
+-- An oid below 16384 is that of something built in.
 WITH candidate AS (
   SELECT p.oid AS id, p.*, nspname, lanname, extname
   FROM pg_proc p
@@ -27,7 +28,7 @@ SELECT json_build_object(
   'is_variadic', provariadic <> 0,
   'defaults', pg_get_expr(proargdefaults, 0),
   'has_time_type', ARRAY(SELECT oid FROM pg_type WHERE typcategory = 'D') && (coalesce(proallargtypes, proargtypes::oid[]) || prorettype),
-  'search_path', (SELECT substr(setting, 13) FROM unnest(proconfig) AS setting WHERE setting LIKE 'search\_path=%'),
+  'search_path', (SELECT substr(setting, length('search_path=') + 1) FROM unnest(proconfig) AS setting WHERE setting LIKE 'search\_path=%'),
   'operators', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(SELECT DISTINCT oprname::text FROM pg_operator WHERE oprcode = id) END,
   'aggregates', CASE WHEN id < 16384 THEN '{}' ELSE ARRAY(
     SELECT DISTINCT a.proname::text FROM pg_aggregate JOIN pg_proc a ON a.oid = aggfnoid

@@ -1,12 +1,14 @@
-//! Reads the descriptions of tables from the server's catalog.
+//! Reads the descriptions of tables from the server's catalog. The structs here mirror the JSON that `schema.sql`
+//! gives, and each turns itself into the compiler's type.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use rowmill_compiler::catalog::key::Key;
+use rowmill_compiler::catalog::key::append_row_key_to_indexes;
 use rowmill_compiler::catalog::{
     Affinity, Body, Column, ForeignKey, Function, Index, KeyColumn, Operators, ReferentialAction, Routine, RowSecurity,
-    Table, TableKind, Volatility,
+    Table, TableKind,
 };
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
@@ -15,7 +17,59 @@ use serde::de::DeserializeOwned;
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, params};
 
-/// These are as `schema.sql` gives them.
+/// A table, and whether its bare name reaches it on the search path.
+pub struct SchemaTable {
+    pub table: Rc<Table>,
+    pub is_visible: bool,
+}
+
+/// The functions of the database, by their oids.
+pub type FunctionsByOid = HashMap<i64, Arc<Function>>;
+
+pub fn tables(connection: &mut dyn Connection, functions: &FunctionsByOid) -> Result<Vec<SchemaTable>, Fault> {
+    let relations: Vec<Relation> = json_rows(connection, include_str!("schema.sql"))?;
+    let distributed = distributed_tables(connection)?;
+    let names = names_with_ancestors(&relations);
+    let mut tables = Vec::new();
+    for relation in relations {
+        let is_visible = relation.is_visible;
+        let is_distributed = distributed.contains(&relation.oid);
+        let table = Table { is_distributed, ..relation.into_table(&names, functions) };
+        tables.push(SchemaTable { table: Rc::new(table), is_visible });
+    }
+    Ok(tables)
+}
+
+/// The rows of a query that gives one JSON object in each.
+pub fn json_rows<T: DeserializeOwned>(connection: &mut dyn Connection, query: &str) -> Result<Vec<T>, Fault> {
+    let read = |json: Option<String>| {
+        serde_json::from_str(&json.unwrap_or_default())
+            .map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
+    };
+    connection.rows(query, params![])?.iter().map(|row| read(row[0].text())).collect()
+}
+
+/// The oids of the tables that Citus spreads over several servers.
+fn distributed_tables(connection: &mut dyn Connection) -> Result<Vec<i64>, Fault> {
+    let has_citus = connection.row("SELECT 1 WHERE to_regclass('pg_dist_partition') IS NOT NULL", params![])?.is_some();
+    if !has_citus {
+        return Ok(Vec::new());
+    }
+    let rows = connection.rows("SELECT logicalrelid::oid FROM pg_dist_partition WHERE partmethod <> 'n'", params![])?;
+    Ok(rows.iter().filter_map(|row| row[0].int()).collect())
+}
+
+/// For each oid, a table that has only its name and its ancestors. That is all that a foreign key needs of its parent.
+fn names_with_ancestors(relations: &[Relation]) -> HashMap<i64, Table> {
+    let mut names: HashMap<_, _> = relations.iter().map(|relation| (relation.oid, relation.name_only())).collect();
+    for relation in relations {
+        let ancestors = relation.ancestors.iter().filter_map(|oid| names.get(oid)).map(Table::sql).collect();
+        names.insert(relation.oid, Table { ancestors, ..relation.name_only() });
+    }
+    names
+}
+
+/// A table or a view.
 #[derive(Deserialize)]
 struct Relation {
     oid: i64,
@@ -31,23 +85,87 @@ struct Relation {
     is_unlogged: bool,
     has_child_tables: bool,
     ancestors: Vec<i64>,
-    columns: Vec<Attribute>,
+    columns: Vec<ColumnEntry>,
     indexes: Vec<IndexEntry>,
-    keys: Vec<Constraint>,
+    foreign_keys: Vec<ForeignKeyEntry>,
     routines: Vec<RoutineEntry>,
 }
 
+impl Relation {
+    fn name_only(&self) -> Table {
+        Table { dialect: Dialect::Postgres, schema: self.schema.clone(), name: self.name.clone(), ..Table::default() }
+    }
+
+    fn unsafe_to_write(&self) -> Option<&'static str> {
+        if self.is_foreign {
+            Some("a foreign table")
+        } else if self.is_unlogged {
+            Some("an unlogged table")
+        } else {
+            None
+        }
+    }
+
+    fn into_table(self, names: &HashMap<i64, Table>, functions: &FunctionsByOid) -> Table {
+        let mut table = Table {
+            unsafe_to_write: self.unsafe_to_write(),
+            kind: self.view.map_or(TableKind::Ordinary, TableKind::View),
+            columns: self.columns.into_iter().map(ColumnEntry::into_column).collect(),
+            foreign_keys: self.foreign_keys.into_iter().filter_map(|key| key.into_foreign_key(names)).collect(),
+            routines: self.routines.into_iter().map(|routine| routine.into_routine(functions)).collect(),
+            refreshed_by: self.refreshed_by,
+            has_row_security: self.has_row_security,
+            row_security: self.row_security,
+            partitioned_by: Dialect::Postgres.names(&self.partition_keys.unwrap_or_default()),
+            has_child_tables: self.has_child_tables,
+            ..names[&self.oid].clone()
+        };
+        table.indexes = self.indexes.into_iter().map(|index| index.into_index(&table)).collect();
+        append_row_key_to_indexes(&mut table);
+        table
+    }
+}
+
 #[derive(Deserialize)]
-struct Attribute {
+struct ColumnEntry {
     name: String,
-    ty: String,
+    type_name: String,
+    /// The `typcategory` of its type: `N` for a number, `S` for a string, `D` for a date or a time.
     category: char,
     collation: Option<String>,
     not_null: bool,
     operators: Option<Box<Operators>>,
+    /// Its default, or the expression of a generated column.
     default: Option<String>,
     is_identity: bool,
     is_generated: bool,
+}
+
+impl ColumnEntry {
+    fn into_column(self) -> Column {
+        let mut column = Column {
+            name: self.name,
+            declared_type: self.type_name,
+            affinity: match self.category {
+                'N' => Affinity::Numeric,
+                'S' => Affinity::Text,
+                _ => Affinity::Blob,
+            },
+            collation: self.collation,
+            not_null: self.not_null,
+            is_time: self.category == 'D',
+            has_default: self.is_identity || self.default.is_some(),
+            is_sequential: self.is_identity || self.default.as_ref().is_some_and(|sql| sql.contains("nextval(")),
+            operators: self.operators,
+            ..Column::default()
+        };
+        if self.is_generated {
+            column.generated_from = self.default.map(|sql| Dialect::Postgres.names(&sql));
+        } else {
+            column.default_sql = self.default;
+        }
+        column
+    }
 }
 
 #[derive(Deserialize)]
@@ -57,21 +175,51 @@ struct IndexEntry {
     primary: bool,
     is_deferrable: bool,
     is_partial: bool,
+    /// The text of its expressions and of its `WHERE`.
     expressions: String,
-    parts: Vec<IndexPart>,
+    columns: Vec<IndexColumnEntry>,
+}
+
+impl IndexEntry {
+    fn into_index(self, table: &Table) -> Index {
+        let has_other_order = self.columns.iter().any(|column| !column.has_default_order);
+        let misses_child_tables = self.unique && table.has_child_tables;
+        let columns: Vec<_> = self.columns.into_iter().map(IndexColumnEntry::into_key_column).collect();
+        let mut depends_on: Vec<_> = columns.iter().flatten().map(|column| column.name.clone()).collect();
+        let in_expressions = Dialect::Postgres.names(&self.expressions);
+        depends_on.extend(in_expressions.into_iter().filter(|name| table.column(name).is_some()));
+        Index {
+            name: self.name,
+            declared: columns.len(),
+            columns,
+            unique: self.unique,
+            partial: self.is_partial || has_other_order || misses_child_tables,
+            primary: self.primary,
+            deferrable: self.is_deferrable,
+            depends_on,
+            definition: String::new(),
+        }
+    }
 }
 
 #[derive(Deserialize)]
-struct IndexPart {
+struct IndexColumnEntry {
+    /// Absent for an expression.
     name: Option<String>,
     descending: bool,
     /// Whether it sorts as a plain `ORDER BY` does.
-    is_usual: bool,
+    has_default_order: bool,
     collation: Option<String>,
 }
 
+impl IndexColumnEntry {
+    fn into_key_column(self) -> Option<KeyColumn> {
+        Some(KeyColumn { name: self.name?, descending: self.descending, collation: self.collation })
+    }
+}
+
 #[derive(Deserialize)]
-struct Constraint {
+struct ForeignKeyEntry {
     parent: i64,
     /// Whether it is the copy, for one partition, of a key that refers to a partitioned table.
     is_inherited: bool,
@@ -82,11 +230,40 @@ struct Constraint {
     parent_columns: Vec<String>,
 }
 
+impl ForeignKeyEntry {
+    /// Absent if the parent is in one of the system's schemas.
+    fn into_foreign_key(self, names: &HashMap<i64, Table>) -> Option<ForeignKey> {
+        let parent = names.get(&self.parent)?;
+        Some(ForeignKey {
+            columns: self.columns,
+            parent_schema: parent.schema.clone(),
+            parent: parent.name.clone(),
+            parent_columns: self.parent_columns,
+            on_delete: referential_action(self.on_delete),
+            on_update: referential_action(self.on_update),
+            parent_ancestors: if self.is_inherited { Vec::new() } else { parent.ancestors.clone() },
+            is_enforced: self.is_enforced,
+        })
+    }
+}
+
+/// `code` is as in `pg_constraint`.
+fn referential_action(code: char) -> ReferentialAction {
+    match code {
+        'c' => ReferentialAction::Cascade,
+        'n' => ReferentialAction::SetNull,
+        'd' => ReferentialAction::SetDefault,
+        _ => ReferentialAction::Forbid,
+    }
+}
+
+/// A trigger or a rule.
 #[derive(Deserialize)]
 struct RoutineEntry {
     name: String,
+    /// The oid of a trigger's function.
     function: Option<i64>,
-    /// In hexadecimal, with a zero byte after each.
+    /// Its arguments in hexadecimal, with a zero byte after each.
     arguments: String,
     condition: Option<String>,
     /// For a rule, its `CREATE RULE`.
@@ -101,185 +278,42 @@ struct RoutineEntry {
     update_of: Vec<String>,
 }
 
-/// The rows of a query that gives one JSON object in each.
-pub fn json_rows<T: DeserializeOwned>(connection: &mut dyn Connection, query: &str) -> Result<Vec<T>, Fault> {
-    let read = |json: Option<String>| {
-        serde_json::from_str(&json.unwrap_or_default())
-            .map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
-    };
-    connection.rows(query, params![])?.iter().map(|row| read(row[0].text())).collect()
-}
-
-/// Each with whether its bare name reaches it. `functions` are by their oids.
-pub fn tables(
-    connection: &mut dyn Connection,
-    functions: &HashMap<i64, Arc<Function>>,
-) -> Result<Vec<(Table, bool)>, Fault> {
-    let relations: Vec<Relation> = json_rows(connection, include_str!("schema.sql"))?;
-    let has_citus = connection.row("SELECT 1 WHERE to_regclass('pg_dist_partition') IS NOT NULL", params![])?.is_some();
-    let distributed = if has_citus {
-        connection.rows("SELECT logicalrelid::oid FROM pg_dist_partition WHERE partmethod <> 'n'", params![])?.concat()
-    } else {
-        Vec::new()
-    };
-    let named = |relation: &Relation| Table {
-        dialect: Dialect::Postgres,
-        schema: relation.schema.clone(),
-        name: relation.name.clone(),
-        ..Table::default()
-    };
-    let mut names: HashMap<_, _> = relations.iter().map(|relation| (relation.oid, named(relation))).collect();
-    for relation in &relations {
-        let ancestors = relation.ancestors.iter().filter_map(|oid| names.get(oid)).map(Table::sql).collect();
-        names.insert(relation.oid, Table { ancestors, ..named(relation) });
+impl RoutineEntry {
+    fn into_routine(self, functions: &FunctionsByOid) -> Routine {
+        Routine {
+            function: self.function(functions),
+            name: self.name,
+            is_rule: self.rule.is_some(),
+            arguments: decode_arguments(&self.arguments),
+            condition: self.condition,
+            is_per_statement: self.is_per_statement,
+            has_transition_table: self.has_transition_table,
+            is_before: self.is_before,
+            on_insert: self.on_insert,
+            on_update: self.on_update,
+            update_of: self.update_of,
+            on_delete: self.on_delete,
+            on_truncate: self.on_truncate,
+        }
     }
-    let table = |relation: Relation| {
-        let mut table = Table {
-            kind: relation.view.map_or(TableKind::Ordinary, TableKind::View),
-            columns: relation.columns.into_iter().map(column).collect(),
-            foreign_keys: relation
-                .keys
-                .into_iter()
-                .filter_map(|key| foreign_key(names.get(&key.parent)?, key).into())
-                .collect(),
-            routines: relation.routines.into_iter().map(|entry| routine(entry, functions)).collect(),
-            refreshed_by: relation.refreshed_by,
-            has_row_security: relation.has_row_security,
-            row_security: relation.row_security,
-            partitioned_by: Dialect::Postgres.names(&relation.partition_keys.unwrap_or_default()),
-            has_child_tables: relation.has_child_tables,
-            unsafe_to_write: relation
-                .is_foreign
-                .then_some("a foreign table")
-                .or(relation.is_unlogged.then_some("an unlogged table")),
-            is_distributed: distributed.iter().any(|oid| oid.int() == Some(relation.oid)),
-            ..names[&relation.oid].clone()
-        };
-        table.indexes =
-            relation.indexes.into_iter().map(|entry| index(&table, entry, relation.has_child_tables)).collect();
-        break_ties(&mut table);
-        (table, relation.is_visible)
-    };
-    Ok(relations.into_iter().map(table).collect())
-}
 
-fn column(attribute: Attribute) -> Column {
-    let affinity = match attribute.category {
-        'N' => Affinity::Numeric,
-        'S' => Affinity::Text,
-        _ => Affinity::Blob,
-    };
-    let default = attribute.default.as_deref();
-    Column {
-        affinity,
-        not_null: attribute.not_null,
-        is_time: attribute.category == 'D',
-        hidden: false,
-        has_default: default.is_some() || attribute.is_identity,
-        default_sql: default.filter(|_| !attribute.is_generated).map(str::to_owned),
-        is_sequential: attribute.is_identity || default.is_some_and(|default| default.contains("nextval(")),
-        generated_from: default.filter(|_| attribute.is_generated).map(|sql| Dialect::Postgres.names(sql)),
-        operators: attribute.operators,
-        name: attribute.name,
-        declared_type: attribute.ty,
-        collation: attribute.collation,
+    /// The function of a trigger, or one that is made from the actions of a rule.
+    fn function(&self, functions: &FunctionsByOid) -> Arc<Function> {
+        if let Some(known) = self.function.and_then(|oid| functions.get(&oid)) {
+            return known.clone();
+        }
+        let mut function = Function::opaque("", &self.name);
+        if let Some(actions) = self.rule.as_deref().and_then(rule_actions) {
+            function.body = Body::Source(actions);
+        }
+        Arc::new(function)
     }
 }
 
-fn index(table: &Table, entry: IndexEntry, has_child_tables: bool) -> Index {
-    let partial =
-        entry.is_partial || entry.parts.iter().any(|part| !part.is_usual) || (has_child_tables && entry.unique);
-    let part =
-        |part: IndexPart| Some(KeyColumn { name: part.name?, descending: part.descending, collation: part.collation });
-    let columns: Vec<_> = entry.parts.into_iter().map(part).collect();
-    let in_expressions =
-        Dialect::Postgres.names(&entry.expressions).into_iter().filter(|name| table.column(name).is_some());
-    let depends_on = columns.iter().flatten().map(|column| column.name.clone()).chain(in_expressions).collect();
-    Index {
-        name: entry.name,
-        declared: columns.len(),
-        columns,
-        unique: entry.unique,
-        partial,
-        primary: entry.primary,
-        deferrable: entry.is_deferrable,
-        depends_on,
-        definition: String::new(),
-    }
-}
-
-/// Ends each index with the row's key, as SQLite's do, so that a walk by it gives each row a place of its own.
-fn break_ties(table: &mut Table) {
-    let Some(key) = Key::of_rows(table) else { return };
-    for index in &mut table.indexes {
-        let lacking: Vec<_> = key
-            .parts
-            .iter()
-            .filter(|part| !index.columns.iter().flatten().any(|column| column.name == part.column.name))
-            .collect();
-        index.columns.extend(lacking.into_iter().map(|part| {
-            Some(KeyColumn {
-                name: part.column.name.clone(),
-                descending: part.descending,
-                collation: part.collation.clone(),
-            })
-        }));
-    }
-}
-
-fn foreign_key(parent: &Table, key: Constraint) -> ForeignKey {
-    let reaction = |code| match code {
-        'c' => ReferentialAction::Cascade,
-        'n' => ReferentialAction::SetNull,
-        'd' => ReferentialAction::SetDefault,
-        _ => ReferentialAction::Forbid,
-    };
-    let (on_delete, on_update) = (reaction(key.on_delete), reaction(key.on_update));
-    ForeignKey {
-        columns: key.columns,
-        parent_schema: parent.schema.clone(),
-        parent: parent.name.clone(),
-        parent_columns: key.parent_columns,
-        on_delete,
-        on_update,
-        parent_ancestors: if key.is_inherited { Vec::new() } else { parent.ancestors.clone() },
-        is_enforced: key.is_enforced,
-    }
-}
-
-fn routine(entry: RoutineEntry, functions: &HashMap<i64, Arc<Function>>) -> Routine {
-    let known = entry.function.and_then(|oid| functions.get(&oid)).cloned();
-    let function = known.unwrap_or_else(|| {
-        Arc::new(Function {
-            schema: String::new(),
-            name: entry.name.clone(),
-            is_visible: false,
-            volatility: Volatility::Volatile,
-            body: entry.rule.as_deref().and_then(rule_actions).map_or(Body::Unreadable(String::new()), Body::Source),
-            fewest_arguments: 0,
-            most_arguments: None,
-            defaults: None,
-            has_time_type: false,
-            search_path: Vec::new(),
-        })
-    });
-    let digits = entry.arguments.as_bytes().chunks(2).filter_map(|pair| str::from_utf8(pair).ok());
-    let bytes: Vec<u8> = digits.filter_map(|pair| u8::from_str_radix(pair, 16).ok()).collect();
-    Routine {
-        name: entry.name,
-        is_rule: entry.rule.is_some(),
-        function,
-        arguments: String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect(),
-        condition: entry.condition,
-        is_per_statement: entry.is_per_statement,
-        has_transition_table: entry.has_transition_table,
-        is_before: entry.is_before,
-        on_insert: entry.on_insert,
-        on_update: entry.on_update,
-        update_of: entry.update_of,
-        on_delete: entry.on_delete,
-        on_truncate: entry.on_truncate,
-    }
+fn decode_arguments(hex: &str) -> Vec<String> {
+    let pairs = hex.as_bytes().chunks(2).filter_map(|pair| str::from_utf8(pair).ok());
+    let bytes: Vec<u8> = pairs.filter_map(|pair| u8::from_str_radix(pair, 16).ok()).collect();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// The statements after the `DO` of a `CREATE RULE`.

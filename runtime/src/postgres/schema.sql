@@ -1,17 +1,19 @@
 -- Every table and view outside the system's schemas, each as one JSON object.
-WITH RECURSIVE lineage (heir, ancestor) AS (
+WITH RECURSIVE
+-- Each partition or child table, with every table above it.
+lineage (descendant, ancestor) AS (
   SELECT inhrelid, inhparent FROM pg_inherits
   UNION
-  SELECT heir, inhparent FROM lineage JOIN pg_inherits ON inhrelid = ancestor
+  SELECT descendant, inhparent FROM lineage JOIN pg_inherits ON inhrelid = ancestor
 ),
--- For each domain, every type that it stands on.
-underlying (domain, base) AS (
+-- For each domain, every type that it is built on.
+domain_base (domain, base) AS (
   SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'
   UNION
-  SELECT domain, typbasetype FROM underlying JOIN pg_type ON oid = base WHERE typtype = 'd'
+  SELECT domain, typbasetype FROM domain_base JOIN pg_type ON oid = base WHERE typtype = 'd'
 ),
 -- The types that sort by other operators than a bare `<` or `=` reaches, with those operators.
-sorted_otherwise (ty, operators) AS MATERIALIZED (
+custom_ordering (ty, operators) AS MATERIALIZED (
   SELECT opcintype, json_object_agg(
     (ARRAY['less', 'less_or_equal', 'equal', 'greater_or_equal', 'greater'])[amopstrategy],
     format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname))
@@ -23,8 +25,8 @@ sorted_otherwise (ty, operators) AS MATERIALIZED (
   HAVING count(*) = 5
     AND bool_or(NOT pg_operator_is_visible(o.oid) OR oprname <> (ARRAY['<', '<=', '=', '>=', '>'])[amopstrategy])
 ),
--- How a trigger or a rule must be enabled to act in this session.
-acting (enabled) AS (
+-- How a trigger or a rule must be enabled to fire in this session.
+firing_mode (enabled) AS (
   VALUES ('A'), (CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
 ),
 -- The conditions of the policies that apply to this role.
@@ -56,26 +58,26 @@ SELECT json_build_object(
       END)) END,
   'partition_keys', (
     SELECT string_agg(pg_get_partkeydef(partrelid), ' ') FROM pg_partitioned_table
-    WHERE c.relkind = 'p' AND partrelid = ANY (c.oid || below.heirs)),
+    WHERE c.relkind = 'p' AND partrelid = ANY (c.oid || below.descendants)),
   'is_foreign', EXISTS (
-    SELECT FROM pg_class p WHERE p.relkind = 'f' AND p.oid = ANY (c.oid || below.heirs)),
+    SELECT FROM pg_class p WHERE p.relkind = 'f' AND p.oid = ANY (c.oid || below.descendants)),
   'is_unlogged', EXISTS (
-    SELECT FROM pg_class p WHERE p.relpersistence = 'u' AND p.oid = ANY (c.oid || below.heirs)),
-  -- The unique keys of a table do not hold across its heirs, as they do across its partitions.
+    SELECT FROM pg_class p WHERE p.relpersistence = 'u' AND p.oid = ANY (c.oid || below.descendants)),
+  -- The unique keys of a table do not hold across its child tables, as they do across its partitions.
   'has_child_tables', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
   'ancestors', coalesce(above.ancestors, '{}'),
   'columns', ARRAY(
     SELECT json_build_object(
       'name', a.attname,
-      'ty', format_type(a.atttypid, a.atttypmod),
+      'type_name', format_type(a.atttypid, a.atttypmod),
       'category', t.typcategory,
       'collation', (SELECT nullif(collname, 'default') FROM pg_collation WHERE oid = a.attcollation),
       -- From PostgreSQL 18, NOT NULL can be NOT VALID, with NULLs still there.
       'not_null', a.attnotnull AND NOT EXISTS (
         SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
       'operators', (
-        SELECT operators FROM sorted_otherwise
-        WHERE ty = t.oid OR (t.typtype = 'd' AND ty IN (SELECT base FROM underlying WHERE domain = t.oid))
+        SELECT operators FROM custom_ordering
+        WHERE ty = t.oid OR (t.typtype = 'd' AND ty IN (SELECT base FROM domain_base WHERE domain = t.oid))
         LIMIT 1),
       'default', coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0)),
       'is_identity', a.attidentity <> '',
@@ -93,33 +95,34 @@ SELECT json_build_object(
       'is_deferrable', NOT i.indimmediate,
       'is_partial', i.indpred IS NOT NULL OR x.relam <> (SELECT oid FROM pg_am WHERE amname = 'btree'),
       'expressions', concat(pg_get_expr(i.indexprs, c.oid), ' ', pg_get_expr(i.indpred, c.oid)),
-      'parts', ARRAY(
+      'columns', ARRAY(
         SELECT json_build_object(
           'name', (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[k]),
+          -- In indoption, bit 1 is DESC and bit 2 is NULLS FIRST.
           'descending', i.indoption[k] & 1 = 1,
-          'is_usual', i.indoption[k] IN (0, 3) AND (SELECT opcdefault FROM pg_opclass WHERE oid = i.indclass[k]),
+          'has_default_order', i.indoption[k] IN (0, 3) AND (SELECT opcdefault FROM pg_opclass WHERE oid = i.indclass[k]),
           'collation', (SELECT nullif(collname, 'default') FROM pg_collation WHERE oid = i.indcollation[k]))
         FROM generate_series(0, i.indnkeyatts - 1) AS k
         ORDER BY k))
     FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid
     WHERE i.indrelid = c.oid AND i.indisvalid
     ORDER BY x.relname),
-  'keys', ARRAY(
+  'foreign_keys', ARRAY(
     SELECT json_build_object(
       'parent', k.confrelid::bigint,
       'is_inherited', k.conparentid <> 0,
       -- A key is enforced by triggers. From PostgreSQL 18 it may be NOT ENFORCED, and have none.
       'is_enforced', coalesce(to_jsonb(k) ->> 'conenforced', 'true')::boolean AND (
-        SELECT coalesce(bool_or(tgenabled::text IN (TABLE acting)), current_setting('session_replication_role') <> 'replica')
+        SELECT coalesce(bool_or(tgenabled::text IN (TABLE firing_mode)), current_setting('session_replication_role') <> 'replica')
         FROM pg_trigger WHERE tgconstraint = k.oid),
       'on_delete', k.confdeltype,
       'on_update', k.confupdtype,
       'columns', ARRAY(
-        SELECT attname FROM unnest(k.conkey) WITH ORDINALITY AS u (number, place)
-        JOIN pg_attribute ON attrelid = k.conrelid AND attnum = number ORDER BY place),
+        SELECT attname FROM unnest(k.conkey) WITH ORDINALITY AS u (number, ordinal)
+        JOIN pg_attribute ON attrelid = k.conrelid AND attnum = number ORDER BY ordinal),
       'parent_columns', ARRAY(
-        SELECT attname FROM unnest(k.confkey) WITH ORDINALITY AS u (number, place)
-        JOIN pg_attribute ON attrelid = k.confrelid AND attnum = number ORDER BY place))
+        SELECT attname FROM unnest(k.confkey) WITH ORDINALITY AS u (number, ordinal)
+        JOIN pg_attribute ON attrelid = k.confrelid AND attnum = number ORDER BY ordinal))
     FROM pg_constraint k
     WHERE k.conrelid = c.oid AND k.contype = 'f'
       -- A partition's copy of its parent's key is left out. A copy for a partition of the table referred to is not.
@@ -129,20 +132,26 @@ SELECT json_build_object(
     SELECT to_json(routine) FROM (
       SELECT tgname::text AS name, tgfoid::bigint AS function, encode(tgargs, 'hex') AS arguments,
         CASE WHEN tgqual IS NOT NULL THEN substring(pg_get_triggerdef(g.oid) FROM ' FOR EACH \w+ WHEN (.*) EXECUTE ') END AS condition,
-        NULL AS rule, tgtype & 1 = 0 AS is_per_statement, coalesce(tgoldtable, tgnewtable) IS NOT NULL AS has_transition_table,
+        NULL AS rule,
+        tgtype & 1 = 0 AS is_per_statement,
+        coalesce(tgoldtable, tgnewtable) IS NOT NULL AS has_transition_table,
         tgtype & 2 > 0 AS is_before,
-        tgtype & 4 > 0 AS on_insert, tgtype & 16 > 0 AS on_update, tgtype & 8 > 0 AS on_delete, tgtype & 32 > 0 AS on_truncate,
+        tgtype & 4 > 0 AS on_insert,
+        tgtype & 16 > 0 AS on_update,
+        tgtype & 8 > 0 AS on_delete,
+        tgtype & 32 > 0 AS on_truncate,
         ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = tgrelid AND attnum = ANY (tgattr) ORDER BY 1) AS update_of
       FROM pg_trigger g
       -- Up to PostgreSQL 14, a partition's copy of a trigger counts as internal, as those of constraints do.
-      WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE acting)
-        AND tgrelid = ANY (c.oid || below.heirs)
+      -- An oid below 16384 is that of something built in.
+      WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE firing_mode)
+        AND tgrelid = ANY (c.oid || below.descendants)
       UNION
       SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
-      FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE acting)
+      FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE firing_mode)
       ORDER BY 1) AS routine))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-LEFT JOIN (SELECT ancestor, array_agg(heir) AS heirs FROM lineage GROUP BY ancestor) AS below ON below.ancestor = c.oid
-LEFT JOIN (SELECT heir, array_agg(ancestor::bigint) AS ancestors FROM lineage GROUP BY heir) AS above ON above.heir = c.oid
+LEFT JOIN (SELECT ancestor, array_agg(descendant) AS descendants FROM lineage GROUP BY ancestor) AS below ON below.ancestor = c.oid
+LEFT JOIN (SELECT descendant, array_agg(ancestor::bigint) AS ancestors FROM lineage GROUP BY descendant) AS above ON above.descendant = c.oid
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
 ORDER BY n.nspname, c.relname

@@ -7,13 +7,13 @@ use rowmill_compiler::catalog::{Body, Cast, Function, Volatility};
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 
-use super::super::schema::json_rows;
 use crate::base::Fault;
 use crate::db::Connection;
+use crate::postgres::schema::{FunctionsByOid, json_rows};
 
 /// The extensions whose functions in C touch no table of the user's. The trigger functions among them set only the
 /// columns that their arguments name.
-const SELF_CONTAINED: [&str; 28] = [
+const SELF_CONTAINED_EXTENSIONS: [&str; 28] = [
     "autoinc",
     "bloom",
     "btree_gin",
@@ -44,9 +44,9 @@ const SELF_CONTAINED: [&str; 28] = [
     "vector",
 ];
 
-/// As `functions.sql` gives it.
+/// A function as `functions.sql` gives it.
 #[derive(Deserialize)]
-struct Entry {
+struct FunctionEntry {
     oid: i64,
     schema: String,
     name: String,
@@ -69,59 +69,7 @@ struct Entry {
     casts: Vec<CastEntry>,
 }
 
-#[derive(Deserialize)]
-struct CastEntry {
-    from: String,
-    to: String,
-    is_implicit: bool,
-    is_to_builtin: bool,
-}
-
-#[derive(Default)]
-pub struct Functions {
-    pub by_oid: HashMap<i64, Arc<Function>>,
-    /// In small letters. The name of an aggregate leads to the functions that it is made of.
-    pub by_name: HashMap<String, Vec<Arc<Function>>>,
-    pub by_operator: HashMap<String, Vec<Arc<Function>>>,
-    pub casts: Vec<Cast>,
-}
-
-impl Functions {
-    pub fn read(connection: &mut dyn Connection) -> Result<Self, Fault> {
-        let mut functions = Self::default();
-        for entry in json_rows::<Entry>(connection, include_str!("../functions.sql"))? {
-            functions.add(entry);
-        }
-        Ok(functions)
-    }
-
-    fn add(&mut self, entry: Entry) {
-        let function = Arc::new(entry.function());
-        self.by_oid.insert(entry.oid, function.clone());
-        let gives_one_value = function.volatility != Volatility::Volatile || entry.returns_nothing;
-        let is_pure = match &function.body {
-            Body::SelfContained => gives_one_value,
-            Body::Unreadable(text) => text.is_empty() && function.volatility == Volatility::Immutable,
-            Body::Source(_) => false,
-        };
-        if is_pure {
-            return;
-        }
-        self.by_name.entry(entry.name.to_lowercase()).or_default().push(function.clone());
-        for aggregate in entry.aggregates {
-            let part = Function { is_visible: true, fewest_arguments: 0, most_arguments: None, ..(*function).clone() };
-            self.by_name.entry(aggregate.to_lowercase()).or_default().push(Arc::new(part));
-        }
-        for operator in entry.operators {
-            self.by_operator.entry(operator).or_default().push(function.clone());
-        }
-        for CastEntry { from, to, is_implicit, is_to_builtin } in entry.casts {
-            self.casts.push(Cast { from, to, is_implicit, is_to_builtin, function: function.clone() });
-        }
-    }
-}
-
-impl Entry {
+impl FunctionEntry {
     fn function(&self) -> Function {
         Function {
             schema: self.schema.clone(),
@@ -133,7 +81,7 @@ impl Entry {
                 _ => Volatility::Volatile,
             },
             body: self.body(),
-            fewest_arguments: self.parameters.saturating_sub(self.optional_parameters + usize::from(self.is_variadic)),
+            fewest_arguments: self.fewest_arguments(),
             most_arguments: if self.is_variadic { None } else { Some(self.parameters) },
             defaults: self.defaults.clone(),
             has_time_type: self.has_time_type,
@@ -141,8 +89,23 @@ impl Entry {
         }
     }
 
+    /// Whether a call of the function touches no table, and gives the same result throughout a statement.
+    fn only_computes_a_value(&self, function: &Function) -> bool {
+        match &function.body {
+            Body::SelfContained => function.volatility != Volatility::Volatile || self.returns_nothing,
+            Body::Unreadable(text) => text.is_empty() && function.volatility == Volatility::Immutable,
+            Body::Source(_) => false,
+        }
+    }
+
+    /// A variadic parameter can be given no arguments.
+    fn fewest_arguments(&self) -> usize {
+        let required = self.parameters.saturating_sub(self.optional_parameters);
+        if self.is_variadic { required.saturating_sub(1) } else { required }
+    }
+
     fn body(&self) -> Body {
-        let is_well_known = self.extension.as_deref().is_some_and(|name| SELF_CONTAINED.contains(&name));
+        let is_well_known = self.extension.as_deref().is_some_and(|name| SELF_CONTAINED_EXTENSIONS.contains(&name));
         let only_computes = self.language == "c" || self.volatility != 'v';
         if self.is_builtin || self.language == "internal" || (is_well_known && only_computes) {
             return Body::SelfContained;
@@ -152,6 +115,54 @@ impl Entry {
             (_, Some(definition)) => Body::Source(standard_body(definition).to_owned()),
             ("sql" | "plpgsql", None) => Body::Source(source),
             _ => Body::Unreadable(source),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct CastEntry {
+    from: String,
+    to: String,
+    is_implicit: bool,
+    is_to_builtin: bool,
+}
+
+/// The functions of a database, by each way in which SQL can reach them.
+#[derive(Default)]
+pub struct Functions {
+    pub by_oid: FunctionsByOid,
+    /// The names are in lower case. The name of an aggregate leads to the functions that it is made of.
+    pub by_name: HashMap<String, Vec<Arc<Function>>>,
+    pub by_operator: HashMap<String, Vec<Arc<Function>>>,
+    pub casts: Vec<Cast>,
+}
+
+impl Functions {
+    pub fn read(connection: &mut dyn Connection) -> Result<Self, Fault> {
+        let mut functions = Self::default();
+        for entry in json_rows::<FunctionEntry>(connection, include_str!("../functions.sql"))? {
+            functions.add(entry);
+        }
+        Ok(functions)
+    }
+
+    fn add(&mut self, entry: FunctionEntry) {
+        let function = Arc::new(entry.function());
+        self.by_oid.insert(entry.oid, function.clone());
+        if entry.only_computes_a_value(&function) {
+            return;
+        }
+        self.by_name.entry(entry.name.to_lowercase()).or_default().push(function.clone());
+        for aggregate in entry.aggregates {
+            // A call of the aggregate reaches this function whatever its own schema and arguments are.
+            let part = Function { is_visible: true, fewest_arguments: 0, most_arguments: None, ..(*function).clone() };
+            self.by_name.entry(aggregate.to_lowercase()).or_default().push(Arc::new(part));
+        }
+        for operator in entry.operators {
+            self.by_operator.entry(operator).or_default().push(function.clone());
+        }
+        for CastEntry { from, to, is_implicit, is_to_builtin } in entry.casts {
+            self.casts.push(Cast { from, to, is_implicit, is_to_builtin, function: function.clone() });
         }
     }
 }
