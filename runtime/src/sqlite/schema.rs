@@ -63,12 +63,14 @@ struct TableReader<'a> {
 impl TableReader<'_> {
     fn table(&self) -> Result<Table> {
         let definition = self.definition_of(&self.name)?;
+        // A view whose tables are gone has no columns, and only matters to a statement that uses it.
+        let columns = self.columns(&definition).unwrap_or_default();
+        let key_position = columns.iter().position(|column| column.is_in_primary_key);
         let mut table = Table {
             schema: self.schema.clone(),
             name: self.name.clone(),
             kind: self.table_kind(&definition),
-            // A view whose tables are gone has no columns, and only matters to a statement that uses it.
-            columns: self.columns(&definition).unwrap_or_default(),
+            columns: columns.into_iter().map(|read| read.column).collect(),
             on_conflict: Some(ddl::on_conflict(&definition)),
             autoincrement: Dialect::Sqlite
                 .names(&definition)
@@ -79,7 +81,7 @@ impl TableReader<'_> {
             definition,
             ..Table::default()
         };
-        self.add_rowid(&mut table)?;
+        self.add_rowid(&mut table, key_position)?;
         let sql = "SELECT name, \"unique\", origin, partial FROM pragma_index_list(?, ?) ORDER BY name";
         table.indexes = self.pragma(sql, &self.name, |row| self.index(&table, row))?;
         Ok(table)
@@ -108,10 +110,12 @@ impl TableReader<'_> {
         }
     }
 
-    fn columns(&self, definition: &str) -> Result<Vec<Column>> {
-        let sql = "SELECT name, type, \"notnull\", dflt_value IS NOT NULL AS has_default, hidden \
+    fn columns(&self, definition: &str) -> Result<Vec<TableColumn>> {
+        let sql = "SELECT name, type, \"notnull\", dflt_value IS NOT NULL AS has_default, pk, hidden \
                    FROM pragma_table_xinfo(?, ?)";
-        self.pragma(sql, &self.name, |row| self.column(row, definition))
+        self.pragma(sql, &self.name, |row| {
+            Ok(TableColumn { column: self.column(row, definition)?, is_in_primary_key: row.get("pk")? })
+        })
     }
 
     fn column(&self, row: &Row, definition: &str) -> Result<Column> {
@@ -137,24 +141,24 @@ impl TableReader<'_> {
         collation(&name?.to_string_lossy())
     }
 
-    fn add_rowid(&self, table: &mut Table) -> Result<()> {
+    /// A primary key is the rowid exactly if it has no index of its own. `key_position` is that of its first column.
+    fn add_rowid(&self, table: &mut Table, key_position: Option<usize>) -> Result<()> {
         if table.kind == TableKind::Ordinary
-            && let Some(name) = self.integer_primary_key()?
-            && let Some(column) = table.columns.iter_mut().find(|column| column.name == name)
+            && let Some(position) = key_position
+            && !self.has_primary_key_index()?
         {
+            let column = &mut table.columns[position];
             column.not_null = true;
-            table.rowid = Some(name);
+            table.rowid = Some(column.name.clone());
         } else if !self.without_rowid && self.kind != "view" {
             table.add_hidden_rowid();
         }
         Ok(())
     }
 
-    /// A primary key is the rowid exactly if it has no index of its own.
-    fn integer_primary_key(&self) -> Result<Option<String>> {
-        let sql = "SELECT name FROM pragma_table_xinfo(?1, ?2) \
-                   WHERE pk > 0 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1, ?2) WHERE origin = 'pk')";
-        Ok(self.pragma(sql, &self.name, |row| row.get("name"))?.pop())
+    fn has_primary_key_index(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM pragma_index_list(?, ?) WHERE origin = 'pk'";
+        Ok(!self.pragma(sql, &self.name, |_| Ok(()))?.is_empty())
     }
 
     /// The index that a row of `pragma_index_list` is about.
@@ -223,6 +227,12 @@ impl TableReader<'_> {
         let read = |row: &Row| Ok(Trigger { name: row.get("name")?, sql: row.get("sql")? });
         self.db.prepare_cached(&sql)?.query_map([&self.name], read)?.collect()
     }
+}
+
+/// A row of `pragma_table_xinfo`.
+struct TableColumn {
+    column: Column,
+    is_in_primary_key: bool,
 }
 
 /// A row of `pragma_index_xinfo`.
