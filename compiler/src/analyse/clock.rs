@@ -5,7 +5,7 @@ use super::{Checked, Context, views};
 use crate::base::diagnostic::Diagnostic;
 use crate::catalog::Catalog;
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 use crate::sql::mentions::words;
 use crate::sql::{Edit, Sql, clock, outline, plpgsql};
 
@@ -42,7 +42,7 @@ fn time_string_edits(catalog: &dyn Catalog, sql: &Sql, now: &str) -> Checked<Vec
         return Ok(Vec::new());
     }
     let mut edits = Vec::new();
-    for token in sql.tokens().iter().filter(|token| token.kind == Kind::String) {
+    for token in sql.tokens().iter().filter(|token| token.kind == TokenKind::String) {
         let value = plpgsql::string_value(token).to_lowercase();
         let letters = value.replace(|c: char| c.is_ascii_digit(), " ");
         let Some(word) = words(&letters).find(|word| clock::MOMENTS.contains(word)) else { continue };

@@ -7,7 +7,7 @@ use crate::base::span::Span;
 use crate::job::{Action, Step, Work};
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::lexer::{self, Kind, Token};
+use crate::sql::lexer::{self, Token, TokenKind};
 
 /// The parameters that have values in a block.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,13 +71,15 @@ fn check_statement(sql: &Sql) -> Option<Diagnostic> {
 
 fn check_token(sql: &Sql, token: Token, parameters: Parameters) -> Option<Diagnostic> {
     let error = match token.kind {
-        Kind::Parameter if !sql.dialect.casts_with_double_colon() && sql.text[..token.span.start].ends_with(':') => {
+        TokenKind::Parameter
+            if !sql.dialect.casts_with_double_colon() && sql.text[..token.span.start].ends_with(':') =>
+        {
             Diagnostic::error("`::` is PostgreSQL's cast, and this job is being read as SQLite's")
                 .help("add `--db postgres://…`, or write CAST(… AS TYPE)")
         }
-        Kind::Parameter => return check_parameter(token.text, parameters),
-        Kind::Symbol if token.text.starts_with(lexer::is_curly_quote) => lexer::curly_quote(),
-        Kind::Space if !token.text.is_ascii() => {
+        TokenKind::Parameter => return check_parameter(token.text, parameters),
+        TokenKind::Symbol if token.text.starts_with(lexer::is_curly_quote) => lexer::curly_quote(),
+        TokenKind::Space if !token.text.is_ascii() => {
             Diagnostic::error("this is a non-breaking or wide space, as web pages have them")
                 .help("replace it with a plain space")
         }

@@ -10,7 +10,7 @@ use crate::dialect::Dialect;
 use crate::effects::OutlinedStatement;
 use crate::job::template::BATCH;
 use crate::sql::Sql;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::outline::{self, Unreadable};
 use crate::sql::tree::Statement;
 
@@ -70,7 +70,7 @@ pub(crate) fn explain(context: &Context, sql: &Sql, error: &SqlError) -> Diagnos
     let span = token.map_or(sql.whole(), |token| token.span);
     let diagnostic = Diagnostic::error(error.message.replace(BATCH, "{{ chunk }}")).at(sql.locate(span));
     if let Some(column) = column {
-        let is_quoted = token.is_some_and(|token| token.kind == Kind::Quoted && token.text.starts_with('"'));
+        let is_quoted = token.is_some_and(|token| token.kind == TokenKind::Quoted && token.text.starts_with('"'));
         let diagnostic = if is_quoted {
             diagnostic.help(format!("double quotes make a name; for text write '{column}'"))
         } else {

@@ -10,7 +10,7 @@ pub struct Function {
     /// Whether its schema is on the search path.
     pub is_visible: bool,
     pub volatility: Volatility,
-    pub body: Body,
+    pub body: FunctionBody,
     /// The fewest arguments that it takes, and the most. A variadic function has no upper limit.
     pub fewest_arguments: usize,
     pub most_arguments: Option<usize>,
@@ -30,7 +30,7 @@ impl Function {
             name: name.to_owned(),
             is_visible: false,
             volatility: Volatility::Volatile,
-            body: Body::Unreadable(String::new()),
+            body: FunctionBody::Unreadable(String::new()),
             fewest_arguments: 0,
             most_arguments: None,
             defaults: None,
@@ -55,7 +55,7 @@ pub enum Volatility {
 
 /// How much can be known of what a function does.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Body {
+pub enum FunctionBody {
     /// It is written in SQL or PL/pgSQL.
     Source(String),
     /// It belongs to the server or to a well-known extension, and touches no table of the user's.

@@ -192,7 +192,7 @@ impl Catalog for MemoryCatalog {
 mod tests {
     use super::*;
     use crate::base::rule::Rule;
-    use crate::catalog::{Body, ReferentialAction};
+    use crate::catalog::{FunctionBody, ReferentialAction};
     use crate::job::params::Values;
 
     const SHOP: &str = "
@@ -259,6 +259,6 @@ mod tests {
         let trigger = &events.routines[0];
         assert!(trigger.is_before && trigger.on_insert && !trigger.on_delete && !trigger.is_per_statement);
         assert_eq!(trigger.update_of, ["at"]);
-        assert_eq!(trigger.function.body, Body::Source("BEGIN RETURN NEW; END".to_owned()));
+        assert_eq!(trigger.function.body, FunctionBody::Source("BEGIN RETURN NEW; END".to_owned()));
     }
 }

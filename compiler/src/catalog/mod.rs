@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use self::column::{Affinity, Column, Operators};
 pub use self::foreign_key::{ForeignKey, ReferentialAction};
-pub use self::function::{Body, Cast, Function, Volatility};
+pub use self::function::{Cast, Function, FunctionBody, Volatility};
 pub use self::index::{Index, KeyColumn};
 pub use self::table::{MAIN, RowSecurity, Table, TableKind};
 pub use self::trigger::{Routine, Trigger};

@@ -7,7 +7,7 @@ use crate::base::span::Span;
 use crate::catalog::Index;
 use crate::effects::{BatchAccess, Filter, OutlinedStatement, TableUse};
 use crate::job::template::BATCH;
-use crate::sql::tree::{Core, Expr, FromItem, Item, ItemKind, Query, Relation, Statement, span_of};
+use crate::sql::tree::{Expr, FromItem, Item, ItemKind, Query, Relation, Select, Statement, span_of};
 use crate::sql::{Edit, Sql};
 
 /// The likelihood that makes SQLite prefer the range to any other condition on the same key.
@@ -47,7 +47,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// The outermost `SELECT`, if it has the source in its `FROM`.
-    fn select_of_source(&self) -> Option<&'a Core> {
+    fn select_of_source(&self) -> Option<&'a Select> {
         if self.access.source_item.is_some() { Some(&self.query()?.cores[0]) } else { None }
     }
 
@@ -151,7 +151,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// The statement's tables and its condition, as they would follow the `FROM` of a query.
-    fn bounded_from_and_where(&self, core: &Core, selection: RowSelection) -> Option<BoundedSql> {
+    fn bounded_from_and_where(&self, core: &Select, selection: RowSelection) -> Option<BoundedSql> {
         let edits = self.edits(selection);
         let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
         let rest_from = |start| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);

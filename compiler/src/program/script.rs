@@ -6,7 +6,7 @@ use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
 use crate::generate::{BatchRows, ChangeCheck, ChunkAction, ChunkedStep, Once, PARTIALS, SavedKeysTable, TempTable};
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 
 const SAVED_KEYS: &str = "rowmill_picks";
 
@@ -216,12 +216,12 @@ fn for_sqlite_shell(sql: &str) -> String {
         if starts_line && token.is_any(&["/", "go"]) {
             text += "/**/ ";
         }
-        if token.kind == Kind::String && token.text.contains("\r\n") {
+        if token.kind == TokenKind::String && token.text.contains("\r\n") {
             text += &format!("({})", token.text.replace("\r\n", "' || char(13, 10) || '"));
         } else {
             text += token.text;
         }
-        starts_line = token.kind == Kind::Space && token.text.contains('\n');
+        starts_line = token.kind == TokenKind::Space && token.text.contains('\n');
     }
     text
 }

@@ -1,6 +1,6 @@
 //! Compares two texts of SQL by their tokens, so that a change of layout alone does not count as a change to a job.
 
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use crate::base::quote::unquote;
 use crate::dialect::Dialect;
 
@@ -25,9 +25,9 @@ impl Dialect {
     /// A name keeps its quotes if it needs them: `"null"` is a column and `null` is not.
     fn normal_spelling(self, token: Token) -> String {
         match token.kind {
-            Kind::String => token.text.to_owned(),
-            Kind::Quoted if self.has_case_sensitive_names() => self.ident(&unquote(token.text)),
-            Kind::Quoted => self.ident(&unquote(token.text)).to_ascii_lowercase(),
+            TokenKind::String => token.text.to_owned(),
+            TokenKind::Quoted if self.has_case_sensitive_names() => self.ident(&unquote(token.text)),
+            TokenKind::Quoted => self.ident(&unquote(token.text)).to_ascii_lowercase(),
             _ => token.text.to_ascii_lowercase(),
         }
     }

@@ -2,7 +2,7 @@
 //! It may find more than the statement does, but never less.
 
 use super::TableName;
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use crate::dialect::Dialect;
 
 /// A name that may be that of a table or a function.
@@ -57,7 +57,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 pub fn targets(dialect: Dialect, tokens: &[Token]) -> Vec<Target> {
     let mut finder = TargetFinder { dialect, tokens, current: None, found: Vec::new() };
     for (at, token) in tokens.iter().enumerate() {
-        if token.kind == Kind::Word && !follows(tokens, at, &["."]) {
+        if token.kind == TokenKind::Word && !follows(tokens, at, &["."]) {
             finder.read_keyword(at);
         }
     }

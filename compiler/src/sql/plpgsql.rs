@@ -1,7 +1,7 @@
 //! Cuts the body of a PostgreSQL function, in PL/pgSQL or in SQL, into the pieces of SQL that it can run.
 //! Control flow is left out: every piece counts as if it ran.
 
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use super::mentions::follows;
 use crate::base::quote::unquote;
 use crate::base::span::Span;
@@ -49,7 +49,9 @@ impl Piece {
     /// The statement of an `EXECUTE` that is given one string and no more.
     pub fn constant_statement(&self) -> Option<String> {
         match self.tokens().as_slice() {
-            [_, text, rest @ ..] if text.kind == Kind::String && rest.first().is_none_or(|next| next.is("USING")) => {
+            [_, text, rest @ ..]
+                if text.kind == TokenKind::String && rest.first().is_none_or(|next| next.is("USING")) =>
+            {
                 let statement = string_value(text);
                 if Dialect::Postgres.statements(&statement).len() == 1 { Some(statement) } else { None }
             }
@@ -107,9 +109,9 @@ pub fn block_body<'a>(tokens: &[Token<'a>]) -> Option<Token<'a>> {
         return None;
     }
     match tokens {
-        [_, body] if body.kind == Kind::String => Some(*body),
+        [_, body] if body.kind == TokenKind::String => Some(*body),
         [_, keyword, language, body] | [_, body, keyword, language] if keyword.is("LANGUAGE") => {
-            let is_readable = body.kind == Kind::String && unquote(language.text).eq_ignore_ascii_case("plpgsql");
+            let is_readable = body.kind == TokenKind::String && unquote(language.text).eq_ignore_ascii_case("plpgsql");
             if is_readable { Some(*body) } else { None }
         }
         _ => None,
@@ -259,7 +261,7 @@ impl<'a> BodyReader<'a> {
 fn find_at_top_level(tokens: &[Token], words: &[&str]) -> Option<usize> {
     let mut depth = 0_usize;
     for (at, token) in tokens.iter().enumerate() {
-        let is_name = token.kind == Kind::Word && follows(tokens, at, &[".", "AS"]);
+        let is_name = token.kind == TokenKind::Word && follows(tokens, at, &[".", "AS"]);
         if is_name {
             continue;
         }
@@ -311,7 +313,7 @@ impl<'a> VariableList<'a> {
 }
 
 fn is_variable_name(token: &Token) -> bool {
-    token.is_identifier() || token.kind == Kind::Parameter
+    token.is_identifier() || token.kind == TokenKind::Parameter
 }
 
 /// The name in the `.field` that some tokens start with.

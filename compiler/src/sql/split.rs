@@ -1,6 +1,6 @@
 //! Cuts a block into statements. A semicolon inside the body of a trigger, a function or a rule does not end one.
 
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 
@@ -12,11 +12,11 @@ impl Dialect {
         let mut is_on_line_of_semicolon = false;
         for token in self.tokens(text) {
             match token.kind {
-                Kind::Space if token.text.contains('\n') => is_on_line_of_semicolon = false,
-                Kind::Space => {}
+                TokenKind::Space if token.text.contains('\n') => is_on_line_of_semicolon = false,
+                TokenKind::Space => {}
                 // Such a comment is about the statement before it.
-                Kind::Comment if is_on_line_of_semicolon => {}
-                Kind::Comment => statement.add(token),
+                TokenKind::Comment if is_on_line_of_semicolon => {}
+                TokenKind::Comment => statement.add(token),
                 _ if token.is(";") && !self.is_inside_body(&statement.tokens) => {
                     spans.extend(std::mem::take(&mut statement).span());
                     is_on_line_of_semicolon = true;
@@ -54,7 +54,7 @@ struct OpenStatement<'a> {
 impl<'a> OpenStatement<'a> {
     fn add(&mut self, token: Token<'a>) {
         self.start.get_or_insert(token.span.start);
-        if token.kind != Kind::Comment {
+        if token.kind != TokenKind::Comment {
             self.tokens.push(token);
         }
     }

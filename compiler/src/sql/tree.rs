@@ -89,7 +89,7 @@ pub struct Upsert {
 pub struct Query {
     pub ctes: Vec<Cte>,
     /// The arms of a compound query, or else its only `SELECT`. It is never empty.
-    pub cores: Vec<Core>,
+    pub cores: Vec<Select>,
     /// The first `UNION`, `INTERSECT` or `EXCEPT`.
     pub compound: Option<Span>,
     pub order_by: Vec<Ordering>,
@@ -100,7 +100,7 @@ pub struct Query {
 
 impl Query {
     /// A query that is one `SELECT` and no more.
-    pub(super) fn of(core: Core) -> Self {
+    pub(super) fn of(core: Select) -> Self {
         Self {
             span: core.span,
             ctes: Vec::new(),
@@ -113,7 +113,7 @@ impl Query {
 
     /// `SELECT * FROM …`, for tables that stand where a query could. Its span is that of the first table.
     pub(super) fn select_all(from: Vec<FromItem>) -> Self {
-        Self::of(Core { results: vec![Output::All { table: None }], span: from[0].span, from, ..Core::default() })
+        Self::of(Select { results: vec![Output::All { table: None }], span: from[0].span, from, ..Select::default() })
     }
 }
 
@@ -127,7 +127,7 @@ pub struct Cte {
 
 /// One `SELECT`, or one row of `VALUES`.
 #[derive(Clone, Debug, Default)]
-pub struct Core {
+pub struct Select {
     pub distinct: Option<Span>,
     pub distinct_on: Vec<Expr>,
     pub results: Vec<Output>,
@@ -141,7 +141,7 @@ pub struct Core {
     pub span: Span,
 }
 
-impl Core {
+impl Select {
     /// Whether an outer join can fill the item's columns with NULLs.
     pub fn is_nullable(&self, item: usize) -> bool {
         matches!(self.from[item].join, Join::Left | Join::Full)

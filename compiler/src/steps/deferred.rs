@@ -18,7 +18,7 @@ use crate::job::{Action, Walk, Work};
 use crate::judge::Judge;
 use crate::rules::row_security;
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 use crate::sql::{Sql, TableName};
 
 /// The objects whose definitions a step may change.
@@ -86,8 +86,8 @@ fn changed_by(block: &Sql) -> Changed {
 fn names(dialect: Dialect, text: &str) -> BTreeSet<String> {
     let is_keyword = |word: &str| word.is_ascii() && quote::ident(word) != word;
     let tokens = dialect.tokens(text);
-    let names =
-        tokens.filter(|token| token.kind == Kind::Quoted || (token.kind == Kind::Word && !is_keyword(token.text)));
+    let names = tokens
+        .filter(|token| token.kind == TokenKind::Quoted || (token.kind == TokenKind::Word && !is_keyword(token.text)));
     names.map(|token| dialect.name(token).to_lowercase()).collect()
 }
 

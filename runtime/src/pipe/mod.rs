@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::Pipe;
-use rowmill_compiler::sql::lexer::Kind;
+use rowmill_compiler::sql::lexer::TokenKind;
 
 pub use self::output::Output;
 use crate::base::{Error, Fault, FaultKind};
@@ -70,7 +70,7 @@ pub fn run(
     let parameters = writes
         .iter()
         .flat_map(|sql| dialect.tokens(sql))
-        .filter(|token| token.kind == Kind::Parameter && token.text != ":now");
+        .filter(|token| token.kind == TokenKind::Parameter && token.text != ":now");
     let lines = input.json_lines()?;
     let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
     if !lines.is_empty() {

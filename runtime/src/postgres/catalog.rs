@@ -12,7 +12,7 @@ use postgres::error::{DbError, ErrorPosition, SqlState};
 use rowmill_compiler::catalog::{Cast, Catalog, Function, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::TableName;
-use rowmill_compiler::sql::lexer::{Kind, Token};
+use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 use self::functions::Functions;
 use super::connection::PostgresConnection;
@@ -110,7 +110,7 @@ fn is_due_to_untyped_fields(error: &DbError, sql: &str) -> bool {
         SqlState::DATATYPE_MISMATCH,
         SqlState::UNDEFINED_FUNCTION,
     ];
-    let is_field = |token: Token| token.kind == Kind::Parameter && token.text != ":now";
+    let is_field = |token: Token| token.kind == TokenKind::Parameter && token.text != ":now";
     TYPE_ERRORS.contains(error.code()) && Dialect::Postgres.tokens(sql).any(is_field)
 }
 

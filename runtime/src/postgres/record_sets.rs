@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use rowmill_compiler::base::quote::unquote;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::{Action, Job};
-use rowmill_compiler::sql::lexer::Kind;
+use rowmill_compiler::sql::lexer::TokenKind;
 use serde::Deserialize;
 
 use super::literal::text_array;
@@ -159,8 +159,8 @@ impl TableNames {
         for (index, token) in tokens.iter().enumerate() {
             let spellings = match token.kind {
                 // A stored definition does not keep the quotes of a source.
-                Kind::Word => vec![token.text.to_owned(), token.text.to_ascii_lowercase()],
-                Kind::Quoted => vec![unquote(token.text)],
+                TokenKind::Word => vec![token.text.to_owned(), token.text.to_ascii_lowercase()],
+                TokenKind::Quoted => vec![unquote(token.text)],
                 _ => continue,
             };
             if index == 0 || !tokens[index - 1].is(".") {

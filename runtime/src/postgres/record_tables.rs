@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::sql::lexer::Kind;
+use rowmill_compiler::sql::lexer::TokenKind;
 
 use crate::records::format::{TABLES, VIEWS};
 use crate::records::objects::StepTable;
@@ -34,7 +34,7 @@ pub fn qualified<'a>(sql: &'a str, schema: &str) -> Cow<'a, str> {
 /// Whether a statement is about the records, and not about the job's tables. Steps read and write their own tables
 /// along with the job's, so the job's role is granted those.
 pub fn is_about_records(sql: &str) -> bool {
-    let mut words = DIALECT.tokens(sql).filter(|token| token.kind == Kind::Word).peekable();
+    let mut words = DIALECT.tokens(sql).filter(|token| token.kind == TokenKind::Word).peekable();
     let is_ddl = words.peek().is_some_and(|first| first.is_any(&["CREATE", "DROP", "ANALYZE"]));
     words.any(|word| TABLES.contains(&word.text) || (is_ddl && StepTable::is_name(word.text)))
 }

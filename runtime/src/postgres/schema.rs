@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rowmill_compiler::catalog::key::append_row_key_to_indexes;
 use rowmill_compiler::catalog::{
-    Affinity, Body, Column, ForeignKey, Function, Index, KeyColumn, Operators, ReferentialAction, Routine, RowSecurity,
-    Table, TableKind,
+    Affinity, Column, ForeignKey, Function, FunctionBody, Index, KeyColumn, Operators, ReferentialAction, Routine,
+    RowSecurity, Table, TableKind,
 };
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
@@ -304,7 +304,7 @@ impl RoutineEntry {
         }
         let mut function = Function::opaque("", &self.name);
         if let Some(actions) = self.rule.as_deref().and_then(rule_actions) {
-            function.body = Body::Source(actions);
+            function.body = FunctionBody::Source(actions);
         }
         Arc::new(function)
     }

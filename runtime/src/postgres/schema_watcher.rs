@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use rowmill_compiler::base::quote::unquote;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::sql::lexer::Kind;
+use rowmill_compiler::sql::lexer::TokenKind;
 
 use super::literal::{plain_array, text_array};
 use crate::base::Fault;
@@ -118,7 +118,8 @@ impl Relation {
 
 /// Absent for a table that the job is yet to make, which has no schema in its name, and for the system's own.
 fn schema_and_name(table: &str) -> Option<(String, String)> {
-    let mut names = Dialect::Postgres.tokens(table).filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted));
+    let mut names =
+        Dialect::Postgres.tokens(table).filter(|token| matches!(token.kind, TokenKind::Word | TokenKind::Quoted));
     let schema = unquote(names.next()?.text);
     let name = unquote(names.next()?.text);
     if schema.starts_with("pg_") || schema == "information_schema" || name.starts_with("rowmill_") {

@@ -17,14 +17,13 @@ use rowmill_compiler::catalog::{Catalog, MAIN, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::TableName;
-use rowmill_compiler::sql::lexer::{Kind, Token};
+use rowmill_compiler::sql::lexer::{Token, TokenKind};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Row};
 
 use self::placeholder::Placeholder;
 use super::connection::SqliteConnection;
-use super::handle;
-use super::schema;
+use super::{handle, schema};
 use crate::base::{Error, Fault};
 use crate::db::params;
 
@@ -337,7 +336,7 @@ fn is_internal(name: &str) -> bool {
 /// triggers and views keep their double quotes.
 fn with_backticks(token: Token) -> String {
     match token.text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(name) if token.kind == Kind::Quoted && !name.contains(['"', '`']) => format!("`{name}`"),
+        Some(name) if token.kind == TokenKind::Quoted && !name.contains(['"', '`']) => format!("`{name}`"),
         _ => token.text.to_owned(),
     }
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::sql::lexer::{Kind, Token};
+use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 /// Each sets two tokens apart. The comments hold what would matter if it were taken for SQL.
 const GAPS: [&str; 10] = [
@@ -19,7 +19,7 @@ const GAPS: [&str; 10] = [
 ];
 
 pub fn varied(sql: &str, dialect: Dialect, random: &mut Rng) -> String {
-    let tokens: Vec<_> = dialect.tokens(sql).filter(|token| token.kind != Kind::Space).collect();
+    let tokens: Vec<_> = dialect.tokens(sql).filter(|token| token.kind != TokenKind::Space).collect();
     // Some statements are mostly tight, and some mostly loose.
     let tightness = random.f64();
     let mut text = String::new();
@@ -45,7 +45,7 @@ fn add_gap(text: &mut String, random: &mut Rng) {
 
 /// The generated statements have their keywords in capitals, and their names in lower case.
 fn spelled(token: &Token, is_called: bool, dialect: Dialect, random: &mut Rng) -> String {
-    if token.kind != Kind::Word {
+    if token.kind != TokenKind::Word {
         return token.text.to_owned();
     }
     let is_name = token.text == token.text.to_lowercase() && !is_called && !token.is("true");

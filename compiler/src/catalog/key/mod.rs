@@ -10,7 +10,7 @@ mod tests;
 
 use std::fmt;
 
-pub use self::part::Part;
+pub use self::part::KeyPart;
 pub use self::range::{Bound, KeyRange};
 pub use self::segment::Segment;
 use crate::base::diagnostic::{Diagnostic, listed};
@@ -23,7 +23,7 @@ use crate::job::Source;
 pub struct Key {
     pub dialect: Dialect,
     /// There is always at least one.
-    pub parts: Vec<Part>,
+    pub parts: Vec<KeyPart>,
     /// The index that sorts by them; absent for the rowid.
     pub index: Option<String>,
 }
@@ -42,13 +42,13 @@ impl Key {
 
     /// Some columns, each in its own ascending order.
     pub(crate) fn of_columns(table: &Table, columns: &[&Column]) -> Self {
-        let parts = columns.iter().map(|column| Part::of_column(table.dialect, column)).collect();
+        let parts = columns.iter().map(|column| KeyPart::of_column(table.dialect, column)).collect();
         Self { dialect: table.dialect, parts, index: None }
     }
 
     /// The first `length` columns of an index. Absent if one of them is an expression.
     fn of_index(table: &Table, index: &Index, length: usize) -> Option<Self> {
-        let parts = index.columns[..length].iter().map(|column| Part::of_index(table, column.as_ref()?));
+        let parts = index.columns[..length].iter().map(|column| KeyPart::of_index(table, column.as_ref()?));
         Some(Self { dialect: table.dialect, parts: parts.collect::<Option<_>>()?, index: Some(index.name.clone()) })
     }
 
@@ -113,7 +113,7 @@ impl Key {
         self.list(|part| format!("{prefix}{}{}{}", part.sql(), part.collate(), part.reverse_direction()))
     }
 
-    fn list(&self, write: impl Fn(&Part) -> String) -> String {
+    fn list(&self, write: impl Fn(&KeyPart) -> String) -> String {
         self.parts.iter().map(write).collect::<Vec<_>>().join(", ")
     }
 
@@ -137,7 +137,7 @@ impl Key {
 
     /// True of the row with one key. `value` gives the SQL for the part at each position.
     pub fn equals(&self, prefix: &str, value: impl Fn(usize) -> String) -> String {
-        let term = |(at, part): (usize, &Part)| {
+        let term = |(at, part): (usize, &KeyPart)| {
             format!("{prefix}{} {} {}{}", part.sql(), part.column.operator("="), value(at), part.collate())
         };
         self.parts.iter().enumerate().map(term).collect::<Vec<_>>().join(" AND ")

@@ -5,14 +5,14 @@ use crate::dialect::Dialect;
 
 /// A column, with the direction and the collation by which a key sorts it.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct KeyPart {
     dialect: Dialect,
     pub column: Column,
     pub descending: bool,
     pub collation: Option<String>,
 }
 
-impl Part {
+impl KeyPart {
     /// A column in its own ascending order.
     pub(super) fn of_column(dialect: Dialect, column: &Column) -> Self {
         Self { dialect, column: column.clone(), descending: false, collation: column.collation.clone() }

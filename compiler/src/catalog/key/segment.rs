@@ -12,7 +12,7 @@
 //! with one more segment wherever a column's NULLs fall inside the range.
 
 use super::range::{Bound, KeyRange};
-use super::{Key, Part, all_of};
+use super::{Key, KeyPart, all_of};
 use crate::base::value::Value;
 
 /// A part of a range that one index seek covers: some columns fixed, and the next between two values.
@@ -136,7 +136,7 @@ impl Limit {
 
 /// What one part may be: anything after `lo` and before `hi`, in the part's own order.
 struct Interval<'a> {
-    part: &'a Part,
+    part: &'a KeyPart,
     position: usize,
     lo: Limit,
     hi: Limit,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::table::text_before;
 use super::{MemoryCatalog, PUBLIC};
 use crate::base::quote::unquote;
-use crate::catalog::{Body, Function, Routine, Trigger, Volatility};
+use crate::catalog::{Function, FunctionBody, Routine, Trigger, Volatility};
 use crate::dialect::Dialect;
 use crate::sql::outline::{Outlined, Outliner};
 
@@ -13,7 +13,7 @@ impl MemoryCatalog {
     /// A few of the volatile functions that every PostgreSQL server has.
     pub(super) fn add_builtin_functions(&mut self) {
         for name in ["clock_timestamp", "gen_random_uuid", "nextval", "random", "setval"] {
-            self.add_function(Function { body: Body::SelfContained, ..Function::opaque("pg_catalog", name) });
+            self.add_function(Function { body: FunctionBody::SelfContained, ..Function::opaque("pg_catalog", name) });
         }
     }
 
@@ -53,7 +53,7 @@ impl MemoryCatalog {
             }
         }
         let is_readable = matches!(language.as_str(), "sql" | "plpgsql");
-        function.body = if is_readable { Body::Source(source) } else { Body::Unreadable(source) };
+        function.body = if is_readable { FunctionBody::Source(source) } else { FunctionBody::Unreadable(source) };
         self.add_function(function);
         Ok(())
     }

@@ -6,11 +6,11 @@ use super::Visitor;
 use super::new_row::NewRowChanges;
 use super::scope::Scope;
 use crate::base::span::Span;
-use crate::catalog::{Body, Function, Table, Volatility};
+use crate::catalog::{Function, FunctionBody, Table, Volatility};
 use crate::dialect::Dialect;
 use crate::effects::{Impact, Lineage, OpaqueCode, Write};
 use crate::sql::clock;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::mentions::words;
 use crate::sql::plpgsql::{self, Piece, Role};
 
@@ -27,9 +27,9 @@ impl Visitor<'_> {
         }
         self.has_time_type = function.has_time_type;
         match &function.body {
-            Body::SelfContained => NewRowChanges::default(),
-            Body::Source(source) => self.visit_source(source, description, function.volatility, fired_by),
-            Body::Unreadable(text) => {
+            FunctionBody::SelfContained => NewRowChanges::default(),
+            FunctionBody::Source(source) => self.visit_source(source, description, function.volatility, fired_by),
+            FunctionBody::Unreadable(text) => {
                 self.visit_unreadable(text, description, function.volatility);
                 NewRowChanges::unknown()
             }
@@ -161,7 +161,7 @@ fn assigned_columns(text: &str) -> Vec<String> {
 /// Whether a piece is a query whose results are not packed into a row, a document or a text, as for a log.
 fn gives_bare_value(piece: &Piece) -> bool {
     let packs = |token: &Token| {
-        let builds_json = token.kind == Kind::Word && token.text.to_lowercase().contains("_build_");
+        let builds_json = token.kind == TokenKind::Word && token.text.to_lowercase().contains("_build_");
         builds_json || token.is_any(&["ROW", "hstore", "format", "concat", "concat_ws"])
     };
     !piece.tokens().iter().any(|token| packs(token) || token.is("RETURNING"))
@@ -172,7 +172,9 @@ fn strings_for_dynamic_sql(pieces: &[Piece]) -> String {
     let mut strings = Vec::new();
     for piece in pieces {
         if piece.role == Role::Dynamic || piece.targets.iter().any(|target| target.field.is_none()) {
-            strings.extend(piece.tokens().iter().filter(|token| token.kind == Kind::String).map(plpgsql::string_value));
+            strings.extend(
+                piece.tokens().iter().filter(|token| token.kind == TokenKind::String).map(plpgsql::string_value),
+            );
         }
     }
     strings.join(" ")

@@ -5,7 +5,7 @@ use super::expression::{COMPARISON_OPERATORS, LOW_PRECEDENCE_WORDS};
 use crate::base::span::Span;
 use crate::catalog::Affinity;
 use crate::effects::{Comparison, Operand, TableColumn};
-use crate::sql::tree::{Call, ColumnName, Core, Item, ItemKind, span_of};
+use crate::sql::tree::{Call, ColumnName, Item, ItemKind, Select, span_of};
 
 const NUMERIC_FUNCTIONS: [&str; 8] = ["unixepoch", "julianday", "count", "sum", "total", "avg", "abs", "round"];
 /// The functions that give one of their arguments as it is.
@@ -42,7 +42,7 @@ impl Visitor<'_> {
     }
 
     /// The columns and numbers that an expression may give. `subquery` is the one whose result it is, if any.
-    fn operands(&self, items: &[Item], subquery: Option<&Core>) -> Vec<Operand> {
+    fn operands(&self, items: &[Item], subquery: Option<&Select>) -> Vec<Operand> {
         let [item] = items else {
             let has_arithmetic = items.iter().skip(1).any(|item| item.is_any(&["+", "-", "*", "/", "%"]));
             let is_case = items.iter().any(|item| item.is("CASE"));
@@ -56,7 +56,7 @@ impl Visitor<'_> {
                 call.arguments.iter().flat_map(|argument| self.operands(&argument.items, subquery)).collect()
             }
             ItemKind::Subquery(query) => {
-                let of_core = |core: &Core| Some(self.operands(&core.results.first()?.expr()?.items, Some(core)));
+                let of_core = |core: &Select| Some(self.operands(&core.results.first()?.expr()?.items, Some(core)));
                 query.cores.iter().filter_map(of_core).flatten().collect()
             }
             _ => Vec::new(),
@@ -71,7 +71,7 @@ impl Visitor<'_> {
         matches!(Affinity::of(type_name.span.of(self.text)), Affinity::Integer | Affinity::Real)
     }
 
-    fn table_column(&self, name: &ColumnName, subquery: Option<&Core>) -> Option<TableColumn> {
+    fn table_column(&self, name: &ColumnName, subquery: Option<&Select>) -> Option<TableColumn> {
         let Some(core) = subquery else {
             let column = self.resolve(name)?;
             return Some(TableColumn { table: self.binding(&column).table.clone()?, name: column.column });

@@ -5,7 +5,7 @@ use super::query::{KnownColumn, QueryContext};
 use super::scope::ColumnRef;
 use crate::effects::Lineage;
 use crate::effects::join_path::JoinedValue;
-use crate::sql::tree::{Core, Expr, Item, ItemKind, Join, Output, Query};
+use crate::sql::tree::{Expr, Item, ItemKind, Join, Output, Query, Select};
 
 /// `column` equals `other` in every row of the first one's table that matters. The reverse need not hold, as an outer
 /// join keeps the rows that have no match.
@@ -23,7 +23,7 @@ impl Equality {
 
 impl Visitor<'_> {
     /// In `x IN (SELECT y …)` only the rows with `y = x` matter, unless others can push them out or add to them.
-    pub(super) fn narrow_to_wanted_results(&mut self, query: &Query, core: &Core, context: &QueryContext) {
+    pub(super) fn narrow_to_wanted_results(&mut self, query: &Query, core: &Select, context: &QueryContext) {
         let Some(results) = core.results.iter().map(Output::expr).collect::<Option<Vec<_>>>() else { return };
         let has_item = |test: &dyn Fn(&Item) -> bool| {
             let orderings = query.order_by.iter().map(|ordering| &ordering.expr);
@@ -49,7 +49,7 @@ impl Visitor<'_> {
     }
 
     /// Joins the current query's tables by its `WHERE` and its joins. Returns what that shows of outer queries.
-    pub(super) fn apply_equalities(&mut self, core: &Core) -> Vec<KnownColumn> {
+    pub(super) fn apply_equalities(&mut self, core: &Select) -> Vec<KnownColumn> {
         let equalities = self.equalities(core);
         let between_columns = equalities.iter().filter(|equality| equality.column != equality.other);
         let (inner, outer): (Vec<_>, Vec<_>) =
@@ -66,7 +66,7 @@ impl Visitor<'_> {
         outer_columns
     }
 
-    fn equalities(&self, core: &Core) -> Vec<Equality> {
+    fn equalities(&self, core: &Select) -> Vec<Equality> {
         let in_where = self.equalities_among(core.conjuncts());
         let mut equalities: Vec<_> = in_where.into_iter().flat_map(Equality::in_both_directions).collect();
         let keeps_unmatched = core.from.iter().any(|item| matches!(item.join, Join::Right | Join::Full));
@@ -106,7 +106,7 @@ impl Visitor<'_> {
     }
 
     /// What `USING` or `NATURAL` compares: each column of the item with that of an earlier table.
-    pub(super) fn using_equalities(&self, core: &Core, index: usize) -> Vec<Equality> {
+    pub(super) fn using_equalities(&self, core: &Select, index: usize) -> Vec<Equality> {
         let item = &core.from[index];
         let bindings = &self.scope().bindings;
         let column_of = |binding: usize, name: &str| {

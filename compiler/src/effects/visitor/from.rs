@@ -10,7 +10,7 @@ use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
 use crate::effects::Lineage;
 use crate::effects::join_path::JoinedValue;
-use crate::sql::tree::{Core, Cte, Expr, FromItem, Output, Query, Relation};
+use crate::sql::tree::{Cte, Expr, FromItem, Output, Query, Relation, Select};
 use crate::sql::{TableName, ddl};
 
 /// A column of a `FROM` item, and the value that it has in the only rows that matter.
@@ -28,7 +28,7 @@ struct VisibleCte<'a> {
 }
 
 impl<'a> Visitor<'a> {
-    pub(super) fn bind_from(&mut self, query: &Query, core: &'a Core, context: &QueryContext) -> Vec<Binding> {
+    pub(super) fn bind_from(&mut self, query: &Query, core: &'a Select, context: &QueryContext) -> Vec<Binding> {
         let wanted = wanted_values(query, core, context);
         let mut bindings = Vec::new();
         for (index, item) in core.from.iter().enumerate() {
@@ -170,7 +170,7 @@ impl<'a> Visitor<'a> {
 }
 
 /// In `x IN (SELECT y FROM wrapper)` only the wrapper's rows with `y = x` matter.
-fn wanted_values(query: &Query, core: &Core, context: &QueryContext) -> Vec<WantedValue> {
+fn wanted_values(query: &Query, core: &Select, context: &QueryContext) -> Vec<WantedValue> {
     let only_projects = core.from.len() == 1
         && core.group_by.is_empty()
         && core.having.is_none()

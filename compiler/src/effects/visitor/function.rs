@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Visitor;
 use crate::base::span::Span;
-use crate::catalog::{Body, Function, Table, Volatility};
+use crate::catalog::{Function, FunctionBody, Table, Volatility};
 use crate::effects::{Impact, OpaqueCode, TransactionValue, Via};
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 
 const DEEPEST_CALL: usize = 50;
 
@@ -61,7 +61,7 @@ impl Visitor<'_> {
         if arguments_may_name_tables {
             let tokens = self.dialect.significant(self.text, call.span);
             let strings: Vec<_> =
-                tokens.iter().filter(|token| token.kind == Kind::String).map(|token| token.text).collect();
+                tokens.iter().filter(|token| token.kind == TokenKind::String).map(|token| token.text).collect();
             self.read_named_tables(&strings.join(" "), site);
         }
         varies
@@ -97,7 +97,7 @@ impl Visitor<'_> {
 
     /// Whether a function that has been followed cannot be read, or reaches code that cannot.
     fn is_opaque(&self, function: &Arc<Function>) -> bool {
-        matches!(function.body, Body::Unreadable(_))
+        matches!(function.body, FunctionBody::Unreadable(_))
             || self.found.functions.iter().any(|summary| summary.is_opaque && Arc::ptr_eq(&summary.function, function))
     }
 
@@ -106,7 +106,7 @@ impl Visitor<'_> {
         if !self.dialect.has_stored_functions() {
             return;
         }
-        for token in self.dialect.significant(self.text, part).iter().filter(|token| token.kind == Kind::Symbol) {
+        for token in self.dialect.significant(self.text, part).iter().filter(|token| token.kind == TokenKind::Symbol) {
             let symbol = if token.is("!=") { "<>" } else { token.text };
             for function in self.catalog().operators(symbol) {
                 self.follow_implicit_call(function, self.locate(token.span));
@@ -159,7 +159,7 @@ impl Visitor<'_> {
 
     /// Adds what a function does at one call, and says whether it may give another value each time.
     fn follow_function(&mut self, function: &Arc<Function>, site: Span) -> bool {
-        if function.body == Body::SelfContained {
+        if function.body == FunctionBody::SelfContained {
             return function.volatility == Volatility::Volatile;
         }
         let via = self.via_function(function);

@@ -1,7 +1,7 @@
 //! What a PostgreSQL trigger function does to the row that fired it.
 
 use crate::dialect::Dialect;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::plpgsql::Piece;
 
 /// The changes to `NEW` in the pieces of a function that have been seen so far.
@@ -29,7 +29,7 @@ impl NewRowChanges {
     }
 
     fn names_new_row(&self, token: &Token) -> bool {
-        token.kind != Kind::String && self.is_new_row(&Dialect::Postgres.name(*token))
+        token.kind != TokenKind::String && self.is_new_row(&Dialect::Postgres.name(*token))
     }
 
     /// `is_stamp` says that the piece gives the time, and decides nothing by it.
@@ -58,8 +58,9 @@ impl NewRowChanges {
         const CHOOSING_WORDS: [&str; 14] =
             ["SELECT", "OLD", "NULL", "COALESCE", "CASE", "WHEN", "THEN", "ELSE", "END", "TG_OP", "=", "(", ",", ")"];
         let tokens = piece.tokens();
-        let is_plain =
-            |token: &Token| token.is_any(&CHOOSING_WORDS) || token.kind == Kind::String || self.names_new_row(token);
+        let is_plain = |token: &Token| {
+            token.is_any(&CHOOSING_WORDS) || token.kind == TokenKind::String || self.names_new_row(token)
+        };
         let returns_another = !tokens.iter().all(is_plain);
         self.does_more_than_stamp |= !tokens.iter().any(|token| self.names_new_row(token));
         self.is_unknown |= returns_another;

@@ -5,7 +5,7 @@ use super::scope::{ColumnRef, Role, Scope};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::effects::join_path::JoinedValue;
-use crate::sql::tree::{Core, Expr, Item, ItemKind, Output, Query, Relation};
+use crate::sql::tree::{Expr, Item, ItemKind, Output, Query, Relation, Select};
 
 /// How the enclosing statement uses a query.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl<'a> Visitor<'a> {
     }
 
     /// Visits one `SELECT`, whose tables then stay in scope until [`leave_select`](Self::leave_select).
-    pub(super) fn enter_select(&mut self, query: &'a Query, core: &'a Core, context: &QueryContext) -> QueryOutput {
+    pub(super) fn enter_select(&mut self, query: &'a Query, core: &'a Select, context: &QueryContext) -> QueryOutput {
         let bindings = self.bind_from(query, core, context);
         let aliases = core.results.iter().filter_map(|output| match output {
             Output::Value { alias, .. } => alias.clone(),
@@ -91,21 +91,21 @@ impl<'a> Visitor<'a> {
         QueryOutput { columns: self.visit_results(core), outer_columns }
     }
 
-    pub(super) fn leave_select(&mut self, query: &Query, core: &Core, context: &QueryContext, output: &QueryOutput) {
+    pub(super) fn leave_select(&mut self, query: &Query, core: &Select, context: &QueryContext, output: &QueryOutput) {
         if context.leads_to_batch && self.has_found_source_row {
             self.record_query_block(query, core, &output.columns);
         }
         self.leave_scope();
     }
 
-    fn visit_conditions(&mut self, core: &'a Core, visited_term: Option<Span>) {
+    fn visit_conditions(&mut self, core: &'a Select, visited_term: Option<Span>) {
         for condition in core.from.iter().filter_map(|item| item.on.as_ref()).chain(&core.condition) {
             self.visit_condition(condition, visited_term);
         }
     }
 
     /// Visits all but the conditions and the select list.
-    fn visit_other_clauses(&mut self, query: &'a Query, core: &'a Core) {
+    fn visit_other_clauses(&mut self, query: &'a Query, core: &'a Select) {
         for item in &core.from {
             if let Relation::Table { arguments, .. } = &item.relation {
                 self.visit_arguments_in_from(arguments);
@@ -123,7 +123,7 @@ impl<'a> Visitor<'a> {
         }
     }
 
-    fn visit_results(&mut self, core: &'a Core) -> Vec<OutputColumn> {
+    fn visit_results(&mut self, core: &'a Select) -> Vec<OutputColumn> {
         let mut columns = Vec::new();
         for output in &core.results {
             match output {
@@ -150,7 +150,7 @@ impl<'a> Visitor<'a> {
     }
 
     /// The columns of `*`, or of `label.*`.
-    fn expand_star(&mut self, core: &Core, label: Option<&str>) -> Vec<OutputColumn> {
+    fn expand_star(&mut self, core: &Select, label: Option<&str>) -> Vec<OutputColumn> {
         let scope = self.depth();
         let mut columns = Vec::new();
         for (binding, item) in core.from.iter().enumerate() {

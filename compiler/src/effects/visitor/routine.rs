@@ -3,9 +3,9 @@
 use super::Visitor;
 use super::new_row::NewRowChanges;
 use super::scope::Scope;
-use crate::catalog::{Body, Routine};
+use crate::catalog::{FunctionBody, Routine};
 use crate::effects::{ColumnChange, Impact, OpaqueCode, Via, Write, WriteKind};
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 use crate::sql::mentions::words;
 use crate::sql::plpgsql::{self, Piece, Role};
 
@@ -56,7 +56,7 @@ impl Visitor<'_> {
     fn add_changes_to_new_row(&mut self, routine: &Routine, write: &Write, changes: NewRowChanges) {
         let table = &write.table;
         let mut names = changes.columns;
-        if routine.function.body == Body::SelfContained {
+        if routine.function.body == FunctionBody::SelfContained {
             names.extend(columns_in_arguments(routine));
         }
         if changes.is_unknown && write.is_insert() {
@@ -100,14 +100,14 @@ fn columns_in_arguments(routine: &Routine) -> Vec<String> {
 }
 
 /// A function that builds a whole row names its fields in strings, as in `hstore('at', …)`.
-fn field_names_in_strings(body: &Body) -> Vec<String> {
-    let Body::Source(source) = body else { return Vec::new() };
+fn field_names_in_strings(body: &FunctionBody) -> Vec<String> {
+    let FunctionBody::Source(source) = body else { return Vec::new() };
     let builds_row = |piece: &Piece| {
         piece.role == Role::Return || piece.targets.iter().any(|target| target.name == "new" && target.field.is_none())
     };
     let mut names = Vec::new();
     for piece in plpgsql::pieces(source).into_iter().filter(builds_row) {
-        for token in piece.tokens().iter().filter(|token| token.kind == Kind::String) {
+        for token in piece.tokens().iter().filter(|token| token.kind == TokenKind::String) {
             names.extend(words(&plpgsql::string_value(token)).map(str::to_owned));
         }
     }

@@ -7,7 +7,7 @@ use super::scope::{Binding, Role};
 use crate::base::span::Span;
 use crate::effects::join_path::JoinedValue;
 use crate::effects::{Lineage, Operator, OperatorUse, OrderTerm, QueryBlock, TableUse};
-use crate::sql::tree::{Core, Expr, FromItem, Item, ItemKind, Ordering, Query, span_of};
+use crate::sql::tree::{Expr, FromItem, Item, ItemKind, Ordering, Query, Select, span_of};
 
 /// A term `operand IN (query)` or `EXISTS (query)`, where the query has rows only if `{{ chunk }}` has.
 struct ChunkTerm<'a> {
@@ -18,7 +18,7 @@ struct ChunkTerm<'a> {
 impl<'a> Visitor<'a> {
     /// Finds the source row: in the source, else in `{{ chunk }}`, else through a term that requires a row of
     /// `{{ chunk }}`. Returns that term, which has then been visited.
-    pub(super) fn find_source_row(&mut self, query: &'a Query, core: &'a Core) -> Option<Span> {
+    pub(super) fn find_source_row(&mut self, query: &'a Query, core: &'a Select) -> Option<Span> {
         let source = self.environment.source?;
         if self.has_found_source_row {
             return None;
@@ -40,7 +40,7 @@ impl<'a> Visitor<'a> {
         None
     }
 
-    fn find_source_row_in_condition(&mut self, core: &'a Core) -> Option<Span> {
+    fn find_source_row_in_condition(&mut self, core: &'a Select) -> Option<Span> {
         for term in core.conjuncts() {
             if let Some(chunk_term) = self.chunk_term(term) {
                 self.visit_chunk_term(&chunk_term);
@@ -86,7 +86,7 @@ impl<'a> Visitor<'a> {
     }
 
     /// Records the tables and the condition of the outermost query.
-    pub(super) fn record_outermost_tables(&mut self, core: &'a Core) {
+    pub(super) fn record_outermost_tables(&mut self, core: &'a Select) {
         let own_term = core.conjuncts().into_iter().find(|term| !self.only_requires_chunk(term));
         self.access.own_condition = own_term.map(|term| self.locate(span_of(term)));
         let bindings = &self.scopes[0].bindings;
@@ -111,7 +111,7 @@ impl<'a> Visitor<'a> {
     }
 
     /// Records what the current query, which is on the way to the batch, does to more than one source row at a time.
-    pub(super) fn record_query_block(&mut self, query: &Query, core: &Core, results: &[OutputColumn]) {
+    pub(super) fn record_query_block(&mut self, query: &Query, core: &Select, results: &[OutputColumn]) {
         let orderings = if self.depth() == 0 { query.order_by.as_slice() } else { &[] };
         let block = QueryBlock {
             operators: self.whole_result_operators(query, core, results),
@@ -120,7 +120,7 @@ impl<'a> Visitor<'a> {
         self.access.query_blocks.push(block);
     }
 
-    fn whole_result_operators(&self, query: &Query, core: &Core, results: &[OutputColumn]) -> Vec<OperatorUse> {
+    fn whole_result_operators(&self, query: &Query, core: &Select, results: &[OutputColumn]) -> Vec<OperatorUse> {
         let grouped: Vec<_> = core.group_by.iter().filter_map(|term| self.value_of_term(term, results)).collect();
         let selected: Vec<_> = results.iter().filter_map(|result| result.value.clone()).collect();
         // In a subquery a plain `DISTINCT` changes nothing, since `IN` and `EXISTS` ignore duplicates.

@@ -9,7 +9,7 @@ use crate::base::span::Span;
 use crate::catalog::{self, Table, Volatility};
 use crate::effects::{ColumnChange, Impact, Lineage, OpaqueCode, Via, Write, WriteKind};
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::mentions::{self, Action, Target};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, outline, plpgsql};
@@ -174,7 +174,7 @@ impl Visitor<'_> {
     }
 
     fn update_of_named_columns(&self, table: &Table, tokens: &[Token]) -> WriteKind {
-        let names = tokens.iter().filter(|token| matches!(token.kind, Kind::Word | Kind::Quoted));
+        let names = tokens.iter().filter(|token| matches!(token.kind, TokenKind::Word | TokenKind::Quoted));
         let names: Vec<_> = names.map(|token| table.spelling(&self.dialect.name(*token))).collect();
         let named = table.columns.iter().filter(|column| names.contains(&column.name));
         WriteKind::update(table, named.map(|column| ColumnChange::unknown(&column.name)).collect())

@@ -7,7 +7,7 @@ use super::scope::Scope;
 use crate::base::span::Span;
 use crate::catalog::{self, ForeignKey, ReferentialAction, Table, TableKind, Trigger};
 use crate::effects::{ColumnChange, Lineage, NewValue, ReadKind, Via, Write, WriteKind};
-use crate::sql::ddl::{self, Event};
+use crate::sql::ddl::{self, TriggerEvent};
 
 impl Visitor<'_> {
     /// A write by the current text, which has yet to be listed.
@@ -150,10 +150,10 @@ impl Visitor<'_> {
             return true;
         };
         let fires = match &outline.event {
-            Event::Insert => write.is_insert(),
-            Event::Delete => write.is_delete(),
-            Event::Update(of) if of.is_empty() => write.is_update(),
-            Event::Update(of) => of.iter().any(|name| write.updates(&table.spelling(name))),
+            TriggerEvent::Insert => write.is_insert(),
+            TriggerEvent::Delete => write.is_delete(),
+            TriggerEvent::Update(of) if of.is_empty() => write.is_update(),
+            TriggerEvent::Update(of) => of.iter().any(|name| write.updates(&table.spelling(name))),
         };
         if !fires {
             return false;
@@ -161,7 +161,7 @@ impl Visitor<'_> {
         let start = self.mark();
         let mut visitor = self.nested_in(table, &trigger.sql, Via::Trigger(trigger.name.clone()), write.span);
         visitor.read_kind = ReadKind::Running;
-        visitor.follows_insert |= outline.is_after && outline.event == Event::Insert && table.rowid.is_some();
+        visitor.follows_insert |= outline.is_after && outline.event == TriggerEvent::Insert && table.rowid.is_some();
         visitor.scopes.push(Scope::of_trigger(table, &write.lineage, write.span));
         if let Some(when) = &outline.when {
             visitor.visit_items(&when.items);

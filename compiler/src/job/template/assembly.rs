@@ -6,7 +6,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 use crate::sql::Sql;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 
 /// Words that are never half of a name.
 const RESERVED: [&str; 38] = [
@@ -56,12 +56,13 @@ pub fn assemble(dialect: Dialect, block: Span, fragments: &[Fragment]) -> Result
 fn refuse_split_token(dialect: Dialect, before: &Fragment, after: &Fragment) -> Result<(), Diagnostic> {
     let Some(left) = dialect.tokens(before.text).last() else { return Ok(()) };
     let Some(right) = dialect.tokens(after.text).next() else { return Ok(()) };
-    let is_name_part = |token: Token| matches!(token.kind, Kind::Word | Kind::Number) && !token.is_any(&RESERVED);
+    let is_name_part =
+        |token: Token| matches!(token.kind, TokenKind::Word | TokenKind::Number) && !token.is_any(&RESERVED);
     let is_ambiguous = match (before.is_value, after.is_value) {
         (false, false) => !are_clearly_two_tokens(left, right),
-        (true, false) => left.kind == Kind::Quoted && is_name_part(right),
-        (false, true) => is_name_part(left) && right.kind == Kind::Quoted,
-        (true, true) => left.kind == Kind::Quoted && right.kind == Kind::Quoted,
+        (true, false) => left.kind == TokenKind::Quoted && is_name_part(right),
+        (false, true) => is_name_part(left) && right.kind == TokenKind::Quoted,
+        (true, true) => left.kind == TokenKind::Quoted && right.kind == TokenKind::Quoted,
     };
     if !is_ambiguous {
         return Ok(());
@@ -85,16 +86,18 @@ fn are_clearly_two_tokens(left: Token, right: Token) -> bool {
         return true;
     }
     match left.kind {
-        Kind::String | Kind::Quoted | Kind::Blob => left.text.chars().last() != right.text.chars().next(),
-        Kind::Symbol => left.is(":") || right.is_any(&["-", "+"]) || right.kind == Kind::Comment,
-        _ => right.kind == Kind::Quoted,
+        TokenKind::String | TokenKind::Quoted | TokenKind::Blob => {
+            left.text.chars().last() != right.text.chars().next()
+        }
+        TokenKind::Symbol => left.is(":") || right.is_any(&["-", "+"]) || right.kind == TokenKind::Comment,
+        _ => right.kind == TokenKind::Quoted,
     }
 }
 
 /// Reads the finished text again: each fragment must start and end with a token of it, and a value must have in it the
 /// tokens that it has alone.
 fn refuse_changed_tokens(sql: &Sql, fragments: &[Fragment], starts: &[usize]) -> Result<(), Diagnostic> {
-    let mut tokens = sql.dialect.tokens(&sql.text).filter(|token| token.kind != Kind::Space).peekable();
+    let mut tokens = sql.dialect.tokens(&sql.text).filter(|token| token.kind != TokenKind::Space).peekable();
     for (fragment, start) in fragments.iter().zip(starts) {
         let end = start + fragment.text.len();
         let mut found = Vec::new();
@@ -113,9 +116,9 @@ fn refuse_changed_tokens(sql: &Sql, fragments: &[Fragment], starts: &[usize]) ->
 
 /// Whether the tokens `found` where a value stands are those that it has alone, and are all parts of literals.
 fn is_own_tokens(dialect: Dialect, value: &str, found: &[Token]) -> bool {
-    let alone = dialect.tokens(value).filter(|token| token.kind != Kind::Space);
+    let alone = dialect.tokens(value).filter(|token| token.kind != TokenKind::Space);
     let is_literal = |token: &Token| match token.kind {
-        Kind::String | Kind::Quoted | Kind::Number => true,
+        TokenKind::String | TokenKind::Quoted | TokenKind::Number => true,
         _ => token.is_any(&["(", ")", ",", "-", "NULL", "true", "false", "DATE", BATCH]),
     };
     found.iter().all(is_literal) && alone.map(|token| token.text).eq(found.iter().map(|token| token.text))
@@ -125,7 +128,7 @@ fn is_own_tokens(dialect: Dialect, value: &str, found: &[Token]) -> bool {
 fn refuse_continued_strings(sql: &Sql, starts: &[usize]) -> Result<(), Diagnostic> {
     let fragment_of = |token: &Token| starts.partition_point(|start| *start <= token.span.start);
     let tokens = sql.tokens();
-    for strings in tokens.chunk_by(|one, next| one.kind == Kind::String && next.kind == Kind::String) {
+    for strings in tokens.chunk_by(|one, next| one.kind == TokenKind::String && next.kind == TokenKind::String) {
         let has_escapes = strings[0].text.starts_with(['e', 'E']);
         for string in &strings[1..] {
             // rowmill would take `\'` for the end of this string, and the server would not.

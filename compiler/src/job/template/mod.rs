@@ -16,7 +16,7 @@ use crate::dialect::Dialect;
 use crate::job::params::Values;
 use crate::job::{Job, ParamValue};
 use crate::sql::Sql;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 
 /// The names that a template can use beside the job's parameters.
 const BUILT_IN_NAMES: [&str; 5] = ["chunk", "range", "loop", "dict", "namespace"];
@@ -113,13 +113,13 @@ impl<'a> Templates<'a> {
         let mut errors = Vec::new();
         for token in self.dialect.tokens(block.of(self.job_text)) {
             let span = token.span.shifted(block.start);
-            if token.kind == Kind::Tag && token.text.len() > limits::TAG_BYTES && !token.text.starts_with("{#") {
+            if token.kind == TokenKind::Tag && token.text.len() > limits::TAG_BYTES && !token.text.starts_with("{#") {
                 let error = Diagnostic::error(format!("this template tag is longer than {} bytes", limits::TAG_BYTES));
                 let opener = Span::new(span.start, span.start + TAG_OPENER_BYTES);
                 return Err(error.at(opener).help("put a long list into a `param`").into());
             }
-            let is_quoted = matches!(token.kind, Kind::String | Kind::Quoted);
-            if is_quoted || token.kind == Kind::Comment {
+            let is_quoted = matches!(token.kind, TokenKind::String | TokenKind::Quoted);
+            if is_quoted || token.kind == TokenKind::Comment {
                 source.push_str(&token.text.replace('{', "\u{1}"));
             } else {
                 source.push_str(token.text);
@@ -140,7 +140,7 @@ impl<'a> Templates<'a> {
         let mut names = tags.filter_map(|tag| tag.split('|').next()).map(str::trim);
         let name = names.find(|name| self.values.contains_key(*name))?;
         let help = match token.kind {
-            Kind::String => {
+            TokenKind::String => {
                 format!("drop the quotes: `{{{{ {name} }}}}` brings its own; join it to other text with ||")
             }
             _ => format!("drop the quotes, and write `{{{{ {name} | ident }}}}` for a name"),
@@ -161,7 +161,8 @@ impl<'a> Templates<'a> {
 
     /// The first use of a name in a block's tags.
     fn first_use(&self, name: &str, block: Span) -> Option<Span> {
-        let tags = self.dialect.significant(self.job_text, block).into_iter().filter(|token| token.kind == Kind::Tag);
+        let tags =
+            self.dialect.significant(self.job_text, block).into_iter().filter(|token| token.kind == TokenKind::Tag);
         let insides = tags.map(|tag| Span::new(tag.span.start + TAG_OPENER_BYTES, tag.span.end));
         let mut words = insides.flat_map(|inside| self.dialect.significant(self.job_text, inside));
         Some(words.find(|word| word.text == name)?.span)

@@ -5,7 +5,7 @@ use super::partial_columns::{PartialColumns, PartialValue};
 use super::typing::{FromColumn, FromTables};
 use crate::catalog::Catalog;
 use crate::dialect::Dialect;
-use crate::sql::tree::{Call, ColumnName, Core, Expr, Item, ItemKind, Output, Query, span_of};
+use crate::sql::tree::{Call, ColumnName, Expr, Item, ItemKind, Output, Query, Select, span_of};
 use crate::sql::{Edit, Sql};
 
 const MERGEABLE_FUNCTIONS: [&str; 6] = ["count", "sum", "total", "avg", "min", "max"];
@@ -13,7 +13,7 @@ const MERGEABLE_FUNCTIONS: [&str; 6] = ["count", "sum", "total", "avg", "min", "
 pub(super) struct MergeWriter<'a> {
     catalog: &'a dyn Catalog,
     sql: &'a Sql,
-    core: &'a Core,
+    core: &'a Select,
     /// The text after `FROM`, through the `WHERE`.
     from_and_where: &'a str,
     tables: FromTables<'a>,
@@ -50,7 +50,7 @@ struct AggregateCall<'a> {
 }
 
 impl<'a> MergeWriter<'a> {
-    pub fn new(catalog: &'a dyn Catalog, sql: &'a Sql, core: &'a Core, from_and_where: &'a str) -> Self {
+    pub fn new(catalog: &'a dyn Catalog, sql: &'a Sql, core: &'a Select, from_and_where: &'a str) -> Self {
         Self {
             catalog,
             sql,

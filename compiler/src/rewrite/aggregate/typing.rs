@@ -6,7 +6,7 @@ use crate::base::quote::unquote;
 use crate::catalog::{Affinity, Catalog, Column, Table, TableKind};
 use crate::dialect::Dialect;
 use crate::sql::Sql;
-use crate::sql::tree::{Call, ColumnName, Core, FromItem, Item, ItemKind, Relation, span_of};
+use crate::sql::tree::{Call, ColumnName, FromItem, Item, ItemKind, Relation, Select, span_of};
 
 /// The tables of the query's `FROM`.
 pub(super) struct FromTables<'a> {
@@ -31,7 +31,7 @@ impl PartialEq for FromColumn<'_> {
 }
 
 impl<'a> FromTables<'a> {
-    pub fn new(catalog: &dyn Catalog, sql: &'a Sql, core: &'a Core) -> Self {
+    pub fn new(catalog: &dyn Catalog, sql: &'a Sql, core: &'a Select) -> Self {
         let table =
             |item: &FromItem| catalog.table(item.table()?).filter(|table| !matches!(table.kind, TableKind::View(_)));
         Self { sql, items: &core.from, tables: core.from.iter().map(table).collect() }

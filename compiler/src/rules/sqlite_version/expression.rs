@@ -4,7 +4,7 @@
 use crate::base::limits;
 use crate::base::quote::unquote;
 use crate::catalog::Affinity;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 
 pub enum Expression {
     /// `NULL`, or a blob.
@@ -162,9 +162,9 @@ impl<'a> Parser<'_, 'a> {
         let token = self.take()?;
         let prefixed = |operator, operand| Some(Expression::Operation(operator, vec![operand]));
         match token.kind {
-            Kind::Number => Some(Expression::Number(token.text.to_owned())),
-            Kind::String => Some(Expression::Text(unquote(token.text))),
-            Kind::Blob => Some(Expression::Constant),
+            TokenKind::Number => Some(Expression::Number(token.text.to_owned())),
+            TokenKind::String => Some(Expression::Text(unquote(token.text))),
+            TokenKind::Blob => Some(Expression::Constant),
             _ if token.is("NULL") => Some(Expression::Constant),
             _ if token.is("NOT") => prefixed(Operator::Logic, self.tighter_than(Precedence::Not)?),
             _ if token.is("~") => prefixed(Operator::Logic, self.tighter_than(Precedence::Sign)?),
@@ -176,7 +176,7 @@ impl<'a> Parser<'_, 'a> {
             }
             _ if token.is("CASE") => self.case(),
             _ if token.is("CAST") && self.eat("(") => self.cast(),
-            Kind::Word | Kind::Quoted => self.call_or_column(token),
+            TokenKind::Word | TokenKind::Quoted => self.call_or_column(token),
             _ => None,
         }
     }

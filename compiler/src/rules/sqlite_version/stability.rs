@@ -12,7 +12,7 @@ use super::number::{is_safe_as_number, number_literal};
 use super::values::{Instability, PossibleValues, Stability};
 use crate::base::quote::unquote;
 use crate::catalog::{Affinity, Catalog, Column, Table};
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 
 /// Parts of the names of types that get numeric affinity, though they are mostly meant for text.
 const TEXTUAL_TYPES: [&str; 7] = ["DATE", "TIME", "JSON", "STRING", "UUID", "GUID", "ENUM"];
@@ -83,8 +83,8 @@ impl<'a> StabilityCheck<'a> {
         let Some(ColumnDefault { literal, .. }) = default else { return Ok(()) };
         let Some(column) = self.table.column(name) else { return Ok(()) };
         match literal.kind {
-            Kind::Number if column.affinity != Affinity::Text => number_literal(literal.text).map(drop),
-            Kind::String if column.affinity.is_numeric() && !is_textual(column) => {
+            TokenKind::Number if column.affinity != Affinity::Text => number_literal(literal.text).map(drop),
+            TokenKind::String if column.affinity.is_numeric() && !is_textual(column) => {
                 text_literal(literal.text.trim_matches('\'')).read_as_number()
             }
             _ => Ok(()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::base::span::Span;
-use crate::catalog::{Body, Catalog};
+use crate::catalog::{Catalog, FunctionBody};
 use crate::dialect::Dialect;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
@@ -63,11 +63,11 @@ impl Script {
             }
             for function in catalog.functions(&name) {
                 match &function.body {
-                    Body::Source(source) => self.add_source(source, span),
-                    Body::Unreadable(text) => {
+                    FunctionBody::Source(source) => self.add_source(source, span),
+                    FunctionBody::Unreadable(text) => {
                         self.opaque_code.push(OpaqueText { text: format!("{text} {}", sql.text), span })
                     }
-                    Body::SelfContained => {}
+                    FunctionBody::SelfContained => {}
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use crate::base::span::Span;
 use crate::dialect::Dialect;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::mentions::follows;
 use crate::sql::{Edit, plpgsql};
 
@@ -19,7 +19,7 @@ pub const TIME_TYPES: [&str; 5] = ["timestamptz", "timestamp", "date", "time", "
 
 /// The SQL for a string such as `'today'`, given the SQL for the fixed time.
 pub fn moment(token: &Token, now: &str) -> Option<String> {
-    if token.kind != Kind::String {
+    if token.kind != TokenKind::String {
         return None;
     }
     let days = match plpgsql::string_value(token).trim().to_ascii_lowercase().as_str() {
@@ -162,7 +162,7 @@ fn type_before<'a>(tokens: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
     }
     if let [before @ .., open, digits, close] = rest
         && open.is("(")
-        && digits.kind == Kind::Number
+        && digits.kind == TokenKind::Number
         && close.is(")")
     {
         rest = before;

@@ -3,7 +3,7 @@
 
 use crate::base::span::Span;
 use crate::sql::Edit;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::mentions::follows;
 
 const DATE_FUNCTIONS: [&str; 7] = ["date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"];
@@ -45,7 +45,7 @@ impl ClockFinder<'_> {
             None
         } else if token.is(")") {
             self.close_parenthesis(at)
-        } else if token.kind == Kind::String {
+        } else if token.kind == TokenKind::String {
             self.string_edit(at)
         } else {
             self.keyword_edit(at)
@@ -55,7 +55,7 @@ impl ClockFinder<'_> {
     fn open_parenthesis(&mut self, at: usize) {
         // `INSERT INTO date(…)` names a table.
         let follows_table = at > 0 && follows(self.tokens, at - 1, &["INTO", "TABLE"]);
-        let word_before = self.tokens[..at].last().filter(|token| token.kind == Kind::Word);
+        let word_before = self.tokens[..at].last().filter(|token| token.kind == TokenKind::Word);
         self.open.push(OpenParenthesis {
             function: if follows_table { None } else { word_before },
             argument: 0,

@@ -8,7 +8,7 @@ mod trigger;
 pub(crate) use self::kind::{StatementKind, classify, filling_query};
 pub(crate) use self::removal::{removed_schemas, removed_tables};
 pub use self::sqlite_table::{generated_from, on_conflict, virtual_content};
-pub(crate) use self::trigger::{Event, trigger};
+pub(crate) use self::trigger::{TriggerEvent, trigger};
 use super::outline::{Outlined, Outliner};
 use super::tree::Query;
 use crate::dialect::Dialect;

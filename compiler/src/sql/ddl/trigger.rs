@@ -6,7 +6,7 @@ use crate::sql::tree::{Expr, Statement};
 
 /// What fires a trigger.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Event {
+pub(crate) enum TriggerEvent {
     Insert,
     Delete,
     /// With the columns of `UPDATE OF`, if any.
@@ -15,7 +15,7 @@ pub(crate) enum Event {
 
 #[derive(Debug)]
 pub(crate) struct TriggerOutline {
-    pub event: Event,
+    pub event: TriggerEvent,
     pub is_after: bool,
     pub when: Option<Expr>,
     pub body: Vec<Statement>,
@@ -28,12 +28,12 @@ pub(crate) fn trigger(create_trigger: &str) -> Outlined<TriggerOutline> {
         is_after = cursor.take()?.is("AFTER");
     }
     let event = if cursor.eat("INSERT") {
-        Event::Insert
+        TriggerEvent::Insert
     } else if cursor.eat("DELETE") {
-        Event::Delete
+        TriggerEvent::Delete
     } else {
         cursor.expect("UPDATE")?;
-        Event::Update(cursor.list_clause("OF", Outliner::name)?)
+        TriggerEvent::Update(cursor.list_clause("OF", Outliner::name)?)
     };
     cursor.expect("ON")?;
     cursor.table_name()?;

@@ -5,7 +5,7 @@ mod scan;
 mod token;
 
 pub(crate) use self::scan::is_curly_quote;
-pub use self::token::{Kind, Token};
+pub use self::token::{Token, TokenKind};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::quote::unquote;
 use crate::base::span::Span;
@@ -48,7 +48,7 @@ impl Dialect {
 
     /// The name that a token spells, as the catalog has it.
     pub(crate) fn name(self, token: Token) -> String {
-        if token.kind == Kind::Word && self.has_case_sensitive_names() {
+        if token.kind == TokenKind::Word && self.has_case_sensitive_names() {
             token.text.to_ascii_lowercase()
         } else {
             unquote(token.text)
@@ -65,10 +65,10 @@ impl Dialect {
         let mut depth = 0_usize;
         for token in self.tokens(text) {
             match (token.kind, token.text) {
-                (Kind::Unclosed, _) => return Err(UnclosedBlock::OpenToken(token.span.start)),
-                (Kind::Symbol, "{") => depth += 1,
-                (Kind::Symbol, "}") if depth == 0 => return Ok(token.span.start),
-                (Kind::Symbol, "}") => depth -= 1,
+                (TokenKind::Unclosed, _) => return Err(UnclosedBlock::OpenToken(token.span.start)),
+                (TokenKind::Symbol, "{") => depth += 1,
+                (TokenKind::Symbol, "}") if depth == 0 => return Ok(token.span.start),
+                (TokenKind::Symbol, "}") => depth -= 1,
                 _ => {}
             }
         }
@@ -88,8 +88,11 @@ mod tests {
     #[test]
     fn literals_and_comments_are_single_tokens() {
         let text = "0xFE+1e-3 x'0a' 'it''s -- }' \"a\"\"b\" [c d] /* ; */ a->>'b' -- z";
-        let found: Vec<_> =
-            Dialect::Sqlite.tokens(text).filter(|token| token.kind != Kind::Space).map(|token| token.text).collect();
+        let found: Vec<_> = Dialect::Sqlite
+            .tokens(text)
+            .filter(|token| token.kind != TokenKind::Space)
+            .map(|token| token.text)
+            .collect();
         let wanted =
             ["0xFE", "+", "1e-3", "x'0a'", "'it''s -- }'", "\"a\"\"b\"", "[c d]", "/* ; */", "a", "->>", "'b'", "-- z"];
         assert_eq!(found, wanted);
@@ -98,8 +101,11 @@ mod tests {
     #[test]
     fn postgres_has_tokens_of_its_own() {
         let text = r"$a$ ' $$ } $a$ E'\'}' /* /* } */ */ x::int[] y[1:n] j?|k 1*-2 :id";
-        let found: Vec<_> =
-            Dialect::Postgres.tokens(text).filter(|token| token.kind != Kind::Space).map(|token| token.text).collect();
+        let found: Vec<_> = Dialect::Postgres
+            .tokens(text)
+            .filter(|token| token.kind != TokenKind::Space)
+            .map(|token| token.text)
+            .collect();
         let wanted = r"$a$ ' $$ } $a$,E'\'}',/* /* } */ */,x,::,int,[,],y,[,1,:,n,],j,?|,k,1,*,-,2,:id";
         assert_eq!(found.join(","), wanted);
     }
@@ -124,7 +130,7 @@ mod tests {
             for (end, _) in text.char_indices() {
                 assert_eq!(dialect.tokens(&text[..end]).map(|token| token.text).collect::<String>(), text[..end]);
             }
-            assert_eq!(dialect.tokens("a /* b").last().map(|token| token.kind), Some(Kind::Unclosed));
+            assert_eq!(dialect.tokens("a /* b").last().map(|token| token.kind), Some(TokenKind::Unclosed));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The tokens that PostgreSQL reads differently from SQLite.
 
 use super::scan::{Scanned, end_of_next, is_word_char};
-use super::token::Kind;
+use super::token::TokenKind;
 
 /// The first token of `text`, which follows `before`. Absent where SQLite's rules apply.
 pub(super) fn first_token(before: &str, text: &str) -> Option<Scanned> {
@@ -9,19 +9,19 @@ pub(super) fn first_token(before: &str, text: &str) -> Option<Scanned> {
     let first = *bytes.first()?;
     let second = bytes.get(1).copied().unwrap_or_default();
     Some(match (first, second) {
-        (b'-', b'-') => Scanned::new(Kind::Comment, text.find(['\n', '\r']).unwrap_or(text.len())),
-        (b'/', b'*') => Scanned::delimited(Kind::Comment, end_of_nested_comment(bytes), text),
-        (b'e' | b'E', b'\'') => Scanned::delimited(Kind::String, end_of_escape_string(bytes), text),
+        (b'-', b'-') => Scanned::new(TokenKind::Comment, text.find(['\n', '\r']).unwrap_or(text.len())),
+        (b'/', b'*') => Scanned::delimited(TokenKind::Comment, end_of_nested_comment(bytes), text),
+        (b'e' | b'E', b'\'') => Scanned::delimited(TokenKind::String, end_of_escape_string(bytes), text),
         (b'$', b'0'..=b'9') => return None,
         (b'$', _) => {
             let delimiter = dollar_delimiter(text)?;
-            Scanned::delimited(Kind::String, end_of_next(text, delimiter.len(), delimiter), text)
+            Scanned::delimited(TokenKind::String, end_of_next(text, delimiter.len(), delimiter), text)
         }
-        (b':', b':') => Scanned::new(Kind::Symbol, 2),
+        (b':', b':') => Scanned::new(TokenKind::Symbol, 2),
         // This is the colon of a slice, as in `a[1:n]`.
-        (b':', _) if before.ends_with(|c| is_word_char(c) || c == ')') => Scanned::new(Kind::Symbol, 1),
-        (b'[', _) => Scanned::new(Kind::Symbol, 1),
-        _ => Scanned::new(Kind::Symbol, end_of_operator(bytes)?),
+        (b':', _) if before.ends_with(|c| is_word_char(c) || c == ')') => Scanned::new(TokenKind::Symbol, 1),
+        (b'[', _) => Scanned::new(TokenKind::Symbol, 1),
+        _ => Scanned::new(TokenKind::Symbol, end_of_operator(bytes)?),
     })
 }
 

@@ -1,26 +1,26 @@
 //! Finds the first token of a text by SQLite's rules. PostgreSQL shares all that its own file does not override.
 
-use super::token::Kind;
+use super::token::TokenKind;
 
 /// SQLite's symbols of more than one character. A longer one comes before any that it starts with.
 const LONG_SYMBOLS: [&str; 10] = ["->>", "->", "||", "<=", ">=", "<>", "!=", "==", "<<", ">>"];
 
 /// The token that a text starts with.
 pub(super) struct Scanned {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub length: usize,
 }
 
 impl Scanned {
-    pub fn new(kind: Kind, length: usize) -> Self {
+    pub fn new(kind: TokenKind, length: usize) -> Self {
         Self { kind, length }
     }
 
     /// A token with a closing delimiter. If it has no `end`, it takes the rest of the text.
-    pub fn delimited(kind: Kind, end: Option<usize>, text: &str) -> Self {
+    pub fn delimited(kind: TokenKind, end: Option<usize>, text: &str) -> Self {
         match end {
             Some(end) => Self::new(kind, end),
-            None => Self::new(Kind::Unclosed, text.len()),
+            None => Self::new(TokenKind::Unclosed, text.len()),
         }
     }
 }
@@ -31,23 +31,25 @@ pub(super) fn first_token(text: &str) -> Option<Scanned> {
     let second = text[first.len_utf8()..].chars().next().unwrap_or('\0');
     let delimited = |kind, end| Scanned::delimited(kind, end, text);
     Some(match (first, second) {
-        (c, _) if c.is_whitespace() => Scanned::new(Kind::Space, end_of_all(text, 0, char::is_whitespace)),
-        ('-', '-') => Scanned::new(Kind::Comment, end_of_all(text, 0, |c| c != '\n')),
-        ('/', '*') => delimited(Kind::Comment, end_of_next(text, 2, "*/")),
-        ('\'', _) => delimited(Kind::String, end_of_quoted(text, 0)),
-        ('"' | '`', _) => delimited(Kind::Quoted, end_of_quoted(text, 0)),
-        ('[', _) => delimited(Kind::Quoted, end_of_next(text, 1, "]")),
-        ('x' | 'X', '\'') => delimited(Kind::Blob, end_of_quoted(text, 1)),
-        ('{', '{') => delimited(Kind::Tag, end_of_tag(text, b"}}")),
-        ('{', '%') => delimited(Kind::Tag, end_of_tag(text, b"%}")),
-        ('{', '#') => delimited(Kind::Tag, end_of_next(text, 2, "#}")),
-        ('0'..='9', _) | ('.', '0'..='9') => Scanned::new(Kind::Number, end_of_number(text)),
-        ('?', _) => Scanned::new(Kind::Parameter, end_of_all(text, 1, |c| c.is_ascii_digit())),
-        (':' | '@' | '$', c) if is_word_char(c) => Scanned::new(Kind::Parameter, end_of_all(text, 1, is_word_char)),
-        (c, _) if is_word_char(c) => Scanned::new(Kind::Word, end_of_all(text, 0, is_word_char)),
+        (c, _) if c.is_whitespace() => Scanned::new(TokenKind::Space, end_of_all(text, 0, char::is_whitespace)),
+        ('-', '-') => Scanned::new(TokenKind::Comment, end_of_all(text, 0, |c| c != '\n')),
+        ('/', '*') => delimited(TokenKind::Comment, end_of_next(text, 2, "*/")),
+        ('\'', _) => delimited(TokenKind::String, end_of_quoted(text, 0)),
+        ('"' | '`', _) => delimited(TokenKind::Quoted, end_of_quoted(text, 0)),
+        ('[', _) => delimited(TokenKind::Quoted, end_of_next(text, 1, "]")),
+        ('x' | 'X', '\'') => delimited(TokenKind::Blob, end_of_quoted(text, 1)),
+        ('{', '{') => delimited(TokenKind::Tag, end_of_tag(text, b"}}")),
+        ('{', '%') => delimited(TokenKind::Tag, end_of_tag(text, b"%}")),
+        ('{', '#') => delimited(TokenKind::Tag, end_of_next(text, 2, "#}")),
+        ('0'..='9', _) | ('.', '0'..='9') => Scanned::new(TokenKind::Number, end_of_number(text)),
+        ('?', _) => Scanned::new(TokenKind::Parameter, end_of_all(text, 1, |c| c.is_ascii_digit())),
+        (':' | '@' | '$', c) if is_word_char(c) => {
+            Scanned::new(TokenKind::Parameter, end_of_all(text, 1, is_word_char))
+        }
+        (c, _) if is_word_char(c) => Scanned::new(TokenKind::Word, end_of_all(text, 0, is_word_char)),
         _ => {
             let long = LONG_SYMBOLS.iter().find(|symbol| text.starts_with(**symbol));
-            Scanned::new(Kind::Symbol, long.map_or(first.len_utf8(), |symbol| symbol.len()))
+            Scanned::new(TokenKind::Symbol, long.map_or(first.len_utf8(), |symbol| symbol.len()))
         }
     })
 }

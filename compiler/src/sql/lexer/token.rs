@@ -3,7 +3,7 @@
 use crate::base::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TokenKind {
     Space,
     Comment,
     /// A keyword or a bare name.
@@ -24,7 +24,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub text: &'a str,
     pub span: Span,
 }
@@ -32,7 +32,7 @@ pub struct Token<'a> {
 impl Token<'_> {
     /// Whether this is the keyword or symbol, in any letter case.
     pub fn is(&self, word: &str) -> bool {
-        matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(word)
+        matches!(self.kind, TokenKind::Word | TokenKind::Symbol) && self.text.eq_ignore_ascii_case(word)
     }
 
     pub fn is_any(&self, words: &[&str]) -> bool {
@@ -41,16 +41,16 @@ impl Token<'_> {
 
     /// Whether this is white space or a comment.
     pub fn is_blank(&self) -> bool {
-        matches!(self.kind, Kind::Space | Kind::Comment)
+        matches!(self.kind, TokenKind::Space | TokenKind::Comment)
     }
 
     /// Whether this is a keyword or a name, in quotes or not.
     pub(crate) fn is_identifier(&self) -> bool {
-        matches!(self.kind, Kind::Word | Kind::Quoted)
+        matches!(self.kind, TokenKind::Word | TokenKind::Quoted)
     }
 
     /// Whether this can be a name. SQLite takes a string for one where nothing else fits.
     pub fn is_name(&self) -> bool {
-        matches!(self.kind, Kind::Word | Kind::Quoted | Kind::String)
+        matches!(self.kind, TokenKind::Word | TokenKind::Quoted | TokenKind::String)
     }
 }

@@ -4,7 +4,7 @@ use super::outliner::{Outlined, Outliner};
 use super::select::QUERY_STARTS;
 use crate::sql::lexer::Token;
 use crate::sql::tree::{
-    Assignment, Change, Core, Cte, FromItem, OnConflict, Query, Relation, Returning, Statement, Upsert, Verb,
+    Assignment, Change, Cte, FromItem, OnConflict, Query, Relation, Returning, Select, Statement, Upsert, Verb,
 };
 
 impl Outliner<'_> {
@@ -65,7 +65,7 @@ impl Outliner<'_> {
 
     /// The `FROM` and `WHERE` of an `UPDATE` or a `DELETE`, as a query over its target.
     fn target_rows(&mut self, target: &FromItem) -> Outlined<Query> {
-        let mut core = Core { from: vec![target.clone()], ..Core::default() };
+        let mut core = Select { from: vec![target.clone()], ..Select::default() };
         if self.eat_any(&["FROM", "USING"]) {
             core.from.extend(self.joins()?);
         }

@@ -5,7 +5,7 @@ use super::outliner::{Outlined, Outliner};
 use super::select::QUERY_STARTS;
 use crate::base::quote::unquote;
 use crate::dialect::Dialect;
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 use crate::sql::tree::{Call, ColumnName, Expr, Item, ItemKind};
 
 const INFIX_WORDS: [&str; 9] = ["AND", "OR", "IN", "LIKE", "GLOB", "REGEXP", "MATCH", "BETWEEN", "ESCAPE"];
@@ -61,7 +61,7 @@ impl Outliner<'_> {
         } else if self.next_is(&["IS"]) {
             self.add_is_operator(items)?;
             Ok(Some(Fixity::Infix))
-        } else if self.next_is(&INFIX_WORDS) || (self.next_has_kind(Kind::Symbol) && !self.next_is(&PUNCTUATION)) {
+        } else if self.next_is(&INFIX_WORDS) || (self.next_has_kind(TokenKind::Symbol) && !self.next_is(&PUNCTUATION)) {
             items.push(self.word()?);
             Ok(Some(Fixity::Infix))
         } else {
@@ -131,9 +131,9 @@ impl Outliner<'_> {
 
     fn next_is_literal(&self) -> bool {
         match self.peek().map(|token| token.kind) {
-            Some(Kind::Number | Kind::Blob | Kind::Parameter) => true,
+            Some(TokenKind::Number | TokenKind::Blob | TokenKind::Parameter) => true,
             // Before a dot, SQLite takes a string for the name of a table.
-            Some(Kind::String) => !self.nth_is(1, &["."]),
+            Some(TokenKind::String) => !self.nth_is(1, &["."]),
             _ => self.next_is(&["CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME"]),
         }
     }

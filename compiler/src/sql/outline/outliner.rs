@@ -4,7 +4,7 @@ use crate::base::limits;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 use crate::sql::TableName;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 
 /// Why some SQL has no outline. It may be valid all the same.
 #[derive(Debug)]
@@ -59,7 +59,7 @@ impl<'a> Outliner<'a> {
         self.peek_nth(n).is_some_and(|token| token.is_any(choices))
     }
 
-    pub fn next_has_kind(&self, kind: Kind) -> bool {
+    pub fn next_has_kind(&self, kind: TokenKind) -> bool {
         self.peek().is_some_and(|token| token.kind == kind)
     }
 

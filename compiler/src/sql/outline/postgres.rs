@@ -2,7 +2,7 @@
 
 use super::expression::Fixity;
 use super::outliner::{Outlined, Outliner};
-use crate::sql::lexer::Kind;
+use crate::sql::lexer::TokenKind;
 use crate::sql::tree::{Call, Expr, Item, ItemKind};
 
 /// What can follow the first word of a type's name, or an interval's text.
@@ -62,8 +62,8 @@ impl Outliner<'_> {
         while self.nth_is(after_type, &TYPE_WORDS) {
             after_type += 1;
         }
-        let has_string = self.peek_nth(after_type).is_some_and(|token| token.kind == Kind::String);
-        has_string && self.next_has_kind(Kind::Word) && !self.next_is(&["CASE"])
+        let has_string = self.peek_nth(after_type).is_some_and(|token| token.kind == TokenKind::String);
+        has_string && self.next_has_kind(TokenKind::Word) && !self.next_is(&["CASE"])
     }
 
     /// Reads a cast, a field, a subscript or an operator in words. Absent if something else comes next.

@@ -2,7 +2,7 @@
 
 use super::outliner::{Outlined, Outliner};
 use crate::base::span::Span;
-use crate::sql::tree::{Core, Cte, Expr, Ordering, Output, Query};
+use crate::sql::tree::{Cte, Expr, Ordering, Output, Query, Select};
 
 /// The words that a query can start with.
 pub(super) const QUERY_STARTS: [&str; 4] = ["SELECT", "VALUES", "WITH", "TABLE"];
@@ -90,28 +90,28 @@ impl Outliner<'_> {
     }
 
     /// One arm of a query. `VALUES` gives a core for each of its rows.
-    fn cores(&mut self) -> Outlined<Vec<Core>> {
+    fn cores(&mut self) -> Outlined<Vec<Select>> {
         let start = self.next_span();
         if self.eat("VALUES") {
             self.list(|this| this.values_row(start))
         } else if self.eat("TABLE") {
             self.eat("ONLY");
             let core = self.table_as_query()?.cores.remove(0);
-            Ok(vec![Core { span: start.to(self.last_span()), ..core }])
+            Ok(vec![Select { span: start.to(self.last_span()), ..core }])
         } else {
             Ok(vec![self.select()?])
         }
     }
 
-    fn values_row(&mut self, start: Span) -> Outlined<Core> {
+    fn values_row(&mut self, start: Span) -> Outlined<Select> {
         let results = self.group()?.into_iter().map(|expr| Output::Value { expr, alias: None }).collect();
-        Ok(Core { results, span: start.to(self.last_span()), ..Core::default() })
+        Ok(Select { results, span: start.to(self.last_span()), ..Select::default() })
     }
 
-    fn select(&mut self) -> Outlined<Core> {
+    fn select(&mut self) -> Outlined<Select> {
         let start = self.next_span();
         self.expect("SELECT")?;
-        let mut core = Core::default();
+        let mut core = Select::default();
         if !self.eat("ALL") && self.eat("DISTINCT") {
             core.distinct = Some(self.last_span());
         }

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use crate::dialect::Dialect;
-use crate::sql::lexer::{Kind, Token};
+use crate::sql::lexer::{Token, TokenKind};
 
 impl Dialect {
     /// What must stand between two pieces of SQL, each of which starts and ends with a whole token.
@@ -16,7 +16,7 @@ impl Dialect {
             return "";
         }
         match self.tokens(before).last() {
-            Some(last) if last.kind == Kind::Comment && last.text.starts_with("--") => "\n",
+            Some(last) if last.kind == TokenKind::Comment && last.text.starts_with("--") => "\n",
             Some(last) if could_merge(last, next) => " ",
             _ => "",
         }
@@ -42,7 +42,7 @@ impl Dialect {
     pub fn with_literals(self, sql: &str, literal: impl Fn(&str) -> Option<String>) -> String {
         let mut pieces = Vec::new();
         let mut copied_up_to = 0;
-        for token in self.tokens(sql).filter(|token| token.kind == Kind::Parameter) {
+        for token in self.tokens(sql).filter(|token| token.kind == TokenKind::Parameter) {
             if let Some(literal) = literal(token.text) {
                 pieces.push(Cow::Borrowed(&sql[copied_up_to..token.span.start]));
                 pieces.push(Cow::Owned(literal));
@@ -57,12 +57,14 @@ impl Dialect {
 /// Whether either engine might read a token and the character after it as one token, or as the start of a comment.
 fn could_merge(last: Token, next: char) -> bool {
     match last.kind {
-        Kind::Space | Kind::Comment | Kind::Tag | Kind::Unclosed => false,
-        Kind::Number => is_word_or_quote(next) || next == '.',
+        TokenKind::Space | TokenKind::Comment | TokenKind::Tag | TokenKind::Unclosed => false,
+        TokenKind::Number => is_word_or_quote(next) || next == '.',
         // `U&'…'` is one of PostgreSQL's strings.
-        Kind::Word if next == '&' => last.is("U"),
-        Kind::Word | Kind::Quoted | Kind::String | Kind::Blob | Kind::Parameter => is_word_or_quote(next),
-        Kind::Symbol => match last.text {
+        TokenKind::Word if next == '&' => last.is("U"),
+        TokenKind::Word | TokenKind::Quoted | TokenKind::String | TokenKind::Blob | TokenKind::Parameter => {
+            is_word_or_quote(next)
+        }
+        TokenKind::Symbol => match last.text {
             "." => next.is_ascii_digit(),
             ":" => is_word_or_quote(next) || next == ':' || next == '=',
             "&" => is_operator(next) || matches!(next, '\'' | '"'),
@@ -85,7 +87,7 @@ mod tests {
     use super::*;
 
     fn tokens(dialect: Dialect, text: &str) -> Vec<String> {
-        dialect.tokens(text).filter(|token| token.kind != Kind::Space).map(|token| token.text.to_owned()).collect()
+        dialect.tokens(text).filter(|token| token.kind != TokenKind::Space).map(|token| token.text.to_owned()).collect()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 mod join;
 
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 
@@ -88,7 +88,7 @@ impl Sql {
             ..*self
         };
         let indented_break = format!("\n{}", self.indentation_at(span.start));
-        let is_break = |token: &Token| token.kind == Kind::Space && token.text.contains('\n');
+        let is_break = |token: &Token| token.kind == TokenKind::Space && token.text.contains('\n');
         let breaks = self.dialect.tokens(&part.text).filter(is_break);
         part.edited(breaks.map(|token| (token.span, token.text.replace(&indented_break, "\n"))).collect())
     }

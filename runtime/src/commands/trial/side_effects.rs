@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use rowmill_compiler::base::quote::unquote;
 use rowmill_compiler::base::span::Span;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::sql::lexer::{Kind, Token};
+use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 use crate::base::Fault;
 use crate::db::{Connection, Row, params};
@@ -122,7 +122,7 @@ impl Names {
                 return Err(format!("{owner} {what}"));
             }
             for (at, token) in statement.iter().enumerate() {
-                if matches!(token.kind, Kind::Word | Kind::Quoted | Kind::Symbol) {
+                if matches!(token.kind, TokenKind::Word | TokenKind::Quoted | TokenKind::Symbol) {
                     let is_called = statement.get(at + 1).is_some_and(|next| next.is("("));
                     self.add(unquote(token.text).to_lowercase(), is_called, owner);
                 }
@@ -141,7 +141,7 @@ impl Names {
         {
             return Err(unreadable());
         }
-        for string in statement.iter().filter(|token| token.kind == Kind::String) {
+        for string in statement.iter().filter(|token| token.kind == TokenKind::String) {
             self.read(&content(string.text).ok_or_else(unreadable)?, owner, depth + 1)?;
         }
         Ok(())
@@ -164,7 +164,7 @@ fn side_effect_of_statement(statement: &[Token]) -> Option<&'static str> {
         let next = statement.get(at + 1);
         let starts = at == 0 || statement[at - 1].is_any(&["BEGIN", "THEN", "ELSE", "LOOP"]);
         is_copy |= starts && token.is("COPY");
-        let names_file = token.is_any(&["TO", "PROGRAM"]) && next.is_some_and(|next| next.kind == Kind::String);
+        let names_file = token.is_any(&["TO", "PROGRAM"]) && next.is_some_and(|next| next.kind == TokenKind::String);
         if is_copy && names_file {
             return Some("copies to a file or through a program, which a rollback does not undo");
         }
@@ -183,7 +183,7 @@ fn side_effect_of_statement(statement: &[Token]) -> Option<&'static str> {
 /// Whether a statement is a `DO` block or makes a function, so that its strings are code.
 fn has_body(statement: &[Token]) -> bool {
     statement.windows(2).any(|pair| {
-        let is_block = pair[0].is("DO") && (pair[1].kind == Kind::String || pair[1].is("LANGUAGE"));
+        let is_block = pair[0].is("DO") && (pair[1].kind == TokenKind::String || pair[1].is("LANGUAGE"));
         is_block || (pair[0].is_any(&["CREATE", "REPLACE"]) && pair[1].is_any(&["FUNCTION", "PROCEDURE"]))
     })
 }

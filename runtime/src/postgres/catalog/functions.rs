@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rowmill_compiler::catalog::{Body, Cast, Function, Volatility};
+use rowmill_compiler::catalog::{Cast, Function, FunctionBody, Volatility};
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 
@@ -92,9 +92,9 @@ impl FunctionEntry {
     /// Whether a call of the function touches no table, and gives the same result throughout a statement.
     fn only_computes_a_value(&self, function: &Function) -> bool {
         match &function.body {
-            Body::SelfContained => function.volatility != Volatility::Volatile || self.returns_nothing,
-            Body::Unreadable(text) => text.is_empty() && function.volatility == Volatility::Immutable,
-            Body::Source(_) => false,
+            FunctionBody::SelfContained => function.volatility != Volatility::Volatile || self.returns_nothing,
+            FunctionBody::Unreadable(text) => text.is_empty() && function.volatility == Volatility::Immutable,
+            FunctionBody::Source(_) => false,
         }
     }
 
@@ -104,17 +104,17 @@ impl FunctionEntry {
         if self.is_variadic { required.saturating_sub(1) } else { required }
     }
 
-    fn body(&self) -> Body {
+    fn body(&self) -> FunctionBody {
         let is_well_known = self.extension.as_deref().is_some_and(|name| SELF_CONTAINED_EXTENSIONS.contains(&name));
         let only_computes = self.language == "c" || self.volatility != 'v';
         if self.is_builtin || self.language == "internal" || (is_well_known && only_computes) {
-            return Body::SelfContained;
+            return FunctionBody::SelfContained;
         }
         let source = self.source.clone().unwrap_or_default();
         match (self.language.as_str(), &self.definition) {
-            (_, Some(definition)) => Body::Source(standard_body(definition).to_owned()),
-            ("sql" | "plpgsql", None) => Body::Source(source),
-            _ => Body::Unreadable(source),
+            (_, Some(definition)) => FunctionBody::Source(standard_body(definition).to_owned()),
+            ("sql" | "plpgsql", None) => FunctionBody::Source(source),
+            _ => FunctionBody::Unreadable(source),
         }
     }
 }
