@@ -45,10 +45,10 @@ fn time_string_edits(catalog: &dyn Catalog, sql: &Sql, now: &str) -> Checked<Vec
     for token in sql.tokens().iter().filter(|token| token.kind == TokenKind::String) {
         let value = plpgsql::string_value(token).to_lowercase();
         let letters = value.replace(|c: char| c.is_ascii_digit(), " ");
-        let Some(word) = words(&letters).find(|word| clock::MOMENTS.contains(word)) else { continue };
+        let Some(word) = words(&letters).find(|word| clock::RELATIVE_TIMES.contains(word)) else { continue };
         let invalid = sql.edited(vec![(token.span, sql.dialect.string(&value.replace(word, NOT_A_TIME)))]);
         let Some(type_name) = catalog.misread_time(&invalid.text) else { continue };
-        let Some(time) = clock::moment(token, now) else {
+        let Some(time) = clock::relative_time(token, now) else {
             let error = Diagnostic::error(format!("the server would read `{word}` here by its own clock"))
                 .at(sql.locate(token.span))
                 .label("rowmill cannot fix the clock inside a longer string")

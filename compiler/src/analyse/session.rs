@@ -92,7 +92,7 @@ pub(super) fn refuse_in_batch(sql: &Sql, clause: &str) -> Checked<()> {
 pub(crate) fn affects_analysis(sql: &Sql) -> bool {
     const NAMES: [&str; 6] = ["search_path", "SCHEMA", "ROLE", "SESSION", "session_replication_role", "ALL"];
     let tokens = sql.tokens();
-    let name = tokens.get(mentions::past(&tokens, 1, &["LOCAL"]));
+    let name = tokens.get(mentions::skip_words(&tokens, 1, &["LOCAL"]));
     tokens[0].is_any(&["SET", "RESET"]) && name.is_some_and(|name| name.is_any(&NAMES))
 }
 
@@ -141,7 +141,7 @@ fn replacement_of_set(sql: &Sql) -> Replacement {
             Err(error) => Replacement::Advice(error.help.unwrap_or_default()),
         }
     };
-    let rest = &tokens[mentions::past(&tokens, 1, &["LOCAL", "SESSION"])..];
+    let rest = &tokens[mentions::skip_words(&tokens, 1, &["LOCAL", "SESSION"])..];
     match rest {
         [first, ..] if first.is("CONSTRAINTS") => Replacement::Advice(
             "declare the constraint INITIALLY DEFERRED, or run the statement in a `once` step".to_owned(),

@@ -13,14 +13,14 @@ pub struct Mention {
 }
 
 /// A table that a statement writes.
-pub struct Target {
+pub struct WrittenTable {
     pub table: TableName,
-    pub action: Action,
+    pub action: WriteVerb,
 }
 
 /// How a statement writes a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum WriteVerb {
     Insert,
     Update,
     Delete,
@@ -54,7 +54,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Every table that a statement writes, once for each way in which it does.
-pub fn targets(dialect: Dialect, tokens: &[Token]) -> Vec<Target> {
+pub fn targets(dialect: Dialect, tokens: &[Token]) -> Vec<WrittenTable> {
     let mut finder = TargetFinder { dialect, tokens, current: None, found: Vec::new() };
     for (at, token) in tokens.iter().enumerate() {
         if token.kind == TokenKind::Word && !follows(tokens, at, &["."]) {
@@ -69,7 +69,7 @@ struct TargetFinder<'a> {
     tokens: &'a [Token<'a>],
     /// The table that an `ON CONFLICT DO UPDATE`, or a `THEN DELETE` in a `MERGE`, would be about.
     current: Option<TableName>,
-    found: Vec<Target>,
+    found: Vec<WrittenTable>,
 }
 
 impl TargetFinder<'_> {
@@ -77,25 +77,25 @@ impl TargetFinder<'_> {
         let tokens = self.tokens;
         let follows = |words: &[&str]| follows(tokens, at, words);
         match tokens[at].text.to_ascii_uppercase().as_str() {
-            "INSERT" if follows(&["THEN"]) => self.add_current(Action::Insert),
-            "UPDATE" if follows(&["THEN", "DO"]) => self.add_current(Action::Update),
-            "DELETE" if follows(&["THEN"]) => self.add_current(Action::Delete),
+            "INSERT" if follows(&["THEN"]) => self.add_current(WriteVerb::Insert),
+            "UPDATE" if follows(&["THEN", "DO"]) => self.add_current(WriteVerb::Update),
+            "DELETE" if follows(&["THEN"]) => self.add_current(WriteVerb::Delete),
             "INTO" if follows(&["MERGE"]) => self.current = self.table_after(at, &["ONLY"]),
             "INTO" if follows(&["INSERT"]) || !self.dialect.has_select_into() => {
                 self.current = self.table_after(at, &[]);
-                self.add_current(Action::Insert);
+                self.add_current(WriteVerb::Insert);
             }
-            "INTO" => self.add_next(at, &["TEMP", "TEMPORARY", "UNLOGGED", "TABLE"], Action::Create),
+            "INTO" => self.add_next(at, &["TEMP", "TEMPORARY", "UNLOGGED", "TABLE"], WriteVerb::Create),
             "UPDATE" if !follows(&["FOR", "KEY", "ON"]) => {
-                self.add_next(at, &["ONLY", "OR", "ABORT", "FAIL", "IGNORE", "REPLACE", "ROLLBACK"], Action::Update);
+                self.add_next(at, &["ONLY", "OR", "ABORT", "FAIL", "IGNORE", "REPLACE", "ROLLBACK"], WriteVerb::Update);
             }
-            "FROM" if follows(&["DELETE"]) => self.add_next(at, &["ONLY"], Action::Delete),
-            "COPY" if at == 0 && is_copy_from(tokens) => self.add_next(at, &["BINARY"], Action::Insert),
-            "REFRESH" if at == 0 => self.add_next(at, &["MATERIALIZED", "VIEW", "CONCURRENTLY"], Action::Refresh),
+            "FROM" if follows(&["DELETE"]) => self.add_next(at, &["ONLY"], WriteVerb::Delete),
+            "COPY" if at == 0 && is_copy_from(tokens) => self.add_next(at, &["BINARY"], WriteVerb::Insert),
+            "REFRESH" if at == 0 => self.add_next(at, &["MATERIALIZED", "VIEW", "CONCURRENTLY"], WriteVerb::Refresh),
             "TRUNCATE" if at == 0 => {
                 let cascades = tokens.iter().any(|token| token.is("CASCADE"));
-                for table in name_list(self.dialect, tokens, past(tokens, 1, &["TABLE"])) {
-                    self.found.push(Target { table, action: Action::Truncate { cascades } });
+                for table in name_list(self.dialect, tokens, skip_words(tokens, 1, &["TABLE"])) {
+                    self.found.push(WrittenTable { table, action: WriteVerb::Truncate { cascades } });
                 }
             }
             _ => {}
@@ -104,18 +104,18 @@ impl TargetFinder<'_> {
 
     /// The table that is named after the keyword at `at`, and after any of the `optional` words.
     fn table_after(&self, at: usize, optional: &[&str]) -> Option<TableName> {
-        Some(name_at(self.dialect, self.tokens, past(self.tokens, at + 1, optional))?.name)
+        Some(name_at(self.dialect, self.tokens, skip_words(self.tokens, at + 1, optional))?.name)
     }
 
-    fn add_next(&mut self, at: usize, optional: &[&str], action: Action) {
+    fn add_next(&mut self, at: usize, optional: &[&str], action: WriteVerb) {
         if let Some(table) = self.table_after(at, optional) {
-            self.found.push(Target { table, action });
+            self.found.push(WrittenTable { table, action });
         }
     }
 
-    fn add_current(&mut self, action: Action) {
+    fn add_current(&mut self, action: WriteVerb) {
         if let Some(table) = self.current.clone() {
-            self.found.push(Target { table, action });
+            self.found.push(WrittenTable { table, action });
         }
     }
 }
@@ -128,9 +128,9 @@ pub fn follows(tokens: &[Token], at: usize, words: &[&str]) -> bool {
 /// The names with commas between them that start at some token, as in `DROP TABLE a, ONLY b *, c`.
 pub fn name_list(dialect: Dialect, tokens: &[Token], mut at: usize) -> Vec<TableName> {
     let mut names = Vec::new();
-    while let Some(DottedName { name, end }) = name_at(dialect, tokens, past(tokens, at, &["ONLY", "("])) {
+    while let Some(DottedName { name, end }) = name_at(dialect, tokens, skip_words(tokens, at, &["ONLY", "("])) {
         names.push(name);
-        let next = past(tokens, end, &["*", ")"]);
+        let next = skip_words(tokens, end, &["*", ")"]);
         if !tokens.get(next).is_some_and(|token| token.is(",")) {
             break;
         }
@@ -145,7 +145,7 @@ pub fn starts_with(tokens: &[Token], words: &[&str]) -> bool {
 }
 
 /// The position of the first token from `at` on that is none of some words.
-pub fn past(tokens: &[Token], at: usize, words: &[&str]) -> usize {
+pub fn skip_words(tokens: &[Token], at: usize, words: &[&str]) -> usize {
     at + tokens.iter().skip(at).take_while(|token| token.is_any(words)).count()
 }
 

@@ -9,8 +9,8 @@ use crate::dialect::Dialect;
 
 /// One statement or expression that a function can run.
 #[derive(Debug, PartialEq)]
-pub struct Piece {
-    pub role: Role,
+pub struct BodyPart {
+    pub role: PartPurpose,
     /// A whole statement. An expression is made into a `SELECT`, as the server does.
     pub sql: String,
     /// The variables that its results go into.
@@ -21,7 +21,7 @@ pub struct Piece {
 
 /// What a function uses a piece for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum PartPurpose {
     /// It is run for its effects, or for a variable's value.
     Statement,
     /// It decides what runs next.
@@ -41,7 +41,7 @@ pub struct Variable {
     pub field: Option<String>,
 }
 
-impl Piece {
+impl BodyPart {
     pub fn tokens(&self) -> Vec<Token<'_>> {
         Dialect::Postgres.significant_tokens(&self.sql)
     }
@@ -61,7 +61,7 @@ impl Piece {
 }
 
 /// Every piece of a body, in the order of its text.
-pub fn pieces(body: &str) -> Vec<Piece> {
+pub fn pieces(body: &str) -> Vec<BodyPart> {
     let tokens = Dialect::Postgres.significant_tokens(body);
     let mut reader = BodyReader { body, rest: &tokens, is_declaring: false, pieces: Vec::new() };
     while let Some(first) = reader.rest.first() {
@@ -123,7 +123,7 @@ struct BodyReader<'a> {
     rest: &'a [Token<'a>],
     /// Whether the reader is between `DECLARE` and `BEGIN`.
     is_declaring: bool,
-    pieces: Vec<Piece>,
+    pieces: Vec<BodyPart>,
 }
 
 impl<'a> BodyReader<'a> {
@@ -143,7 +143,7 @@ impl<'a> BodyReader<'a> {
         } else if first.is_any(&["IF", "ELSIF", "ELSEIF", "WHEN", "WHILE", "CASE"]) {
             self.skip(1);
             let tokens = self.take_until(&["THEN", "LOOP", "WHEN", ";"]);
-            let role = if self.branch_only_raises() { Role::Message } else { Role::Condition };
+            let role = if self.branch_only_raises() { PartPurpose::Message } else { PartPurpose::Condition };
             self.add_expression(role, tokens, Vec::new());
         } else if first.is_any(&["FOR", "FOREACH"]) {
             self.skip(1);
@@ -185,22 +185,22 @@ impl<'a> BodyReader<'a> {
         if let [equals, value @ ..] = strip_first(assigned.rest, &[":"])
             && equals.is("=")
         {
-            return self.add_expression(Role::Statement, value, assigned.variables);
+            return self.add_expression(PartPurpose::Statement, value, assigned.variables);
         }
         let after = |word: &str| find_at_top_level(rest, &[word]).map_or(&[][..], |at| &rest[at + 1..]);
         match first.text.to_ascii_uppercase().as_str() {
             "END" | "NULL" | "CLOSE" | "MOVE" | "COMMIT" | "ROLLBACK" => {}
             "GET" => self.add_assignment_without_sql(after("DIAGNOSTICS"), tokens),
             "FETCH" => self.add_assignment_without_sql(after("INTO"), tokens),
-            "EXIT" | "CONTINUE" => self.add_expression(Role::Condition, after("WHEN"), Vec::new()),
-            "RAISE" | "ASSERT" => self.add_expression(Role::Message, rest, Vec::new()),
-            "PERFORM" => self.add_expression(Role::Statement, rest, Vec::new()),
-            "OPEN" if after("FOR").is_empty() => self.add_expression(Role::Statement, rest, Vec::new()),
+            "EXIT" | "CONTINUE" => self.add_expression(PartPurpose::Condition, after("WHEN"), Vec::new()),
+            "RAISE" | "ASSERT" => self.add_expression(PartPurpose::Message, rest, Vec::new()),
+            "PERFORM" => self.add_expression(PartPurpose::Statement, rest, Vec::new()),
+            "OPEN" if after("FOR").is_empty() => self.add_expression(PartPurpose::Statement, rest, Vec::new()),
             "OPEN" => self.add_query_or_expression(after("FOR"), Vec::new()),
             "RETURN" if rest.first().is_some_and(|token| token.is("QUERY")) => {
                 self.add_query_or_expression(&rest[1..], Vec::new())
             }
-            "RETURN" => self.add_expression(Role::Return, strip_first(rest, &["NEXT"]), Vec::new()),
+            "RETURN" => self.add_expression(PartPurpose::Return, strip_first(rest, &["NEXT"]), Vec::new()),
             _ => self.add_command(tokens, Vec::new()),
         }
     }
@@ -208,7 +208,7 @@ impl<'a> BodyReader<'a> {
     /// `GET DIAGNOSTICS` and `FETCH` set variables, but run no SQL of their own.
     fn add_assignment_without_sql(&mut self, variables: &[Token], tokens: &[Token]) {
         let targets = VariableList::at_start_of(variables).variables;
-        self.add_piece(Role::Statement, "SELECT 1".to_owned(), targets, tokens);
+        self.add_piece(PartPurpose::Statement, "SELECT 1".to_owned(), targets, tokens);
     }
 
     /// A query or an expression, as a loop or a declaration takes it.
@@ -218,7 +218,7 @@ impl<'a> BodyReader<'a> {
         if tokens.first().is_some_and(|first| first.is_any(&COMMANDS)) {
             self.add_command(tokens, targets);
         } else {
-            self.add_expression(Role::Statement, tokens, targets);
+            self.add_expression(PartPurpose::Statement, tokens, targets);
         }
     }
 
@@ -232,20 +232,20 @@ impl<'a> BodyReader<'a> {
             sql = format!("{} {}", self.text(&tokens[..at]), self.text(into.rest));
         }
         if tokens[0].is("EXECUTE") {
-            self.add_piece(Role::Dynamic, format!("SELECT{}", &sql["EXECUTE".len()..]), targets, tokens);
+            self.add_piece(PartPurpose::Dynamic, format!("SELECT{}", &sql["EXECUTE".len()..]), targets, tokens);
         } else {
-            self.add_piece(Role::Statement, sql, targets, tokens);
+            self.add_piece(PartPurpose::Statement, sql, targets, tokens);
         }
     }
 
-    fn add_expression(&mut self, role: Role, tokens: &[Token], targets: Vec<Variable>) {
+    fn add_expression(&mut self, role: PartPurpose, tokens: &[Token], targets: Vec<Variable>) {
         self.add_piece(role, format!("SELECT {}", self.text(tokens)), targets, tokens);
     }
 
     /// Adds nothing if there are no tokens.
-    fn add_piece(&mut self, role: Role, sql: String, targets: Vec<Variable>, tokens: &[Token]) {
+    fn add_piece(&mut self, role: PartPurpose, sql: String, targets: Vec<Variable>, tokens: &[Token]) {
         if let (Some(first), Some(last)) = (tokens.first(), tokens.last()) {
-            self.pieces.push(Piece { role, sql, targets, span: first.span.to(last.span) });
+            self.pieces.push(BodyPart { role, sql, targets, span: first.span.to(last.span) });
         }
     }
 
@@ -344,7 +344,7 @@ mod tests {
     use super::*;
 
     fn read(body: &str) -> Vec<String> {
-        let line = |piece: Piece| {
+        let line = |piece: BodyPart| {
             let targets = piece.targets.iter().map(|target| match &target.field {
                 Some(field) => format!(" -> {}.{field}", target.name),
                 None => format!(" -> {}", target.name),

@@ -12,7 +12,7 @@ use crate::effects::{Impact, Lineage, OpaqueCode, Write};
 use crate::sql::clock;
 use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::mentions::words;
-use crate::sql::plpgsql::{self, Piece, Role};
+use crate::sql::plpgsql::{self, BodyPart, PartPurpose};
 
 impl Visitor<'_> {
     /// `description` names the function or its trigger in messages. `fired_by` is present for a trigger's function.
@@ -50,25 +50,25 @@ impl Visitor<'_> {
         for piece in &pieces {
             self.visit_piece(piece, fired_by, &mut changes);
         }
-        if pieces.iter().any(|piece| piece.role == Role::Dynamic && piece.constant_statement().is_none()) {
+        if pieces.iter().any(|piece| piece.role == PartPurpose::Dynamic && piece.constant_statement().is_none()) {
             self.visit_unreadable(&strings_for_dynamic_sql(&pieces), description, volatility);
         }
         changes
     }
 
-    fn visit_piece(&mut self, piece: &Piece, fired_by: Option<&Write>, changes: &mut NewRowChanges) {
+    fn visit_piece(&mut self, piece: &BodyPart, fired_by: Option<&Write>, changes: &mut NewRowChanges) {
         let start = self.mark();
         self.visit_embedded_sql(&piece.sql, fired_by);
         match piece.role {
-            Role::Condition => self.make_decisive(start),
-            Role::Message => self.discard_transaction_values(start),
-            Role::Return => changes.add_return(piece),
-            Role::Dynamic => {
+            PartPurpose::Condition => self.make_decisive(start),
+            PartPurpose::Message => self.discard_transaction_values(start),
+            PartPurpose::Return => changes.add_return(piece),
+            PartPurpose::Dynamic => {
                 if let Some(statement) = piece.constant_statement() {
                     self.visit_embedded_sql(&statement, None);
                 }
             }
-            Role::Statement => {}
+            PartPurpose::Statement => {}
         }
         let uses_time = !self.transaction_values_since(start).is_empty();
         if uses_time && fired_by.is_some() && changes.only_advances_stamp(piece) {
@@ -159,7 +159,7 @@ fn assigned_columns(text: &str) -> Vec<String> {
 }
 
 /// Whether a piece is a query whose results are not packed into a row, a document or a text, as for a log.
-fn gives_bare_value(piece: &Piece) -> bool {
+fn gives_bare_value(piece: &BodyPart) -> bool {
     let packs = |token: &Token| {
         let builds_json = token.kind == TokenKind::Word && token.text.to_lowercase().contains("_build_");
         builds_json || token.is_any(&["ROW", "hstore", "format", "concat", "concat_ws"])
@@ -168,10 +168,10 @@ fn gives_bare_value(piece: &Piece) -> bool {
 }
 
 /// The strings that may end up in a dynamic statement: its own, and those that are given to variables.
-fn strings_for_dynamic_sql(pieces: &[Piece]) -> String {
+fn strings_for_dynamic_sql(pieces: &[BodyPart]) -> String {
     let mut strings = Vec::new();
     for piece in pieces {
-        if piece.role == Role::Dynamic || piece.targets.iter().any(|target| target.field.is_none()) {
+        if piece.role == PartPurpose::Dynamic || piece.targets.iter().any(|target| target.field.is_none()) {
             strings.extend(
                 piece.tokens().iter().filter(|token| token.kind == TokenKind::String).map(plpgsql::string_value),
             );

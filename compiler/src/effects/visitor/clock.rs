@@ -136,7 +136,7 @@ impl Visitor<'_> {
         }
         let tokens = self.dialect.significant(self.text, item.span);
         let [token] = tokens.as_slice() else { return false };
-        if clock::moment(token, clock::NOW).is_none() {
+        if clock::relative_time(token, clock::NOW).is_none() {
             return false;
         }
         let column = operation.iter().find_map(|other| {
@@ -170,7 +170,7 @@ fn operation_around(items: &[Item], index: usize) -> &[Item] {
 
 fn is_stamp(write: &Write) -> bool {
     let is_clock = |value: &NewValue| match value {
-        NewValue::Constant(sql) => !clock::places(write.table.dialect, sql).is_empty(),
+        NewValue::Constant(sql) => !clock::uses(write.table.dialect, sql).is_empty(),
         _ => false,
     };
     write.is_update() && write.kind.changes().iter().all(|change| is_clock(&change.value))

@@ -201,7 +201,7 @@ impl<'a> Visitor<'a> {
             has_time_type: self.has_time_type,
             follows_insert: self.follows_insert,
             is_per_statement: false,
-            clock_spans: crate::sql::clock::places(self.dialect, text),
+            clock_spans: crate::sql::clock::uses(self.dialect, text),
             clock_variables: Vec::new(),
             via,
             read_kind: self.read_kind,

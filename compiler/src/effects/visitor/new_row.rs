@@ -2,7 +2,7 @@
 
 use crate::dialect::Dialect;
 use crate::sql::lexer::{Token, TokenKind};
-use crate::sql::plpgsql::Piece;
+use crate::sql::plpgsql::BodyPart;
 
 /// The changes to `NEW` in the pieces of a function that have been seen so far.
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl NewRowChanges {
     }
 
     /// `is_stamp` says that the piece gives the time, and decides nothing by it.
-    pub fn add_assignments(&mut self, piece: &Piece, is_stamp: bool) {
+    pub fn add_assignments(&mut self, piece: &BodyPart, is_stamp: bool) {
         let tokens = piece.tokens();
         let gives_new = matches!(tokens.as_slice(), [_, row] if self.names_new_row(row));
         let gives_old = matches!(tokens.as_slice(), [_, row] if row.is("OLD"));
@@ -53,7 +53,7 @@ impl NewRowChanges {
         }
     }
 
-    pub fn add_return(&mut self, piece: &Piece) {
+    pub fn add_return(&mut self, piece: &BodyPart) {
         /// With these words a `RETURN` can only choose between `NEW`, `OLD` and no row.
         const CHOOSING_WORDS: [&str; 14] =
             ["SELECT", "OLD", "NULL", "COALESCE", "CASE", "WHEN", "THEN", "ELSE", "END", "TG_OP", "=", "(", ",", ")"];
@@ -68,7 +68,7 @@ impl NewRowChanges {
 
     /// Whether a piece sets one field from nothing but the time and that same field, as a stamp that never goes back
     /// does: `NEW.at := CASE WHEN OLD.at >= now() THEN OLD.at + '1 ms' ELSE now() END`.
-    pub fn only_advances_stamp(&self, piece: &Piece) -> bool {
+    pub fn only_advances_stamp(&self, piece: &BodyPart) -> bool {
         let [target] = piece.targets.as_slice() else { return false };
         let Some(field) = &target.field else { return false };
         let tokens = piece.tokens();

@@ -7,7 +7,7 @@ use crate::catalog::{FunctionBody, Routine};
 use crate::effects::{ColumnChange, Impact, OpaqueCode, Via, Write, WriteKind};
 use crate::sql::lexer::TokenKind;
 use crate::sql::mentions::words;
-use crate::sql::plpgsql::{self, Piece, Role};
+use crate::sql::plpgsql::{self, BodyPart, PartPurpose};
 
 impl Visitor<'_> {
     pub(super) fn follow_routines(&mut self, write: &Write) {
@@ -102,8 +102,9 @@ fn columns_in_arguments(routine: &Routine) -> Vec<String> {
 /// A function that builds a whole row names its fields in strings, as in `hstore('at', …)`.
 fn field_names_in_strings(body: &FunctionBody) -> Vec<String> {
     let FunctionBody::Source(source) = body else { return Vec::new() };
-    let builds_row = |piece: &Piece| {
-        piece.role == Role::Return || piece.targets.iter().any(|target| target.name == "new" && target.field.is_none())
+    let builds_row = |piece: &BodyPart| {
+        piece.role == PartPurpose::Return
+            || piece.targets.iter().any(|target| target.name == "new" && target.field.is_none())
     };
     let mut names = Vec::new();
     for piece in plpgsql::pieces(source).into_iter().filter(builds_row) {

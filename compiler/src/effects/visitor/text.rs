@@ -10,7 +10,7 @@ use crate::catalog::{self, Table, Volatility};
 use crate::effects::{ColumnChange, Impact, Lineage, OpaqueCode, Via, Write, WriteKind};
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::{Token, TokenKind};
-use crate::sql::mentions::{self, Action, Target};
+use crate::sql::mentions::{self, WriteVerb, WrittenTable};
 use crate::sql::tree::Statement;
 use crate::sql::{Sql, outline, plpgsql};
 
@@ -109,7 +109,7 @@ impl Visitor<'_> {
     }
 
     /// Takes each name that is not written to for a table that is read, or for a call.
-    fn visit_mentions(&mut self, tokens: &[Token], targets: &[Target], part: Span) {
+    fn visit_mentions(&mut self, tokens: &[Token], targets: &[WrittenTable], part: Span) {
         // No table is named before one of these words.
         let keyword = tokens.iter().find(|token| token.is_any(&["FROM", "TABLE", "USING", "UPDATE", "COPY", "IN"]));
         for mention in mentions::mentions(self.dialect, tokens) {
@@ -136,9 +136,9 @@ impl Visitor<'_> {
     }
 
     /// Lists the write to a table that the tokens name as a target.
-    fn visit_target(&mut self, target: &Target, tokens: &[Token]) {
+    fn visit_target(&mut self, target: &WrittenTable, tokens: &[Token]) {
         let span = self.locate(target.table.span);
-        let table = if target.action == Action::Create { None } else { self.table(&target.table) };
+        let table = if target.action == WriteVerb::Create { None } else { self.table(&target.table) };
         let Some(table) = table else {
             // The job is yet to make this table, or it is temporary, or it is on the search path of a caller.
             if !self.is_job_sql() {
@@ -148,24 +148,24 @@ impl Visitor<'_> {
             return;
         };
         let kind = match target.action {
-            Action::Truncate { cascades } => {
+            WriteVerb::Truncate { cascades } => {
                 self.visit_truncate(self.new_write(&table, WriteKind::Delete, Lineage::default(), span), cascades);
                 return;
             }
-            Action::Refresh | Action::Create => {
+            WriteVerb::Refresh | WriteVerb::Create => {
                 let query = table.refreshed_by.as_deref().unwrap_or_default();
                 self.nested(query, Via::View(table.name.clone()), span).visit_text();
                 WriteKind::Delete
             }
-            Action::Insert => {
+            WriteVerb::Insert => {
                 self.visit_defaults(&table, &[], span);
                 WriteKind::Insert { columns: Vec::new() }
             }
-            Action::Update => {
+            WriteVerb::Update => {
                 self.read_whole_table(&table, span);
                 self.update_of_named_columns(&table, tokens)
             }
-            Action::Delete => {
+            WriteVerb::Delete => {
                 self.read_whole_table(&table, span);
                 WriteKind::Delete
             }

@@ -7,7 +7,7 @@ use crate::base::span::Span;
 use crate::catalog::{Catalog, TableKind};
 use crate::job::{Action, Step, Work};
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::mentions::{self, Action as TargetAction};
+use crate::sql::mentions::{self, WriteVerb as TargetAction};
 use crate::sql::tree::{FromItem, Query, Relation, Statement};
 use crate::sql::{Sql, TableName, outline};
 

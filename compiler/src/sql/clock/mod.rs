@@ -4,7 +4,7 @@
 mod postgres;
 mod sqlite;
 
-pub use self::postgres::{MOMENTS, NOW, TIME_TYPES, moment, postgres_edits};
+pub use self::postgres::{NOW, RELATIVE_TIMES, TIME_TYPES, postgres_edits, relative_time};
 use super::lexer::Token;
 use super::{Edit, Sql};
 use crate::base::span::Span;
@@ -16,7 +16,7 @@ pub fn fixed(sql: &Sql) -> Sql {
 }
 
 /// The places where a text asks for the time.
-pub fn places(dialect: Dialect, text: &str) -> Vec<Span> {
+pub fn uses(dialect: Dialect, text: &str) -> Vec<Span> {
     edits(dialect, &dialect.significant_tokens(text)).into_iter().map(|(span, _)| span).collect()
 }
 

@@ -12,13 +12,13 @@ const CLOCK_FUNCTIONS: [&str; 3] = ["now", "transaction_timestamp", "statement_t
 pub const NOW: &str = "CAST(:now AS timestamptz)";
 
 /// The words that PostgreSQL reads as a moment relative to its clock.
-pub const MOMENTS: [&str; 4] = ["now", "yesterday", "today", "tomorrow"];
+pub const RELATIVE_TIMES: [&str; 4] = ["now", "yesterday", "today", "tomorrow"];
 
 /// The types that read those words as times.
 pub const TIME_TYPES: [&str; 5] = ["timestamptz", "timestamp", "date", "time", "timetz"];
 
 /// The SQL for a string such as `'today'`, given the SQL for the fixed time.
-pub fn moment(token: &Token, now: &str) -> Option<String> {
+pub fn relative_time(token: &Token, now: &str) -> Option<String> {
     if token.kind != TokenKind::String {
         return None;
     }
@@ -124,7 +124,7 @@ fn counts_from_today(arguments: &[Token]) -> bool {
 /// The edit for `'now'` or `'today'` at a token, if the SQL around it makes a time of it.
 fn clock_string(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
     let token = tokens[at];
-    let moment = moment(&token, now)?;
+    let moment = relative_time(&token, now)?;
     if is_cast_to_time(&tokens[at + 1..]) {
         return Some((token.span, moment));
     }

@@ -2,13 +2,13 @@
 
 use super::kind::{StatementKind, classify};
 use crate::sql::lexer::Token;
-use crate::sql::mentions::{name_list, past};
+use crate::sql::mentions::{name_list, skip_words};
 use crate::sql::{Sql, TableName};
 
 /// The tables that a statement drops, empties, renames, moves to another schema or detaches.
 pub(crate) fn removed_tables(sql: &Sql) -> Vec<TableName> {
     let tokens = sql.tokens();
-    let tables_at = |at: usize| name_list(sql.dialect, &tokens, past(&tokens, at, &["TABLE", "IF", "EXISTS"]));
+    let tables_at = |at: usize| name_list(sql.dialect, &tokens, skip_words(&tokens, at, &["TABLE", "IF", "EXISTS"]));
     match classify(sql) {
         StatementKind::DropTable(_) if sql.dialect.drops_several_tables_at_once() => tables_at(1),
         StatementKind::DropTable(table) | StatementKind::RenameTable(table, _) => vec![table],
@@ -27,7 +27,7 @@ pub(crate) fn removed_schemas(sql: &Sql) -> Vec<TableName> {
     let [verb, object, rest @ ..] = tokens.as_slice() else { return Vec::new() };
     let changes_schema = verb.is_any(&["DROP", "ALTER"]) && object.is("SCHEMA");
     if changes_schema && rest.iter().any(|token| token.is_any(&["CASCADE", "RENAME"])) {
-        name_list(sql.dialect, rest, past(rest, 0, &["IF", "EXISTS"]))
+        name_list(sql.dialect, rest, skip_words(rest, 0, &["IF", "EXISTS"]))
     } else {
         Vec::new()
     }

@@ -7,7 +7,7 @@ use crate::base::span::Span;
 use crate::effects::Effects;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
-use crate::sql::mentions::{self, Action};
+use crate::sql::mentions::{self, WriteVerb};
 use crate::sql::{self, Sql, outline};
 
 pub(super) struct AnalysedStatement {
@@ -145,7 +145,7 @@ fn effects(context: &mut Context, sql: &Sql) -> Effects {
     let effects = Effects::of_text(context.catalog, sql, context.job().foreign_keys);
     context.add_to_footprint(&effects);
     for target in mentions::targets(sql.dialect, &sql.tokens()) {
-        if target.action == Action::Create {
+        if target.action == WriteVerb::Create {
             context.footprint.write_name(target.table.to_string(), "create");
         }
     }

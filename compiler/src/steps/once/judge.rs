@@ -19,7 +19,7 @@ pub(super) fn new_unlogged_table(judge: &mut Judge, sql: &Sql, later: &[Sql]) {
     let tokens = sql.tokens();
     let is_unlogged = |pair: &[Token]| pair[0].is_any(&["CREATE", "INTO"]) && pair[1].is("UNLOGGED");
     let Some(keywords) = tokens.windows(2).position(is_unlogged) else { return };
-    let start = mentions::past(&tokens, keywords + 2, &["TABLE", "IF", "NOT", "EXISTS"]);
+    let start = mentions::skip_words(&tokens, keywords + 2, &["TABLE", "IF", "NOT", "EXISTS"]);
     let Some(table) = mentions::name_list(sql.dialect, &tokens, start).into_iter().next() else { return };
     let fills_it =
         |sql: &Sql| mentions::targets(sql.dialect, &sql.tokens()).iter().any(|target| target.table.name == table.name);

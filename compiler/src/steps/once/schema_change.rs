@@ -135,7 +135,7 @@ fn other_names(sql: &Sql, kind: &StatementKind) -> Vec<TableName> {
     match kind {
         StatementKind::CreateTable(_, None) | StatementKind::Schema(Some(_)) if sql.dialect.has_table_inheritance() => {
             let keywords = (0..tokens.len()).filter(|at| tokens[*at].is_any(&["PARTITION", "INHERIT", "INHERITS"]));
-            let lists = keywords.map(|keyword| mentions::past(&tokens, keyword + 1, &["OF"]));
+            let lists = keywords.map(|keyword| mentions::skip_words(&tokens, keyword + 1, &["OF"]));
             lists.flat_map(|start| mentions::name_list(sql.dialect, &tokens, start)).collect()
         }
         StatementKind::Schema(None) => {
