@@ -5,10 +5,10 @@ use crate::analyse::{self, Checked, Context};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::catalog::Catalog;
-use crate::job::Action;
+use crate::job::StepAction;
 use crate::job::render::Rendered;
 use crate::judge::{self, Judge};
-use crate::program::{Program, Step, Task};
+use crate::program::{Program, Step, StepBody};
 use crate::steps;
 use crate::steps::check::Guards;
 use crate::steps::once::RemovedTable;
@@ -24,7 +24,7 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
         let mut context = Context::new(rendered, index, catalog);
         let mut judge = Judge::new(&rendered.steps[index]);
         let outcome = if finished[index] {
-            Ok(assemble(&mut context, Task::Finished, Guards::default()))
+            Ok(assemble(&mut context, StepBody::Finished, Guards::default()))
         } else if deferred[index] {
             defer_step(&mut context, &mut judge)
         } else {
@@ -37,7 +37,8 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
             Err(errors) => diagnostics.extend(errors),
         }
         // Later steps may need what a `once` step was to make.
-        let blocks_later_steps = compiled[index].is_none() && matches!(rendered.steps[index].action, Action::Once(_));
+        let blocks_later_steps =
+            compiled[index].is_none() && matches!(rendered.steps[index].action, StepAction::Once(_));
         if blocks_later_steps || diagnostics.iter().filter(|found| found.is_error()).count() >= limits::ERRORS {
             return Err(only_errors(diagnostics));
         }
@@ -52,21 +53,23 @@ pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) 
 
 fn compile_step(context: &mut Context, judge: &mut Judge, removed_tables: &mut Vec<RemovedTable>) -> Checked<Step> {
     check_text(context, judge)?;
-    let task = match &context.step().action {
-        Action::Once(block) => steps::once::compile(context, judge, block, removed_tables).map(Task::Once),
-        Action::Check(block) => steps::check::compile(context, judge, block).map(Task::Check),
-        Action::Walk(walk) => steps::chunked::compile(context, judge, walk).map(Box::new).map(Task::Chunked),
+    let body = match &context.step().action {
+        StepAction::Once(block) => steps::once::compile(context, judge, block, removed_tables).map(StepBody::Once),
+        StepAction::Check(block) => steps::check::compile(context, judge, block).map(StepBody::Check),
+        StepAction::Chunked(clauses) => {
+            steps::chunked::compile(context, judge, clauses).map(Box::new).map(StepBody::Chunked)
+        }
     };
     let guards = steps::check::compile_guards(context, judge);
-    let (task, guards) = analyse::both(task, guards)?;
-    Ok(assemble(context, task, guards))
+    let (body, guards) = analyse::both(body, guards)?;
+    Ok(assemble(context, body, guards))
 }
 
 /// Checks as much of a step as can be before the DDL that it depends on has run.
 fn defer_step(context: &mut Context, judge: &mut Judge) -> Checked<Step> {
     check_text(context, judge)?;
-    let task = Task::Deferred(steps::deferred::compile(context, judge));
-    Ok(assemble(context, task, Guards::default()))
+    let body = StepBody::Deferred(steps::deferred::compile(context, judge));
+    Ok(assemble(context, body, Guards::default()))
 }
 
 /// The checks that go by a step's text alone. They come first, while the schema is as the step finds it.
@@ -75,13 +78,13 @@ fn check_text(context: &Context, judge: &mut Judge) -> Checked<()> {
     analyse::lexical::check(context.step())
 }
 
-fn assemble(context: &mut Context, task: Task, guards: Guards) -> Step {
+fn assemble(context: &mut Context, body: StepBody, guards: Guards) -> Step {
     let step = context.step();
     let mut footprint = std::mem::take(&mut context.footprint);
     footprint.add_related(context.catalog);
     Step {
         name: step.name.value.clone(),
-        task,
+        body,
         pacing: step.pacing.clone(),
         gate: guards.gate,
         throttle_while: guards.throttle_while,

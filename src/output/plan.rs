@@ -4,7 +4,7 @@ use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
-use rowmill_compiler::program::{Step, Task};
+use rowmill_compiler::program::{Step, StepBody};
 use serde_json::{Value, json};
 
 use super::{format, table};
@@ -16,12 +16,12 @@ const LISTED_AT_EACH_END: usize = 10;
 const BOUND_WIDTH: usize = 40;
 
 pub fn step_kind(step: &Step) -> &'static str {
-    match step.task {
-        Task::Finished => "finished",
-        Task::Deferred(_) => "checked and planned when it starts",
-        Task::Once(_) => "once",
-        Task::Check(_) => "check",
-        Task::Chunked(_) => "chunked",
+    match step.body {
+        StepBody::Finished => "finished",
+        StepBody::Deferred(_) => "checked and planned when it starts",
+        StepBody::Once(_) => "once",
+        StepBody::Check(_) => "check",
+        StepBody::Chunked(_) => "chunked",
     }
 }
 

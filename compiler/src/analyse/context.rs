@@ -10,7 +10,7 @@ use crate::dialect::Dialect;
 use crate::effects::{Effects, Footprint, Impact};
 use crate::generate::TempTable;
 use crate::job::render::Rendered;
-use crate::job::{Action, Job, Step};
+use crate::job::{Job, Step, StepAction};
 use crate::sql::{Sql, TableName};
 
 pub(crate) struct Context<'a> {
@@ -40,7 +40,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn is_chunked(&self) -> bool {
-        matches!(self.step().action, Action::Walk(_))
+        matches!(self.step().action, StepAction::Chunked(_))
     }
 
     /// The table that a clause of the step names. With no schema at hand, any name will do.

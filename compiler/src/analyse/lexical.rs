@@ -4,7 +4,7 @@ use super::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Span;
-use crate::job::{Action, Step, Work};
+use crate::job::{Step, StepAction, Work};
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::{self, Token, TokenKind};
@@ -25,8 +25,8 @@ pub(crate) fn check(step: &Step<Sql>) -> Checked<()> {
 }
 
 fn parameters_of(step: &Step<Sql>, sql: &Sql) -> Parameters {
-    if let Action::Walk(walk) = &step.action
-        && let Work::Pipe(pipe) = &walk.work
+    if let StepAction::Chunked(clauses) = &step.action
+        && let Work::Pipe(pipe) = &clauses.work
         && pipe.write.block == sql.block
     {
         return Parameters::Fields;

@@ -10,7 +10,7 @@ use crate::catalog::{Table, TableKind};
 use crate::effects::Filter;
 use crate::generate::splice::json_terms_last;
 use crate::generate::{BatchTable, KeyedSource};
-use crate::job::Walk;
+use crate::job::ChunkedClauses;
 use crate::sql::{Sql, outline};
 
 /// The rows that a chunked step goes through.
@@ -36,13 +36,13 @@ pub(crate) struct Filters {
 }
 
 impl Source {
-    pub fn new(walk: &Walk<Sql>, keyed: KeyedSource, filters: Filters) -> Self {
+    pub fn new(clauses: &ChunkedClauses<Sql>, keyed: KeyedSource, filters: Filters) -> Self {
         Self {
             table: Rc::new(keyed.table.clone()),
-            span: walk.source.table.span,
+            span: clauses.source.table.span,
             keyed,
-            by: walk.source.by.clone(),
-            has_chunk_by: walk.chunk_by.is_some(),
+            by: clauses.source.by.clone(),
+            has_chunk_by: clauses.chunk_by.is_some(),
             filters,
         }
     }
@@ -53,9 +53,9 @@ impl Source {
 }
 
 /// Finds the table of `source`, the key that identifies its rows, and the key in whose order they are read.
-pub(crate) fn keyed_table(context: &mut Context, walk: &Walk<Sql>) -> Checked<KeyedSource> {
-    let table = context.table(&walk.source.table)?;
-    let span = walk.source.table.span;
+pub(crate) fn keyed_table(context: &mut Context, clauses: &ChunkedClauses<Sql>) -> Checked<KeyedSource> {
+    let table = context.table(&clauses.source.table)?;
+    let span = clauses.source.table.span;
     if matches!(table.kind, TableKind::View(_)) {
         let error = Diagnostic::error(format!("`{}` is a view, which has no key to walk", table.name));
         return Err(error.at(span).help("name the table behind it").into());
@@ -70,8 +70,11 @@ pub(crate) fn keyed_table(context: &mut Context, walk: &Walk<Sql>) -> Checked<Ke
         let error = Diagnostic::error(format!("`{}` has no key that names its rows", table.name));
         return Err(error.at(span).help(help).into());
     };
-    let key =
-        if context.catalog.is_complete() { Key::of_source(&table, &row_key, &walk.source)? } else { row_key.clone() };
+    let key = if context.catalog.is_complete() {
+        Key::of_source(&table, &row_key, &clauses.source)?
+    } else {
+        row_key.clone()
+    };
     context.footprint.related.insert(table.sql());
     Ok(KeyedSource { table: Table::clone(&table), key, row_key })
 }
@@ -91,9 +94,9 @@ pub(crate) fn create_batch_table(context: &mut Context, keyed: &KeyedSource, spa
     create(&without_collations)
 }
 
-pub(crate) fn filters(context: &mut Context, table: &Table, walk: &Walk<Sql>) -> Checked<Filters> {
+pub(crate) fn filters(context: &mut Context, table: &Table, clauses: &ChunkedClauses<Sql>) -> Checked<Filters> {
     let mut analyse = |block: &Option<Sql>| block.as_ref().map(|block| filter(context, table, block)).transpose();
-    let (each_batch, once) = both(analyse(&walk.filter), analyse(&walk.filter_once))?;
+    let (each_batch, once) = both(analyse(&clauses.filter), analyse(&clauses.filter_once))?;
     Ok(Filters { each_batch, once })
 }
 

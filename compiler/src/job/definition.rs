@@ -1,7 +1,7 @@
 //! Writes what a step does as text in the job language. The text is stored with a run and compared on a resume, so its
 //! form must not change.
 
-use super::step::{Action, Pipe, Walk, Work};
+use super::step::{ChunkedClauses, Pipe, StepAction, Work};
 use crate::base::quote;
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
@@ -18,27 +18,27 @@ pub struct Definition {
 
 impl Definition {
     /// `command` holds the words of a pipe's command.
-    pub(super) fn of(dialect: Dialect, action: &Action<Sql>, command: &[String]) -> Self {
+    pub(super) fn of(dialect: Dialect, action: &StepAction<Sql>, command: &[String]) -> Self {
         match action {
-            Action::Once(sql) => Self { rows: "once\n".to_owned(), work: block(sql) },
-            Action::Check(sql) => Self { rows: "check\n".to_owned(), work: block(sql) },
-            Action::Walk(walk) => {
-                Self { rows: row_clauses(dialect, walk), work: work_clauses(dialect, &walk.work, command) }
+            StepAction::Once(sql) => Self { rows: "once\n".to_owned(), work: block(sql) },
+            StepAction::Check(sql) => Self { rows: "check\n".to_owned(), work: block(sql) },
+            StepAction::Chunked(clauses) => {
+                Self { rows: row_clauses(dialect, clauses), work: work_clauses(dialect, &clauses.work, command) }
             }
         }
     }
 }
 
-fn row_clauses(dialect: Dialect, walk: &Walk<Sql>) -> String {
-    let mut text = format!("source {}\n", walk.source.table);
-    text += &column_clause(dialect, "by", &walk.source.by);
-    if let Some(filter) = &walk.filter {
+fn row_clauses(dialect: Dialect, clauses: &ChunkedClauses<Sql>) -> String {
+    let mut text = format!("source {}\n", clauses.source.table);
+    text += &column_clause(dialect, "by", &clauses.source.by);
+    if let Some(filter) = &clauses.filter {
         text += &format!("filter {{ {} }}\n", filter.trimmed().text);
     }
-    if let Some(filter) = &walk.filter_once {
+    if let Some(filter) = &clauses.filter_once {
         text += &format!("filter once {{ {} }}\n", filter.trimmed().text);
     }
-    match &walk.work {
+    match &clauses.work {
         Work::Each(_) => {}
         Work::Move { to, .. } => text += &format!("move to {to}\n"),
         Work::Pipe(pipe) => {

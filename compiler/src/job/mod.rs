@@ -12,7 +12,7 @@ mod step;
 pub(crate) mod template;
 
 pub use self::param_value::{ParamType, ParamValue, Scalar};
-pub use self::step::{Action, Allow, MoveChild, Pipe, Source, Step, Through, Walk, Work};
+pub use self::step::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, Source, Step, StepAction, Work};
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
 

@@ -8,7 +8,7 @@ use crate::job::order::StepOrder;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
 use crate::job::template::Templates;
-use crate::job::{Action, Job, SettingClause, Step};
+use crate::job::{Job, SettingClause, Step, StepAction};
 use crate::sql::Sql;
 
 /// A job whose templates have run.
@@ -76,8 +76,8 @@ fn render_step(templates: &Templates, step: &Step, errors: &mut Vec<Diagnostic>)
 
 /// A step that is not a pipe has no words.
 fn render_command(templates: &Templates, step: &Step) -> Result<Vec<String>, Diagnostic> {
-    if let Action::Walk(walk) = &step.action
-        && let Some(through) = walk.work.through()
+    if let StepAction::Chunked(clauses) = &step.action
+        && let Some(through) = clauses.work.through()
     {
         return templates.command(&through.command);
     }

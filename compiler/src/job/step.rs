@@ -15,7 +15,7 @@ pub struct Step<B = Span> {
     pub name: Spanned<String>,
     /// The steps that it waits for. Absent means the step above.
     pub after: Option<Vec<Spanned<String>>>,
-    pub action: Action<B>,
+    pub action: StepAction<B>,
     pub pacing: Pacing,
     /// The query of its `gate`.
     pub gate: Option<B>,
@@ -32,9 +32,9 @@ impl<B> Step<B> {
     /// The same step with every block converted.
     pub(crate) fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> Step<C> {
         let action = match &self.action {
-            Action::Once(block) => Action::Once(convert(block)),
-            Action::Check(block) => Action::Check(convert(block)),
-            Action::Walk(walk) => Action::Walk(Box::new(walk.map_blocks(&mut convert))),
+            StepAction::Once(block) => StepAction::Once(convert(block)),
+            StepAction::Check(block) => StepAction::Check(convert(block)),
+            StepAction::Chunked(clauses) => StepAction::Chunked(Box::new(clauses.map_blocks(&mut convert))),
         };
         Step {
             name: self.name.clone(),
@@ -50,17 +50,17 @@ impl<B> Step<B> {
 
 /// What a step does.
 #[derive(Clone, Debug)]
-pub enum Action<B> {
+pub enum StepAction<B> {
     /// `once { … }`: statements that run in one transaction.
     Once(B),
     /// `check { … }`: a query that must find no rows.
     Check(B),
-    Walk(Box<Walk<B>>),
+    Chunked(Box<ChunkedClauses<B>>),
 }
 
 /// An action that goes through a source in chunks.
 #[derive(Clone, Debug)]
-pub struct Walk<B> {
+pub struct ChunkedClauses<B> {
     pub source: Source,
     pub filter: Option<B>,
     pub filter_once: Option<B>,
@@ -69,9 +69,9 @@ pub struct Walk<B> {
     pub work: Work<B>,
 }
 
-impl<B> Walk<B> {
-    fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> Walk<C> {
-        Walk {
+impl<B> ChunkedClauses<B> {
+    fn map_blocks<C>(&self, mut convert: impl FnMut(&B) -> C) -> ChunkedClauses<C> {
+        ChunkedClauses {
             source: self.source.clone(),
             filter: self.filter.as_ref().map(&mut convert),
             filter_once: self.filter_once.as_ref().map(&mut convert),
@@ -108,7 +108,7 @@ impl<B> Work<B> {
     }
 
     /// The program of a pipe.
-    pub fn through(&self) -> Option<&Through> {
+    pub fn through(&self) -> Option<&PipeCommand> {
         match self {
             Self::Pipe(pipe) => Some(&pipe.through),
             Self::Each(_) | Self::Move { .. } => None,
@@ -121,12 +121,12 @@ impl<B> Work<B> {
 pub struct Pipe<B> {
     pub read: B,
     pub write: B,
-    pub through: Through,
+    pub through: PipeCommand,
 }
 
 /// The user's program, and how rows reach it.
 #[derive(Clone, Debug, Default)]
-pub struct Through {
+pub struct PipeCommand {
     pub command: Spanned<String>,
     /// The columns of `partition by`. There are none for `partition by any`.
     pub partition: Vec<Spanned<String>>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::page::Page;
-use super::{Program, Step, Task};
+use super::{Program, Step, StepBody};
 use crate::base::quote::comment;
 use crate::generate::saved_keys::select_all;
 use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep, KEYS, Once, PARTIALS};
@@ -29,7 +29,10 @@ pub fn listing(program: &Program) -> String {
 /// A listing without what is about the steps that are finished, whose SQL is not about to run.
 pub fn still_to_run(program: &Program, listing: &str) -> String {
     let is_finished = |part: &str| {
-        program.steps.iter().any(|step| matches!(step.task, Task::Finished) && part.lines().next() == Some(&step.name))
+        program
+            .steps
+            .iter()
+            .any(|step| matches!(step.body, StepBody::Finished) && part.lines().next() == Some(&step.name))
     };
     let listing = listing.replacen(ABOUT_NOW, "", 1);
     let parts: Vec<_> = listing.split(STEP_HEADING).filter(|part| !is_finished(part)).map(str::trim_end).collect();
@@ -59,20 +62,20 @@ fn step_listing(program: &Program, index: usize) -> String {
     let after = program.order.after(index).iter().map(|earlier| program.steps[*earlier].name.clone());
     page.field("after", after.collect());
     write_fields(&mut page, step);
-    match &step.task {
-        Task::Finished => page.paragraph("Finished."),
-        Task::Deferred(definition) => {
+    match &step.body {
+        StepBody::Finished => page.paragraph("Finished."),
+        StepBody::Deferred(definition) => {
             page.paragraph("This step depends on DDL that has not run yet. It is checked and bounded when it starts:");
             for line in definition.lines() {
                 page.line(&format!("  {line}"));
             }
         }
-        Task::Once(once) => write_once(&mut page, once),
-        Task::Check(query) => {
+        StepBody::Once(once) => write_once(&mut page, once),
+        StepBody::Check(query) => {
             page.paragraph("The job fails here if this returns a row.");
             page.sql([query]);
         }
-        Task::Chunked(chunked) => write_chunked(&mut page, chunked),
+        StepBody::Chunked(chunked) => write_chunked(&mut page, chunked),
     }
     for query in &step.throttle_while {
         page.paragraph("The step waits while this returns a row.");
@@ -87,7 +90,7 @@ fn step_listing(program: &Program, index: usize) -> String {
 
 fn write_fields(page: &mut Page, step: &Step) {
     // Of a deferred step's tables only those are known that exist already.
-    if !matches!(step.task, Task::Deferred(_)) {
+    if !matches!(step.body, StepBody::Deferred(_)) {
         page.field("reads", tables(&step.footprint.reads));
         page.field("writes", tables(&step.footprint.writes));
     }

@@ -34,7 +34,7 @@ pub struct Program {
 #[non_exhaustive]
 pub struct Step {
     pub name: String,
-    pub task: Task,
+    pub body: StepBody,
     pub pacing: Pacing,
     pub gate: Option<String>,
     pub throttle_while: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Step {
     pub footprint: Footprint,
 }
 
-pub enum Task {
+pub enum StepBody {
     /// Done by an earlier `run`, and not checked again: the schema that it was written for may be gone.
     Finished,
     /// On PostgreSQL, it depends on DDL that has not run yet, and is checked when that has. With its definition.
@@ -54,8 +54,8 @@ pub enum Task {
 
 impl Step {
     pub fn chunked(&self) -> Option<&ChunkedStep> {
-        match &self.task {
-            Task::Chunked(chunked) => Some(chunked),
+        match &self.body {
+            StepBody::Chunked(chunked) => Some(chunked),
             _ => None,
         }
     }

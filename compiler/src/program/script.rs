@@ -1,7 +1,7 @@
 //! A plan as a script for the `sqlite3` shell or `psql`: one transaction for each chunk, and no checkpoints.
 
 use super::plan::{Chunk, JobPlan};
-use super::{Program, Step, Task};
+use super::{Program, Step, StepBody};
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
@@ -29,15 +29,15 @@ pub fn script(
     for &index in program.order.sequence() {
         let step = &program.steps[index];
         script.text += &format!("\n{}\n", comment(&format!("step {}", step.name)));
-        match &step.task {
-            Task::Finished => script.text += "-- Finished already.\n",
-            Task::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
-            Task::Once(once) => script.once(once),
-            Task::Check(query) => script.check(query, "check"),
-            Task::Chunked(chunked) if chunked.pipe().is_some() => {
+        match &step.body {
+            StepBody::Finished => script.text += "-- Finished already.\n",
+            StepBody::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
+            StepBody::Once(once) => script.once(once),
+            StepBody::Check(query) => script.check(query, "check"),
+            StepBody::Chunked(chunked) if chunked.pipe().is_some() => {
                 return Err(format!("step `{}` runs a program", step.name));
             }
-            Task::Chunked(chunked) => script.chunked(step, chunked, &plan.steps[index].chunks),
+            StepBody::Chunked(chunked) => script.chunked(step, chunked, &plan.steps[index].chunks),
         }
     }
     Ok(script.text)

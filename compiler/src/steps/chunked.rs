@@ -7,20 +7,20 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
 use crate::effects::RANDOM_FUNCTIONS;
 use crate::generate::ChunkedStep;
-use crate::job::{Walk, Work};
+use crate::job::{ChunkedClauses, Work};
 use crate::judge::Judge;
 use crate::sql::Sql;
 
-pub(crate) fn compile(context: &mut Context, judge: &mut Judge, walk: &Walk<Sql>) -> Checked<ChunkedStep> {
-    let keyed = source::keyed_table(context, walk)?;
-    let filters = source::filters(context, &keyed.table, walk);
-    let chunk_by = check::compile_optional(context, judge, walk.chunk_by.as_ref(), "chunk by", Clock::Fixed);
-    source::create_batch_table(context, &keyed, walk.source.table.span)?;
+pub(crate) fn compile(context: &mut Context, judge: &mut Judge, clauses: &ChunkedClauses<Sql>) -> Checked<ChunkedStep> {
+    let keyed = source::keyed_table(context, clauses)?;
+    let filters = source::filters(context, &keyed.table, clauses);
+    let chunk_by = check::compile_optional(context, judge, clauses.chunk_by.as_ref(), "chunk by", Clock::Fixed);
+    source::create_batch_table(context, &keyed, clauses.source.table.span)?;
     let (filters, chunk_by) =
-        analyse::both(filters, chunk_by).map_err(|errors| with_sql_errors(context, walk, errors))?;
-    let source = Source::new(walk, keyed, filters);
+        analyse::both(filters, chunk_by).map_err(|errors| with_sql_errors(context, clauses, errors))?;
+    let source = Source::new(clauses, keyed, filters);
 
-    let mut step = match &walk.work {
+    let mut step = match &clauses.work {
         Work::Each(block) => statements::compile(context, judge, &source, block)?,
         Work::Move { to, children } => moving::compile(context, judge, &source, to, children)?,
         Work::Pipe(pipe) => pipe::compile(context, judge, &source, pipe)?,
@@ -35,8 +35,12 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge, walk: &Walk<Sql>
 }
 
 /// Without its filter the rules would judge another step, so only the errors in the statements' own SQL are added.
-fn with_sql_errors(context: &mut Context, walk: &Walk<Sql>, mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
-    if let Work::Each(block) = &walk.work
+fn with_sql_errors(
+    context: &mut Context,
+    clauses: &ChunkedClauses<Sql>,
+    mut errors: Vec<Diagnostic>,
+) -> Vec<Diagnostic> {
+    if let Work::Each(block) = &clauses.work
         && let Err(more) = analyse::outline_statements(context, block)
     {
         errors.extend(more);

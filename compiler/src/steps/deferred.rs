@@ -14,7 +14,7 @@ use crate::catalog::Table;
 use crate::dialect::Dialect;
 use crate::effects::{Effects, Via};
 use crate::job::render::Rendered;
-use crate::job::{Action, Walk, Work};
+use crate::job::{ChunkedClauses, StepAction, Work};
 use crate::judge::Judge;
 use crate::rules::row_security;
 use crate::sql::ddl::{self, StatementKind};
@@ -55,7 +55,7 @@ pub(crate) fn which(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {
             Changed::Named(names) => !names.is_disjoint(&used),
             Changed::Anything => true,
         });
-        if let Action::Once(block) = &rendered.steps[index].action {
+        if let StepAction::Once(block) = &rendered.steps[index].action {
             changed[index] = changed_by(block);
         } else if deferred[index] {
             // A move makes its destination.
@@ -102,10 +102,10 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge) -> String {
 fn analyse(context: &mut Context) -> Preview {
     let mut preview = Preview { tables: Vec::new(), effects: Vec::new() };
     let statements = match &context.step().action {
-        Action::Once(block) | Action::Check(block) => block.statements(),
-        Action::Walk(walk) => {
-            preview.tables = analyse_named_tables(context, walk);
-            statements_of(walk)
+        StepAction::Once(block) | StepAction::Check(block) => block.statements(),
+        StepAction::Chunked(clauses) => {
+            preview.tables = analyse_named_tables(context, clauses);
+            statements_of(clauses)
         }
     };
     for sql in statements.iter().filter(|sql| !statement_kind::only_changes_schema(sql)) {
@@ -116,17 +116,17 @@ fn analyse(context: &mut Context) -> Preview {
     preview
 }
 
-fn analyse_named_tables(context: &mut Context, walk: &Walk<Sql>) -> Vec<NamedTable> {
+fn analyse_named_tables(context: &mut Context, clauses: &ChunkedClauses<Sql>) -> Vec<NamedTable> {
     let mut names: Vec<&TableName> = Vec::new();
-    if let Work::Move { to, children } = &walk.work {
+    if let Work::Move { to, children } = &clauses.work {
         names.push(to);
         names.extend(children.iter().flat_map(|child| [&child.child, &child.to]));
     }
-    names.push(&walk.source.table);
+    names.push(&clauses.source.table);
     let mut tables = Vec::new();
     for name in names {
         let Some(table) = context.catalog.table(name) else { continue };
-        if matches!(walk.work, Work::Move { .. }) {
+        if matches!(clauses.work, Work::Move { .. }) {
             context.footprint.write(&table, "move");
         } else {
             context.footprint.read(&table, "");
@@ -137,11 +137,11 @@ fn analyse_named_tables(context: &mut Context, walk: &Walk<Sql>) -> Vec<NamedTab
 }
 
 /// The filters, each as a query, and the statements of a chunked step.
-fn statements_of(walk: &Walk<Sql>) -> Vec<Sql> {
-    let filters = walk.filter.iter().chain(&walk.filter_once);
+fn statements_of(clauses: &ChunkedClauses<Sql>) -> Vec<Sql> {
+    let filters = clauses.filter.iter().chain(&clauses.filter_once);
     let mut statements: Vec<_> =
         filters.map(|filter| filter.edited(vec![(Span::at(0), "SELECT ".to_owned())])).collect();
-    match &walk.work {
+    match &clauses.work {
         Work::Each(block) => statements.extend(block.statements()),
         Work::Pipe(pipe) => statements.extend([pipe.read.statements(), pipe.write.statements()].concat()),
         Work::Move { .. } => {}
@@ -169,6 +169,6 @@ fn follows_change_of_security(context: &Context) -> bool {
     };
     context.rendered.steps.iter().enumerate().any(|(index, step)| {
         context.rendered.order.precedes(index, context.index)
-            && matches!(&step.action, Action::Once(block) if block.statements().iter().any(may_change_security))
+            && matches!(&step.action, StepAction::Once(block) if block.statements().iter().any(may_change_security))
     })
 }

@@ -8,7 +8,7 @@ use crate::catalog::key::Key;
 use crate::effects::order;
 use crate::generate::splice::{RowSelection, Splicer};
 use crate::generate::{ChunkAction, ChunkedStep, Pipe, SavedKeys};
-use crate::job::{self, Through};
+use crate::job::{self, PipeCommand};
 use crate::judge::Judge;
 use crate::rules::{RuleInput, WorkKind, volatile};
 use crate::sql::Sql;
@@ -59,7 +59,7 @@ fn judge(context: &Context, judge: &mut Judge, source: &Source, pipe: &AnalysedP
 }
 
 /// This fails if `through` names columns that do not exist or do not fit together.
-fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &Through) -> Checked<ChunkedStep> {
+fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &PipeCommand) -> Checked<ChunkedStep> {
     let groups = if context.catalog.is_complete() { group_key(source, through)? } else { None };
     let read = &batch::splicers(source, &pipe.read)[0];
     let write = batch::splicers(source, &pipe.write);
@@ -83,7 +83,7 @@ fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &T
 }
 
 /// The columns whose equal values must reach one process together, if there are any.
-fn group_key(source: &Source, through: &Through) -> Checked<Option<Key>> {
+fn group_key(source: &Source, through: &PipeCommand) -> Checked<Option<Key>> {
     let partition = source.table.named_columns(&through.partition)?;
     let cluster = source.table.named_columns(&through.cluster)?;
     for (name, column) in through.partition.iter().zip(&partition) {
@@ -101,7 +101,7 @@ fn group_key(source: &Source, through: &Through) -> Checked<Option<Key>> {
 
 /// The `ORDER BY` of `read`: clusters first, then the step's own order, then the key, so that two reads of the same
 /// rows agree.
-fn row_order(context: &Context, source: &Source, through: &Through, read: &Splicer) -> Checked<Option<String>> {
+fn row_order(context: &Context, source: &Source, through: &PipeCommand, read: &Splicer) -> Checked<Option<String>> {
     let columns = sort_columns(through);
     if !columns.is_empty()
         && let Some(ordering) = read.query().and_then(|query| query.order_by.first())
@@ -118,7 +118,7 @@ fn row_order(context: &Context, source: &Source, through: &Through, read: &Splic
     Ok(if terms.is_empty() { None } else { Some(terms.join(", ")) })
 }
 
-fn sort_columns(through: &Through) -> Vec<SortColumn<'_>> {
+fn sort_columns(through: &PipeCommand) -> Vec<SortColumn<'_>> {
     let ordered = || through.order.iter().map(|(name, descending)| SortColumn { name, descending: *descending });
     // The clusters come in the direction that `order by` gives their column.
     let clustered = through.cluster.iter().map(|name| {

@@ -74,16 +74,16 @@ mod tests {
     use super::*;
     use crate::analyse::source;
     use crate::base::rule::Rule;
-    use crate::job::{self, Action};
+    use crate::job::{self, StepAction};
     use crate::test_job::TestJob;
 
     /// Takes the context's step through the first stage alone.
     fn analysed(context: &mut Context) -> (Source, Block) {
-        let Action::Walk(walk) = &context.step().action else { panic!("the step is not chunked") };
-        let job::Work::Each(sql) = &walk.work else { panic!("the step has no `each chunk`") };
-        let keyed = source::keyed_table(context, walk).unwrap();
-        let filters = source::filters(context, &keyed.table, walk).unwrap();
-        let source = Source::new(walk, keyed, filters);
+        let StepAction::Chunked(clauses) = &context.step().action else { panic!("the step is not chunked") };
+        let job::Work::Each(sql) = &clauses.work else { panic!("the step has no `each chunk`") };
+        let keyed = source::keyed_table(context, clauses).unwrap();
+        let filters = source::filters(context, &keyed.table, clauses).unwrap();
+        let source = Source::new(clauses, keyed, filters);
         let block = analyse(context, &source, sql).unwrap();
         (source, block)
     }

@@ -2,7 +2,7 @@
 
 use rowmill_compiler::Program;
 use rowmill_compiler::generate::ChunkedStep;
-use rowmill_compiler::program::{Task, listing};
+use rowmill_compiler::program::{StepBody, listing};
 
 use super::{Admitted, compile, step_named};
 use crate::base::{Error, FaultKind, Only, Request};
@@ -70,7 +70,7 @@ fn check_reviewed(engine: &dyn Engine, request: &Request, admitted: &Admitted, r
 /// Whether the steps can have the workers that they need.
 fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> Result<(), Error> {
     let most = engine.writers().most_workers(request.options.max_workers)?;
-    for step in program.steps.iter().filter(|step| !matches!(step.task, Task::Finished)) {
+    for step in program.steps.iter().filter(|step| !matches!(step.body, StepBody::Finished)) {
         let wanted = request.degree(step.pacing.degree);
         if let Some(percent) = step.pacing.degree.min_percent
             && most.min(wanted) * 100 < wanted * percent as usize

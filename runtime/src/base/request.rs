@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rowmill_compiler::Rendered;
 use rowmill_compiler::job::pacing::Degree;
-use rowmill_compiler::job::{Action, Job, Step, Work};
+use rowmill_compiler::job::{Job, Step, StepAction, Work};
 
 pub struct Request<'a> {
     pub job: &'a Job,
@@ -67,7 +67,7 @@ impl Request<'_> {
 
 /// The attached file that a step moves rows to, as the job names it.
 pub fn destination_file(step: &Step) -> Option<&str> {
-    let Action::Walk(walk) = &step.action else { return None };
-    let Work::Move { to, .. } = &walk.work else { return None };
+    let StepAction::Chunked(clauses) = &step.action else { return None };
+    let Work::Move { to, .. } = &clauses.work else { return None };
     to.schema.as_deref()
 }

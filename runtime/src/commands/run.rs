@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::Program;
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::job::params::bind;
-use rowmill_compiler::program::Task;
+use rowmill_compiler::program::StepBody;
 
 use super::status::{self, JobStatus};
 use crate::admission::{self, Admitted};
@@ -204,8 +204,9 @@ impl<'a> RunCommand<'a> {
 /// Absent if another round can go further. It takes the round's failure.
 fn ending_of(request: &Request, program: &Program, round: &mut RoundResult) -> Option<Ending> {
     let mut steps = program.steps.iter().zip(&round.phases);
-    let has_finished_a_step = steps.any(|(step, phase)| *phase == Phase::Done && !matches!(step.task, Task::Finished));
-    let has_deferred_step = program.steps.iter().any(|step| matches!(step.task, Task::Deferred(_)));
+    let has_finished_a_step =
+        steps.any(|(step, phase)| *phase == Phase::Done && !matches!(step.body, StepBody::Finished));
+    let has_deferred_step = program.steps.iter().any(|step| matches!(step.body, StepBody::Deferred(_)));
     let may_compile_more = has_deferred_step && has_finished_a_step && request.options.only.is_none();
     if let Some(failure) = round.failure.take() {
         Some(Ending::Failed(Box::new(failure)))

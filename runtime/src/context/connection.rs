@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowmill_compiler::program::Task as StepBody;
+use rowmill_compiler::program::StepBody;
 
 use super::{RunContext, StepContext, StepTransaction};
 use crate::base::{Fault, FaultKind};
@@ -63,7 +63,7 @@ impl<'a> StepConnection<'a> {
         }
         let mut verified = self.verify_progress().map(drop);
         // A statement that fails outside a transaction can leave DDL of its own behind, such as an invalid index.
-        let is_atomic = !matches!(&self.step.step.task, StepBody::Once(once) if once.outside_transaction);
+        let is_atomic = !matches!(&self.step.step.body, StepBody::Once(once) if once.outside_transaction);
         if verified.is_ok() && is_atomic {
             verified = self.verify_schema();
         }

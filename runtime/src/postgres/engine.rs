@@ -11,7 +11,7 @@ use rowmill_compiler::generate::KeyedSource;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
-use rowmill_compiler::program::{Step, Task};
+use rowmill_compiler::program::{Step, StepBody};
 
 use super::address::{Address, without_password};
 use super::catalog::ServerCatalog;
@@ -263,7 +263,8 @@ impl Engine for Postgres {
     }
 
     fn check_environment(&self, run: &PlannedRun) -> Result<(), Error> {
-        let is_outside_transaction = |step: &Step| matches!(&step.task, Task::Once(once) if once.outside_transaction);
+        let is_outside_transaction =
+            |step: &Step| matches!(&step.body, StepBody::Once(once) if once.outside_transaction);
         if !run.setup.settings.is_empty() && run.program.steps.iter().any(is_outside_transaction) {
             self.check_startup_options(run.setup)?;
         }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use rowmill_compiler::base::quote::unquote;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::job::{Action, Job};
+use rowmill_compiler::job::{Job, StepAction};
 use rowmill_compiler::sql::lexer::TokenKind;
 use serde::Deserialize;
 
@@ -137,8 +137,8 @@ pub fn find_job<'a>(
 /// A job's sources, or else its SQL, as a step's stored definition has them.
 fn text_of(job: &Job) -> String {
     let step = |step: &rowmill_compiler::job::Step| match &step.action {
-        Action::Walk(walk) => format!("\nsource {}\n", walk.source.table),
-        Action::Once(sql) | Action::Check(sql) => format!("\n{}\n", sql.of(&job.text)),
+        StepAction::Chunked(clauses) => format!("\nsource {}\n", clauses.source.table),
+        StepAction::Once(sql) | StepAction::Check(sql) => format!("\n{}\n", sql.of(&job.text)),
     };
     job.steps.iter().map(step).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant, SystemTime};
 
-use rowmill_compiler::program::Task as StepBody;
+use rowmill_compiler::program::StepBody;
 
 use super::progress_meter::ProgressMeter;
 use super::scheduler::{Next, Phase, Scheduler, StepPolicy, Time};
@@ -91,7 +91,7 @@ impl Round<'_> {
         let program = &self.admitted.program;
         let mut policies = Vec::new();
         for (index, step) in program.steps.iter().enumerate() {
-            let first_phase = match step.task {
+            let first_phase = match step.body {
                 StepBody::Finished => Phase::Done,
                 StepBody::Deferred(_) => Phase::Excluded,
                 _ if only_step.is_some_and(|only| only != index) => Phase::Excluded,

@@ -18,7 +18,7 @@ mod stored_types;
 use std::collections::BTreeMap;
 
 use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
-use rowmill_compiler::program::{Step, Task};
+use rowmill_compiler::program::{Step, StepBody};
 
 use self::aggregate::AggregateExecutor;
 pub use self::executor::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadPace, ReadStats, StepEnvironment};
@@ -32,11 +32,11 @@ use crate::records::steps::StepKind;
 
 /// Absent for a step that has not been compiled.
 pub fn kind(step: &Step) -> Option<StepKind> {
-    match &step.task {
-        Task::Finished | Task::Deferred(_) => None,
-        Task::Once(_) => Some(StepKind::Once),
-        Task::Check(_) => Some(StepKind::Check),
-        Task::Chunked(chunked) => Some(match chunked.action {
+    match &step.body {
+        StepBody::Finished | StepBody::Deferred(_) => None,
+        StepBody::Once(_) => Some(StepKind::Once),
+        StepBody::Check(_) => Some(StepKind::Check),
+        StepBody::Chunked(chunked) => Some(match chunked.action {
             ChunkAction::Statements(_) => StepKind::Each,
             ChunkAction::Move(_) => StepKind::Move,
             ChunkAction::Aggregate(_) => StepKind::Aggregate,
@@ -57,9 +57,9 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
 /// The setup of a step's connections, from that of its run.
 pub fn connection_setup(step: &Step, run: &Setup) -> Setup {
     let mut setup = run.clone();
-    match &step.task {
-        Task::Once(once) if once.checked_keys.is_some() => setup.foreign_keys = false,
-        Task::Chunked(chunked) => setup.destination = chunked.as_move().and_then(|action| action.file.clone()),
+    match &step.body {
+        StepBody::Once(once) if once.checked_keys.is_some() => setup.foreign_keys = false,
+        StepBody::Chunked(chunked) => setup.destination = chunked.as_move().and_then(|action| action.file.clone()),
         _ => {}
     }
     setup

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
 
-use rowmill_compiler::program::Task as StepBody;
+use rowmill_compiler::program::StepBody;
 
 use super::chunk::ChunkRunner;
 use super::finish::FinishRunner;
@@ -69,7 +69,7 @@ impl<'a> Worker<'a> {
     fn runner_for(&self, task: Task) -> Option<Box<dyn TaskRunner<'a> + 'a>> {
         let step = &self.run.steps[task.step];
         let unchunked = |work| Some(UnchunkedRunner::new(work, step.started.get()?));
-        Some(match (task.kind, &step.step.task) {
+        Some(match (task.kind, &step.step.body) {
             (TaskKind::Start, _) => Box::new(StartRunner::default()),
             (TaskKind::Chunk(index), _) => Box::new(ChunkRunner::new(self.run.running_step(task.step)?, index)),
             (TaskKind::Gate(wave), _) => Box::new(GateRunner { step: self.run.running_step(task.step)?, wave }),

@@ -8,7 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Pacing};
-use crate::job::{Action, Allow, MoveChild, Pipe, Source, Step, Through, Walk, Work};
+use crate::job::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, Source, Step, StepAction, Work};
 use crate::sql::TableName;
 
 /// A step has exactly one of these.
@@ -126,7 +126,7 @@ struct StepParts {
     move_children: Vec<MoveChild>,
     read: Option<Span>,
     write: Option<Span>,
-    through: Through,
+    through: PipeCommand,
     source: Option<Source>,
     filter: Option<Span>,
     filter_once: Option<Span>,
@@ -188,9 +188,9 @@ impl StepParts {
     /// Absent only if a clause is missing, which [`check_clauses`] would have reported.
     fn into_step(self, name: Spanned<String>) -> Option<Step> {
         let action = if let Some(block) = self.once {
-            Action::Once(block)
+            StepAction::Once(block)
         } else if let Some(block) = self.check {
-            Action::Check(block)
+            StepAction::Check(block)
         } else {
             let work = if let Some(block) = self.each {
                 Work::Each(block)
@@ -200,7 +200,7 @@ impl StepParts {
                 Work::Pipe(Pipe { read: self.read?, write: self.write?, through: self.through })
             };
             let Self { filter, filter_once, chunk_by, .. } = self;
-            Action::Walk(Box::new(Walk { source: self.source?, filter, filter_once, chunk_by, work }))
+            StepAction::Chunked(Box::new(ChunkedClauses { source: self.source?, filter, filter_once, chunk_by, work }))
         };
         let Self { after, pacing, gate, throttle_while, allows, .. } = self;
         Some(Step { name, after, action, pacing, gate, throttle_while, allows })

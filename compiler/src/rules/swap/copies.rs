@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::script::Script;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, TableKind};
-use crate::job::{Action, Step, Work};
+use crate::job::{Step, StepAction, Work};
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::mentions::{self, WriteVerb as TargetAction};
 use crate::sql::tree::{FromItem, Query, Relation, Statement};
@@ -13,7 +13,7 @@ use crate::sql::{Sql, TableName, outline};
 
 /// The tables that a step makes.
 pub fn created_tables(step: &Step<Sql>) -> Vec<TableName> {
-    let Action::Once(block) = &step.action else { return Vec::new() };
+    let StepAction::Once(block) = &step.action else { return Vec::new() };
     let mut tables = Vec::new();
     for sql in block.statements() {
         match ddl::classify(&sql) {
@@ -32,13 +32,13 @@ pub fn created_tables(step: &Step<Sql>) -> Vec<TableName> {
 /// The tables whose rows a step puts into another table, or into a file.
 pub fn copied_tables(catalog: &dyn Catalog, step: &Step<Sql>) -> Vec<TableName> {
     match &step.action {
-        Action::Check(_) => Vec::new(),
-        Action::Once(block) => copied_by_block(catalog, block, None),
-        Action::Walk(walk) => match &walk.work {
-            Work::Each(block) => copied_by_block(catalog, block, Some(&walk.source.table)),
-            Work::Pipe(pipe) => copied_by_block(catalog, &pipe.write, Some(&walk.source.table)),
+        StepAction::Check(_) => Vec::new(),
+        StepAction::Once(block) => copied_by_block(catalog, block, None),
+        StepAction::Chunked(clauses) => match &clauses.work {
+            Work::Each(block) => copied_by_block(catalog, block, Some(&clauses.source.table)),
+            Work::Pipe(pipe) => copied_by_block(catalog, &pipe.write, Some(&clauses.source.table)),
             Work::Move { children, .. } => {
-                children.iter().map(|child| &child.child).chain([&walk.source.table]).cloned().collect()
+                children.iter().map(|child| &child.child).chain([&clauses.source.table]).cloned().collect()
             }
         },
     }

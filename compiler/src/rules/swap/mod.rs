@@ -15,7 +15,7 @@ use crate::base::span::Span;
 use crate::catalog::{self, Catalog};
 use crate::dialect::Dialect;
 use crate::job::order::StepOrder;
-use crate::job::{Action, Step};
+use crate::job::{Step, StepAction};
 use crate::sql::{Sql, TableName, ddl};
 
 /// A table that a step takes away.
@@ -27,7 +27,7 @@ struct Removal {
 
 /// Checks the step at `index`, against the schema as it is before that step.
 pub fn check(catalog: &dyn Catalog, steps: &[Step<Sql>], order: &StepOrder, index: usize) -> Option<Hazard> {
-    let Action::Once(block) = &steps[index].action else { return None };
+    let StepAction::Once(block) = &steps[index].action else { return None };
     let removals = removals(catalog, &Script::of(catalog, block));
     if removals.is_empty() {
         return None;
@@ -38,7 +38,7 @@ pub fn check(catalog: &dyn Catalog, steps: &[Step<Sql>], order: &StepOrder, inde
     for step in &earlier {
         for copied in copied_tables(catalog, step) {
             let is_copied = |name: &TableName| share_rows(catalog, block.dialect, name, &copied);
-            let is_source = matches!(&step.action, Action::Walk(walk) if is_copied(&walk.source.table));
+            let is_source = matches!(&step.action, StepAction::Chunked(clauses) if is_copied(&clauses.source.table));
             // Nobody else writes to a table that the job made to look things up in.
             if !is_source && created.iter().any(is_copied) {
                 continue;

@@ -7,7 +7,7 @@ mod sandbox;
 mod side_effects;
 
 use rowmill_compiler::generate::{BatchRows, ChunkedStep, Once};
-use rowmill_compiler::program::{Step, Task};
+use rowmill_compiler::program::{Step, StepBody};
 
 use self::estimate::Estimator;
 pub use self::result::{ChangedColumn, EstimatedChanges, Example, Sample, Trial};
@@ -57,7 +57,7 @@ pub fn trial<'a>(
     let mut tried: Vec<TriedStep> = Vec::new();
     for &index in program.order.sequence() {
         let step = &program.steps[index];
-        if matches!(step.task, Task::Finished) {
+        if matches!(step.body, StepBody::Finished) {
             continue;
         }
         let earlier: Vec<_> = tried.iter().filter(|earlier| program.order.precedes(earlier.index, index)).collect();
@@ -73,18 +73,18 @@ impl TryCommand<'_> {
         let untried = |reason: &str| Ok(Trial::Untried(reason.to_owned()));
         let quick_steps: Vec<_> = earlier.iter().filter_map(|earlier| earlier.as_quick_step()).collect();
         let side_effect = self.stored_code.as_ref().and_then(|code| code.side_effect(&statements(&quick_steps, step)));
-        let trial = match &step.task {
-            Task::Finished | Task::Deferred(_) => return untried("it depends on DDL that has not run"),
-            Task::Check(_) => return untried("a check is about the finished work"),
-            Task::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
+        let trial = match &step.body {
+            StepBody::Finished | StepBody::Deferred(_) => return untried("it depends on DDL that has not run"),
+            StepBody::Check(_) => return untried("a check is about the finished work"),
+            StepBody::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
                 return untried("it cannot be rolled back cheaply");
             }
             _ if let Some(reason) = &side_effect => return untried(reason),
-            Task::Chunked(chunked) if chunked.pipe().is_some() && !self.runs_programs => {
+            StepBody::Chunked(chunked) if chunked.pipe().is_some() && !self.runs_programs => {
                 return untried("it would start a program; add --run-programs to let it");
             }
-            Task::Once(once) => self.try_once(step, once, &quick_steps)?,
-            Task::Chunked(chunked) => self.try_chunked(step, chunked, &quick_steps)?,
+            StepBody::Once(once) => self.try_once(step, once, &quick_steps)?,
+            StepBody::Chunked(chunked) => self.try_chunked(step, chunked, &quick_steps)?,
         };
         if let Trial::Failed(_, fault) = &trial
             && fault.kind == FaultKind::Fatal
@@ -122,31 +122,31 @@ impl TryCommand<'_> {
 
 impl<'a> TriedStep<'a> {
     fn as_quick_step(&self) -> Option<&'a Once> {
-        match (&self.step.task, &self.trial) {
-            (Task::Once(once), Trial::Quick) => Some(once),
+        match (&self.step.body, &self.trial) {
+            (StepBody::Once(once), Trial::Quick) => Some(once),
             _ => None,
         }
     }
 
     /// Whether it may make something that later steps need, and is not run before them.
     fn is_left_out_ddl(&self) -> bool {
-        matches!(self.step.task, Task::Once(_) | Task::Deferred(_)) && !matches!(self.trial, Trial::Quick)
+        matches!(self.step.body, StepBody::Once(_) | StepBody::Deferred(_)) && !matches!(self.trial, Trial::Quick)
     }
 }
 
 /// All the SQL that trying a step would run.
 fn statements(quick_steps: &[&Once], step: &Step) -> Vec<String> {
     let mut statements: Vec<_> = quick_steps.iter().flat_map(|once| once.statements.clone()).collect();
-    match &step.task {
-        Task::Once(once) => statements.extend(once.statements.clone()),
-        Task::Chunked(chunked) => {
+    match &step.body {
+        StepBody::Once(once) => statements.extend(once.statements.clone()),
+        StepBody::Chunked(chunked) => {
             statements.extend(chunked.statements(BatchRows::Keys));
             statements.extend(chunked.both_filters());
             if let Some(pipe) = chunked.pipe() {
                 statements.extend(pipe.write_statements(&chunked.keyed));
             }
         }
-        Task::Finished | Task::Deferred(_) | Task::Check(_) => {}
+        StepBody::Finished | StepBody::Deferred(_) | StepBody::Check(_) => {}
     }
     statements
 }
