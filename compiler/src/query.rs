@@ -7,7 +7,7 @@ use crate::catalog::key::Key;
 use crate::catalog::{Catalog, Table, TableKind};
 use crate::dialect::Dialect;
 use crate::effects::{Effects, OutlinedStatement, StepSql};
-use crate::generate::splice::{RowSelection, Splicer};
+use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{BoundedSql, KeyedSource, PARTIALS, TempTable};
 use crate::rewrite::aggregate;
 use crate::sql::tree::{FromItem, Query, Statement};
@@ -108,5 +108,5 @@ fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, statement: &OutlinedSta
 }
 
 fn bounded(keyed: &KeyedSource, statement: &OutlinedStatement, effects: &Effects) -> BoundedSql {
-    Splicer::new(keyed, statement, &effects.batch_accesses[0]).bound(RowSelection::KeyRange(None), None)
+    Splicer::new(keyed, statement, &effects.batch_accesses[0]).bound(BatchBounds::KeyRange(None), None)
 }

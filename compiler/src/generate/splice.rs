@@ -17,7 +17,7 @@ const NARROW: &str = "0.03";
 
 /// How a statement finds the source rows of the batch.
 #[derive(Clone, Copy)]
-pub(crate) enum RowSelection<'a> {
+pub(crate) enum BatchBounds<'a> {
     /// By their key range, and by the filter, which is written into the statement.
     KeyRange(Option<&'a Filter>),
     /// Through the batch table.
@@ -115,7 +115,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// The statement for one batch. `order` is added as an `ORDER BY` if it is a query, or inserts one, and has none.
-    pub fn bound(&self, selection: RowSelection, order: Option<String>) -> BoundedSql {
+    pub fn bound(&self, selection: BatchBounds, order: Option<String>) -> BoundedSql {
         let mut edits = self.edits(selection);
         if let Some(order) = order
             && let Some(query) = self.query()
@@ -144,14 +144,14 @@ impl<'a> Splicer<'a> {
         if self.has_ctes() || (filter.is_none() && core.condition.is_none() && !self.has_join()) {
             return None;
         }
-        let from_and_where = self.bounded_from_and_where(core, RowSelection::KeyRange(filter))?;
+        let from_and_where = self.bounded_from_and_where(core, BatchBounds::KeyRange(filter))?;
         let qualifier = self.qualifier();
         let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&qualifier)));
         Some(head.then(from_and_where).push(format!("\nORDER BY {}", self.keyed.key.order_by(&qualifier))))
     }
 
     /// The statement's tables and its condition, as they would follow the `FROM` of a query.
-    fn bounded_from_and_where(&self, core: &Select, selection: RowSelection) -> Option<BoundedSql> {
+    fn bounded_from_and_where(&self, core: &Select, selection: BatchBounds) -> Option<BoundedSql> {
         let edits = self.edits(selection);
         let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
         let rest_from = |start| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);
@@ -172,7 +172,7 @@ impl<'a> Splicer<'a> {
         Some(target.then(BoundedSql(vec![Piece::IndexHint])).then(rest))
     }
 
-    fn edits(&self, selection: RowSelection) -> Vec<(Span, BoundedSql)> {
+    fn edits(&self, selection: BatchBounds) -> Vec<(Span, BoundedSql)> {
         let Some(core) = self.query().map(|query| &query.cores[0]) else { return Vec::new() };
         let mut edits = Vec::new();
         for (position, (item, table)) in core.from.iter().zip(&self.access.tables).enumerate() {
@@ -207,7 +207,7 @@ impl<'a> Splicer<'a> {
         position: usize,
         item: &FromItem,
         table: Option<&TableUse>,
-        selection: RowSelection,
+        selection: BatchBounds,
     ) -> Option<BoundedSql> {
         // A table that is called as a function takes no hint.
         if matches!(&item.relation, Relation::Table { arguments, .. } if !arguments.is_empty()) {
@@ -216,18 +216,18 @@ impl<'a> Splicer<'a> {
         let is_source = self.access.source_item == Some(position);
         let has_own_hint = item.hint.start != item.hint.end;
         match selection {
-            RowSelection::OwnCondition => None,
-            RowSelection::KeyRange(_) if is_source => Some(BoundedSql(vec![Piece::IndexHint])),
-            RowSelection::BatchTable if is_source => Some(BoundedSql::text(self.keyed.row_key.index_hint())),
+            BatchBounds::OwnCondition => None,
+            BatchBounds::KeyRange(_) if is_source => Some(BoundedSql(vec![Piece::IndexHint])),
+            BatchBounds::BatchTable if is_source => Some(BoundedSql::text(self.keyed.row_key.index_hint())),
             _ if has_own_hint => None,
             _ => join_hint(table?).map(BoundedSql::text),
         }
     }
 
     /// The condition that is true of the source's rows in the batch.
-    fn batch_condition(&self, selection: RowSelection) -> BoundedSql {
+    fn batch_condition(&self, selection: BatchBounds) -> BoundedSql {
         let prefix = if self.has_join() { self.qualifier() } else { String::new() };
-        let RowSelection::KeyRange(filter) = selection else {
+        let BatchBounds::KeyRange(filter) = selection else {
             return BoundedSql::text(self.keyed.row_key.is_in(&prefix, BATCH, &self.keyed.row_key));
         };
         let likelihood = if !self.sql.dialect.takes_likelihood_hints() {

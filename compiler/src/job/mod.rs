@@ -12,7 +12,7 @@ mod step;
 pub(crate) mod template;
 
 pub use self::param_value::{ParamType, ParamValue, Scalar};
-pub use self::step::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, Source, Step, StepAction, Work};
+pub use self::step::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, SourceClause, Step, StepAction, Work};
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
 

@@ -61,7 +61,7 @@ pub enum StepAction<B> {
 /// An action that goes through a source in chunks.
 #[derive(Clone, Debug)]
 pub struct ChunkedClauses<B> {
-    pub source: Source,
+    pub source: SourceClause,
     pub filter: Option<B>,
     pub filter_once: Option<B>,
     /// The query of `chunk by`.
@@ -138,7 +138,7 @@ pub struct PipeCommand {
 
 /// `source TABLE by COLUMN, …`.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct SourceClause {
     pub table: TableName,
     pub by: Vec<Spanned<String>>,
 }

@@ -15,11 +15,11 @@ pub(crate) struct Rewritten {
     pub source: Source,
     /// The statements as they were written.
     pub block: Block,
-    pub work: Work,
+    pub work: RewrittenWork,
 }
 
 /// What the batches are to do.
-pub(crate) enum Work {
+pub(crate) enum RewrittenWork {
     /// They run the statements as they are.
     Statements,
     /// They compute partial aggregates, unless the statement turned out not to split.
@@ -30,7 +30,7 @@ pub(crate) enum Work {
 const REWRITES: &[fn(&mut Context, Rewritten) -> Rewritten] = &[row_key_order::rewrite, aggregate::rewrite];
 
 pub(crate) fn rewrite(context: &mut Context, source: Source, block: Block) -> Rewritten {
-    let mut step = Rewritten { source, block, work: Work::Statements };
+    let mut step = Rewritten { source, block, work: RewrittenWork::Statements };
     for rewrite in REWRITES {
         step = rewrite(context, step);
     }

@@ -4,7 +4,7 @@
 use super::batch::{self, RowLock};
 use crate::analyse::{Block, Checked, Context, Source};
 use crate::effects::order;
-use crate::generate::splice::RowSelection;
+use crate::generate::splice::BatchBounds;
 use crate::generate::{Aggregate, ChunkAction, ChunkedStep};
 use crate::judge::Judge;
 use crate::rewrite::aggregate::SplitAggregate;
@@ -39,7 +39,7 @@ fn generate(source: &Source, written: &Block, split: &SplitAggregate) -> Chunked
     };
     let mut step = batch::step(source, ChunkAction::Aggregate(aggregate));
     step.order_reason = order::reason_of_opaque_code(&written.effects);
-    if matches!(selection, RowSelection::BatchTable) {
+    if matches!(selection, BatchBounds::BatchTable) {
         step.batch = Some(batch::table(source, &batch::chunk_columns(source, &split.partial), RowLock::NotNeeded));
     }
     step

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::analyse::{Block, Source};
 use crate::effects::Filter;
-use crate::generate::splice::{RowSelection, Splicer};
+use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{BatchTable, BoundedSql, ChunkAction, ChunkedStep, SavedKeys};
 
 /// Whether a batch keeps other writers off its rows of the source, from when it fills its table until it commits.
@@ -36,10 +36,10 @@ pub(super) fn splicers<'a>(source: &'a Source, block: &'a Block) -> Vec<Splicer<
 }
 
 /// A lone statement finds its rows by their key range if it can. Several must agree on them, through the batch table.
-pub(super) fn row_selection<'a>(source: &'a Source, splicers: &[Splicer]) -> RowSelection<'a> {
+pub(super) fn row_selection<'a>(source: &'a Source, splicers: &[Splicer]) -> BatchBounds<'a> {
     match splicers {
-        [only] if only.can_select_by_range(source.filter()) => RowSelection::KeyRange(source.filter()),
-        _ => RowSelection::BatchTable,
+        [only] if only.can_select_by_range(source.filter()) => BatchBounds::KeyRange(source.filter()),
+        _ => BatchBounds::BatchTable,
     }
 }
 

@@ -6,7 +6,7 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::Spanned;
 use crate::catalog::key::Key;
 use crate::effects::order;
-use crate::generate::splice::{RowSelection, Splicer};
+use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{ChunkAction, ChunkedStep, Pipe, SavedKeys};
 use crate::job::{self, PipeCommand};
 use crate::judge::Judge;
@@ -64,9 +64,9 @@ fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &P
     let read = &batch::splicers(source, &pipe.read)[0];
     let write = batch::splicers(source, &pipe.write);
     let action = ChunkAction::Pipe(Pipe {
-        read: read.bound(RowSelection::BatchTable, row_order(context, source, through, read)?),
+        read: read.bound(BatchBounds::BatchTable, row_order(context, source, through, read)?),
         command: context.rendered.commands[context.index].clone(),
-        write: write.iter().map(|statement| statement.bound(RowSelection::OwnCondition, None)).collect(),
+        write: write.iter().map(|statement| statement.bound(BatchBounds::OwnCondition, None)).collect(),
         timeout: through.timeout,
     });
     let mut columns = batch::chunk_columns(source, &pipe.read);

@@ -4,10 +4,10 @@ use super::aggregate;
 use super::batch::{self, RowLock};
 use crate::analyse::{self, Block, Checked, Context, Source};
 use crate::effects::order;
-use crate::generate::splice::{RowSelection, Splicer};
+use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep};
 use crate::judge::Judge;
-use crate::rewrite::{self, Rewritten, Work};
+use crate::rewrite::{self, Rewritten, RewrittenWork};
 use crate::rules::{RuleInput, WorkKind};
 use crate::sql::Sql;
 
@@ -15,7 +15,7 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
     let written = analyse(context, source, sql)?;
     let Rewritten { source, block, work } = rewrite::rewrite(context, source.clone(), written);
     context.add_to_footprint(&block.effects);
-    if let Work::Aggregate(split) = work {
+    if let RewrittenWork::Aggregate(split) = work {
         return aggregate::compile(context, judge, &source, &block, split);
     }
     self::judge(context, judge, &source, &block)?;
@@ -47,7 +47,7 @@ fn generate(context: &Context, source: &Source, block: &Block) -> ChunkedStep {
 
     let mut step = batch::step(source, ChunkAction::Statements(splicers.iter().map(bound).collect()));
     step.order_reason = order_reason;
-    if matches!(selection, RowSelection::KeyRange(_)) {
+    if matches!(selection, BatchBounds::KeyRange(_)) {
         step.match_query = own_match_query(context, source, &splicers[0]).or_else(|| batch::filter_match_query(source));
     } else {
         step.batch = Some(batch::table(source, &batch::chunk_columns(source, block), row_lock(source, block)));

@@ -12,12 +12,12 @@ const CHUNK_SAMPLES: usize = 50;
 
 /// Neither list is ever empty.
 pub struct ProgressMeter {
-    rows: VecDeque<Sample>,
-    ended_chunks: VecDeque<Sample>,
+    rows: VecDeque<Reading>,
+    ended_chunks: VecDeque<Reading>,
 }
 
 #[derive(Clone, Copy)]
-struct Sample {
+struct Reading {
     at: Instant,
     count: u64,
 }
@@ -26,8 +26,8 @@ impl ProgressMeter {
     pub fn new(chunks: ChunkCount, rows: u64) -> Self {
         let at = Instant::now();
         Self {
-            rows: [Sample { at, count: rows }].into(),
-            ended_chunks: [Sample { at, count: chunks.ended as u64 }].into(),
+            rows: [Reading { at, count: rows }].into(),
+            ended_chunks: [Reading { at, count: chunks.ended as u64 }].into(),
         }
     }
 
@@ -38,12 +38,12 @@ impl ProgressMeter {
             chunks_done: chunks.ended,
             chunks: chunks.all,
             rows,
-            rows_per_second: self.rate(Sample { at, count: rows }),
-            seconds_left: self.seconds_left(Sample { at, count: chunks.ended as u64 }, chunks.all - chunks.ended),
+            rows_per_second: self.rate(Reading { at, count: rows }),
+            seconds_left: self.seconds_left(Reading { at, count: chunks.ended as u64 }, chunks.all - chunks.ended),
         }
     }
 
-    fn rate(&mut self, now: Sample) -> f64 {
+    fn rate(&mut self, now: Reading) -> f64 {
         self.rows.push_back(now);
         while self.rows.len() > 2 && now.at - self.rows[1].at > RATE_WINDOW {
             self.rows.pop_front();
@@ -53,7 +53,7 @@ impl ProgressMeter {
     }
 
     /// Absent until a chunk has been seen to end.
-    fn seconds_left(&mut self, now: Sample, chunks_left: usize) -> Option<f64> {
+    fn seconds_left(&mut self, now: Reading, chunks_left: usize) -> Option<f64> {
         if self.ended_chunks.back()?.count != now.count {
             self.ended_chunks.push_back(now);
             if self.ended_chunks.len() > CHUNK_SAMPLES {

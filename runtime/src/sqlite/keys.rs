@@ -35,12 +35,12 @@ struct KeyFingerprint {
     probe_rowid: u64,
     columns: Vec<String>,
     /// The first is the table's last row.
-    samples: Vec<Sample>,
+    samples: Vec<SampledRow>,
 }
 
 /// The key of a row, and a digest of each of its columns. It is stored as a JSON array of the two.
 #[derive(Serialize, Deserialize)]
-struct Sample(Vec<Value>, Vec<u32>);
+struct SampledRow(Vec<Value>, Vec<u32>);
 
 impl KeyVerifier for SqliteKeyVerifier {
     fn fingerprint(
@@ -117,10 +117,10 @@ impl KeyFingerprint {
         let kept_columns: Vec<_> = self.columns.iter().filter(|column| is_kept(column)).cloned().collect();
         let condition = format!("WHERE {}", keyed.row_key.equals("", |part| format!(":{}", part + 1)));
         let mut changed = 0;
-        for Sample(key, digests) in &self.samples {
+        for SampledRow(key, digests) in &self.samples {
             let then = self.columns.iter().zip(digests).filter(|(column, _)| is_kept(column)).map(|(_, digest)| digest);
             let now = read_samples(connection, keyed, &kept_columns, &condition, key)?.pop();
-            if now.is_none_or(|Sample(_, now)| !then.eq(&now)) {
+            if now.is_none_or(|SampledRow(_, now)| !then.eq(&now)) {
                 changed += 1;
             }
         }
@@ -132,7 +132,7 @@ impl KeyFingerprint {
         let table = keyed.table.sql();
         let rowid = keyed.row_key.columns("");
         let top: i64 = connection.value(&format!("SELECT coalesce(max({rowid}), 0) FROM {table}"), params![])?;
-        let old_top = self.samples.first().and_then(|Sample(key, _)| key[0].int());
+        let old_top = self.samples.first().and_then(|SampledRow(key, _)| key[0].int());
         if old_top.is_none_or(|old_top| top >= old_top) {
             return Ok(false);
         }
@@ -181,7 +181,7 @@ fn take_samples(
     keyed: &KeyedSource,
     columns: &[String],
     checkpoint: Option<&Bound>,
-) -> Result<Vec<Sample>, Fault> {
+) -> Result<Vec<SampledRow>, Fault> {
     let up = keyed.row_key.order_by("");
     let down = keyed.row_key.reverse_order_by("");
     let mut read = |clauses: String, params: &dyn Params| read_samples(connection, keyed, columns, &clauses, params);
@@ -204,7 +204,7 @@ fn read_samples(
     columns: &[String],
     clauses: &str,
     params: &dyn Params,
-) -> Result<Vec<Sample>, Fault> {
+) -> Result<Vec<SampledRow>, Fault> {
     let mut results = vec![keyed.row_key.columns("")];
     for column in columns {
         results.push(Dialect::Sqlite.digest(&[format!("{}.{}", ident(&keyed.table.name), ident(column))]));
@@ -213,6 +213,6 @@ fn read_samples(
     connection.map_rows(&sql, params, |row| {
         let (key, digests) = row.values.split_at(keyed.row_key.parts.len());
         let digests = digests.iter().filter_map(Value::int).map(|digest| digest as u32);
-        Ok(Sample(key.to_vec(), digests.collect()))
+        Ok(SampledRow(key.to_vec(), digests.collect()))
     })
 }

@@ -22,7 +22,7 @@ pub struct Recovery<'a> {
 }
 
 /// What the worker does next.
-pub enum Next {
+pub enum Decision {
     TryAgain,
     /// Close the connection, wait for this long, and try again with a new one.
     BackOff(Duration),
@@ -35,47 +35,47 @@ impl<'a> Recovery<'a> {
     }
 
     /// `began` is the start of the attempt that has ended in the fault.
-    pub fn decide(&mut self, runner: &mut dyn TaskRunner, fault: Fault, began: Instant) -> Next {
+    pub fn decide(&mut self, runner: &mut dyn TaskRunner, fault: Fault, began: Instant) -> Decision {
         let has_shrunk = runner.shrink_after(&fault);
         let has_retries_left = self.retries < self.step.step.pacing.retry.times;
         match fault.kind {
-            FaultKind::Stopped | FaultKind::Fatal | FaultKind::Outdated => Next::GiveUp(fault),
+            FaultKind::Stopped | FaultKind::Fatal | FaultKind::Outdated => Decision::GiveUp(fault),
             FaultKind::Waiting => {
                 self.run.waits.wait_for(fault.message);
-                Next::TryAgain
+                Decision::TryAgain
             }
             FaultKind::Busy if self.busy_since.get_or_insert(began).elapsed() < LONGEST_LOCK_WAIT => {
                 self.wait_for_lock()
             }
             FaultKind::Stale => {
                 self.note_stale_attempt(has_shrunk);
-                Next::TryAgain
+                Decision::TryAgain
             }
-            FaultKind::TooLong | FaultKind::Data | FaultKind::Program if has_shrunk => Next::TryAgain,
+            FaultKind::TooLong | FaultKind::Data | FaultKind::Program if has_shrunk => Decision::TryAgain,
             FaultKind::Busy | FaultKind::Transient | FaultKind::Program if has_retries_left => {
                 self.retry(runner, &fault)
             }
             FaultKind::Busy | FaultKind::Transient if self.retries > 0 => {
-                Next::GiveUp(fault.kind.fault(format!("{fault}, after {} retries", self.retries)))
+                Decision::GiveUp(fault.kind.fault(format!("{fault}, after {} retries", self.retries)))
             }
-            FaultKind::Busy | FaultKind::Transient => Next::GiveUp(fault),
+            FaultKind::Busy | FaultKind::Transient => Decision::GiveUp(fault),
             FaultKind::TooLong | FaultKind::Data | FaultKind::Program => {
                 if runner.skip_after(&fault) {
-                    Next::TryAgain
+                    Decision::TryAgain
                 } else {
-                    Next::GiveUp(fault)
+                    Decision::GiveUp(fault)
                 }
             }
         }
     }
 
-    fn wait_for_lock(&self) -> Next {
+    fn wait_for_lock(&self) -> Decision {
         self.run.waits.wait_for("a lock that another connection holds");
         // A server queues those who wait for a lock, so the application gets its turn only while rowmill stays out.
         let pause = if self.run.engine.writers().is_single() { 1 } else { 750 };
         match self.run.sleep(Duration::from_millis(pause)) {
-            Ok(()) => Next::TryAgain,
-            Err(stopped) => Next::GiveUp(stopped),
+            Ok(()) => Decision::TryAgain,
+            Err(stopped) => Decision::GiveUp(stopped),
         }
     }
 
@@ -88,7 +88,7 @@ impl<'a> Recovery<'a> {
         }
     }
 
-    fn retry(&mut self, runner: &mut dyn TaskRunner, fault: &Fault) -> Next {
+    fn retry(&mut self, runner: &mut dyn TaskRunner, fault: &Fault) -> Decision {
         self.retries += 1;
         self.busy_since = None;
         let delay = backoff(self.step.step.pacing.retry, self.retries);
@@ -101,6 +101,6 @@ impl<'a> Recovery<'a> {
         });
         self.run.waits.wait_for(format!("a retry after: {}", fault.message.lines().next().unwrap_or_default()));
         runner.note_retry(fault);
-        Next::BackOff(delay)
+        Decision::BackOff(delay)
     }
 }

@@ -15,7 +15,7 @@ use crate::steps::{SavedRows, stored_types};
 
 /// How far a transaction has got.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Saved {
+pub enum SaveProgress {
     Some,
     All,
     /// Another process is saving them.
@@ -66,7 +66,7 @@ impl<'a> KeySaver<'a> {
     }
 
     /// Saves some more keys, in one transaction.
-    pub fn save_more(&mut self, connection: &mut StepConnection) -> Result<Saved, Fault> {
+    pub fn save_more(&mut self, connection: &mut StepConnection) -> Result<SaveProgress, Fault> {
         let run = connection.run;
         if let Method::ThroughSnapshot { filter } = self.method
             && self.copied.is_none()
@@ -76,9 +76,9 @@ impl<'a> KeySaver<'a> {
         let size = self.pacer.size();
         let mut transaction = connection.begin()?;
         let locked_at = Instant::now();
-        let Some(record) = transaction.lock_step()? else { return Ok(Saved::LockedElsewhere) };
+        let Some(record) = transaction.lock_step()? else { return Ok(SaveProgress::LockedElsewhere) };
         if record.state != StepState::Pending || (record.has_saved_all && !run.engine.writers().is_single()) {
-            return Ok(Saved::All);
+            return Ok(SaveProgress::All);
         }
         let is_first = match self.method {
             Method::AllAtOnce { .. } => true,
@@ -103,7 +103,7 @@ impl<'a> KeySaver<'a> {
         let hold = run.hold(connection.step, connection.sql());
         self.pacer.observe(BatchSize { rows: size, is_full: !has_saved_all }, locked_at.elapsed(), hold);
         self.copied = Some(self.copied.unwrap_or(0) + size);
-        Ok(if has_saved_all { Saved::All } else { Saved::Some })
+        Ok(if has_saved_all { SaveProgress::All } else { SaveProgress::Some })
     }
 
     /// This and the next two say whether all the keys are now saved.

@@ -10,7 +10,7 @@ use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::plan::Chunk;
 
 use super::runner::TaskRunner;
-use super::save_keys::{KeySaver, Saved, record_key_meaning};
+use super::save_keys::{KeySaver, SaveProgress, record_key_meaning};
 use crate::base::mutex::lock;
 use crate::base::{Event, Fault, FaultKind};
 use crate::batch::match_search;
@@ -78,9 +78,9 @@ impl<'a> StartRunner<'a> {
         }
         let Some(key_saver) = &mut self.key_saver else { return Ok(None) };
         match key_saver.save_more(connection)? {
-            Saved::Some => {}
-            Saved::All => self.has_saved_keys = true,
-            Saved::LockedElsewhere => return Ok(Some(Attempt::End(TaskOutcome::LockedElsewhere))),
+            SaveProgress::Some => {}
+            SaveProgress::All => self.has_saved_keys = true,
+            SaveProgress::LockedElsewhere => return Ok(Some(Attempt::End(TaskOutcome::LockedElsewhere))),
         }
         Ok(Some(Attempt::Continue))
     }

@@ -9,7 +9,7 @@ use rowmill_compiler::program::StepBody;
 use super::chunk::ChunkRunner;
 use super::finish::FinishRunner;
 use super::gate::GateRunner;
-use super::recovery::{Next, Recovery};
+use super::recovery::{Decision, Recovery};
 use super::runner::TaskRunner;
 use super::start::StartRunner;
 use super::unchunked::{UnchunkedRunner, UnchunkedWork};
@@ -94,13 +94,13 @@ impl<'a> Worker<'a> {
                 Err(fault) => fault,
             };
             match recovery.decide(runner, fault, began) {
-                Next::TryAgain => {}
-                Next::BackOff(delay) => {
+                Decision::TryAgain => {}
+                Decision::BackOff(delay) => {
                     self.connection = None;
                     self.run.sleep(delay)?;
                     self.run.waits.end();
                 }
-                Next::GiveUp(fault) => return Err(fault),
+                Decision::GiveUp(fault) => return Err(fault),
             }
         }
     }

@@ -16,7 +16,7 @@ pub use self::segment::Segment;
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::catalog::{Column, Index, KeyColumn, Table};
 use crate::dialect::Dialect;
-use crate::job::Source;
+use crate::job::SourceClause;
 
 /// Columns that put the rows of a table in order: each row in a place of its own, or for a pipe each group of rows.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ impl Key {
     }
 
     /// The order for `source TABLE by …`: that of the narrowest index that starts with those columns.
-    pub(crate) fn of_source(table: &Table, row_key: &Key, source: &Source) -> Result<Self, Diagnostic> {
+    pub(crate) fn of_source(table: &Table, row_key: &Key, source: &SourceClause) -> Result<Self, Diagnostic> {
         let by: Vec<_> = table.named_columns(&source.by)?.into_iter().map(|column| column.name.as_str()).collect();
         let starts_with_by = |key: &Key| key.names().take(by.len()).eq(by.iter().copied());
         if starts_with_by(row_key) {

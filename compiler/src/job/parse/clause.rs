@@ -15,7 +15,7 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
-use crate::job::{Allow, MoveChild, Source};
+use crate::job::{Allow, MoveChild, SourceClause};
 use crate::sql::TableName;
 
 /// The first word of each clause.
@@ -56,7 +56,7 @@ pub enum Clause {
     Move(TableName),
     With(MoveChild),
     After(Vec<Spanned<String>>),
-    Source(Source),
+    Source(SourceClause),
     Filter(Span),
     FilterOnce(Span),
     Chunk(Chunking),
@@ -159,7 +159,7 @@ fn after<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
 fn source<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (rest, table) = table(file)(input)?;
     let (rest, by) = opt(preceded(keyword("by"), cut(|input| commas(input, sql_name(file))))).parse(rest)?;
-    Ok((rest, Clause::Source(Source { table, by: by.unwrap_or_default() })))
+    Ok((rest, Clause::Source(SourceClause { table, by: by.unwrap_or_default() })))
 }
 
 fn filter<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {

@@ -8,7 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Pacing};
-use crate::job::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, Source, Step, StepAction, Work};
+use crate::job::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, SourceClause, Step, StepAction, Work};
 use crate::sql::TableName;
 
 /// A step has exactly one of these.
@@ -127,7 +127,7 @@ struct StepParts {
     read: Option<Span>,
     write: Option<Span>,
     through: PipeCommand,
-    source: Option<Source>,
+    source: Option<SourceClause>,
     filter: Option<Span>,
     filter_once: Option<Span>,
     chunk_by: Option<Span>,

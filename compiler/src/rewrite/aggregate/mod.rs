@@ -7,7 +7,7 @@ mod split;
 mod typing;
 
 pub(crate) use self::split::split;
-use super::{Rewritten, Work};
+use super::{Rewritten, RewrittenWork};
 use crate::analyse::{Block, Checked, Context, validate};
 use crate::base::rule::Rule;
 use crate::base::span::Span;
@@ -29,7 +29,7 @@ pub(super) fn rewrite(context: &mut Context, mut step: Rewritten) -> Rewritten {
         && !context.step().allows(Rule::WholeResult)
         && let Some(hazard) = aggregation_hazard(context, &step)
     {
-        step.work = Work::Aggregate(split_and_validate(context, &step, hazard.span).map(Box::new));
+        step.work = RewrittenWork::Aggregate(split_and_validate(context, &step, hazard.span).map(Box::new));
     }
     step
 }
