@@ -13,9 +13,3 @@ pub enum Dialect {
     Sqlite,
     Postgres,
 }
-
-impl Dialect {
-    pub fn is_postgres(self) -> bool {
-        self == Self::Postgres
-    }
-}

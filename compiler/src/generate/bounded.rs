@@ -9,6 +9,9 @@ use crate::catalog::key::{Key, Segment, all_of};
 /// The temporary table that lists a batch's rows when they were found beforehand.
 pub const KEYS: &str = "rowmill_keys";
 
+/// The likelihood that makes SQLite prefer the range to any other condition on the same key.
+pub(super) const SURELY_NARROW: &str = "0.0001";
+
 #[derive(Clone, Debug, Default)]
 pub struct BoundedSql(pub(super) Vec<Piece>);
 
@@ -107,7 +110,7 @@ impl KeyedSource {
             Piece::Text(format!("SELECT {results} FROM {}", self.table.sql())),
             Piece::IndexHint,
             Piece::Text("\nWHERE ".to_owned()),
-            Piece::Rows { prefix: String::new(), likelihood: needs_hint.then_some(super::splice::SURELY_NARROW) },
+            Piece::Rows { prefix: String::new(), likelihood: needs_hint.then_some(SURELY_NARROW) },
         ]);
         match filter {
             Some(filter) => query.push(format!("\n  AND {filter}")),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::bounded::{BoundedSql, KeyedSource, Piece};
+use super::bounded::{BoundedSql, KeyedSource, Piece, SURELY_NARROW};
 use crate::base::span::Span;
 use crate::catalog::Index;
 use crate::effects::{BatchAccess, Filter, OutlinedStatement, TableUse};
@@ -10,8 +10,6 @@ use crate::job::template::BATCH;
 use crate::sql::tree::{Expr, FromItem, Item, ItemKind, Query, Relation, Select, Statement, span_of};
 use crate::sql::{Edit, Sql};
 
-/// The likelihood that makes SQLite prefer the range to any other condition on the same key.
-pub(super) const SURELY_NARROW: &str = "0.0001";
 /// The likelihood that makes the source the outer loop of a join, without making a scan of the other table look cheap.
 const NARROW: &str = "0.03";
 

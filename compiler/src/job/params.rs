@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::param_value::ParamValue;
-pub use super::param_value::Scalar;
 use super::{Param, parse};
 use crate::base::diagnostic::{Diagnostic, listed};
 

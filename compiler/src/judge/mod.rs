@@ -76,7 +76,7 @@ impl<'a> Judge<'a> {
 
     /// Applies the checks that hold for any SQL, whether it runs in batches or as a single statement.
     pub fn any_sql(&mut self, context: &Context, effects: &Effects) {
-        self.findings.extend(rules::sqlite_version::check(context.catalog, effects));
+        self.report(rules::sqlite_version::check(context.catalog, effects));
         self.report(rules::date_number::check(context.job(), context.catalog, effects));
         if let Some(hazard) = rules::row_security::check(context.catalog, effects) {
             self.add_unless_known(hazard.into_diagnostic());
@@ -102,7 +102,7 @@ impl<'a> Judge<'a> {
 
     /// Judges DDL whose result the catalog already shows.
     pub fn applied_ddl(&mut self, context: &Context, sql: &Sql) {
-        self.findings.extend(rules::sqlite_version::schema_change(context.catalog, sql));
+        self.report(rules::sqlite_version::schema_change(context.catalog, sql));
     }
 
     fn written_table(&mut self, table: &Table, span: Span) {

@@ -5,8 +5,7 @@ use crate::base::rule::Rule;
 use crate::base::span::Span;
 use crate::catalog::{Affinity, Catalog};
 use crate::effects::{Effects, Operand};
-use crate::job::Job;
-use crate::job::params::Scalar;
+use crate::job::{Job, Scalar};
 
 pub fn check(job: &Job, catalog: &dyn Catalog, effects: &Effects) -> Option<Hazard> {
     // Such an engine refuses the comparison itself.

@@ -13,7 +13,7 @@ mod values;
 use self::definitions::{IndexDefinition, TableDefinition};
 use self::stability::StabilityCheck;
 use self::values::Instability;
-use crate::base::diagnostic::Diagnostic;
+use super::Hazard;
 use crate::base::quote::unquote;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
@@ -34,31 +34,30 @@ struct UnstableObject {
 }
 
 /// Checks the writes of a statement.
-pub fn check(catalog: &dyn Catalog, effects: &Effects) -> Option<Diagnostic> {
+pub fn check(catalog: &dyn Catalog, effects: &Effects) -> Option<Hazard> {
     if !APPLIES {
         return None;
     }
     effects.writes.iter().find_map(|write| {
         let unstable = find_in_write(catalog, write)?;
-        Some(refuse(write.span, &format!("this statement {}", write.describe()), &unstable))
+        Some(hazard(write.span, &format!("this statement {}", write.describe()), &unstable))
     })
 }
 
 /// Checks DDL that computes something for the rows that are there. The catalog must already show its result.
-pub fn schema_change(catalog: &dyn Catalog, sql: &Sql) -> Option<Diagnostic> {
+pub fn schema_change(catalog: &dyn Catalog, sql: &Sql) -> Option<Hazard> {
     if !APPLIES || !sql.dialect.is_embedded() {
         return None;
     }
     let unstable = find_in_schema_change(catalog, &sql.tokens())?;
-    Some(refuse(sql.locate(sql.whole()), "this statement goes through every row", &unstable))
+    Some(hazard(sql.locate(sql.whole()), "this statement goes through every row", &unstable))
 }
 
-fn refuse(span: Span, action: &str, unstable: &UnstableObject) -> Diagnostic {
+fn hazard(span: Span, action: &str, unstable: &UnstableObject) -> Hazard {
     let help = "use a rowmill that is built against the application's SQLite, with --no-default-features\n\
         or drop the index in an earlier step, and let the application make it again\n\
         or say `allow sqlite_version \"why\"`, and then run REINDEX and PRAGMA integrity_check in the application's SQLite";
-    Rule::SqliteVersion
-        .refuse(span, format!("{action}, and {} {}", unstable.name, unstable.why))
+    Hazard::new(Rule::SqliteVersion, span, format!("{action}, and {} {}", unstable.name, unstable.why))
         .label("another version of SQLite could compute it differently, and find the file malformed")
         .help(help)
 }
