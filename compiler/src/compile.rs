@@ -5,8 +5,8 @@ use crate::analyse::{self, Checked, Context};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::catalog::Catalog;
-use crate::job::StepAction;
 use crate::job::render::Rendered;
+use crate::job::{Attachment, StepAction};
 use crate::judge::{self, Judge};
 use crate::program::{Program, Step, StepBody};
 use crate::steps;
@@ -117,7 +117,10 @@ fn only_errors(diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
 
 fn program(rendered: &Rendered, steps: Vec<Step>, warnings: Vec<Diagnostic>) -> Program {
     let job = rendered.job;
-    let attachments = job.attachments.iter().map(|attach| (attach.name.value.clone(), attach.path.value.clone()));
+    let attachments = job
+        .attachments
+        .iter()
+        .map(|attach| Attachment { name: attach.name.value.clone(), path: attach.path.value.clone() });
     Program {
         name: job.name.clone(),
         dialect: job.dialect,

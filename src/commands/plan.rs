@@ -1,5 +1,6 @@
 //! `rowmill plan`
 
+use rowmill_compiler::job::Attachment;
 use rowmill_compiler::program::plan::JobPlan;
 use rowmill_compiler::program::script::script;
 use rowmill_runtime::plan::{self, Compiled};
@@ -42,8 +43,9 @@ fn sql_script(compiled: &Compiled, plan: &JobPlan, request: &Request) -> Result<
     }
     // The script may be run from any folder.
     let mut attachments = Vec::new();
-    for (name, path) in request.attachments(&compiled.rendered) {
-        attachments.push((name, std::path::absolute(&path).unwrap_or(path).display().to_string()));
+    for Attachment { name, path } in request.attachments(&compiled.rendered) {
+        let path = std::path::absolute(&path).unwrap_or(path).display().to_string();
+        attachments.push(Attachment { name, path });
     }
     script(&compiled.program, plan, &attachments, &compiled.now).map_err(|reason| refusal(&reason))
 }

@@ -18,11 +18,20 @@ pub struct ForeignKey {
     pub is_enforced: bool,
 }
 
+/// A column of the child, and the column of the parent that it refers to.
+pub(crate) struct ColumnPair {
+    pub child: String,
+    pub parent: String,
+}
+
 impl ForeignKey {
-    /// Each column of the child with the column of the parent that it refers to.
-    pub(crate) fn pairs(&self, child: &Table, parent: &Table) -> Vec<(String, String)> {
+    pub(crate) fn pairs(&self, child: &Table, parent: &Table) -> Vec<ColumnPair> {
         let referred = if self.parent_columns.is_empty() { parent.primary_key() } else { self.parent_columns.clone() };
-        self.columns.iter().zip(referred).map(|(own, theirs)| (child.spelling(own), parent.spelling(&theirs))).collect()
+        let pair = |(own, theirs): (&String, String)| ColumnPair {
+            child: child.spelling(own),
+            parent: parent.spelling(&theirs),
+        };
+        self.columns.iter().zip(referred).map(pair).collect()
     }
 
     /// Whether this very table is its parent.

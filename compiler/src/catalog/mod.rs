@@ -15,6 +15,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::column::{Affinity, Column, Operators};
+pub(crate) use self::foreign_key::ColumnPair;
 pub use self::foreign_key::{ForeignKey, ReferentialAction};
 pub use self::function::{Cast, Function, FunctionBody, Volatility};
 pub use self::index::{Index, KeyColumn};
@@ -120,12 +121,18 @@ pub struct SqlError {
     pub offset: Option<usize>,
 }
 
-/// Every foreign key that a change to a table can meet, with the table that it belongs to.
-pub(crate) fn children(catalog: &dyn Catalog, parent: &Table) -> Vec<(Rc<Table>, ForeignKey)> {
+/// A foreign key, with the table that it belongs to.
+pub(crate) struct ChildKey {
+    pub child: Rc<Table>,
+    pub key: ForeignKey,
+}
+
+/// Every foreign key that a change to a table can meet.
+pub(crate) fn children(catalog: &dyn Catalog, parent: &Table) -> Vec<ChildKey> {
     let mut children = Vec::new();
     for child in catalog.tables() {
         for key in child.foreign_keys.iter().filter(|key| key.applies_to(parent)) {
-            children.push((child.clone(), key.clone()));
+            children.push(ChildKey { child: child.clone(), key: key.clone() });
         }
     }
     children

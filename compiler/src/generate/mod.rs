@@ -17,7 +17,7 @@ pub use self::batch_table::BatchTable;
 pub use self::bounded::{BatchRows, BoundedSql, KEYS, KeyedSource};
 pub use self::chunked_step::{ChunkAction, ChunkedStep};
 pub use self::moving::{Move, MovedTable};
-pub use self::once::Once;
+pub use self::once::{BuiltIndex, Once};
 pub use self::pipe::Pipe;
 pub use self::saved_keys::{ChangeCheck, SavedKeys, SavedKeysTable};
 pub use self::temp_table::TempTable;

@@ -121,17 +121,17 @@ fn refers_to(child: &Table, key: &ForeignKey, parent: &Table, parent_rows: &str)
     let mut values = Vec::new();
     let mut parent_names = Vec::new();
     let mut parent_columns = Vec::new();
-    for (own, theirs) in key.pairs(child, parent) {
-        let mut value = dialect.ident(&own);
-        if let (Some(own), Some(theirs)) = (child.column(&own), parent.column(&theirs))
+    for pair in key.pairs(child, parent) {
+        let mut value = dialect.ident(&pair.child);
+        if let (Some(own), Some(theirs)) = (child.column(&pair.child), parent.column(&pair.parent))
             && own.collation != theirs.collation
             && dialect.foreign_keys_use_parent_collation()
         {
             value += &format!(" COLLATE {}", theirs.collation.as_deref().unwrap_or("BINARY"));
         }
         values.push(value);
-        parent_names.push(dialect.ident(&theirs));
-        parent_columns.extend(parent.column(&theirs));
+        parent_names.push(dialect.ident(&pair.parent));
+        parent_columns.extend(parent.column(&pair.parent));
     }
     is_among(&values, &parent_columns, &format!("SELECT {} FROM {parent_rows}", parent_names.join(", ")))
 }

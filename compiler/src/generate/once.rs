@@ -11,11 +11,17 @@ pub struct Once {
     pub statements: Vec<String>,
     /// A lone statement that no transaction can hold.
     pub outside_transaction: bool,
-    /// The index that a `CREATE INDEX CONCURRENTLY` builds, and its table.
-    pub builds_index: Option<(String, String)>,
+    pub builds_index: Option<BuiltIndex>,
     /// It drops a table that others refer to, so foreign keys are off while it runs. Those of these tables are
     /// checked before it commits.
     pub checked_keys: Option<Vec<String>>,
+}
+
+/// The index of a `CREATE INDEX CONCURRENTLY`.
+pub struct BuiltIndex {
+    pub name: String,
+    /// Its table, as the statement spells it.
+    pub table: String,
 }
 
 impl Once {

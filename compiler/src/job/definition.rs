@@ -61,8 +61,8 @@ fn work_clauses(dialect: Dialect, work: &Work<Sql>, command: &[String]) -> Strin
 
 fn pipe_clauses(dialect: Dialect, pipe: &Pipe<Sql>, command: &[String]) -> String {
     let mut order = Vec::new();
-    for (column, descends) in &pipe.through.order {
-        order.push(dialect.ident(&column.value) + if *descends { " desc" } else { "" });
+    for column in &pipe.through.order {
+        order.push(dialect.ident(&column.name.value) + if column.descending { " desc" } else { "" });
     }
     let mut text = format!("read {}", block(&pipe.read));
     text += &format!("through {}\n", quote::string(&shell_words::join(command)));

@@ -12,7 +12,9 @@ mod step;
 pub(crate) mod template;
 
 pub use self::param_value::{ParamType, ParamValue, Scalar};
-pub use self::step::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, SourceClause, Step, StepAction, Work};
+pub use self::step::{
+    Allow, ChunkedClauses, MoveChild, OrderColumn, Pipe, PipeCommand, SourceClause, Step, StepAction, Work,
+};
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
 
@@ -25,7 +27,7 @@ pub struct Job {
     pub params: Vec<Param>,
     /// Whether a finished job starts a new run when it is run again.
     pub repeatable: bool,
-    pub attachments: Vec<Attach>,
+    pub attachments: Vec<AttachClause>,
     /// False if the job says `foreign keys off`.
     pub foreign_keys: bool,
     pub settings: Vec<SettingClause>,
@@ -42,7 +44,7 @@ pub struct Param {
 
 /// `attach NAME "PATH"`, which opens another SQLite file.
 #[derive(Clone, Debug)]
-pub struct Attach {
+pub struct AttachClause {
     pub name: Spanned<String>,
     pub path: Spanned<String>,
 }
@@ -54,4 +56,11 @@ pub struct SettingClause {
     pub name: Spanned<String>,
     /// The values between the commas. They may hold parameters.
     pub values: Vec<Spanned<String>>,
+}
+
+/// A file that the job attaches. Its path is text at first, and a place on disk once the job's folder is known.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment<P = String> {
+    pub name: String,
+    pub path: P,
 }

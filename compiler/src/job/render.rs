@@ -8,7 +8,7 @@ use crate::job::order::StepOrder;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
 use crate::job::template::Templates;
-use crate::job::{Job, SettingClause, Step, StepAction};
+use crate::job::{Attachment, Job, SettingClause, Step, StepAction};
 use crate::sql::Sql;
 
 /// A job whose templates have run.
@@ -17,7 +17,7 @@ pub struct Rendered<'a> {
     pub values: Values,
     pub order: StepOrder,
     /// The name and path of each attached file.
-    pub attachments: Vec<(String, String)>,
+    pub attachments: Vec<Attachment>,
     pub settings: Vec<Setting>,
     pub(crate) steps: Vec<Step<Sql>>,
     /// For each step, the words of its pipe's command.
@@ -45,7 +45,7 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
     let mut attachments = Vec::new();
     for attach in &job.attachments {
         match templates.plain(&attach.path, db_name) {
-            Ok(path) => attachments.push((attach.name.value.clone(), path)),
+            Ok(path) => attachments.push(Attachment { name: attach.name.value.clone(), path }),
             Err(error) => errors.push(error),
         }
     }
@@ -98,7 +98,7 @@ impl Rendered<'_> {
     /// The job's own clauses that affect its result.
     pub fn clauses(&self) -> String {
         let mut text = String::new();
-        for (name, path) in &self.attachments {
+        for Attachment { name, path } in &self.attachments {
             text += &format!("attach {} {}\n", quote::ident(name), quote::string(path));
         }
         if !self.job.foreign_keys {

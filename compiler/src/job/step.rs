@@ -131,9 +131,15 @@ pub struct PipeCommand {
     /// The columns of `partition by`. There are none for `partition by any`.
     pub partition: Vec<Spanned<String>>,
     pub cluster: Vec<Spanned<String>>,
-    /// Each column of `order by`, and whether it descends.
-    pub order: Vec<(Spanned<String>, bool)>,
+    pub order: Vec<OrderColumn>,
     pub timeout: Option<Duration>,
+}
+
+/// A column of `order by`.
+#[derive(Clone, Debug)]
+pub struct OrderColumn {
+    pub name: Spanned<String>,
+    pub descending: bool,
 }
 
 /// `source TABLE by COLUMN, …`.

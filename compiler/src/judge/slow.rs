@@ -62,7 +62,7 @@ fn goes_beyond_batch(read: &Read, scan: &TableScan) -> bool {
 fn scans_of_foreign_keys(catalog: &dyn Catalog, effects: &Effects) -> Vec<RepeatedScan> {
     let mut scans = Vec::new();
     for delete in effects.writes.iter().filter(|write| write.is_delete()) {
-        for (child, key) in catalog::children(catalog, &delete.table) {
+        for catalog::ChildKey { child, key } in catalog::children(catalog, &delete.table) {
             if !is_indexed(&child, &key.columns) {
                 scans.push(RepeatedScan {
                     table: child,

@@ -7,6 +7,7 @@ use super::{Program, Step, StepBody};
 use crate::base::quote::comment;
 use crate::generate::saved_keys::select_all;
 use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep, KEYS, Once, PARTIALS};
+use crate::job::Attachment;
 use crate::job::pacing::Pacing;
 
 /// Starts each step's part of a listing.
@@ -44,7 +45,7 @@ fn heading(program: &Program) -> String {
     for (name, value) in &program.values {
         page.field("param", vec![format!("{name} = {value}")]);
     }
-    for (name, path) in &program.attachments {
+    for Attachment { name, path } in &program.attachments {
         page.field("attach", vec![format!("{name} {path:?}")]);
     }
     if !program.foreign_keys {

@@ -11,11 +11,11 @@ use crate::dialect::Dialect;
 pub use crate::effects::Footprint;
 use crate::generate::ChunkedStep;
 pub use crate::generate::Once;
-use crate::job::Allow;
 use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
+use crate::job::{Allow, Attachment};
 
 #[non_exhaustive]
 pub struct Program {
@@ -24,8 +24,8 @@ pub struct Program {
     pub foreign_keys: bool,
     pub settings: Vec<Setting>,
     pub values: Values,
-    /// The name of each attached file, and its path as the job writes it.
-    pub attachments: Vec<(String, String)>,
+    /// With their paths as the job writes them.
+    pub attachments: Vec<Attachment>,
     pub steps: Vec<Step>,
     pub order: StepOrder,
     pub warnings: Vec<Diagnostic>,

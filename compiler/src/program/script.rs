@@ -6,6 +6,7 @@ use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
 use crate::generate::{BatchRows, ChangeCheck, ChunkAction, ChunkedStep, Once, PARTIALS, SavedKeysTable, TempTable};
+use crate::job::Attachment;
 use crate::sql::lexer::TokenKind;
 
 const SAVED_KEYS: &str = "rowmill_picks";
@@ -17,13 +18,8 @@ struct Script<'a> {
     now: &'a str,
 }
 
-/// `attachments` has the name and path of each attached file. The error says what a script cannot do.
-pub fn script(
-    program: &Program,
-    plan: &JobPlan,
-    attachments: &[(String, String)],
-    now: &str,
-) -> Result<String, String> {
+/// The error says what a script cannot do.
+pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now: &str) -> Result<String, String> {
     let mut script = Script { text: String::new(), dialect: program.dialect, now };
     script.preamble(program, attachments);
     for &index in program.order.sequence() {
@@ -44,7 +40,7 @@ pub fn script(
 }
 
 impl Script<'_> {
-    fn preamble(&mut self, program: &Program, attachments: &[(String, String)]) {
+    fn preamble(&mut self, program: &Program, attachments: &[Attachment]) {
         self.text += &(comment(&format!("job {}", program.name)) + "\n");
         self.text += "-- This script keeps no checkpoints: run it once, with no other writer.\n";
         match self.dialect {
@@ -62,7 +58,7 @@ impl Script<'_> {
         for setting in &program.settings {
             self.statement(&setting.statement(self.dialect));
         }
-        for (name, path) in attachments {
+        for Attachment { name, path } in attachments {
             self.statement(&format!("ATTACH {} AS {}", string(path), ident(name)));
         }
     }

@@ -57,11 +57,11 @@ fn move_together(input: &RuleInput, child: &Write, parent: &Write) -> bool {
 /// Whether the key only holds once both writes are done, and they may be done in different batches.
 fn breaks_between_batches(key: &ForeignKey, child: &Write, parent: &Write) -> bool {
     let pairs = key.pairs(&child.table, &parent.table);
-    let child_columns: Vec<_> = pairs.iter().map(|(own, _)| own).collect();
-    let parent_changes_key = pairs.iter().any(|(_, referred)| parent.updates(referred));
+    let child_columns: Vec<_> = pairs.iter().map(|pair| &pair.child).collect();
+    let parent_changes_key = pairs.iter().any(|pair| parent.updates(&pair.parent));
     let child_changes_key = child_columns.iter().any(|own| child.updates(own));
     let are_joined_by_key =
-        pairs.iter().all(|(own, referred)| child.lineage.has_equal_value(own, &parent.lineage, referred));
+        pairs.iter().all(|pair| child.lineage.has_equal_value(&pair.child, &parent.lineage, &pair.parent));
 
     let parent_removes_key = (parent.is_delete() && key.on_delete == ReferentialAction::Forbid)
         || (parent_changes_key && key.on_update == ReferentialAction::Forbid);

@@ -91,7 +91,8 @@ fn extra_column_below(catalog: &dyn Catalog, from: &Table, span: Span) -> Option
 
 fn cascade_from_below(catalog: &dyn Catalog, from: &Table, span: Span) -> Option<Hazard> {
     let mut children = catalog::children(catalog, from).into_iter();
-    let (child, key) = children.find(|(_, key)| !key.refers(from) && key.on_delete == ReferentialAction::Cascade)?;
+    let catalog::ChildKey { child, key } =
+        children.find(|found| !found.key.refers(from) && found.key.on_delete == ReferentialAction::Cascade)?;
     let part = Table { schema: key.parent_schema, name: key.parent, dialect: from.dialect, ..Table::default() }.sql();
     let message = format!("the delete would cascade from `{part}` to rows of `{}` that are not moved", child.sql());
     let hazard = Hazard::new(Rule::LossyMove, span, message)

@@ -48,7 +48,7 @@ pub fn dropped(catalog: &dyn Catalog, table: &Table, span: Span) -> Option<Hazar
     if is_replaced {
         return None;
     }
-    let (child, _) = catalog::children(catalog, table).into_iter().next()?;
+    let child = catalog::children(catalog, table).into_iter().next()?.child;
     let message = format!("`{}` refers to `{}`, which this drops", child.name, table.name);
     let help = format!("in the same step, rename its replacement to `{}`, or drop `{}` too", table.name, child.name);
     Some(Hazard::new(Rule::Repoint, span, message).label("the foreign key would dangle").help(help))

@@ -103,11 +103,11 @@ fn find_in_write(catalog: &dyn Catalog, write: &Write) -> Option<UnstableObject>
 fn key_columns(catalog: &dyn Catalog, table: &Table) -> Vec<String> {
     let mut columns = table.primary_key();
     columns.extend(table.rowid.clone());
-    for (child, key) in catalog::children(catalog, table) {
-        for (referring, referred) in key.pairs(&child, table) {
-            columns.push(referred);
+    for catalog::ChildKey { child, key } in catalog::children(catalog, table) {
+        for pair in key.pairs(&child, table) {
+            columns.push(pair.parent);
             if *child == *table {
-                columns.push(referring);
+                columns.push(pair.child);
             }
         }
     }

@@ -65,7 +65,7 @@ fn destination(context: &mut Context, from: &Table, written: &TableName) -> Chec
     if context.dialect().schemas_are_files() {
         // SQLite would look for a bare name in the attached files too.
         let file = name.schema.get_or_insert_with(|| MAIN.to_owned());
-        let is_attached = context.rendered.attachments.iter().any(|(name, _)| name.eq_ignore_ascii_case(file));
+        let is_attached = context.rendered.attachments.iter().any(|attached| attached.name.eq_ignore_ascii_case(file));
         if !is_attached && !file.eq_ignore_ascii_case(MAIN) {
             let error = Diagnostic::error(format!("no file is attached as `{file}`")).at(written.span);
             return Err(error.help(format!("add `attach {file} \"PATH\"` at the top of the job")).into());

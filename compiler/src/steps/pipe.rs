@@ -119,7 +119,8 @@ fn row_order(context: &Context, source: &Source, through: &PipeCommand, read: &S
 }
 
 fn sort_columns(through: &PipeCommand) -> Vec<SortColumn<'_>> {
-    let ordered = || through.order.iter().map(|(name, descending)| SortColumn { name, descending: *descending });
+    let ordered =
+        || through.order.iter().map(|column| SortColumn { name: &column.name, descending: column.descending });
     // The clusters come in the direction that `order by` gives their column.
     let clustered = through.cluster.iter().map(|name| {
         let descending = ordered().any(|other| other.descending && other.name.value.eq_ignore_ascii_case(&name.value));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rowmill_compiler::job::Job;
+use rowmill_compiler::job::{Attachment, Job};
 use rowmill_compiler::{Program, Rendered};
 
 use crate::base::{Error, Request, destination_file};
@@ -26,7 +26,7 @@ pub fn program(
 ) -> Result<Program, Error> {
     // Where there is nothing to attach, the compiler says so.
     if engine.dialect().attaches_files() {
-        for (name, path) in &setup.attachments {
+        for Attachment { name, path } in &setup.attachments {
             check_attachment(request.job, name, path)?;
         }
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rowmill_compiler::Rendered;
 use rowmill_compiler::job::pacing::Degree;
-use rowmill_compiler::job::{Job, Step, StepAction, Work};
+use rowmill_compiler::job::{Attachment, Job, Step, StepAction, Work};
 
 pub struct Request<'a> {
     pub job: &'a Job,
@@ -59,9 +59,12 @@ impl Request<'_> {
         self.options.degree.or(degree.workers).unwrap_or_else(cpus)
     }
 
-    /// The name and the path of each attached file.
-    pub fn attachments(&self, rendered: &Rendered) -> Vec<(String, PathBuf)> {
-        rendered.attachments.iter().map(|(name, path)| (name.clone(), self.folder.join(path))).collect()
+    pub fn attachments(&self, rendered: &Rendered) -> Vec<Attachment<PathBuf>> {
+        rendered
+            .attachments
+            .iter()
+            .map(|attached| Attachment { name: attached.name.clone(), path: self.folder.join(&attached.path) })
+            .collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rowmill_compiler::Rendered;
+use rowmill_compiler::job::Attachment;
 use rowmill_compiler::job::setting::Setting;
 
 use crate::base::{Fault, Request};
@@ -22,8 +23,7 @@ pub struct Setup {
     pub watched_settings: Vec<String>,
     /// The value of `:now`.
     pub now: String,
-    /// The name and the path of each attached file.
-    pub attachments: Vec<(String, PathBuf)>,
+    pub attachments: Vec<Attachment<PathBuf>>,
     /// The attached file that the step moves rows to. It is written through a connection of its own.
     pub destination: Option<String>,
     /// Ends the statement that is running when it is set. Absent for a connection that runs none of a job's SQL.
@@ -76,9 +76,9 @@ impl Setup {
         Self { interrupt: None, ..self.clone() }
     }
 
-    /// The name and the path of the [`destination`](Self::destination).
-    pub fn destination_file(&self) -> Option<&(String, PathBuf)> {
+    /// The attached file that is the [`destination`](Self::destination).
+    pub fn destination_file(&self) -> Option<&Attachment<PathBuf>> {
         let destination = self.destination.as_ref()?;
-        self.attachments.iter().find(|(name, _)| name.eq_ignore_ascii_case(destination))
+        self.attachments.iter().find(|attached| attached.name.eq_ignore_ascii_case(destination))
     }
 }

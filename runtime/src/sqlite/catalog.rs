@@ -15,6 +15,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Key;
 use rowmill_compiler::catalog::{Catalog, MAIN, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::job::Attachment;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::TableName;
 use rowmill_compiler::sql::lexer::{Token, TokenKind};
@@ -73,8 +74,8 @@ impl SchemaCopy {
     }
 
     /// A catalog from DDL such as `.schema` or `.dump` prints. Other statements are skipped.
-    pub fn of_script(script: &str, attached: &[(String, String)]) -> Result<Self, Error> {
-        let mut copy = Self::new(attached.iter().map(|(name, _)| name), true)?;
+    pub fn of_script(script: &str, attached: &[Attachment]) -> Result<Self, Error> {
+        let mut copy = Self::new(attached.iter().map(|attached| &attached.name), true)?;
         for span in Dialect::Sqlite.statements(script) {
             let first = Dialect::Sqlite.significant(script, span)[0];
             if first.is_any(&["CREATE", "ALTER", "DROP"])
@@ -93,13 +94,13 @@ impl SchemaCopy {
 
     pub(super) fn of_database(
         database: Option<SqliteConnection>,
-        attachments: &[(String, PathBuf)],
+        attachments: &[Attachment<PathBuf>],
     ) -> Result<Self, Error> {
-        let mut copy = Self::new(attachments.iter().map(|(name, _)| name), true)?;
+        let mut copy = Self::new(attachments.iter().map(|attached| &attached.name), true)?;
         if let Some(database) = &database {
             copy.copy_from(&database.db, MAIN)?;
         }
-        for (name, path) in attachments.iter().filter(|(_, path)| path.exists()) {
+        for Attachment { name, path } in attachments.iter().filter(|attached| attached.path.exists()) {
             // It is opened for writing, so that a journal which a crash left behind is rolled back.
             let read = handle::open(path, "rw", Duration::from_secs(5)).and_then(|file| copy.copy_from(&file, name));
             read.map_err(|fault| {

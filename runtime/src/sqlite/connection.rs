@@ -8,6 +8,7 @@ use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::TempTable;
+use rowmill_compiler::job::Attachment;
 
 use super::database_file::{DatabaseFile, Registration};
 use super::deadline::{Deadline, SharedDeadline};
@@ -209,7 +210,8 @@ impl SqliteConnection {
 
 /// Attaches the job's files that exist, but for the destination of a move.
 fn attach_read_only(db: &rusqlite::Connection, setup: &Setup) -> Result<(), Fault> {
-    for attachment @ (name, path) in &setup.attachments {
+    for attachment in &setup.attachments {
+        let Attachment { name, path } = attachment;
         if setup.destination_file() == Some(attachment) || !path.exists() {
             continue;
         }

@@ -13,8 +13,8 @@ use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::catalog::{Catalog, MAIN};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::KeyedSource;
-use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
+use rowmill_compiler::job::{Attachment, Job};
 
 use super::archive::Archive;
 use super::catalog::SchemaCopy;
@@ -90,7 +90,7 @@ impl Sqlite {
 
     /// The file that a step with this setup moves rows to, if it does.
     fn archive(&self, setup: &Setup) -> Option<Archive> {
-        let (name, path) = setup.destination_file()?;
+        let Attachment { name, path } = setup.destination_file()?;
         Some(Archive::new(name, path, self.path(), setup, self.hook.clone()))
     }
 }
@@ -162,7 +162,7 @@ impl Engine for Sqlite {
     }
 
     fn catalog(&self, setup: &Setup) -> Result<Box<dyn Catalog>, Error> {
-        for (name, path) in &setup.attachments {
+        for Attachment { name, path } in &setup.attachments {
             if path.canonicalize().is_ok_and(|path| path == self.path()) {
                 return Err(Error::refused(
                     format!("`{name}` attaches the database to itself"),
@@ -262,7 +262,7 @@ impl Engine for Sqlite {
     /// A read-only connection makes the `-wal` and `-shm` files, and cannot remove them. One that may write does so when
     /// it closes, unless somebody else is using the file.
     fn clean_up_attachments(&self, setup: &Setup) {
-        for (_, path) in &setup.attachments {
+        for Attachment { path, .. } in &setup.attachments {
             if let Ok(db) = handle::open(path, "rw", Duration::ZERO) {
                 let _ = db.query_row("PRAGMA schema_version", [], |_| Ok(()));
             }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::job::Attachment;
 
 use super::archive::{Archive, checks};
 use super::{files, tenants};
@@ -18,7 +19,9 @@ pub fn check_archives(source: &mut dyn Connection, source_path: &Path, run: &Pla
     let job = run.rendered.job;
     let mut to_restrict = Vec::new();
     for (index, written) in job.steps.iter().enumerate() {
-        let Some((name, path)) = tenants::destination_file(written, &run.setup.attachments) else { continue };
+        let Some(Attachment { name, path }) = tenants::destination_file(written, &run.setup.attachments) else {
+            continue;
+        };
         let mut archive = Archive::new(name, path, source_path, run.setup, None);
         let mut refusal = None;
         if let Some(action) = run.program.steps[index].chunked().and_then(|chunked| chunked.as_move()) {

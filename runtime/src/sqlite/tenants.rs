@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::base::span::Span;
-use rowmill_compiler::job::Step;
 use rowmill_compiler::job::params::{Values, bind};
+use rowmill_compiler::job::{Attachment, Step};
 use rowmill_compiler::render;
 
 pub use super::archive::is_archive;
@@ -21,9 +21,12 @@ pub struct Destination {
 }
 
 /// The attached file that a step moves rows to, if it does.
-pub(crate) fn destination_file<'a>(step: &Step, attachments: &'a [(String, PathBuf)]) -> Option<&'a (String, PathBuf)> {
+pub(crate) fn destination_file<'a>(
+    step: &Step,
+    attachments: &'a [Attachment<PathBuf>],
+) -> Option<&'a Attachment<PathBuf>> {
     let file = base::destination_file(step)?;
-    attachments.iter().find(|(name, _)| name.eq_ignore_ascii_case(file))
+    attachments.iter().find(|attached| attached.name.eq_ignore_ascii_case(file))
 }
 
 /// Those of a job on one database. There are none if the job cannot be rendered: a value may be left to an
@@ -38,7 +41,7 @@ pub fn destinations(request: &Request, database: &Path) -> Vec<Destination> {
     let attachments = rendered.map(|rendered| request.attachments(&rendered)).unwrap_or_default();
     let mut destinations = Vec::new();
     for step in &job.steps {
-        if let Some((_, path)) = destination_file(step, &attachments) {
+        if let Some(Attachment { path, .. }) = destination_file(step, &attachments) {
             let may_be_shared = step.allows(Rule::SharedArchive);
             destinations.push(Destination { path: files::absolute(path), step: step.name.span, may_be_shared });
         }

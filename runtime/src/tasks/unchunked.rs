@@ -134,8 +134,8 @@ impl<'a> UnchunkedRunner<'a> {
             let mut second = run.engine.connect(&setup)?;
             let mut watcher = run.engine.schema_watcher(&setup, SchemaScope::Tables(Vec::new()));
             run.schemas.verify_settings(&watcher.read(&mut *second)?)?;
-            if let Some((index, table)) = &once.builds_index
-                && database.recover_index(&mut *second, index, table)?
+            if let Some(index) = &once.builds_index
+                && database.recover_index(&mut *second, &index.name, &index.table)?
                 && was_begun
             {
                 // An earlier attempt was cut short, but the server has finished its index.

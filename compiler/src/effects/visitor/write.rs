@@ -81,7 +81,7 @@ impl Visitor<'_> {
         if !self.environment.foreign_keys {
             return;
         }
-        for (child, key) in catalog::children(self.catalog(), &write.table) {
+        for catalog::ChildKey { child, key } in catalog::children(self.catalog(), &write.table) {
             if let Some(action) = self.referential_action(write, &child, &key) {
                 self.follow_write(action);
             }
@@ -93,13 +93,13 @@ impl Visitor<'_> {
         let pairs = key.pairs(child, &parent.table);
         let action = if parent.is_delete() {
             key.on_delete
-        } else if pairs.iter().any(|(_, referred)| parent.updates(referred)) {
+        } else if pairs.iter().any(|pair| parent.updates(&pair.parent)) {
             key.on_update
         } else {
             return None;
         };
         let set_key_to = |value: NewValue| {
-            let changes = pairs.iter().map(|(own, _)| ColumnChange { column: own.clone(), value: value.clone() });
+            let changes = pairs.iter().map(|pair| ColumnChange { column: pair.child.clone(), value: value.clone() });
             WriteKind::update(child, changes.collect())
         };
         let kind = match action {
@@ -108,7 +108,9 @@ impl Visitor<'_> {
             ReferentialAction::SetNull => set_key_to(NewValue::Null),
             ReferentialAction::Cascade | ReferentialAction::SetDefault => set_key_to(NewValue::Unknown),
         };
-        let values = pairs.iter().filter_map(|(own, referred)| Some((own.clone(), parent.lineage.value_of(referred)?)));
+        let values = pairs.iter().filter_map(|catalog::ColumnPair { child: own, parent: referred }| {
+            Some((own.clone(), parent.lineage.value_of(referred)?))
+        });
         let lineage = self.environment.paths.lineage(child, values);
         Some(Write { via: Via::Cascade, ..self.new_write(child, kind, lineage, parent.span) })
     }

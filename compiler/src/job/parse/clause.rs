@@ -15,7 +15,7 @@ use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
-use crate::job::{Allow, MoveChild, SourceClause};
+use crate::job::{Allow, MoveChild, OrderColumn, SourceClause};
 use crate::sql::TableName;
 
 /// The first word of each clause.
@@ -78,7 +78,7 @@ pub enum Clause {
     Write(Span),
     Partition(Vec<Spanned<String>>),
     Cluster(Vec<Spanned<String>>),
-    Order(Vec<(Spanned<String>, bool)>),
+    Order(Vec<OrderColumn>),
     Timeout(Duration),
 }
 
@@ -206,9 +206,10 @@ fn columns<'a, T>(input: Input<'a>, column: impl Fn(Input<'a>) -> Parsed<'a, T>)
 }
 
 /// A column of `order by`, and whether it descends.
-fn ordering<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, (Spanned<String>, bool)> {
+fn ordering<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, OrderColumn> {
     let descends = opt(alt((keyword("desc").map(|()| true), keyword("asc").map(|()| false))));
-    (sql_name(file), descends.map(Option::unwrap_or_default)).parse(input)
+    let (rest, (name, descending)) = (sql_name(file), descends.map(Option::unwrap_or_default)).parse(input)?;
+    Ok((rest, OrderColumn { name, descending }))
 }
 
 fn allow<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {

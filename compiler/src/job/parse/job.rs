@@ -16,7 +16,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Spanned;
 use crate::job::setting::boolean;
-use crate::job::{Attach, Job};
+use crate::job::{AttachClause, Job};
 
 const JOB_CLAUSES: [&str; 7] = ["job", "param", "repeatable", "attach", "foreign", "setting", "step"];
 
@@ -73,7 +73,7 @@ fn add_clause<'a>(reader: &mut ClauseReader<'a>, input: Input<'a>, job: &mut Job
         "attach" => {
             let (rest, name) = sql_name(file)(rest)?;
             let (rest, path) = quoted(file, "a path in quotes")(rest)?;
-            job.attachments.push(Attach { name, path });
+            job.attachments.push(AttachClause { name, path });
             Ok((rest, ()))
         }
         "foreign" => {

@@ -5,6 +5,7 @@ use crate::analyse::{Checked, Context, clock, session, validate};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::effects::Effects;
+use crate::generate::BuiltIndex;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 use crate::sql::mentions::{self, WriteVerb};
@@ -31,13 +32,6 @@ pub(super) enum CatalogState {
 pub(super) enum Placement {
     InTransaction,
     OutsideTransaction { builds_index: Option<BuiltIndex> },
-}
-
-/// The index of a `CREATE INDEX CONCURRENTLY`.
-pub(super) struct BuiltIndex {
-    pub name: String,
-    /// Its table, as the statement spells it.
-    pub table: String,
 }
 
 /// Finds where the statement at a position can run, and refuses it if that is nowhere in this step.

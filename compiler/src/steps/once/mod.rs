@@ -55,7 +55,7 @@ pub(crate) fn compile(
 fn generate(context: &Context, sql: &Sql, placement: Placement, once: &mut Once) -> Checked<()> {
     if let Placement::OutsideTransaction { builds_index } = placement {
         once.outside_transaction = true;
-        once.builds_index = builds_index.map(|index| (index.name, index.table));
+        once.builds_index = builds_index;
     }
     match clock::do_block_with_fixed_clock(context.catalog, sql)? {
         Some(block) => once.statements.extend([clock::SET_CLOCK.to_owned(), block.text]),

@@ -91,7 +91,7 @@ fn add_table(context: &mut Context, sql: &Sql, name: &TableName, table: Option<&
 }
 
 fn removal_by_drop(context: &Context, table: &Rc<Table>) -> Removal {
-    let is_parent = catalog::children(context.catalog, table).iter().any(|(child, _)| child != table);
+    let is_parent = catalog::children(context.catalog, table).iter().any(|found| found.child != *table);
     if is_parent && table.dialect.drop_table_deletes_rows() { Removal::DroppedParent } else { Removal::Dropped }
 }
 
