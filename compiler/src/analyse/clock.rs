@@ -46,7 +46,7 @@ fn time_string_edits(catalog: &dyn Catalog, sql: &Sql, now: &str) -> Checked<Vec
         let value = plpgsql::string_value(token).to_lowercase();
         let letters = value.replace(|c: char| c.is_ascii_digit(), " ");
         let Some(word) = words(&letters).find(|word| clock::RELATIVE_TIMES.contains(word)) else { continue };
-        let invalid = sql.edited(vec![(token.span, sql.dialect.string(&value.replace(word, NOT_A_TIME)))]);
+        let invalid = sql.edited(vec![Edit::new(token.span, sql.dialect.string(&value.replace(word, NOT_A_TIME)))]);
         let Some(type_name) = catalog.misread_time(&invalid.text) else { continue };
         let Some(time) = clock::relative_time(token, now) else {
             let error = Diagnostic::error(format!("the server would read `{word}` here by its own clock"))
@@ -55,7 +55,7 @@ fn time_string_edits(catalog: &dyn Catalog, sql: &Sql, now: &str) -> Checked<Vec
                 .help("build the value from `now()` or `current_date`, as in `current_date + time '10:00'`");
             return Err(error.into());
         };
-        edits.push((token.span, format!("CAST({time} AS {type_name})")));
+        edits.push(Edit::new(token.span, format!("CAST({time} AS {type_name})")));
     }
     Ok(edits)
 }
@@ -79,7 +79,7 @@ pub(crate) fn do_block_with_fixed_clock(catalog: &dyn Catalog, sql: &Sql) -> Che
             StatementKind::Bulk | StatementKind::Code | StatementKind::CreateTable(_, Some(_)) => with_fixed_calls(),
             _ => continue,
         };
-        edits.push((piece.span, fixed.text));
+        edits.push(Edit::new(piece.span, fixed.text));
     }
     let fixed = body.edited(edits).text;
     if fixed == body.text {
@@ -89,5 +89,5 @@ pub(crate) fn do_block_with_fixed_clock(catalog: &dyn Catalog, sql: &Sql) -> Che
         Some((tag, _)) => format!("${tag}${fixed}${tag}$"),
         None => sql.dialect.string(&fixed),
     };
-    Ok(Some(sql.edited(vec![(string.span, quoted)])))
+    Ok(Some(sql.edited(vec![Edit::new(string.span, quoted)])))
 }

@@ -11,7 +11,7 @@ use crate::effects::Filter;
 use crate::generate::splice::json_terms_last;
 use crate::generate::{BatchTable, KeyedSource};
 use crate::job::ChunkedClauses;
-use crate::sql::{Sql, outline};
+use crate::sql::{Edit, Sql, outline};
 
 /// The rows that a chunked step goes through.
 #[derive(Clone)]
@@ -118,9 +118,13 @@ fn filter(context: &mut Context, table: &Table, block: &Sql) -> Checked<Filter> 
 /// with the run's clock.
 fn validate_condition(context: &mut Context, table: &Table, condition: &Sql) -> Checked<Sql> {
     let head = format!("SELECT 1 FROM {} WHERE (", table.sql());
-    let query = condition.edited(vec![(Span::at(0), head.clone()), (Span::at(condition.text.len()), ")".to_owned())]);
+    let query = condition
+        .edited(vec![Edit::new(Span::at(0), head.clone()), Edit::new(Span::at(condition.text.len()), ")".to_owned())]);
     let query = clock::with_fixed_clock(context, &query)?;
     validate::statement(context, &query)?;
     let closing_parenthesis = Span::new(query.text.len() - 1, query.text.len());
-    Ok(query.edited(vec![(Span::new(0, head.len()), String::new()), (closing_parenthesis, String::new())]))
+    Ok(query.edited(vec![
+        Edit::new(Span::new(0, head.len()), String::new()),
+        Edit::new(closing_parenthesis, String::new()),
+    ]))
 }

@@ -45,7 +45,7 @@ impl Inliner<'_> {
             let before = sql.dialect.significant(&sql.text, Span::new(0, item.span.start));
             let needs_name = item.alias.is_none() && !before.last().is_some_and(|token| token.is("IN"));
             let alias = if needs_name { format!(" AS {}", sql.dialect.ident(&name.name)) } else { String::new() };
-            edits.push((item.span, format!("({query}){alias}")));
+            edits.push(Edit::new(item.span, format!("({query}){alias}")));
             self.inlined.push(view);
         }
         self.ctes.truncate(outer_ctes);

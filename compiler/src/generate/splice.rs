@@ -98,7 +98,7 @@ impl<'a> Splicer<'a> {
                 ItemKind::Subquery(_) => return None,
                 ItemKind::Column(name) => {
                     let column = self.keyed.table.column(&name.name)?;
-                    edits.push((item.span, self.qualifier() + &self.sql.dialect.ident(&column.name)));
+                    edits.push(Edit::new(item.span, self.qualifier() + &self.sql.dialect.ident(&column.name)));
                     continue;
                 }
                 ItemKind::Group(list) => list,
@@ -194,7 +194,7 @@ impl<'a> Splicer<'a> {
             && let Some(condition) = &core.condition
         {
             let reordering = json_terms_last(self.sql, condition);
-            edits.extend(reordering.into_iter().map(|(span, text)| (span, BoundedSql::text(text))));
+            edits.extend(reordering.into_iter().map(|edit| (edit.span, BoundedSql::text(edit.text))));
         }
         edits
     }
@@ -296,7 +296,7 @@ pub(crate) fn json_terms_last(sql: &Sql, condition: &Expr) -> Vec<Edit> {
         let text = span_of(new).of(&sql.text);
         // The term may have stood in parentheses of its own.
         let needs_parentheses = new.iter().any(|item| item.is("OR"));
-        edits.push((span_of(old), if needs_parentheses { format!("({text})") } else { text.to_owned() }));
+        edits.push(Edit::new(span_of(old), if needs_parentheses { format!("({text})") } else { text.to_owned() }));
     }
     edits
 }

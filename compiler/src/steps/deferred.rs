@@ -19,7 +19,7 @@ use crate::judge::Judge;
 use crate::rules::row_security;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::TokenKind;
-use crate::sql::{Sql, TableName};
+use crate::sql::{Edit, Sql, TableName};
 
 /// The objects whose definitions a step may change.
 #[derive(Clone)]
@@ -140,7 +140,7 @@ fn analyse_named_tables(context: &mut Context, clauses: &ChunkedClauses<Sql>) ->
 fn statements_of(clauses: &ChunkedClauses<Sql>) -> Vec<Sql> {
     let filters = clauses.filter.iter().chain(&clauses.filter_once);
     let mut statements: Vec<_> =
-        filters.map(|filter| filter.edited(vec![(Span::at(0), "SELECT ".to_owned())])).collect();
+        filters.map(|filter| filter.edited(vec![Edit::new(Span::at(0), "SELECT ".to_owned())])).collect();
     match &clauses.work {
         Work::Each(block) => statements.extend(block.statements()),
         Work::Pipe(pipe) => statements.extend([pipe.read.statements(), pipe.write.statements()].concat()),

@@ -60,7 +60,8 @@ impl RecordSet {
     }
 
     fn closed_to_this_role(&self, job: &str) -> Error {
-        let (schema, owner) = (DIALECT.ident(&self.schema), DIALECT.ident(&self.owner));
+        let schema = DIALECT.ident(&self.schema);
+        let owner = DIALECT.ident(&self.owner);
         let has = if self.announces(job).is_some() { "has its" } else { "may have" };
         Error::refused(
             format!("job `{job}` {has} records in schema {schema}, and this role may not read them"),

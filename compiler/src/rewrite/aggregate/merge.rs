@@ -69,7 +69,7 @@ impl<'a> MergeWriter<'a> {
         for term in &core.group_by {
             let items = &self.grouped_expression(term).items;
             let column = self.add_grouped(items)?;
-            self.edits.push((term.span, column.clone()));
+            self.edits.push(Edit::new(term.span, column.clone()));
             self.groups.push(GroupTerm { items, column });
         }
         for output in &core.results {
@@ -131,7 +131,7 @@ impl<'a> MergeWriter<'a> {
         while let Some(item) = expr.items.get(index) {
             if let Some(group) = self.group_at(&expr.items, index) {
                 let end = index + group.items.len();
-                self.edits.push((span_of(&expr.items[index..end]), group.column.clone()));
+                self.edits.push(Edit::new(span_of(&expr.items[index..end]), group.column.clone()));
                 index = end;
             } else {
                 self.rewrite_item(item, clause)?;
@@ -146,7 +146,7 @@ impl<'a> MergeWriter<'a> {
             ItemKind::Call(call) if call.is_window => Err("it has a window function".to_owned()),
             ItemKind::Call(call) if call.is_aggregate() || self.catalog.is_aggregate(&call.name) => {
                 let merged = self.merge_aggregate(&self.aggregate_call(call, item)?)?;
-                self.edits.push((item.span, merged));
+                self.edits.push(Edit::new(item.span, merged));
                 Ok(())
             }
             ItemKind::Call(call) => self.rewrite_all(&call.arguments, clause),
@@ -215,7 +215,7 @@ impl<'a> MergeWriter<'a> {
         let column = self.add_grouped(std::slice::from_ref(item))?;
         let value =
             if self.sql.dialect.allows_ungrouped_columns() { column } else { format!("(array_agg({column}))[1]") };
-        self.edits.push((item.span, value));
+        self.edits.push(Edit::new(item.span, value));
         Ok(())
     }
 

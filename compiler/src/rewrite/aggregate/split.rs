@@ -5,8 +5,8 @@ use crate::base::span::Span;
 use crate::catalog::Catalog;
 use crate::effects::OutlinedStatement;
 use crate::generate::PARTIALS;
-use crate::sql::Sql;
 use crate::sql::tree::{Expr, ItemKind, Query, Statement, Verb};
+use crate::sql::{Edit, Sql};
 
 pub(crate) struct Layers {
     /// The columns of [`PARTIALS`].
@@ -32,7 +32,7 @@ pub(crate) fn split(catalog: &dyn Catalog, statement: &OutlinedStatement) -> Res
     let definitions = writer.columns.definitions(catalog, &partial)?;
     // Without a clause between them, SQLite would take `ON CONFLICT` for the start of a join's condition.
     let partials = if has_upsert(&statement.outline) { format!("{PARTIALS} WHERE true") } else { PARTIALS.to_owned() };
-    writer.edits.push((from_and_where, partials));
+    writer.edits.push(Edit::new(from_and_where, partials));
     let merge = sql.edited(writer.edits);
     if writer.columns.may_hold_json && sql.dialect.marks_json_text() && calls_json_function(&merge) {
         return Err("JSON would pass from one layer to the other as plain text".to_owned());

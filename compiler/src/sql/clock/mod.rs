@@ -17,7 +17,7 @@ pub fn fixed(sql: &Sql) -> Sql {
 
 /// The places where a text asks for the time.
 pub fn uses(dialect: Dialect, text: &str) -> Vec<Span> {
-    edits(dialect, &dialect.significant_tokens(text)).into_iter().map(|(span, _)| span).collect()
+    edits(dialect, &dialect.significant_tokens(text)).into_iter().map(|edit| edit.span).collect()
 }
 
 fn edits(dialect: Dialect, tokens: &[Token]) -> Vec<Edit> {

@@ -38,11 +38,11 @@ pub fn postgres_edits(tokens: &[Token], now: &str) -> Vec<Edit> {
     let mut edits = Vec::new();
     let mut edited_up_to = 0;
     for at in 0..tokens.len() {
-        if let Some((span, text)) = clock_call(tokens, at, now).or_else(|| clock_string(tokens, at, now))
-            && span.start >= edited_up_to
+        if let Some(edit) = clock_call(tokens, at, now).or_else(|| clock_string(tokens, at, now))
+            && edit.span.start >= edited_up_to
         {
-            edited_up_to = span.end;
-            edits.push((span, text));
+            edited_up_to = edit.span.end;
+            edits.push(edit);
         }
     }
     edits
@@ -69,9 +69,9 @@ fn clock_call(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
     let function = Dialect::Postgres.name(*name);
     let names_table = follows(tokens, at, &["INTO", "TABLE", "EXISTS", "COPY", "WITH", "RECURSIVE"]);
     if CLOCK_FUNCTIONS.contains(&function.as_str()) && arguments.first()?.is(")") {
-        Some((start.to(arguments[0].span), now.to_owned()))
+        Some(Edit::new(start.to(arguments[0].span), now.to_owned()))
     } else if function == "age" && !names_table && counts_from_today(arguments) {
-        Some((open.span, format!("(CAST({now} AS date), ")))
+        Some(Edit::new(open.span, format!("(CAST({now} AS date), ")))
     } else {
         None
     }
@@ -93,10 +93,10 @@ fn type_of_keyword(token: &Token) -> Option<&'static str> {
 fn keyword_edit(keyword: Span, ty: &str, after: &[Token], now: &str) -> Edit {
     match after {
         [open, digits, close, ..] if open.is("(") => {
-            (keyword.to(close.span), format!("CAST({now} AS {ty}({}))", digits.text))
+            Edit::new(keyword.to(close.span), format!("CAST({now} AS {ty}({}))", digits.text))
         }
-        _ if ty == "timestamptz" => (keyword, now.to_owned()),
-        _ => (keyword, format!("CAST({now} AS {ty})")),
+        _ if ty == "timestamptz" => Edit::new(keyword, now.to_owned()),
+        _ => Edit::new(keyword, format!("CAST({now} AS {ty})")),
     }
 }
 
@@ -126,11 +126,11 @@ fn clock_string(tokens: &[Token], at: usize, now: &str) -> Option<Edit> {
     let token = tokens[at];
     let moment = relative_time(&token, now)?;
     if is_cast_to_time(&tokens[at + 1..]) {
-        return Some((token.span, moment));
+        return Some(Edit::new(token.span, moment));
     }
     let ty = type_before(&tokens[..at])?;
     let words: Vec<_> = ty.iter().map(|word| word.text).collect();
-    Some((ty[0].span.to(token.span), format!("CAST({moment} AS {})", words.join(" "))))
+    Some(Edit::new(ty[0].span.to(token.span), format!("CAST({moment} AS {})", words.join(" "))))
 }
 
 /// Whether casts follow that end in a time, such as `::date` or `::text)::date`.

@@ -70,9 +70,9 @@ impl ClockFinder<'_> {
         let place = Span::at(self.tokens[at].span.start);
         let is_empty = follows(self.tokens, at, &["("]);
         if is_empty && closed.calls(&DATE_FUNCTIONS) {
-            Some((place, ":now".to_owned()))
+            Some(Edit::new(place, ":now".to_owned()))
         } else if closed.calls(&["strftime"]) && closed.argument == 0 {
-            Some((place, ", :now".to_owned()))
+            Some(Edit::new(place, ", :now".to_owned()))
         } else {
             None
         }
@@ -88,9 +88,9 @@ impl ClockFinder<'_> {
         let innermost = self.open.last()?;
         let takes_modifiers = innermost.calls(&DATE_FUNCTIONS) && !innermost.calls(&["timediff"]);
         match string.text.to_ascii_lowercase().as_str() {
-            "'now'" if ends_value => Some((string.span, ":now".to_owned())),
+            "'now'" if ends_value => Some(Edit::new(string.span, ":now".to_owned())),
             // In place of the time, this modifier stands for `'now'` and itself.
-            "'subsec'" | "'subsecond'" if takes_modifiers => Some((string.span, ":now, 'subsec'".to_owned())),
+            "'subsec'" | "'subsecond'" if takes_modifiers => Some(Edit::new(string.span, ":now, 'subsec'".to_owned())),
             _ => None,
         }
     }
@@ -101,7 +101,7 @@ impl ClockFinder<'_> {
         let names_column = follows(self.tokens, at, &[".", "AS"])
             || self.is_assigned_to(at)
             || self.open.last().is_some_and(|innermost| innermost.lists_columns);
-        if names_column { None } else { Some((token.span, format!("{function}(:now)"))) }
+        if names_column { None } else { Some(Edit::new(token.span, format!("{function}(:now)"))) }
     }
 
     fn is_used_as_time(&self, at: usize) -> bool {

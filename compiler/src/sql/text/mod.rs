@@ -32,7 +32,17 @@ impl From<Span> for Origin {
 }
 
 /// Text to put in place of a span.
-pub type Edit = (Span, String);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    pub span: Span,
+    pub text: String,
+}
+
+impl Edit {
+    pub fn new(span: Span, text: String) -> Self {
+        Self { span, text }
+    }
+}
 
 impl Sql {
     pub fn empty(dialect: Dialect, block: Span) -> Self {
@@ -90,7 +100,7 @@ impl Sql {
         let indented_break = format!("\n{}", self.indentation_at(span.start));
         let is_break = |token: &Token| token.kind == TokenKind::Space && token.text.contains('\n');
         let breaks = self.dialect.tokens(&part.text).filter(is_break);
-        part.edited(breaks.map(|token| (token.span, token.text.replace(&indented_break, "\n"))).collect())
+        part.edited(breaks.map(|token| Edit::new(token.span, token.text.replace(&indented_break, "\n"))).collect())
     }
 
     /// The spaces and tabs at the start of the line that holds an offset.
@@ -116,13 +126,13 @@ impl Sql {
     /// The text with edits that do not overlap, and that start and end between tokens. No edit runs into the text
     /// beside it.
     pub fn edited(&self, mut edits: Vec<Edit>) -> Self {
-        edits.sort_by_key(|(span, _)| *span);
+        edits.sort_by_key(|edit| edit.span);
         // This empty edit makes the loop copy the text after the last real one.
-        edits.push((Span::at(self.text.len()), String::new()));
+        edits.push(Edit::new(Span::at(self.text.len()), String::new()));
         let mut edited = Self::empty(self.dialect, self.block);
         let mut last_piece = "";
         let mut copied_up_to = 0;
-        for (span, text) in &edits {
+        for Edit { span, text } in &edits {
             let origin = self.locate(*span);
             let kept = &self.text[copied_up_to..span.start];
             if !kept.is_empty() {
@@ -153,7 +163,7 @@ mod tests {
         let mut sql = Sql::empty(Dialect::Sqlite, block);
         sql.push_copied(block.of(file), block.start);
         let delete = &sql.statements()[1];
-        let edited = delete.edited(vec![(delete.tokens()[2].span, "main.orders".to_owned())]);
+        let edited = delete.edited(vec![Edit::new(delete.tokens()[2].span, "main.orders".to_owned())]);
         assert_eq!(edited.text, "DELETE FROM main.orders\n  WHERE x");
         let origins: Vec<_> = edited.tokens().iter().map(|token| edited.locate(token.span).of(file)).collect();
         assert_eq!(origins, ["DELETE", "FROM", "t", "t", "t", "WHERE", "x"]);

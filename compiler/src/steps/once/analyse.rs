@@ -9,7 +9,7 @@ use crate::generate::BuiltIndex;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 use crate::sql::mentions::{self, WriteVerb};
-use crate::sql::{self, Sql, outline};
+use crate::sql::{self, Edit, Sql, outline};
 
 pub(super) struct AnalysedStatement {
     /// The statement, with the run's clock.
@@ -131,7 +131,7 @@ fn filling_query(context: &mut Context, sql: &Sql) -> Checked<Option<Effects>> {
     if sql.dialect.compiles_every_statement() {
         validate::statement(context, sql)?;
     }
-    Ok(Some(effects(context, &sql.edited(vec![(Span::new(0, query.start), String::new())]))))
+    Ok(Some(effects(context, &sql.edited(vec![Edit::new(Span::new(0, query.start), String::new())]))))
 }
 
 /// Finds what a statement does, and adds that to the step's footprint.
@@ -176,8 +176,8 @@ fn replay_setting(context: &mut Context, sql: &Sql, catalog_state: CatalogState)
 fn without_rows(sql: &Sql) -> Sql {
     let Some(query) = ddl::filling_query(sql) else { return sql.clone() };
     sql.edited(vec![
-        (Span::at(query.start), "SELECT * FROM (".to_owned()),
-        (Span::at(query.end), ") LIMIT 0".to_owned()),
+        Edit::new(Span::at(query.start), "SELECT * FROM (".to_owned()),
+        Edit::new(Span::at(query.end), ") LIMIT 0".to_owned()),
     ])
 }
 
