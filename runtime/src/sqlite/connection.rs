@@ -12,8 +12,9 @@ use rowmill_compiler::job::Attachment;
 
 use super::database_file::{DatabaseFile, Registration};
 use super::deadline::{Deadline, SharedDeadline};
-use super::handle::{self, as_value_ref, copy_into, prepare_fault};
+use super::handle::{self, prepare_fault};
 use super::settings::{self, busy_timeout};
+use super::values::{as_value_ref, copy_into};
 use super::write_lock::Others;
 use crate::base::{Fault, FaultKind};
 use crate::db::{

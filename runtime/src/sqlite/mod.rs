@@ -21,6 +21,7 @@ mod schema;
 mod schema_watcher;
 mod settings;
 pub mod tenants;
+mod values;
 mod wal;
 mod write_lock;
 

@@ -8,10 +8,10 @@ use rowmill_compiler::catalog::MAIN;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::archive::Archive;
-use super::handle;
 use crate::base::Fault;
 use crate::db::{Connection, params};
 use crate::engine::{Fingerprints, SchemaPart, SchemaWatcher};
+use crate::sqlite::values::to_value;
 
 /// It has one fingerprint for each file, whatever the step's tables.
 pub struct SqliteSchemaWatcher {
@@ -60,7 +60,7 @@ impl SchemaWatcher for SqliteSchemaWatcher {
 
 fn of_archive(db: &rusqlite::Connection) -> Result<String, Fault> {
     let mut statement = db.prepare_cached(&definitions_query(MAIN))?;
-    let definitions = statement.query_map([], |row| Ok(handle::to_value(row.get_ref(0)?)))?;
+    let definitions = statement.query_map([], |row| Ok(to_value(row.get_ref(0)?)))?;
     Ok(digest(&definitions.collect::<Result<Vec<_>, _>>()?))
 }
 

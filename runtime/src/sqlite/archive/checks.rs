@@ -15,7 +15,8 @@ use crate::engine::MovingStep;
 use crate::records::MoveBatchId;
 use crate::records::format::Format;
 use crate::records::steps::{self, StepRecord};
-use crate::sqlite::{files, handle};
+use crate::sqlite::files;
+use crate::sqlite::values::to_value;
 
 /// Says why a step may not move rows here. It changes nothing.
 pub fn of_step(
@@ -124,8 +125,7 @@ fn source_has_last_archived_row(
         ident(&table.to.name),
         order.reverse_order_by("")
     );
-    let read =
-        |row: &rusqlite::Row| Ok((0..=key.len()).map(|column| handle::to_value(row.get_ref_unwrap(column))).collect());
+    let read = |row: &rusqlite::Row| Ok((0..=key.len()).map(|column| to_value(row.get_ref_unwrap(column))).collect());
     // Either table may be yet to be made.
     let Ok::<Vec<Value>, _>(values) = archive.db()?.query_row(&last_row, [], read) else { return Ok(false) };
     let same_row =

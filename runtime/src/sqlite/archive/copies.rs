@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, params};
-use crate::sqlite::handle::{self, as_value_ref, to_value};
+use crate::sqlite::handle::{self};
+use crate::sqlite::values::{as_value_ref, to_value};
 
 /// What one batch copied to one table. Stored in the ledger as JSON, so it is part of the state format.
 #[derive(Serialize, Deserialize)]

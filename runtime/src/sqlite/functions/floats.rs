@@ -8,7 +8,7 @@ use rusqlite::{Connection, Error, Result, ToSql};
 
 use super::system::{self, SystemSqlite};
 use super::{ANY_ARGUMENT_COUNT, PURE, math};
-use crate::sqlite::handle::as_value_ref;
+use crate::sqlite::values::as_value_ref;
 
 /// A function that the system's library computes in place of the bundled one.
 struct Delegated {
