@@ -300,7 +300,7 @@ struct SchemaObject {
 impl SchemaObject {
     fn all_of(file: &Connection) -> rusqlite::Result<Vec<Self>> {
         let read = |row: &Row| Ok(Self { name: lossy_text(row, "name")?, definition: lossy_text(row, "sql")? });
-        file.prepare(include_str!("catalog/objects.sql"))?.query_map([], read)?.collect()
+        file.prepare(include_str!("objects.sql"))?.query_map([], read)?.collect()
     }
 
     /// Its `CREATE` statement, with a schema before its name unless that is the main one.
