@@ -1,4 +1,5 @@
-//! Turns the text of a job file into checked, key-bounded SQL, and that into a DAG of chunks.
+//! Turns the text of a job file into checked, key-bounded SQL, and that into a DAG of chunks. This crate is internal
+//! to rowmill, and its interface may change in any release.
 //!
 //! ```text
 //! text --parse--> Job --render--> Rendered --check--> Program --plan--> Dag

@@ -1,5 +1,7 @@
 //! Exactly once, through kills, concurrent runs, signals, a full disk and a failure at every commit.
 
+#![expect(unsafe_code, reason = "the standard library sets no resource limits")]
+
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 

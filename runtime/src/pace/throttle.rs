@@ -1,5 +1,7 @@
 //! What holds a step back between batches: its window and its throttles.
 
+#![expect(unsafe_code, reason = "the standard library has no load average")]
+
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::program::Step;
 
@@ -39,7 +41,6 @@ pub fn reason_to_wait(
     Ok(None)
 }
 
-#[allow(unsafe_code)]
 fn load_average() -> f64 {
     let mut load = 0.0;
     // SAFETY: it writes at most the one value that it is asked for.

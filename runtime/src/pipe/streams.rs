@@ -1,5 +1,7 @@
 //! rowmill's ends of a program's three pipes. No call here blocks, so whoever holds the other ends cannot hang a run.
 
+#![expect(unsafe_code, reason = "the standard library has no `poll`, and no flags for pipes")]
+
 use std::io::{self, BufRead, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;

@@ -4,6 +4,8 @@
 //! allocate, lock or panic. It writes two numbers to its socket: 0 or the reason why the program did not start, and
 //! then the program's exit status.
 
+#![expect(unsafe_code, reason = "it shares the memory of rowmill, so it may only make system calls")]
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::RawFd;

@@ -7,6 +7,8 @@
 //! It is a clone of this process that shares its memory, since a fork would copy the page tables for every batch, and
 //! the current executable is not always rowmill. What it runs is in [`subreaper`].
 
+#![expect(unsafe_code, reason = "the standard library cannot start a process that shares its memory")]
+
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::mem::MaybeUninit;

@@ -1,5 +1,7 @@
 //! What all of this process's connections to one database file share.
 
+#![expect(unsafe_code, reason = "the standard library cannot ask who holds a lock")]
+
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
@@ -88,7 +90,6 @@ impl DatabaseFile {
     }
 
     /// Every process with the database open in WAL mode has a shared lock on one byte of the `-shm` file.
-    #[allow(unsafe_code)]
     fn is_shared_memory_locked(&self) -> bool {
         // SQLite's source calls this byte the "dead man switch".
         const LOCKED_BYTE: libc::off_t = 128;

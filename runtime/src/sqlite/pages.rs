@@ -4,6 +4,8 @@
 //! may be stale. That can only make chunks uneven: any keys at all, once sorted, cut a table without gap or overlap.
 //! The format is that of <https://www.sqlite.org/fileformat2.html>.
 
+#![expect(unsafe_code, reason = "it reads pages through SQLite's own file handle")]
+
 use std::collections::HashSet;
 
 use rowmill_compiler::base::value::Value;

@@ -36,6 +36,7 @@ impl Running {
         self.child.id() as i32
     }
 
+    #[expect(unsafe_code, reason = "the standard library sends no signals")]
     pub fn send(&self, signal: i32) {
         // SAFETY: a plain system call, on a child that has not been waited for.
         unsafe { libc::kill(self.id(), signal) };

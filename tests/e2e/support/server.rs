@@ -16,6 +16,7 @@ pub struct Server {
     cleanup: Child,
 }
 
+#[expect(unsafe_code, reason = "the standard library does not give the user's id")]
 fn is_root() -> bool {
     // SAFETY: a plain system call.
     unsafe { libc::geteuid() == 0 }

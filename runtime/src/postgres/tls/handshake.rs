@@ -1,5 +1,7 @@
 //! The driver's hook for TLS with one host. No file is read until the server has agreed to TLS, as with libpq.
 
+#![expect(unsafe_code, reason = "the openssl crate has no name for one error code")]
+
 use std::convert::Infallible;
 use std::error::Error;
 use std::pin::Pin;

@@ -1,5 +1,7 @@
 //! Makes the bundled SQLite round and print floats as the system's does.
 
+#![expect(unsafe_code, reason = "rusqlite does not wrap `sqlite3_test_control`")]
+
 use std::sync::LazyLock;
 
 use rowmill_compiler::base::value::Value;

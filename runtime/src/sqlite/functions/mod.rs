@@ -19,6 +19,7 @@ const PURE: FunctionFlags =
 /// What SQLite takes in place of a count for a function with any number of arguments.
 const ANY_ARGUMENT_COUNT: i32 = -1;
 
+#[expect(unsafe_code, reason = "rusqlite does not wrap `sqlite3_compileoption_used`")]
 pub fn register(db: &Connection) -> Result<()> {
     // SAFETY: it only reads the name, which ends with a NUL.
     let has_math = unsafe { ffi::sqlite3_compileoption_used(c"ENABLE_MATH_FUNCTIONS".as_ptr()) } != 0;

@@ -4,6 +4,8 @@
 //! as the shell parses it, and written anew for the `regex` crate. Where the shell does what no one could have meant,
 //! as with `a*?` or `a$b?`, the pattern is an error.
 
+#![expect(unsafe_code, reason = "rusqlite's way to a function's connection is unsafe")]
+
 use std::borrow::Cow;
 use std::iter::Peekable;
 use std::str::Chars;

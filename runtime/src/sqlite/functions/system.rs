@@ -3,6 +3,8 @@
 //! Versions of SQLite disagree on floats: `round(2.675, 2)` is 2.68 before 3.43, and 2.67 since. No one answer is
 //! right for everyone, so rowmill asks the library that the machine's `sqlite3` shell and most of its programs use.
 
+#![expect(unsafe_code, reason = "it calls the system's SQLite through its C interface")]
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

@@ -1,6 +1,8 @@
 //! The functions that rusqlite links to and that a system's SQLite may lack. Without these, rowmill would not link to
 //! a library older than 3.44, nor start in order to say that one is too old.
 
+#![expect(unsafe_code, reason = "it stands in for C functions that an older SQLite lacks")]
+
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::LazyLock;
 

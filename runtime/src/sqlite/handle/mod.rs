@@ -27,6 +27,7 @@ pub fn open(path: &Path, mode: &str, busy_timeout: Duration) -> Result<Connectio
 }
 
 /// Counting allocations takes one mutex for all threads, which costs all that parallel readers gain.
+#[expect(unsafe_code, reason = "rusqlite does not wrap `sqlite3_config`")]
 fn disable_memory_statistics() {
     static DISABLED: Once = Once::new();
     DISABLED.call_once(|| {
