@@ -14,7 +14,7 @@ use crate::steps::check::Guards;
 use crate::steps::once::RemovedTable;
 
 /// Compiles a job. `finished` says, for each step, whether an earlier `run` has done it.
-pub fn check(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) -> Result<Program, Vec<Diagnostic>> {
+pub fn compile(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) -> Result<Program, Vec<Diagnostic>> {
     catalog.configure(&rendered.settings);
     let mut diagnostics = analyse::unsupported::clauses(rendered);
     let mut compiled: Vec<Option<Step>> = rendered.steps.iter().map(|_| None).collect();

@@ -2,19 +2,17 @@
 //! to rowmill, and its interface may change in any release.
 //!
 //! ```text
-//! text --parse--> Job --render--> Rendered --check--> Program --plan--> Dag
-//!        nom            minijinja               ^ Catalog         ^ boundaries, from the runtime
+//! text --parse--> Job --render--> Rendered --compile--> Program --with chunks--> Dag
+//!        nom            minijinja              ^ Catalog            ^ from the runtime
 //! ```
 //!
-//! [`check`] takes each step through four stages, and a [`Program`] can only come from it:
+//! [`compile()`] takes each step through four stages, and a [`Program`] can only come from it:
 //!
 //! ```text
-//! SQL --analyse--> outlines and effects --rewrite--> the same, with fewer hazards --judge--> --generate--> Step
-//!       ^ sql, effects                    ^ rules                                   ^ rules
+//! SQL --analyse--> effects --rewrite--> work with fewer hazards --judge--> allowed work --generate--> Step
 //! ```
 //!
-//! `compile` is the driver, and `steps` has the stages of each kind of step. There is no database driver here, no
-//! clock and no thread.
+//! `steps` has the stages of each kind of step. There is no database driver here, no clock and no thread.
 
 mod analyse;
 pub mod base;
@@ -34,7 +32,7 @@ mod steps;
 #[cfg(test)]
 mod test_job;
 
-pub use self::compile::check;
+pub use self::compile::compile;
 pub use self::job::parse::parse;
 pub use self::job::render::{Definition, Rendered, render};
 pub use self::program::Program;

@@ -20,7 +20,13 @@ pub struct ParallelQuery {
     /// What each chunk runs.
     pub scan: BoundedSql,
     /// The table for the chunks' rows and the query over it, unless those rows are the answer as they stand.
-    pub merge: Option<(TempTable, String)>,
+    pub merge: Option<Merge>,
+}
+
+/// How the partial rows of an aggregate become its result.
+pub struct Merge {
+    pub partials: TempTable,
+    pub query: String,
 }
 
 /// `scanned` is the name by which the query knows the table that its plan starts with. The error says why the query
@@ -94,7 +100,7 @@ fn in_two_layers(
         .map_err(|error| format!("its two layers do not fit together ({})", error.message))?;
     let partial = outlined(layers.partial)?;
     let scan = bounded(&keyed, &partial, &effects_of(catalog, source, &partial));
-    Ok(ParallelQuery { scan, merge: Some((partials, layers.merge)), keyed })
+    Ok(ParallelQuery { scan, merge: Some(Merge { partials, query: layers.merge }), keyed })
 }
 
 fn outlined(sql: Sql) -> Result<OutlinedStatement, &'static str> {

@@ -19,8 +19,8 @@
 //! ```
 //!
 //! To follow a batch from the command to its commit, read `commands/run.rs`, `schedule/coordinator.rs`,
-//! `tasks/worker.rs`, `tasks/chunk.rs`, `batch/single_writer.rs` or `batch/many_writers.rs`, and
-//! `records/checkpoint.rs`.
+//! `tasks/worker.rs`, `tasks/chunk.rs`, `batch/single_writer.rs` or `batch/many_writers.rs`, `batch/prepared.rs`,
+//! `records/checkpoint.rs` and `context/transaction.rs`.
 
 mod admission;
 mod base;

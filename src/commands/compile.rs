@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::listing::listing;
-use rowmill_compiler::{Program, check, render};
+use rowmill_compiler::{Program, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 use rowmill_runtime::{Error, plan, target};
 
@@ -59,7 +59,7 @@ fn without_database(file: &JobFile, args: &args::Compile) -> Result<Program, Err
         Some(path) => SchemaCopy::of_script(&text_file::read_sql(path)?, &rendered.attachments)?,
         None => SchemaCopy::unknown()?,
     };
-    Ok(check(&rendered, &mut catalog, &vec![false; job.steps.len()])?)
+    Ok(rowmill_compiler::compile(&rendered, &mut catalog, &vec![false; job.steps.len()])?)
 }
 
 fn check_is_current(path: &Path, listing: &str) -> Result<(), CommandError> {

@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, IsTerminal};
 use std::ops::ControlFlow;
 
 use rowmill_compiler::generate::BatchRows;
+use rowmill_compiler::query::Merge;
 use rowmill_runtime::db::ResultColumn;
 use rowmill_runtime::query::{Query, Strategy};
 use rowmill_runtime::target;
@@ -70,7 +71,7 @@ fn explain(query: &Query, sql: &str) -> String {
         plan.keyed.fill(&plan.scan, BatchRows::Review)
     );
     match &plan.merge {
-        Some((partials, merge)) => {
+        Some(Merge { partials, query: merge }) => {
             format!("-- Partial aggregates for {scan}\n-- The merge of their rows.\n{};\n\n{merge};\n", partials.create)
         }
         None => format!("-- The rows, in key order, of {scan}"),

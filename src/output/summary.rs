@@ -141,7 +141,7 @@ pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, resume_comma
     let mut help = format!("once the cause is mended, carry on with: {resume_command}");
     if failure.batch.is_some() {
         detail += "\nnot committed: that batch, and what comes after it";
-        if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Program) {
+        if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Pipe) {
             help += "\nadd --amend if you correct the job file; \
                 `on error skip rows up to N` in the step sets bad rows aside";
         }

@@ -1,4 +1,4 @@
-//! Every difference between the engines' SQL. Each is a method of [`Dialect`] that is named after its reason and is
+//! The differences between the engines' SQL. Each is a method of [`Dialect`] that is named after its reason and is
 //! an exhaustive `match`, so that a new engine has to answer them all.
 
 mod execution;

@@ -130,7 +130,7 @@ impl KeyedSource {
     }
 
     /// The results that give a row's position in the key order and, where that is another thing, its row key.
-    pub fn place_and_key(&self, prefix: &str) -> String {
+    pub fn position_and_key(&self, prefix: &str) -> String {
         if self.key.index == self.row_key.index {
             self.key.bound(prefix)
         } else {

@@ -144,7 +144,7 @@ impl<'a> Splicer<'a> {
         }
         let from_and_where = self.bounded_from_and_where(core, BatchBounds::KeyRange(filter))?;
         let qualifier = self.qualifier();
-        let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.place_and_key(&qualifier)));
+        let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.position_and_key(&qualifier)));
         Some(head.then(from_and_where).push(format!("\nORDER BY {}", self.keyed.key.order_by(&qualifier))))
     }
 

@@ -1,4 +1,4 @@
-//! A job that has passed every check, with the SQL that will run. Only [`check`](crate::check) makes one.
+//! A job that has passed every check, with the SQL that will run. Only [`compile`](crate::compile()) makes one.
 
 pub mod dag;
 pub mod listing;

@@ -18,14 +18,14 @@ pub(super) fn compile(
     written: &Block,
     split: Checked<Box<SplitAggregate>>,
 ) -> Checked<ChunkedStep> {
-    self::judge(context, judge, source, written)?;
+    apply_rules(context, judge, source, written)?;
     let split = split?;
     let step = generate(source, written, &split);
     judge.speed(context, &step, &split.partial.effects);
     Ok(step)
 }
 
-fn judge(context: &Context, judge: &mut Judge, source: &Source, written: &Block) -> Checked<()> {
+fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, written: &Block) -> Checked<()> {
     judge.batches(context, &RuleInput::new(context, source, &written.effects, WorkKind::Aggregate))
 }
 

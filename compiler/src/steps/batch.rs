@@ -64,7 +64,7 @@ pub(super) fn table(source: &Source, columns: &BTreeSet<String>, lock: RowLock) 
 /// The query for the rows that pass the filter, if there is one.
 pub(super) fn filter_match_query(source: &Source) -> Option<BoundedSql> {
     let filter = parenthesised(source.filter()?);
-    Some(source.keyed.in_order(&source.keyed.place_and_key(""), Some(&filter)))
+    Some(source.keyed.in_order(&source.keyed.position_and_key(""), Some(&filter)))
 }
 
 fn parenthesised(filter: &Filter) -> String {

@@ -94,7 +94,7 @@ fn names(dialect: Dialect, text: &str) -> BTreeSet<String> {
 /// Returns the step's definition, which stands in for its SQL.
 pub(crate) fn compile(context: &mut Context, judge: &mut Judge) -> String {
     let preview = analyse(context);
-    self::judge(context, judge, &preview);
+    apply_rules(context, judge, &preview);
     let definition = context.rendered.definition(context.index);
     definition.rows + &definition.work
 }
@@ -149,7 +149,7 @@ fn statements_of(clauses: &ChunkedClauses<Sql>) -> Vec<Sql> {
     statements
 }
 
-fn judge(context: &Context, judge: &mut Judge, preview: &Preview) {
+fn apply_rules(context: &Context, judge: &mut Judge, preview: &Preview) {
     if follows_change_of_security(context) {
         return;
     }

@@ -16,7 +16,7 @@ use crate::rules::{RuleInput, WorkKind, lossy_move};
 use crate::sql::{Sql, TableName};
 
 /// A table whose rows are moved, and where to.
-struct Route {
+struct TableMove {
     from: Rc<Table>,
     to: Rc<Table>,
     /// The clause at which messages about this table point.
@@ -25,7 +25,7 @@ struct Route {
 
 struct AnalysedMove {
     action: Move,
-    /// The span of the route of each table of `action`.
+    /// The span of the clause that names each table of `action`.
     spans: Vec<Span>,
     /// The copies and the deletes.
     block: Block,
@@ -43,17 +43,17 @@ pub(super) fn compile(
         return Err(error.help("add --db or --schema").into());
     }
     // Each destination is judged at once, since what is wrong with it explains why its statements are not valid.
-    let mut route = |context: &mut Context, from: Rc<Table>, to: &TableName, span: Span| -> Checked<Route> {
+    let mut table_move = |context: &mut Context, from: Rc<Table>, to: &TableName, span: Span| -> Checked<TableMove> {
         let destination = destination(context, &from, to)?;
         judge.report(lossy_move::destination(&from, &destination, to.span));
-        Ok(Route { from, to: destination, span })
+        Ok(TableMove { from, to: destination, span })
     };
-    let mut routes = vec![route(context, source.table.clone(), to, to.span)?];
+    let mut moves = vec![table_move(context, source.table.clone(), to, to.span)?];
     for MoveChild { child, to } in children {
-        routes.push(route(context, context.table(child)?, to, child.span)?);
+        moves.push(table_move(context, context.table(child)?, to, child.span)?);
     }
-    let analysed = analyse(context, source, &routes)?;
-    self::judge(context, judge, source, &routes, &analysed)?;
+    let analysed = analyse(context, source, &moves)?;
+    apply_rules(context, judge, source, &moves, &analysed)?;
     let step = generate(source, analysed.action, &analysed.block);
     judge.speed(context, &step, &analysed.block.effects);
     Ok(step)
@@ -77,15 +77,15 @@ fn destination(context: &mut Context, from: &Table, written: &TableName) -> Chec
     context.table(&name)
 }
 
-/// `routes` start with that of the source.
-fn analyse(context: &mut Context, source: &Source, routes: &[Route]) -> Checked<AnalysedMove> {
+/// `moves` start with that of the source.
+fn analyse(context: &mut Context, source: &Source, moves: &[TableMove]) -> Checked<AnalysedMove> {
     let mut tables = Vec::new();
     let mut spans = Vec::new();
-    for route in parents_first(routes) {
-        tables.push(moved_table(source, route, routes, &tables)?);
-        spans.push(route.span);
+    for table_move in parents_first(moves) {
+        tables.push(moved_table(source, table_move, moves, &tables)?);
+        spans.push(table_move.span);
     }
-    let schema = &routes[0].to.schema;
+    let schema = &moves[0].to.schema;
     let file = if context.dialect().schemas_are_files() && schema != MAIN { Some(schema.clone()) } else { None };
     let action = Move { tables, file };
 
@@ -100,14 +100,14 @@ fn analyse(context: &mut Context, source: &Source, routes: &[Route]) -> Checked<
     Ok(AnalysedMove { action, spans, block })
 }
 
-/// The source's route, and then each child's after those of all the moved tables that it refers to.
-fn parents_first(routes: &[Route]) -> Vec<&Route> {
+/// The source's move, and then each child's after those of all the moved tables that it refers to.
+fn parents_first(moves: &[TableMove]) -> Vec<&TableMove> {
     let refers =
         |child: &Table, parent: &Table| child != parent && child.foreign_keys.iter().any(|key| key.refers(parent));
-    let mut waiting: Vec<_> = routes.iter().collect();
+    let mut waiting: Vec<_> = moves.iter().collect();
     let mut sorted = vec![waiting.remove(0)];
     while !waiting.is_empty() {
-        let is_ready = |child: &&Route| !waiting.iter().any(|parent| refers(&child.from, &parent.from));
+        let is_ready = |child: &&TableMove| !waiting.iter().any(|parent| refers(&child.from, &parent.from));
         // Tables that refer to each other stay in the order in which they are written.
         let next = waiting.iter().position(is_ready).unwrap_or(0);
         sorted.push(waiting.remove(next));
@@ -116,19 +116,24 @@ fn parents_first(routes: &[Route]) -> Vec<&Route> {
 }
 
 /// `earlier` are the tables that are copied before this one.
-fn moved_table(source: &Source, route: &Route, routes: &[Route], earlier: &[MovedTable]) -> Checked<MovedTable> {
-    let Route { from, to, span } = route;
+fn moved_table(
+    source: &Source,
+    table_move: &TableMove,
+    moves: &[TableMove],
+    earlier: &[MovedTable],
+) -> Checked<MovedTable> {
+    let TableMove { from, to, span } = table_move;
     let error = |message: String, help: &str| Vec::from(Diagnostic::error(message).at(*span).help(help));
     let used_twice = |table: &Table| {
         error(format!("the move uses `{}` twice", table.sql()), "move each table once, to a table that is not moved")
     };
-    if routes.iter().any(|other| other.from == *to) {
+    if moves.iter().any(|other| other.from == *to) {
         return Err(used_twice(to));
     }
     if earlier.iter().any(|other| other.from == **from) {
         return Err(used_twice(from));
     }
-    if from.dialect.schemas_are_files() && to.schema != routes[0].to.schema {
+    if from.dialect.schemas_are_files() && to.schema != moves[0].to.schema {
         let message = "these rows would go to another file than their parents".to_owned();
         return Err(error(message, "move them all to one file"));
     }
@@ -148,16 +153,16 @@ fn refuse_filter_on_destination(action: &Move, block: &Block) -> Checked<()> {
     Err(error.into())
 }
 
-fn judge(
+fn apply_rules(
     context: &Context,
     judge: &mut Judge,
     source: &Source,
-    routes: &[Route],
+    moves: &[TableMove],
     analysed: &AnalysedMove,
 ) -> Checked<()> {
     let effects = &analysed.block.effects;
-    let moved: Vec<_> = routes.iter().map(|route| route.from.clone()).collect();
-    let destinations: Vec<_> = routes.iter().map(|route| route.to.clone()).collect();
+    let moved: Vec<_> = moves.iter().map(|table_move| table_move.from.clone()).collect();
+    let destinations: Vec<_> = moves.iter().map(|table_move| table_move.to.clone()).collect();
     let mut tables = analysed.action.tables.iter().zip(&analysed.spans);
     let loss_below = tables.find_map(|(table, span)| lossy_move::tables_below(context.catalog, &table.from, *span));
     judge.report(loss_below.or_else(|| lossy_move::side_effects(effects, &moved, &destinations)));

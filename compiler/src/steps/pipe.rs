@@ -32,7 +32,7 @@ pub(super) fn compile(
     written: &job::Pipe<Sql>,
 ) -> Checked<ChunkedStep> {
     let pipe = analyse(context, source, written)?;
-    self::judge(context, judge, source, &pipe)?;
+    apply_rules(context, judge, source, &pipe)?;
     let step = generate(context, source, &pipe, &written.through)?;
     judge.speed(context, &step, &pipe.read.effects);
     Ok(step)
@@ -50,7 +50,7 @@ fn analyse(context: &mut Context, source: &Source, written: &job::Pipe<Sql>) -> 
     Ok(AnalysedPipe { read, write })
 }
 
-fn judge(context: &Context, judge: &mut Judge, source: &Source, pipe: &AnalysedPipe) -> Checked<()> {
+fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, pipe: &AnalysedPipe) -> Checked<()> {
     judge.batches(context, &RuleInput::new(context, source, &pipe.read.effects, WorkKind::PipeRead))?;
     judge.batches(context, &RuleInput::new(context, source, &pipe.write.effects, WorkKind::PipeWrite))?;
     judge.report(volatile::random_pipe_read(&pipe.read.effects));

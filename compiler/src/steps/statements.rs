@@ -18,7 +18,7 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
     if let RewrittenWork::Aggregate(split) = work {
         return aggregate::compile(context, judge, &source, &block, split);
     }
-    self::judge(context, judge, &source, &block)?;
+    apply_rules(context, judge, &source, &block)?;
     let step = generate(context, &source, &block);
 
     if step.batch.is_some() && row_lock(&source, &block) == RowLock::Held {
@@ -33,7 +33,7 @@ fn analyse(context: &mut Context, source: &Source, sql: &Sql) -> Checked<Block> 
     Block::analyse(context, source, statements)
 }
 
-fn judge(context: &Context, judge: &mut Judge, source: &Source, block: &Block) -> Checked<()> {
+fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, block: &Block) -> Checked<()> {
     judge.batches(context, &RuleInput::new(context, source, &block.effects, WorkKind::Statements))
 }
 
@@ -92,7 +92,7 @@ mod tests {
     fn only_the_judge_refuses_a_hazard() {
         TestJob::new().each("orders", "UPDATE orders SET id = id + 1").with_context(|context| {
             let (source, block) = analysed(context);
-            let errors = judge(context, &mut Judge::new(context.step()), &source, &block).unwrap_err();
+            let errors = apply_rules(context, &mut Judge::new(context.step()), &source, &block).unwrap_err();
             assert_eq!(errors[0].rule, Some(Rule::KeyChange));
             let sql = generate(context, &source, &block).statements(BatchRows::Review);
             assert!(sql[0].starts_with("UPDATE orders"), "{sql:?}");

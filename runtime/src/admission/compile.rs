@@ -30,7 +30,7 @@ pub fn program(
             check_attachment(request.job, name, path)?;
         }
     }
-    Ok(rowmill_compiler::check(rendered, &mut *engine.catalog(setup)?, finished)?)
+    Ok(rowmill_compiler::compile(rendered, &mut *engine.catalog(setup)?, finished)?)
 }
 
 /// Compiles the steps that have not finished. The schema's fingerprints are taken first, so that a change in between

@@ -25,11 +25,11 @@ pub enum FaultKind {
     /// The batch ran far past its time, or was too big in some other way.
     TooLong,
     /// The batch must be cut anew, as when rows have changed while the user's program had them.
-    Stale,
+    CutAgain,
     /// A full disk, a lost connection and the like, which `retry` is for.
     Transient,
     /// The user's program failed: retried, and then up to `on error`.
-    Program,
+    Pipe,
     /// The SQL failed on some row: up to `on error`.
     Data,
     Fatal,

@@ -10,7 +10,7 @@ use super::prepared::Batch;
 use super::range::BatchRange;
 use crate::base::mutex::lock;
 use crate::base::{Event, Fault, FaultKind};
-use crate::context::{Attempt, RunningStep, TaskOutcome};
+use crate::context::{AttemptOutcome, RunningStep, TaskOutcome};
 use crate::db::Connection;
 use crate::pace::RatePermit;
 use crate::records::checkpoint::ChunkHistory;
@@ -24,8 +24,8 @@ pub struct ChunkCursor<'a> {
     /// The chunk's checkpoint, as last seen.
     pub checkpoint: Option<Bound>,
     pub history: ChunkHistory,
-    /// The batch that is being tried, once it has been cut.
-    pub batch: Option<BatchRange>,
+    /// The range of the batch that is being tried, once it has been cut.
+    pub range: Option<BatchRange>,
     /// The step's filter has failed on some row, so batches are found without it.
     pub filter_has_failed: bool,
     /// The most rows in a batch, while a bad row is being closed in on.
@@ -39,7 +39,7 @@ impl<'a> ChunkCursor<'a> {
             chunk,
             checkpoint: chunk.checkpoint.clone(),
             history: ChunkHistory::default(),
-            batch: None,
+            range: None,
             filter_has_failed: false,
             size_limit: None,
         }
@@ -51,17 +51,17 @@ impl<'a> ChunkCursor<'a> {
     }
 
     /// Whether every earlier chunk of this process has ended.
-    pub fn has_turn(&self) -> bool {
-        self.step.chunked.commit_queue.is_first(self.chunk.number - 1)
+    pub fn is_next_to_commit(&self) -> bool {
+        self.step.chunked.commit_queue.is_first(self.chunk.index())
     }
 
     /// A single writer commits in key order, so that the result does not depend on the degree. A program is not made to
     /// wait for that, and nor is any of many writers.
-    pub fn wait_for_turn(&self) -> Result<(), Fault> {
-        if !self.step.run.engine.writers().is_single() || self.step.executor().preparation() == Preparation::Program {
+    pub fn wait_for_earlier_chunks(&self) -> Result<(), Fault> {
+        if !self.step.run.engine.writers().is_single() || self.step.executor().preparation() == Preparation::Pipe {
             return Ok(());
         }
-        while !self.step.chunked.commit_queue.wait_until_first(self.chunk.number - 1, Duration::from_millis(50)) {
+        while !self.step.chunked.commit_queue.wait_until_first(self.chunk.index(), Duration::from_millis(50)) {
             self.step.run.check_not_stopped()?;
         }
         Ok(())
@@ -71,7 +71,7 @@ impl<'a> ChunkCursor<'a> {
     pub fn next_size(&self) -> u64 {
         let step = self.step;
         let mut size = lock(&step.chunked.write_pacer).size();
-        if step.executor().preparation() == Preparation::Program {
+        if step.executor().preparation() == Preparation::Pipe {
             size = size.min(lock(&step.chunked.read_pacer).size());
         }
         // Ten batches a second keep a rate smooth.
@@ -83,14 +83,14 @@ impl<'a> ChunkCursor<'a> {
     pub fn cut_and_prepare(&mut self, connection: &mut dyn Connection, rows: u64) -> Result<Batch<'a>, Fault> {
         let step = self.step;
         // A program's time goes into the rows that match, and any other batch's into all that it reads.
-        let counts_matches = step.executor().preparation() == Preparation::Program
-            && step.sql().saved_keys.is_none()
+        let counts_matches = step.executor().preparation() == Preparation::Pipe
+            && step.compiled().saved_keys.is_none()
             && !self.filter_has_failed;
-        let filter = if counts_matches { step.sql().filter.as_deref() } else { None };
+        let filter = if counts_matches { step.compiled().filter.as_deref() } else { None };
         let mut range = match BatchRange::cut(step, connection, self.rest(), rows, filter) {
             Err(fault) if fault.kind == FaultKind::Data && filter.is_some() => {
                 self.filter_has_failed = true;
-                return Err(FaultKind::Stale.fault(fault.message));
+                return Err(FaultKind::CutAgain.fault(fault.message));
             }
             range => range?,
         };
@@ -104,7 +104,8 @@ impl<'a> ChunkCursor<'a> {
         {
             range.size.rows = range.size.rows.min(rows_read);
         }
-        self.batch = Some(range.clone());
+        // This comes before any error, since a failed batch is shrunk or skipped by its range.
+        self.range = Some(range.clone());
         let mut batch = prepared?;
         batch.range = range;
         batch.observe_preparation(step, connection, began, &stats);
@@ -115,7 +116,7 @@ impl<'a> ChunkCursor<'a> {
     /// or another process has had the chunk.
     pub fn restart_at(&mut self, checkpoint: Option<&Bound>) {
         self.checkpoint = checkpoint.cloned();
-        self.batch = None;
+        self.range = None;
         self.filter_has_failed = false;
         self.size_limit = None;
     }
@@ -128,7 +129,7 @@ impl<'a> ChunkCursor<'a> {
         rows: RowCounts,
         held: Duration,
         permit: RatePermit,
-    ) -> Attempt {
+    ) -> AttemptOutcome {
         let step = self.step;
         lock(&step.chunked.write_pacer).observe(range.size, held, step.hold(connection));
         permit.spend(if step.executor().rate_counts_changed_rows() { rows.changed } else { range.size.rows });
@@ -138,37 +139,37 @@ impl<'a> ChunkCursor<'a> {
     }
 
     /// After the commit of a row's skip.
-    pub fn note_skipped_row(&mut self, range: &KeyRange, ends_chunk: bool) -> Attempt {
+    pub fn note_skipped_row(&mut self, range: &KeyRange, ends_chunk: bool) -> AttemptOutcome {
         self.size_limit = None;
         self.move_past(range, ends_chunk)
     }
 
-    fn move_past(&mut self, range: &KeyRange, ends_chunk: bool) -> Attempt {
+    fn move_past(&mut self, range: &KeyRange, ends_chunk: bool) -> AttemptOutcome {
         self.checkpoint.clone_from(&range.hi);
-        self.batch = None;
+        self.range = None;
         self.history.clear_faults();
         if !ends_chunk {
-            return Attempt::Continue;
+            return AttemptOutcome::Continue;
         }
         self.step.run.emit(Event::ChunkDone {
             step: self.step.name(),
             chunk: self.chunk.number,
             wave: self.chunk.wave,
         });
-        Attempt::End(TaskOutcome::Done)
+        AttemptOutcome::End(TaskOutcome::Done)
     }
 
     /// Makes the next batch smaller, if that can get past a fault. False if it cannot, or the batch is one row already.
     pub fn shrink_after(&mut self, fault: &Fault) -> bool {
-        let rows = self.batch.as_ref().map_or(1, |batch| batch.size.rows);
+        let rows = self.range.as_ref().map_or(1, |batch| batch.size.rows);
         let skips_rows = matches!(self.step.pacing().on_error, OnError::SkipRows(_));
         match fault.kind {
             FaultKind::TooLong if rows > 1 => {
                 lock(&self.step.chunked.read_pacer).note_overrun(rows);
                 lock(&self.step.chunked.write_pacer).note_overrun(rows);
             }
-            FaultKind::Stale => self.size_limit = Some(rows.div_ceil(2)),
-            FaultKind::Data | FaultKind::Program if skips_rows && rows > 1 => self.size_limit = Some(rows.div_ceil(2)),
+            FaultKind::CutAgain => self.size_limit = Some(rows.div_ceil(2)),
+            FaultKind::Data | FaultKind::Pipe if skips_rows && rows > 1 => self.size_limit = Some(rows.div_ceil(2)),
             _ => return false,
         }
         rows > 1

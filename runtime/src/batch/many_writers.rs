@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::{BatchProtocol, ChunkCursor};
 use crate::base::Fault;
-use crate::context::{Attempt, StepConnection, TaskOutcome};
+use crate::context::{AttemptOutcome, StepConnection, TaskOutcome};
 use crate::engine::SharedDatabase;
 use crate::records::checkpoint::Claim;
 use crate::steps::Preparation;
@@ -21,11 +21,11 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         &mut self,
         cursor: &mut ChunkCursor<'a>,
         connection: &mut StepConnection<'a>,
-    ) -> Result<Attempt, Fault> {
+    ) -> Result<AttemptOutcome, Fault> {
         let step = cursor.step;
 
         // Wait until the step may go on.
-        cursor.batch = None;
+        cursor.range = None;
         let size = cursor.next_size();
         let permit = connection.wait_for_permit(size)?;
         cursor.history.start();
@@ -34,11 +34,11 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         let mut transaction = connection.begin()?;
         let mut claim = match transaction.claim_chunk(cursor.chunk.number)? {
             Claim::Claimed(claim) => claim,
-            Claim::Ended => return Ok(Attempt::End(TaskOutcome::Done)),
-            Claim::Locked => return Ok(Attempt::End(TaskOutcome::LockedElsewhere)),
+            Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
+            Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
         };
         if !self.database.try_take_slot(claim.connection(), step.id(), step.workers())? {
-            return Ok(Attempt::End(TaskOutcome::DegreeUsedUp));
+            return Ok(AttemptOutcome::End(TaskOutcome::DegreeUsedUp));
         }
         if claim.checkpoint() != cursor.checkpoint.as_ref() {
             cursor.restart_at(claim.checkpoint());
@@ -50,9 +50,9 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         // Do the work and move the checkpoint. A batch is not given up if that would throw away a program's answers, or
         // the numbers that it has drawn from a sequence.
         let locked_at = Instant::now();
-        let may_be_given_up =
-            step.executor().preparation() == Preparation::Nothing && step.sql().order_reason.is_none();
-        let rows = batch.apply_and_advance(step, claim, &cursor.history, may_be_given_up)?;
+        let has_time_limit =
+            step.executor().preparation() == Preparation::Nothing && step.compiled().order_reason.is_none();
+        let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
         transaction.commit()?;
 
         Ok(cursor.note_commit(connection.sql(), &batch.range, rows, locked_at.elapsed(), permit))

@@ -46,7 +46,7 @@ impl MatchSearch {
         cursor.step.started.searches_ahead && !cursor.filter_has_failed && cursor.chunk.range.hi.is_some()
     }
 
-    /// Searches on until there is a batch to commit, and further for as long as another chunk has the turn.
+    /// Searches on until there is a batch to commit, and further for as long as earlier chunks are being committed.
     pub fn advance(&mut self, cursor: &mut ChunkCursor, connection: &mut dyn Connection) -> Result<(), Fault> {
         let step = cursor.step;
         self.follow_checkpoint(cursor.checkpoint.as_ref());
@@ -55,7 +55,7 @@ impl MatchSearch {
         while !self.has_reached_end && self.matches.len() < MOST_MATCHES {
             let is_checkpoint_due = has_read && began.elapsed() > LONGEST_WITHOUT_CHECKPOINT;
             let has_batch = self.matches.len() as u64 >= cursor.next_size() || is_checkpoint_due;
-            if has_batch && cursor.has_turn() {
+            if has_batch && cursor.is_next_to_commit() {
                 break;
             }
             step.run.wait_while_paused()?;
@@ -94,7 +94,7 @@ impl MatchSearch {
         let rows = lock(&step.chunked.read_pacer).size().min(MOST_ROWS_IN_A_READ);
         let rest = cursor.chunk.range_after(self.searched_to.as_ref().or(cursor.checkpoint.as_ref()));
         let range = BatchRange::cut(step, connection, rest, rows, None)?;
-        self.matches.extend(find_matches(connection, step.sql(), &range.keys)?);
+        self.matches.extend(find_matches(connection, step.compiled(), &range.keys)?);
         lock(&step.chunked.read_pacer).observe(range.size, began.elapsed(), read_time(step, connection));
         self.searched_to = range.keys.hi;
         self.has_reached_end = range.ends_chunk;
@@ -114,12 +114,12 @@ impl MatchSearch {
         let rest = cursor.rest();
         let range =
             BatchRange { ends_chunk: hi == rest.hi, keys: KeyRange { hi, ..rest }, size: BatchSize { rows, is_full } };
-        cursor.batch = Some(range.clone());
+        cursor.range = Some(range.clone());
         if keys.is_empty() {
             return Ok(Batch::empty(range));
         }
         let rows =
-            RowSelection { chunked: cursor.step.sql(), range: range.keys.clone(), source: RowSource::Keys(keys) };
+            RowSelection { chunked: cursor.step.compiled(), range: range.keys.clone(), source: RowSource::Keys(keys) };
         Batch::prepare(cursor.step, connection, range, rows, &mut ReadStats::default())
     }
 }
@@ -157,11 +157,11 @@ pub fn is_worthwhile(
     if chunked.match_query.is_none() {
         return Ok(false);
     }
-    let open: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
+    let unfinished: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
     let mut rows = 0;
     let mut matches = 0;
     let mut took = Duration::ZERO;
-    for chunk in open.iter().step_by(open.len().div_ceil(SAMPLED_CHUNKS).max(1)) {
+    for chunk in unfinished.iter().step_by(unfinished.len().div_ceil(SAMPLED_CHUNKS).max(1)) {
         let range = seek::head(connection, &chunked.keyed, &chunk.remaining_range(), SAMPLED_ROWS)?;
         rows += seek::count(connection, &chunked.keyed, None, &range)?;
         let began = Instant::now();

@@ -1,7 +1,8 @@
 //! Takes a chunk from its checkpoint to its end, one batch at a time.
 //!
 //! Every batch is one transaction, which claims the chunk, does the work and moves the checkpoint. What comes before
-//! that depends on the database, so there are two protocols: [`single_writer`] and [`many_writers`].
+//! that depends on the database, so there are two protocols: [`single_writer`] for SQLite, and
+//! [`many_writers`] for PostgreSQL. In both, any return before the commit rolls the transaction back.
 
 mod cursor;
 mod many_writers;
@@ -17,7 +18,7 @@ use self::many_writers::ManyWriters;
 pub use self::prepared::apply;
 use self::single_writer::SingleWriter;
 use crate::base::Fault;
-use crate::context::{Attempt, StepConnection};
+use crate::context::{AttemptOutcome, StepConnection};
 use crate::engine::Writers;
 
 /// It belongs to one worker on one chunk.
@@ -27,7 +28,7 @@ pub trait BatchProtocol<'a> {
         &mut self,
         cursor: &mut ChunkCursor<'a>,
         connection: &mut StepConnection<'a>,
-    ) -> Result<Attempt, Fault>;
+    ) -> Result<AttemptOutcome, Fault>;
 
     /// After a fault, drops whatever the next attempt cannot use.
     fn discard(&mut self, _fault: &Fault) {}

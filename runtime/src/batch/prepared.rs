@@ -68,21 +68,21 @@ impl<'a> Batch<'a> {
     }
 
     /// Does the batch's work and moves the checkpoint past it, both in the claim's transaction. With
-    /// `may_be_given_up`, it fails as `TooLong` if it takes far longer than it should.
+    /// `has_time_limit`, it fails as `TooLong` if it takes far longer than it should.
     pub fn apply_and_advance(
         &self,
         step: RunningStep,
         mut claim: ClaimedChunk,
         history: &ChunkHistory,
-        may_be_given_up: bool,
+        has_time_limit: bool,
     ) -> Result<RowCounts, Fault> {
         let connection = claim.connection();
-        if may_be_given_up {
+        if has_time_limit {
             let limit = lock(&step.chunked.write_pacer).time_limit(self.range.size.rows, step.hold(connection));
             connection.set_time_limit(limit);
         }
         let rows = apply(step, connection, &self.range.keys, &self.parts)?;
-        if may_be_given_up {
+        if has_time_limit {
             connection.set_time_limit(None);
         }
         let checkpoint = self.range.keys.hi.as_ref();

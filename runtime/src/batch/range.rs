@@ -26,14 +26,14 @@ impl BatchRange {
         filter: Option<&str>,
     ) -> Result<Self, Fault> {
         let saved = step.saved_rows();
-        let keyed = saved.as_ref().map_or(&step.sql().keyed, |saved| saved.keyed());
+        let keyed = saved.as_ref().map_or(&step.compiled().keyed, |saved| saved.keyed());
         if let Some(hi) = seek::nth(connection, keyed, filter, &rest, rows)? {
             let ends_chunk = rest.hi.as_ref() == Some(&hi);
             return Ok(Self { keys: KeyRange { hi: Some(hi), ..rest }, size: BatchSize::full(rows), ends_chunk });
         }
         let size = BatchSize { rows, is_full: false };
-        // An open end must not be passed on the word of a read that is older than the commit. So a batch that is read
-        // beforehand ends at the last row that there is now, and only an empty one ends the chunk.
+        // Rows may be added after the last one between a read and its commit. So a batch that is read beforehand
+        // ends at the last row that there is now, and only an empty one ends the chunk.
         if rest.hi.is_none()
             && step.executor().preparation() != Preparation::Nothing
             && let Some(last) = seek::last(connection, keyed, &rest)?

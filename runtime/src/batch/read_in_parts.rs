@@ -1,4 +1,4 @@
-//! Prepares a batch by several short reads, and goes on with it for as long as another chunk has the turn.
+//! Prepares a batch by several short reads, and goes on with it for as long as earlier chunks are being committed.
 
 use std::time::Instant;
 
@@ -25,7 +25,7 @@ pub fn prepare<'a>(cursor: &mut ChunkCursor<'a>, connection: &mut dyn Connection
     loop {
         let size = batch.range.size;
         let is_complete = !size.is_full || batch.range.ends_chunk || size.rows == most_rows;
-        let is_due = began.elapsed() > read_time(step, connection) && cursor.has_turn();
+        let is_due = began.elapsed() > read_time(step, connection) && cursor.is_next_to_commit();
         if is_complete || is_due || batch.rows_kept >= MOST_ROWS_KEPT {
             break;
         }
@@ -35,7 +35,7 @@ pub fn prepare<'a>(cursor: &mut ChunkCursor<'a>, connection: &mut dyn Connection
         let Ok(part) = prepare_part(step, connection, rest, part_size(size.rows)) else { break };
         batch.extend(part);
     }
-    cursor.batch = Some(batch.range.clone());
+    cursor.range = Some(batch.range.clone());
     Ok(batch)
 }
 

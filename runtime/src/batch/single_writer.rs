@@ -9,7 +9,7 @@ use super::match_search::MatchSearch;
 use super::prepared::Batch;
 use super::{BatchProtocol, ChunkCursor, read_in_parts};
 use crate::base::{Fault, FaultKind};
-use crate::context::{Attempt, StepConnection, TaskOutcome};
+use crate::context::{AttemptOutcome, StepConnection, TaskOutcome};
 use crate::records::checkpoint::Claim;
 use crate::steps::Preparation;
 
@@ -25,17 +25,17 @@ impl<'a> BatchProtocol<'a> for SingleWriter<'a> {
         &mut self,
         cursor: &mut ChunkCursor<'a>,
         connection: &mut StepConnection<'a>,
-    ) -> Result<Attempt, Fault> {
+    ) -> Result<AttemptOutcome, Fault> {
         let step = cursor.step;
 
-        // Read what can be read while earlier chunks have the turn.
+        // Read what can be read while earlier chunks are being committed.
         if self.prepared.is_none() {
-            cursor.batch = None;
+            cursor.range = None;
             self.read_ahead(cursor, connection)?;
         }
 
         // Wait until the step may go on.
-        cursor.wait_for_turn()?;
+        cursor.wait_for_earlier_chunks()?;
         let size = self.prepared.as_ref().map_or_else(|| cursor.next_size(), |batch| batch.range.size.rows);
         let permit = connection.wait_for_permit(size)?;
         cursor.history.start();
@@ -55,22 +55,22 @@ impl<'a> BatchProtocol<'a> for SingleWriter<'a> {
         // Take the write lock, and claim the chunk.
         let mut transaction = connection.begin()?;
         let locked_at = Instant::now();
-        transaction.verify_keys(&step.sql().keyed)?;
+        transaction.verify_keys(&step.compiled().keyed)?;
         let claim = match transaction.claim_chunk(cursor.chunk.number)? {
             Claim::Claimed(claim) => claim,
-            Claim::Ended => return Ok(Attempt::End(TaskOutcome::Done)),
-            Claim::Locked => return Ok(Attempt::End(TaskOutcome::LockedElsewhere)),
+            Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
+            Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
         };
         if claim.checkpoint() != cursor.checkpoint.as_ref() {
             cursor.restart_at(claim.checkpoint());
             self.prepared = None;
-            return Ok(Attempt::Continue);
+            return Ok(AttemptOutcome::Continue);
         }
 
         // Do the work and move the checkpoint. What was costly to prepare is not given up.
-        let may_be_given_up = step.executor().preparation() == Preparation::Nothing;
-        let rows = batch.apply_and_advance(step, claim, &cursor.history, may_be_given_up)?;
-        transaction.renew_key_fingerprint(step.sql(), batch.range.keys.hi.as_ref())?;
+        let has_time_limit = step.executor().preparation() == Preparation::Nothing;
+        let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
+        transaction.renew_key_fingerprint(step.compiled(), batch.range.keys.hi.as_ref())?;
         transaction.commit()?;
 
         let attempt = cursor.note_commit(connection.sql(), &batch.range, rows, locked_at.elapsed(), permit);
@@ -88,8 +88,8 @@ impl<'a> BatchProtocol<'a> for SingleWriter<'a> {
 
 impl<'a> SingleWriter<'a> {
     fn read_ahead(&mut self, cursor: &mut ChunkCursor<'a>, connection: &mut StepConnection<'a>) -> Result<(), Fault> {
-        // The time of a chunk that has the turn includes its first read.
-        if cursor.history.started_at.is_none() && cursor.has_turn() {
+        // The time of a chunk that is next to commit includes its first read.
+        if cursor.history.started_at.is_none() && cursor.is_next_to_commit() {
             connection.wait_for_throttles()?;
             cursor.history.start();
         }

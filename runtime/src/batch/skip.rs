@@ -6,7 +6,7 @@ use rowmill_compiler::job::pacing::OnError;
 
 use super::ChunkCursor;
 use crate::base::{Event, Fault, FaultKind};
-use crate::context::{Attempt, StepConnection, TaskOutcome};
+use crate::context::{AttemptOutcome, StepConnection, TaskOutcome};
 use crate::records;
 use crate::records::checkpoint::{Advance, Claim};
 use crate::records::chunks::{ChunkState, RowCounts};
@@ -16,7 +16,7 @@ use crate::records::skips::{self, Skip};
 pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
     let chunk = cursor.chunk.number;
     let error = fault.message.clone();
-    match (cursor.step.pacing().on_error, &cursor.batch) {
+    match (cursor.step.pacing().on_error, &cursor.range) {
         (OnError::SkipChunk, _) => {
             let range = cursor.rest();
             let key = format!("chunk {chunk}: {range}").into();
@@ -24,7 +24,7 @@ pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
         }
         // A batch of one row that is not full has none, so no row is to blame.
         (OnError::SkipRows(_), Some(batch)) if batch.size.is_full => {
-            let key = records::shown(row_key(cursor.step.sql(), &batch.keys).as_ref());
+            let key = records::shown(row_key(cursor.step.compiled(), &batch.keys).as_ref());
             Some(Skip { id: 0, chunk, is_chunk: false, range: batch.keys.clone(), key, error })
         }
         _ => None,
@@ -42,19 +42,19 @@ fn row_key(chunked: &ChunkedStep, range: &KeyRange) -> Option<Bound> {
 }
 
 /// Records a skip, in a transaction of its own. It is dropped if the checkpoint has moved since the fault.
-pub fn commit(cursor: &mut ChunkCursor, connection: &mut StepConnection, skip: &Skip) -> Result<Attempt, Fault> {
+pub fn commit(cursor: &mut ChunkCursor, connection: &mut StepConnection, skip: &Skip) -> Result<AttemptOutcome, Fault> {
     let step = cursor.step;
-    cursor.wait_for_turn()?;
+    cursor.wait_for_earlier_chunks()?;
     let mut transaction = connection.begin()?;
-    transaction.verify_keys(&step.sql().keyed)?;
+    transaction.verify_keys(&step.compiled().keyed)?;
     let mut claim = match transaction.claim_chunk(cursor.chunk.number)? {
         Claim::Claimed(claim) => claim,
-        Claim::Ended => return Ok(Attempt::End(TaskOutcome::Done)),
-        Claim::Locked => return Ok(Attempt::End(TaskOutcome::LockedElsewhere)),
+        Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
+        Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
     };
     if claim.checkpoint() != cursor.checkpoint.as_ref() {
         cursor.restart_at(claim.checkpoint());
-        return Ok(Attempt::Continue);
+        return Ok(AttemptOutcome::Continue);
     }
     let count = skips::add(claim.connection(), step.id(), skip)?;
     if let OnError::SkipRows(most) = step.pacing().on_error
@@ -75,7 +75,7 @@ pub fn commit(cursor: &mut ChunkCursor, connection: &mut StepConnection, skip: &
     transaction.commit()?;
     step.run.emit(Event::Skipped { step: step.name(), key: skip.key_text(), error: skip.error.clone() });
     if skip.is_chunk {
-        return Ok(Attempt::End(TaskOutcome::Done));
+        return Ok(AttemptOutcome::End(TaskOutcome::Done));
     }
     Ok(cursor.note_skipped_row(&skip.range, ends_chunk))
 }

@@ -2,8 +2,8 @@
 //!
 //! A run works in *rounds*, each from one reading of the records and one compilation of the job. A failover or a
 //! restore can take the database back to an earlier commit, and the application may change its schema at any time. So
-//! every transaction that writes is a [`StepTransaction`], which first compares both with what this process knows. A
-//! difference is [`FaultKind::Outdated`](crate::base::FaultKind::Outdated), and ends the round.
+//! every transaction that writes is a [`StepTransaction`], which compares both with what this process knows before
+//! it commits. A difference is [`FaultKind::Outdated`](crate::base::FaultKind::Outdated), and ends the round.
 
 mod commit_queue;
 mod connection;
@@ -19,6 +19,6 @@ pub use self::connection::StepConnection;
 pub use self::progress::SeenProgress;
 pub use self::run::{CommandState, Message, RunContext, RunningStep};
 pub use self::step::{StartedStep, StepContext};
-pub use self::task::{Attempt, ChunkLayout, StepLayout, Task, TaskKind, TaskOutcome};
+pub use self::task::{AttemptOutcome, ChunkLayout, StepLayout, Task, TaskKind, TaskOutcome};
 pub use self::transaction::StepTransaction;
 pub use self::waits::Wait;

@@ -156,10 +156,10 @@ impl<'a> RunContext<'a> {
 
     /// How long a transaction of a step should hold its locks now.
     pub fn hold(&self, step: &StepContext, connection: &dyn Connection) -> Duration {
-        let can_be_given_up =
+        let has_time_limit =
             step.chunked.as_ref().is_some_and(|chunked| chunked.executor.preparation() == Preparation::Nothing);
         let asked = self.control().hold.or(step.step.pacing.hold);
-        asked.unwrap_or_else(|| connection.default_hold(can_be_given_up))
+        asked.unwrap_or_else(|| connection.default_hold(has_time_limit))
     }
 
     /// The rows a second that a step may change now, if there is a limit.
@@ -212,7 +212,7 @@ impl<'a> RunningStep<'a> {
         &self.context.step.pacing
     }
 
-    pub fn sql(self) -> &'a ChunkedStep {
+    pub fn compiled(self) -> &'a ChunkedStep {
         self.chunked.sql
     }
 
@@ -227,13 +227,13 @@ impl<'a> RunningStep<'a> {
 
     /// Absent if it has saved no keys.
     pub fn saved_rows(self) -> Option<SavedRows<'a>> {
-        SavedRows::as_stored(self.sql(), &self.started.record)
+        SavedRows::as_stored(self.compiled(), &self.started.record)
     }
 
     /// The rows of a range: those that were saved, if the step has saved keys, and else all.
     pub fn rows_in(self, range: KeyRange) -> RowSelection<'a> {
         let source = self.saved_rows().map_or(RowSource::Range, |saved| RowSource::Saved(Box::new(saved)));
-        RowSelection { chunked: self.sql(), range, source }
+        RowSelection { chunked: self.compiled(), range, source }
     }
 
     /// How long one of its transactions should hold its locks.

@@ -38,7 +38,7 @@ pub enum TaskOutcome {
 }
 
 /// How one attempt at a task has ended, if not in a fault.
-pub enum Attempt {
+pub enum AttemptOutcome {
     /// It has got somewhere, and there is more to do.
     Continue,
     End(TaskOutcome),

@@ -59,7 +59,7 @@ impl<'t> StepTransaction<'t> {
         {
             // A trigger may have run DDL. The next attempt verifies the schema first, which tells that from another's.
             self.step.has_met_new_schema.store(true, Relaxed);
-            return Err(FaultKind::Stale.fault(changed.message));
+            return Err(FaultKind::CutAgain.fault(changed.message));
         }
         self.transaction.commit()?;
         self.run.has_committed.store(true, Relaxed);

@@ -60,9 +60,9 @@ pub trait Connection: Send {
     /// The statements of this transaction fail as `TooLong` once this much time has passed.
     fn set_time_limit(&mut self, limit: Option<Duration>);
 
-    /// How long a transaction should hold its locks, unless the job says. With `can_be_given_up`, it has a time limit,
+    /// How long a transaction should hold its locks, unless the job says. With `has_time_limit`, it has a time limit,
     /// and little is lost if it is rolled back early for another writer.
-    fn default_hold(&self, can_be_given_up: bool) -> Duration;
+    fn default_hold(&self, has_time_limit: bool) -> Duration;
 
     /// If so, reads must be as short as batches.
     fn readers_block_writers(&self) -> bool;

@@ -10,7 +10,8 @@ use rowmill_compiler::job::setting::Setting;
 
 use crate::base::{Fault, Request};
 
-/// Called just before and just after every commit that writes. An error is taken as the commit's own.
+/// Called just before and just after every commit that writes. Tests inject failures with it: an error is
+/// taken as the commit's own.
 pub type CommitHook = Arc<dyn Fn() -> Result<(), Fault> + Send + Sync>;
 
 #[derive(Clone, Default)]

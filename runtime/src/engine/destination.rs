@@ -16,7 +16,7 @@ pub trait MoveDestination: Send + Sync {
     fn move_rows(&self, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault>;
 
     /// Takes back the copies of a batch whose deletes never committed, if copies commit by themselves.
-    fn take_back_uncommitted(&self, _source: &mut dyn Connection) -> Result<(), Fault> {
+    fn undo_uncommitted_copies(&self, _source: &mut dyn Connection) -> Result<(), Fault> {
         Ok(())
     }
 

@@ -67,7 +67,7 @@ impl Process<'_> {
         if !stderr.is_empty() {
             message += &format!("; its standard error ended with:\n{stderr}");
         }
-        Err(FaultKind::Program.fault(message))
+        Err(FaultKind::Pipe.fault(message))
     }
 
     fn start<'a>(&self, input: &'a [u8]) -> io::Result<RunningProgram<'a>> {

@@ -49,6 +49,7 @@ pub struct Advance<'a> {
     pub rows: RowCounts,
 }
 
+/// On SQLite the transaction's write lock is the claim. PostgreSQL locks the row, and gives none if another has it.
 pub fn claim<'t>(transaction: &'t mut Transaction, id: ChunkId) -> Result<Claim<'t>, Fault> {
     let connection = transaction.connection();
     let lock = connection.dialect().claim_lock();

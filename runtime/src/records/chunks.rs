@@ -53,6 +53,11 @@ impl ChunkState {
 }
 
 impl ChunkRecord {
+    /// Its place among the chunks of its step, from 0.
+    pub fn index(&self) -> usize {
+        self.number - 1
+    }
+
     fn read(row: Record) -> Result<Self, Fault> {
         Ok(Self {
             number: row.get("chunk")?,

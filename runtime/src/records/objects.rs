@@ -32,6 +32,7 @@ pub enum StepTable {
 }
 
 impl StepTable {
+    /// Every variant must be here, or its tables cannot be dropped.
     const ALL: [Self; 2] = [Self::SavedKeys, Self::PartialAggregates];
 
     fn prefix(self) -> &'static str {

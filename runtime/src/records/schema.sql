@@ -1,6 +1,7 @@
 -- State format 1, which the migrations beside this file bring up to date, in a new database too.
 -- The application's own SQLite parses all of this, so it uses nothing newer than 3.8.
 -- KEYVALUE stands for a column that keeps any key as it is. Times are ISO 8601 in UTC.
+-- A released format cannot rename its columns. `StepRecord::read` and `ChunkRecord::read` give each its meaning.
 
 CREATE TABLE rowmill_format (version BIGINT NOT NULL);
 

@@ -145,7 +145,7 @@ impl SqliteConnection {
     /// The caller has acquired the process's write lock.
     fn begin_write(&mut self) -> Result<(), Fault> {
         if self.manages_wal() {
-            self.file().checkpointer()?.make_room()?;
+            self.file().wal_checkpointer()?.make_room()?;
         }
         self.file().write_lock.wait_for_end_of_gap();
         self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
@@ -192,7 +192,7 @@ impl SqliteConnection {
     fn note_wal_growth(&mut self, rows_changed: u64) -> Result<(), Fault> {
         let log_pages = self.log_pages.swap(0, Relaxed);
         if log_pages > 0 && self.manages_wal() {
-            let pages_written = self.file().checkpointer()?.note_commit(log_pages);
+            let pages_written = self.file().wal_checkpointer()?.note_commit(log_pages);
             self.has_scattered_writes |= pages_written > 500 && pages_written * 4 > rows_changed;
         }
         Ok(())
@@ -371,9 +371,9 @@ impl Connection for SqliteConnection {
         self.deadline.set(limit.map(|limit| Deadline { ends_at: now + limit, next_look }));
     }
 
-    fn default_hold(&self, can_be_given_up: bool) -> Duration {
+    fn default_hold(&self, has_time_limit: bool) -> Duration {
         let is_alone = self.file().write_lock.has_been_alone();
-        if !can_be_given_up {
+        if !has_time_limit {
             DEFAULT_HOLD
         } else if self.may_hold_long() {
             LONG_HOLD

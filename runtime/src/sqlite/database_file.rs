@@ -25,7 +25,7 @@ pub struct DatabaseFile {
 #[derive(Default)]
 struct OpenHandles {
     connections: usize,
-    checkpointer: Option<Arc<WalCheckpointer>>,
+    wal_checkpointer: Option<Arc<WalCheckpointer>>,
     shared_memory: Option<File>,
 }
 
@@ -37,7 +37,7 @@ impl Drop for Registration {
         let mut open = lock(&self.0.open);
         open.connections -= 1;
         if open.connections == 0 {
-            open.checkpointer = None;
+            open.wal_checkpointer = None;
             open.shared_memory = None;
         }
     }
@@ -70,14 +70,14 @@ impl DatabaseFile {
     }
 
     /// It is started when it is first needed.
-    pub fn checkpointer(&self) -> Result<Arc<WalCheckpointer>, Fault> {
+    pub fn wal_checkpointer(&self) -> Result<Arc<WalCheckpointer>, Fault> {
         let mut open = lock(&self.open);
-        if let Some(checkpointer) = &open.checkpointer {
-            return Ok(checkpointer.clone());
+        if let Some(wal_checkpointer) = &open.wal_checkpointer {
+            return Ok(wal_checkpointer.clone());
         }
-        let checkpointer = Arc::new(WalCheckpointer::start(&self.path)?);
-        open.checkpointer = Some(checkpointer.clone());
-        Ok(checkpointer)
+        let wal_checkpointer = Arc::new(WalCheckpointer::start(&self.path)?);
+        open.wal_checkpointer = Some(wal_checkpointer.clone());
+        Ok(wal_checkpointer)
     }
 
     /// In WAL mode, whether another process has the database open. The write lock remembers that it has.

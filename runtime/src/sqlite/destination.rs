@@ -72,7 +72,7 @@ impl MoveDestination for OtherFile {
         let last_batch = steps::last_move_batch(source, self.step)?;
         let this_batch = MoveBatchId(records::random_id());
         let mut archive = lock(&self.for_batches);
-        archive.take_back_uncommitted(self.step, last_batch)?;
+        archive.undo_uncommitted_copies(self.step, last_batch)?;
         archive.write(|db| {
             let mut copies = Vec::new();
             for table in &action.tables {
@@ -89,9 +89,9 @@ impl MoveDestination for OtherFile {
         })
     }
 
-    fn take_back_uncommitted(&self, source: &mut dyn Connection) -> Result<(), Fault> {
+    fn undo_uncommitted_copies(&self, source: &mut dyn Connection) -> Result<(), Fault> {
         let committed = steps::last_move_batch(source, self.step)?;
-        self.with_archive(|archive| archive.take_back_uncommitted(self.step, committed))
+        self.with_archive(|archive| archive.undo_uncommitted_copies(self.step, committed))
     }
 
     fn close(&self, source: &mut dyn Connection) -> Result<(), Fault> {

@@ -247,7 +247,7 @@ impl Engine for Sqlite {
         let Throttle::WalBytes(most) = throttle else { return Ok(None) };
         let is_wal = !connection.readers_block_writers();
         let is_too_long = is_wal && self.file.path_with("-wal").metadata().is_ok_and(|log| log.len() > most);
-        if !is_too_long || self.file.checkpointer()?.truncate()? {
+        if !is_too_long || self.file.wal_checkpointer()?.truncate()? {
             return Ok(None);
         }
         Ok(Some(format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
@@ -276,7 +276,7 @@ impl Engine for Sqlite {
             && self.file.look_for_other_process()
         {
             // If a reader is in the way, the application's own checkpoints overwrite the log in time.
-            let _ = self.file.checkpointer().and_then(|checkpointer| checkpointer.truncate());
+            let _ = self.file.wal_checkpointer().and_then(|wal_checkpointer| wal_checkpointer.truncate());
         }
     }
 }

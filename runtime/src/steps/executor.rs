@@ -95,7 +95,7 @@ pub enum Preparation {
     /// Reads, which are kept short. One transaction may apply several of them.
     Reads,
     /// The user's program. Its time goes into the rows that match, and batches may commit in any order.
-    Program,
+    Pipe,
 }
 
 /// What a preparation has measured.

@@ -59,7 +59,7 @@ impl BatchExecutor for MoveExecutor<'_> {
     }
 
     fn clean_up_after_stop(&self, connection: &mut dyn Connection) -> Result<(), Fault> {
-        self.destination.take_back_uncommitted(connection)
+        self.destination.undo_uncommitted_copies(connection)
     }
 
     fn finish(&self, connection: &mut dyn Connection) -> Result<u64, Fault> {

@@ -60,7 +60,7 @@ impl<'a> PipeExecutor<'a> {
 
 impl BatchExecutor for PipeExecutor<'_> {
     fn preparation(&self) -> Preparation {
-        Preparation::Program
+        Preparation::Pipe
     }
 
     fn prepare<'b>(
@@ -103,7 +103,7 @@ impl AnsweredRows<'_> {
         let mut is_same = true;
         self.executor.read_rows(connection, rows, |row| is_same &= given.next() == Some(row))?;
         if !is_same || given.next().is_some() {
-            return Err(FaultKind::Stale.fault("rows changed while the program had them"));
+            return Err(FaultKind::CutAgain.fault("rows changed while the program had them"));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::runner::TaskRunner;
 use crate::base::mutex::lock;
 use crate::base::{FailedBatch, Fault};
 use crate::batch::{self, BatchProtocol, ChunkCursor, skip};
-use crate::context::{Attempt, RunningStep, StepConnection, TaskOutcome};
+use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::checkpoint::Claim;
 use crate::records::chunks::ChunkState;
 use crate::records::skips::Skip;
@@ -27,13 +27,13 @@ impl<'a> ChunkRunner<'a> {
 }
 
 impl<'a> TaskRunner<'a> for ChunkRunner<'a> {
-    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault> {
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         let attempt = match &self.pending_skip {
             Some(skip) => skip::commit(&mut self.cursor, connection, skip)?,
             None => self.protocol.run_batch(&mut self.cursor, connection)?,
         };
         self.pending_skip = None;
-        if matches!(attempt, Attempt::End(TaskOutcome::Done)) {
+        if matches!(attempt, AttemptOutcome::End(TaskOutcome::Done)) {
             lock(&self.cursor.step.started.seen).note_chunk_ended(self.cursor.chunk.number);
         }
         Ok(attempt)
@@ -69,7 +69,7 @@ impl<'a> TaskRunner<'a> for ChunkRunner<'a> {
     }
 
     fn current_batch(&self) -> Option<FailedBatch> {
-        let range = self.cursor.batch.as_ref().map_or_else(|| self.cursor.rest(), |batch| batch.keys.clone());
+        let range = self.cursor.range.as_ref().map_or_else(|| self.cursor.rest(), |batch| batch.keys.clone());
         Some(FailedBatch { chunk: self.cursor.chunk.number, range })
     }
 }

@@ -3,7 +3,7 @@
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault, FaultKind};
 use crate::batch;
-use crate::context::{Attempt, RunningStep, StepConnection, TaskOutcome};
+use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::skips::{self, Skip};
 use crate::records::{ChunkId, chunks, erasure, steps};
 use crate::steps::{ReadStats, check};
@@ -29,7 +29,7 @@ impl<'a> FinishRunner<'a> {
         let Some(skip) = to_retry.last() else { return Ok(false) };
         connection.wait_for_throttles()?;
         match retry_skip(self.step, connection, skip) {
-            Err(fault) if matches!(fault.kind, FaultKind::Data | FaultKind::Program) => {
+            Err(fault) if matches!(fault.kind, FaultKind::Data | FaultKind::Pipe) => {
                 keep_skip(self.step, connection, skip, fault.message)?;
             }
             result => result?,
@@ -40,11 +40,11 @@ impl<'a> FinishRunner<'a> {
 }
 
 impl<'a> TaskRunner<'a> for FinishRunner<'a> {
-    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault> {
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         let step = self.step;
         if step.run.request.options.retry_skipped {
             if self.retry_next_skip(connection)? {
-                return Ok(Attempt::Continue);
+                return Ok(AttemptOutcome::Continue);
             }
             if let Some(gate) = &step.context.step.gate {
                 check::expect_no_rows(connection.sql(), gate, "after the retry, the gate")?;
@@ -61,7 +61,7 @@ impl<'a> TaskRunner<'a> for FinishRunner<'a> {
                 seconds,
             });
         }
-        Ok(Attempt::End(outcome))
+        Ok(AttemptOutcome::End(outcome))
     }
 }
 
@@ -80,7 +80,7 @@ fn end_step(step: RunningStep, connection: &mut StepConnection) -> Result<TaskOu
     }
     let changed = step.executor().finish(connection)?;
     chunks::add_rows(connection, ChunkId { step: id, number: step.started.chunks.len() }, changed)?;
-    erasure::of_step(connection, id, step.sql().order())?;
+    erasure::of_step(connection, id, step.compiled().order())?;
     steps::finish(connection, id)?;
     transaction.commit()?;
     Ok(TaskOutcome::Done)
@@ -94,10 +94,10 @@ fn retry_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip) -
     if !skips::remove(transaction.connection(), step.id(), skip.id)? {
         return Ok(());
     }
-    transaction.verify_keys(&step.sql().keyed)?;
+    transaction.verify_keys(&step.compiled().keyed)?;
     let rows = batch::apply(step, transaction.connection(), &skip.range, &[prepared])?;
     chunks::add_rows(transaction.connection(), ChunkId { step: step.id(), number: skip.chunk }, rows.changed)?;
-    transaction.renew_key_fingerprint(step.sql(), skip.range.hi.as_ref())?;
+    transaction.renew_key_fingerprint(step.compiled(), skip.range.hi.as_ref())?;
     transaction.commit()
 }
 

@@ -3,7 +3,7 @@
 use super::runner::TaskRunner;
 use crate::base::mutex::lock;
 use crate::base::{Event, Fault};
-use crate::context::{Attempt, RunningStep, StepConnection, TaskOutcome};
+use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::steps;
 use crate::steps::check;
 
@@ -13,7 +13,7 @@ pub struct GateRunner<'a> {
 }
 
 impl<'a> TaskRunner<'a> for GateRunner<'a> {
-    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault> {
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         let Self { step, wave } = *self;
         // Another process may have asked already.
         let is_due = steps::load(connection.sql(), step.id())?.last_gated_wave < wave;
@@ -26,6 +26,6 @@ impl<'a> TaskRunner<'a> for GateRunner<'a> {
             step.run.emit(Event::GatePassed { step: step.name(), wave });
         }
         lock(&step.started.seen).note_gate_passed(wave);
-        Ok(Attempt::End(TaskOutcome::Done))
+        Ok(AttemptOutcome::End(TaskOutcome::Done))
     }
 }

@@ -47,19 +47,17 @@ impl<'a> Recovery<'a> {
             FaultKind::Busy if self.busy_since.get_or_insert(began).elapsed() < LONGEST_LOCK_WAIT => {
                 self.wait_for_lock()
             }
-            FaultKind::Stale => {
+            FaultKind::CutAgain => {
                 self.note_stale_attempt(has_shrunk);
                 Decision::TryAgain
             }
-            FaultKind::TooLong | FaultKind::Data | FaultKind::Program if has_shrunk => Decision::TryAgain,
-            FaultKind::Busy | FaultKind::Transient | FaultKind::Program if has_retries_left => {
-                self.retry(runner, &fault)
-            }
+            FaultKind::TooLong | FaultKind::Data | FaultKind::Pipe if has_shrunk => Decision::TryAgain,
+            FaultKind::Busy | FaultKind::Transient | FaultKind::Pipe if has_retries_left => self.retry(runner, &fault),
             FaultKind::Busy | FaultKind::Transient if self.retries > 0 => {
                 Decision::GiveUp(fault.kind.fault(format!("{fault}, after {} retries", self.retries)))
             }
             FaultKind::Busy | FaultKind::Transient => Decision::GiveUp(fault),
-            FaultKind::TooLong | FaultKind::Data | FaultKind::Program => {
+            FaultKind::TooLong | FaultKind::Data | FaultKind::Pipe => {
                 if runner.skip_after(&fault) {
                     Decision::TryAgain
                 } else {

@@ -1,11 +1,11 @@
 //! What each kind of task must do.
 
 use crate::base::{FailedBatch, Fault};
-use crate::context::{Attempt, StepConnection};
+use crate::context::{AttemptOutcome, StepConnection};
 
 pub trait TaskRunner<'a> {
     /// Does some of the task. After a fault it may be called again, perhaps with a new connection.
-    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault>;
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault>;
 
     /// Called after every fault. Says whether the next attempt has fewer rows, and so may get past it.
     fn shrink_after(&mut self, _fault: &Fault) -> bool {

@@ -16,7 +16,7 @@ use crate::base::{Event, Fault, FaultKind};
 use crate::batch::match_search;
 use crate::chunking::planner::{self, Planner};
 use crate::context::{
-    Attempt, ChunkLayout, SeenProgress, StartedStep, StepConnection, StepContext, StepLayout, StepTransaction,
+    AttemptOutcome, ChunkLayout, SeenProgress, StartedStep, StepConnection, StepContext, StepLayout, StepTransaction,
     TaskOutcome,
 };
 use crate::db::Access;
@@ -36,7 +36,7 @@ pub struct StartRunner<'a> {
 }
 
 impl<'a> TaskRunner<'a> for StartRunner<'a> {
-    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault> {
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         let since = Instant::now();
         let started_at = records::now();
         if connection.verify_progress()?.state == StepState::Pending {
@@ -51,14 +51,14 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
                 None => vec![Chunk::whole()],
             };
             if !store_plan(connection, &chunks, &started_at)? {
-                return Ok(Attempt::End(TaskOutcome::LockedElsewhere));
+                return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere));
             }
         }
         let started = load(connection, since)?;
         let layout = layout(connection.step, &started);
         connection.step.rows.store(started.chunks.iter().map(|chunk| chunk.rows).sum(), Relaxed);
         connection.step.started.get_or_init(|| started);
-        Ok(Attempt::End(TaskOutcome::Started(layout)))
+        Ok(AttemptOutcome::End(TaskOutcome::Started(layout)))
     }
 
     /// What was in the connection's temporary tables goes with it.
@@ -69,7 +69,7 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
 
 impl<'a> StartRunner<'a> {
     /// Absent if there are no keys left to save.
-    fn save_more_keys(&mut self, connection: &mut StepConnection<'a>) -> Result<Option<Attempt>, Fault> {
+    fn save_more_keys(&mut self, connection: &mut StepConnection<'a>) -> Result<Option<AttemptOutcome>, Fault> {
         if self.has_saved_keys {
             return Ok(None);
         }
@@ -80,9 +80,9 @@ impl<'a> StartRunner<'a> {
         match key_saver.save_more(connection)? {
             SaveProgress::Some => {}
             SaveProgress::All => self.has_saved_keys = true,
-            SaveProgress::LockedElsewhere => return Ok(Some(Attempt::End(TaskOutcome::LockedElsewhere))),
+            SaveProgress::LockedElsewhere => return Ok(Some(AttemptOutcome::End(TaskOutcome::LockedElsewhere))),
         }
-        Ok(Some(Attempt::Continue))
+        Ok(Some(AttemptOutcome::Continue))
     }
 }
 

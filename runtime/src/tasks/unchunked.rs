@@ -7,7 +7,7 @@ use rowmill_compiler::generate::Once;
 
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault};
-use crate::context::{Attempt, StartedStep, StepConnection, StepTransaction, TaskOutcome};
+use crate::context::{AttemptOutcome, StartedStep, StepConnection, StepTransaction, TaskOutcome};
 use crate::db::{Connection, Purpose, Setup, params};
 use crate::engine::{SchemaScope, SharedDatabase, Writers};
 use crate::records::checkpoint::{Advance, ChunkHistory, Claim};
@@ -30,7 +30,7 @@ pub struct UnchunkedRunner<'a> {
 }
 
 impl<'a> TaskRunner<'a> for UnchunkedRunner<'a> {
-    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<Attempt, Fault> {
+    fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         connection.wait_for_throttles()?;
         self.history.started_at = Some(records::now());
         connection.verify_progress()?;
@@ -46,7 +46,7 @@ impl<'a> TaskRunner<'a> for UnchunkedRunner<'a> {
                 seconds: self.started.since.elapsed().as_secs_f64(),
             });
         }
-        Ok(Attempt::End(outcome))
+        Ok(AttemptOutcome::End(outcome))
     }
 
     fn note_retry(&mut self, fault: &Fault) {

@@ -14,7 +14,7 @@ use super::runner::TaskRunner;
 use super::start::StartRunner;
 use super::unchunked::{UnchunkedRunner, UnchunkedWork};
 use crate::base::{Failure, Fault, FaultKind};
-use crate::context::{Attempt, Message, RunContext, StepConnection, Task, TaskKind, TaskOutcome};
+use crate::context::{AttemptOutcome, Message, RunContext, StepConnection, Task, TaskKind, TaskOutcome};
 use crate::db::{Purpose, ReadLoad};
 use crate::steps::Preparation;
 
@@ -86,8 +86,8 @@ impl<'a> Worker<'a> {
             self.run.check_not_stopped()?;
             let began = Instant::now();
             let fault = match self.attempt(task, runner) {
-                Ok(Attempt::End(outcome)) => return Ok(outcome),
-                Ok(Attempt::Continue) => {
+                Ok(AttemptOutcome::End(outcome)) => return Ok(outcome),
+                Ok(AttemptOutcome::Continue) => {
                     recovery = Recovery::new(self.run, step);
                     continue;
                 }
@@ -105,7 +105,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn attempt(&mut self, task: Task, runner: &mut dyn TaskRunner<'a>) -> Result<Attempt, Fault> {
+    fn attempt(&mut self, task: Task, runner: &mut dyn TaskRunner<'a>) -> Result<AttemptOutcome, Fault> {
         let connection = self.connection_for(task)?;
         match runner.attempt(connection) {
             Err(fault) if matches!(fault.kind, FaultKind::Fatal | FaultKind::Data) => Err(connection.root_cause(fault)),

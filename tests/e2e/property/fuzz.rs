@@ -5,7 +5,7 @@ use std::path::Path;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::listing;
-use rowmill_compiler::{check, parse, render};
+use rowmill_compiler::{compile, parse, render};
 use rowmill_runtime::sqlite::SchemaCopy;
 
 use crate::support::{ROOT, seeds};
@@ -60,7 +60,9 @@ fn no_text_makes_the_compiler_panic() {
                 SchemaCopy::unknown()
             }
             .ok()?;
-            check(&rendered, &mut catalog, &vec![false; job.steps.len()]).ok().map(|program| listing::listing(&program))
+            compile(&rendered, &mut catalog, &vec![false; job.steps.len()])
+                .ok()
+                .map(|program| listing::listing(&program))
         };
         let result = std::panic::catch_unwind(|| [Dialect::Sqlite, Dialect::Postgres].map(compile));
         compiled += result.unwrap_or_else(|_| panic!("seed {seed}:\n{text}")).iter().flatten().count();

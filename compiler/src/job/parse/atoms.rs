@@ -7,7 +7,7 @@ use nom::combinator::{cut, opt, recognize};
 use nom::multi::many0;
 use nom::sequence::preceded;
 
-use super::input::{Input, JobFile, Parsed, expected, fail, skip_spaces};
+use super::input::{Input, ParseContext, Parsed, expected, fail, skip_spaces};
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::{Span, Spanned};
 use crate::sql::TableName;
@@ -79,7 +79,7 @@ pub fn commas<'a, T>(input: Input<'a>, item: impl Fn(Input<'a>) -> Parsed<'a, T>
 }
 
 /// The name of a job, step or parameter.
-pub fn name<'a>(file: JobFile<'a>, what: &'static str) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<String>> {
+pub fn name<'a>(file: ParseContext<'a>, what: &'static str) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<String>> {
     move |input| {
         let (rest, name) = recognize((word, many0((char('-'), take_while1(is_word_char)))))
             .parse(skip_spaces(input))
@@ -89,7 +89,7 @@ pub fn name<'a>(file: JobFile<'a>, what: &'static str) -> impl Fn(Input<'a>) -> 
 }
 
 /// A name as SQL writes it, quoted or not.
-pub fn sql_name<'a>(file: JobFile<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<String>> {
+pub fn sql_name<'a>(file: ParseContext<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<String>> {
     move |input| {
         let start = skip_spaces(input);
         match file.dialect.tokens(start).next() {
@@ -102,7 +102,7 @@ pub fn sql_name<'a>(file: JobFile<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Spann
     }
 }
 
-pub fn table<'a>(file: JobFile<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, TableName> {
+pub fn table<'a>(file: ParseContext<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, TableName> {
     move |input| {
         let (rest, first) = sql_name(file)(input).map_err(|_| expected(input, "the name of a table"))?;
         let (rest, second) = opt(preceded(symbol("."), sql_name(file))).parse(rest)?;
@@ -126,7 +126,7 @@ pub fn bare_text<'a>(input: Input<'a>, ends: &[char]) -> &'a str {
 }
 
 /// Text in single or double quotes, on one line. A doubled quote, or one after a backslash, stands for itself.
-pub fn quoted<'a>(file: JobFile<'a>, what: &'static str) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<String>> {
+pub fn quoted<'a>(file: ParseContext<'a>, what: &'static str) -> impl Fn(Input<'a>) -> Parsed<'a, Spanned<String>> {
     move |input| {
         let mut chars = skip_spaces(input).chars();
         let quote = chars.next().filter(|c| matches!(c, '"' | '\'')).ok_or_else(|| expected(input, what))?;
@@ -145,7 +145,7 @@ pub fn quoted<'a>(file: JobFile<'a>, what: &'static str) -> impl Fn(Input<'a>) -
 }
 
 /// `{ SQL }`, which may open on a later line. Gives the span between the braces.
-pub fn block<'a>(file: JobFile<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Span> {
+pub fn block<'a>(file: ParseContext<'a>) -> impl Fn(Input<'a>) -> Parsed<'a, Span> {
     move |input| {
         let open = skip_blank(input);
         let inside = open.strip_prefix('{').ok_or_else(|| expected(input, "SQL in braces: `{ … }`"))?;

@@ -8,7 +8,7 @@ use nom::combinator::{cut, opt};
 use nom::sequence::preceded;
 
 use super::atoms::{block, commas, keyword, name, one_of, quoted, sql_name, symbol, table};
-use super::input::{Input, JobFile, Parsed, fail};
+use super::input::{Input, ParseContext, Parsed, fail};
 use super::number::duration;
 use super::pacing;
 use crate::base::diagnostic::{Diagnostic, listed};
@@ -91,7 +91,7 @@ pub struct NamedClause {
     pub clause: Clause,
 }
 
-pub fn named_clause<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, NamedClause> {
+pub fn named_clause<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, NamedClause> {
     let (rest, word) = one_of(input, "clause", &STEP_CLAUSES)?;
     let span = file.spanned(input, rest, ()).span;
     let (rest, clause) = clause_after(word, file, rest)?;
@@ -110,7 +110,7 @@ pub fn named_clause<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Named
 }
 
 /// The rest of the clause that starts with one of [`STEP_CLAUSES`].
-fn clause_after<'a>(word: &str, file: JobFile<'a>, rest: Input<'a>) -> Parsed<'a, Clause> {
+fn clause_after<'a>(word: &str, file: ParseContext<'a>, rest: Input<'a>) -> Parsed<'a, Clause> {
     match word {
         "once" => block(file).map(Clause::Once).parse(rest),
         "check" => block(file).map(Clause::Check).parse(rest),
@@ -142,13 +142,13 @@ fn clause_after<'a>(word: &str, file: JobFile<'a>, rest: Input<'a>) -> Parsed<'a
     }
 }
 
-fn with<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn with<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (rest, child) = table(file)(input)?;
     let (rest, to) = preceded(keyword("to"), table(file)).parse(rest)?;
     Ok((rest, Clause::With(MoveChild { child, to })))
 }
 
-fn after<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn after<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     if let Ok((rest, ())) = keyword("nothing")(input) {
         return Ok((rest, Clause::After(Vec::new())));
     }
@@ -156,41 +156,41 @@ fn after<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     Ok((rest, Clause::After(steps)))
 }
 
-fn source<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn source<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (rest, table) = table(file)(input)?;
     let (rest, by) = opt(preceded(keyword("by"), cut(|input| commas(input, sql_name(file))))).parse(rest)?;
     Ok((rest, Clause::Source(SourceClause { table, by: by.unwrap_or_default() })))
 }
 
-fn filter<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn filter<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     match keyword("once")(input) {
         Ok((rest, ())) => block(file).map(Clause::FilterOnce).parse(rest),
         Err(_) => block(file).map(Clause::Filter).parse(input),
     }
 }
 
-fn chunk<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn chunk<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     match keyword("by")(input) {
         Ok((rest, ())) => block(file).map(Clause::ChunkBy).parse(rest),
         Err(_) => pacing::chunking.map(Clause::Chunk).parse(input),
     }
 }
 
-fn throttle<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn throttle<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     match pacing::throttle(input)? {
         (rest, Some(throttle)) => Ok((rest, Clause::Throttle(throttle))),
         (rest, None) => block(file).map(Clause::ThrottleWhile).parse(rest),
     }
 }
 
-fn order<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn order<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (rest, ()) = keyword("by")(input)?;
     let (rest, orderings) = columns(rest, |input| ordering(file, input))?;
     Ok((rest, Clause::Order(orderings)))
 }
 
 /// `hash` and `range` are one thing here: ranges of values keep equal values together too.
-fn partition<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Vec<Spanned<String>>> {
+fn partition<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Vec<Spanned<String>>> {
     match one_of(input, "way to partition", &["any", "hash", "range"])? {
         (rest, "any") => Ok((rest, Vec::new())),
         (rest, _) => columns(rest, sql_name(file)),
@@ -206,13 +206,13 @@ fn columns<'a, T>(input: Input<'a>, column: impl Fn(Input<'a>) -> Parsed<'a, T>)
 }
 
 /// A column of `order by`, and whether it descends.
-fn ordering<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, OrderColumn> {
+fn ordering<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, OrderColumn> {
     let descends = opt(alt((keyword("desc").map(|()| true), keyword("asc").map(|()| false))));
     let (rest, (name, descending)) = (sql_name(file), descends.map(Option::unwrap_or_default)).parse(input)?;
     Ok((rest, OrderColumn { name, descending }))
 }
 
-fn allow<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
+fn allow<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (after_rule, typed) = name(file, "the name of a rule")(input)?;
     let Some(rule) = Rule::ALL.into_iter().find(|rule| rule.name().eq_ignore_ascii_case(&typed.value)) else {
         let names = Rule::ALL.map(Rule::name);

@@ -9,12 +9,12 @@ use crate::dialect::Dialect;
 
 /// The whole job file, which spans point into.
 #[derive(Clone, Copy)]
-pub struct JobFile<'a> {
+pub struct ParseContext<'a> {
     pub text: &'a str,
     pub dialect: Dialect,
 }
 
-impl JobFile<'_> {
+impl ParseContext<'_> {
     pub fn offset(self, input: Input) -> usize {
         self.text.offset(input)
     }

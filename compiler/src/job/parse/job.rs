@@ -7,7 +7,7 @@ use nom::combinator::opt;
 
 use super::atoms::{keyword, name, one_of, quoted, skip_blank, sql_name, symbol};
 use super::clause::STEP_CLAUSES;
-use super::input::{Input, JobFile, Parsed, fail};
+use super::input::{Input, ParseContext, Parsed, fail};
 use super::param::param;
 use super::reader::ClauseReader;
 use super::setting::setting;
@@ -20,7 +20,7 @@ use crate::job::{AttachClause, Job};
 
 const JOB_CLAUSES: [&str; 7] = ["job", "param", "repeatable", "attach", "foreign", "setting", "step"];
 
-pub fn job(file: JobFile) -> Result<Job, Vec<Diagnostic>> {
+pub fn job(file: ParseContext) -> Result<Job, Vec<Diagnostic>> {
     let mut job = Job {
         text: file.text.to_owned(),
         dialect: file.dialect,
@@ -97,7 +97,7 @@ fn first_word(input: Input<'_>) -> Parsed<'_, &'static str> {
 }
 
 /// `setting foreign_keys = off` is another way to write `foreign keys off`.
-fn add_setting<'a>(file: JobFile<'a>, input: Input<'a>, job: &mut Job) -> Parsed<'a, ()> {
+fn add_setting<'a>(file: ParseContext<'a>, input: Input<'a>, job: &mut Job) -> Parsed<'a, ()> {
     let (rest, clause) = setting(file, input)?;
     match boolean(&clause.values[0].value) {
         Some(is_on) if clause.name.value == "foreign_keys" => job.foreign_keys = is_on,

@@ -13,7 +13,7 @@ mod step;
 
 use std::time::Duration;
 
-use self::input::JobFile;
+use self::input::ParseContext;
 pub(crate) use self::param::override_value;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
@@ -31,7 +31,7 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Job, Vec<Diagnostic>> {
         let error = Diagnostic::error(format!("the job file is larger than {} MB", limits::JOB_BYTES >> 20));
         return Err(error.help("load bulk data into a table, and read it from there").into());
     }
-    job::job(JobFile { text, dialect })
+    job::job(ParseContext { text, dialect })
 }
 
 /// A duration as the job language writes it, for the command line.

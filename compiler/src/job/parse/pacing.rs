@@ -9,7 +9,7 @@ use nom::combinator::{cut, opt};
 use nom::sequence::{preceded, terminated};
 
 use super::atoms::{commas, keyword, one_of, quoted, symbol};
-use super::input::{Input, JobFile, Parsed, fail};
+use super::input::{Input, ParseContext, Parsed, fail};
 use super::number::{MAX_COUNT, count, decimal, duration, size};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
@@ -83,7 +83,7 @@ fn time_of_day(input: Input) -> Parsed<Time> {
     Ok((rest, time.map_err(|_| fail(input, Diagnostic::error("there is no such time of day")))?))
 }
 
-pub fn window<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Window> {
+pub fn window<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Window> {
     let (rest, opens) = time_of_day(input)?;
     let (rest, closes) = preceded(symbol(".."), time_of_day).parse(rest)?;
     let (rest, zone) = opt(quoted(file, "a time zone")).parse(rest)?;

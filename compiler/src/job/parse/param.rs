@@ -1,7 +1,7 @@
 //! `param` lines, and the values of parameters in the file and after `--set`.
 
 use super::atoms::{bare_text, choice, name, quoted, skip_blank, starts_with_quote, symbol};
-use super::input::{Input, JobFile, Parsed, fail, skip_spaces};
+use super::input::{Input, ParseContext, Parsed, fail, skip_spaces};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
@@ -10,7 +10,7 @@ use crate::job::{Param, ParamType, ParamValue, Scalar};
 const RESERVED_NAMES: [&str; 2] = ["chunk", "db_name"];
 
 /// What follows the word `param`.
-pub fn param<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Param> {
+pub fn param<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Param> {
     let (rest, name) = name(file, "the parameter's name")(input)?;
     let (rest, ()) = symbol(":")(rest)?;
     check_name(&name).map_err(|error| fail(input, error))?;
@@ -50,7 +50,7 @@ pub fn override_value(ty: ParamType, text: &str) -> Option<ParamValue> {
         return ty.scalar.read(text);
     }
     let text = text.trim();
-    let file = JobFile { text, dialect: Dialect::default() };
+    let file = ParseContext { text, dialect: Dialect::default() };
     let list =
         if text.starts_with('[') { bracketed_list(file, ty, text) } else { items(file, ty, text, str::trim_start) };
     match list {
@@ -60,7 +60,7 @@ pub fn override_value(ty: ParamType, text: &str) -> Option<ParamValue> {
 }
 
 /// Only a list in brackets can have comments between its items.
-fn bracketed_list<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, ParamValue> {
+fn bracketed_list<'a>(file: ParseContext<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, ParamValue> {
     let (rest, ()) = symbol("[")(input)?;
     let (rest, list) = items(file, ty, rest, skip_blank)?;
     let (rest, ()) = symbol("]")(rest)?;
@@ -68,7 +68,12 @@ fn bracketed_list<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>) -> Par
 }
 
 /// Items with commas between them, up to a `]` or the end. `skip` takes what may stand around each.
-fn items<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>, skip: fn(Input) -> Input) -> Parsed<'a, ParamValue> {
+fn items<'a>(
+    file: ParseContext<'a>,
+    ty: ParamType,
+    input: Input<'a>,
+    skip: fn(Input) -> Input,
+) -> Parsed<'a, ParamValue> {
     let mut list = Vec::new();
     let mut rest = skip(input);
     while !rest.is_empty() && !rest.starts_with(']') {
@@ -82,7 +87,7 @@ fn items<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>, skip: fn(Input)
 }
 
 /// One value, in quotes or not.
-fn item<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, ParamValue> {
+fn item<'a>(file: ParseContext<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, ParamValue> {
     let (rest, text) = item_text(file, ty, skip_spaces(input))?;
     match ty.scalar.read(&text.value) {
         Some(value) => Ok((rest, value)),
@@ -90,7 +95,7 @@ fn item<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, Pa
     }
 }
 
-fn item_text<'a>(file: JobFile<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, Spanned<String>> {
+fn item_text<'a>(file: ParseContext<'a>, ty: ParamType, input: Input<'a>) -> Parsed<'a, Spanned<String>> {
     if starts_with_quote(input) {
         return quoted(file, "a value")(input);
     }

@@ -2,7 +2,7 @@
 //! mistake.
 
 use super::atoms::{is_comment, skip_blank, word};
-use super::input::{Input, JobFile, Parsed, SyntaxError, fail, skip_spaces};
+use super::input::{Input, ParseContext, Parsed, SyntaxError, fail, skip_spaces};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Span;
@@ -10,7 +10,7 @@ use crate::dialect::Dialect;
 use crate::sql::lexer;
 
 pub struct ClauseReader<'a> {
-    pub file: JobFile<'a>,
+    pub file: ParseContext<'a>,
     pub errors: Vec<Diagnostic>,
 }
 
@@ -51,7 +51,7 @@ fn skip_clause(dialect: Dialect, input: Input) -> Input {
 }
 
 /// Gives an error the span of the word or character that it is about, unless it has a span already.
-fn diagnose(file: JobFile, error: nom::Err<SyntaxError>) -> Diagnostic {
+fn diagnose(file: ParseContext, error: nom::Err<SyntaxError>) -> Diagnostic {
     let (nom::Err::Error(error) | nom::Err::Failure(error)) = error else {
         return Diagnostic::error("the file ends too early");
     };

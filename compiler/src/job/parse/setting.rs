@@ -1,12 +1,12 @@
 //! The clause `setting NAME = VALUE, …`.
 
 use super::atoms::{bare_text, commas, name, quoted, starts_with_quote, symbol};
-use super::input::{Input, JobFile, Parsed, fail, skip_spaces};
+use super::input::{Input, ParseContext, Parsed, fail, skip_spaces};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Spanned;
 use crate::job::SettingClause;
 
-pub fn setting<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, SettingClause> {
+pub fn setting<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, SettingClause> {
     let (mut rest, mut full_name) = name(file, "the setting's name")(input)?;
     while let Ok((after_dot, ())) = symbol(".")(rest) {
         let (after_part, part) = name(file, "the rest of the setting's name")(after_dot)?;
@@ -21,7 +21,7 @@ pub fn setting<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, SettingCla
 }
 
 /// Text in quotes, or else all up to a comma, a comment or the end of the line.
-fn value<'a>(file: JobFile<'a>, input: Input<'a>) -> Parsed<'a, Spanned<String>> {
+fn value<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Spanned<String>> {
     let input = skip_spaces(input);
     if starts_with_quote(input) {
         return quoted(file, "a value")(input);

@@ -9,6 +9,7 @@ use rowmill_compiler::base::span::Span;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{PARTIALS, TempTable};
+use rowmill_compiler::query::Merge;
 
 use self::parallel_scan::ParallelScan;
 pub use self::strategy::Strategy;
@@ -86,7 +87,7 @@ impl<'a> Query<'a> {
             return run_statement(connection, self.sql, sink);
         };
         let scan = ParallelScan { engine: self.engine, setup: &self.setup, query, ranges, degree: self.degree };
-        let Some((partials, merge)) = &query.merge else {
+        let Some(Merge { partials, query: merge }) = &query.merge else {
             return scan.run(&mut |rows| Ok(rows.iter().try_for_each(|row| sink(row))));
         };
         match first_merged_rows(connection, &scan, partials, merge) {

@@ -81,7 +81,7 @@ impl<'a> Estimator<'a> {
     }
 
     fn runs_program(&self) -> bool {
-        self.executor.preparation() == Preparation::Program
+        self.executor.preparation() == Preparation::Pipe
     }
 
     /// Absent if the source is empty.
@@ -106,7 +106,7 @@ impl<'a> Estimator<'a> {
             match self.sample_place(place, ranges_per_place) {
                 Ok(more) => seconds += more,
                 Err(fault)
-                    if matches!(fault.kind, FaultKind::Data | FaultKind::Program)
+                    if matches!(fault.kind, FaultKind::Data | FaultKind::Pipe)
                         && may_skip
                         && !have_all_others_failed =>
                 {

@@ -1,4 +1,4 @@
-//! The other file of a move, and how it is kept level with its source.
+//! The other file of a move, and how it is kept consistent with its source.
 //!
 //! A commit over two files is not atomic. So the archive has a connection of its own and commits first, with the
 //! batch's id and a list of its copies in the [`ledger`]. The source's commit then stores the same id. If it never
@@ -145,7 +145,7 @@ impl Archive {
 
     /// Takes back a batch that the source never committed, and fails if the two files differ by more. `committed` is
     /// the source's last batch, and the caller holds the source's write lock.
-    pub fn take_back_uncommitted(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
+    pub fn undo_uncommitted_copies(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
         let entry = match ledger::entry(self.db()?, step)? {
             Some(entry) if entry.fits(committed) => entry,
             Some(_) => return Err(as_fault(refusals::from_another_moment(&self.path))),
@@ -168,9 +168,9 @@ impl Archive {
         result
     }
 
-    /// As [`take_back_uncommitted`](Self::take_back_uncommitted) after a step's last batch, whose keys are dropped.
+    /// As [`undo_uncommitted_copies`](Self::take_back_uncommitted) after a step's last batch, whose keys are dropped.
     pub fn end_step(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
-        self.take_back_uncommitted(step, committed)?;
+        self.undo_uncommitted_copies(step, committed)?;
         self.write(|db| Ok(ledger::make_level(db, step, committed)?))
     }
 
@@ -179,7 +179,7 @@ impl Archive {
         let mut entries = ledger::entries(self.db()?)?;
         entries.retain(|entry| entry.job == job && !entry.is_forgotten && !self.is_of_other_database(entry));
         if entries.iter().any(|entry| entry.step == step.id && entry.fits(step.last_move_batch)) {
-            self.take_back_uncommitted(step.id, step.last_move_batch)?;
+            self.undo_uncommitted_copies(step.id, step.last_move_batch)?;
         }
         // Those of a run that a restore has taken from the records go too.
         entries.retain(|entry| entry.step == step.id || self.source_of(entry) == self.source);
