@@ -1,8 +1,8 @@
 //! What the user has asked for.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use rowmill_compiler::Rendered;
@@ -45,8 +45,10 @@ pub struct Only {
     pub chunk: Option<usize>,
 }
 
+/// It is asked for by every batch, and finding it out reads several files.
 pub fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CPUS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CPUS
 }
 
 impl Request<'_> {
