@@ -29,6 +29,9 @@ Exit codes:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Load a SQLite extension, for the application's functions, collations and virtual tables; may be repeated
+    #[arg(long, value_name = "PATH", global = true, display_order = 100)]
+    pub load_extension: Vec<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -168,9 +171,15 @@ pub struct Run {
     /// Run a finished job anew; an unfinished one is resumed
     #[arg(long)]
     pub again: bool,
+    /// End an unfinished run where it stands, and start a new one
+    #[arg(long, conflicts_with = "redo")]
+    pub abandon: bool,
     /// Carry on from the checkpoints with a corrected statement or new steps
     #[arg(long)]
     pub amend: bool,
+    /// Carry on with a source that has been rebuilt, and in which every row has kept its key
+    #[arg(long)]
+    pub same_keys: bool,
     /// Stop cleanly after this long, such as 90s or 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
     pub time: Option<Duration>,
@@ -201,6 +210,9 @@ pub struct Run {
     /// Refuse unless the SQL about to run is that of this file, from `compile`
     #[arg(long, value_name = "FILE")]
     pub reviewed: Option<PathBuf>,
+    /// Print only warnings and errors
+    #[arg(short, long)]
+    pub quiet: bool,
     /// `json` writes one event a line to standard error
     #[arg(long, value_enum, default_value_t = TextOrJson::Text)]
     pub log: TextOrJson,

@@ -13,6 +13,7 @@ mod text_file;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rowmill_runtime::target;
 
 use self::args::Cli;
 use self::exit::Exit;
@@ -33,14 +34,19 @@ fn main() -> ExitCode {
 }
 
 fn execute(cli: &Cli) -> Exit {
-    let result = match rowmill_runtime::target::check_sqlite_version() {
-        Ok(()) => commands::execute(&cli.command),
+    let result = match set_up_sqlite(cli) {
+        Ok(()) => commands::execute(cli),
         Err(error) => Err(CommandError::from(error)),
     };
     result.unwrap_or_else(|error| {
         terminal::styled_message(&error.render());
         error.exit
     })
+}
+
+fn set_up_sqlite(cli: &Cli) -> Result<(), rowmill_runtime::Error> {
+    target::check_sqlite_version()?;
+    if cli.load_extension.is_empty() { Ok(()) } else { target::load_sqlite_extensions(&cli.load_extension) }
 }
 
 /// clap quotes the arguments that it objects to, so its message is made anew from ones that are safe to show.

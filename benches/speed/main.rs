@@ -19,7 +19,7 @@ use self::workspace::Workspace;
 
 type Part = (&'static str, fn(&Workspace));
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 19] = [
     ("update", statements::update),
     ("scan", statements::scan),
     ("delete", statements::delete),
@@ -29,11 +29,16 @@ const PARTS: [Part; 14] = [
     ("planning", statements::planning),
     ("growth", scale::growth),
     ("chunks", scale::chunks),
+    ("start-up", scale::start_up),
     ("tenants", scale::tenants),
     ("live", live::live),
+    ("two-jobs", live::two_jobs),
+    ("deferred", live::deferred),
+    ("slow-start", pipes::slow_start),
     ("slow-pipe", pipes::slow),
     ("cheap-pipe", pipes::cheap),
     ("postgres", on_postgres::postgres),
+    ("bloat", on_postgres::bloat),
 ];
 
 fn main() {

@@ -1,5 +1,6 @@
 //! PostgreSQL, on a throwaway server with its default durability.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use postgres::{Client, NoTls};
@@ -31,6 +32,27 @@ pub fn postgres(workspace: &Workspace) {
         seconds[0] * 1e3 / BATCHES as f64,
         BATCHES as f64 / seconds[1]
     );
+}
+
+pub fn bloat(workspace: &Workspace) {
+    let server = Server::start("shared_buffers = 2GB\nmax_wal_size = 10GB\nautovacuum = off");
+    let bench = ServerBench { workspace, original: server.new_database(), server };
+    bench.build(2_000_000);
+    let size = |url: &str| connect(url).query_one("SELECT pg_table_size('t')::float8", &[]).unwrap().get::<_, f64>(0);
+    let mut growth = BTreeMap::new();
+    compare(
+        "PostgreSQL: UPDATE of 2 million rows, with a VACUUM between ten waves",
+        3,
+        &["single", "rowmill"],
+        |variant| {
+            let measurement = bench.run(variant, "chunk 20 ways\nwaves 2 chunks\nbetween waves { VACUUM t }");
+            growth.insert(variant.to_owned(), size(&bench.server.url("copy")) / size(&bench.original) - 1.0);
+            measurement
+        },
+    );
+    for (variant, growth) in growth {
+        println!("  {variant:<22} the table grows by {:.0}%", growth * 100.0);
+    }
 }
 
 struct ServerBench<'a> {

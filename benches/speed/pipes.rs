@@ -1,6 +1,7 @@
-//! Rows through a Python program: one that is slow for each row, and one that is cheap.
+//! Rows through a Python program that is slow for each row, slow to start, or cheap.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::compare::{Measurement, compare, measure, median, query_text};
@@ -9,18 +10,33 @@ use crate::workspace::{Workspace, table_sql};
 
 const CHECK: &str = "SELECT count(*) || ' ' || sum(doc = upper(doc)) FROM t";
 
-fn program(seconds_a_row: f64) -> String {
-    let pause = if seconds_a_row > 0.0 { format!("    time.sleep({seconds_a_row})\n") } else { String::new() };
+/// It answers line by line, and works with `reuse` and without.
+fn program(seconds_to_start: f64, seconds_a_row: f64) -> String {
+    let pause = if seconds_a_row > 0.0 { format!("time.sleep({seconds_a_row})") } else { String::new() };
     format!(
-        "import json, sys, time\nfor line in sys.stdin:\n    row = json.loads(line)\n{pause}    row['doc'] = row['doc'].upper()\n    sys.stdout.write(json.dumps(row) + '\\n')\n"
+        r#"import json, sys, time
+time.sleep({seconds_to_start})
+for line in sys.stdin:
+    if line == "\n":
+        print(flush=True)
+        continue
+    row = json.loads(line)
+    {pause}
+    row["doc"] = row["doc"].upper()
+    sys.stdout.write(json.dumps(row) + "\n")
+"#
     )
 }
 
-/// The same, with one call to parse and one to print.
-const BULK: &str = r#"import json, sys
-rows = json.loads("[" + ",".join(sys.stdin) + "]")
-text = json.encoder.encode_basestring
-sys.stdout.write("".join([f'{{"id":{row["id"]},"doc":{text(row["doc"].upper())}}}\n' for row in rows]))
+/// What one would write by hand around a model: it starts once, and commits every 10,000 rows.
+const HAND_WRITTEN_LOOP: &str = r#"import sqlite3, sys, time
+time.sleep(3)
+db = sqlite3.connect(sys.argv[1])
+last = 0
+while rows := db.execute("SELECT id, doc FROM t WHERE id > ? ORDER BY id LIMIT 10000", (last,)).fetchall():
+    db.executemany("UPDATE t SET doc = ? WHERE id = ?", [(doc.upper(), id) for id, doc in rows])
+    db.commit()
+    last = rows[-1][0]
 "#;
 
 const PIPE: &str =
@@ -37,7 +53,7 @@ pub fn slow(workspace: &Workspace) {
     const ROWS: u64 = 7_200;
     const SECONDS_A_ROW: f64 = 0.05;
     workspace.build("WAL", &table_sql(ROWS));
-    std::fs::write(workspace.path("upper.py"), program(SECONDS_A_ROW)).unwrap();
+    std::fs::write(workspace.path("upper.py"), program(0.0, SECONDS_A_ROW)).unwrap();
     let seconds = compare("7,200 rows at 50 ms each", 3, &["rowmill, degree 40"], |_| {
         let db = workspace.fresh_copy("copy.db");
         let measurement = measure(workspace.job(&format!("{PIPE}\ndegree 40"), &db)).with_result_of(&db, CHECK);
@@ -52,34 +68,60 @@ pub fn slow(workspace: &Workspace) {
     println!("  the program takes {:.0} ms to start", median(std::iter::repeat_with(start).take(21)) * 1e3);
 }
 
+pub fn slow_start(workspace: &Workspace) {
+    workspace.build("WAL", &table_sql(200_000));
+    std::fs::write(workspace.path("upper.py"), program(3.0, 0.0)).unwrap();
+    let names = ["hand-written loop", "rowmill, reuse", "rowmill"];
+    compare("200,000 rows through a program that takes 3 s to start", 3, &names, |name| {
+        let db = workspace.fresh_copy("copy.db");
+        let mut python = Command::new("python3");
+        python.args(["-c", HAND_WRITTEN_LOOP]).arg(&db);
+        measure(pipe_job(workspace, name, &db).unwrap_or(python)).with_result_of(&db, CHECK)
+    });
+}
+
 pub fn cheap(workspace: &Workspace) {
     workspace.build("WAL", &(table_sql(1_000_000) + APP_TABLE));
-    let write_program = |name: &str| {
-        let text = if name.ends_with("bulk") { BULK.to_owned() } else { program(0.0) };
-        std::fs::write(workspace.path("upper.py"), text).unwrap();
+    std::fs::write(workspace.path("upper.py"), program(0.0, 0.0)).unwrap();
+    let lines = "SELECT group_concat(json_object('id', id, 'doc', doc), char(10)) FROM t";
+    std::fs::write(workspace.path("rows.json"), query_text(&workspace.fresh_copy("copy.db"), lines)).unwrap();
+    let command = |name: &str, db: &Path| {
+        let mut convert = Command::new("sqlite-utils");
+        convert.arg("convert").arg(db).args(["t", "doc", "value.upper()"]);
+        pipe_job(workspace, name, db).unwrap_or(convert)
     };
-    let mut latencies = BTreeMap::<String, WriteLatencies>::new();
+
     compare(
-        "upper() of a million rows, beside a live writer",
+        "upper() of a million rows",
         3,
-        &["sqlite-utils", "rowmill, line by line", "rowmill, in bulk"],
+        &["the program alone", "sqlite-utils", "rowmill, reuse", "rowmill"],
         |name| {
-            write_program(name);
+            if name == "the program alone" {
+                let measurement = program_alone(workspace, std::fs::File::open(workspace.path("rows.json")).unwrap());
+                let upper = measurement.result.lines().filter(|line| line.contains("USER")).count();
+                return Measurement {
+                    result: format!("{} {upper}", measurement.result.lines().count()),
+                    ..measurement
+                };
+            }
             let db = workspace.fresh_copy("copy.db");
-            let mut convert = Command::new("sqlite-utils");
-            convert.arg("convert").arg(&db).args(["t", "doc", "value.upper()"]);
-            let command = if name.starts_with("rowmill") { workspace.job(PIPE, &db) } else { convert };
-            latencies.entry(name.to_owned()).or_default().during(&db, || measure(command)).with_result_of(&db, CHECK)
+            measure(command(name, &db)).with_result_of(&db, CHECK)
         },
     );
+
+    let mut latencies = BTreeMap::<String, WriteLatencies>::new();
+    compare("The same beside a live writer", 3, &["sqlite-utils", "rowmill, reuse"], |name| {
+        let db = workspace.fresh_copy("copy.db");
+        let command = command(name, &db);
+        latencies.entry(name.to_owned()).or_default().during(&db, || measure(command)).with_result_of(&db, CHECK)
+    });
     for (name, latencies) in &latencies {
         latencies.print(name);
     }
-    let lines = "SELECT group_concat(json_object('id', id, 'doc', doc), char(10)) FROM t";
-    std::fs::write(workspace.path("rows.json"), query_text(&workspace.fresh_copy("copy.db"), lines)).unwrap();
-    compare("The programs alone, over those rows in a file", 3, &["line by line", "in bulk"], |name| {
-        write_program(name);
-        let measurement = program_alone(workspace, std::fs::File::open(workspace.path("rows.json")).unwrap());
-        Measurement { result: measurement.result.replace(' ', ""), ..measurement }
-    });
+}
+
+/// For a variant named `rowmill`, with any clause after a comma.
+fn pipe_job(workspace: &Workspace, variant: &str, db: &Path) -> Option<Command> {
+    let clause = variant.strip_prefix("rowmill")?.trim_start_matches(',');
+    Some(workspace.job(&format!("{PIPE}\n{clause}"), db))
 }

@@ -1,7 +1,7 @@
 //! More rows, more chunks and more databases.
 
 use crate::baseline::without_range;
-use crate::compare::{Measurement, compare, measure, query_text};
+use crate::compare::{Measurement, ROUNDS, compare, measure, query_text};
 use crate::statements::{SUMS, UPDATE, measure_change};
 use crate::workspace::{ROWS, Workspace, table_sql};
 
@@ -45,4 +45,26 @@ pub fn tenants(workspace: &Workspace) {
         let measurement = measure(command);
         Measurement { result: files.iter().map(|file| query_text(file, SUMS)).collect(), ..measurement }
     });
+}
+
+pub fn start_up(workspace: &Workspace) {
+    let update = "each chunk { UPDATE t SET n = 1 }";
+    compare("A job on one small table, in a file with many others", ROUNDS, &["500 tables", "5000 tables"], |name| {
+        let tables =
+            (0..leading_number(name)).map(|i| format!("CREATE TABLE x{i} (a, b); CREATE INDEX i{i} ON x{i} (b);"));
+        workspace.build("WAL", &format!("BEGIN; {} {} COMMIT", table_sql(10), tables.collect::<String>()));
+        let db = workspace.fresh_copy("copy.db");
+        measure(workspace.job(update, &db)).with_result_of(&db, SUMS)
+    });
+    workspace.build("WAL", &table_sql(10));
+    compare("A step with many statements", ROUNDS, &["200 statements", "2000 statements"], |name| {
+        let statements = (0..leading_number(name)).map(|i| format!("UPDATE t SET n = {i} WHERE n = -1 - {i};\n"));
+        let db = workspace.fresh_copy("copy.db");
+        measure(workspace.job(&format!("each chunk {{ {} }}", statements.collect::<String>()), &db))
+            .with_result_of(&db, SUMS)
+    });
+}
+
+fn leading_number(name: &str) -> u32 {
+    name.split(' ').next().unwrap().parse().unwrap()
 }

@@ -68,6 +68,7 @@ fn compile_step(context: &mut Context, judge: &mut Judge, removed_tables: &mut V
 /// Checks as much of a step as can be before the DDL that it depends on has run.
 fn defer_step(context: &mut Context, judge: &mut Judge) -> Checked<Step> {
     check_text(context, judge)?;
+    steps::between_waves::check_kinds(context)?;
     let body = StepBody::Deferred(steps::deferred::compile(context, judge));
     Ok(assemble(context, body, Guards::default()))
 }
@@ -87,6 +88,7 @@ fn assemble(context: &mut Context, body: StepBody, guards: Guards) -> Step {
         body,
         pacing: step.pacing.clone(),
         gate: guards.gate,
+        between_waves: guards.between_waves,
         throttle_while: guards.throttle_while,
         allows: step.allows.clone(),
         footprint,

@@ -105,7 +105,7 @@ fn in_two_layers(
 
 fn outlined(sql: Sql) -> Result<OutlinedStatement, &'static str> {
     let outline = outline::statement(&sql, sql.whole()).map_err(|_| CANNOT_FOLLOW)?;
-    Ok(OutlinedStatement { sql, outline })
+    Ok(OutlinedStatement { sql, outline, merge: None })
 }
 
 fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, statement: &OutlinedStatement) -> Effects {

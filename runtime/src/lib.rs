@@ -40,6 +40,7 @@ mod steps;
 pub mod target;
 mod tasks;
 
+pub use self::base::suspension::suspend;
 pub use self::base::{
     Error, Event, FailedBatch, Failure, Fault, FaultKind, Only, Options, Progress, Refusal, Request, ResultSet, cpus,
 };

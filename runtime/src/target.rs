@@ -6,6 +6,7 @@ use rowmill_compiler::dialect::Dialect;
 
 use crate::base::Error;
 use crate::engine::Engine;
+pub use crate::sqlite::handle::extensions::enable as load_sqlite_extensions;
 pub use crate::sqlite::handle::version::{check as check_sqlite_version, describe as sqlite_version};
 
 pub fn is_postgres_url(target: &str) -> bool {

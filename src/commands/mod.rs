@@ -11,16 +11,16 @@ mod status;
 mod steer;
 mod trial;
 
-use crate::args::Command;
+use crate::args::{Cli, Command};
 use crate::exit::Exit;
 use crate::output::error::CommandError;
 
-pub fn execute(command: &Command) -> Result<Exit, CommandError> {
-    match command {
+pub fn execute(cli: &Cli) -> Result<Exit, CommandError> {
+    match &cli.command {
         Command::Compile(args) => compile::compile(args),
         Command::Plan(args) => plan::plan(args),
         Command::Try(args) => trial::trial(args),
-        Command::Run(args) => Ok(run::run(args)),
+        Command::Run(args) => Ok(run::run(args, &cli.load_extension)),
         Command::Status(args) => status::status(args),
         Command::Pause(args) => steer::pause(args),
         Command::Unpause(args) => steer::unpause(args),

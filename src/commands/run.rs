@@ -2,6 +2,7 @@
 //!
 //! The first database runs alone, so that a mistake in the job is met once. The others then run side by side.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -21,12 +22,12 @@ use crate::output::summary::{self, DatabaseResult, Summary};
 use crate::output::terminal;
 use crate::{signals, text_file};
 
-pub fn run(args: &args::Run) -> Exit {
+pub fn run(args: &args::Run, extensions: &[PathBuf]) -> Exit {
     let began = Instant::now();
-    let command = match RunCommand::prepare(args) {
+    let command = match RunCommand::prepare(args, extensions) {
         Ok(command) => command,
         Err(error) => {
-            new_display(args.log, JobText::default(), 1).error("", &error);
+            new_display(args, JobText::default(), 1).error("", &error);
             return error.exit;
         }
     };
@@ -36,13 +37,15 @@ pub fn run(args: &args::Run) -> Exit {
         job: command.file.job.name.clone(),
         not_started: command.databases.targets.len() - results.len(),
         results,
-        resume_command: resume_command(args),
+        resume_command: command.resume_command.clone(),
         elapsed: began.elapsed(),
     };
     // This takes the progress bars off the terminal.
     drop(command);
     // The work is done whether or not anyone reads this.
-    let _ = terminal::print_text(&summary.text());
+    if !args.quiet || summary.exit() == Exit::Skipped {
+        let _ = terminal::print_text(&summary.text());
+    }
     summary.exit()
 }
 
@@ -52,6 +55,7 @@ struct RunCommand<'a> {
     file: JobFile,
     databases: Databases,
     options: Options,
+    resume_command: String,
     interrupt: Arc<AtomicBool>,
     /// Set when a database has failed or been refused, after which no other starts without `--keep-going`.
     has_failure: AtomicBool,
@@ -59,15 +63,25 @@ struct RunCommand<'a> {
 }
 
 impl<'a> RunCommand<'a> {
-    fn prepare(args: &'a args::Run) -> Result<Self, CommandError> {
+    fn prepare(args: &'a args::Run, extensions: &[PathBuf]) -> Result<Self, CommandError> {
         let interrupt = signals::install_handlers();
         let file = JobFile::load(&args.job.file, target::dialect(&args.databases.db[0]))?;
         let request = file.request(&args.job);
         let databases = databases::expand(&args.databases.db, Some(&request))?;
         tenants::check_archives_are_distinct(&request, &databases.targets).map_err(|error| file.error(error))?;
         let options = options(args)?;
-        let display = Mutex::new(new_display(args.log, file.text.clone(), databases.targets.len()));
-        Ok(Self { args, file, databases, options, interrupt, has_failure: AtomicBool::new(false), display })
+        let display = Mutex::new(new_display(args, file.text.clone(), databases.targets.len()));
+        let resume_command = resume_command(args, extensions);
+        Ok(Self {
+            args,
+            file,
+            databases,
+            options,
+            resume_command,
+            interrupt,
+            has_failure: AtomicBool::new(false),
+            display,
+        })
     }
 
     fn warn_of_archives(&self) {
@@ -76,8 +90,8 @@ impl<'a> RunCommand<'a> {
             return;
         }
         let message = format!("the glob leaves out what rowmill has moved rows to: {}", archives.join(", "));
-        let diagnostic = Diagnostic::warning(&message).help("to run the job on such a file, name it with --db");
-        self.display().event("", Event::Warning { message, diagnostic: Box::new(diagnostic) });
+        let warning = Diagnostic::warning(message).help("to run the job on such a file, name it with --db");
+        self.display().event("", Event::warning(warning));
     }
 
     /// Gives the results of the databases that were started, in the order in which they were named.
@@ -125,7 +139,11 @@ impl<'a> RunCommand<'a> {
         let result = match outcome {
             Ok(Outcome { ending, status }) => {
                 if let Ending::Failed(failure) = &ending {
-                    display.error(&db, &summary::failure_error(failure, status.as_ref(), &resume_command(self.args)));
+                    let is_repeatable = self.file.job.repeatable;
+                    display.error(
+                        &db,
+                        &summary::failure_error(failure, status.as_ref(), is_repeatable, &self.resume_command),
+                    );
                 }
                 DatabaseResult::of_run(db, &ending, status)
             }
@@ -155,17 +173,20 @@ impl<'a> RunCommand<'a> {
     }
 }
 
-fn new_display(log: TextOrJson, job_text: JobText, databases: usize) -> Box<dyn ProgressDisplay> {
-    match log {
+fn new_display(args: &args::Run, job_text: JobText, databases: usize) -> Box<dyn ProgressDisplay> {
+    let display = match args.log {
         TextOrJson::Text => progress::as_text(job_text, databases),
         TextOrJson::Json => progress::as_json(job_text),
-    }
+    };
+    if args.quiet { progress::quiet(display) } else { display }
 }
 
 fn options(args: &args::Run) -> Result<Options, Error> {
     Ok(Options {
         again: args.again,
+        abandon: args.abandon,
         amend: args.amend,
+        same_keys: args.same_keys,
         redo: args.redo.clone(),
         only: args.only.clone(),
         retry_skipped: args.retry_skipped,
@@ -179,7 +200,7 @@ fn options(args: &args::Run) -> Result<Options, Error> {
 }
 
 /// The command that carries on, without the flags that would start over or stop again.
-fn resume_command(args: &args::Run) -> String {
+fn resume_command(args: &args::Run, extensions: &[PathBuf]) -> String {
     let mut words = vec!["rowmill".to_owned(), "run".to_owned(), args.job.file.display().to_string()];
     let is_db_from_environment = std::env::var("ROWMILL_DB").is_ok_and(|db| args.databases.db == [db]);
     if !is_db_from_environment {
@@ -189,6 +210,9 @@ fn resume_command(args: &args::Run) -> String {
     }
     for (name, value) in &args.job.settings {
         words.extend(["--set".to_owned(), format!("{name}={value}")]);
+    }
+    for path in extensions {
+        words.extend(["--load-extension".to_owned(), path.display().to_string()]);
     }
     if let Some(path) = &args.reviewed {
         words.extend(["--reviewed".to_owned(), path.display().to_string()]);

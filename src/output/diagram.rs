@@ -19,8 +19,14 @@ fn label(program: &Program, plan: &JobPlan, node: Node) -> [String; 2] {
             [format!("chunk {}", chunk.number), escape::for_terminal(&range)]
         }
         Node::Barrier { step, wave } => {
-            let gate = if program.steps[step].gate.is_some() { "gate" } else { "" };
-            [format!("wave {wave} ends"), gate.to_owned()]
+            let step = &program.steps[step];
+            let work = match (step.between_waves.is_empty(), step.gate.is_some()) {
+                (true, false) => "",
+                (true, true) => "gate",
+                (false, false) => "between waves",
+                (false, true) => "between waves, gate",
+            };
+            [format!("wave {wave} ends"), work.to_owned()]
         }
     }
 }

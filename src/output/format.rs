@@ -18,9 +18,17 @@ pub fn counted(count: impl ToString, noun: &str) -> String {
 
 /// An estimate, rounded to two figures.
 pub fn roughly(estimate: f64) -> String {
+    number(rounded(estimate))
+}
+
+pub fn roughly_counted(estimate: f64, noun: &str) -> String {
+    counted(rounded(estimate), noun)
+}
+
+fn rounded(estimate: f64) -> u64 {
     let dropped_digits = (estimate.max(1.0).log10() as i32 - 1).max(0);
     let unit = 10_f64.powi(dropped_digits);
-    number(((estimate / unit).round() * unit) as u64)
+    ((estimate / unit).round() * unit) as u64
 }
 
 pub fn duration(seconds: f64) -> String {

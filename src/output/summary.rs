@@ -130,7 +130,12 @@ impl Summary {
 }
 
 /// The error for a run that has failed: where and why, what is committed, and how to carry on.
-pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, resume_command: &str) -> CommandError {
+pub fn failure_error(
+    failure: &Failure,
+    status: Option<&JobStatus>,
+    is_repeatable: bool,
+    resume_command: &str,
+) -> CommandError {
     let mut detail = String::new();
     if let Some(found) = &failure.fault.rows {
         let heading: Vec<_> = found.columns.iter().map(String::as_str).collect();
@@ -145,6 +150,12 @@ pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, resume_comma
             help += "\nadd --amend if you correct the job file; \
                 `on error skip rows up to N` in the step sets bad rows aside";
         }
+    }
+    if let Some(status) = status.filter(|_| is_repeatable) {
+        let values: Vec<_> = status.parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let with_values = if values.is_empty() { String::new() } else { format!(", with {}", values.join(", ")) };
+        detail += &format!("\nthis is run {}{with_values}; no later run starts until it has finished", status.run);
+        help += &format!("\nor end it where it stands, and start a new run, with: {resume_command} --abandon");
     }
     CommandError::failed(Error::Refused(Refusal { message: failure.to_string(), detail, help }))
 }

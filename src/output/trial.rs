@@ -23,9 +23,10 @@ pub fn text(trials: &[TriedStep]) -> String {
 }
 
 fn sample_text(sample: &Sample) -> String {
+    let about = if sample.untried_rows.is_empty() { "about" } else { "at least" };
     let mut text = format!(
-        "about {} rows would change, in about {}\n",
-        format::roughly(sample.estimated_rows),
+        "{about} {} would change, in {about} {}\n",
+        format::roughly_counted(sample.estimated_rows, "row"),
         format::duration(sample.estimated_time.as_secs_f64())
     );
     text += &format!(
@@ -37,6 +38,15 @@ fn sample_text(sample: &Sample) -> String {
     );
     if let Some(error) = sample.skips.first() {
         text += &format!("  would skip rows at {}, as for: {error}\n", format::counted(sample.skips.len(), "place"));
+    }
+    for key in &sample.untried_rows {
+        text += &format!(
+            "  row {}: not tried, since it alone takes over a second, and a run would hold its locks for all that time\n",
+            format::shortened(&key.to_string(), VALUE_WIDTH)
+        );
+    }
+    if let Some(time) = sample.slowest_row {
+        text += &format!("  a batch of a single row holds its locks for {}\n", format::duration(time.as_secs_f64()));
     }
     for example in &sample.examples {
         text += &example_line(example);

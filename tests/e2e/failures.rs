@@ -101,7 +101,7 @@ fn a_lock_is_waited_for_and_named() {
     let app = scene.db.sqlite();
     app.execute_batch("DELETE FROM busy; BEGIN IMMEDIATE").unwrap();
     scene.rowmill("unpause j").exits(0);
-    eventually(|| running.stderr_so_far().contains("waiting for a lock that another connection holds"));
+    eventually(|| running.stderr_so_far().contains(&format!("waiting for a lock that process {}", std::process::id())));
     app.execute_batch("COMMIT").unwrap();
     running.wait().exits(0);
     assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");

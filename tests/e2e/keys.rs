@@ -78,7 +78,7 @@ fn renumbered_rows_are_refused() {
     let rebuild =
         "CREATE TEMP TABLE x AS SELECT * FROM t; DROP TABLE t; CREATE TABLE t (id, n); INSERT INTO t SELECT * FROM x";
     for change in ["VACUUM", rebuild] {
-        stopped("id, n", Rowids::WithGaps).sql(change).run_is_refused("", "checkpoints no longer say");
+        stopped("id, n", Rowids::WithGaps).sql(change).run_is_refused("", "checkpoints may not say");
     }
     let renumber = "CREATE TABLE x (id INTEGER PRIMARY KEY, n); INSERT INTO x SELECT 100 - id, n FROM t; DROP TABLE t; ALTER TABLE x RENAME TO t";
     stopped("id INTEGER PRIMARY KEY, n", Rowids::WithGaps).sql(renumber).run_is_refused("", "has been rebuilt");

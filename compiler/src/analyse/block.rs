@@ -5,7 +5,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::effects::{Effects, OutlinedStatement, StepSql};
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::tree::Statement;
+use crate::sql::tree::{Change, Statement};
 
 /// Valid statements, with what they and the step's filters do.
 pub(crate) struct Block {
@@ -22,9 +22,22 @@ impl Block {
             statements: &statements,
             foreign_keys: context.job().foreign_keys,
         };
-        let effects = Effects::of_step(context.catalog, &step);
+        let mut effects = Effects::of_step(context.catalog, &step);
+        effects.errors.extend(statements.iter().find_map(|statement| merge_into_source(context, source, statement)));
         if effects.errors.is_empty() { Ok(Self { statements, effects }) } else { Err(effects.errors) }
     }
+}
+
+/// Bounds on a `MERGE`'s target would make the rows outside them look missing, and so have them inserted.
+fn merge_into_source(context: &Context, source: &Source, statement: &OutlinedStatement) -> Option<Diagnostic> {
+    let merge = &statement.merge.as_ref()?.whole;
+    let target = context.catalog.table(merge.target.table()?)?;
+    if !target.overlaps(&source.table) || !merge.changes.iter().any(Change::is_insert) {
+        return None;
+    }
+    let error =
+        Diagnostic::error("this MERGE inserts into the step's source").at(statement.sql.locate(merge.target.span));
+    Some(error.help("make the table after USING the `source`, or run it in one go with `once { … }`"))
 }
 
 /// Validates and outlines each statement of a block, with the run's clock. It reports the errors of them all.
@@ -33,7 +46,7 @@ pub(crate) fn outline_statements(context: &mut Context, block: &Sql) -> Checked<
     let mut errors = Vec::new();
     for sql in block.statements() {
         match clock::with_fixed_clock(context, &sql).and_then(|sql| validate::outline(context, sql)) {
-            Ok(statement) => statements.push(statement),
+            Ok(outlines) => statements.extend(outlines),
             Err(more) => errors.extend(more),
         }
     }
@@ -50,7 +63,7 @@ pub(crate) fn outline_changes(context: &mut Context, block: &Sql, clause: &str) 
         }
     }
     let statements = outline_statements(context, block)?;
-    for OutlinedStatement { sql, outline } in &statements {
+    for OutlinedStatement { sql, outline, .. } in &statements {
         if matches!(outline, Statement::Select(_)) {
             return Err(not_a_change(sql, clause).into());
         }

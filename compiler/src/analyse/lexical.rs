@@ -4,7 +4,7 @@ use super::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Span;
-use crate::job::{Step, StepAction, Work};
+use crate::job::Step;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::{self, Token, TokenKind};
@@ -25,13 +25,7 @@ pub(crate) fn check(step: &Step<Sql>) -> Checked<()> {
 }
 
 fn parameters_of(step: &Step<Sql>, sql: &Sql) -> Parameters {
-    if let StepAction::Chunked(clauses) = &step.action
-        && let Work::Pipe(pipe) = &clauses.work
-        && pipe.write.block == sql.block
-    {
-        return Parameters::Fields;
-    }
-    Parameters::None
+    if step.pipe_write().is_some_and(|write| write.block == sql.block) { Parameters::Fields } else { Parameters::None }
 }
 
 fn check_block(sql: &Sql, parameters: Parameters) -> Option<Diagnostic> {

@@ -24,7 +24,7 @@ enum PragmaScope {
 impl PragmaScope {
     fn of(name: &str) -> Self {
         match name {
-            "defer_foreign_keys" | "legacy_alter_table" => Self::Step,
+            "case_sensitive_like" | "defer_foreign_keys" | "legacy_alter_table" | "recursive_triggers" => Self::Step,
             "user_version" | "application_id" | "foreign_key_check" => Self::Transaction,
             "journal_mode" | "wal_checkpoint" | "optimize" | "incremental_vacuum" | "integrity_check"
             | "quick_check" => Self::File,
@@ -35,6 +35,10 @@ impl PragmaScope {
 
 pub(crate) fn pragma_works_in_transaction(name: &str) -> bool {
     matches!(PragmaScope::of(name), PragmaScope::Step | PragmaScope::Transaction)
+}
+
+pub(crate) fn pragma_acts_on_file(name: &str) -> bool {
+    PragmaScope::of(name) == PragmaScope::File
 }
 
 /// Checks a statement of a `once` step. `later` are those that follow it there.

@@ -10,7 +10,8 @@ use crate::catalog::{Table, TableKind};
 use crate::effects::Filter;
 use crate::generate::splice::json_terms_last;
 use crate::generate::{BatchTable, KeyedSource};
-use crate::job::ChunkedClauses;
+use crate::job::template::BATCH;
+use crate::job::{ChunkedClauses, Work};
 use crate::sql::{Edit, Sql, outline};
 
 /// The rows that a chunked step goes through.
@@ -80,7 +81,17 @@ pub(crate) fn keyed_table(context: &mut Context, clauses: &ChunkedClauses<Sql>) 
 }
 
 /// Makes `{{ chunk }}` in the catalog, with every column of the source, so that the step's SQL can be validated.
-pub(crate) fn create_batch_table(context: &mut Context, keyed: &KeyedSource, span: Span) -> Checked<()> {
+pub(crate) fn create_batch_table(
+    context: &mut Context,
+    keyed: &KeyedSource,
+    clauses: &ChunkedClauses<Sql>,
+) -> Checked<()> {
+    let span = clauses.source.table.span;
+    // A role may lack the right to make it, and a step that does not name it may have no need of that.
+    let is_move = matches!(clauses.work, Work::Move { .. });
+    if !is_move && !context.rendered.definition(context.index).work.contains(BATCH) {
+        return Ok(());
+    }
     let every_column = keyed.table.columns.iter().map(|column| column.name.clone()).collect();
     let mut create = |keyed| context.create_temp_table(&BatchTable::new(keyed, &every_column, None, false).table, span);
     if create(keyed).is_ok() {

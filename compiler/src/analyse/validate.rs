@@ -1,5 +1,7 @@
 //! Has the engine compile a statement, and turns its error into a diagnostic with a span and a suggestion.
 
+use std::rc::Rc;
+
 use super::{Checked, Context};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
@@ -7,27 +9,40 @@ use crate::base::quote::unquote;
 use crate::base::span::Span;
 use crate::catalog::{MAIN, SqlError};
 use crate::dialect::Dialect;
-use crate::effects::OutlinedStatement;
+use crate::effects::{MergePart, OutlinedStatement};
 use crate::job::template::BATCH;
 use crate::sql::Sql;
 use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::outline::{self, Unreadable};
-use crate::sql::tree::Statement;
+use crate::sql::tree::{Change, Statement};
 
 /// The engines' words before the name of a column that they do not know.
 const UNKNOWN_COLUMN: [&str; 3] = ["no such column: ", "has no column named ", "column "];
 /// The same for a table.
 const UNKNOWN_TABLE: [&str; 2] = ["no such table: ", "relation "];
 
+/// SQLite's words for what an extension may provide.
+const NEEDS_EXTENSION: [&str; 5] =
+    ["no such function", "unknown function", "no such collation", "no such module", "no such tokenizer"];
+
 pub(crate) fn statement(context: &Context, sql: &Sql) -> Checked<()> {
     context.catalog.validate(&sql.text).map_err(|error| explain(context, sql, &error).into())
 }
 
-/// Validates a statement, and outlines it.
-pub(crate) fn outline(context: &Context, sql: Sql) -> Checked<OutlinedStatement> {
+/// Validates a statement, and outlines it. Only a `MERGE` can give more than one outline.
+pub(crate) fn outline(context: &Context, sql: Sql) -> Checked<Vec<OutlinedStatement>> {
     statement(context, &sql)?;
+    if let Some(merge) = outline::merge(&sql) {
+        let merge = Rc::new(merge.map_err(|unreadable| cannot_outline(&sql, &unreadable))?);
+        let part = |(index, change): (usize, &Change)| OutlinedStatement {
+            sql: sql.clone(),
+            outline: Statement::Change(Box::new(change.clone())),
+            merge: Some(MergePart { whole: merge.clone(), is_first: index == 0 }),
+        };
+        return Ok(merge.changes.iter().enumerate().map(part).collect());
+    }
     let outline = outline::statement(&sql, sql.whole()).map_err(|unreadable| cannot_outline(&sql, &unreadable))?;
-    Ok(OutlinedStatement { sql, outline })
+    Ok(vec![OutlinedStatement { sql, outline, merge: None }])
 }
 
 pub(super) fn cannot_outline(sql: &Sql, unreadable: &Unreadable) -> Diagnostic {
@@ -77,6 +92,9 @@ pub(crate) fn explain(context: &Context, sql: &Sql, error: &SqlError) -> Diagnos
             diagnostic
         };
         return diagnostic.suggest(column, nearby_columns(context, sql).iter().filter(|known| *known != column));
+    }
+    if NEEDS_EXTENSION.iter().any(|phrase| error.message.contains(phrase)) {
+        return diagnostic.help("if your application adds it, give its library with `--load-extension PATH`");
     }
     match (table, token) {
         (Some(BATCH), _) => diagnostic.help("`{{ chunk }}` is for the statements of `each chunk`, `read` and `write`"),

@@ -9,7 +9,11 @@ pub struct Column {
     pub affinity: Affinity,
     /// Absent for the default collation. SQLite's are in upper case.
     pub collation: Option<String>,
+    /// The schema of that collation, if the search path does not reach it.
+    pub collation_schema: Option<String>,
     pub not_null: bool,
+    /// Whether its type is one of PostgreSQL's row types.
+    pub is_composite: bool,
     /// Whether its type is one of PostgreSQL's for dates and times, or a domain over one.
     pub is_time: bool,
     /// Whether `SELECT *` leaves it out.
@@ -43,9 +47,19 @@ impl Column {
         let ty = if dialect.enforces_column_types() { &self.declared_type } else { self.type_with_same_affinity() };
         let mut definition = format!("{} {ty}", dialect.ident(name)).trim_end().to_owned();
         if let Some(collation) = &self.collation {
-            definition += &format!(" COLLATE {}", dialect.ident(collation));
+            definition += &self.collate(dialect, collation);
         }
         definition
+    }
+
+    /// ` COLLATE …`, with the schema that the column's own collation needs.
+    pub(super) fn collate(&self, dialect: Dialect, collation: &str) -> String {
+        match &self.collation_schema {
+            Some(schema) if self.collation.as_deref() == Some(collation) => {
+                format!(" COLLATE {}.{}", dialect.ident(schema), dialect.ident(collation))
+            }
+            _ => format!(" COLLATE {}", dialect.ident(collation)),
+        }
     }
 
     /// The declared type if it is safe to write into SQL and gives the same affinity in any table, or else the name of

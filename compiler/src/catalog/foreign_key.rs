@@ -19,13 +19,13 @@ pub struct ForeignKey {
 }
 
 /// A column of the child, and the column of the parent that it refers to.
-pub(crate) struct ColumnPair {
+pub struct ColumnPair {
     pub child: String,
     pub parent: String,
 }
 
 impl ForeignKey {
-    pub(crate) fn pairs(&self, child: &Table, parent: &Table) -> Vec<ColumnPair> {
+    pub fn pairs(&self, child: &Table, parent: &Table) -> Vec<ColumnPair> {
         let referred = if self.parent_columns.is_empty() { parent.primary_key() } else { self.parent_columns.clone() };
         let pair = |(own, theirs): (&String, String)| ColumnPair {
             child: child.spelling(own),

@@ -15,8 +15,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::column::{Affinity, Column, Operators};
-pub(crate) use self::foreign_key::ColumnPair;
-pub use self::foreign_key::{ForeignKey, ReferentialAction};
+pub use self::foreign_key::{ColumnPair, ForeignKey, ReferentialAction};
 pub use self::function::{Cast, Function, FunctionBody, Volatility};
 pub use self::index::{Index, KeyColumn};
 pub use self::table::{MAIN, RowSecurity, Table, TableKind};
@@ -77,6 +76,11 @@ pub trait Catalog {
 
     /// Whether a function that SQLite does not have is an aggregate.
     fn is_aggregate(&self, _function: &str) -> bool {
+        false
+    }
+
+    /// Whether a function of one of SQLite's extensions may give another value each time.
+    fn is_volatile_extension(&self, _function: &str) -> bool {
         false
     }
 

@@ -44,6 +44,8 @@ pub struct Table {
     pub row_security: Option<RowSecurity>,
     /// If a write to it would not commit with the checkpoint, what kind of table it is, such as "an unlogged table".
     pub unsafe_to_write: Option<&'static str>,
+    /// Whether the role may delete its rows and update none. It may then lock the whole table, but no row.
+    pub is_delete_only: bool,
     /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.
     pub has_child_tables: bool,
     /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
@@ -77,6 +79,11 @@ impl PartialEq for Table {
 }
 
 impl Table {
+    /// What ends a query whose rows must stay as they are, unless the whole table is locked for that.
+    pub(crate) fn row_lock(&self) -> &'static str {
+        if self.is_delete_only { "" } else { self.dialect.row_lock() }
+    }
+
     /// The names that reach SQLite's rowid, unless a column has taken them.
     pub const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
 

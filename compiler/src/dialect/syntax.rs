@@ -137,6 +137,14 @@ impl Dialect {
         }
     }
 
+    /// Whether `ON` can follow a `CROSS JOIN`, a `NATURAL JOIN` or a comma.
+    pub(crate) fn any_join_takes_condition(self) -> bool {
+        match self {
+            Self::Sqlite => true,
+            Self::Postgres => false,
+        }
+    }
+
     /// Whether an item of `FROM` can start with `LATERAL`.
     pub(crate) fn has_lateral(self) -> bool {
         match self {

@@ -28,19 +28,33 @@ pub(crate) use self::opaque_code::{Impact, OpaqueCode};
 pub(crate) use self::read::{Read, ReadKind};
 pub(crate) use self::transaction_value::{TransactionValue, ValueOrigin};
 pub(crate) use self::via::Via;
-pub(crate) use self::visitor::RANDOM_FUNCTIONS;
+pub(crate) use self::visitor::is_random;
 use self::visitor::{Accumulator, Environment, Visitor};
 pub(crate) use self::write::{ColumnChange, NewValue, Write, WriteKind};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
 use crate::sql::Sql;
-use crate::sql::tree::{Expr, Statement};
+use crate::sql::tree::{Expr, Merge, Statement};
 
 /// A statement with its outline.
 pub(crate) struct OutlinedStatement {
     pub sql: Sql,
     pub outline: Statement,
+    /// Present if the text is a `MERGE`. Each of its changes is then the outline of one statement, in turn.
+    pub merge: Option<MergePart>,
+}
+
+pub(crate) struct MergePart {
+    pub whole: Rc<Merge>,
+    pub is_first: bool,
+}
+
+impl OutlinedStatement {
+    /// False if it is only a further outline of the text of the statement before it.
+    pub fn has_own_text(&self) -> bool {
+        self.merge.as_ref().is_none_or(|part| part.is_first)
+    }
 }
 
 /// The condition of `filter` or `filter once`, with its outline.

@@ -10,6 +10,8 @@ use crate::job::template::BATCH;
 pub struct BatchTable {
     pub table: TempTable,
     pub fill: BoundedSql,
+    /// Whether other writers must be kept off its rows.
+    pub locks_rows: bool,
 }
 
 impl BatchTable {
@@ -23,9 +25,9 @@ impl BatchTable {
         let names = names.join(", ");
         let mut fill = BoundedSql::text(format!("INSERT INTO {BATCH} ({names})\n")).then(keyed.select(&names, filter));
         if lock {
-            fill = fill.push(dialect.row_lock());
+            fill = fill.push(keyed.table.row_lock());
         }
-        Self { table: table_for(keyed, &columns), fill }
+        Self { table: table_for(keyed, &columns), fill, locks_rows: lock }
     }
 }
 

@@ -54,6 +54,18 @@ impl ChunkedStep {
         }
     }
 
+    /// What a batch starts with if it must keep other writers off its rows, and may not lock them one by one. The mode
+    /// also keeps new rows from referring to them.
+    pub fn table_lock(&self) -> Option<String> {
+        let locks_rows = self.saved_keys.is_some() || self.batch.as_ref().is_some_and(|batch| batch.locks_rows);
+        let table = &self.keyed.table;
+        if locks_rows && table.is_delete_only {
+            Some(format!("LOCK TABLE {} IN EXCLUSIVE MODE", table.sql()))
+        } else {
+            None
+        }
+    }
+
     /// What one batch runs on the database, in order. For a pipe, that is up to the program.
     pub fn statements(&self, rows: BatchRows) -> Vec<String> {
         let fill = |sql: &BoundedSql| self.keyed.fill(sql, rows);

@@ -11,6 +11,8 @@ pub struct Pipe {
     /// Run for each line that the program prints, with its fields as parameters.
     pub write: Vec<BoundedSql>,
     pub timeout: Option<Duration>,
+    /// Whether one process takes many batches, with an empty line after each.
+    pub is_reused: bool,
 }
 
 impl Pipe {

@@ -185,7 +185,7 @@ impl SavedKeysTable<'_> {
             tests.push(format!("p.digest = {digest}"));
         }
         let source = self.source.table.sql();
-        format!("EXISTS (SELECT 1 FROM {source} AS s WHERE {}{})", tests.join(" AND "), dialect.row_lock())
+        format!("EXISTS (SELECT 1 FROM {source} AS s WHERE {}{})", tests.join(" AND "), self.source.table.row_lock())
     }
 
     /// Removes the saved keys of a segment.

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 
 use super::bounded::{BoundedSql, KeyedSource, Piece, SURELY_NARROW};
+use super::merge;
 use crate::base::span::Span;
 use crate::catalog::Index;
 use crate::effects::{BatchAccess, Filter, OutlinedStatement, TableUse};
 use crate::job::template::BATCH;
-use crate::sql::tree::{Expr, FromItem, Item, ItemKind, Query, Relation, Select, Statement, span_of};
+use crate::sql::tree::{Expr, FromItem, Item, ItemKind, Merge, Query, Relation, Select, Statement, span_of};
 use crate::sql::{Edit, Sql};
 
 /// The likelihood that makes the source the outer loop of a join, without making a scan of the other table look cheap.
@@ -28,12 +29,15 @@ pub(crate) struct Splicer<'a> {
     keyed: &'a KeyedSource,
     pub sql: &'a Sql,
     statement: &'a Statement,
+    /// Present if the statement is the first change of a `MERGE`, and stands for all of it.
+    merge: Option<&'a Merge>,
     access: &'a BatchAccess,
 }
 
 impl<'a> Splicer<'a> {
     pub fn new(keyed: &'a KeyedSource, statement: &'a OutlinedStatement, access: &'a BatchAccess) -> Self {
-        Self { keyed, sql: &statement.sql, statement: &statement.outline, access }
+        let merge = statement.merge.as_ref().map(|part| &*part.whole);
+        Self { keyed, sql: &statement.sql, statement: &statement.outline, merge, access }
     }
 
     /// The query that finds the statement's rows.
@@ -65,7 +69,7 @@ impl<'a> Splicer<'a> {
 
     /// Whether the source is joined to other tables, so that a bare column could be one of theirs.
     fn has_join(&self) -> bool {
-        self.select_of_source().is_some_and(|core| core.from.len() > 1)
+        self.merge.is_some() || self.select_of_source().is_some_and(|core| core.from.len() > 1)
     }
 
     /// The source's name in the statement, with a dot. It is empty if the statement does not name the source.
@@ -78,6 +82,7 @@ impl<'a> Splicer<'a> {
     pub fn can_select_by_range(&self, filter: Option<&Filter>) -> bool {
         self.access.source_item.is_some()
             && !self.access.uses_chunk()
+            && !(self.merge.is_some() && self.sql.text.contains(BATCH))
             && filter.is_none_or(|filter| self.inlined(filter).is_some())
     }
 
@@ -118,6 +123,7 @@ impl<'a> Splicer<'a> {
         if let Some(order) = order
             && let Some(query) = self.query()
             && !self.is_update_or_delete()
+            && self.merge.is_none()
             && query.order_by.is_empty()
             && query.limit.is_empty()
             && query.compound.is_none()
@@ -139,7 +145,8 @@ impl<'a> Splicer<'a> {
     /// A query for the source rows that the statement would act on, if it has anything to narrow them by.
     pub fn match_query(&self, filter: Option<&Filter>) -> Option<BoundedSql> {
         let core = self.select_of_source()?;
-        if self.has_ctes() || (filter.is_none() && core.condition.is_none() && !self.has_join()) {
+        if self.has_ctes() || self.merge.is_some() || (filter.is_none() && core.condition.is_none() && !self.has_join())
+        {
             return None;
         }
         let from_and_where = self.bounded_from_and_where(core, BatchBounds::KeyRange(filter))?;
@@ -171,6 +178,10 @@ impl<'a> Splicer<'a> {
     }
 
     fn edits(&self, selection: BatchBounds) -> Vec<(Span, BoundedSql)> {
+        if let Some(whole) = self.merge {
+            let Some(source) = self.source_item() else { return Vec::new() };
+            return merge::edits(self.sql, whole, source, self.batch_condition(selection));
+        }
         let Some(core) = self.query().map(|query| &query.cores[0]) else { return Vec::new() };
         let mut edits = Vec::new();
         for (position, (item, table)) in core.from.iter().zip(&self.access.tables).enumerate() {

@@ -9,6 +9,8 @@ use crate::dialect::Dialect;
 pub struct TempTable {
     pub name: &'static str,
     pub create: String,
+    /// The statement without its options.
+    definition: String,
     dialect: Dialect,
 }
 
@@ -16,7 +18,13 @@ impl TempTable {
     /// `options` follow the parentheses, where the table outlives its transaction.
     pub fn new(dialect: Dialect, name: &'static str, definitions: &str, options: &str) -> Self {
         let options = if dialect.temp_tables_end_at_commit() { " ON COMMIT DROP" } else { options };
-        Self { name, create: format!("CREATE TEMP TABLE {name} ({definitions}){options}"), dialect }
+        let definition = format!("CREATE TEMP TABLE {name} ({definitions})");
+        Self { name, create: format!("{definition}{options}"), definition, dialect }
+    }
+
+    /// On PostgreSQL, makes the table for all the batches of a session that no pooler shares.
+    pub fn create_for_session(&self) -> String {
+        format!("{} ON COMMIT DELETE ROWS", self.definition)
     }
 
     /// A table with these columns, stored in the order of a key that is among them.

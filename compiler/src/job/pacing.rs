@@ -142,11 +142,13 @@ impl Waves {
 pub struct Retry {
     pub times: u32,
     pub backoff: Duration,
+    /// Whether the step has a `retry` clause.
+    pub is_written: bool,
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { times: 3, backoff: Duration::from_secs(1) }
+        Self { times: 3, backoff: Duration::from_secs(1), is_written: false }
     }
 }
 
@@ -165,6 +167,8 @@ pub enum OnError {
 pub enum Throttle {
     Load(f64),
     RowsPerSecond(u64),
+    /// The share of the time for which it may hold its locks.
+    Percent(u32),
     WalBytes(u64),
     Lag(Duration),
 }
@@ -174,6 +178,7 @@ impl Throttle {
         match self {
             Self::Load(load) => format!("throttle load {load}"),
             Self::RowsPerSecond(rate) => format!("throttle {rate} rows/s"),
+            Self::Percent(percent) => format!("throttle {percent}%"),
             Self::WalBytes(bytes) => format!("throttle wal {}KB", bytes / 1024),
             Self::Lag(lag) => format!("throttle lag {}", spell_duration(*lag)),
         }

@@ -2,6 +2,7 @@
 //! compares with the run that it would continue.
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::span::Span;
 use crate::base::{limits, quote};
 pub use crate::job::definition::Definition;
 use crate::job::order::StepOrder;
@@ -9,7 +10,8 @@ use crate::job::params::Values;
 use crate::job::setting::Setting;
 use crate::job::template::Templates;
 use crate::job::{Attachment, Job, SettingClause, Step, StepAction};
-use crate::sql::Sql;
+use crate::sql::lexer::TokenKind;
+use crate::sql::{Edit, Sql};
 
 /// A job whose templates have run.
 pub struct Rendered<'a> {
@@ -66,12 +68,29 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
 /// A block that has an error is left empty, so that the others can report theirs.
 fn render_step(templates: &Templates, step: &Step, errors: &mut Vec<Diagnostic>) -> Step<Sql> {
     step.map_blocks(|block| match templates.render(*block) {
-        Ok(sql) => sql,
+        Ok(sql) if step.pipe_write() == Some(block) => sql,
+        Ok(sql) => with_slices_spaced(&sql),
         Err(block_errors) => {
             errors.extend(block_errors);
             Sql::default()
         }
     })
+}
+
+/// Puts a space after the colon of an array's slice, as in `a[:n]`, which would otherwise read as a parameter.
+fn with_slices_spaced(sql: &Sql) -> Sql {
+    let mut edits = Vec::new();
+    let mut open_brackets = 0_usize;
+    for token in sql.tokens() {
+        if token.is("[") {
+            open_brackets += 1;
+        } else if token.is("]") {
+            open_brackets = open_brackets.saturating_sub(1);
+        } else if open_brackets > 0 && token.kind == TokenKind::Parameter && token.text.starts_with(':') {
+            edits.push(Edit::new(Span::at(token.span.start + 1), " ".to_owned()));
+        }
+    }
+    if edits.is_empty() { sql.clone() } else { sql.edited(edits) }
 }
 
 /// A step that is not a pipe has no words.

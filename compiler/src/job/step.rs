@@ -19,6 +19,7 @@ pub struct Step<B = Span> {
     pub pacing: Pacing,
     /// The query of its `gate`.
     pub gate: Option<B>,
+    pub between_waves: Option<B>,
     /// The queries of its `throttle while` clauses.
     pub throttle_while: Vec<B>,
     pub allows: Vec<Allow>,
@@ -27,6 +28,13 @@ pub struct Step<B = Span> {
 impl<B> Step<B> {
     pub fn allows(&self, rule: Rule) -> bool {
         self.allows.iter().any(|allow| allow.rule.value == rule)
+    }
+
+    /// The block of a pipe's `write`, which is the only one that has parameters.
+    pub(crate) fn pipe_write(&self) -> Option<&B> {
+        let StepAction::Chunked(clauses) = &self.action else { return None };
+        let Work::Pipe(pipe) = &clauses.work else { return None };
+        Some(&pipe.write)
     }
 
     /// The same step with every block converted.
@@ -42,6 +50,7 @@ impl<B> Step<B> {
             action,
             pacing: self.pacing.clone(),
             gate: self.gate.as_ref().map(&mut convert),
+            between_waves: self.between_waves.as_ref().map(&mut convert),
             throttle_while: self.throttle_while.iter().map(convert).collect(),
             allows: self.allows.clone(),
         }
@@ -133,6 +142,8 @@ pub struct PipeCommand {
     pub cluster: Vec<Spanned<String>>,
     pub order: Vec<OrderColumn>,
     pub timeout: Option<Duration>,
+    /// Whether the step has `reuse`.
+    pub is_reused: bool,
 }
 
 /// A column of `order by`.

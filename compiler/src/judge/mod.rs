@@ -141,6 +141,16 @@ impl<'a> Judge<'a> {
         self.add_unless_known(error.help(help));
     }
 
+    pub fn table_lock(&mut self, source: &Source, step: &ChunkedStep) {
+        if step.table_lock().is_none() {
+            return;
+        }
+        let table = source.table.sql();
+        let message = format!("each batch keeps all other writers out of `{table}`, since this role may not lock rows");
+        let help = format!("to lock only the batch's rows, GRANT UPDATE on any one column of {table}");
+        self.add_unless_known(Diagnostic::warning(message).at(source.span).help(help));
+    }
+
     /// Judges the way in which the generated SQL finds the rows of a batch.
     pub fn row_selection(&mut self, source: &Source, step: &ChunkedStep) -> Checked<()> {
         if step.saved_keys.is_some() {

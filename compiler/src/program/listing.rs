@@ -82,6 +82,10 @@ fn step_listing(program: &Program, index: usize) -> String {
         page.paragraph("The step waits while this returns a row.");
         page.sql([query]);
     }
+    if !step.between_waves.is_empty() {
+        page.paragraph("After each wave this runs outside any transaction, and perhaps again after a crash.");
+        page.sql(&step.between_waves);
+    }
     if let Some(gate) = &step.gate {
         page.paragraph("After each wave, the job fails if this returns a row.");
         page.sql([gate]);
@@ -125,7 +129,9 @@ fn pacing(step: &Step) -> Vec<String> {
 }
 
 fn write_once(page: &mut Page, once: &Once) {
-    if once.outside_transaction {
+    if once.incremental_vacuum().is_some() {
+        page.paragraph("The pages are freed in short transactions, which are paced like batches.");
+    } else if once.outside_transaction {
         page.paragraph("Not chunked, and outside any transaction: other writers may wait for as long as it takes.");
     } else if once.checked_keys.is_some() {
         page.paragraph(
@@ -178,7 +184,7 @@ fn write_batch(page: &mut Page, chunked: &ChunkedStep) {
         format!(" :lo and :hi are its ends in the order {key}; the comparison runs as one index seek for each column.")
     };
     page.paragraph(&format!("Each batch is one transaction, with its checkpoint.{bounds}"));
-    let mut statements = Vec::new();
+    let mut statements = Vec::from_iter(chunked.table_lock());
     if let Some(batch) = &chunked.batch {
         statements.push(batch.table.create.clone());
     }
@@ -204,7 +210,8 @@ fn write_action_details(page: &mut Page, chunked: &ChunkedStep) {
             page.sql([&aggregate.merge]);
         }
         ChunkAction::Pipe(pipe) => {
-            page.paragraph("Those rows go through this command, with no lock held:");
+            let how_often = if pipe.is_reused { " which each worker starts once," } else { "" };
+            page.paragraph(&format!("Those rows go through this command,{how_often} with no lock held:"));
             page.line(&format!("  $ {}", shell_words::join(&pipe.command)));
             page.paragraph("If the rows still read the same, this runs for each line that it printed.");
             page.sql(pipe.write_statements(&chunked.keyed));

@@ -37,6 +37,7 @@ pub struct Step {
     pub body: StepBody,
     pub pacing: Pacing,
     pub gate: Option<String>,
+    pub between_waves: Vec<String>,
     pub throttle_while: Vec<String>,
     pub allows: Vec<Allow>,
     pub footprint: Footprint,
@@ -53,6 +54,16 @@ pub enum StepBody {
 }
 
 impl Step {
+    /// Whether anything runs after each of its waves.
+    pub fn has_work_after_waves(&self) -> bool {
+        self.gate.is_some() || !self.between_waves.is_empty()
+    }
+
+    /// Whether it has a statement that no transaction holds.
+    pub fn runs_outside_transaction(&self) -> bool {
+        !self.between_waves.is_empty() || matches!(&self.body, StepBody::Once(once) if once.outside_transaction)
+    }
+
     pub fn chunked(&self) -> Option<&ChunkedStep> {
         match &self.body {
             StepBody::Chunked(chunked) => Some(chunked),

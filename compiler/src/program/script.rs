@@ -120,6 +120,9 @@ impl Script<'_> {
                 self.text += &format!("\n{}\n", comment(&heading));
                 self.chunk(chunked, saved.as_ref(), chunk);
             }
+            for sql in &step.between_waves {
+                self.statement(sql);
+            }
             if let Some(gate) = &step.gate {
                 self.check(gate, "gate");
             }
@@ -166,6 +169,9 @@ impl Script<'_> {
 
     fn chunk(&mut self, chunked: &ChunkedStep, saved: Option<&SavedKeysTable>, chunk: &Chunk) {
         self.statement("BEGIN");
+        if let Some(lock) = chunked.table_lock() {
+            self.statement(&lock);
+        }
         for table in tables_of_each_batch(chunked) {
             if self.dialect.temp_tables_end_at_commit() {
                 self.statement(&table.create);

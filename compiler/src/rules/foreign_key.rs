@@ -13,6 +13,9 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
     }
     for child in &input.effects.writes {
         let keys = keys_of(input, &child.table);
+        if keys.is_empty() {
+            continue;
+        }
         for parent in input.effects.writes.iter().filter(|parent| !move_together(input, child, parent)) {
             if keys.iter().any(|key| key.applies_to(&parent.table) && breaks_between_batches(key, child, parent)) {
                 return Some(hazard(input, child, parent));

@@ -7,8 +7,12 @@ use crate::base::rule::Rule;
 use crate::effects::{Read, ReadKind, Via, Write};
 
 pub fn check(input: &RuleInput) -> Option<Hazard> {
+    let all: Vec<_> = input.effects.writes.iter().collect();
+    let to_other_rows: Vec<_> = input.effects.writes.iter().filter(|write| !write.lineage.is_source_row()).collect();
     input.effects.reads.iter().find_map(|read| {
-        let write = input.effects.writes.iter().find(|write| write.affects(read) && matters(input, read, write))?;
+        // A source row is not affected by a write to another, and a step may have thousands of both.
+        let candidates = if read.lineage.is_source_row() && !read.depends_on_nulls { &to_other_rows } else { &all };
+        let write = candidates.iter().find(|write| write.affects(read) && matters(input, read, write))?;
         Some(if read.kind == ReadKind::SavedRow { changed_saved_row(read, write) } else { changed_read(read, write) })
     })
 }

@@ -1,16 +1,33 @@
 //! Two statements write one table. Run as single statements, the first ends before the second starts. In batches they
 //! alternate, so one may undo or meet what the other wrote for an earlier batch.
 
+use std::collections::HashMap;
+
 use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
-use crate::effects::{ReadKind, Via, Write};
+use crate::effects::{Read, ReadKind, Via, Write};
+
+/// The look-ups of unique keys, by statement.
+type UniqueChecks<'a> = HashMap<Option<usize>, Vec<&'a Read>>;
 
 pub fn check(input: &RuleInput) -> Option<Hazard> {
     let writes = &input.effects.writes;
+    let mut unique_checks: UniqueChecks = HashMap::new();
+    for read in input.effects.reads.iter().filter(|read| matches!(read.kind, ReadKind::UniqueCheck { .. })) {
+        unique_checks.entry(read.statement).or_default().push(read);
+    }
+    // Two such writes never conflict, and a step may have thousands.
+    let stays_in_row = |write: &Write| {
+        write.lineage.is_source_row() && !write.is_insert() && !unique_checks.contains_key(&Some(write.statement))
+    };
+    let all: Vec<_> = writes.iter().collect();
+    let reaching_further: Vec<_> = writes.iter().filter(|write| !stays_in_row(write)).collect();
     writes.iter().find_map(|first| {
-        let mut later =
-            writes.iter().filter(|second| first.statement < second.statement && first.table.overlaps(&second.table));
-        let second = later.find(|second| conflict(input, first, second))?;
+        let candidates = if stays_in_row(first) { &reaching_further } else { &all };
+        let mut later = candidates
+            .iter()
+            .filter(|second| first.statement < second.statement && first.table.overlaps(&second.table));
+        let second = later.find(|second| conflict(input, &unique_checks, first, second))?;
         Some(hazard(input, first, second))
     })
 }
@@ -34,7 +51,7 @@ fn hazard(input: &RuleInput, first: &Write, second: &Write) -> Hazard {
 }
 
 /// Whether the order of two writes to one table, made for different source rows, can show in the result.
-fn conflict(input: &RuleInput, first: &Write, second: &Write) -> bool {
+fn conflict(input: &RuleInput, unique_checks: &UniqueChecks, first: &Write, second: &Write) -> bool {
     let is_delete_of_move =
         |write: &Write| input.is_move() && write.is_delete() && matches!(write.via, Via::Direct | Via::Cascade);
     if is_delete_of_move(first) && is_delete_of_move(second) {
@@ -49,8 +66,8 @@ fn conflict(input: &RuleInput, first: &Write, second: &Write) -> bool {
         && first.kind != second.kind;
     !first.commutes(second)
         || trigger_sees_order
-        || affects_unique_checks(input, second, first.statement)
-        || affects_unique_checks(input, first, second.statement)
+        || affects_unique_checks(unique_checks, second, first.statement)
+        || affects_unique_checks(unique_checks, first, second.statement)
 }
 
 /// Whether it makes no difference if a foreign key or a trigger updates a row before a statement deletes it.
@@ -68,8 +85,8 @@ pub(super) fn is_erased_by(input: &RuleInput, update: &Write, delete: &Write) ->
 }
 
 /// Whether a write changes what another statement finds when it looks up a unique key.
-fn affects_unique_checks(input: &RuleInput, write: &Write, statement: usize) -> bool {
-    let mut reads = input.effects.reads.iter().filter(|read| read.statement == Some(statement) && write.affects(read));
+fn affects_unique_checks(unique_checks: &UniqueChecks, write: &Write, statement: usize) -> bool {
+    let mut reads = unique_checks.get(&Some(statement)).into_iter().flatten().filter(|read| write.affects(read));
     reads.any(|read| match read.kind {
         // Two plain inserts of one key fail in either order.
         ReadKind::UniqueCheck { resolves_conflict } => resolves_conflict || !write.is_insert(),

@@ -36,6 +36,16 @@ impl Change {
     }
 }
 
+/// PostgreSQL's `MERGE`.
+#[derive(Clone, Debug)]
+pub struct Merge {
+    pub target: FromItem,
+    /// The condition after `ON`.
+    pub on: Span,
+    /// For each `WHEN` that does something, a statement that reads and writes at least what it does.
+    pub changes: Vec<Change>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Returning {
     /// The span of the keyword.

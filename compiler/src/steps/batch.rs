@@ -32,7 +32,10 @@ pub(super) fn step(source: &Source, action: ChunkAction) -> ChunkedStep {
 /// A splicer for each statement of a block.
 pub(super) fn splicers<'a>(source: &'a Source, block: &'a Block) -> Vec<Splicer<'a>> {
     let statements = block.statements.iter().zip(&block.effects.batch_accesses);
-    statements.map(|(statement, access)| Splicer::new(&source.keyed, statement, access)).collect()
+    statements
+        .filter(|(statement, _)| statement.has_own_text())
+        .map(|(statement, access)| Splicer::new(&source.keyed, statement, access))
+        .collect()
 }
 
 /// A lone statement finds its rows by their key range if it can. Several must agree on them, through the batch table.

@@ -1,15 +1,17 @@
 //! A `check` step, and the other clauses that are one query which runs as it is: `gate`, `throttle while` and
 //! `chunk by`. There is nothing to rewrite, and nothing to generate but the query's own text.
 
+use super::between_waves;
 use crate::analyse::query::{self, Clock};
 use crate::analyse::{self, Checked, Context};
 use crate::judge::Judge;
 use crate::sql::Sql;
 
-/// The queries that decide whether a step may go on.
+/// What runs between the batches of a step, and may keep it from going on.
 #[derive(Default)]
 pub(crate) struct Guards {
     pub gate: Option<String>,
+    pub between_waves: Vec<String>,
     pub throttle_while: Vec<String>,
 }
 
@@ -26,10 +28,11 @@ pub(crate) fn compile_guards(context: &mut Context, judge: &mut Judge) -> Checke
     let throttles = step.throttle_while.iter();
     let throttles =
         throttles.map(|block| compile_query(context, judge, block, "throttle while", Clock::Real)).collect();
+    let between_waves = between_waves::compile(context, judge);
     let footprint_of_guards = std::mem::replace(&mut context.footprint, footprint_of_step);
     context.footprint.related.extend(footprint_of_guards.reads.into_keys());
-    let (gate, throttle_while) = analyse::both(gate, throttles)?;
-    Ok(Guards { gate, throttle_while })
+    let ((gate, throttle_while), between_waves) = analyse::both(analyse::both(gate, throttles), between_waves)?;
+    Ok(Guards { gate, between_waves, throttle_while })
 }
 
 /// Compiles a clause that a step may leave out.

@@ -5,7 +5,7 @@ use crate::analyse::query::Clock;
 use crate::analyse::{self, Checked, Context, Source, source};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
-use crate::effects::RANDOM_FUNCTIONS;
+use crate::effects;
 use crate::generate::ChunkedStep;
 use crate::job::{ChunkedClauses, Work};
 use crate::judge::Judge;
@@ -15,7 +15,7 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge, clauses: &Chunke
     let keyed = source::keyed_table(context, clauses)?;
     let filters = source::filters(context, &keyed.table, clauses);
     let chunk_by = check::compile_optional(context, judge, clauses.chunk_by.as_ref(), "chunk by", Clock::Fixed);
-    source::create_batch_table(context, &keyed, clauses.source.table.span)?;
+    source::create_batch_table(context, &keyed, clauses)?;
     let (filters, chunk_by) =
         analyse::both(filters, chunk_by).map_err(|errors| with_sql_errors(context, clauses, errors))?;
     let source = Source::new(clauses, keyed, filters);
@@ -30,6 +30,7 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge, clauses: &Chunke
         step.match_query = None;
     }
     judge.row_selection(&source, &step)?;
+    judge.table_lock(&source, &step);
     generated::validate(context.catalog, &step, source.span)?;
     Ok(step)
 }
@@ -53,7 +54,7 @@ fn with_sql_errors(
 fn may_match_ahead(context: &Context) -> bool {
     let definition = context.rendered.definition(context.index);
     let names = context.dialect().names(&(definition.rows + &definition.work));
-    let is_random = names.iter().any(|name| RANDOM_FUNCTIONS.contains(&name.to_lowercase().as_str()));
+    let is_random = names.iter().any(|name| effects::is_random(context.catalog, &name.to_lowercase()));
     let allows_hazard = context.step().allows.iter().any(|allow| allow.rule.value != Rule::UnorderedSteps);
     context.dialect().writer_locks_database() && !is_random && !allows_hazard
 }

@@ -70,16 +70,28 @@ fn used_names(rendered: &Rendered, index: usize) -> BTreeSet<String> {
     let step = &rendered.steps[index];
     let definition = rendered.definition(index);
     let mut used = names(dialect, &(definition.rows + &definition.work));
-    used.extend(step.gate.iter().chain(&step.throttle_while).flat_map(|block| names(dialect, &block.text)));
+    let blocks = step.gate.iter().chain(&step.between_waves).chain(&step.throttle_while);
+    used.extend(blocks.flat_map(|block| names(dialect, &block.text)));
     used
 }
 
 fn changed_by(block: &Sql) -> Changed {
     let statements: Vec<_> = block.statements().into_iter().filter(statement_kind::may_change_schema).collect();
-    if statements.iter().any(|sql| sql.tokens()[0].is_any(&["DO", "CALL"])) {
+    if statements.iter().any(reaches_unnamed_objects) {
         return Changed::Anything;
     }
     Changed::Named(statements.iter().flat_map(|sql| names(sql.dialect, &sql.text)).collect())
+}
+
+/// Whether a later step may depend on a statement without using any of its names. An extension brings functions and
+/// types, and a type is used through the columns that have it.
+fn reaches_unnamed_objects(sql: &Sql) -> bool {
+    match sql.tokens().as_slice() {
+        [first, ..] if first.is_any(&["DO", "CALL"]) => true,
+        [_, second, ..] if second.is_any(&["EXTENSION", "CAST", "OPERATOR"]) => true,
+        [first, second, ..] => first.is("ALTER") && second.is_any(&["TYPE", "DOMAIN"]),
+        _ => false,
+    }
 }
 
 /// The words of a text that are not keywords, in lower case.

@@ -12,6 +12,7 @@
 
 mod aggregate;
 mod batch;
+pub(crate) mod between_waves;
 pub(crate) mod check;
 pub(crate) mod chunked;
 pub(crate) mod deferred;

@@ -92,7 +92,7 @@ fn analyse(context: &mut Context, source: &Source, moves: &[TableMove]) -> Check
     // The copies come in the order of the tables, and the deletes in the reverse.
     let mut statements = Vec::new();
     for (text, span) in action.statements().iter().zip(spans.iter().chain(spans.iter().rev())) {
-        statements.push(validate::outline(context, Sql::generated(context.dialect(), text, *span))?);
+        statements.extend(validate::outline(context, Sql::generated(context.dialect(), text, *span))?);
     }
     let block = Block::analyse(context, source, statements)?;
     refuse_filter_on_destination(&action, &block)?;

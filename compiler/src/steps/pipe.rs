@@ -68,6 +68,7 @@ fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &P
         command: context.rendered.commands[context.index].clone(),
         write: write.iter().map(|statement| statement.bound(BatchBounds::OwnCondition, None)).collect(),
         timeout: through.timeout,
+        is_reused: through.is_reused,
     });
     let mut columns = batch::chunk_columns(source, &pipe.read);
     columns.extend(batch::chunk_columns(source, &pipe.write));

@@ -66,7 +66,8 @@ fn own_match_query(context: &Context, source: &Source, statement: &Splicer) -> O
 /// The rows in the batch table must stay as they are if several statements go by them, or if one changes them.
 fn row_lock(source: &Source, block: &Block) -> RowLock {
     let changes_source = block.effects.writes.iter().any(|write| write.is_direct() && write.table == source.table);
-    if block.statements.len() > 1 || changes_source { RowLock::Held } else { RowLock::NotNeeded }
+    let statements = block.statements.iter().filter(|statement| statement.has_own_text()).count();
+    if statements > 1 || changes_source { RowLock::Held } else { RowLock::NotNeeded }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use rowmill_compiler::{Rendered, render};
 
 use super::amendment::{self, StepChanges};
 use super::compile::{self, Compilation};
-use super::{Admitted, checks, step_named, values};
+use super::{Admitted, abandon, checks, step_named, values};
 use crate::base::{Error, Request};
 use crate::db::{Access, Connection, Setup};
 use crate::engine::Engine;
@@ -18,6 +18,8 @@ use crate::records::{self, StepId, migration, skips};
 struct Decision<'a> {
     admitted: Admitted<'a>,
     changes: StepChanges,
+    /// The unfinished run that this one takes the place of.
+    abandoned: Option<RunRecord>,
 }
 
 /// Absent if the job is finished and there is nothing to do.
@@ -36,6 +38,9 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
             }
             Err(error) => return Err(error),
         };
+        if let Some(abandoned) = &decision.abandoned {
+            abandon::prepare(engine, abandoned)?;
+        }
         let is_stored = engine.connect(&Setup::default())?.in_transaction(Access::Records, |connection| {
             if last.is_none() {
                 check_records_location(engine, request)?;
@@ -47,6 +52,9 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
             Ok::<_, Error>(true)
         })?;
         if is_stored {
+            if request.options.same_keys {
+                renew_key_fingerprints(engine, &decision.admitted)?;
+            }
             return Ok(Some(decision.admitted));
         }
     }
@@ -90,7 +98,8 @@ fn decide<'a>(
     let starts_anew = |last: &RunRecord| {
         last.state == RunState::Done && request.options.redo.is_none() && (job.repeatable || request.options.again)
     };
-    let resumed = last.filter(|last| !starts_anew(last));
+    let abandoned = last.filter(|last| request.options.abandon && last.state != RunState::Done);
+    let resumed = last.filter(|last| abandoned.is_none() && !starts_anew(last));
     let rendered = render(job, values::for_run(request, resumed)?, &engine.name())?;
     let session = engine.session_settings(&rendered)?;
     let mut run = RunRecord {
@@ -121,7 +130,7 @@ fn decide<'a>(
     amendment::set_step_kinds(&mut run, &program)?;
     let admitted = Admitted { rendered, program, run, setup, schema, is_resumed: resumed.is_some() };
     checks::all(engine, request, &admitted)?;
-    Ok(Some(Decision { admitted, changes }))
+    Ok(Some(Decision { admitted, changes, abandoned: abandoned.cloned() }))
 }
 
 /// A step as the job file has it now, with the progress that the resumed run has stored under its name.
@@ -167,7 +176,11 @@ fn store(
 ) -> Result<(), Error> {
     let run = &decision.admitted.run;
     migration::bring_up_to_date(engine, connection)?;
+    if let Some(abandoned) = &decision.abandoned {
+        abandon::store(connection, abandoned)?;
+    }
     runs::open(connection, run)?;
+    runs::remove_old(connection, run)?;
     let jobs = runs::jobs(connection)?;
     engine.announce_jobs(connection, &jobs)?;
     for id in &decision.changes.removals {
@@ -183,6 +196,21 @@ fn store(
         }
     }
     Ok(())
+}
+
+/// Takes the sources as they are now for those that the checkpoints are about.
+fn renew_key_fingerprints(engine: &dyn Engine, admitted: &Admitted) -> Result<(), Error> {
+    engine.connect(&admitted.setup.for_checks())?.in_transaction(Access::Records, |connection| {
+        for (record, step) in admitted.run.steps.iter().zip(&admitted.program.steps) {
+            if let Some(chunked) = step.chunked()
+                && record.key_fingerprint.is_some()
+            {
+                let fingerprint = engine.key_verifier().fingerprint(connection, &chunked.keyed, None)?;
+                steps::set_key_fingerprint(connection, record.id, &fingerprint)?;
+            }
+        }
+        Ok(())
+    })
 }
 
 /// Puts a started step's failed chunks back in the queue, and deals with its skips as the flags ask.

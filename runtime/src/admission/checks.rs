@@ -12,6 +12,8 @@ use crate::records::chunks::{self, ChunkState};
 use crate::records::steps::{StepRecord, StepState};
 use crate::{pipe, steps};
 
+const START_OVER: &str = "see which rows are done, narrow the filter to the others, and start over with --abandon";
+
 pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     if let Some(reviewed) = &request.options.reviewed {
         check_reviewed(engine, request, admitted, reviewed)?;
@@ -20,24 +22,31 @@ pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Resul
     if let Some(only) = &request.options.only {
         check_only(engine, request, admitted, only)?;
     }
-    of_database(engine, request, admitted)
+    check_database(engine, request, admitted, request.options.same_keys)
 }
 
 /// Those that are made again when the database changes under a live run.
 pub fn of_database(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
+    check_database(engine, request, admitted, false)
+}
+
+fn check_database(
+    engine: &dyn Engine,
+    request: &Request,
+    admitted: &Admitted,
+    may_trust_keys: bool,
+) -> Result<(), Error> {
     let Admitted { rendered, program, run, setup, .. } = admitted;
     for pipe in program.steps.iter().filter_map(|step| step.chunked()?.pipe()) {
         pipe::locate(&pipe.command, request.folder)?;
     }
     for (record, step) in run.steps.iter().zip(&program.steps) {
-        if let Some(chunked) = step.chunked()
-            && let Some(message) = why_checkpoints_are_void(engine, admitted, record, chunked)?
-        {
-            let help = format!(
-                "see which rows are done, narrow the filter to the others, and start over after `rowmill forget {} --force`",
-                request.job.name
-            );
-            return Err(Error::refused(message, help));
+        let Some(chunked) = step.chunked().filter(|chunked| has_stored_keys(engine, record, chunked)) else { continue };
+        if let Some(message) = why_checkpoints_are_void(record, chunked) {
+            return Err(Error::refused(message, START_OVER));
+        }
+        if !may_trust_keys {
+            check_keys(engine, admitted, record, chunked)?;
         }
     }
     engine.check_environment(&PlannedRun { rendered, program, steps: &run.steps, setup })
@@ -77,51 +86,59 @@ fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> R
         {
             return Err(Error::refused(
                 format!("step `{}` needs {percent}% of {wanted} workers, and can have {most}", step.name),
-                "raise --max-workers or the server's connection limit, or lower `degree` or its `min`",
+                "raise --max-workers, `ulimit -n` or the server's connection limit, or lower `degree` or its `min`",
             ));
         }
     }
     Ok(())
 }
 
-/// Says so if what a step has stored no longer means what it meant.
-fn why_checkpoints_are_void(
-    engine: &dyn Engine,
-    admitted: &Admitted,
-    record: &StepRecord,
-    chunked: &ChunkedStep,
-) -> Result<Option<String>, Error> {
+fn has_stored_keys(engine: &dyn Engine, record: &StepRecord, chunked: &ChunkedStep) -> bool {
     // With a single writer, what `filter once` has saved for a step that has not started is saved again.
     let saves_again = engine.writers().is_single() && chunked.filter_once().is_some();
-    if record.state == StepState::Pending && (record.key_order.is_none() || saves_again) {
-        return Ok(None);
-    }
+    record.state != StepState::Pending || (record.key_order.is_some() && !saves_again)
+}
+
+/// Says so if what a step has stored no longer means what it meant.
+fn why_checkpoints_are_void(record: &StepRecord, chunked: &ChunkedStep) -> Option<String> {
     let name = &record.name;
     let order = chunked.order().to_string();
     if let Some(stored) = &record.key_order
         && *stored != order
     {
-        return Ok(Some(format!("step `{name}` was walking by {stored}, and the key of its source is now {order}")));
+        return Some(format!("step `{name}` was walking by {stored}, and the key of its source is now {order}"));
     }
     if let Some(column) = record.digested_columns.iter().find(|column| chunked.keyed.table.column(column).is_none()) {
-        return Ok(Some(format!(
+        return Some(format!(
             "step `{name}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone"
-        )));
+        ));
     }
     let types = steps::stored_types(chunked);
     for (what, was) in &record.types {
         if let Some(now) = types.get(what)
             && now != was
         {
-            return Ok(Some(format!("step `{name}` cannot carry on: {what} was {was}, and is now {now}")));
+            return Some(format!("step `{name}` cannot carry on: {what} was {was}, and is now {now}"));
         }
     }
-    let Some(fingerprint) = &record.key_fingerprint else { return Ok(None) };
+    None
+}
+
+/// Refuses a step whose source's keys may have come to name other rows.
+fn check_keys(
+    engine: &dyn Engine,
+    admitted: &Admitted,
+    record: &StepRecord,
+    chunked: &ChunkedStep,
+) -> Result<(), Error> {
+    let Some(fingerprint) = &record.key_fingerprint else { return Ok(()) };
     let mut connection = engine.connect(&admitted.setup.for_checks())?;
     match engine.key_verifier().verify(&mut *connection, &chunked.keyed, fingerprint) {
-        Ok(()) => Ok(None),
-        Err(fault) if fault.kind == FaultKind::Fatal => Ok(Some(format!("step `{name}` cannot carry on: {fault}"))),
-        Err(fault) => Err(fault.into()),
+        Err(fault) if fault.kind == FaultKind::Fatal => Err(Error::refused(
+            format!("step `{}` cannot carry on: {fault}", record.name),
+            format!("if you know that every row has kept its key, add --same-keys; else {START_OVER}"),
+        )),
+        verified => Ok(verified?),
     }
 }
 

@@ -11,6 +11,11 @@ pub enum Event {
         #[serde(skip)]
         diagnostic: Box<Diagnostic>,
     },
+    /// From the server, and less than a warning.
+    Notice {
+        step: String,
+        message: String,
+    },
     RunStarted {
         job: String,
         run: i64,
@@ -57,6 +62,12 @@ pub enum Event {
         left_alone: u64,
         seconds: f64,
     },
+}
+
+impl Event {
+    pub fn warning(diagnostic: Diagnostic) -> Self {
+        Self::Warning { message: diagnostic.message.clone(), diagnostic: Box::new(diagnostic) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

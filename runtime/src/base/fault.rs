@@ -8,19 +8,20 @@ use super::ResultSet;
 
 /// Something that the database, or the user's program, would not do.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
     /// The first rows that a check or a gate returned, if that is the fault.
     pub rows: Option<Box<ResultSet>>,
+    /// Who holds the lock, if the fault is `Busy` and that is known.
+    pub blocker: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// rowmill is holding back of its own accord, for as long as it takes.
     Waiting,
-    /// Someone else has a lock. After a few seconds of that it counts as `Transient`.
+    /// Someone else has a lock. After a few seconds of that it may count as `Transient`.
     Busy,
     /// The batch ran far past its time, or was too big in some other way.
     TooLong,
@@ -42,13 +43,22 @@ pub enum FaultKind {
 
 impl FaultKind {
     pub fn fault(self, message: impl Into<String>) -> Fault {
-        Fault { kind: self, message: message.into(), rows: None }
+        Fault { kind: self, message: message.into(), rows: None, blocker: None }
     }
 }
 
 impl Fault {
     pub(crate) fn stopped() -> Self {
         FaultKind::Stopped.fault("the run was stopped")
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.blocker {
+            Some(blocker) => write!(f, "{} ({blocker} holds the lock)", self.message),
+            None => f.write_str(&self.message),
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod fault;
 pub mod mutex;
 mod request;
 mod result_set;
+pub mod suspension;
 
 pub use self::error::{Error, Refusal};
 pub use self::event::{Event, Progress};

@@ -24,7 +24,9 @@ pub struct Request<'a> {
 #[derive(Clone, Default)]
 pub struct Options {
     pub again: bool,
+    pub abandon: bool,
     pub amend: bool,
+    pub same_keys: bool,
     pub redo: Option<String>,
     pub only: Option<Only>,
     pub retry_skipped: bool,

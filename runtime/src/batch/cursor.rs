@@ -15,7 +15,7 @@ use crate::db::Connection;
 use crate::pace::RatePermit;
 use crate::records::checkpoint::ChunkHistory;
 use crate::records::chunks::{ChunkRecord, RowCounts};
-use crate::steps::{Preparation, ReadStats};
+use crate::steps::{Preparation, ReadStats, RowSelection};
 
 pub struct ChunkCursor<'a> {
     pub step: RunningStep<'a>,
@@ -96,7 +96,8 @@ impl<'a> ChunkCursor<'a> {
         };
         let began = Instant::now();
         let mut stats = ReadStats::default();
-        let prepared = Batch::prepare(step, connection, range.clone(), step.rows_in(range.keys.clone()), &mut stats);
+        let selection = RowSelection { can_shrink: range.size.rows > 1, ..step.rows_in(range.keys.clone()) };
+        let prepared = Batch::prepare(step, connection, range.clone(), selection, &mut stats);
         // The last batch of a chunk has fewer rows than it was cut for, and halving it must start from those.
         if counts_matches
             && !range.size.is_full
@@ -131,7 +132,10 @@ impl<'a> ChunkCursor<'a> {
         permit: RatePermit,
     ) -> AttemptOutcome {
         let step = self.step;
-        lock(&step.chunked.write_pacer).observe(range.size, held, step.hold(connection));
+        let mut pacer = lock(&step.chunked.write_pacer);
+        pacer.observe(range.size, held, step.hold(connection));
+        pacer.observe_bytes(range.size, connection.bytes_written());
+        drop(pacer);
         permit.spend(if step.executor().rate_counts_changed_rows() { rows.changed } else { range.size.rows });
         step.context.rows.fetch_add(rows.changed, Relaxed);
         self.size_limit = self.size_limit.map(|limit| limit.saturating_add(limit.div_ceil(2)));

@@ -3,8 +3,6 @@
 //! The chunk is claimed first, and the batch is cut and prepared under that claim, so that no two processes do the same
 //! work. The claim is only a lock on the chunk's record, which keeps none of the application's writers waiting.
 
-use std::time::Instant;
-
 use super::{BatchProtocol, ChunkCursor};
 use crate::base::Fault;
 use crate::context::{AttemptOutcome, StepConnection, TaskOutcome};
@@ -49,12 +47,12 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
 
         // Do the work and move the checkpoint. A batch is not given up if that would throw away a program's answers, or
         // the numbers that it has drawn from a sequence.
-        let locked_at = Instant::now();
+        let hold = step.context.lock_share.start_hold();
         let has_time_limit =
             step.executor().preparation() == Preparation::Nothing && step.compiled().order_reason.is_none();
         let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
         transaction.commit()?;
 
-        Ok(cursor.note_commit(connection.sql(), &batch.range, rows, locked_at.elapsed(), permit))
+        Ok(cursor.note_commit(connection.sql(), &batch.range, rows, hold.end(), permit))
     }
 }

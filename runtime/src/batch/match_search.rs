@@ -118,8 +118,12 @@ impl MatchSearch {
         if keys.is_empty() {
             return Ok(Batch::empty(range));
         }
-        let rows =
-            RowSelection { chunked: cursor.step.compiled(), range: range.keys.clone(), source: RowSource::Keys(keys) };
+        let rows = RowSelection {
+            chunked: cursor.step.compiled(),
+            range: range.keys.clone(),
+            source: RowSource::Keys(keys),
+            can_shrink: false,
+        };
         Batch::prepare(cursor.step, connection, range, rows, &mut ReadStats::default())
     }
 }

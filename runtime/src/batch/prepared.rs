@@ -67,6 +67,14 @@ impl<'a> Batch<'a> {
         self.rows_kept += next.rows_kept;
     }
 
+    /// Does the batch's work as far as a rollback can undo it.
+    pub fn apply_for_trial(&self, connection: &mut dyn Connection) -> Result<(), Fault> {
+        for part in &self.parts {
+            part.apply_for_trial(connection)?;
+        }
+        Ok(())
+    }
+
     /// Does the batch's work and moves the checkpoint past it, both in the claim's transaction. With
     /// `has_time_limit`, it fails as `TooLong` if it takes far longer than it should.
     pub fn apply_and_advance(

@@ -3,13 +3,12 @@
 //! All that can be done without that lock is done first, by several workers side by side. They then take the lock one
 //! at a time, and each checks that the checkpoint is still the one that its batch was cut from.
 
-use std::time::Instant;
-
 use super::match_search::MatchSearch;
 use super::prepared::Batch;
 use super::{BatchProtocol, ChunkCursor, read_in_parts};
 use crate::base::{Fault, FaultKind};
 use crate::context::{AttemptOutcome, StepConnection, TaskOutcome};
+use crate::pace::RatePermit;
 use crate::records::checkpoint::Claim;
 use crate::steps::Preparation;
 
@@ -52,28 +51,8 @@ impl<'a> BatchProtocol<'a> for SingleWriter<'a> {
             step.run.wait_while_paused()?;
         }
 
-        // Take the write lock, and claim the chunk.
-        let mut transaction = connection.begin()?;
-        let locked_at = Instant::now();
-        transaction.verify_keys(&step.compiled().keyed)?;
-        let claim = match transaction.claim_chunk(cursor.chunk.number)? {
-            Claim::Claimed(claim) => claim,
-            Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
-            Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
-        };
-        if claim.checkpoint() != cursor.checkpoint.as_ref() {
-            cursor.restart_at(claim.checkpoint());
-            self.prepared = None;
-            return Ok(AttemptOutcome::Continue);
-        }
-
-        // Do the work and move the checkpoint. What was costly to prepare is not given up.
-        let has_time_limit = step.executor().preparation() == Preparation::Nothing;
-        let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
-        transaction.renew_key_fingerprint(step.compiled(), batch.range.keys.hi.as_ref())?;
-        transaction.commit()?;
-
-        let attempt = cursor.note_commit(connection.sql(), &batch.range, rows, locked_at.elapsed(), permit);
+        let attempt = commit(cursor, connection, batch, permit)
+            .map_err(|fault| connection.explain(fault, &mut |connection| batch.apply_for_trial(connection)))?;
         self.prepared = None;
         Ok(attempt)
     }
@@ -101,4 +80,36 @@ impl<'a> SingleWriter<'a> {
         }
         Ok(())
     }
+}
+
+/// The half of a batch that holds the write lock.
+fn commit(
+    cursor: &mut ChunkCursor,
+    connection: &mut StepConnection,
+    batch: &Batch,
+    permit: RatePermit,
+) -> Result<AttemptOutcome, Fault> {
+    let step = cursor.step;
+
+    // Take the write lock, and claim the chunk.
+    let mut transaction = connection.begin()?;
+    let hold = step.context.lock_share.start_hold();
+    transaction.verify_keys(&step.compiled().keyed)?;
+    let claim = match transaction.claim_chunk(cursor.chunk.number)? {
+        Claim::Claimed(claim) => claim,
+        Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
+        Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
+    };
+    if claim.checkpoint() != cursor.checkpoint.as_ref() {
+        cursor.restart_at(claim.checkpoint());
+        return Ok(AttemptOutcome::Continue);
+    }
+
+    // Do the work and move the checkpoint. What was costly to prepare is not given up.
+    let has_time_limit = step.executor().preparation() == Preparation::Nothing;
+    let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
+    transaction.renew_key_fingerprint(step.compiled(), batch.range.keys.hi.as_ref())?;
+    transaction.commit()?;
+
+    Ok(cursor.note_commit(connection.sql(), &batch.range, rows, hold.end(), permit))
 }

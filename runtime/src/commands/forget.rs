@@ -1,9 +1,12 @@
 //! The `forget` command: it removes a job's records and all that they own, and rowmill's tables with the last job.
 
+use std::time::{Duration, Instant};
+
 use super::status;
-use crate::base::Error;
+use crate::base::{Error, FaultKind};
 use crate::db::{Access, Connection, Setup};
 use crate::engine::Engine;
+use crate::pace::WAITING_PAUSE;
 use crate::records::format;
 use crate::records::runs::{self, RunState};
 
@@ -16,7 +19,7 @@ pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>
     let _heartbeat = engine.start_heartbeat(job)?;
     let mut connection = engine.connect(&Setup::default())?;
     check_may_forget(engine, &mut *connection, job, force)?;
-    let unreleased_steps = engine.release_archives(job)?;
+    let unreleased_steps = release_archives(engine, job)?;
     connection.in_transaction(Access::Records, |connection| {
         // Another process may have started it since.
         check_may_forget(engine, connection, job, force)?;
@@ -29,6 +32,22 @@ pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>
     })?;
     engine.truncate_log();
     Ok(unreleased_steps)
+}
+
+/// It waits a few seconds for an archive that is in use.
+fn release_archives(engine: &dyn Engine, job: &str) -> Result<Vec<String>, Error> {
+    let give_up_at = Instant::now() + Duration::from_secs(5);
+    loop {
+        match engine.release_archives(job) {
+            Err(Error::Fault(fault)) if fault.kind == FaultKind::Waiting => {
+                if Instant::now() > give_up_at {
+                    return Err(Error::refused(format!("gave up waiting for {fault}"), "run the same command later"));
+                }
+                std::thread::sleep(WAITING_PAUSE);
+            }
+            result => return result,
+        }
+    }
 }
 
 fn check_may_forget(engine: &dyn Engine, connection: &mut dyn Connection, job: &str, force: bool) -> Result<(), Error> {

@@ -14,7 +14,7 @@ use crate::context::CommandState;
 use crate::db::{Access, Purpose, Setup};
 use crate::engine::Engine;
 use crate::engine::live::Heartbeat;
-use crate::pace::backoff;
+use crate::pace::{WAITING_PAUSE, backoff};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepState};
@@ -97,9 +97,7 @@ impl<'a> RunCommand<'a> {
             // The checkpoints are right without this.
             let _ = record_ending(self.engine, &admitted.run, &ending);
         }
-        if admitted.rendered.setting("secure_delete") != Some("off") {
-            self.engine.truncate_log();
-        }
+        self.engine.truncate_log();
         ending
     }
 
@@ -171,7 +169,7 @@ impl<'a> RunCommand<'a> {
     }
 
     fn warn(&mut self, warning: Diagnostic) {
-        (self.events)(Event::Warning { message: warning.message.clone(), diagnostic: Box::new(warning) });
+        (self.events)(Event::warning(warning));
     }
 
     /// Retries work that belongs to no step, as often as any step would be retried.
@@ -181,23 +179,43 @@ impl<'a> RunCommand<'a> {
     ) -> Result<T, Error> {
         let retries = self.request.job.steps.iter().map(|step| step.pacing.retry);
         let retry = retries.max_by_key(|retry| retry.times).unwrap_or_default();
-        for attempt in 1..=retry.times {
+        let mut attempt = 0;
+        let mut reported_wait = None;
+        loop {
             let fault = match work(self.engine, self.request) {
-                Err(Error::Fault(fault)) if matches!(fault.kind, FaultKind::Busy | FaultKind::Transient) => fault,
+                Err(Error::Fault(fault)) => fault,
                 result => return result,
             };
-            let delay = backoff(retry, attempt);
-            let delay_seconds = delay.as_secs_f64();
-            (self.events)(Event::Retry { step: None, chunk: None, error: fault.message, attempt, delay_seconds });
-            let end = Instant::now() + delay;
-            while Instant::now() < end {
-                if self.request.is_stopping() {
-                    return Err(Fault::stopped().into());
+            match fault.kind {
+                FaultKind::Waiting => {
+                    if reported_wait.as_ref() != Some(&fault.message) {
+                        reported_wait = Some(fault.message);
+                        (self.events)(Event::Waiting { reason: reported_wait.clone() });
+                    }
+                    self.sleep(WAITING_PAUSE)?;
                 }
-                std::thread::sleep(Duration::from_millis(10));
+                FaultKind::Busy | FaultKind::Transient if attempt < retry.times => {
+                    attempt += 1;
+                    let delay = backoff(retry, attempt);
+                    let error = fault.to_string();
+                    let delay_seconds = delay.as_secs_f64();
+                    (self.events)(Event::Retry { step: None, chunk: None, error, attempt, delay_seconds });
+                    self.sleep(delay)?;
+                }
+                _ => return Err(fault.into()),
             }
         }
-        work(self.engine, self.request)
+    }
+
+    fn sleep(&self, time: Duration) -> Result<(), Fault> {
+        let end = Instant::now() + time;
+        while Instant::now() < end {
+            if self.request.is_stopping() {
+                return Err(Fault::stopped());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
     }
 }
 

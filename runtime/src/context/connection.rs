@@ -7,7 +7,7 @@ use rowmill_compiler::program::StepBody;
 use super::{RunContext, StepContext, StepTransaction};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Purpose, Setup};
-use crate::engine::{KeyVerifier, SchemaScope, SchemaWatcher};
+use crate::engine::{FailedWork, KeyVerifier, SchemaScope, SchemaWatcher};
 use crate::pace::{Acquired, RatePermit, throttle};
 use crate::records::steps::{self, StoredProgress};
 
@@ -73,6 +73,12 @@ impl<'a> StepConnection<'a> {
         }
     }
 
+    /// See [`Engine::explain_fault`](crate::engine::Engine::explain_fault).
+    pub fn explain(&mut self, fault: Fault, work: FailedWork) -> Fault {
+        let tables: Vec<_> = self.step.step.footprint.writes.keys().map(String::as_str).collect();
+        self.run.engine.explain_fault(&mut *self.connection, &tables, fault, work)
+    }
+
     /// Waits for an `unpause`, the step's window and its throttles, but not for its rate.
     pub fn wait_for_throttles(&mut self) -> Result<(), Fault> {
         self.wait_while_throttled()?;
@@ -107,6 +113,12 @@ impl<'a> StepConnection<'a> {
     fn wait_while_throttled(&mut self) -> Result<(), Fault> {
         loop {
             self.run.wait_while_paused()?;
+            if let Some(time) = self.step.lock_share.time_to_wait() {
+                let percent = self.step.lock_share.percent();
+                self.run.waits.wait_for_throttle(format!("the limit of {percent}% of the time"));
+                self.run.sleep(time.min(THROTTLE_POLL))?;
+                continue;
+            }
             let Some(reason) = throttle::reason_to_wait(self.run.engine, &mut *self.connection, self.step.step)? else {
                 return Ok(());
             };

@@ -7,6 +7,7 @@
 
 mod commit_queue;
 mod connection;
+mod notices;
 mod progress;
 mod run;
 mod schemas;

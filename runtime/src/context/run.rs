@@ -14,7 +14,7 @@ use rowmill_compiler::program::Step;
 use super::schemas::JudgedSchemas;
 use super::step::ChunkedContext;
 use super::waits::Waits;
-use super::{StartedStep, StepContext, Task, TaskOutcome};
+use super::{StartedStep, StepContext, Task, TaskOutcome, notices};
 use crate::admission::Admitted;
 use crate::base::mutex::lock;
 use crate::base::{Event, Failure, Fault, FaultKind, Request};
@@ -80,7 +80,8 @@ impl<'a> RunContext<'a> {
         for (index, (step, record)) in program.steps.iter().zip(&run.steps).enumerate() {
             let earlier = (0..run.steps.len()).filter(|earlier| program.order.precedes(*earlier, index));
             let earlier_steps = earlier.map(|earlier| run.steps[earlier].id).collect();
-            let setup = steps::connection_setup(step, &admitted.setup);
+            let mut setup = steps::connection_setup(step, &admitted.setup);
+            setup.notices = Some(notices::sink(&step.name, messages.clone()));
             let environment = StepEnvironment { engine, request, step, id: record.id, setup };
             contexts.push(StepContext::new(environment, record.revision, earlier_steps));
         }
@@ -233,7 +234,7 @@ impl<'a> RunningStep<'a> {
     /// The rows of a range: those that were saved, if the step has saved keys, and else all.
     pub fn rows_in(self, range: KeyRange) -> RowSelection<'a> {
         let source = self.saved_rows().map_or(RowSource::Range, |saved| RowSource::Saved(Box::new(saved)));
-        RowSelection { chunked: self.compiled(), range, source }
+        RowSelection { chunked: self.compiled(), range, source, can_shrink: false }
     }
 
     /// How long one of its transactions should hold its locks.

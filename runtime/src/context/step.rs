@@ -10,7 +10,7 @@ use rowmill_compiler::program::Step;
 use super::SeenProgress;
 use super::commit_queue::CommitQueue;
 use crate::db::Setup;
-use crate::pace::{Pacer, RateLimiter};
+use crate::pace::{LockShare, Pacer, RateLimiter};
 use crate::records::StepId;
 use crate::records::chunks::ChunkRecord;
 use crate::records::steps::StepRecord;
@@ -32,6 +32,7 @@ pub struct StepContext<'a> {
     /// The rows that it has changed, for the progress display.
     pub rows: AtomicU64,
     pub rate_limiter: RateLimiter,
+    pub lock_share: LockShare,
     /// Whether a batch has found another schema after its work. See [`StepTransaction`](super::StepTransaction).
     pub has_met_new_schema: AtomicBool,
 }
@@ -70,6 +71,7 @@ impl<'a> StepContext<'a> {
             started: OnceLock::new(),
             rows: AtomicU64::new(0),
             rate_limiter: RateLimiter::new(),
+            lock_share: LockShare::of(&environment.step.pacing),
             has_met_new_schema: AtomicBool::new(false),
         }
     }

@@ -33,7 +33,10 @@ impl<'t> StepTransaction<'t> {
         keys: &'t mut dyn KeyVerifier,
     ) -> Result<Self, Fault> {
         let mut transaction = Transaction::begin(connection)?;
-        run.waits.end_if(|wait| !wait.is_throttle);
+        // The lock that a single writer was waiting for is the one that it now has.
+        if run.engine.writers().is_single() && step.chunked.is_none() {
+            run.waits.end_if(|wait| !wait.is_throttle);
+        }
         let progress = run.verify_progress(step, transaction.connection())?;
         // With many writers, DDL does not wait for a transaction to end, only for its locks. So the schema is verified
         // once the work has taken those. That cannot be done for a `once` step, which may change the schema itself.
@@ -63,6 +66,7 @@ impl<'t> StepTransaction<'t> {
         }
         self.transaction.commit()?;
         self.run.has_committed.store(true, Relaxed);
+        self.run.waits.end_if(|wait| !wait.is_throttle);
         Ok(())
     }
 

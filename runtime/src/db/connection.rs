@@ -15,6 +15,9 @@ use crate::base::Fault;
 /// How long a transaction holds its locks where nothing else is known: long enough for the commit's cost not to count.
 pub const DEFAULT_HOLD: Duration = Duration::from_millis(45);
 
+/// About the most that a batch should write or keep in memory, unless it has only one row.
+pub const BATCH_BYTES: u64 = 32 << 20;
+
 /// Takes each row of a statement, until it breaks.
 pub type RowHandler<'a> = &'a mut dyn FnMut(Row) -> ControlFlow<()>;
 
@@ -57,12 +60,19 @@ pub trait Connection: Send {
 
     fn rollback(&mut self);
 
-    /// The statements of this transaction fail as `TooLong` once this much time has passed.
+    /// Fails if the open transaction has broken a constraint that is only checked at its commit.
+    fn check_deferred_constraints(&mut self) -> Result<(), Fault>;
+
+    /// The statements of this transaction fail as `TooLong` once this much time has passed, or sooner if it has grown
+    /// too big or is in another's way.
     fn set_time_limit(&mut self, limit: Option<Duration>);
 
     /// How long a transaction should hold its locks, unless the job says. With `has_time_limit`, it has a time limit,
     /// and little is lost if it is rolled back early for another writer.
     fn default_hold(&self, has_time_limit: bool) -> Duration;
+
+    /// What its last write transaction wrote, or 0 if only a server knows.
+    fn bytes_written(&self) -> u64;
 
     /// If so, reads must be as short as batches.
     fn readers_block_writers(&self) -> bool;

@@ -14,6 +14,14 @@ use crate::base::{Fault, Request};
 /// taken as the commit's own.
 pub type CommitHook = Arc<dyn Fn() -> Result<(), Fault> + Send + Sync>;
 
+/// Takes what a server, or the user's program, has to say beside its results.
+pub type NoticeSink = Arc<dyn Fn(Notice) + Send + Sync>;
+
+pub struct Notice {
+    pub is_warning: bool,
+    pub message: String,
+}
+
 #[derive(Clone, Default)]
 pub struct Setup {
     pub purpose: Purpose,
@@ -27,8 +35,12 @@ pub struct Setup {
     pub attachments: Vec<Attachment<PathBuf>>,
     /// The attached file that the step moves rows to. It is written through a connection of its own.
     pub destination: Option<String>,
+    /// Whether the step has `throttle wal`, which takes the place of the default limit.
+    pub has_wal_limit: bool,
     /// Ends the statement that is running when it is set. Absent for a connection that runs none of a job's SQL.
     pub interrupt: Option<Arc<AtomicBool>>,
+    /// Present for the connections of a step that is running.
+    pub notices: Option<NoticeSink>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

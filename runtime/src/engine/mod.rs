@@ -88,6 +88,18 @@ pub trait Engine: RecordStore + LiveRuns + Send + Sync {
     /// What a throttle on the database's own state is waiting for, if anything.
     fn throttle_reason(&self, connection: &mut dyn Connection, throttle: Throttle) -> Result<Option<String>, Fault>;
 
+    /// Adds to a fault what the database's own message leaves out. For that it may do the `work` that has failed again,
+    /// and roll it back. `tables` are those that it writes, and `connection` has no open transaction.
+    fn explain_fault(
+        &self,
+        _connection: &mut dyn Connection,
+        _tables: &[&str],
+        fault: Fault,
+        _work: FailedWork,
+    ) -> Fault {
+        fault
+    }
+
     /// Tells the archive files of a job that it is being forgotten, on an engine that has such files. Gives the steps
     /// whose last batch may stay in both files.
     fn release_archives(&self, _job: &str) -> Result<Vec<String>, Error> {
@@ -97,7 +109,7 @@ pub trait Engine: RecordStore + LiveRuns + Send + Sync {
     /// Removes the files that connections with this setup have left beside the attached ones, if any do.
     fn clean_up_attachments(&self, _setup: &Setup) {}
 
-    /// Removes what the write-ahead log still holds of erased rows, if a client can do that at once.
+    /// Gives back the space of the write-ahead log, with what it holds of erased rows, if a client can do that at once.
     fn truncate_log(&self) {}
 }
 
@@ -109,6 +121,9 @@ pub struct PlannedRun<'a> {
     pub steps: &'a [StepRecord],
     pub setup: &'a Setup,
 }
+
+/// The statements of a transaction that has failed.
+pub type FailedWork<'a> = &'a mut dyn FnMut(&mut dyn Connection) -> Result<(), Fault>;
 
 /// From a table's size in pages, how many pages apart to cut it, if it is to be cut by pages at all.
 pub type Spacing<'a> = &'a dyn Fn(u64) -> Option<u64>;

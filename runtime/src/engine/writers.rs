@@ -36,6 +36,14 @@ impl Writers<'_> {
             Self::Single => None,
             Self::Many(database) => database.free_connections()?,
         };
-        Ok(asked.unwrap_or(usize::MAX).min(free.unwrap_or(usize::MAX)))
+        Ok([asked, free].into_iter().flatten().fold(workers_within_file_limit(), usize::min))
     }
+}
+
+/// A worker's connection and its program take up to ten of the files that a process may have open.
+#[expect(unsafe_code, reason = "the standard library has no `sysconf`")]
+fn workers_within_file_limit() -> usize {
+    // SAFETY: it only returns a number, which is -1 if there is no limit.
+    let limit = usize::try_from(unsafe { libc::sysconf(libc::_SC_OPEN_MAX) }).unwrap_or(usize::MAX);
+    (limit.saturating_sub(24) / 10).max(1)
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use rowmill_compiler::job::pacing::Retry;
 
+/// The time before the next try at what rowmill is holding back for of its own accord.
+pub const WAITING_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST: Duration = Duration::from_secs(300);
 
 /// `attempt` counts from 1. The wait doubles, with jitter so that workers do not come back together.

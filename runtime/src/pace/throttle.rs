@@ -11,7 +11,7 @@ use crate::db::{Connection, params};
 use crate::engine::Engine;
 use crate::engine::live::Control;
 
-/// What a step is waiting for, if it may not start a batch now. Its rate is not looked at here.
+/// What a step is waiting for, if it may not start a batch now. Its rate and its share of the time are not looked at here.
 pub fn reason_to_wait(
     engine: &dyn Engine,
     connection: &mut dyn Connection,
@@ -25,7 +25,7 @@ pub fn reason_to_wait(
     for throttle in &step.pacing.throttles {
         let reason = match *throttle {
             Throttle::Load(most) if load_average() > most => Some(format!("the load average to fall to {most}")),
-            Throttle::Load(_) | Throttle::RowsPerSecond(_) => None,
+            Throttle::Load(_) | Throttle::RowsPerSecond(_) | Throttle::Percent(_) => None,
             Throttle::WalBytes(_) | Throttle::Lag(_) => engine.throttle_reason(connection, *throttle)?,
         };
         if reason.is_some() {

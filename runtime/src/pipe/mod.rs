@@ -1,4 +1,4 @@
-//! Sends one batch through the user's program: JSON lines in, JSON lines out.
+//! Sends batches through the user's program: JSON lines in, JSON lines out.
 
 mod output;
 mod process;
@@ -8,16 +8,28 @@ mod subreaper;
 mod supervisor;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::Pipe;
 use rowmill_compiler::sql::lexer::TokenKind;
 
 pub use self::output::Output;
+use self::process::Process;
+pub use self::process::Program;
+use crate::base::mutex::lock;
 use crate::base::{Error, Fault, FaultKind};
 use crate::db::{ResultColumn, json};
+
+/// How long a reused program has to exit by itself after its last batch.
+const TIME_TO_EXIT: Duration = Duration::from_secs(5);
+
+/// A step's program, with those of its processes that are between two batches.
+pub struct ProcessPool<'a> {
+    program: Program<'a>,
+    idle: Mutex<Vec<Process<'a>>>,
+}
 
 /// The rows of a batch, as `read` gave them.
 pub struct Input {
@@ -58,24 +70,53 @@ pub fn locate(command: &[String], folder: &Path) -> Result<PathBuf, Error> {
     Err(Error::refused(format!("cannot run the program `{name}`"), help))
 }
 
-/// Runs the program on a batch, unless that is empty. `writes` are the statements that the output is for.
-pub fn run(
-    pipe: &Pipe,
-    writes: &[String],
-    dialect: Dialect,
-    folder: &Path,
-    input: &Input,
-    interrupt: &AtomicBool,
-) -> Result<Output, Fault> {
-    let parameters = writes
-        .iter()
-        .flat_map(|sql| dialect.tokens(sql))
-        .filter(|token| token.kind == TokenKind::Parameter && token.text != ":now");
-    let lines = input.json_lines()?;
-    let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
-    if !lines.is_empty() {
-        let program = locate(&pipe.command, folder).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
-        process::Process { program: &program, pipe, folder, interrupt }.run(&lines, &mut |line| output.push(line))?;
+impl<'a> ProcessPool<'a> {
+    pub fn new(program: Program<'a>) -> Self {
+        Self { program, idle: Mutex::default() }
     }
-    Ok(output)
+
+    /// Has the program answer a batch, unless that is empty. `writes` are the statements that the output is for.
+    pub fn run(&self, writes: &[String], dialect: Dialect, input: &Input) -> Result<Output, Fault> {
+        let Program { pipe, folder, .. } = self.program;
+        let parameters = writes
+            .iter()
+            .flat_map(|sql| dialect.tokens(sql))
+            .filter(|token| token.kind == TokenKind::Parameter && token.text != ":now");
+        let mut lines = input.json_lines()?;
+        let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
+        if lines.is_empty() {
+            return Ok(output);
+        }
+        if pipe.is_reused {
+            lines.push(b'\n');
+        }
+        let idle = lock(&self.idle).pop();
+        let process = match idle.map(Process::if_waiting).transpose()?.flatten() {
+            Some(mut process) => {
+                process.queue_batch(lines);
+                process
+            }
+            None => {
+                let path = locate(&pipe.command, folder).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
+                output.has_started_program = true;
+                Process::start(&self.program, &path, lines)?
+            }
+        };
+        let kept = process.answer(&self.program, &mut |line| output.push(line))?;
+        lock(&self.idle).extend(kept);
+        Ok(output)
+    }
+
+    /// Ends the processes that are left after the last batch.
+    pub fn close(&self) -> Result<(), Fault> {
+        let mut processes = std::mem::take(&mut *lock(&self.idle));
+        for process in &mut processes {
+            process.close_input();
+        }
+        let deadline = Instant::now() + TIME_TO_EXIT;
+        for process in processes {
+            process.wait_for_exit(deadline)?;
+        }
+        Ok(())
+    }
 }

@@ -19,6 +19,8 @@ pub struct Output {
     line_count: usize,
     /// The bytes that were sent to the program and those that it printed.
     pub bytes: usize,
+    /// Whether a process was started for this batch.
+    pub has_started_program: bool,
 }
 
 /// The parameter values of one printed line.
@@ -38,7 +40,7 @@ impl Output {
         let mut parameters: Vec<_> = parameters.map(str::to_owned).collect();
         parameters.sort();
         parameters.dedup();
-        Self { dialect, parameters, values: Vec::new(), line_count: 0, bytes: bytes_sent }
+        Self { dialect, parameters, values: Vec::new(), line_count: 0, bytes: bytes_sent, has_started_program: false }
     }
 
     /// Adds a printed line. The error says what is wrong with it.

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-/// The most that one process may print.
+/// The most that a program may print for one batch.
 const MOST_OUTPUT_BYTES: usize = 1 << 30;
 /// How much of the end of its standard error is kept.
 const STDERR_TAIL_BYTES: usize = 2_000;
@@ -17,33 +17,53 @@ const READ_BYTES: usize = 1 << 16;
 pub type LineSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(), String>;
 
 /// The program's standard input.
-pub struct StdinWriter<'a> {
-    /// Closed once everything is written.
+pub struct StdinWriter {
+    /// Absent once it is closed.
     pipe: Option<PipeWriter>,
     /// The program's own end, which shows how much it has not read.
     program_end: PipeReader,
-    unsent: &'a [u8],
+    input: Vec<u8>,
+    sent: usize,
+    closes_when_sent: bool,
 }
 
-impl<'a> StdinWriter<'a> {
+impl StdinWriter {
     /// Makes the pipe, and also gives the program's end of it.
-    pub fn new(input: &'a [u8]) -> io::Result<(Self, PipeReader)> {
+    pub fn new() -> io::Result<(Self, PipeReader)> {
         let (reader, writer) = io::pipe()?;
         set_nonblocking(&writer)?;
-        Ok((Self { pipe: Some(writer), program_end: reader.try_clone()?, unsent: input }, reader))
+        let program_end = reader.try_clone()?;
+        Ok((Self { pipe: Some(writer), program_end, input: Vec::new(), sent: 0, closes_when_sent: false }, reader))
     }
 
+    /// Sets what is to be sent next. With `is_last`, the pipe is closed after it.
+    pub fn queue(&mut self, input: Vec<u8>, is_last: bool) {
+        self.input = input;
+        self.sent = 0;
+        self.closes_when_sent = is_last;
+    }
+
+    pub fn close(&mut self) {
+        self.pipe = None;
+    }
+
+    /// Absent while there is nothing to send.
     pub fn descriptor(&self) -> Option<RawFd> {
-        self.pipe.as_ref().map(PipeWriter::as_raw_fd)
+        if self.is_all_sent() { None } else { self.pipe.as_ref().map(PipeWriter::as_raw_fd) }
+    }
+
+    fn is_all_sent(&self) -> bool {
+        self.sent == self.input.len()
     }
 
     /// Writes as much as the pipe takes, and gives the number of bytes.
     pub fn send(&mut self) -> io::Result<usize> {
-        let Some(pipe) = &mut self.pipe else { return Ok(0) };
-        let sent = unless_blocked(pipe.write(self.unsent))?.unwrap_or(0);
-        self.unsent = &self.unsent[sent..];
-        if self.unsent.is_empty() {
-            self.pipe = None;
+        let unsent = &self.input[self.sent..];
+        let Some(pipe) = self.pipe.as_mut().filter(|_| !unsent.is_empty()) else { return Ok(0) };
+        let sent = unless_blocked(pipe.write(unsent))?.unwrap_or(0);
+        self.sent += sent;
+        if self.is_all_sent() && self.closes_when_sent {
+            self.close();
         }
         Ok(sent)
     }
@@ -57,7 +77,7 @@ impl<'a> StdinWriter<'a> {
     }
 
     pub fn is_all_read(&self) -> bool {
-        self.unsent.is_empty() && self.unread_bytes().is_ok_and(|bytes| bytes == 0)
+        self.is_all_sent() && self.unread_bytes().is_ok_and(|bytes| bytes == 0)
     }
 }
 
@@ -75,6 +95,16 @@ impl StdoutReader {
     pub fn new() -> io::Result<(Self, PipeWriter)> {
         let (pipe, writer) = OutputPipe::new()?;
         Ok((Self { pipe, unfinished: Vec::new(), total_bytes: 0, last_read_bytes: 0 }, writer))
+    }
+
+    /// The limit on the output holds for each batch.
+    pub fn begin_batch(&mut self) {
+        self.total_bytes = 0;
+    }
+
+    /// Whether a line has begun, and not ended.
+    pub fn is_within_line(&self) -> bool {
+        !self.unfinished.is_empty()
     }
 
     /// Absent once every process has closed the output.

@@ -9,8 +9,10 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::TempTable;
 use rowmill_compiler::job::setting::Setting;
 
+use super::blockers::BlockerWatch;
 use super::session::Response;
 use super::session_pool::PooledSession;
+use super::temp_tables::TempTables;
 use super::{record_tables, settings};
 use crate::base::{Fault, FaultKind};
 use crate::db::{
@@ -30,6 +32,8 @@ const KEEPALIVES: [&str; 3] = [
     "SET LOCAL tcp_keepalives_interval = 5",
     "SET LOCAL tcp_user_timeout = '15s'",
 ];
+/// With a short wait for locks, the application never queues behind a statement of ours for long.
+const SHORT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '250ms'";
 /// The commit that says that a run has finished must outlast a crash of the server, and so must all before it.
 const DURABLE_COMMIT: &str =
     "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
@@ -50,6 +54,9 @@ pub struct PostgresConnection {
     /// A statement has failed, after which the server would answer a `COMMIT` by rolling back.
     is_aborted: bool,
     described: HashMap<String, Vec<ResultColumn>>,
+    temp_tables: TempTables,
+    /// Present from a transaction that has given up on a lock, until one commits.
+    blockers: Option<BlockerWatch>,
     hook: Option<CommitHook>,
 }
 
@@ -81,6 +88,8 @@ impl PostgresConnection {
             open: Vec::new(),
             is_aborted: false,
             described: HashMap::new(),
+            temp_tables: TempTables::default(),
+            blockers: None,
             hook,
         }
     }
@@ -138,7 +147,39 @@ impl PostgresConnection {
         } else if is_in_transaction {
             self.session.queue_all(restore);
         }
-        response
+        response.map_err(|fault| self.with_blocker(fault))
+    }
+
+    fn with_blocker(&mut self, fault: Fault) -> Fault {
+        if fault.kind != FaultKind::Busy || !self.open.contains(&Access::Write) {
+            return fault;
+        }
+        let blockers = self.blockers.get_or_insert_with(|| BlockerWatch::start(self.session.address.clone()));
+        Fault { blocker: blockers.take_blocker(), ..fault }
+    }
+
+    /// Has the transaction that is beginning watched, if the one before has given up on a lock.
+    fn watch_for_blockers(&mut self) -> Result<(), Fault> {
+        if self.blockers.is_none() {
+            return Ok(());
+        }
+        let backend = self.as_dyn().value("SELECT pg_backend_pid()", params![])?;
+        let restore = self.setting("lock_timeout").map_or(SHORT_LOCK_WAIT.to_owned(), |own| {
+            format!("SET LOCAL lock_timeout = {}", DIALECT.string(&own.value))
+        });
+        if let Some(blockers) = &self.blockers {
+            blockers.watch(Some(backend));
+            self.session.queue_all(blockers.past_autovacuum(&restore));
+        }
+        Ok(())
+    }
+
+    fn note_end_of_transaction(&mut self) {
+        self.session.clear_queue();
+        self.session.set_holds_locks(false);
+        if let Some(blockers) = &self.blockers {
+            blockers.watch(None);
+        }
     }
 
     /// The statement that goes back from the exact formats to the session's own. Absent if those are the same.
@@ -164,15 +205,23 @@ impl PostgresConnection {
         self.send(sql)?;
         self.open.pop();
         if self.open.is_empty() {
-            self.session.clear_queue();
+            self.note_end_of_transaction();
         }
         Ok(())
+    }
+
+    /// A read leaves neither temporary tables nor locks behind.
+    fn end_read(&mut self, sql: &str) -> Result<(), Fault> {
+        self.temp_tables.note_rollback();
+        self.end_transaction(sql)
     }
 }
 
 impl Drop for PostgresConnection {
     fn drop(&mut self) {
-        if !self.open.is_empty() {
+        if self.open.is_empty() {
+            self.temp_tables.drop_all(&mut self.session);
+        } else {
             self.session.do_not_keep();
         }
     }
@@ -252,10 +301,8 @@ impl Connection for PostgresConnection {
         self.as_dyn().exists(sql, params![name, schema])
     }
 
-    /// The table ends with each transaction, so it is always new.
     fn reset_temp_table(&mut self, table: &TempTable) -> Result<(), Fault> {
-        self.session.queue(&table.create);
-        Ok(())
+        self.temp_tables.provide(&mut self.session, table)
     }
 
     /// Nothing is sent until the transaction's first statement.
@@ -265,10 +312,7 @@ impl Connection for PostgresConnection {
         match access {
             Access::Read if is_nested => self.session.queue("SAVEPOINT rowmill"),
             Access::Read => self.session.queue("BEGIN ISOLATION LEVEL REPEATABLE READ"),
-            // With a short wait for locks, the application never queues behind a statement of ours for long.
-            Access::Write => {
-                self.session.queue_all([BEGIN_WRITE, "SET LOCAL lock_timeout = '250ms'", "SET LOCAL jit = off"])
-            }
+            Access::Write => self.session.queue_all([BEGIN_WRITE, SHORT_LOCK_WAIT, "SET LOCAL jit = off"]),
             Access::Records => {
                 self.session.queue_all([BEGIN_WRITE, "SET LOCAL lock_timeout = '30s'"]);
                 self.session.queue(format!("SELECT pg_advisory_xact_lock({RECORDS_LOCK})"));
@@ -281,7 +325,10 @@ impl Connection for PostgresConnection {
         self.open.push(access);
         match access {
             Access::Read => {}
-            Access::Write => self.allow_idle_transaction(false),
+            Access::Write => {
+                self.allow_idle_transaction(false);
+                self.watch_for_blockers().inspect_err(|_| self.rollback())?;
+            }
             Access::Records => self.session.queue(DURABLE_COMMIT),
         }
         Ok(())
@@ -291,13 +338,14 @@ impl Connection for PostgresConnection {
         if self.is_aborted {
             return Err(FaultKind::Transient.fault("the transaction has ended by itself"));
         }
-        // A read leaves neither temporary tables nor locks behind.
         match self.open.as_slice() {
-            [_, _] => self.end_transaction("ROLLBACK TO rowmill; RELEASE rowmill"),
-            [Access::Read] => self.end_transaction("ROLLBACK"),
+            [_, _] => self.end_read("ROLLBACK TO rowmill; RELEASE rowmill"),
+            [Access::Read] => self.end_read("ROLLBACK"),
             _ => {
                 self.run_hook()?;
                 self.end_transaction("COMMIT")?;
+                self.temp_tables.note_commit();
+                self.blockers = None;
                 self.run_hook()
             }
         }
@@ -310,20 +358,34 @@ impl Connection for PostgresConnection {
             self.is_aborted = false;
             // If even this fails, the connection is gone, and the transaction with it.
             let _ = self.session.send("ROLLBACK");
+            self.temp_tables.note_rollback();
+            self.note_end_of_transaction();
         }
     }
 
+    fn check_deferred_constraints(&mut self) -> Result<(), Fault> {
+        self.send("SET CONSTRAINTS ALL IMMEDIATE").map(drop)
+    }
+
     fn set_time_limit(&mut self, limit: Option<Duration>) {
-        let timeout = match (limit, self.setting("statement_timeout")) {
-            (Some(limit), _) => limit.as_millis().clamp(1, i32::MAX as u128).to_string(),
-            (None, Some(own)) => DIALECT.string(&own.value),
-            (None, None) => "DEFAULT".to_owned(),
+        // `pg_stat_statements` would keep each `SET` with its own value apart.
+        let set = |timeout: &str| {
+            format!("SELECT pg_catalog.set_config('statement_timeout', {}, true)", DIALECT.string(timeout))
         };
-        self.session.queue(format!("SET LOCAL statement_timeout TO {timeout}"));
+        let statement = match (limit, self.setting("statement_timeout")) {
+            (Some(limit), _) => set(&limit.as_millis().clamp(1, i32::MAX as u128).to_string()),
+            (None, Some(own)) => set(&own.value),
+            (None, None) => "SET LOCAL statement_timeout TO DEFAULT".to_owned(),
+        };
+        self.session.queue(statement);
     }
 
     fn default_hold(&self, _can_be_given_up: bool) -> Duration {
         DEFAULT_HOLD
+    }
+
+    fn bytes_written(&self) -> u64 {
+        0
     }
 
     fn readers_block_writers(&self) -> bool {
@@ -356,6 +418,7 @@ impl ServerSession for PostgresConnection {
     fn allow_idle_transaction(&mut self, is_allowed: bool) {
         if self.open.contains(&Access::Write) {
             let timeout = if is_allowed { "0" } else { "'10s'" };
+            self.session.set_holds_locks(!is_allowed);
             self.session.queue(format!("SET LOCAL idle_in_transaction_session_timeout = {timeout}"));
         }
     }

@@ -11,7 +11,7 @@ use rowmill_compiler::generate::KeyedSource;
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
-use rowmill_compiler::program::{Step, StepBody};
+use rowmill_compiler::program::Step;
 
 use super::address::{Address, without_password};
 use super::catalog::ServerCatalog;
@@ -89,11 +89,12 @@ impl Postgres {
             return Ok(connection(self.pool.borrow(&self.address)?, setup.settings.clone()));
         };
         self.pool.close();
+        let open = |address| Session::open(address, interrupt, setup.notices.clone()).map(PooledSession::for_one_use);
         if setup.purpose == Purpose::OutsideTransaction && !setup.settings.is_empty() {
             let address = self.address.with_options(&settings::startup_options(&setup.settings));
-            return Ok(connection(PooledSession::for_one_use(Session::open(&address, interrupt)?), Vec::new()));
+            return Ok(connection(open(&address)?, Vec::new()));
         }
-        Ok(connection(PooledSession::for_one_use(Session::open(&self.address, interrupt)?), setup.settings.clone()))
+        Ok(connection(open(&self.address)?, setup.settings.clone()))
     }
 
     /// A connection on which the job's settings have been seen to work.
@@ -263,9 +264,7 @@ impl Engine for Postgres {
     }
 
     fn check_environment(&self, run: &PlannedRun) -> Result<(), Error> {
-        let is_outside_transaction =
-            |step: &Step| matches!(&step.body, StepBody::Once(once) if once.outside_transaction);
-        if !run.setup.settings.is_empty() && run.program.steps.iter().any(is_outside_transaction) {
+        if !run.setup.settings.is_empty() && run.program.steps.iter().any(Step::runs_outside_transaction) {
             self.check_startup_options(run.setup)?;
         }
         environment::check_exposure(&mut self.open_connection(&run.setup.for_checks())?, &self.records_schema, run)

@@ -4,6 +4,7 @@
 //! temporary tables that end with their transaction. There are no leases: a dead worker's claims go with its connection.
 
 mod address;
+mod blockers;
 mod catalog;
 mod change_counter;
 mod connection;
@@ -25,6 +26,7 @@ mod session_pool;
 mod settings;
 mod shared_database;
 mod split_points;
+mod temp_tables;
 mod tls;
 
 pub use self::address::without_password;

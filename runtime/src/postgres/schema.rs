@@ -84,6 +84,7 @@ struct Relation {
     is_foreign: bool,
     is_unlogged: bool,
     has_child_tables: bool,
+    is_delete_only: bool,
     ancestors: Vec<i64>,
     columns: Vec<ColumnEntry>,
     indexes: Vec<IndexEntry>,
@@ -118,6 +119,7 @@ impl Relation {
             row_security: self.row_security,
             partitioned_by: Dialect::Postgres.names(&self.partition_keys.unwrap_or_default()),
             has_child_tables: self.has_child_tables,
+            is_delete_only: self.is_delete_only,
             ..names[&self.oid].clone()
         };
         table.indexes = self.indexes.into_iter().map(|index| index.into_index(&table)).collect();
@@ -130,9 +132,10 @@ impl Relation {
 struct ColumnEntry {
     name: String,
     type_name: String,
-    /// The `typcategory` of its type: `N` for a number, `S` for a string, `D` for a date or a time.
+    /// The `typcategory` of its type: `N` for a number, `S` for a string, `D` for a date or a time, `C` for a row.
     category: char,
     collation: Option<String>,
+    collation_schema: Option<String>,
     not_null: bool,
     operators: Option<Box<Operators>>,
     /// Its default, or the expression of a generated column.
@@ -152,7 +155,9 @@ impl ColumnEntry {
                 _ => Affinity::Blob,
             },
             collation: self.collation,
+            collation_schema: self.collation_schema,
             not_null: self.not_null,
+            is_composite: self.category == 'C',
             is_time: self.category == 'D',
             has_default: self.is_identity || self.default.is_some(),
             is_sequential: self.is_identity || self.default.as_ref().is_some_and(|sql| sql.contains("nextval(")),

@@ -65,6 +65,7 @@ SELECT json_build_object(
     SELECT FROM pg_class p WHERE p.relpersistence = 'u' AND p.oid = ANY (c.oid || below.descendants)),
   -- The unique keys of a table do not hold across its child tables, as they do across its partitions.
   'has_child_tables', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+  'is_delete_only', has_table_privilege(c.oid, 'DELETE') AND NOT has_any_column_privilege(c.oid, 'UPDATE'),
   'ancestors', coalesce(above.ancestors, '{}'),
   'columns', ARRAY(
     SELECT json_build_object(
@@ -72,6 +73,9 @@ SELECT json_build_object(
       'type_name', format_type(a.atttypid, a.atttypmod),
       'category', t.typcategory,
       'collation', (SELECT nullif(collname, 'default') FROM pg_collation WHERE oid = a.attcollation),
+      'collation_schema', (
+        SELECT nspname FROM pg_collation k JOIN pg_namespace s ON s.oid = collnamespace
+        WHERE k.oid = a.attcollation AND NOT pg_collation_is_visible(k.oid)),
       -- From PostgreSQL 18, NOT NULL can be NOT VALID, with NULLs still there.
       'not_null', a.attnotnull AND NOT EXISTS (
         SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),

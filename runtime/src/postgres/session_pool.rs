@@ -34,7 +34,7 @@ impl SessionPool {
         let kept = lock(&self.0).take().filter(|idle| idle.since.elapsed() < LONGEST_IDLE);
         let session = match kept {
             Some(idle) => idle.session,
-            None => Session::open(address, Arc::default())?,
+            None => Session::open(address, Arc::default(), None)?,
         };
         Ok(PooledSession { session: Some(session), pool: Some(self.clone()) })
     }

@@ -1,7 +1,5 @@
 //! The SQL behind [`SharedDatabase`](crate::engine::SharedDatabase).
 
-use std::time::Duration;
-
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Row, params};
 use crate::records::StepId;
@@ -26,7 +24,6 @@ pub fn try_take_slot(connection: &mut dyn Connection, step: StepId, degree: usiz
 pub fn recover_index(connection: &mut dyn Connection, index: &str, table: &str) -> Result<bool, Fault> {
     // The server goes on with a build whose client has died.
     if connection.exists("SELECT 1 FROM pg_stat_progress_create_index WHERE relid = to_regclass(:1)", params![table])? {
-        std::thread::sleep(Duration::from_millis(250));
         return Err(FaultKind::Waiting.fault(format!("an earlier build of an index on {table} to end")));
     }
     let sql = "SELECT indisvalid, indexrelid::regclass AS name FROM pg_index JOIN pg_class c ON c.oid = indexrelid \

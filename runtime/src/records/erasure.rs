@@ -26,11 +26,14 @@ pub fn of_step(connection: &mut dyn Connection, step: StepId, key: &Key) -> Resu
 pub fn of_all_finished_steps(connection: &mut dyn Connection) -> Result<(), Fault> {
     let sql = "SELECT id FROM rowmill_step WHERE state = 'done'";
     for step in read_all(connection, sql, params![], |row| row.get("id"))? {
-        if !has_stored_only_integers(connection, step)? {
-            erase(connection, step)?;
-        }
+        unless_only_integers(connection, step)?;
     }
     Ok(())
+}
+
+/// For a step whose key is not at hand.
+pub fn unless_only_integers(connection: &mut dyn Connection, step: StepId) -> Result<(), Fault> {
+    if has_stored_only_integers(connection, step)? { Ok(()) } else { erase(connection, step) }
 }
 
 fn has_stored_only_integers(connection: &mut dyn Connection, step: StepId) -> Result<bool, Fault> {

@@ -9,6 +9,9 @@ use super::steps::{self, StepRecord};
 use crate::base::{Error, Fault};
 use crate::db::{Connection, params};
 
+/// For each job, with the one that is under way.
+const RUNS_KEPT: i64 = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
@@ -119,6 +122,17 @@ pub fn close(
     let sql = "UPDATE rowmill_run SET state = :3, ended_at = :4, error = :5, \
                redoing = CASE WHEN :3 <> 'done' THEN redoing END WHERE job = :1 AND run = :2 AND state <> 'done'";
     connection.execute(sql, params![&*run.job, run.number, to_name(state), now(), error])?;
+    Ok(())
+}
+
+/// Removes a job's runs from before the last few. It takes on only so many at once, so that the lock is held briefly.
+pub fn remove_old(connection: &mut dyn Connection, newest: &RunRecord) -> Result<(), Fault> {
+    let job = &*newest.job;
+    let sql = "SELECT run FROM rowmill_run WHERE job = :1 AND run <= :2 ORDER BY run LIMIT 100";
+    for run in read_all::<i64>(connection, sql, params![job, newest.number - RUNS_KEPT], |row| row.get("run"))? {
+        steps::remove_old(connection, job, run)?;
+        connection.execute("DELETE FROM rowmill_run WHERE job = :1 AND run = :2", params![job, run])?;
+    }
     Ok(())
 }
 

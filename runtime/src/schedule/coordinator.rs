@@ -101,7 +101,7 @@ impl Round<'_> {
                 first_phase,
                 waves: step.pacing.waves.clone(),
                 degree: run.degree(step),
-                has_gate: step.gate.is_some(),
+                has_gate: step.has_work_after_waves(),
                 catches_up: step.pacing.catch_up,
                 only_chunk,
             });
@@ -191,6 +191,9 @@ impl Coordinator<'_, '_, '_> {
     fn tick(&mut self, next_task_at: Option<Time>) {
         self.workers.end_idle_workers();
         let wait = self.run.waits.most_notable().or_else(|| self.wait_for_next_wave(next_task_at?));
+        if let Some(event) = self.waits.update(wait.as_ref(), Instant::now()) {
+            (self.events)(event);
+        }
         let status = LiveStatus {
             control: self.run.control(),
             is_throttled: wait.as_ref().is_some_and(|wait| wait.is_throttle),
@@ -198,9 +201,6 @@ impl Coordinator<'_, '_, '_> {
             progress: self.read_meters(),
             running: self.running_chunks(),
         };
-        if let Some(event) = self.waits.update(status.waiting.as_deref()) {
-            (self.events)(event);
-        }
         for progress in &status.progress {
             (self.events)(Event::Progress(progress.clone()));
         }

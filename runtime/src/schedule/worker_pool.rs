@@ -1,10 +1,10 @@
 //! The worker threads of a round. One starts when there is a task for it, and ends when it has been idle for a while.
 
 use std::sync::mpsc::{self, Sender};
-use std::thread::Scope;
+use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::context::{RunContext, Task};
+use crate::context::{RunContext, Task, TaskKind};
 use crate::tasks::Worker;
 
 const LONGEST_IDLE: Duration = Duration::from_secs(2);
@@ -12,13 +12,14 @@ const LONGEST_IDLE: Duration = Duration::from_secs(2);
 pub struct WorkerPool<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     run: &'env RunContext<'env>,
-    idle: Vec<WorkerHandle>,
-    busy: Vec<WorkerHandle>,
+    idle: Vec<WorkerHandle<'scope>>,
+    busy: Vec<WorkerHandle<'scope>>,
 }
 
-struct WorkerHandle {
+struct WorkerHandle<'scope> {
     /// Dropping it ends the worker.
     tasks: Sender<Task>,
+    thread: ScopedJoinHandle<'scope, ()>,
     /// The task that it has, or had last.
     task: Task,
     /// When it was given that task, or ended it.
@@ -44,17 +45,29 @@ impl<'scope, 'env> WorkerPool<'scope, 'env> {
             Some(index) => Some(self.idle.remove(index)),
             None => self.idle.pop(),
         };
-        let tasks = reused.map_or_else(|| self.spawn(), |worker| worker.tasks);
+        if task.kind == TaskKind::Finish {
+            self.end_workers_of(task.step);
+        }
+        let worker = reused.unwrap_or_else(|| self.spawn(task));
         // The worker is there for as long as its sender is.
-        let _ = tasks.send(task);
-        self.busy.push(WorkerHandle { tasks, task, since: Instant::now() });
+        let _ = worker.tasks.send(task);
+        self.busy.push(WorkerHandle { task, since: Instant::now(), ..worker });
     }
 
-    fn spawn(&self) -> Sender<Task> {
-        let (sender, tasks) = mpsc::channel();
+    fn spawn(&self, task: Task) -> WorkerHandle<'scope> {
+        let (tasks, receiver) = mpsc::channel();
         let run = self.run;
-        self.scope.spawn(move || Worker::new(run).serve(tasks));
-        sender
+        let thread = self.scope.spawn(move || Worker::new(run).serve(receiver));
+        WorkerHandle { tasks, thread, task, since: Instant::now() }
+    }
+
+    /// Waits until a step's idle workers have closed their connections, whose temporary tables must not outlast it.
+    fn end_workers_of(&mut self, step: usize) {
+        let ended = self.idle.extract_if(.., |worker| worker.task.step == step);
+        let threads: Vec<_> = ended.map(|worker| worker.thread).collect();
+        for thread in threads {
+            let _ = thread.join();
+        }
     }
 
     pub fn note_ended(&mut self, task: Task) {

@@ -1,7 +1,7 @@
 //! One connection to the job's database.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::quote::{ident, string};
@@ -10,20 +10,19 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::TempTable;
 use rowmill_compiler::job::Attachment;
 
-use super::database_file::{DatabaseFile, Registration};
-use super::deadline::{Deadline, SharedDeadline};
+use super::deadline::{Deadline, ProgressHandler};
 use super::handle::{self, prepare_fault};
 use super::settings::{self, busy_timeout};
+use super::sharing::{DatabaseFile, HOLD_BESIDE_OTHERS, JournalMode, Registration, WriteTurn};
+use super::statistics::{self, WriteCounter};
 use super::values::{as_value_ref, copy_into};
-use super::write_lock::Others;
+use crate::base::suspension::LockGuard;
 use crate::base::{Fault, FaultKind};
 use crate::db::{
     Access, CommitHook, Connection, DEFAULT_HOLD, Params, Purpose, ResultColumn, Row, RowHandler, ServerSession, Setup,
     params,
 };
 
-/// SQLite's stock busy handler tries at 33 ms and at 53 ms, so a waiting writer mostly gets in at the first.
-const HOLD_BESIDE_OTHERS: Duration = Duration::from_millis(28);
 /// Each commit to a rollback journal waits for the disk three times.
 const HOLD_WITH_JOURNAL: Duration = Duration::from_millis(120);
 /// Short enough for `pause` to take effect within a second.
@@ -34,32 +33,35 @@ pub struct SqliteConnection {
     /// After `db`, so that it is dropped after it.
     registration: Registration,
     purpose: Purpose,
-    is_wal: bool,
+    mode: JournalMode,
+    has_wal_limit: bool,
     /// SQLite forgets this setting at the end of each transaction.
     defers_foreign_keys: bool,
     /// The value of `:now`.
     now: Value,
-    interrupt: Arc<AtomicBool>,
-    deadline: SharedDeadline,
+    progress_handler: ProgressHandler,
     transaction: Option<OpenTransaction>,
+    /// Since the last write transaction began.
+    written: WriteCounter,
     /// The size of the WAL after the last commit, on a connection that runs batches. It is 0 once that has been read.
     log_pages: Arc<AtomicU64>,
     /// Whether a batch has written a page for every few rows.
     has_scattered_writes: bool,
-    last_write: Option<LastWrite>,
+    /// Whether readers have kept the last commit from a rollback journal.
+    was_held_up_by_readers: bool,
     hook: Option<CommitHook>,
 }
 
-#[derive(Clone, Copy)]
 enum OpenTransaction {
-    Read,
-    Write { locked_at: Instant, changes_before: u64 },
+    Read { _guard: LockGuard },
+    Write(OpenWrite),
 }
 
-/// What this connection's last write to a rollback journal has left, from which the next can tell who wrote since.
-struct LastWrite {
-    data_version: i64,
-    own_transactions: u64,
+struct OpenWrite {
+    _turn: WriteTurn,
+    changes_before: u64,
+    /// Whether a batch is given up when another process begins to read, since that may be about to write.
+    gives_way: bool,
 }
 
 impl SqliteConnection {
@@ -70,6 +72,7 @@ impl SqliteConnection {
         create: bool,
         hook: Option<CommitHook>,
     ) -> Result<Self, Fault> {
+        let _guard = LockGuard::new();
         let registration = file.register_connection();
         let mut db = handle::open(&file.path, if create { "rwc" } else { "rw" }, busy_timeout(setup.purpose))?;
         file.check_same_file()?;
@@ -88,21 +91,20 @@ impl SqliteConnection {
             }))?;
         }
         attach_read_only(&db, setup)?;
-        let interrupt = setup.interrupt.clone().unwrap_or_default();
-        let deadline = SharedDeadline::install(&mut db, file.clone(), interrupt.clone())?;
         Ok(Self {
+            progress_handler: ProgressHandler::install(&mut db, setup.interrupt.clone())?,
+            written: WriteCounter::of(&db)?,
             db,
             registration,
             purpose: setup.purpose,
-            is_wal,
+            mode: if is_wal { JournalMode::Wal } else { JournalMode::Rollback },
+            has_wal_limit: setup.has_wal_limit,
             defers_foreign_keys: settings::defers_foreign_keys(setup),
             now: setup.now.as_str().into(),
-            interrupt,
-            deadline,
             transaction: None,
             log_pages,
             has_scattered_writes: false,
-            last_write: None,
+            was_held_up_by_readers: false,
             hook,
         })
     }
@@ -121,20 +123,35 @@ impl SqliteConnection {
         self.has_scattered_writes && self.file().write_lock.has_been_alone()
     }
 
-    fn manages_wal(&self) -> bool {
-        self.is_wal && matches!(self.purpose, Purpose::Batches { .. })
+    fn runs_batches(&self) -> bool {
+        matches!(self.purpose, Purpose::Batches { .. })
     }
 
-    /// Runs statements only while the transaction that they are meant for is still open, and tells an interrupt from a
-    /// time limit.
+    fn manages_wal(&self) -> bool {
+        self.mode == JournalMode::Wal && self.runs_batches()
+    }
+
+    /// Runs statements only while the transaction that they are meant for is still open, and explains their faults.
     fn checked<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
         if self.transaction.is_some() && self.db.is_autocommit() {
             return Err(FaultKind::Transient.fault("the transaction has ended by itself"));
         }
-        match work() {
-            Err(fault) if fault.kind == FaultKind::TooLong && self.interrupt.load(Relaxed) => Err(Fault::stopped()),
-            result => result,
-        }
+        let _guard = LockGuard::new();
+        work().map_err(|fault| match fault.kind {
+            FaultKind::TooLong => self.progress_handler.explain(fault),
+            FaultKind::Busy => self.with_blocker(fault),
+            _ => fault,
+        })
+    }
+
+    fn with_blocker(&self, fault: Fault) -> Fault {
+        let locks = &self.file().locks;
+        let holder = match self.mode {
+            JournalMode::Wal => locks.writer(self.mode),
+            JournalMode::Rollback => locks.writer(self.mode).or_else(|| locks.reader(self.mode)),
+        };
+        self.file().write_lock.note_other_process();
+        Fault { blocker: holder.map(|holder| holder.to_string()), ..fault }
     }
 
     fn parameter<'a>(&'a self, params: &'a dyn Params, name: &str) -> Result<&'a Value, Fault> {
@@ -142,57 +159,43 @@ impl SqliteConnection {
         value.ok_or_else(|| FaultKind::Fatal.fault(format!("nothing gives the parameter {name} a value")))
     }
 
-    /// The caller has acquired the process's write lock.
     fn begin_write(&mut self) -> Result<(), Fault> {
+        let file = self.registration.0.clone();
         if self.manages_wal() {
-            self.file().wal_checkpointer()?.make_room()?;
+            file.wal_checkpointer()?.make_room(self.has_wal_limit)?;
         }
-        self.file().write_lock.wait_for_end_of_gap();
-        self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        self.transaction =
-            Some(OpenTransaction::Write { locked_at: Instant::now(), changes_before: self.db.total_changes() });
-        self.file().check_same_file()?;
+        if std::mem::take(&mut self.was_held_up_by_readers) {
+            self.wait_for_readers();
+        }
+        let mut turn = file.write_lock.take_turn(self.mode, busy_timeout(self.purpose).min(Duration::from_secs(1)))?;
+        let gives_way = file.deferred_writers.wait_for_gap(&file.locks, self.mode, turn.gap_ends);
+        self.checked(|| Ok(self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?))?;
+        turn.note_locked();
+        let changes_before = self.db.total_changes();
+        self.transaction = Some(OpenTransaction::Write(OpenWrite { _turn: turn, changes_before, gives_way }));
+        self.written.reset();
+        file.check_same_file()?;
         if self.defers_foreign_keys {
             self.db.execute_batch("PRAGMA defer_foreign_keys = on")?;
         }
-        if !self.is_wal {
-            self.look_for_other_writer()?;
-        }
         Ok(())
     }
 
-    /// A change of the file that no transaction of this process explains was another's.
-    fn look_for_other_writer(&mut self) -> Result<(), Fault> {
-        let data_version = self.as_dyn().value("PRAGMA data_version", params![])?;
-        let own_transactions = self.file().write_lock.transactions();
-        if let Some(last) = &self.last_write
-            && last.data_version != data_version
-            && last.own_transactions == own_transactions
-        {
-            self.file().write_lock.note_other_process();
+    /// A commit that waits for one reader keeps all others out. So a long read is first waited for with no lock.
+    fn wait_for_readers(&self) {
+        let give_up_at = Instant::now() + Duration::from_secs(1);
+        while self.file().locks.reader(self.mode).is_some() && Instant::now() < give_up_at {
+            std::thread::sleep(Duration::from_millis(1));
         }
-        self.last_write = Some(LastWrite { data_version, own_transactions: own_transactions + 1 });
-        Ok(())
-    }
-
-    fn end_transaction(&mut self) {
-        let Some(OpenTransaction::Write { locked_at, .. }) = self.transaction.take() else { return };
-        let held = locked_at.elapsed();
-        let others = if !self.is_wal {
-            Others::Unknown
-        } else if self.file().look_for_other_process() {
-            Others::Connected
-        } else {
-            Others::Absent
-        };
-        self.file().write_lock.release(held, others);
     }
 
     /// Tells the checkpointer what a commit has added to the WAL.
     fn note_wal_growth(&mut self, rows_changed: u64) -> Result<(), Fault> {
+        const TYPICAL_PAGE: u64 = 4_096;
         let log_pages = self.log_pages.swap(0, Relaxed);
         if log_pages > 0 && self.manages_wal() {
-            let pages_written = self.file().wal_checkpointer()?.note_commit(log_pages);
+            self.file().wal_checkpointer()?.note_commit(log_pages);
+            let pages_written = self.written.bytes() / TYPICAL_PAGE;
             self.has_scattered_writes |= pages_written > 500 && pages_written * 4 > rows_changed;
         }
         Ok(())
@@ -200,7 +203,7 @@ impl SqliteConnection {
 
     fn commit_open_transaction(&mut self) -> Result<(), Fault> {
         self.checked(|| Ok(self.db.prepare_cached("COMMIT")?.execute([])?))?;
-        self.end_transaction();
+        self.transaction = None;
         Ok(())
     }
 
@@ -218,7 +221,12 @@ fn attach_read_only(db: &rusqlite::Connection, setup: &Setup) -> Result<(), Faul
         }
         // Reading it read-only would fail on a journal that a crash has left behind.
         handle::open(path, "rw", busy_timeout(setup.purpose))?.execute_batch("PRAGMA schema_version")?;
-        db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name)))?;
+        db.execute_batch(&format!("ATTACH {} AS {}", string(&handle::uri(path, "ro")), ident(name))).map_err(
+            |error| {
+                let fault = handle::prepare_fault(error);
+                fault.kind.fault(format!("cannot attach {}: {fault}", path.display()))
+            },
+        )?;
     }
     Ok(())
 }
@@ -330,64 +338,75 @@ impl Connection for SqliteConnection {
     fn begin(&mut self, access: Access) -> Result<(), Fault> {
         if access == Access::Read {
             self.db.prepare_cached("BEGIN")?.execute([])?;
-            self.transaction = Some(OpenTransaction::Read);
+            self.transaction = Some(OpenTransaction::Read { _guard: LockGuard::new() });
             return Ok(());
         }
-        self.file().write_lock.acquire(busy_timeout(self.purpose).min(Duration::from_secs(1)))?;
-        let Err(fault) = self.begin_write() else { return Ok(()) };
-        if fault.kind == FaultKind::Busy {
-            self.file().write_lock.note_other_process();
-        }
-        if self.transaction.is_some() {
+        let result = self.begin_write();
+        if result.is_err() {
             self.rollback();
-        } else {
-            self.file().write_lock.release_unused();
         }
-        Err(fault)
+        result
     }
 
     fn commit(&mut self) -> Result<(), Fault> {
-        let Some(OpenTransaction::Write { changes_before, .. }) = self.transaction else {
+        let Some(OpenTransaction::Write(OpenWrite { changes_before, .. })) = self.transaction else {
             return self.commit_open_transaction();
         };
         self.run_hook()?;
-        self.commit_open_transaction()?;
+        self.commit_open_transaction()
+            .inspect_err(|fault| self.was_held_up_by_readers = fault.kind == FaultKind::Busy)?;
         self.note_wal_growth(self.db.total_changes() - changes_before)?;
         self.run_hook()
     }
 
     fn rollback(&mut self) {
-        self.deadline.set(None);
+        self.set_time_limit(None);
         if !self.db.is_autocommit() {
             // If even this fails, closing the connection does it.
             let _ = self.db.execute_batch("ROLLBACK");
         }
-        self.end_transaction();
+        self.transaction = None;
+    }
+
+    fn check_deferred_constraints(&mut self) -> Result<(), Fault> {
+        if statistics::has_broken_references(&self.db) {
+            return Err(FaultKind::Data.fault(handle::FOREIGN_KEY_FAILED));
+        }
+        Ok(())
     }
 
     fn set_time_limit(&mut self, limit: Option<Duration>) {
         let now = Instant::now();
-        let next_look = if self.may_hold_long() { Some(now + HOLD_BESIDE_OTHERS) } else { None };
-        self.deadline.set(limit.map(|limit| Deadline { ends_at: now + limit, next_look }));
+        let gives_way = matches!(&self.transaction, Some(OpenTransaction::Write(write)) if write.gives_way);
+        let deadline = limit.map(|limit| Deadline {
+            ends_at: now + limit,
+            ends_for_others_at: if self.may_hold_long() { Some(now + HOLD_BESIDE_OTHERS) } else { None },
+            ends_for_readers: if gives_way { Some(self.mode) } else { None },
+            file: self.registration.0.clone(),
+            written: self.written,
+        });
+        // It only fails on a connection that rusqlite has borrowed.
+        let _ = self.progress_handler.set_deadline(&mut self.db, deadline);
     }
 
     fn default_hold(&self, has_time_limit: bool) -> Duration {
-        let is_alone = self.file().write_lock.has_been_alone();
-        if !has_time_limit {
-            DEFAULT_HOLD
-        } else if self.may_hold_long() {
-            LONG_HOLD
-        } else if self.is_wal && !is_alone {
+        if !self.file().write_lock.has_been_alone() {
             HOLD_BESIDE_OTHERS
-        } else if !self.is_wal && is_alone {
+        } else if has_time_limit && self.may_hold_long() {
+            LONG_HOLD
+        } else if self.mode == JournalMode::Rollback {
             HOLD_WITH_JOURNAL
         } else {
             DEFAULT_HOLD
         }
     }
 
+    fn bytes_written(&self) -> u64 {
+        self.written.bytes()
+    }
+
     fn readers_block_writers(&self) -> bool {
-        !self.is_wal
+        self.mode == JournalMode::Rollback
     }
 
     fn server_session(&mut self) -> Option<&mut dyn ServerSession> {

@@ -18,10 +18,10 @@ pub struct SameFile;
 /// The copies commit first, as [`archive`] explains.
 pub struct OtherFile {
     pub step: StepId,
-    /// Kept open between batches. It soon gives up waiting for a lock, since the source's is held meanwhile.
+    /// For all that is done under the source's write lock. It is kept open between batches.
     pub for_batches: Mutex<Archive>,
-    /// For the start and the end of the step. It waits longer, and is closed after each use.
-    pub for_step: Mutex<Archive>,
+    /// For the start of the step. It may wait for a lock, and is closed after its use.
+    pub for_start: Mutex<Archive>,
 }
 
 impl MoveDestination for SameFile {
@@ -44,34 +44,21 @@ impl MoveDestination for SameFile {
 }
 
 impl OtherFile {
-    fn with_archive(&self, work: impl FnOnce(&mut Archive) -> Result<(), Fault>) -> Result<(), Fault> {
-        lock(&self.for_batches).disconnect();
-        let mut archive = lock(&self.for_step);
-        let result = work(&mut archive);
-        archive.disconnect();
-        result
-    }
-}
-
-impl MoveDestination for OtherFile {
-    fn open(&self, source: &mut dyn Connection, action: &Move, step: &MovingStep) -> Result<(), Fault> {
-        self.with_archive(|archive| {
-            verify_archive(archive, source, action, step)?;
-            archive.add_step(action, step)?;
-            // Another database may have added itself since the first look.
-            verify_archive(archive, source, action, step)?;
-            let path = files::relative(&archive.path, &archive.source);
-            if step.record.archive.as_ref() == Some(&path) {
-                return Ok(());
-            }
-            source.in_transaction(Access::Write, |source| steps::set_archive(source, self.step, &path))
-        })
+    fn add_step(
+        archive: &mut Archive,
+        source: &mut dyn Connection,
+        action: &Move,
+        step: &MovingStep,
+    ) -> Result<(), Fault> {
+        verify_archive(archive, source, action, step)?;
+        archive.add_step(action, step, &source.value::<String>("PRAGMA encoding", params![])?)?;
+        // Another database may have added itself since the first look.
+        verify_archive(archive, source, action, step)
     }
 
-    fn move_rows(&self, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
+    fn move_batch(&self, archive: &mut Archive, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
         let last_batch = steps::last_move_batch(source, self.step)?;
         let this_batch = MoveBatchId(records::random_id());
-        let mut archive = lock(&self.for_batches);
         archive.undo_uncommitted_copies(self.step, last_batch)?;
         archive.write(|db| {
             let mut copies = Vec::new();
@@ -89,14 +76,41 @@ impl MoveDestination for OtherFile {
         })
     }
 
+    /// For work after which no batch follows, so that the file is closed.
+    fn end_with(&self, work: impl FnOnce(&mut Archive) -> Result<(), Fault>) -> Result<(), Fault> {
+        let mut archive = lock(&self.for_batches);
+        let result = work(&mut archive);
+        archive.disconnect();
+        result.map_err(|fault| archive.explain(fault))
+    }
+}
+
+impl MoveDestination for OtherFile {
+    fn open(&self, source: &mut dyn Connection, action: &Move, step: &MovingStep) -> Result<(), Fault> {
+        let mut archive = lock(&self.for_start);
+        let result = Self::add_step(&mut archive, source, action, step);
+        archive.disconnect();
+        result.map_err(|fault| archive.explain(fault))?;
+        let path = files::relative(&archive.path, &archive.source);
+        if step.record.archive.as_ref() == Some(&path) {
+            return Ok(());
+        }
+        source.in_transaction(Access::Write, |source| steps::set_archive(source, self.step, &path))
+    }
+
+    fn move_rows(&self, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
+        let mut archive = lock(&self.for_batches);
+        self.move_batch(&mut archive, source, action).map_err(|fault| archive.explain(fault))
+    }
+
     fn undo_uncommitted_copies(&self, source: &mut dyn Connection) -> Result<(), Fault> {
         let committed = steps::last_move_batch(source, self.step)?;
-        self.with_archive(|archive| archive.undo_uncommitted_copies(self.step, committed))
+        self.end_with(|archive| archive.undo_uncommitted_copies(self.step, committed))
     }
 
     fn close(&self, source: &mut dyn Connection) -> Result<(), Fault> {
         let committed = steps::last_move_batch(source, self.step)?;
-        self.with_archive(|archive| archive.end_step(self.step, committed))
+        self.end_with(|archive| archive.end_step(self.step, committed))
     }
 }
 

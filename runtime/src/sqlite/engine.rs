@@ -20,18 +20,19 @@ use super::archive::Archive;
 use super::catalog::SchemaCopy;
 use super::change_counter::TriggerCounter;
 use super::connection::SqliteConnection;
-use super::database_file::DatabaseFile;
 use super::destination::{OtherFile, SameFile};
+use super::handle::{self, extensions};
 use super::heartbeat::{self, StatusFile};
 use super::keys::SqliteKeyVerifier;
 use super::schema_watcher::SqliteSchemaWatcher;
-use super::{environment, handle, pages, settings};
+use super::sharing::DatabaseFile;
+use super::{broken_reference, environment, pages, settings};
 use crate::base::{Error, Fault, FaultKind};
 use crate::db::{Access, CommitHook, Connection, Purpose, Setup, params};
 use crate::engine::live::{Control, Heartbeat, LiveRuns, LiveStatus};
 use crate::engine::{
-    ChangeCounter, Engine, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher, SessionSettings,
-    Spacing, Writers,
+    ChangeCounter, Engine, FailedWork, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher,
+    SessionSettings, Spacing, Writers,
 };
 use crate::records::{self, RecordStore, StepId, runs};
 
@@ -58,10 +59,11 @@ impl Sqlite {
         let full_path = canonical(path)
             .map_err(|error| Error::refused(format!("cannot make {shown}: {error}"), "make its folder first"))?;
         let engine = Self { file: Arc::new(DatabaseFile::new(full_path)), may_create, hook: None };
-        // A lock is for the command to wait out.
+        // A lock or a full disk is for the command to wait out.
         if engine.exists()
             && let Err(fault) = engine.read_schema()
             && fault.kind != FaultKind::Busy
+            && !handle::may_be_full_disk(&fault)
         {
             return Err(Error::refused(
                 format!("cannot read {shown}: {fault}"),
@@ -193,9 +195,10 @@ impl Engine for Sqlite {
         Ok(())
     }
 
-    /// A connection has no settings but the job's.
+    /// A connection has no settings but the job's. An extension counts as one, since it may replace a function.
     fn session_settings(&self, _rendered: &Rendered) -> Result<SessionSettings, Error> {
-        Ok(SessionSettings::default())
+        let others = extensions::names().iter().map(|name| format!("extension {name}\n")).collect();
+        Ok(SessionSettings { others, ..SessionSettings::default() })
     }
 
     fn check_environment(&self, run: &PlannedRun) -> Result<(), Error> {
@@ -207,7 +210,7 @@ impl Engine for Sqlite {
     }
 
     fn schema_watcher(&self, setup: &Setup, _scope: SchemaScope) -> Box<dyn SchemaWatcher> {
-        Box::new(SqliteSchemaWatcher::new(self.archive(setup)))
+        Box::new(SqliteSchemaWatcher::new(self.archive(setup).map(Archive::under_source_lock)))
     }
 
     fn key_verifier(&self) -> Box<dyn KeyVerifier> {
@@ -215,11 +218,11 @@ impl Engine for Sqlite {
     }
 
     fn move_destination(&self, setup: &Setup, step: StepId) -> Box<dyn MoveDestination> {
-        let archive = |purpose| self.archive(&Setup { purpose, ..setup.clone() }).map(Mutex::new);
-        match (archive(Purpose::Brief), archive(Purpose::General)) {
-            (Some(for_batches), Some(for_step)) => Box::new(OtherFile { step, for_batches, for_step }),
-            _ => Box::new(SameFile),
-        }
+        let (Some(for_batches), Some(for_start)) = (self.archive(setup), self.archive(setup)) else {
+            return Box::new(SameFile);
+        };
+        let for_batches = Mutex::new(for_batches.under_source_lock());
+        Box::new(OtherFile { step, for_batches, for_start: Mutex::new(for_start) })
     }
 
     fn count_changes(
@@ -245,12 +248,18 @@ impl Engine for Sqlite {
 
     fn throttle_reason(&self, connection: &mut dyn Connection, throttle: Throttle) -> Result<Option<String>, Fault> {
         let Throttle::WalBytes(most) = throttle else { return Ok(None) };
-        let is_wal = !connection.readers_block_writers();
-        let is_too_long = is_wal && self.file.path_with("-wal").metadata().is_ok_and(|log| log.len() > most);
-        if !is_too_long || self.file.wal_checkpointer()?.truncate()? {
-            return Ok(None);
+        if connection.readers_block_writers() { Ok(None) } else { self.file.wal_checkpointer()?.reason_to_wait(most) }
+    }
+
+    fn explain_fault(&self, connection: &mut dyn Connection, tables: &[&str], fault: Fault, work: FailedWork) -> Fault {
+        if fault.message != handle::FOREIGN_KEY_FAILED {
+            return fault;
         }
-        Ok(Some(format!("the WAL to shrink below {} KB, which a reader prevents", most >> 10)))
+        let Ok(catalog) = self.catalog(&Setup::default()) else { return fault };
+        match broken_reference::find(connection, &*catalog, tables, work) {
+            Ok(Some(reference)) => fault.kind.fault(format!("{fault}: {reference}")),
+            Ok(None) | Err(_) => fault,
+        }
     }
 
     fn release_archives(&self, job: &str) -> Result<Vec<String>, Error> {
@@ -273,7 +282,7 @@ impl Engine for Sqlite {
     fn truncate_log(&self) {
         if let Ok(connection) = self.open_connection(&Setup::default())
             && !connection.readers_block_writers()
-            && self.file.look_for_other_process()
+            && self.file.write_lock.look_for_other_process()
         {
             // If a reader is in the way, the application's own checkpoints overwrite the log in time.
             let _ = self.file.wal_checkpointer().and_then(|wal_checkpointer| wal_checkpointer.truncate());

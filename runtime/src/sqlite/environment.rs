@@ -61,8 +61,12 @@ pub fn release_archives(
         let path = step.archive.as_ref().map(|stored| files::resolve(stored, source_path));
         match path {
             Some(path) if path.exists() => {
-                Archive::new("", &path, source_path, &Setup::default(), hook.cloned()).release(job, &step)?;
+                let mut archive =
+                    Archive::new("", &path, source_path, &Setup::default(), hook.cloned()).under_source_lock();
+                archive.release(job, &step).map_err(|fault| archive.explain(fault))?;
             }
+            // Only format 1, which stored no types either, copied rows before it had stored the path.
+            None if !step.types.is_empty() => {}
             _ if was_killed_with_files && step.state == StepState::Started => unreleased.push(step.name),
             _ => {}
         }

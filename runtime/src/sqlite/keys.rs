@@ -1,15 +1,19 @@
 //! Notices when a source's keys have come to name other rows: a `VACUUM` or a dump and restore can renumber hidden
 //! rowids, and a rebuild can change any key.
 //!
-//! Each batch saves a few sample rows. They are only consulted once the schema or the file may have changed, and
-//! strictly only if the table was rewritten, since the application may change them at any time.
+//! Each batch saves a few sample rows, and the table's place in the schema. The application may change those rows at any
+//! time, so they only count against a table that may have been made anew or renumbered.
+
+use std::collections::HashSet;
 
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::MAIN;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::KeyedSource;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Params, params};
@@ -21,6 +25,19 @@ const MOST_SAMPLED_COLUMNS: usize = 32;
 pub struct SqliteKeyVerifier {
     /// The schema version under which the source's keys were last seen to be sound.
     verified_at: Option<i64>,
+    /// As last read. Finding it takes a pass over the whole schema.
+    place: Option<TablePlace>,
+}
+
+/// Where the source stands in its file, under one version of the schema.
+#[derive(Clone)]
+struct TablePlace {
+    schema_version: i64,
+    /// It is 0 for a virtual table, and for one that is gone.
+    root_page: u64,
+    /// A digest of the tables from the source up to the probe, in the order in which they were made. A `VACUUM` and a
+    /// dump keep that order, and a table that is made anew goes last. Absent if the probe does not follow the source.
+    order: Option<u64>,
 }
 
 /// Stored with the step as JSON, so it is part of the state format.
@@ -33,6 +50,9 @@ struct KeyFingerprint {
     /// See [`probe_rowid`].
     #[serde(rename = "mark")]
     probe_rowid: u64,
+    /// See [`TablePlace::order`]. Format 1 did not store it.
+    #[serde(default)]
+    order: Option<u64>,
     columns: Vec<String>,
     /// The first is the table's last row.
     samples: Vec<SampledRow>,
@@ -42,6 +62,23 @@ struct KeyFingerprint {
 #[derive(Serialize, Deserialize)]
 struct SampledRow(Vec<Value>, Vec<u32>);
 
+/// A sample, with the digests of the columns that the table still has.
+struct ComparedRow {
+    then: Vec<u32>,
+    /// Absent if the row is gone.
+    now: Option<Vec<u32>>,
+}
+
+impl SqliteKeyVerifier {
+    fn place(&mut self, connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<TablePlace, Fault> {
+        let schema_version = schema_version(connection, keyed)?;
+        match &self.place {
+            Some(place) if place.schema_version == schema_version => Ok(place.clone()),
+            _ => Ok(self.place.insert(TablePlace::read(connection, keyed)?).clone()),
+        }
+    }
+}
+
 impl KeyVerifier for SqliteKeyVerifier {
     fn fingerprint(
         &mut self,
@@ -49,13 +86,20 @@ impl KeyVerifier for SqliteKeyVerifier {
         keyed: &KeyedSource,
         checkpoint: Option<&Bound>,
     ) -> Result<String, Fault> {
-        let probe_rowid = arm_probe(connection)?;
+        let mut place = self.place(connection, keyed)?;
+        let mut probe_rowid = probe_rowid(connection)?;
+        if probe_rowid <= 1 || (place.order.is_none() && keyed.table.schema == MAIN) {
+            probe_rowid = arm_probe(connection, probe_rowid, place.order.is_none())?;
+            // It is not kept, since this transaction may be rolled back.
+            place = TablePlace::read(connection, keyed)?;
+        }
         let stored = keyed.table.visible_columns().filter(|column| column.generated_from.is_none());
         let columns: Vec<_> = stored.take(MOST_SAMPLED_COLUMNS).map(|column| column.name.clone()).collect();
         let fingerprint = KeyFingerprint {
             samples: take_samples(connection, keyed, &columns, checkpoint)?,
-            schema_version: schema_version(connection, keyed)?,
-            root_page: root_page(connection, keyed)?,
+            schema_version: place.schema_version,
+            root_page: place.root_page,
+            order: place.order,
             probe_rowid,
             columns,
         };
@@ -69,15 +113,16 @@ impl KeyVerifier for SqliteKeyVerifier {
         }
         let stored: KeyFingerprint = serde_json::from_str(fingerprint)
             .map_err(|error| FaultKind::Fatal.fault(format!("the step's records are damaged: {error}")))?;
-        if stored.has_other_rows(connection, keyed, schema_version)? {
+        let place = self.place(connection, keyed)?;
+        if stored.has_other_rows(connection, keyed, &place)? {
             let cause = if has_hidden_rowid(keyed) {
-                "has been rebuilt, or a VACUUM or a restore has renumbered its rowids"
+                "may have had its rowids renumbered by a VACUUM, a restore or a rebuild"
             } else {
-                "has been rebuilt with other rows under its keys"
+                "may have been rebuilt with other rows under its keys"
             };
             let table = keyed.table.sql();
             return Err(FaultKind::Fatal
-                .fault(format!("`{table}` {cause}, so the checkpoints no longer say which rows are done")));
+                .fault(format!("`{table}` {cause}, so the checkpoints may not say which rows are done")));
         }
         self.verified_at = Some(schema_version);
         Ok(())
@@ -90,41 +135,55 @@ impl KeyVerifier for SqliteKeyVerifier {
 }
 
 impl KeyFingerprint {
-    /// Whether the source's keys now name other rows than when this was taken.
+    /// Whether the source's keys may now name other rows than when this was taken.
     fn has_other_rows(
         &self,
         connection: &mut dyn Connection,
         keyed: &KeyedSource,
-        schema_version: i64,
+        place: &TablePlace,
     ) -> Result<bool, Fault> {
-        let is_rewritten =
-            root_page(connection, keyed)? != self.root_page || probe_rowid(connection)? != self.probe_rowid;
-        if !is_rewritten && schema_version == self.schema_version {
+        let is_copied = place.root_page != self.root_page || probe_rowid(connection)? != self.probe_rowid;
+        if !is_copied && place.schema_version == self.schema_version {
             return Ok(false);
         }
-        let changed = self.count_changed_samples(connection, keyed)?;
-        if changed == 0 {
+        let rows = self.compare_samples(connection, keyed)?;
+        let changed = rows.iter().filter(|row| row.now.as_ref() != Some(&row.then)).count();
+        let gone = rows.iter().filter(|row| row.now.is_none()).count();
+        if changed == 0 || (gone == 0 && has_identifying_column(&rows)) {
             return Ok(false);
         }
-        let is_renumbered =
-            has_hidden_rowid(keyed) && (is_rewritten || self.has_compacted_rowids(connection, keyed)?);
-        Ok(is_renumbered || changed * 2 > self.samples.len())
+        if has_hidden_rowid(keyed) && (is_copied || self.has_compacted_rowids(connection, keyed)?) {
+            return Ok(true);
+        }
+        let is_same_table = self.order.is_some() && place.order == self.order;
+        if is_same_table {
+            // A migration may have given all the rows new keys, where they stand.
+            return Ok(
+                gone == rows.len() && connection.exists(&format!("SELECT 1 FROM {}", keyed.table.sql()), params![])?
+            );
+        }
+        Ok(changed * 2 > rows.len())
     }
 
-    /// The samples that are gone, or differ in a column that the table still has.
-    fn count_changed_samples(&self, connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<usize, Fault> {
-        let is_kept = |column: &String| keyed.table.column(column).is_some();
-        let kept_columns: Vec<_> = self.columns.iter().filter(|column| is_kept(column)).cloned().collect();
+    /// Each sampled row once. The columns of the key are left out, since a row that is found by them has the same.
+    fn compare_samples(&self, connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<Vec<ComparedRow>, Fault> {
+        let is_compared =
+            |column: &String| keyed.table.column(column).is_some() && !keyed.row_key.names().any(|name| name == column);
+        let columns: Vec<_> = self.columns.iter().filter(|column| is_compared(column)).cloned().collect();
         let condition = format!("WHERE {}", keyed.row_key.equals("", |part| format!(":{}", part + 1)));
-        let mut changed = 0;
-        for SampledRow(key, digests) in &self.samples {
-            let then = self.columns.iter().zip(digests).filter(|(column, _)| is_kept(column)).map(|(_, digest)| digest);
-            let now = read_samples(connection, keyed, &kept_columns, &condition, key)?.pop();
-            if now.is_none_or(|SampledRow(_, now)| !then.eq(&now)) {
-                changed += 1;
+        let mut rows = Vec::new();
+        for (index, SampledRow(key, digests)) in self.samples.iter().enumerate() {
+            if self.samples[..index].iter().any(|SampledRow(earlier, _)| earlier == key) {
+                continue;
             }
+            let then = self.columns.iter().zip(digests).filter(|(column, _)| is_compared(column));
+            let now = read_samples(connection, keyed, &columns, &condition, key)?.pop();
+            rows.push(ComparedRow {
+                then: then.map(|(_, digest)| *digest).collect(),
+                now: now.map(|SampledRow(_, now)| now),
+            });
         }
-        Ok(changed)
+        Ok(rows)
     }
 
     /// Whether the rowids now run from 1 without a gap, to below the old top: a copy into a table made anew.
@@ -148,11 +207,37 @@ fn schema_version(connection: &mut dyn Connection, keyed: &KeyedSource) -> Resul
     connection.value(&format!("PRAGMA {}.schema_version", ident(&keyed.table.schema)), params![])
 }
 
-/// It is 0 for a virtual table, and for one that is gone.
-fn root_page(connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<u64, Fault> {
-    let sql =
-        format!("SELECT rootpage FROM {}.sqlite_master WHERE type = 'table' AND name = :1", ident(&keyed.table.schema));
-    Ok(connection.value::<Option<u64>>(&sql, params![&*keyed.table.name])?.unwrap_or(0))
+/// Whether some column has another value in each of several rows, and still has the same ones.
+fn has_identifying_column(rows: &[ComparedRow]) -> bool {
+    const FEWEST_ROWS: usize = 4;
+    let identifies = |column: usize| {
+        let is_unchanged = |row: &ComparedRow| row.now.as_ref().is_some_and(|now| now[column] == row.then[column]);
+        let values: HashSet<_> = rows.iter().map(|row| row.then[column]).collect();
+        values.len() == rows.len() && rows.iter().all(is_unchanged)
+    };
+    rows.len() >= FEWEST_ROWS && (0..rows[0].then.len()).any(identifies)
+}
+
+impl TablePlace {
+    fn read(connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<Self, Fault> {
+        let master = format!("{}.sqlite_master", ident(&keyed.table.schema));
+        let own_row = format!("FROM {master} WHERE type = 'table' AND name = :1");
+        // Tables that steps make come and go. The probe's definition is another each time that it is made.
+        let names_up_to_probe = format!(
+            "SELECT CASE name WHEN 'rowmill_probe' THEN sql ELSE name END FROM {master} \
+             WHERE type = 'table' AND (name NOT GLOB 'rowmill_*' OR name = 'rowmill_probe') AND name NOT GLOB 'sqlite_*' \
+             AND rowid BETWEEN (SELECT rowid {own_row}) AND (SELECT rowid FROM {master} WHERE name = 'rowmill_probe') \
+             ORDER BY rowid"
+        );
+        let name = params![&*keyed.table.name];
+        let names: Vec<Value> = connection.column(&names_up_to_probe, name)?;
+        let names: Vec<_> = names.iter().map(Value::to_string).collect();
+        Ok(Self {
+            schema_version: schema_version(connection, keyed)?,
+            root_page: connection.value::<Option<u64>>(&format!("SELECT rootpage {own_row}"), name)?.unwrap_or(0),
+            order: if names.is_empty() { None } else { Some(xxh3_64(names.concat().as_bytes())) },
+        })
+    }
 }
 
 /// The rowid of the one row of a table with no index, or 0 if there is none. Whatever renumbers rows makes it 1.
@@ -163,14 +248,15 @@ fn probe_rowid(connection: &mut dyn Connection) -> Result<u64, Fault> {
     Ok(connection.value::<Option<u64>>("SELECT rowid FROM rowmill_probe", params![])?.unwrap_or(0))
 }
 
-/// Makes sure that the probe has a rowid which a renumbering would change, and gives it.
-fn arm_probe(connection: &mut dyn Connection) -> Result<u64, Fault> {
-    let rowid = probe_rowid(connection)?;
-    if rowid > 1 {
-        return Ok(rowid);
+/// Gives the probe a rowid which a renumbering would change, unless its `old_rowid` is one, and returns that. With
+/// `is_made_anew`, it becomes the newest table.
+fn arm_probe(connection: &mut dyn Connection, old_rowid: u64, is_made_anew: bool) -> Result<u64, Fault> {
+    let rowid = if old_rowid > 1 { old_rowid } else { fastrand::u64(2..1 << 40) };
+    if is_made_anew {
+        let create = format!("CREATE TABLE rowmill_probe (unused_{:x})", fastrand::u32(..));
+        connection.execute_all(["DROP TABLE IF EXISTS rowmill_probe", &create])?;
     }
-    let rowid = fastrand::u64(2..1 << 40);
-    connection.execute_all(["CREATE TABLE IF NOT EXISTS rowmill_probe (unused)", "DELETE FROM rowmill_probe"])?;
+    connection.execute_all(["DELETE FROM rowmill_probe"])?;
     connection.execute("INSERT INTO rowmill_probe (rowid) VALUES (:1)", params![rowid])?;
     Ok(rowid)
 }

@@ -1,12 +1,13 @@
 //! The SQLite engine.
 //!
-//! The database file is never opened but through SQLite: closing any descriptor of it would drop this process's locks.
+//! Closing any descriptor of the database file drops this process's locks on it. So it is only opened through SQLite,
+//! and once in `sharing/`, which keeps it open for longer than any connection.
 
 mod archive;
+mod broken_reference;
 mod catalog;
 mod change_counter;
 mod connection;
-mod database_file;
 mod deadline;
 mod destination;
 mod engine;
@@ -20,10 +21,10 @@ mod pages;
 mod schema;
 mod schema_watcher;
 mod settings;
+mod sharing;
+mod statistics;
 pub mod tenants;
 mod values;
-mod wal;
-mod write_lock;
 
 pub use self::catalog::SchemaCopy;
 pub use self::engine::Sqlite;

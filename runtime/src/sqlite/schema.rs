@@ -1,12 +1,15 @@
 //! Reads the description of a table from SQLite's pragmas, and from its `CREATE` statement where they say too little.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::catalog::{
-    Affinity, Column, ForeignKey, Index, KeyColumn, MAIN, ReferentialAction, Table, TableKind, Trigger,
+    Affinity, Column, ForeignKey, Index, KeyColumn, ReferentialAction, Table, TableKind, Trigger,
 };
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::ddl;
-use rusqlite::{Connection, OptionalExtension, Result, Row};
+use rusqlite::{Connection, Result, Row};
 
 /// What `pragma_table_xinfo` gives as `hidden` for a hidden column of a virtual table. More means a generated column.
 const HIDDEN_COLUMN: u8 = 1;
@@ -24,6 +27,7 @@ pub fn table_function(db: &Connection, name: &str) -> Option<Table> {
     let reader = TableReader {
         db,
         schema: String::new(),
+        definitions: Rc::default(),
         name: name.to_lowercase(),
         kind: "virtual".to_owned(),
         without_rowid: false,
@@ -35,10 +39,16 @@ pub fn table_function(db: &Connection, name: &str) -> Option<Table> {
 fn list_tables(db: &Connection) -> Result<Vec<TableReader<'_>>> {
     let sql = "SELECT schema, name, type, wr, strict FROM pragma_table_list \
                ORDER BY schema <> 'temp', schema <> 'main', schema, name";
+    let mut definitions_by_schema: HashMap<String, Rc<Definitions>> = HashMap::new();
     let read = |row: &Row| {
+        let schema: String = row.get("schema")?;
+        if !definitions_by_schema.contains_key(&schema) {
+            definitions_by_schema.insert(schema.clone(), Rc::new(Definitions::read(db, &schema)?));
+        }
         Ok(TableReader {
             db,
-            schema: row.get("schema")?,
+            definitions: definitions_by_schema[&schema].clone(),
+            schema,
             name: row.get("name")?,
             kind: row.get("type")?,
             without_rowid: row.get("wr")?,
@@ -48,11 +58,41 @@ fn list_tables(db: &Connection) -> Result<Vec<TableReader<'_>>> {
     db.prepare(sql)?.query_map([], read)?.collect()
 }
 
+/// A schema's `sqlite_master`, which has no index of its own.
+#[derive(Default)]
+struct Definitions {
+    /// The `CREATE` statement of each table, view and index that SQLite has not made itself.
+    by_name: HashMap<String, String>,
+    /// By the name of their table in lower case.
+    triggers: HashMap<String, Vec<Trigger>>,
+}
+
+impl Definitions {
+    fn read(db: &Connection, schema: &str) -> Result<Self> {
+        let sql = format!("SELECT * FROM {}.sqlite_master WHERE sql IS NOT NULL ORDER BY name", ident(schema));
+        let mut statement = db.prepare(&sql)?;
+        let mut rows = statement.query([])?;
+        let mut definitions = Self::default();
+        while let Some(row) = rows.next()? {
+            let name = row.get("name")?;
+            let sql = row.get("sql")?;
+            if row.get::<_, String>("type")? == "trigger" {
+                let table = row.get::<_, String>("tbl_name")?.to_ascii_lowercase();
+                definitions.triggers.entry(table).or_default().push(Trigger { name, sql });
+            } else {
+                definitions.by_name.insert(name, sql);
+            }
+        }
+        Ok(definitions)
+    }
+}
+
 /// Reads the table that one row of `PRAGMA table_list` is about.
 struct TableReader<'a> {
     db: &'a Connection,
     /// Empty for a table-valued function.
     schema: String,
+    definitions: Rc<Definitions>,
     name: String,
     /// `table`, `view`, `virtual` or `shadow`.
     kind: String,
@@ -62,7 +102,7 @@ struct TableReader<'a> {
 
 impl TableReader<'_> {
     fn table(&self) -> Result<Table> {
-        let definition = self.definition_of(&self.name)?;
+        let definition = self.definition_of(&self.name);
         // A view whose tables are gone has no columns, and only matters to a statement that uses it.
         let columns = self.columns(&definition).unwrap_or_default();
         let key_position = columns.iter().position(|column| column.is_in_primary_key);
@@ -77,7 +117,7 @@ impl TableReader<'_> {
                 .iter()
                 .any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT")),
             foreign_keys: self.foreign_keys()?,
-            triggers: self.triggers()?,
+            triggers: self.definitions.triggers.get(&self.name.to_ascii_lowercase()).cloned().unwrap_or_default(),
             definition,
             ..Table::default()
         };
@@ -94,11 +134,8 @@ impl TableReader<'_> {
     }
 
     /// The `CREATE` statement of a table, a view or an index. It is empty if SQLite made the object itself.
-    fn definition_of(&self, object: &str) -> Result<String> {
-        let schema = if self.schema.is_empty() { MAIN } else { &self.schema };
-        let sql = format!("SELECT sql FROM {}.sqlite_master WHERE name = ? AND type <> 'trigger'", ident(schema));
-        let found = self.db.prepare_cached(&sql)?.query_row([object], |row| row.get::<_, Option<String>>("sql"));
-        Ok(found.optional()?.flatten().unwrap_or_default())
+    fn definition_of(&self, object: &str) -> String {
+        self.definitions.by_name.get(object).cloned().unwrap_or_default()
     }
 
     fn table_kind(&self, definition: &str) -> TableKind {
@@ -180,7 +217,7 @@ impl TableReader<'_> {
         }
         index.depends_on = index.columns[..index.declared].iter().flatten().map(|key| key.name.clone()).collect();
         if index.partial || index.plain_columns().is_none() {
-            index.definition = self.definition_of(&index.name)?;
+            index.definition = self.definition_of(&index.name);
             let names = Dialect::Sqlite.names(&index.definition);
             index.depends_on.extend(names.iter().filter_map(|name| Some(table.column(name)?.name.clone())));
         }
@@ -214,18 +251,6 @@ impl TableReader<'_> {
             key.parent_columns.extend(row.get::<_, Option<String>>("to")?);
         }
         Ok(())
-    }
-
-    fn triggers(&self) -> Result<Vec<Trigger>> {
-        if self.schema.is_empty() {
-            return Ok(Vec::new());
-        }
-        let sql = format!(
-            "SELECT name, sql FROM {}.sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE ORDER BY name",
-            ident(&self.schema)
-        );
-        let read = |row: &Row| Ok(Trigger { name: row.get("name")?, sql: row.get("sql")? });
-        self.db.prepare_cached(&sql)?.query_map([&self.name], read)?.collect()
     }
 }
 

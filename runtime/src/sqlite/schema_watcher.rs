@@ -51,7 +51,7 @@ impl SchemaWatcher for SqliteSchemaWatcher {
         if let Some(archive) = &mut self.destination
             && archive.exists()
         {
-            let fingerprint = of_archive(archive.db()?)?;
+            let fingerprint = archive.db().and_then(of_archive).map_err(|fault| archive.explain(fault))?;
             fingerprints.insert(SchemaPart::File(archive.name.clone()), fingerprint);
         }
         Ok(fingerprints)

@@ -66,6 +66,11 @@ pub trait BatchExecutor: Sync {
         Ok(())
     }
 
+    /// After the last batch, with no transaction open: ends what it has kept running between batches.
+    fn close(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// After the last batch, in the transaction that ends the step. Gives the number of rows that this changes.
     fn finish(&self, _connection: &mut dyn Connection) -> Result<u64, Fault> {
         Ok(0)
@@ -106,6 +111,7 @@ pub struct ReadStats {
     /// What it keeps in memory until it is applied.
     pub rows_kept: u64,
     pub bytes_kept: usize,
+    pub has_started_program: bool,
 }
 
 /// The time that a preparation counts as having taken, and the time that the next should take.

@@ -18,6 +18,7 @@ mod stored_types;
 use std::collections::BTreeMap;
 
 use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
+use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::program::{Step, StepBody};
 
 use self::aggregate::AggregateExecutor;
@@ -57,6 +58,7 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
 /// The setup of a step's connections, from that of its run.
 pub fn connection_setup(step: &Step, run: &Setup) -> Setup {
     let mut setup = run.clone();
+    setup.has_wal_limit = step.pacing.throttles.iter().any(|throttle| matches!(throttle, Throttle::WalBytes(_)));
     match &step.body {
         StepBody::Once(once) if once.checked_keys.is_some() => setup.foreign_keys = false,
         StepBody::Chunked(chunked) => setup.destination = chunked.as_move().and_then(|action| action.file.clone()),

@@ -9,13 +9,17 @@ use crate::db::{Connection, params};
 pub fn run(connection: &mut dyn Connection, once: &Once) -> Result<u64, Fault> {
     let mut changed = 0;
     for sql in &once.statements {
-        if Once::is_checking_pragma(connection.dialect(), sql) {
-            expect_no_finding(connection, sql)?;
-        } else {
-            changed += connection.execute(sql, params![])?;
-        }
+        changed += run_statement(connection, sql)?;
     }
     Ok(changed)
+}
+
+pub fn run_statement(connection: &mut dyn Connection, sql: &str) -> Result<u64, Fault> {
+    if Once::is_checking_pragma(connection.dialect(), sql) {
+        expect_no_finding(connection, sql)?;
+        return Ok(0);
+    }
+    connection.execute(sql, params![])
 }
 
 fn expect_no_finding(connection: &mut dyn Connection, pragma: &str) -> Result<(), Fault> {

@@ -13,6 +13,8 @@ pub struct RowSelection<'a> {
     pub chunked: &'a ChunkedStep,
     pub range: KeyRange,
     pub source: RowSource<'a>,
+    /// Whether a batch that is too big would be tried again with fewer rows.
+    pub can_shrink: bool,
 }
 
 pub enum RowSource<'a> {
@@ -38,6 +40,7 @@ impl RowSelection<'_> {
     pub fn select(&self, connection: &mut dyn Connection) -> Result<SelectedRows<'_>, Fault> {
         let keyed = &self.chunked.keyed;
         let mut selected = SelectedRows { selection: self, segments: None, unchanged_saved_rows: 0 };
+        connection.execute_all(self.chunked.table_lock())?;
         match &self.source {
             RowSource::Range => selected.segments = Some(seek::segments(connection, &keyed.key, &self.range)?),
             RowSource::Keys(keys) => {

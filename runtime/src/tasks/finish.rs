@@ -50,6 +50,7 @@ impl<'a> TaskRunner<'a> for FinishRunner<'a> {
                 check::expect_no_rows(connection.sql(), gate, "after the retry, the gate")?;
             }
         }
+        step.executor().close()?;
         let outcome = end_step(step, connection)?;
         if matches!(outcome, TaskOutcome::Done) {
             let rows = chunks::totals(connection.sql(), step.id())?;

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault, FaultKind};
 use crate::context::{RunContext, StepContext};
-use crate::pace::backoff;
+use crate::pace::{WAITING_PAUSE, backoff};
 
 /// As long as SQLite's stock busy timeout. A lock that is held for longer uses up one retry.
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
-/// A row that has changed under the program this many times in a row is worth a word.
-const NOTABLE_STALE_ATTEMPTS: u32 = 3;
+/// So many times in a row may a batch that cannot get smaller change under the program.
+const MOST_STALE_ATTEMPTS: u32 = 5;
 
 /// It counts the faults since the last attempt that got somewhere.
 pub struct Recovery<'a> {
@@ -42,47 +42,52 @@ impl<'a> Recovery<'a> {
             FaultKind::Stopped | FaultKind::Fatal | FaultKind::Outdated => Decision::GiveUp(fault),
             FaultKind::Waiting => {
                 self.run.waits.wait_for(fault.message);
+                self.try_again_after(WAITING_PAUSE)
+            }
+            FaultKind::Busy if self.may_wait_for_lock(began) => self.wait_for_lock(&fault),
+            FaultKind::CutAgain | FaultKind::TooLong | FaultKind::Data | FaultKind::Pipe if has_shrunk => {
                 Decision::TryAgain
             }
-            FaultKind::Busy if self.busy_since.get_or_insert(began).elapsed() < LONGEST_LOCK_WAIT => {
-                self.wait_for_lock()
-            }
-            FaultKind::CutAgain => {
-                self.note_stale_attempt(has_shrunk);
-                Decision::TryAgain
-            }
-            FaultKind::TooLong | FaultKind::Data | FaultKind::Pipe if has_shrunk => Decision::TryAgain,
+            FaultKind::CutAgain => self.after_stale_attempt(runner, &fault),
             FaultKind::Busy | FaultKind::Transient | FaultKind::Pipe if has_retries_left => self.retry(runner, &fault),
             FaultKind::Busy | FaultKind::Transient if self.retries > 0 => {
                 Decision::GiveUp(fault.kind.fault(format!("{fault}, after {} retries", self.retries)))
             }
             FaultKind::Busy | FaultKind::Transient => Decision::GiveUp(fault),
-            FaultKind::TooLong | FaultKind::Data | FaultKind::Pipe => {
-                if runner.skip_after(&fault) {
-                    Decision::TryAgain
-                } else {
-                    Decision::GiveUp(fault)
-                }
-            }
+            FaultKind::TooLong | FaultKind::Data | FaultKind::Pipe => skip_or_give_up(runner, fault),
         }
     }
 
-    fn wait_for_lock(&self) -> Decision {
-        self.run.waits.wait_for("a lock that another connection holds");
+    /// On a server a statement waits for as long as a lock is held, and so does a step unless it has a `retry`.
+    fn may_wait_for_lock(&mut self, began: Instant) -> bool {
+        let has_limit = self.run.engine.writers().is_single() || self.step.step.pacing.retry.is_written;
+        !has_limit || self.busy_since.get_or_insert(began).elapsed() < LONGEST_LOCK_WAIT
+    }
+
+    fn wait_for_lock(&self, fault: &Fault) -> Decision {
+        let holder = fault.blocker.as_deref().unwrap_or("another connection");
+        self.run.waits.wait_for(format!("a lock that {holder} holds"));
         // A server queues those who wait for a lock, so the application gets its turn only while rowmill stays out.
-        let pause = if self.run.engine.writers().is_single() { 1 } else { 750 };
-        match self.run.sleep(Duration::from_millis(pause)) {
+        self.try_again_after(Duration::from_millis(if self.run.engine.writers().is_single() { 1 } else { 750 }))
+    }
+
+    fn after_stale_attempt(&mut self, runner: &mut dyn TaskRunner, fault: &Fault) -> Decision {
+        self.stale_attempts += 1;
+        if self.stale_attempts < MOST_STALE_ATTEMPTS {
+            return self.try_again_after(WAITING_PAUSE * (self.stale_attempts - 1).pow(2));
+        }
+        self.stale_attempts = 0;
+        let message = format!(
+            "{fault}, {MOST_STALE_ATTEMPTS} times in a row; have `read` leave out what keeps changing, such as a \
+             counter of the application's or the time"
+        );
+        skip_or_give_up(runner, FaultKind::Data.fault(message))
+    }
+
+    fn try_again_after(&self, pause: Duration) -> Decision {
+        match self.run.sleep(pause) {
             Ok(()) => Decision::TryAgain,
             Err(stopped) => Decision::GiveUp(stopped),
-        }
-    }
-
-    fn note_stale_attempt(&mut self, has_shrunk: bool) {
-        self.stale_attempts += 1;
-        if !has_shrunk && self.stale_attempts > NOTABLE_STALE_ATTEMPTS {
-            self.run.waits.wait_for("a row to stay unchanged while the program has it");
-        } else {
-            self.run.waits.end();
         }
     }
 
@@ -93,7 +98,7 @@ impl<'a> Recovery<'a> {
         self.run.emit(Event::Retry {
             step: Some(self.step.step.name.clone()),
             chunk: runner.current_batch().map(|batch| batch.chunk),
-            error: fault.message.clone(),
+            error: fault.to_string(),
             attempt: self.retries,
             delay_seconds: delay.as_secs_f64(),
         });
@@ -101,4 +106,8 @@ impl<'a> Recovery<'a> {
         runner.note_retry(fault);
         Decision::BackOff(delay)
     }
+}
+
+fn skip_or_give_up(runner: &mut dyn TaskRunner, fault: Fault) -> Decision {
+    if runner.skip_after(&fault) { Decision::TryAgain } else { Decision::GiveUp(fault) }
 }

@@ -1,7 +1,5 @@
 //! Saves a step's keys before it is planned, in transactions as short as its batches.
 
-use std::time::Instant;
-
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::ChunkedStep;
 
@@ -74,8 +72,9 @@ impl<'a> KeySaver<'a> {
             self.rows.take_snapshot(connection.sql(), filter)?;
         }
         let size = self.pacer.size();
+        let step = connection.step;
         let mut transaction = connection.begin()?;
-        let locked_at = Instant::now();
+        let hold = step.lock_share.start_hold();
         let Some(record) = transaction.lock_step()? else { return Ok(SaveProgress::LockedElsewhere) };
         if record.state != StepState::Pending || (record.has_saved_all && !run.engine.writers().is_single()) {
             return Ok(SaveProgress::All);
@@ -100,8 +99,8 @@ impl<'a> KeySaver<'a> {
             self.rows.analyze(transaction.connection())?;
         }
         transaction.commit()?;
-        let hold = run.hold(connection.step, connection.sql());
-        self.pacer.observe(BatchSize { rows: size, is_full: !has_saved_all }, locked_at.elapsed(), hold);
+        let target = run.hold(step, connection.sql());
+        self.pacer.observe(BatchSize { rows: size, is_full: !has_saved_all }, hold.end(), target);
         self.copied = Some(self.copied.unwrap_or(0) + size);
         Ok(if has_saved_all { SaveProgress::All } else { SaveProgress::Some })
     }

@@ -169,7 +169,7 @@ fn load(connection: &mut StepConnection, since: Instant) -> Result<StartedStep, 
             // Beside a single writer, other workers can only read.
             !searches_ahead && chunked.executor.preparation() == Preparation::Nothing
         } else {
-            chunked.sql.order_reason.is_some()
+            chunked.sql.order_reason.is_some() || chunked.sql.table_lock().is_some()
         };
     }
     let since = report_start(connection, chunks.len(), is_serial, since);

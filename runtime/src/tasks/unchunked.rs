@@ -5,6 +5,7 @@
 
 use rowmill_compiler::generate::Once;
 
+use super::page_freer::PageFreer;
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault};
 use crate::context::{AttemptOutcome, StartedStep, StepConnection, StepTransaction, TaskOutcome};
@@ -27,16 +28,28 @@ pub struct UnchunkedRunner<'a> {
     work: UnchunkedWork<'a>,
     started: &'a StartedStep,
     history: ChunkHistory,
+    /// Present if the step is an incremental vacuum.
+    page_freer: Option<PageFreer>,
 }
 
 impl<'a> TaskRunner<'a> for UnchunkedRunner<'a> {
     fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         connection.wait_for_throttles()?;
-        self.history.started_at = Some(records::now());
+        if self.page_freer.is_none() || self.history.started_at.is_none() {
+            self.history.started_at = Some(records::now());
+        }
         connection.verify_progress()?;
         let id = connection.step.id;
         let state = chunks::state(connection.sql(), ChunkId { step: id, number: ONLY_CHUNK })?;
-        let outcome = if state.is_some_and(ChunkState::has_ended) { TaskOutcome::Done } else { self.run(connection)? };
+        let outcome = if state.is_some_and(ChunkState::has_ended) {
+            TaskOutcome::Done
+        } else if let Some(page_freer) = &mut self.page_freer
+            && page_freer.free_more(connection)?
+        {
+            return Ok(AttemptOutcome::Continue);
+        } else {
+            self.run(connection)?
+        };
         if matches!(outcome, TaskOutcome::Done) {
             let changed = chunks::totals(connection.sql(), id)?.changed;
             connection.run.emit(Event::StepDone {
@@ -65,7 +78,11 @@ impl<'a> TaskRunner<'a> for UnchunkedRunner<'a> {
 
 impl<'a> UnchunkedRunner<'a> {
     pub fn new(work: UnchunkedWork<'a>, started: &'a StartedStep) -> Self {
-        Self { work, started, history: ChunkHistory::default() }
+        let page_freer = match work {
+            UnchunkedWork::Once(once) => once.incremental_vacuum().map(PageFreer::new),
+            UnchunkedWork::Check(_) => None,
+        };
+        Self { work, started, history: ChunkHistory::default(), page_freer }
     }
 
     fn run(&self, connection: &mut StepConnection) -> Result<TaskOutcome, Fault> {
@@ -74,10 +91,15 @@ impl<'a> UnchunkedRunner<'a> {
                 check::expect_no_rows(connection.sql(), query, "the check")?;
                 self.claim_and_end(connection.begin()?, |_| Ok(0))
             }
-            (UnchunkedWork::Once(once), _) if !once.outside_transaction => self.run_in_transaction(connection, once),
+            (UnchunkedWork::Once(once), _) if !once.outside_transaction => self
+                .run_in_transaction(connection, once)
+                .map_err(|fault| connection.explain(fault, &mut |connection| once::run(connection, once).map(drop))),
             // What the single writer cannot run in a transaction, such as `VACUUM`, does no harm if it runs twice.
             (UnchunkedWork::Once(once), Writers::Single) => {
-                once::run(connection.sql(), once)?;
+                if self.page_freer.is_none() {
+                    once::run(connection.sql(), once)?;
+                }
+                connection.run.engine.truncate_log();
                 self.claim_and_end(connection.begin()?, |_| Ok(0))
             }
             (UnchunkedWork::Once(once), Writers::Many(database)) => self.run_beside_claim(connection, once, database),
@@ -130,7 +152,10 @@ impl<'a> UnchunkedRunner<'a> {
         let run = connection.run;
         let setup = Setup { purpose: Purpose::OutsideTransaction, ..connection.step.setup.clone() };
         let was_begun = self.mark_as_begun(connection)?;
-        self.claim_and_end(connection.begin()?, |_| {
+        self.claim_and_end(connection.begin()?, |claim| {
+            claim.allow_idle_transaction(true);
+            // The server only hears of that with a statement.
+            claim.execute("SELECT 1", params![])?;
             let mut second = run.engine.connect(&setup)?;
             let mut watcher = run.engine.schema_watcher(&setup, SchemaScope::Tables(Vec::new()));
             run.schemas.verify_settings(&watcher.read(&mut *second)?)?;

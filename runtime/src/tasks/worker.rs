@@ -13,7 +13,7 @@ use super::recovery::{Decision, Recovery};
 use super::runner::TaskRunner;
 use super::start::StartRunner;
 use super::unchunked::{UnchunkedRunner, UnchunkedWork};
-use crate::base::{Failure, Fault, FaultKind};
+use crate::base::{Failure, Fault, FaultKind, suspension};
 use crate::context::{AttemptOutcome, Message, RunContext, StepConnection, Task, TaskKind, TaskOutcome};
 use crate::db::{Purpose, ReadLoad};
 use crate::steps::Preparation;
@@ -41,6 +41,9 @@ impl<'a> Worker<'a> {
             }
             if let (TaskKind::Chunk(index), Some(chunked)) = (task.kind, &self.run.steps[task.step].chunked) {
                 chunked.commit_queue.leave(index);
+            }
+            if task.kind == TaskKind::Finish && self.run.steps[task.step].chunked.is_some() {
+                self.connection = None;
             }
             self.run.waits.end();
             self.run.send(match result {
@@ -72,7 +75,7 @@ impl<'a> Worker<'a> {
         Some(match (task.kind, &step.step.body) {
             (TaskKind::Start, _) => Box::new(StartRunner::default()),
             (TaskKind::Chunk(index), _) => Box::new(ChunkRunner::new(self.run.running_step(task.step)?, index)),
-            (TaskKind::Gate(wave), _) => Box::new(GateRunner { step: self.run.running_step(task.step)?, wave }),
+            (TaskKind::Gate(wave), _) => Box::new(GateRunner::new(self.run.running_step(task.step)?, wave)),
             (TaskKind::Finish, StepBody::Once(once)) => Box::new(unchunked(UnchunkedWork::Once(once))?),
             (TaskKind::Finish, StepBody::Check(query)) => Box::new(unchunked(UnchunkedWork::Check(query))?),
             (TaskKind::Finish, _) => Box::new(FinishRunner::new(self.run.running_step(task.step)?)),
@@ -83,6 +86,7 @@ impl<'a> Worker<'a> {
         let step = &self.run.steps[task.step];
         let mut recovery = Recovery::new(self.run, step);
         loop {
+            suspension::wait_until_resumed();
             self.run.check_not_stopped()?;
             let began = Instant::now();
             let fault = match self.attempt(task, runner) {
@@ -94,6 +98,10 @@ impl<'a> Worker<'a> {
                 Err(fault) => fault,
             };
             match recovery.decide(runner, fault, began) {
+                // A pragma of the first attempt would still be in force for the statements before it.
+                Decision::TryAgain if step.chunked.is_none() && self.run.engine.writers().is_single() => {
+                    self.connection = None
+                }
                 Decision::TryAgain => {}
                 Decision::BackOff(delay) => {
                     self.connection = None;
@@ -129,6 +137,11 @@ impl<'a> Worker<'a> {
     }
 
     fn purpose_of(&self, task: Task) -> Purpose {
+        let body = &self.run.steps[task.step].step.body;
+        if task.kind == TaskKind::Finish && matches!(body, StepBody::Once(once) if once.incremental_vacuum().is_some())
+        {
+            return Purpose::Batches { workers: 1, reads: ReadLoad::Little };
+        }
         let (TaskKind::Chunk(_), Some(step)) = (task.kind, self.run.running_step(task.step)) else {
             return Purpose::General;
         };

@@ -1,6 +1,7 @@
 //! Shows a run as it goes, on standard error: as text for people, or with every event as JSON.
 
 mod json;
+mod quiet;
 mod screen;
 mod text;
 
@@ -9,6 +10,7 @@ use std::io::IsTerminal;
 use rowmill_runtime::Event;
 
 use self::json::JsonDisplay;
+use self::quiet::QuietDisplay;
 use self::screen::{LogScreen, Screen, TerminalScreen};
 use self::text::TextDisplay;
 use super::error::CommandError;
@@ -33,4 +35,8 @@ pub fn as_text(job_text: JobText, databases: usize) -> Box<dyn ProgressDisplay> 
 
 pub fn as_json(job_text: JobText) -> Box<dyn ProgressDisplay> {
     Box::new(JsonDisplay::new(job_text))
+}
+
+pub fn quiet(display: Box<dyn ProgressDisplay>) -> Box<dyn ProgressDisplay> {
+    Box::new(QuietDisplay(display))
 }

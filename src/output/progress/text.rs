@@ -130,6 +130,7 @@ fn line_for(event: &Event) -> Option<String> {
         Event::Skipped { step, key, error } => {
             format!("{step}: skipped {}: {error}", format::shortened(key, KEY_WIDTH))
         }
+        Event::Notice { step, message } => format!("{step}: {message}"),
         Event::Tuned { change } => format!("on request: {change}"),
         Event::StepDone { step, rows, left_alone, seconds } => {
             let mut line = format!("{step}: done in {}", format::duration(*seconds));

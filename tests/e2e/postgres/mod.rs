@@ -2,12 +2,15 @@
 
 mod connecting;
 mod hosts;
+mod locks;
+mod ordinary;
 mod replication;
 mod roles;
 mod rules;
 mod settings;
 mod steps;
 mod trial;
+mod upkeep;
 
 use std::sync::LazyLock;
 

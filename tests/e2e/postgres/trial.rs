@@ -95,3 +95,15 @@ fn a_step_that_only_comes_near_such_code_is_tried() {
         .stdout_has("step b: about 20 rows would change");
     assert_eq!(scene.query("SELECT last_value, (SELECT count(*) FROM log) FROM numbers"), "100 0");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_deferred_foreign_key_fails_the_trial_as_it_would_the_run() {
+    let child = "CREATE TABLE child (t int REFERENCES t DEFERRABLE INITIALLY DEFERRED); INSERT INTO child VALUES (3)";
+    let scene = scene(&(counters(5) + child));
+    scene
+        .step("source t\neach chunk { DELETE FROM t }")
+        .rowmill("try job.mill")
+        .exits(1)
+        .stdout_has("from table \"child\"");
+}

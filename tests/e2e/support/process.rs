@@ -47,6 +47,17 @@ impl Running {
         self.wait()
     }
 
+    pub fn is_suspended(&self) -> bool {
+        std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap().contains("T (stopped)")
+    }
+
+    /// Waits until it has printed the words on standard error.
+    #[track_caller]
+    pub fn wait_for(&mut self, words: &str) {
+        super::eventually(|| self.has_ended() || self.stderr_so_far().contains(words));
+        assert!(self.stderr_so_far().contains(words), "it ended without {words:?}:\n{}", self.stderr_so_far());
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }

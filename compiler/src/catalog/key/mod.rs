@@ -74,7 +74,10 @@ impl Key {
         let mut key = Self { index, ..self.clone() };
         for (number, part) in (1..).zip(&mut key.parts) {
             part.column.name = format!("{letter}{number}");
-            part.column.collation.clone_from(&part.collation);
+            if part.column.collation != part.collation {
+                part.column.collation.clone_from(&part.collation);
+                part.column.collation_schema = None;
+            }
         }
         key
     }
@@ -138,7 +141,7 @@ impl Key {
     /// True of the row with one key. `value` gives the SQL for the part at each position.
     pub fn equals(&self, prefix: &str, value: impl Fn(usize) -> String) -> String {
         let term = |(at, part): (usize, &KeyPart)| {
-            format!("{prefix}{} {} {}{}", part.sql(), part.column.operator("="), value(at), part.collate())
+            format!("{prefix}{} {} {}", part.sql(), part.column.operator("="), part.operand(&value(at)))
         };
         self.parts.iter().enumerate().map(term).collect::<Vec<_>>().join(" AND ")
     }
@@ -147,7 +150,7 @@ impl Key {
     pub(crate) fn review_terms(&self, prefix: &str) -> Vec<String> {
         let columns = self.columns(prefix);
         let term = |operator: &str, end: &str| match self.parts.as_slice() {
-            [only] => format!("{columns} {} {end}{}", only.column.operator(operator), only.collate()),
+            [only] => format!("{columns} {} {}", only.column.operator(operator), only.operand(end)),
             _ => format!("({columns}) {operator} {end}"),
         };
         if self.parts.iter().all(|part| part.descending) {
@@ -166,7 +169,12 @@ impl Key {
 /// Writes the columns with their collations and directions. Bounds mean the same under two keys that print the same.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.list(|part| format!("{}{}{}", part.sql(), part.explicit_collate(), part.direction())))
+        // This is stored with a step, so a collation has no schema, which would depend on the search path.
+        let collate =
+            |part: &KeyPart| part.collation.as_ref().map(|name| format!(" COLLATE {}", self.dialect.ident(name)));
+        f.write_str(
+            &self.list(|part| format!("{}{}{}", part.sql(), collate(part).unwrap_or_default(), part.direction())),
+        )
     }
 }
 

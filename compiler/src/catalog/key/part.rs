@@ -44,9 +44,9 @@ impl KeyPart {
     }
 
     /// ` COLLATE …` unless the key has the default collation, for where there is no column to supply it.
-    pub(super) fn explicit_collate(&self) -> String {
+    fn explicit_collate(&self) -> String {
         match &self.collation {
-            Some(collation) => format!(" COLLATE {}", self.dialect.ident(collation)),
+            Some(collation) => self.column.collate(self.dialect, collation),
             None => String::new(),
         }
     }
@@ -64,11 +64,30 @@ impl KeyPart {
         if self.dialect.sorts_nulls_last() { self.descending } else { !self.descending }
     }
 
+    /// A value that is compared with the column. The server cannot read a row from text unless it is told its type.
+    pub(super) fn operand(&self, value: &str) -> String {
+        if self.column.is_composite {
+            return format!("CAST({value} AS {})", self.column.declared_type);
+        }
+        format!("{value}{}", self.collate())
+    }
+
+    /// What follows the column to test for NULL, or for a value. Of a row, `IS NULL` would test each field.
+    pub(super) fn null_test(&self, is_null: bool) -> &'static str {
+        match (self.column.is_composite, is_null) {
+            (false, true) => "IS NULL",
+            (false, false) => "IS NOT NULL",
+            (true, true) => "IS NOT DISTINCT FROM NULL",
+            (true, false) => "IS DISTINCT FROM NULL",
+        }
+    }
+
     /// The column as it is read into a bound. A time is read as JSON, whose text does not depend on the session.
     pub(super) fn bound_value(&self, prefix: &str) -> String {
         let column = format!("{prefix}{}", self.sql());
         let is_time = ["timestamp", "date"].iter().any(|ty| self.column.declared_type.starts_with(ty));
-        if is_time && self.dialect.time_text_depends_on_session() {
+        let is_array = self.column.declared_type.ends_with("[]");
+        if is_time && !is_array && self.dialect.time_text_depends_on_session() {
             format!("to_jsonb({column}) #>> '{{}}'")
         } else {
             column

@@ -92,11 +92,12 @@ impl Key {
         let part = &self.parts[term.position];
         let column = format!("{prefix}{}", part.sql());
         match term.test {
-            Test::IsNull => format!("{column} IS NULL"),
-            Test::IsNotNull => format!("{column} IS NOT NULL"),
+            Test::IsNull => format!("{column} {}", part.null_test(true)),
+            Test::IsNotNull => format!("{column} {}", part.null_test(false)),
             Test::Compare(operator, end) => {
                 let number = if self.parts.len() == 1 { String::new() } else { (term.position + 1).to_string() };
-                format!("{column} {} {}{number}{}", part.column.operator(operator), end.parameter(), part.collate())
+                let value = part.operand(&format!("{}{number}", end.parameter()));
+                format!("{column} {} {value}", part.column.operator(operator))
             }
         }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::query::{OutputColumn, QueryContext};
 use super::scope::{Binding, ColumnRef, Role, Scope};
-use super::{RANDOM_FUNCTIONS, Visitor};
+use super::{Visitor, is_random};
 use crate::base::span::Span;
 use crate::catalog::{Column, Index, KeyColumn, Table};
 use crate::effects::{ColumnChange, Lineage, NewValue, Read, ReadKind, Via, WriteKind};
@@ -135,7 +135,7 @@ impl<'a> Visitor<'a> {
         match &item.kind {
             ItemKind::Column(_) | ItemKind::Subquery(_) => true,
             ItemKind::Call(call) => {
-                RANDOM_FUNCTIONS.contains(&call.name.as_str()) || !self.catalog().functions(&call.name).is_empty()
+                is_random(self.catalog(), &call.name) || !self.catalog().functions(&call.name).is_empty()
             }
             // `$1` is an argument of the function that this is in.
             ItemKind::Literal => matches!(item.span.of(self.text).as_bytes(), [b'$', b'0'..=b'9', ..]),

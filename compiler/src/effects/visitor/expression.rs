@@ -2,7 +2,7 @@
 
 use super::function::Invocation;
 use super::query::QueryContext;
-use super::{RANDOM_FUNCTIONS, Visitor};
+use super::{Visitor, is_random};
 use crate::base::quote::unquote;
 use crate::base::span::Span;
 use crate::catalog::TableKind;
@@ -156,7 +156,7 @@ impl<'a> Visitor<'a> {
     }
 
     fn visit_sqlite_function(&mut self, name: &str, site: Span) {
-        if RANDOM_FUNCTIONS.contains(&name) {
+        if is_random(self.catalog(), name) {
             self.add_random_call(site);
         } else if self.is_about_earlier_statement(name) {
             self.found.effects.per_statement_calls.push(site);

@@ -34,8 +34,10 @@ use crate::job::template::BATCH;
 use crate::sql::tree::{Cte, Expr, Statement};
 use crate::sql::{OnConflict, Sql, TableName};
 
-/// SQLite's functions that give another value at every call. PostgreSQL's catalog says which of its own do.
-pub(crate) const RANDOM_FUNCTIONS: [&str; 2] = ["random", "randomblob"];
+/// Whether a function of SQLite's, named in lower case, may give another value each time.
+pub(crate) fn is_random(catalog: &dyn Catalog, function: &str) -> bool {
+    matches!(function, "random" | "randomblob") || catalog.is_volatile_extension(function)
+}
 
 /// Views, triggers and common table expressions can multiply one another's work without end.
 const MOST_EXPANSIONS: usize = 20_000;

@@ -19,7 +19,7 @@ use crate::job::{Allow, MoveChild, OrderColumn, SourceClause};
 use crate::sql::TableName;
 
 /// The first word of each clause.
-pub const STEP_CLAUSES: [&str; 27] = [
+pub const STEP_CLAUSES: [&str; 29] = [
     "once",
     "check",
     "each",
@@ -34,6 +34,7 @@ pub const STEP_CLAUSES: [&str; 27] = [
     "degree",
     "waves",
     "gate",
+    "between",
     "retry",
     "on",
     "throttle",
@@ -47,6 +48,7 @@ pub const STEP_CLAUSES: [&str; 27] = [
     "cluster",
     "order",
     "timeout",
+    "reuse",
 ];
 
 pub enum Clause {
@@ -66,6 +68,7 @@ pub enum Clause {
     Degree(Degree),
     Waves(Waves),
     Gate(Span),
+    BetweenWaves(Span),
     Retry(Retry),
     OnError(OnError),
     Throttle(Throttle),
@@ -80,6 +83,7 @@ pub enum Clause {
     Cluster(Vec<Spanned<String>>),
     Order(Vec<OrderColumn>),
     Timeout(Duration),
+    Reuse,
 }
 
 /// A clause as it stands in the job file.
@@ -99,6 +103,7 @@ pub fn named_clause<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, 
         Clause::Each(_) => "each chunk",
         Clause::Move(_) => "move to",
         Clause::FilterOnce(_) => "filter once",
+        Clause::BetweenWaves(_) => "between waves",
         Clause::OnError(_) => "on error",
         Clause::CatchUp => "catch up",
         Clause::Partition(_) => "partition by",
@@ -126,6 +131,7 @@ fn clause_after<'a>(word: &str, file: ParseContext<'a>, rest: Input<'a>) -> Pars
         "degree" => pacing::degree.map(Clause::Degree).parse(rest),
         "waves" => pacing::waves.map(Clause::Waves).parse(rest),
         "gate" => block(file).map(Clause::Gate).parse(rest),
+        "between" => preceded(keyword("waves"), block(file)).map(Clause::BetweenWaves).parse(rest),
         "retry" => pacing::retry.map(Clause::Retry).parse(rest),
         "on" => preceded(keyword("error"), pacing::on_error).map(Clause::OnError).parse(rest),
         "throttle" => throttle(file, rest),
@@ -138,6 +144,7 @@ fn clause_after<'a>(word: &str, file: ParseContext<'a>, rest: Input<'a>) -> Pars
         "cluster" => preceded(keyword("by"), |input| columns(input, sql_name(file))).map(Clause::Cluster).parse(rest),
         "order" => order(file, rest),
         "timeout" => duration.map(Clause::Timeout).parse(rest),
+        "reuse" => Ok((rest, Clause::Reuse)),
         _ => allow(file, rest),
     }
 }

@@ -60,7 +60,7 @@ pub fn waves(input: Input) -> Parsed<Waves> {
 pub fn retry(input: Input) -> Parsed<Retry> {
     let (rest, times) = count(0, 1_000_000)(input)?;
     let (rest, backoff) = opt(preceded(keyword("backoff"), cut(duration))).parse(rest)?;
-    Ok((rest, Retry { times: times as u32, backoff: backoff.unwrap_or(Retry::default().backoff) }))
+    Ok((rest, Retry { times: times as u32, backoff: backoff.unwrap_or(Retry::default().backoff), is_written: true }))
 }
 
 pub fn on_error(input: Input) -> Parsed<OnError> {
@@ -107,6 +107,11 @@ pub fn batch_rows(input: Input) -> Parsed<u64> {
 
 /// A throttle that has a number. Absent for `throttle while`, whose block comes next.
 pub fn throttle(input: Input) -> Parsed<Option<Throttle>> {
+    if terminated(decimal, symbol("%")).parse(input).is_ok() {
+        return terminated(count(1, 100), symbol("%"))
+            .map(|percent| Some(Throttle::Percent(percent as u32)))
+            .parse(input);
+    }
     if decimal(input).is_ok() {
         let rate = terminated(count(1, MAX_COUNT), (unit(&["rows"]), symbol("/"), keyword("s")));
         return rate.map(Throttle::RowsPerSecond).map(Some).parse(input);

@@ -14,7 +14,7 @@ use crate::sql::TableName;
 /// A step has exactly one of these.
 const ACTIONS: [&str; 5] = ["once", "check", "each chunk", "move to", "read"];
 /// What only a step whose action is `read` may have.
-const PIPE_CLAUSES: [&str; 6] = ["through", "write", "partition by", "cluster by", "order by", "timeout"];
+const PIPE_CLAUSES: [&str; 7] = ["through", "write", "partition by", "cluster by", "order by", "timeout", "reuse"];
 /// What a step may have more than once.
 const REPEATABLE_CLAUSES: [&str; 3] = ["with", "throttle", "allow"];
 /// What a `once` or `check` step may have beside its action.
@@ -134,6 +134,7 @@ struct StepParts {
     after: Option<Vec<Spanned<String>>>,
     pacing: Pacing,
     gate: Option<Span>,
+    between_waves: Option<Span>,
     throttle_while: Vec<Span>,
     allows: Vec<Allow>,
 }
@@ -168,6 +169,7 @@ impl StepParts {
             Clause::Degree(degree) => self.pacing.degree = degree,
             Clause::Waves(waves) => self.pacing.waves = waves,
             Clause::Gate(block) => self.gate = Some(block),
+            Clause::BetweenWaves(block) => self.between_waves = Some(block),
             Clause::Retry(retry) => self.pacing.retry = retry,
             Clause::OnError(policy) => self.pacing.on_error = policy,
             Clause::Throttle(throttle) => self.pacing.throttles.push(throttle),
@@ -182,6 +184,7 @@ impl StepParts {
             Clause::Cluster(columns) => self.through.cluster = columns,
             Clause::Order(columns) => self.through.order = columns,
             Clause::Timeout(timeout) => self.through.timeout = Some(timeout),
+            Clause::Reuse => self.through.is_reused = true,
         }
     }
 
@@ -202,7 +205,7 @@ impl StepParts {
             let Self { filter, filter_once, chunk_by, .. } = self;
             StepAction::Chunked(Box::new(ChunkedClauses { source: self.source?, filter, filter_once, chunk_by, work }))
         };
-        let Self { after, pacing, gate, throttle_while, allows, .. } = self;
-        Some(Step { name, after, action, pacing, gate, throttle_while, allows })
+        let Self { after, pacing, gate, between_waves, throttle_while, allows, .. } = self;
+        Some(Step { name, after, action, pacing, gate, between_waves, throttle_while, allows })
     }
 }

@@ -61,7 +61,7 @@ fn split_and_validate(context: &mut Context, step: &Rewritten, span: Span) -> Ch
     for sql in [&layers.merge, &layers.partial.text] {
         context.catalog.validate(sql).map_err(|error| cannot_split(error.message))?;
     }
-    let partial = vec![validate::outline(context, layers.partial)?];
+    let partial = validate::outline(context, layers.partial)?;
     let partial = Block::analyse(context, &step.source, partial)?;
     Ok(SplitAggregate { definitions: layers.definitions, partial, merge: layers.merge })
 }

@@ -19,7 +19,7 @@ pub(super) fn first_token(before: &str, text: &str) -> Option<Scanned> {
         }
         (b':', b':') => Scanned::new(TokenKind::Symbol, 2),
         // This is the colon of a slice, as in `a[1:n]`.
-        (b':', _) if before.ends_with(|c| is_word_char(c) || c == ')') => Scanned::new(TokenKind::Symbol, 1),
+        (b':', _) if before.ends_with(|c| is_word_char(c) || ")]".contains(c)) => Scanned::new(TokenKind::Symbol, 1),
         (b'[', _) => Scanned::new(TokenKind::Symbol, 1),
         _ => Scanned::new(TokenKind::Symbol, end_of_operator(bytes)?),
     })

@@ -4,7 +4,8 @@ use super::outliner::{Outlined, Outliner};
 use super::select::QUERY_STARTS;
 use crate::sql::lexer::Token;
 use crate::sql::tree::{
-    Assignment, Change, Cte, FromItem, OnConflict, Query, Relation, Returning, Select, Statement, Upsert, Verb,
+    Assignment, Change, ColumnName, Cte, FromItem, Item, ItemKind, OnConflict, Query, Relation, Returning, Select,
+    Statement, Upsert, Verb,
 };
 
 impl Outliner<'_> {
@@ -84,7 +85,7 @@ impl Outliner<'_> {
     fn insert(&mut self) -> Outlined<Verb> {
         let allows_parentheses = self.dialect.allows_parenthesised_insert_query();
         let is_query_next = allows_parentheses && self.next_is(&["("]) && self.nth_is(1, &["SELECT", "WITH"]);
-        let columns = if is_query_next { Vec::new() } else { self.column_list()? };
+        let columns = if is_query_next { Vec::new() } else { self.inserted_columns()? };
         self.eat("OVERRIDING SYSTEM VALUE");
         let is_parenthesised = allows_parentheses && self.eat("(");
         let query = if self.eat("DEFAULT VALUES") { None } else { Some(self.query()?) };
@@ -96,6 +97,10 @@ impl Outliner<'_> {
             upserts.push(self.upsert()?);
         }
         Ok(Verb::Insert { columns, query, upserts })
+    }
+
+    pub(super) fn inserted_columns(&mut self) -> Outlined<Vec<String>> {
+        self.assigned_columns(&mut Vec::new())
     }
 
     /// What follows `ON CONFLICT`. The key that it names is skipped.
@@ -112,18 +117,46 @@ impl Outliner<'_> {
         Ok(Upsert { assignments, condition: self.clause("WHERE", Self::expr)? })
     }
 
-    fn assignment(&mut self) -> Outlined<Assignment> {
-        let columns = if self.next_is(&["("]) { self.column_list()? } else { vec![self.name()?] };
-        let mut subscripts = Vec::new();
-        while self.next_is(&["["]) {
-            subscripts.extend(self.brackets()?.into_iter().flat_map(|expr| expr.items));
-        }
+    pub(super) fn assignment(&mut self) -> Outlined<Assignment> {
+        let mut inputs = Vec::new();
+        let columns = if self.next_is(&["("]) {
+            self.assigned_columns(&mut inputs)?
+        } else {
+            vec![self.assigned_column(&mut inputs)?]
+        };
         if !self.eat("==") {
             self.expect("=")?;
         }
         let mut value = self.expr()?;
-        // In `a[i] = x`, the new `a` depends on `i` as well.
-        value.items.extend(subscripts);
+        value.items.extend(inputs);
         Ok(Assignment { columns, value })
+    }
+
+    /// `(a, b)`, or nothing.
+    fn assigned_columns(&mut self, inputs: &mut Vec<Item>) -> Outlined<Vec<String>> {
+        if !self.eat("(") {
+            return Ok(Vec::new());
+        }
+        let columns = self.list(|this| this.assigned_column(inputs))?;
+        self.expect(")")?;
+        Ok(columns)
+    }
+
+    /// A column, or a part of one as in `a[i]` and `a.field`. The new `a` then depends on the old one and on `i`, which
+    /// are added to `inputs`.
+    fn assigned_column(&mut self, inputs: &mut Vec<Item>) -> Outlined<String> {
+        let span = self.next_span();
+        let name = self.name()?;
+        let mut is_part = false;
+        while self.next_is(&["[", "."]) {
+            is_part = true;
+            if self.clause(".", Self::name)?.is_none() {
+                inputs.extend(self.brackets()?.into_iter().flat_map(|expr| expr.items));
+            }
+        }
+        if is_part {
+            inputs.push(Item { kind: ItemKind::Column(ColumnName { table: None, name: name.clone() }), span });
+        }
+        Ok(name)
     }
 }

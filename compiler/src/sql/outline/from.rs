@@ -6,7 +6,7 @@ use crate::base::span::Span;
 use crate::sql::tree::{FromItem, Join, Query, Relation};
 
 /// Words that end a table or a result column, where anything else would be its alias.
-const NEVER_ALIASES: [&str; 23] = [
+const NEVER_ALIASES: [&str; 24] = [
     "FROM",
     "WHERE",
     "GROUP",
@@ -30,6 +30,7 @@ const NEVER_ALIASES: [&str; 23] = [
     "RETURNING",
     "SET",
     "OUTER",
+    "WHEN",
 ];
 
 /// The words that can stand before `JOIN`.
@@ -39,15 +40,18 @@ const JOIN_WORDS: [&str; 7] = ["NATURAL", "LEFT", "RIGHT", "FULL", "OUTER", "INN
 struct JoinOperator {
     join: Join,
     natural: bool,
+    /// Whether it is a comma or a `CROSS JOIN`.
+    is_cross: bool,
 }
 
 impl Outliner<'_> {
     pub(super) fn joins(&mut self) -> Outlined<Vec<FromItem>> {
         let mut items = vec![self.joined_item()?];
-        while let Some(JoinOperator { join, natural }) = self.join_operator()? {
+        while let Some(JoinOperator { join, natural, is_cross }) = self.join_operator()? {
             let item = self.joined_item()?;
             let is_upsert_next = self.nth_is(1, &["CONFLICT"]);
-            let on = if is_upsert_next { None } else { self.clause("ON", Self::expr)? };
+            let takes_condition = self.dialect.any_join_takes_condition() || !(natural || is_cross);
+            let on = if is_upsert_next || !takes_condition { None } else { self.clause("ON", Self::expr)? };
             let using = self.clause("USING", Self::column_list)?.unwrap_or_default();
             items.push(FromItem { join, natural, on, using, ..item });
         }
@@ -60,7 +64,7 @@ impl Outliner<'_> {
 
     /// Absent at the end of the `FROM`. SQLite takes the words before `JOIN` in any order, and `LEFT RIGHT` for `FULL`.
     fn join_operator(&mut self) -> Outlined<Option<JoinOperator>> {
-        let mut operator = JoinOperator { join: Join::Inner, natural: false };
+        let mut operator = JoinOperator { join: Join::Inner, natural: false, is_cross: self.next_is(&[",", "CROSS"]) };
         if self.eat_any(&[",", "JOIN"]) {
             return Ok(Some(operator));
         }

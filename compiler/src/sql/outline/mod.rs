@@ -5,6 +5,7 @@
 mod change;
 mod expression;
 mod from;
+mod merge;
 mod outliner;
 mod postgres;
 mod select;
@@ -14,7 +15,7 @@ mod tests;
 pub use self::outliner::Unreadable;
 pub(crate) use self::outliner::{Outlined, Outliner};
 use super::Sql;
-use super::tree::{Expr, Statement};
+use super::tree::{Expr, Merge, Statement};
 use crate::base::span::Span;
 
 /// The outline of the statement that fills a part of some SQL.
@@ -23,6 +24,13 @@ pub fn statement(sql: &Sql, part: Span) -> Outlined<Statement> {
     let statement = outliner.statement()?;
     outliner.expect_end()?;
     Ok(statement)
+}
+
+/// The outline of a `MERGE`. Absent for any other statement.
+pub fn merge(sql: &Sql) -> Option<Outlined<Merge>> {
+    let mut outliner = Outliner::new(sql.dialect, &sql.text);
+    let ctes = outliner.ctes().ok()?;
+    if outliner.next_is(&["MERGE"]) { Some(outliner.merge(&ctes)) } else { None }
 }
 
 /// The outline of SQL that is one expression.

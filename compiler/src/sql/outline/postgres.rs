@@ -69,7 +69,9 @@ impl Outliner<'_> {
     /// Reads a cast, a field, a subscript or an operator in words. Absent if something else comes next.
     pub(super) fn add_postgres_operator(&mut self, items: &mut Vec<Item>) -> Outlined<Option<Fixity>> {
         let start = self.next_span();
-        let (kind, fixity) = if self.next_is(&["::", "."]) {
+        let (kind, fixity) = if self.eat(". *") {
+            (ItemKind::Word(".*".to_owned()), Fixity::Postfix)
+        } else if self.next_is(&["::", "."]) {
             let symbol = self.word()?;
             self.skip_type_or_field()?;
             (symbol.kind, Fixity::Postfix)

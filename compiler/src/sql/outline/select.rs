@@ -7,6 +7,8 @@ use crate::sql::tree::{Cte, Expr, Ordering, Output, Query, Select};
 /// The words that a query can start with.
 pub(super) const QUERY_STARTS: [&str; 4] = ["SELECT", "VALUES", "WITH", "TABLE"];
 
+const ROW_LOCKS: [&str; 4] = ["FOR UPDATE", "FOR NO KEY UPDATE", "FOR SHARE", "FOR KEY SHARE"];
+
 impl Outliner<'_> {
     pub fn query(&mut self) -> Outlined<Query> {
         self.nested(|this| {
@@ -54,13 +56,22 @@ impl Outliner<'_> {
         Ok(query)
     }
 
-    /// Reads the last clauses of a query, and ends its span after them.
+    /// Reads the last clauses of a query. Its span ends before one that locks rows, where an `ORDER BY` would go.
     pub(super) fn add_order_and_limit(&mut self, query: &mut Query) -> Outlined<()> {
         query.order_by = self.list_clause("ORDER BY", Self::ordering)?;
         while self.next_is(&["LIMIT", "OFFSET", "FETCH"]) {
             query.limit.extend(self.limit()?);
         }
         query.span = query.span.to(self.last_span());
+        while self.dialect.has_fetch_and_lock_clauses() && self.eat_any(&ROW_LOCKS) {
+            // `SKIP LOCKED` is left unread, since it would also skip the rows that other batches have locked.
+            self.list_clause("OF", Self::table_name)?;
+            self.eat("NOWAIT");
+        }
+        while self.next_is(&["LIMIT", "OFFSET", "FETCH"]) {
+            query.limit.extend(self.limit()?);
+            query.span = query.span.to(self.last_span());
+        }
         Ok(())
     }
 

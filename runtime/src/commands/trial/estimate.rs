@@ -1,235 +1,208 @@
-//! Samples a chunked step at places across its source, and scales the counts and times up to the whole.
+//! Scales the counts and times of the sampled batches up to the whole step. It is pure arithmetic.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::ChunkedStep;
-use rowmill_compiler::job::pacing::OnError;
+use rowmill_compiler::job::pacing::{Chunking, Pacing, Throttle};
 
-use super::examples::RowsBefore;
-use super::sandbox::Sandbox;
-use super::{Sample, Trial};
-use crate::base::{Fault, FaultKind};
-use crate::chunking::planner::{self, Planner, Shares};
-use crate::chunking::seek;
-use crate::db::DEFAULT_HOLD;
-use crate::engine::live::Control;
-use crate::pace::{BatchSize, Pacer, throttle};
-use crate::steps::{BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection, RowSource, StepEnvironment};
+use super::Sample;
+use crate::engine::TableChanges;
+use crate::pace::FixedCost;
 
-const PLACES: usize = 16;
-const EXAMPLES: usize = 5;
-/// A batch that is inspected has at least this many rows, if the timed one had.
-const LEAST_INSPECTED_ROWS: u64 = 500;
 /// A batch that is rolled back writes nothing out. With its commit it was measured to take about this much longer.
-const COMMIT_FACTOR: f64 = 1.8;
-/// A program's time is not the lock's, and each of its samples may be slow.
-const PROGRAM_TIME: Duration = Duration::from_millis(300);
+const COMMIT_FACTOR: f64 = 1.6;
+/// The seconds that a batch's claim, checkpoint and commit take, however few its rows.
+const BOOKKEEPING: f64 = 0.000_5;
+/// About so many batches go by before a run has found their size.
+const GROWING_BATCHES: f64 = 5.0;
+/// About as many as `chunk auto` makes.
+const USUAL_CHUNKS: f64 = 8.0;
 
-pub struct Estimator<'a> {
-    environment: &'a StepEnvironment<'a>,
-    chunked: &'a ChunkedStep,
-    executor: &'a dyn BatchExecutor,
-    sandbox: Sandbox<'a>,
-    hold: Duration,
-    pacer: Pacer,
-    sample: Sample,
-    /// The keys of the batch that was tried last.
-    last_range: Option<KeyRange>,
+/// One of the ranges that the source was cut into, with the batches that were run from its start.
+pub struct Place {
+    pub rows: u64,
+    pub batches: Vec<TimedBatch>,
 }
 
-struct TimedBatch {
-    range: KeyRange,
-    rows: u64,
-    changed: u64,
-    took: Duration,
+pub struct TimedBatch {
+    pub rows: u64,
+    /// Absent for a single row that was given up.
+    pub changed: Option<u64>,
+    pub preparing: Duration,
+    pub applying: Duration,
+    /// Whether its preparation has started a program that stays for the other batches.
+    pub is_one_time_start: bool,
+    /// Absent if it has changed nothing, or was too slow to inspect.
+    pub changes: Option<Vec<TableChanges>>,
 }
 
-impl<'a> Estimator<'a> {
-    pub fn new(
-        environment: &'a StepEnvironment<'a>,
-        chunked: &'a ChunkedStep,
-        executor: &'a dyn BatchExecutor,
-        sandbox: Sandbox<'a>,
-    ) -> Self {
-        let hold = environment.step.pacing.hold.unwrap_or(DEFAULT_HOLD);
-        Self {
-            environment,
-            chunked,
-            executor,
-            sandbox,
-            hold,
-            pacer: Pacer::new(1),
-            sample: Sample::default(),
-            last_range: None,
-        }
-    }
+pub struct RunConditions<'a> {
+    pub pacing: &'a Pacing,
+    pub hold: Duration,
+    pub workers: f64,
+    pub runs_program: bool,
+}
 
-    pub fn run(mut self) -> Trial {
-        let sampled = self.cut_source().and_then(|ranges| match ranges {
-            Some(ranges) => self.sample_places(&ranges).map(Some),
-            None => Ok(None),
-        });
-        match sampled {
-            Ok(Some(seconds)) => {
-                self.sample.estimated_time = self.time_of_run(seconds);
-                Trial::Sampled(self.sample)
-            }
-            Ok(None) => Trial::Untried("its source has no rows yet".to_owned()),
-            Err(fault) => Trial::Failed(self.last_range, fault),
-        }
-    }
+/// What one half of all the step's batches takes, in seconds.
+struct Cost {
+    of_rows: f64,
+    /// The part of that which goes into rows that make a batch by themselves.
+    of_slow_rows: f64,
+    per_batch: f64,
+}
 
-    fn runs_program(&self) -> bool {
-        self.executor.preparation() == Preparation::Pipe
-    }
+/// `places` are some of the source's `ranges`, and each has a batch.
+pub fn fill_in(sample: &mut Sample, places: &[Place], ranges: usize, run: &RunConditions) {
+    let ranges_per_place = ranges as f64 / places.len() as f64;
+    sample.places = places.len();
+    sample.source_rows = places.iter().map(|place| place.rows as f64).sum::<f64>() * ranges_per_place;
+    count_changes(sample, places, ranges_per_place);
+    sample.estimated_time = Duration::from_secs_f64(seconds(sample, places, run));
+}
 
-    /// Absent if the source is empty.
-    fn cut_source(&mut self) -> Result<Option<Vec<KeyRange>>, Fault> {
-        let connection = &mut *self.sandbox.connection;
-        let keyed = &self.chunked.keyed;
-        let Some(top) = seek::last(connection, keyed, &KeyRange::default())? else { return Ok(None) };
-        let mut planner = Planner { engine: self.environment.engine, connection, keyed };
-        let cuts = planner.auto(&top, None, PLACES as u64, Shares::Even { least_rows: 50 })?;
-        planner::ranges(cuts, Some(top)).map(Some)
-    }
-
-    /// Samples some of the source's ranges, and gives the seconds that all their batches would take.
-    fn sample_places(&mut self, ranges: &[KeyRange]) -> Result<f64, Fault> {
-        let places: Vec<_> = ranges.iter().step_by(ranges.len().div_ceil(PLACES * 2)).collect();
-        let ranges_per_place = ranges.len() as f64 / places.len() as f64;
-        self.sample.places = places.len();
-        let may_skip = self.environment.step.pacing.on_error != OnError::Stop;
-        let mut seconds = 0.0;
-        for place in &places {
-            let have_all_others_failed = self.sample.skips.len() + 1 == places.len();
-            match self.sample_place(place, ranges_per_place) {
-                Ok(more) => seconds += more,
-                Err(fault)
-                    if matches!(fault.kind, FaultKind::Data | FaultKind::Pipe)
-                        && may_skip
-                        && !have_all_others_failed =>
-                {
-                    self.sample.skips.push(fault.message);
-                }
-                Err(fault) => return Err(fault),
-            }
-        }
-        // The places that were sampled stand for those with bad rows too.
-        let factor = places.len() as f64 / (places.len() - self.sample.skips.len()) as f64;
-        self.sample.scale(factor);
-        Ok(seconds * factor)
-    }
-
-    /// From the seconds that the batches take without their commits, one after another.
-    fn time_of_run(&self, seconds: f64) -> Duration {
-        let step = self.environment.step;
-        let workers = if self.runs_program() { self.environment.request.degree(step.pacing.degree) } else { 1 };
-        let at_rate =
-            throttle::rate(step, &Control::default()).map_or(0.0, |rate| self.sample.estimated_rows / rate as f64);
-        Duration::from_secs_f64((seconds * COMMIT_FACTOR / workers as f64).max(at_rate))
-    }
-
-    /// Adds one place to the sample, and gives the seconds that the `ranges` which it stands for would take.
-    fn sample_place(&mut self, place: &KeyRange, ranges: f64) -> Result<f64, Fault> {
-        let keyed = &self.chunked.keyed;
-        let rows_in_place = seek::count(&mut *self.sandbox.connection, keyed, None, place)?;
-        let batch = self.time_full_batch(place, rows_in_place)?;
-        let represented_rows = ranges * rows_in_place as f64;
-        let scale = represented_rows / batch.rows as f64;
-        self.sample.rows_read += batch.rows;
-        self.sample.rows_changed += batch.changed;
-        self.sample.source_rows += represented_rows;
-        self.sample.estimated_rows += batch.changed as f64 * scale;
-        // Inspecting slows the batch down, so it is done apart and on fewer rows.
-        let rows = batch.rows.div_ceil(4).max(batch.rows.min(LEAST_INSPECTED_ROWS));
-        let range = seek::head(&mut *self.sandbox.connection, keyed, &batch.range, rows)?;
-        match self.inspect_batch(range, rows, represented_rows / rows as f64) {
-            Err(fault) if fault.kind != FaultKind::TooLong => Err(fault),
-            _ => Ok(batch.took.as_secs_f64() * scale),
-        }
-    }
-
-    /// Tries ever bigger batches at the start of a place, up to the size that a run would settle on.
-    fn time_full_batch(&mut self, place: &KeyRange, rows_in_place: u64) -> Result<TimedBatch, Fault> {
-        let target = if self.runs_program() { PROGRAM_TIME } else { self.hold };
-        // After an overrun the batch must not grow again, or it would meet the same slow row for ever.
-        let mut has_overrun = false;
-        loop {
-            let rows = self.pacer.size().min(rows_in_place).max(1);
-            let range = seek::head(&mut *self.sandbox.connection, &self.chunked.keyed, place, rows)?;
-            let batch = match self.time_batch(range, rows) {
-                Err(fault) if fault.kind == FaultKind::TooLong && rows > 1 => {
-                    self.pacer.note_overrun(rows);
-                    has_overrun = true;
-                    continue;
-                }
-                batch => batch?,
-            };
-            self.pacer.observe(BatchSize::full(rows), batch.took, target);
-            if has_overrun || self.pacer.size() < rows * 4 || rows >= rows_in_place {
-                return Ok(batch);
-            }
-        }
-    }
-
-    fn time_batch(&mut self, range: KeyRange, rows: u64) -> Result<TimedBatch, Fault> {
-        let selection = self.select_rows(&range)?;
-        let began = Instant::now();
-        let prepared = self.prepare(selection)?;
-        let preparation_time = began.elapsed();
-        self.sandbox.rolled_back(self.time_limit(rows), |connection| {
-            self.executor.open_for_trial(connection)?;
-            let began = Instant::now();
-            let changed = prepared.apply_for_trial(connection)?;
-            Ok(TimedBatch { range, rows, changed, took: preparation_time + began.elapsed() })
-        })
-    }
-
-    /// Adds what a batch changes in each table to the sample, times `scale`, and some of its rows as examples.
-    fn inspect_batch(&mut self, range: KeyRange, rows: u64, scale: f64) -> Result<(), Fault> {
-        let selection = self.select_rows(&range)?;
-        let prepared = self.prepare(selection)?;
-        let tables: Vec<_> = self.environment.step.footprint.writes.keys().cloned().collect();
-        self.sandbox.rolled_back(self.time_limit(rows), |connection| {
-            self.executor.open_for_trial(connection)?;
-            let counter = self.environment.engine.count_changes(connection, &tables)?;
-            let rows_before = RowsBefore::read(connection, self.chunked, &range)?;
-            prepared.apply_for_trial(connection)?;
-            for counted in counter.read(connection)? {
-                let estimate = self.sample.changes_by_table.entry(counted.table).or_default();
+/// The counts by table come from the same batches as the count of all changed rows, and so agree with it.
+fn count_changes(sample: &mut Sample, places: &[Place], ranges_per_place: f64) {
+    let mut inspected_rows = 0.0;
+    for place in places {
+        let rows_read: u64 = place.batches.iter().filter(|batch| batch.changed.is_some()).map(|batch| batch.rows).sum();
+        let rows_given_up = place.batches.iter().filter(|batch| batch.changed.is_none()).count() as u64;
+        let scale = ranges_per_place * (place.rows - rows_given_up) as f64 / rows_read.max(1) as f64;
+        sample.rows_read += rows_read;
+        for batch in &place.batches {
+            let changed = batch.changed.unwrap_or(0);
+            sample.rows_changed += changed;
+            sample.estimated_rows += changed as f64 * scale;
+            let Some(changes) = &batch.changes else { continue };
+            inspected_rows += changed as f64 * scale;
+            for counted in changes {
+                let estimate = sample.changes_by_table.entry(counted.table.clone()).or_default();
                 estimate.inserted += counted.inserted as f64 * scale;
                 estimate.updated += counted.updated as f64 * scale;
                 estimate.deleted += counted.deleted as f64 * scale;
             }
-            let wanted = EXAMPLES.div_ceil(self.sample.places).min(EXAMPLES - self.sample.examples.len());
-            self.sample.examples.extend(rows_before.changed(connection, wanted)?);
-            Ok(())
-        })
-    }
-
-    fn time_limit(&self, rows: u64) -> Option<Duration> {
-        if self.runs_program() { None } else { self.pacer.time_limit(rows, self.hold) }
-    }
-
-    /// A trial saves no keys. It takes the rows that would be saved now in their place.
-    fn select_rows(&mut self, range: &KeyRange) -> Result<RowSelection<'a>, Fault> {
-        self.last_range = Some(range.clone());
-        let chunked = self.chunked;
-        let mut source = RowSource::Range;
-        if chunked.saved_keys.is_some() {
-            let connection = &mut *self.sandbox.connection;
-            let query = chunked.keyed.in_order(&chunked.keyed.row_key.bound(""), chunked.both_filters().as_deref());
-            let mut keys = Vec::new();
-            for sql in seek::statements(connection, &chunked.keyed, &query, range)? {
-                keys.extend(connection.rows(&sql, range)?.into_iter().map(Bound));
-            }
-            source = RowSource::Keys(keys);
         }
-        Ok(RowSelection { chunked, range: range.clone(), source })
+    }
+    for changes in sample.changes_by_table.values_mut() {
+        changes.scale(sample.estimated_rows / inspected_rows);
+    }
+}
+
+fn seconds(sample: &Sample, places: &[Place], run: &RunConditions) -> f64 {
+    let batches = || places.iter().flat_map(|place| &place.batches);
+    let preparing =
+        cost(sample, places, run, |batch| if batch.is_one_time_start { None } else { Some(batch.preparing) });
+    let applying = cost(sample, places, run, |batch| Some(batch.applying));
+    let start =
+        batches().filter(|batch| batch.is_one_time_start).map(|batch| batch.preparing).max().unwrap_or_default();
+
+    let chunks = match run.pacing.chunking {
+        Chunking::Ways(ways) => ways as f64,
+        Chunking::Rows(rows) => sample.source_rows / rows as f64,
+        Chunking::Matches(rows) => sample.estimated_rows / rows as f64,
+        Chunking::Auto if run.runs_program => run.workers * 4.0,
+        Chunking::Auto | Chunking::Blocks(_) | Chunking::By => USUAL_CHUNKS,
+    };
+    let chunks = chunks.min(sample.source_rows).ceil();
+    // A batch with a high cost of its own spends as long again on its rows.
+    let time_for_rows = (run.hold.as_secs_f64() - applying.per_batch).max(applying.per_batch);
+    let by_time = (applying.of_rows - applying.of_slow_rows) / time_for_rows;
+    let by_size = run.pacing.batch_rows.map_or(0.0, |rows| sample.source_rows / rows as f64);
+    let batch_count = (by_time.max(by_size).max(chunks) + GROWING_BATCHES).min(sample.source_rows);
+
+    // Rows that are only read cost nothing at the commit.
+    let share_written = (4.0 * sample.estimated_rows / sample.source_rows.max(1.0)).min(1.0);
+    let locked = applying.of_rows * (1.0 + (COMMIT_FACTOR - 1.0) * share_written)
+        + batch_count * (applying.per_batch + BOOKKEEPING);
+    let unlocked = preparing.of_rows + batch_count * preparing.per_batch;
+    let working =
+        if run.runs_program { (unlocked / run.workers).max(locked) } else { (unlocked + locked) / run.workers };
+
+    let limits = run.pacing.throttles.iter().map(|throttle| match throttle {
+        Throttle::RowsPerSecond(rate) => sample.estimated_rows / *rate as f64,
+        Throttle::Percent(percent) => locked * 100.0 / f64::from(*percent),
+        Throttle::Load(_) | Throttle::WalBytes(_) | Throttle::Lag(_) => 0.0,
+    });
+    let waves = run.pacing.waves.numbers().take(chunks as usize).last().unwrap_or(1);
+    let staggered = run.pacing.waves.stagger.as_secs_f64() * (waves - 1) as f64;
+    start.as_secs_f64() + limits.fold(working.max(staggered), f64::max)
+}
+
+/// `time` gives a batch's time for the half in question, if that is to count.
+fn cost(
+    sample: &Sample,
+    places: &[Place],
+    run: &RunConditions,
+    time: impl Fn(&TimedBatch) -> Option<Duration>,
+) -> Cost {
+    let mut fixed_cost = FixedCost::default();
+    for batch in places.iter().flat_map(|place| &place.batches) {
+        if let Some(took) = time(batch) {
+            fixed_cost.observe(batch.rows, took);
+        }
+    }
+    let per_batch = fixed_cost.estimate().unwrap_or_default();
+    let mut usual_seconds = 0.0;
+    let mut usual_rows = 0.0;
+    let mut slow_seconds = 0.0;
+    let mut rows_timed = 0;
+    for place in places {
+        let mut seconds = 0.0;
+        let mut rows = 0;
+        for batch in &place.batches {
+            let Some(took) = time(batch).map(|took| took.saturating_sub(per_batch)) else { continue };
+            rows_timed += batch.rows;
+            // One slow row says little about its neighbours, so it is scaled by the size of the whole sample.
+            if batch.rows == 1 && took > run.hold {
+                slow_seconds += took.as_secs_f64();
+            } else {
+                seconds += took.as_secs_f64();
+                rows += batch.rows;
+            }
+        }
+        // A place where the time ran out after a few rows would magnify their noise.
+        let weight = if rows < 100 { rows } else { place.rows } as f64;
+        usual_seconds += seconds / rows.max(1) as f64 * weight;
+        usual_rows += weight;
+    }
+    let of_slow_rows = slow_seconds / rows_timed.max(1) as f64 * sample.source_rows;
+    let of_usual_rows = usual_seconds / usual_rows.max(1.0) * sample.source_rows;
+    Cost { of_rows: of_usual_rows + of_slow_rows, of_slow_rows, per_batch: per_batch.as_secs_f64() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A place of 100,000 rows, from the rows and the microseconds of each batch.
+    fn place(batches: &[(u64, u64)]) -> Place {
+        let batch = |(rows, micros): &(u64, u64)| TimedBatch {
+            rows: *rows,
+            changed: Some(0),
+            preparing: Duration::ZERO,
+            applying: Duration::from_micros(*micros),
+            is_one_time_start: false,
+            changes: None,
+        };
+        Place { rows: 100_000, batches: batches.iter().map(batch).collect() }
     }
 
-    fn prepare(&mut self, rows: RowSelection<'a>) -> Result<Box<dyn PreparedBatch + 'a>, Fault> {
-        self.executor.prepare(&mut *self.sandbox.connection, rows, &mut ReadStats::default())
+    fn estimated_seconds(places: &[Place], pacing: &Pacing) -> u64 {
+        let mut sample = Sample::default();
+        let run = RunConditions { pacing, hold: Duration::from_millis(45), workers: 1.0, runs_program: false };
+        fill_in(&mut sample, places, 10, &run);
+        sample.estimated_time.as_secs()
+    }
+
+    #[test]
+    fn one_slow_row_does_not_stand_for_its_whole_place() {
+        let places = [place(&[(1, 1_000_000)]), place(&[(1, 10), (100_000, 1_000_000)])];
+        assert_eq!(estimated_seconds(&places, &Pacing::default()), 20);
+    }
+
+    #[test]
+    fn the_cost_of_a_batch_is_not_taken_for_that_of_its_rows() {
+        let places = [place(&[(1, 500_001), (2, 500_002), (128, 500_128)])];
+        assert_eq!(estimated_seconds(&places, &Pacing::default()), 7);
+        let small_batches = Pacing { batch_rows: Some(1_000), ..Pacing::default() };
+        assert_eq!(estimated_seconds(&places, &small_batches), 504);
     }
 }

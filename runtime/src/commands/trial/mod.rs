@@ -1,25 +1,38 @@
-//! The `try` command: it runs a batch at several places across each source, and rolls every one back.
+//! The `try` command: it runs batches at several places across each source, and rolls every one back.
 
 mod estimate;
 mod examples;
 mod result;
+mod sampler;
 mod sandbox;
 mod side_effects;
+mod time_budget;
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rowmill_compiler::base::rule::Rule;
+use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::generate::{BatchRows, ChunkedStep, Once};
 use rowmill_compiler::program::{Step, StepBody};
 
-use self::estimate::Estimator;
 pub use self::result::{ChangedColumn, EstimatedChanges, Example, Sample, Trial};
+use self::sampler::Sampler;
 use self::sandbox::Sandbox;
 use self::side_effects::StoredCode;
+use self::time_budget::TimeBudget;
 use super::plan::Compiled;
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::db::{DEFAULT_HOLD, Purpose, ReadLoad, Setup};
-use crate::engine::Engine;
+use crate::engine::{Engine, FailedWork};
 use crate::pipe;
 use crate::records::StepId;
 use crate::steps::{self, StepEnvironment};
+
+/// The time for sampling all the chunked steps of a job, and the least and the most for one. A program gets twice that.
+const TIME_FOR_JOB: Duration = Duration::from_secs(6);
+const LEAST_TIME_FOR_STEP: Duration = Duration::from_millis(300);
+const MOST_TIME_FOR_STEP: Duration = Duration::from_secs(3);
 
 pub struct TriedStep<'a> {
     pub step: &'a Step,
@@ -35,6 +48,7 @@ struct TryCommand<'a> {
     /// Present on an engine whose stored code can do what a rollback does not undo.
     stored_code: Option<StoredCode>,
     runs_programs: bool,
+    time_for_step: Duration,
 }
 
 /// One for each step that is not finished, in the order in which they would run.
@@ -53,7 +67,9 @@ pub fn trial<'a>(
     } else {
         None
     };
-    let command = TryCommand { engine, request, setup, stored_code, runs_programs };
+    let chunked_steps = program.steps.iter().filter_map(Step::chunked).count().max(1) as u32;
+    let time_for_step = (TIME_FOR_JOB / chunked_steps).clamp(LEAST_TIME_FOR_STEP, MOST_TIME_FOR_STEP);
+    let command = TryCommand { engine, request, setup, stored_code, runs_programs, time_for_step };
     let mut tried: Vec<TriedStep> = Vec::new();
     for &index in program.order.sequence() {
         let step = &program.steps[index];
@@ -62,6 +78,9 @@ pub fn trial<'a>(
         }
         let earlier: Vec<_> = tried.iter().filter(|earlier| program.order.precedes(earlier.index, index)).collect();
         let trial = command.try_step(step, &earlier)?;
+        if request.interrupt.load(Relaxed) {
+            return Err(Fault::stopped().into());
+        }
         tried.push(TriedStep { step, trial, index });
     }
     engine.clean_up_attachments(&command.setup);
@@ -86,11 +105,10 @@ impl TryCommand<'_> {
             StepBody::Once(once) => self.try_once(step, once, &quick_steps)?,
             StepBody::Chunked(chunked) => self.try_chunked(step, chunked, &quick_steps)?,
         };
-        if let Trial::Failed(_, fault) = &trial
-            && fault.kind == FaultKind::Fatal
-            && let Some(earlier) = earlier.iter().find(|earlier| earlier.is_left_out_ddl())
+        if let Trial::Failed(range, fault) = &trial
+            && let Some(reason) = why_run_may_not_fail(step, earlier, range.as_ref(), fault)
         {
-            return untried(&format!("it needs what step `{}` makes", earlier.step.name));
+            return untried(&reason);
         }
         Ok(trial)
     }
@@ -103,7 +121,10 @@ impl TryCommand<'_> {
             Err(fault) if fault.kind == FaultKind::TooLong => {
                 Trial::Untried("it would hold its locks for longer than a batch".to_owned())
             }
-            Err(fault) => Trial::Failed(None, fault),
+            Err(fault) => {
+                let work: FailedWork = &mut |connection| connection.execute_all(&once.statements);
+                Trial::Failed(None, sandbox.explain(self.engine, step, fault, work))
+            }
         })
     }
 
@@ -111,13 +132,53 @@ impl TryCommand<'_> {
         if let Some(pipe) = chunked.pipe() {
             pipe::locate(&pipe.command, self.request.folder)?;
         }
-        let sandbox = Sandbox { connection: self.engine.connect(&self.setup)?, quick_steps };
-        let setup = self.setup.clone();
+        let time = if chunked.pipe().is_some() { self.time_for_step * 2 } else { self.time_for_step };
+        let budget = TimeBudget::start(time, self.request.interrupt.clone());
+        let request =
+            Request { interrupt: budget.interrupt.clone(), options: self.request.options.clone(), ..*self.request };
+        let setup = Setup { interrupt: Some(budget.interrupt.clone()), ..self.setup.clone() };
+        let sandbox = Sandbox { connection: self.engine.connect(&setup)?, quick_steps };
         let environment =
-            StepEnvironment { engine: self.engine, request: self.request, step, id: StepId::default(), setup };
+            StepEnvironment { engine: self.engine, request: &request, step, id: StepId::default(), setup };
         let executor = steps::executor(chunked, &environment);
-        Ok(Estimator::new(&environment, chunked, &*executor, sandbox).run())
+        Ok(Sampler::new(&environment, chunked, &*executor, sandbox, &budget).run())
     }
+}
+
+/// Says why a trial's fault does not show that a run would fail, if it does not. It follows "not tried, since".
+fn why_run_may_not_fail(
+    step: &Step,
+    earlier: &[&TriedStep],
+    range: Option<&KeyRange>,
+    fault: &Fault,
+) -> Option<String> {
+    match fault.kind {
+        FaultKind::Stopped => Some("not even one batch ended within a few seconds".to_owned()),
+        FaultKind::Waiting => Some(format!("it was waiting for {fault}")),
+        FaultKind::Busy => Some(format!("it could not get a lock: {fault}")),
+        FaultKind::Fatal => {
+            let earlier = earlier.iter().find(|earlier| earlier.is_left_out_ddl())?;
+            Some(format!("it needs what step `{}` makes", earlier.step.name))
+        }
+        FaultKind::Data | FaultKind::Pipe => {
+            let changer = match earlier.iter().rfind(|earlier| earlier.may_change_rows_of(step)) {
+                Some(earlier) => format!("step `{}` changes", earlier.step.name),
+                None if range.is_some_and(|range| range.lo.is_some()) && depends_on_own_batches(step) => {
+                    "its own earlier batches change".to_owned()
+                }
+                None => return None,
+            };
+            Some(format!("it needs the rows that {changer} first; as they are now, it fails: {fault}"))
+        }
+        FaultKind::TooLong | FaultKind::CutAgain | FaultKind::Transient | FaultKind::Outdated => None,
+    }
+}
+
+/// The rules keep batches from seeing each other's work, unless they run in order or the step allows it.
+fn depends_on_own_batches(step: &Step) -> bool {
+    let is_ordered = step.chunked().is_some_and(|chunked| chunked.order_reason.is_some());
+    let reads_own_work = |rule| matches!(rule, Rule::ForeignKey | Rule::SelfRead | Rule::KeyChange);
+    is_ordered || step.allows.iter().any(|allow| reads_own_work(allow.rule.value))
 }
 
 impl<'a> TriedStep<'a> {
@@ -126,6 +187,14 @@ impl<'a> TriedStep<'a> {
             (StepBody::Once(once), Trial::Quick) => Some(once),
             _ => None,
         }
+    }
+
+    /// Whether it would have changed rows that a later step meets, and is not run before that one's trial.
+    fn may_change_rows_of(&self, later: &Step) -> bool {
+        let footprint = &self.step.footprint;
+        let tables = later.footprint.tables();
+        let writes_them = footprint.writes.keys().any(|table| tables.contains(table.as_str()));
+        !matches!(self.trial, Trial::Quick) && (writes_them || footprint.writes_anything.is_some())
     }
 
     /// Whether it may make something that later steps need, and is not run before them.

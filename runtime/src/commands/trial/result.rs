@@ -27,6 +27,10 @@ pub struct Sample {
     pub examples: Vec<Example>,
     /// The errors at places where `on error` would skip something.
     pub skips: Vec<String>,
+    /// The rows that were given up, since each took too long by itself.
+    pub untried_rows: Vec<Bound>,
+    /// The time of the slowest of the other rows, if that is far more than a batch should take.
+    pub slowest_row: Option<Duration>,
     /// This and the rest are estimates for the whole step.
     pub changes_by_table: BTreeMap<String, EstimatedChanges>,
     pub source_rows: f64,
@@ -54,15 +58,10 @@ pub struct ChangedColumn {
     pub after: Option<Value>,
 }
 
-impl Sample {
-    /// Multiplies the estimated numbers of rows.
+impl EstimatedChanges {
     pub(super) fn scale(&mut self, factor: f64) {
-        self.source_rows *= factor;
-        self.estimated_rows *= factor;
-        for changes in self.changes_by_table.values_mut() {
-            changes.inserted *= factor;
-            changes.updated *= factor;
-            changes.deleted *= factor;
-        }
+        self.inserted *= factor;
+        self.updated *= factor;
+        self.deleted *= factor;
     }
 }

@@ -3,11 +3,14 @@
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::generate::Once;
+use rowmill_compiler::program::Step;
 
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Transaction};
+use crate::engine::{Engine, FailedWork};
+use crate::pace::WAITING_PAUSE;
 
-const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Sandbox<'a> {
     /// For reads outside a transaction.
@@ -17,7 +20,7 @@ pub struct Sandbox<'a> {
 }
 
 impl Sandbox<'_> {
-    /// Runs the quick steps and then `work`, within a time limit, and undoes it all.
+    /// Runs the quick steps and then `work`, within a time limit, and undoes it all. It fails where a commit would.
     pub fn rolled_back<T>(
         &mut self,
         limit: Option<Duration>,
@@ -26,16 +29,34 @@ impl Sandbox<'_> {
         let give_up_at = Instant::now() + LONGEST_LOCK_WAIT;
         loop {
             let mut transaction = match Transaction::begin(&mut *self.connection) {
-                Err(fault) if fault.kind == FaultKind::Busy && Instant::now() < give_up_at => continue,
+                Err(fault)
+                    if matches!(fault.kind, FaultKind::Busy | FaultKind::Waiting) && Instant::now() < give_up_at =>
+                {
+                    std::thread::sleep(WAITING_PAUSE);
+                    continue;
+                }
                 transaction => transaction?,
             };
             let connection = transaction.connection();
             connection.set_time_limit(limit);
-            for once in self.quick_steps {
-                connection.execute_all(&once.statements)?;
-            }
+            run_all(connection, self.quick_steps)?;
+            let value = work(connection)?;
+            connection.check_deferred_constraints()?;
             // The transaction is dropped without a commit.
-            return work(connection);
+            return Ok(value);
         }
     }
+
+    /// See [`Engine::explain_fault`].
+    pub fn explain(&mut self, engine: &dyn Engine, step: &Step, fault: Fault, work: FailedWork) -> Fault {
+        let tables: Vec<_> = step.footprint.writes.keys().map(String::as_str).collect();
+        engine.explain_fault(&mut *self.connection, &tables, fault, &mut |connection| {
+            run_all(connection, self.quick_steps)?;
+            work(connection)
+        })
+    }
+}
+
+fn run_all(connection: &mut dyn Connection, steps: &[&Once]) -> Result<(), Fault> {
+    connection.execute_all(steps.iter().flat_map(|once| &once.statements))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 /// Each setting, with its variable if it has one.
-pub const KEYWORDS: [(&str, Option<&str>); 42] = [
+pub const KEYWORDS: [(&str, Option<&str>); 43] = [
     ("service", Some("PGSERVICE")),
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
@@ -17,6 +17,8 @@ pub const KEYWORDS: [(&str, Option<&str>); 42] = [
     ("options", Some("PGOPTIONS")),
     ("application_name", Some("PGAPPNAME")),
     ("fallback_application_name", None),
+    // The driver always speaks UTF-8, and no text reaches the user in the connection's encoding.
+    ("client_encoding", None),
     ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
     ("keepalives", None),
     ("keepalives_idle", None),

@@ -8,22 +8,28 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use postgres::error::SqlState;
+use postgres::error::{DbError, Severity, SqlState};
 use postgres::{Client, SimpleQueryMessage};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
 
 use self::connect::Connected;
 use super::address::Address;
+use crate::base::suspension::{self, LockGuard};
 use crate::base::{Fault, FaultKind, ResultSet};
+use crate::db::{Notice, NoticeSink};
 
 pub struct Session {
     client: Client,
     /// Statements that go out with the next one, to save a round trip each.
     queued: Vec<String>,
     interrupt: Arc<AtomicBool>,
+    /// Present while it may hold locks that the application needs.
+    lock_guard: Option<LockGuard>,
+    has_lock_guard: Arc<AtomicBool>,
     has_failed: bool,
-    /// Dropping it ends the thread that cancels a statement on an interrupt.
+    pub address: Address,
+    /// Dropping it ends the thread that cancels a statement on an interrupt, or for a suspension.
     _canceller: Sender<()>,
 }
 
@@ -36,21 +42,37 @@ pub struct Response {
 }
 
 impl Session {
-    pub fn open(address: &Address, interrupt: Arc<AtomicBool>) -> Result<Self, Fault> {
+    pub fn open(address: &Address, interrupt: Arc<AtomicBool>, notices: Option<NoticeSink>) -> Result<Self, Fault> {
+        let mut address = address.clone();
+        if let Some(sink) = notices {
+            address.config.notice_callback(move |notice| pass_on(&notice, &sink));
+        }
         let Connected { client, handshake } =
-            connect::connect(address).map_err(|reason| FaultKind::Transient.fault(reason))?;
+            connect::connect(&address).map_err(|reason| FaultKind::Transient.fault(reason))?;
         let (canceller, closed) = mpsc::channel();
         let token = client.cancel_token();
-        let flag = interrupt.clone();
+        let has_lock_guard = Arc::<AtomicBool>::default();
+        let is_interrupted = interrupt.clone();
+        let holds_locks = has_lock_guard.clone();
         std::thread::spawn(move || {
             while closed.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
-                if flag.load(Relaxed) {
+                if is_interrupted.load(Relaxed) || (suspension::is_requested() && holds_locks.load(Relaxed)) {
                     let _ = token.cancel_query(handshake.clone());
                 }
             }
         });
-        let mut session = Self { client, queued: Vec::new(), interrupt, has_failed: false, _canceller: canceller };
-        for (name, value) in &address.session {
+        let settings = address.session.clone();
+        let mut session = Self {
+            client,
+            queued: Vec::new(),
+            interrupt,
+            lock_guard: None,
+            has_lock_guard,
+            has_failed: false,
+            address,
+            _canceller: canceller,
+        };
+        for (name, value) in &settings {
             session.send(&format!("SET {name} = {}", Dialect::Postgres.string(value)))?;
         }
         Ok(session)
@@ -59,6 +81,12 @@ impl Session {
     /// Whether any statement has failed.
     pub fn has_failed(&self) -> bool {
         self.has_failed
+    }
+
+    /// While it does, its statements are cancelled for a suspension, which then waits until it no longer does.
+    pub fn set_holds_locks(&mut self, holds_locks: bool) {
+        self.has_lock_guard.store(holds_locks, Relaxed);
+        self.lock_guard = if holds_locks { Some(self.lock_guard.take().unwrap_or_else(LockGuard::new)) } else { None };
     }
 
     /// Has a statement go out with the next one.
@@ -111,8 +139,25 @@ impl Session {
         }
         self.try_send(sql).map_err(|error| match fault_kind(&error) {
             FaultKind::TooLong if self.interrupt.load(Relaxed) => Fault::stopped(),
+            FaultKind::TooLong if suspension::is_requested() => suspension::fault(),
             kind => kind.fault(message(&error)),
         })
+    }
+}
+
+fn pass_on(notice: &DbError, sink: &NoticeSink) {
+    // Those about rowmill's own statements would tell the user nothing.
+    if notice.message().contains("rowmill_") || *notice.code() == SqlState::NO_ACTIVE_SQL_TRANSACTION {
+        return;
+    }
+    let is_warning = notice.parsed_severity() == Some(Severity::Warning);
+    sink(Notice { is_warning, message: format!("the server says: {}", with_detail(notice)) });
+}
+
+fn with_detail(error: &DbError) -> String {
+    match error.detail() {
+        Some(detail) => format!("{} ({})", error.message(), detail.trim_end_matches('.')),
+        None => error.message().to_owned(),
     }
 }
 
@@ -135,10 +180,7 @@ fn fault_kind(error: &postgres::Error) -> FaultKind {
 
 fn message(error: &postgres::Error) -> String {
     if let Some(error) = error.as_db_error() {
-        return match error.detail() {
-            Some(detail) => format!("{} ({})", error.message(), detail.trim_end_matches('.')),
-            None => error.message().to_owned(),
-        };
+        return with_detail(error);
     }
     match error.source() {
         Some(cause) => format!("{error}: {cause}"),

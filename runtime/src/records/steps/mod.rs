@@ -173,6 +173,26 @@ pub fn finish(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> 
     update(connection, "state = 'done', witness = NULL, ended_at = :2", params![id, now()])
 }
 
+/// Drops all that the step owns. A process that is still working on it stops at its next transaction.
+pub fn abandon(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> {
+    objects::drop_all(connection, id, Format::CURRENT)?;
+    update(connection, "witness = NULL, revision = revision + 1", params![id])
+}
+
+/// Removes the steps of a run that is no longer kept. One that has moved rows to another file keeps its own row, since an
+/// archive whose ledger names an unknown step is taken to be newer than its source.
+pub fn remove_old(connection: &mut dyn Connection, job: &str, run: i64) -> Result<(), Fault> {
+    for step in of_run(connection, job, run, Format::CURRENT)? {
+        if step.last_move_batch == MoveBatchId::NONE {
+            remove(connection, step.id, Format::CURRENT)?;
+        } else {
+            remove_progress(connection, step.id, Format::CURRENT)?;
+            update(connection, "takes = '', does = '', types = NULL", params![step.id])?;
+        }
+    }
+    Ok(())
+}
+
 /// Makes it as if the step had never started. Its last move batch stays: copies in another file may still depend on it.
 pub fn reset(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> {
     remove_progress(connection, id, Format::CURRENT)?;

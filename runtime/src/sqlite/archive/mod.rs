@@ -26,6 +26,9 @@ use crate::engine::MovingStep;
 use crate::records::steps::StepRecord;
 use crate::records::{MoveBatchId, StepId};
 
+/// How long an archive's lock is waited for while the source's is held. It is enough for a short read to end.
+const WAIT_UNDER_SOURCE_LOCK: Duration = Duration::from_millis(5);
+
 pub struct Archive {
     /// As the job attaches it.
     pub name: String,
@@ -66,6 +69,19 @@ impl Archive {
         }
     }
 
+    /// For use while the source's write lock is held. Faults should then go through [`explain`](Self::explain).
+    pub fn under_source_lock(self) -> Self {
+        Self { busy_timeout: WAIT_UNDER_SOURCE_LOCK, ..self }
+    }
+
+    /// Turns a lock on the file into a wait, which the caller sits out with no lock on the source.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        if fault.kind != FaultKind::Busy {
+            return fault;
+        }
+        FaultKind::Waiting.fault(format!("another connection to let go of {}", self.path.display()))
+    }
+
     pub fn exists(&self) -> bool {
         self.path.exists()
     }
@@ -100,7 +116,8 @@ impl Archive {
     pub fn write<T>(&mut self, work: impl FnOnce(&rusqlite::Connection) -> Result<T, Fault>) -> Result<T, Fault> {
         let hook = self.hook.clone();
         let run_hook = || hook.as_ref().map_or(Ok(()), |hook| hook());
-        let transaction = Transaction::new_unchecked(self.db()?, TransactionBehavior::Immediate)?;
+        // In a rollback journal, readers would otherwise only show at the commit, when the work has been done.
+        let transaction = Transaction::new_unchecked(self.db()?, TransactionBehavior::Exclusive)?;
         let value = work(&transaction)?;
         run_hook()?;
         transaction.commit()?;
@@ -112,11 +129,14 @@ impl Archive {
     }
 
     /// Makes the file and the tables that are missing, and gives the step an entry in the ledger.
-    pub fn add_step(&mut self, action: &Move, step: &MovingStep) -> Result<(), Fault> {
+    /// `encoding` is that of the source, which can only attach a file that has the same.
+    pub fn add_step(&mut self, action: &Move, step: &MovingStep, encoding: &str) -> Result<(), Fault> {
         if !self.exists() {
             files::open_like(&self.path, &self.source)
                 .map_err(|error| FaultKind::Transient.fault(format!("cannot make {}: {error}", self.path.display())))?;
         }
+        // This only acts on a file that is still empty.
+        self.db()?.pragma_update(None, "encoding", encoding)?;
         let source = files::relative(&self.source, &self.path);
         self.write(|db| {
             for table in step.missing_destinations(action, |table| Ok(ledger::has_table(db, &table.to.name)?))? {
@@ -168,7 +188,7 @@ impl Archive {
         result
     }
 
-    /// As [`undo_uncommitted_copies`](Self::take_back_uncommitted) after a step's last batch, whose keys are dropped.
+    /// As [`undo_uncommitted_copies`](Self::undo_uncommitted_copies) after a step's last batch, whose keys are dropped.
     pub fn end_step(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
         self.undo_uncommitted_copies(step, committed)?;
         self.write(|db| Ok(ledger::make_level(db, step, committed)?))

@@ -1,6 +1,8 @@
 //! A copy of the schema in memory, on which the compiler tries statements and replays DDL. Nothing here writes to the
 //! user's tables.
 
+mod extension_functions;
+mod objects;
 mod placeholder;
 mod query_plan;
 
@@ -22,9 +24,12 @@ use rowmill_compiler::sql::lexer::{Token, TokenKind};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Row};
 
+use self::extension_functions::ExtensionFunctions;
+use self::objects::SchemaObject;
 use self::placeholder::Placeholder;
 use super::connection::SqliteConnection;
-use super::{handle, schema};
+use super::handle::{self, extensions};
+use super::schema;
 use crate::base::{Error, Fault};
 use crate::db::params;
 
@@ -42,23 +47,40 @@ pub struct SchemaCopy {
     database: RefCell<Option<SqliteConnection>>,
     is_complete: bool,
     /// The tables as last read. It is emptied whenever DDL may have changed them.
-    tables: OnceCell<Vec<Rc<Table>>>,
+    tables: OnceCell<Tables>,
+    extension_functions: ExtensionFunctions,
     /// What could not be made here, such as a table of a module that only the application has, and why.
     missing: HashMap<String, String>,
     placeholders: Vec<Placeholder>,
     settings: Vec<Setting>,
 }
 
+struct Tables {
+    /// In the order in which SQLite looks for a bare name.
+    all: Vec<Rc<Table>>,
+    /// By their names in lower case.
+    by_name: HashMap<String, Vec<Rc<Table>>>,
+}
+
 impl SchemaCopy {
     fn new(attached: impl Iterator<Item = impl AsRef<str>>, is_complete: bool) -> Result<Self, Fault> {
         let db = handle::open(Path::new("schema"), "memory", Duration::ZERO)?;
+        objects::set_page_size(&db, MAIN)?;
         db.execute_batch(&crate::records::format::first_schema(Dialect::Sqlite))?;
         for name in attached {
             // A name that SQLite keeps for itself is for the compiler to refuse.
-            let _ = db.execute_batch(&format!("ATTACH ':memory:' AS {}", ident(name.as_ref())));
+            if db.execute_batch(&format!("ATTACH ':memory:' AS {}", ident(name.as_ref()))).is_ok() {
+                objects::set_page_size(&db, name.as_ref())?;
+            }
         }
+        let extension_functions = if extensions::names().is_empty() {
+            ExtensionFunctions::default()
+        } else {
+            ExtensionFunctions::read(&db, &Connection::open_in_memory()?)?
+        };
         Ok(Self {
             db,
+            extension_functions,
             database: RefCell::default(),
             is_complete,
             tables: OnceCell::new(),
@@ -101,6 +123,10 @@ impl SchemaCopy {
             copy.copy_from(&database.db, MAIN)?;
         }
         for Attachment { name, path } in attachments.iter().filter(|attached| attached.path.exists()) {
+            // A name that SQLite keeps for itself is for the compiler to refuse.
+            if [MAIN, "temp"].iter().any(|reserved| name.eq_ignore_ascii_case(reserved)) {
+                continue;
+            }
             // It is opened for writing, so that a journal which a crash left behind is rolled back.
             let read = handle::open(path, "rw", Duration::from_secs(5)).and_then(|file| copy.copy_from(&file, name));
             read.map_err(|fault| {
@@ -120,17 +146,21 @@ impl SchemaCopy {
 
     /// Makes the objects of a file again, under the name `schema`.
     fn copy_from(&mut self, file: &Connection, schema: &str) -> Result<(), Fault> {
-        let objects = SchemaObject::all_of(file)?;
         if file.prepare("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1'")?.exists([])? {
             // This makes the tables of statistics, and leaves them empty.
             self.db.execute_batch(&format!("ANALYZE {}.sqlite_master", ident(schema)))?;
         }
-        for object in objects {
-            if let Err(message) = self.replay(&object.definition_in(schema)) {
+        let mut others = Vec::new();
+        for object in SchemaObject::all_of(file)? {
+            let Some(create) = object.create_virtual_table(schema) else {
+                others.push(object);
+                continue;
+            };
+            if let Err(message) = self.replay(&create) {
                 self.missing.insert(object.name, message);
             }
         }
-        Ok(())
+        Ok(objects::add(&mut self.db, schema, &others)?)
     }
 
     /// Runs DDL, with placeholders for the functions and collations that only the application has.
@@ -166,8 +196,15 @@ impl SchemaCopy {
         }
     }
 
-    fn all_tables(&self) -> &[Rc<Table>] {
-        self.tables.get_or_init(|| schema::tables(&self.db).into_iter().map(Rc::new).collect())
+    fn read_tables(&self) -> &Tables {
+        self.tables.get_or_init(|| {
+            let all: Vec<_> = schema::tables(&self.db).into_iter().map(Rc::new).collect();
+            let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+            for table in &all {
+                by_name.entry(table.name.to_ascii_lowercase()).or_default().push(table.clone());
+            }
+            Tables { all, by_name }
+        })
     }
 
     /// What the compiler is told of a statement. With no schema, only an error of syntax counts.
@@ -218,17 +255,16 @@ impl SchemaCopy {
 
 impl Catalog for SchemaCopy {
     fn table(&self, name: &TableName) -> Option<Rc<Table>> {
-        let has_name = |table: &Table| table.name.eq_ignore_ascii_case(&name.name);
-        if !self.all_tables().iter().any(|table| has_name(table)) {
+        let Some(namesakes) = self.read_tables().by_name.get(&name.name.to_ascii_lowercase()) else {
             return schema::table_function(&self.db, &name.name).map(Rc::new);
-        }
+        };
         let is_in_schema =
             |table: &Table| name.schema.as_ref().is_none_or(|schema| table.schema.eq_ignore_ascii_case(schema));
-        self.all_tables().iter().find(|table| has_name(table) && is_in_schema(table)).cloned()
+        namesakes.iter().find(|table| is_in_schema(table)).cloned()
     }
 
     fn tables(&self) -> Vec<Rc<Table>> {
-        self.all_tables().iter().filter(|table| !is_internal(&table.name)).cloned().collect()
+        self.read_tables().all.iter().filter(|table| !is_internal(&table.name)).cloned().collect()
     }
 
     fn validate(&self, sql: &str) -> Result<(), SqlError> {
@@ -286,33 +322,16 @@ impl Catalog for SchemaCopy {
         Some(self.query_database(&sql)?[0].int()? == 1)
     }
 
+    fn is_aggregate(&self, function: &str) -> bool {
+        self.extension_functions.aggregates.contains(function)
+    }
+
+    fn is_volatile_extension(&self, function: &str) -> bool {
+        self.extension_functions.volatile.contains(function)
+    }
+
     fn is_complete(&self) -> bool {
         self.is_complete
-    }
-}
-
-/// A row of a file's `sqlite_master`.
-struct SchemaObject {
-    name: String,
-    definition: String,
-}
-
-impl SchemaObject {
-    fn all_of(file: &Connection) -> rusqlite::Result<Vec<Self>> {
-        let read = |row: &Row| Ok(Self { name: lossy_text(row, "name")?, definition: lossy_text(row, "sql")? });
-        file.prepare(include_str!("objects.sql"))?.query_map([], read)?.collect()
-    }
-
-    /// Its `CREATE` statement, with a schema before its name unless that is the main one.
-    fn definition_in(&self, schema: &str) -> String {
-        let mut sql = self.definition.clone();
-        let mut tokens = Dialect::Sqlite.tokens(&self.definition);
-        if schema != MAIN
-            && let Some(keyword) = tokens.find(|token| token.is_any(&["TABLE", "INDEX", "VIEW", "TRIGGER"]))
-        {
-            sql.insert_str(keyword.span.end, &format!(" {}.", ident(schema)));
-        }
-        sql
     }
 }
 
@@ -321,11 +340,6 @@ struct TemporaryObject {
     /// `table`, `index`, `view` or `trigger`.
     kind: String,
     name: String,
-}
-
-/// A schema's text need not be UTF-8.
-fn lossy_text(row: &Row, column: &str) -> rusqlite::Result<String> {
-    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes().unwrap_or_default()).into_owned())
 }
 
 /// Whether an object is SQLite's or rowmill's own.

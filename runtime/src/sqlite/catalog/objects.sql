@@ -1,8 +1,6 @@
--- The user's tables, indexes, views and triggers, in an order in which they can be made again.
--- Virtual tables come first, since they make their own shadow tables.
-SELECT name, sql
+-- The user's tables, indexes, views and triggers, with what SQLite has made for their keys.
+SELECT type, name, tbl_name, sql, rootpage > 0 AS has_pages,
+  type = 'index' OR name IN (SELECT name FROM pragma_table_list WHERE schema = 'main' AND wr) AS is_sorted_by_key
 FROM sqlite_master
-WHERE sql IS NOT NULL
-  AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
-  AND name NOT LIKE 'rowmill\_%' ESCAPE '\'
-ORDER BY sql NOT LIKE 'CREATE VIRTUAL%', type <> 'table', type = 'trigger', rowid
+WHERE tbl_name NOT GLOB 'rowmill_*' AND name NOT GLOB 'rowmill_*' AND tbl_name NOT GLOB 'sqlite_stat*'
+ORDER BY rowid

@@ -1,5 +1,6 @@
 //! rusqlite's connections and errors in rowmill's terms.
 
+pub mod extensions;
 #[cfg(not(feature = "bundled-sqlite"))]
 mod missing_symbols;
 pub mod version;
@@ -14,7 +15,12 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
 use crate::base::{Fault, FaultKind};
 
-/// Opens a connection with rowmill's functions. `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
+/// SQLite's own words, which name neither a table nor a row.
+pub const FOREIGN_KEY_FAILED: &str = "FOREIGN KEY constraint failed";
+const FULL_DISK_HINT: &str =
+    " (the database's disk may be full, or that of SQLITE_TMPDIR, or a limit on file size reached)";
+
+/// Opens a connection with rowmill's functions and the user's extensions. `mode` is that of a SQLite URI: `rw`, `rwc` or `memory`.
 pub fn open(path: &Path, mode: &str, busy_timeout: Duration) -> Result<Connection, Fault> {
     disable_memory_statistics();
     let mut db = Connection::open_with_flags(uri(path, mode), OpenFlags::default())?;
@@ -23,6 +29,7 @@ pub fn open(path: &Path, mode: &str, busy_timeout: Duration) -> Result<Connectio
     set_busy_timeout(&mut db, busy_timeout)?;
     db.set_prepared_statement_cache_capacity(64);
     super::functions::register(&db)?;
+    extensions::load_into(&db)?;
     Ok(db)
 }
 
@@ -75,13 +82,17 @@ impl From<rusqlite::Error> for Fault {
         let (kind, hint) = match error.sqlite_error_code() {
             Some(DatabaseBusy | DatabaseLocked) => (FaultKind::Busy, ""),
             Some(OperationInterrupted) => (FaultKind::TooLong, ""),
-            Some(SystemIoFailure) => (FaultKind::Transient, " (the disk may be full, or a limit on file size reached)"),
-            Some(DiskFull | CannotOpen | OutOfMemory | FileLockingProtocolFailed) => (FaultKind::Transient, ""),
+            Some(SystemIoFailure | DiskFull) => (FaultKind::Transient, FULL_DISK_HINT),
+            Some(CannotOpen | OutOfMemory | FileLockingProtocolFailed) => (FaultKind::Transient, ""),
             Some(ConstraintViolation | TypeMismatch | TooBig | Unknown) => (FaultKind::Data, ""),
             _ => (FaultKind::Fatal, ""),
         };
         kind.fault(message(&error) + hint)
     }
+}
+
+pub fn may_be_full_disk(fault: &Fault) -> bool {
+    fault.message.ends_with(FULL_DISK_HINT)
 }
 
 /// The fault for a statement that does not compile. That is wrong for every row, so no row can be skipped for it.

@@ -1,0 +1,36 @@
+//! `--abandon`: ends an unfinished run where it stands. What it has committed stays.
+
+use crate::base::{Error, Fault};
+use crate::db::Connection;
+use crate::engine::Engine;
+use crate::records::chunks::{self, ChunkState};
+use crate::records::runs::{self, RunRecord, RunState};
+use crate::records::{erasure, steps};
+
+/// Makes sure that nobody is working on the run, and that it has left no batch in both a source and its archive.
+pub fn prepare(engine: &dyn Engine, run: &RunRecord) -> Result<(), Error> {
+    let job = &run.job;
+    // With a single writer, this process is the only one that has the job.
+    if !engine.writers().is_single() && !engine.live_statuses(job)?.is_empty() {
+        return Err(Error::refused(format!("job `{job}` is running"), "stop it first, with Ctrl-C or SIGTERM"));
+    }
+    if let Some(step) = engine.release_archives(job)?.first() {
+        return Err(Error::refused(
+            format!("step `{step}` was killed, and its last batch may be in both its source and its archive"),
+            format!(
+                "let it take that batch back, with --max-chunks 1 in place of --abandon; or run `rowmill forget {job} --force`"
+            ),
+        ));
+    }
+    Ok(())
+}
+
+/// In the transaction that records the new run.
+pub fn store(connection: &mut dyn Connection, run: &RunRecord) -> Result<(), Fault> {
+    for step in run.steps.iter().filter(|step| !step.is_done()) {
+        chunks::requeue(connection, step.id, ChunkState::Running, None)?;
+        erasure::unless_only_integers(connection, step.id)?;
+        steps::abandon(connection, step.id)?;
+    }
+    runs::close(connection, run, RunState::Stopped, run.error.clone())
+}

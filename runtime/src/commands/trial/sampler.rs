@@ -1,0 +1,282 @@
+//! Runs batches from the start of several places across a step's source, for as long as its time lasts.
+
+use std::time::{Duration, Instant};
+
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::job::pacing::OnError;
+
+use super::estimate::{self, Place, RunConditions, TimedBatch};
+use super::examples::RowsBefore;
+use super::sandbox::Sandbox;
+use super::time_budget::TimeBudget;
+use super::{Example, Sample, Trial};
+use crate::base::{Fault, FaultKind};
+use crate::chunking::planner::{self, Planner, Shares};
+use crate::chunking::seek;
+use crate::db::DEFAULT_HOLD;
+use crate::engine::TableChanges;
+use crate::pace::{BatchSize, Pacer};
+use crate::steps::{BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection, RowSource, StepEnvironment};
+
+const PLACES: usize = 16;
+const EXAMPLES: usize = 5;
+/// A run gives a single row all the time that it takes. A trial is not worth keeping the application waiting for longer.
+const LONGEST_ROW: Duration = Duration::from_secs(1);
+/// A program's time is not the lock's, and each of its samples may be slow.
+const PROGRAM_TIME: Duration = Duration::from_millis(300);
+
+pub struct Sampler<'a> {
+    environment: &'a StepEnvironment<'a>,
+    chunked: &'a ChunkedStep,
+    executor: &'a dyn BatchExecutor,
+    sandbox: Sandbox<'a>,
+    budget: &'a TimeBudget,
+    hold: Duration,
+    pacer: Pacer,
+    places: Vec<Place>,
+    /// It has the examples, the skips and the slow rows as they are found.
+    sample: Sample,
+    /// The keys of the batch that was tried last.
+    last_range: Option<KeyRange>,
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(
+        environment: &'a StepEnvironment<'a>,
+        chunked: &'a ChunkedStep,
+        executor: &'a dyn BatchExecutor,
+        sandbox: Sandbox<'a>,
+        budget: &'a TimeBudget,
+    ) -> Self {
+        let first_size = if executor.preparation() == Preparation::Pipe { executor.first_read_size() } else { 1 };
+        Self {
+            environment,
+            chunked,
+            executor,
+            sandbox,
+            budget,
+            hold: environment.step.pacing.hold.unwrap_or(DEFAULT_HOLD),
+            pacer: Pacer::new(first_size),
+            places: Vec::new(),
+            sample: Sample::default(),
+            last_range: None,
+        }
+    }
+
+    pub fn run(mut self) -> Trial {
+        let ranges = match self.cut_source() {
+            Ok(Some(ranges)) => ranges,
+            Ok(None) => return Trial::Untried("its source has no rows yet".to_owned()),
+            Err(fault) => return Trial::Failed(None, fault),
+        };
+        let result = self.sample_places(&ranges);
+        self.places.retain(|place| !place.batches.is_empty());
+        match result {
+            Err(fault) if fault.kind != FaultKind::Stopped || self.places.is_empty() => {
+                Trial::Failed(self.last_range, fault)
+            }
+            _ if self.places.iter().all(|place| place.batches.iter().all(|batch| batch.changed.is_none())) => {
+                Trial::Untried("each row that was tried took longer than a second, or was locked".to_owned())
+            }
+            _ => {
+                let conditions = RunConditions {
+                    pacing: &self.environment.step.pacing,
+                    hold: self.hold,
+                    workers: self.workers(),
+                    runs_program: self.runs_program(),
+                };
+                estimate::fill_in(&mut self.sample, &self.places, ranges.len(), &conditions);
+                Trial::Sampled(self.sample)
+            }
+        }
+    }
+
+    fn runs_program(&self) -> bool {
+        self.executor.preparation() == Preparation::Pipe
+    }
+
+    /// How many batches a run can be expected to work on at once. How far a server shares them out is not known.
+    fn workers(&self) -> f64 {
+        let degree = self.environment.request.degree(self.environment.step.pacing.degree) as f64;
+        match self.executor.preparation() {
+            Preparation::Pipe => degree,
+            Preparation::Nothing
+                if self.environment.engine.writers().is_single() || self.chunked.order_reason.is_some() =>
+            {
+                1.0
+            }
+            Preparation::Nothing | Preparation::Reads => degree.sqrt(),
+        }
+    }
+
+    /// Absent if the source is empty.
+    fn cut_source(&mut self) -> Result<Option<Vec<KeyRange>>, Fault> {
+        let connection = &mut *self.sandbox.connection;
+        let keyed = &self.chunked.keyed;
+        let Some(top) = seek::last(connection, keyed, &KeyRange::default())? else { return Ok(None) };
+        let mut planner = Planner { engine: self.environment.engine, connection, keyed };
+        let cuts = planner.auto(&top, None, PLACES as u64, Shares::Even { least_rows: 50 })?;
+        planner::ranges(cuts, Some(top)).map(Some)
+    }
+
+    fn sample_places(&mut self, ranges: &[KeyRange]) -> Result<(), Fault> {
+        let mut chosen: Vec<_> = ranges.iter().step_by(ranges.len().div_ceil(PLACES * 2)).enumerate().collect();
+        // Halves first, then quarters, so that the sample is spread out wherever the time runs out.
+        chosen.sort_by_key(|(index, _)| index.reverse_bits());
+        let may_skip = self.environment.step.pacing.on_error != OnError::Stop;
+        let mut first_skip = None;
+        for (done, (_, range)) in chosen.iter().enumerate() {
+            if done > 0 && self.budget.time_left().is_zero() {
+                break;
+            }
+            match self.sample_place(range, self.budget.time_left() / (chosen.len() - done) as u32) {
+                Err(fault) if may_skip && matches!(fault.kind, FaultKind::Data | FaultKind::Pipe) => {
+                    self.sample.skips.push(fault.message.clone());
+                    first_skip.get_or_insert(fault);
+                }
+                result => result?,
+            }
+        }
+        match first_skip {
+            Some(fault) if self.places.iter().all(|place| place.batches.is_empty()) => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs one batch after another until the place or its `time` is used up, and they have the size of a run's.
+    fn sample_place(&mut self, range: &KeyRange, time: Duration) -> Result<(), Fault> {
+        let ends_at = Instant::now() + time;
+        let keyed = &self.chunked.keyed;
+        let mut rows_left = seek::count(&mut *self.sandbox.connection, keyed, None, range)?;
+        self.places.push(Place { rows: rows_left, batches: Vec::new() });
+        let mut rest = range.clone();
+        while rows_left > 0 {
+            let rows = self.pacer.size().min(rows_left);
+            let head = seek::head(&mut *self.sandbox.connection, keyed, &rest, rows)?;
+            if let Some(batch) = self.try_batch(&head, rows)? {
+                self.places.last_mut().expect("the place has been added").batches.push(batch);
+                rows_left -= rows;
+                rest.lo = head.hi;
+                let has_settled = rows > 1 && self.pacer.size() < rows * 4;
+                if has_settled && Instant::now() > ends_at {
+                    break;
+                }
+            }
+            // Two sizes are needed to tell a batch's own cost from that of its rows.
+            let batches: usize = self.places.iter().map(|place| place.batches.len()).sum();
+            if self.budget.time_left().is_zero() && batches >= 2 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Absent if it must be tried with fewer rows.
+    fn try_batch(&mut self, range: &KeyRange, rows: u64) -> Result<Option<TimedBatch>, Fault> {
+        let selection = self.select_rows(range, rows)?;
+        let mut stats = ReadStats::default();
+        let began = Instant::now();
+        let prepared = self.executor.prepare(&mut *self.sandbox.connection, selection, &mut stats);
+        let mut batch = TimedBatch {
+            rows,
+            changed: None,
+            preparing: began.elapsed(),
+            applying: Duration::ZERO,
+            is_one_time_start: stats.has_started_program && self.chunked.pipe().is_some_and(|pipe| pipe.is_reused),
+            changes: None,
+        };
+        match prepared.and_then(|prepared| self.apply(&*prepared, range, &mut batch)) {
+            Ok(()) => {}
+            Err(fault) if !matches!(fault.kind, FaultKind::TooLong | FaultKind::CutAgain) => return Err(fault),
+            Err(_) if rows > 1 => {
+                self.pacer.note_overrun(rows);
+                return Ok(None);
+            }
+            // The application has got in the way, and the row is tried again.
+            Err(fault) if fault.kind == FaultKind::TooLong && began.elapsed() < LONGEST_ROW / 2 => return Ok(None),
+            Err(fault) if fault.kind == FaultKind::CutAgain => return Err(FaultKind::Data.fault(fault.message)),
+            Err(_) => batch.applying = LONGEST_ROW,
+        }
+        if batch.changed.is_none() {
+            self.sample.untried_rows.extend(range.hi.clone());
+        } else if !batch.is_one_time_start {
+            let target = if self.runs_program() { PROGRAM_TIME } else { self.hold };
+            self.pacer.observe(BatchSize::full(rows), batch.preparing + batch.applying, target);
+        }
+        if rows == 1 && batch.changed.is_some() && batch.applying > self.hold * 2 {
+            self.sample.slowest_row = self.sample.slowest_row.max(Some(batch.applying));
+        }
+        Ok(Some(batch))
+    }
+
+    /// Applies a batch to time it, and again to see what it changes, which slows it down.
+    fn apply(&mut self, prepared: &dyn PreparedBatch, range: &KeyRange, batch: &mut TimedBatch) -> Result<(), Fault> {
+        let limit = self.pacer.time_limit(batch.rows, self.hold).unwrap_or(LONGEST_ROW);
+        let executor = self.executor;
+        let timed = self.sandbox.rolled_back(Some(limit), |connection| {
+            executor.open_for_trial(connection)?;
+            let began = Instant::now();
+            let changed = prepared.apply_for_trial(connection)?;
+            batch.applying = began.elapsed();
+            Ok(changed)
+        });
+        let changed = timed.map_err(|fault| {
+            self.sandbox.explain(self.environment.engine, self.environment.step, fault, &mut |connection| {
+                executor.open_for_trial(connection)?;
+                prepared.apply_for_trial(connection).map(drop)
+            })
+        })?;
+        batch.changed = Some(changed);
+        if changed > 0 {
+            match self.inspect(prepared, range, (limit * 2).min(LONGEST_ROW.max(limit))) {
+                Err(fault) if matches!(fault.kind, FaultKind::TooLong | FaultKind::CutAgain) => {}
+                changes => batch.changes = Some(changes?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts what a batch changes in each table, and keeps some of its rows as examples.
+    fn inspect(
+        &mut self,
+        prepared: &dyn PreparedBatch,
+        range: &KeyRange,
+        limit: Duration,
+    ) -> Result<Vec<TableChanges>, Fault> {
+        let tables: Vec<_> = self.environment.step.footprint.writes.keys().cloned().collect();
+        // Each place gives one, and makes up for the earlier places that had none.
+        let wanted = self.places.len().min(EXAMPLES).saturating_sub(self.sample.examples.len());
+        let mut examples: Vec<Example> = Vec::new();
+        let changes = self.sandbox.rolled_back(Some(limit), |connection| {
+            self.executor.open_for_trial(connection)?;
+            let counter = self.environment.engine.count_changes(connection, &tables)?;
+            let rows_before = if wanted > 0 { Some(RowsBefore::read(connection, self.chunked, range)?) } else { None };
+            prepared.apply_for_trial(connection)?;
+            let changes = counter.read(connection)?;
+            if let Some(rows_before) = rows_before {
+                examples = rows_before.changed(connection, wanted)?;
+            }
+            Ok(changes)
+        })?;
+        self.sample.examples.extend(examples);
+        Ok(changes)
+    }
+
+    /// A trial saves no keys. It takes the rows that would be saved now in their place.
+    fn select_rows(&mut self, range: &KeyRange, rows: u64) -> Result<RowSelection<'a>, Fault> {
+        self.last_range = Some(range.clone());
+        let chunked = self.chunked;
+        let mut source = RowSource::Range;
+        if chunked.saved_keys.is_some() {
+            let connection = &mut *self.sandbox.connection;
+            let query = chunked.keyed.in_order(&chunked.keyed.row_key.bound(""), chunked.both_filters().as_deref());
+            let mut keys = Vec::new();
+            for sql in seek::statements(connection, &chunked.keyed, &query, range)? {
+                keys.extend(connection.rows(&sql, range)?.into_iter().map(Bound));
+            }
+            source = RowSource::Keys(keys);
+        }
+        Ok(RowSelection { chunked, range: range.clone(), source, can_shrink: rows > 1 })
+    }
+}
