@@ -81,7 +81,7 @@ fn renumbered_rows_are_refused() {
         stopped("id, n", Rowids::WithGaps).sql(change).run_is_refused("", "checkpoints may not say");
     }
     let renumber = "CREATE TABLE x (id INTEGER PRIMARY KEY, n); INSERT INTO x SELECT 100 - id, n FROM t; DROP TABLE t; ALTER TABLE x RENAME TO t";
-    stopped("id INTEGER PRIMARY KEY, n", Rowids::WithGaps).sql(renumber).run_is_refused("", "has been rebuilt");
+    stopped("id INTEGER PRIMARY KEY, n", Rowids::WithGaps).sql(renumber).run_is_refused("", "may have been rebuilt");
 }
 
 #[test]

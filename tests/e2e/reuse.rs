@@ -39,15 +39,35 @@ fn a_program_that_breaks_the_protocol_fails_its_step() {
         ("sed -u '/^$/Q'", "exited in the middle of a batch"),
         ("sed -u '/^$/d'", "took longer than its timeout of 2s; with `reuse` it must print one empty line"),
         (r"sed -u 's/^$/\n/'", "printed more after the empty line"),
-        // Each batch's answers come one batch late.
-        (
-            r#"while read -r line; do [ "$line" ] || echo; [ "$line" ] && last=$line; done; echo "$last""#,
-            "printed lines after its last batch",
-        ),
+        (r#"cat; echo '{"id": 1, "n": 0}'"#, "printed lines after its last batch"),
     ] {
         let scene = scene_with(program, "reuse\ntimeout 2s\ndegree 1");
         scene.run("").exits(1).stderr_has(words);
     }
+}
+
+#[test]
+fn a_stray_empty_line_loses_no_answers() {
+    let program = r#"import sys, time
+for line in sys.stdin:
+    if '"id":20,' in line:
+        print(flush=True)
+        time.sleep(0.3)
+    print(line, end="", flush=True)"#;
+    let scene = Scene::new(&counters(30));
+    let pipe = PIPE.replace("sh program.sh", "python3 program.py");
+    scene.write("program.py", program).step(&format!("{pipe}\nreuse\nchunk 1 ways"));
+    scene.run("").exits(1).stderr_has("printed more after the empty line");
+    scene.write("program.py", program.replace("print(flush=True)", "pass"));
+    scene.run("").exits(0);
+    assert_eq!(scene.query("SELECT DISTINCT n FROM t"), "1");
+}
+
+#[test]
+fn a_program_may_leave_rows_unanswered() {
+    let scene = scene_with(r#"echo >> starts; sed -u '/5,"n"/d'"#, "reuse\nbatch 50 rows\ndegree 1");
+    scene.run_matches("", "UPDATE t SET n = 1 WHERE id % 10 <> 5");
+    assert_eq!(scene.read("starts").len(), 1);
 }
 
 #[test]

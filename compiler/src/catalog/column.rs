@@ -42,6 +42,50 @@ impl Column {
         }
     }
 
+    /// Whether two different values of this column can equal one value of another, because the comparison converts them.
+    pub(crate) fn may_round_when_compared_with(&self, other: &Column) -> bool {
+        if self.declared_type == other.declared_type {
+            return false;
+        }
+        match other.base_type() {
+            "real" | "double precision" => !["smallint", "integer", "real"].contains(&self.base_type()),
+            "character" => self.base_type() != "character",
+            "timestamp with time zone" => self.base_type() != "date",
+            other => other.ends_with("citext"),
+        }
+    }
+
+    /// Whether PostgreSQL stores every value of this column in another as it is, or else fails.
+    pub(crate) fn is_stored_exactly_in(&self, other: &Column) -> bool {
+        const INTEGERS: [&str; 3] = ["smallint", "integer", "bigint"];
+        let is_integer = INTEGERS.contains(&self.base_type());
+        let is_text = ["text", "character varying"].contains(&self.base_type());
+        let takes_text = ["text", "character varying"].contains(&other.base_type());
+        self.declared_type == other.declared_type
+            || (is_integer && (INTEGERS.contains(&other.base_type()) || takes_text))
+            || ((is_integer || self.base_type() == "numeric") && other.declared_type == "numeric")
+            || (is_integer && other.base_type() == "numeric" && !other.declared_type.contains('-'))
+            || ((is_text || self.base_type() == "uuid") && takes_text && self.fits_length_of(other))
+    }
+
+    /// The declared type without its length or precision, unless that stands in the middle of it.
+    fn base_type(&self) -> &str {
+        match self.declared_type.split_once('(') {
+            Some((base, rest)) if rest.ends_with(')') => base,
+            _ => &self.declared_type,
+        }
+    }
+
+    /// A string that is too long for a column loses the spaces at its end.
+    fn fits_length_of(&self, other: &Column) -> bool {
+        let length = |column: &Column| column.declared_type.split(['(', ')']).nth(1)?.parse::<u32>().ok();
+        match (length(self), length(other)) {
+            (Some(own), Some(room)) => own <= room,
+            (None, Some(_)) => self.declared_type == "uuid",
+            (_, None) => true,
+        }
+    }
+
     /// The definition of a column, with no constraints, that stores and compares as this one does.
     pub fn definition_as(&self, dialect: Dialect, name: &str) -> String {
         let ty = if dialect.enforces_column_types() { &self.declared_type } else { self.type_with_same_affinity() };

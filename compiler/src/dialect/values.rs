@@ -19,6 +19,14 @@ impl Dialect {
         }
     }
 
+    /// Whether a list of values can be one parameter. If not, it goes into a temporary table.
+    pub fn has_arrays(self) -> bool {
+        match self {
+            Self::Sqlite => false,
+            Self::Postgres => true,
+        }
+    }
+
     /// Whether values arrive as text, whose meaning depends on the type of their column. Otherwise each value has a
     /// type of its own.
     pub fn returns_values_as_text(self) -> bool {

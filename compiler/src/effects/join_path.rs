@@ -74,7 +74,14 @@ impl JoinedValue {
         let converts_alike =
             own.affinity.is_numeric() || other.affinity == own.affinity || other.affinity == Affinity::Blob;
         let collates_alike = other.collation.is_none() || other.collation == own.collation;
-        is_rowid || (converts_alike && collates_alike)
+        let is_rounded = self.path.table.dialect.enforces_column_types() && own.may_round_when_compared_with(other);
+        is_rowid || (converts_alike && collates_alike && !is_rounded)
+    }
+
+    /// Whether a column that is given this value then holds it, and not one that it was rounded or cut to.
+    pub fn is_stored_exactly_in(&self, column: &Column) -> bool {
+        !self.path.table.dialect.enforces_column_types()
+            || self.definition().is_some_and(|own| own.is_stored_exactly_in(column))
     }
 
     /// The name of the column, if it is one of the source row itself.

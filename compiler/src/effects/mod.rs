@@ -174,7 +174,7 @@ impl Effects {
     /// The columns that are given new values. A link that is set to NULL ends, and does not pass to another row.
     fn reassigned_columns(&self) -> Vec<TableColumn> {
         let mut columns = Vec::new();
-        for write in &self.writes {
+        for write in self.writes.iter().chain(&self.changed_inserts) {
             for change in write.kind.changes().iter().filter(|change| change.value != NewValue::Null) {
                 columns.push(TableColumn { table: write.table.clone(), name: change.column.clone() });
             }

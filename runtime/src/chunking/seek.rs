@@ -5,7 +5,7 @@ use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, KeyedSource, TempTable};
 
 use crate::base::Fault;
-use crate::db::{Access, Connection, Params, params};
+use crate::db::{Access, Connection, Params, RangeAndKeys, params};
 
 /// A range as index seeks.
 pub fn segments(connection: &mut dyn Connection, key: &Key, range: &KeyRange) -> Result<Vec<Segment>, Fault> {
@@ -115,23 +115,30 @@ pub fn sorted_below(
     let key = key.numbered('k', None);
     let range = KeyRange { lo: None, hi: Some(top.clone()) };
     // With `top` among them, the last one is known to be equal to it.
-    let rows: Vec<_> = positions.into_iter().chain([top.clone()]).map(|bound| bound.0).collect();
-    connection.in_transaction(Access::Read, |connection| {
-        connection.reset_temp_table(&TempTable::new(key.dialect, TABLE, &key.definitions(), ""))?;
-        connection.insert(TABLE, &rows)?;
+    let positions: Vec<_> = positions.into_iter().chain([top.clone()]).collect();
+    let sort = |connection: &mut dyn Connection, from: &str, params: &dyn Params| {
         let mut sorted = Vec::new();
         for segment in key.segments(&range, 0) {
             let sql = format!(
-                "SELECT {} FROM {TABLE} WHERE {} GROUP BY {} ORDER BY {}",
+                "SELECT {} FROM {from} WHERE {} GROUP BY {} ORDER BY {}",
                 key.bound(""),
                 key.condition("", &segment),
                 key.columns(""),
                 key.order_by("")
             );
-            let rows = connection.with_exact_output(|connection| connection.rows(&sql, &range))?;
+            let rows = connection.with_exact_output(|connection| connection.rows(&sql, params))?;
             sorted.extend(rows.into_iter().map(Bound));
         }
         sorted.pop();
+        Ok(sorted)
+    };
+    if key.dialect.has_arrays() {
+        return sort(connection, &format!("({}) AS {TABLE}", key.unnested()), &RangeAndKeys::new(&range, &positions));
+    }
+    connection.in_transaction(Access::Read, |connection| {
+        connection.reset_temp_table(&TempTable::new(key.dialect, TABLE, &key.definitions(), ""))?;
+        connection.insert(TABLE, &positions.into_iter().map(|bound| bound.0).collect::<Vec<_>>())?;
+        let sorted = sort(connection, TABLE, &range)?;
         connection.execute(&format!("DROP TABLE {TABLE}"), params![])?;
         Ok(sorted)
     })

@@ -40,6 +40,9 @@ pub struct CommandState {
     pub control: Mutex<Control>,
     /// When each step was started, once that has been reported.
     pub started_steps: Mutex<HashMap<StepId, Instant>>,
+    /// For a step and a wave, how many statements of `between waves` have run. One such as `CLUSTER` changes the
+    /// schema, and so ends its round, and must not run again in each of the next.
+    pub run_between_waves: Mutex<HashMap<(StepId, usize), usize>>,
 }
 
 pub struct RunContext<'a> {

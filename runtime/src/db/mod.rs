@@ -8,8 +8,8 @@ mod setup;
 mod transaction;
 
 pub use self::connection::{BATCH_BYTES, Connection, DEFAULT_HOLD, ResultColumn, RowHandler, ServerSession};
-pub use self::params::Params;
 pub(crate) use self::params::params;
+pub use self::params::{Params, RangeAndKeys};
 pub use self::row::{FromValue, Row};
 pub use self::setup::{CommitHook, Notice, NoticeSink, Purpose, ReadLoad, Setup};
 pub use self::transaction::{Access, Snapshot, Transaction};

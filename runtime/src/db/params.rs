@@ -1,7 +1,7 @@
 //! The values of a statement's parameters.
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::key::KeyRange;
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
 
 pub trait Params {
     /// `name` starts with its colon.
@@ -21,6 +21,38 @@ impl Params for Vec<Value> {
         let number: usize = name[1..].parse().ok()?;
         self.as_slice().get(number.checked_sub(1)?)
     }
+}
+
+/// The ends of a range, and `:keys1`, `:keys2` and so on, for [`Key::unnested`](rowmill_compiler::catalog::key::Key::unnested).
+pub struct RangeAndKeys<'a> {
+    range: &'a KeyRange,
+    /// The text of an array for each part of the key.
+    arrays: Vec<Value>,
+}
+
+impl<'a> RangeAndKeys<'a> {
+    pub fn new(range: &'a KeyRange, keys: &[Bound]) -> Self {
+        let parts = keys.first().map_or(0, |key| key.0.len());
+        Self { range, arrays: (0..parts).map(|part| array(keys.iter().map(|key| &key.0[part]))).collect() }
+    }
+}
+
+impl Params for RangeAndKeys<'_> {
+    fn get(&self, name: &str) -> Option<&Value> {
+        match name.strip_prefix(":keys") {
+            Some(number) => self.arrays.as_slice().get(number.parse::<usize>().ok()?.checked_sub(1)?),
+            None => self.range.parameter(name),
+        }
+    }
+}
+
+/// The text of a PostgreSQL array. Its server gives all values as text.
+fn array<'v>(values: impl Iterator<Item = &'v Value>) -> Value {
+    let item = |value: &Value| match value.text() {
+        Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
+        None => value.to_string(),
+    };
+    format!("{{{}}}", values.map(item).collect::<Vec<_>>().join(",")).into()
 }
 
 /// The values of `:1`, `:2` and so on, from anything that converts to a [`Value`].

@@ -102,7 +102,12 @@ impl<'a> ProcessPool<'a> {
                 Process::start(&self.program, &path, lines)?
             }
         };
-        let kept = process.answer(&self.program, &mut |line| output.push(line))?;
+        let mut kept = process.answer(&self.program, &mut |line| output.push(line))?;
+        if output.lines().count() != input.rows().len()
+            && let Some(process) = kept.take()
+        {
+            kept = process.confirm_end_of_batch(&self.program)?;
+        }
         lock(&self.idle).extend(kept);
         Ok(output)
     }

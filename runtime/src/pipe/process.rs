@@ -116,6 +116,23 @@ impl<'a> Process<'a> {
         }
     }
 
+    /// Makes sure that the empty line which ended a batch was not a stray one, with more answers to follow. The program
+    /// is sent a batch with no rows, which it only reads once it has answered all before. Gives it back if it is still there.
+    pub fn confirm_end_of_batch(mut self, program: &Program) -> Result<Option<Self>, Fault> {
+        self.queue_batch(b"\n".to_vec());
+        let mut has_printed = false;
+        let result = self.exchange(program, &mut |line| {
+            has_printed = !line.trim_ascii().is_empty();
+            if has_printed { Err(unasked_output()) } else { Ok(()) }
+        });
+        match result {
+            Ok(()) => Ok(Some(self)),
+            // It need not cope with an empty batch. That it has read it is enough.
+            Err(Abort::Program(_)) if self.has_exited && !has_printed && self.stdin.is_all_read() => Ok(None),
+            Err(abort) => Err(self.into_fault(abort)),
+        }
+    }
+
     /// Tells a reused program that no batch follows.
     pub fn close_input(&mut self) {
         self.stdin.close();

@@ -14,9 +14,7 @@ use crate::steps::{check, once};
 pub struct GateRunner<'a> {
     step: RunningStep<'a>,
     wave: usize,
-    /// The statements of `between waves` that have not run yet.
-    statements_left: &'a [String],
-    /// Present while the first of those is an incremental vacuum.
+    /// Present while the next statement of `between waves` is an incremental vacuum.
     page_freer: Option<PageFreer>,
 }
 
@@ -26,9 +24,11 @@ impl<'a> TaskRunner<'a> for GateRunner<'a> {
         // Another process may have done it all already.
         if steps::load(connection.sql(), step.id())?.last_gated_wave < wave {
             connection.verify_progress()?;
-            if let [sql, rest @ ..] = self.statements_left {
+            let counts = &step.run.command.run_between_waves;
+            let done = lock(counts).get(&(step.id(), wave)).copied().unwrap_or(0);
+            if let Some(sql) = step.context.step.between_waves.get(done) {
                 if self.run_between_waves(connection, sql)? {
-                    self.statements_left = rest;
+                    lock(counts).insert((step.id(), wave), done + 1);
                 }
                 return Ok(AttemptOutcome::Continue);
             }
@@ -41,7 +41,7 @@ impl<'a> TaskRunner<'a> for GateRunner<'a> {
 
 impl<'a> GateRunner<'a> {
     pub fn new(step: RunningStep<'a>, wave: usize) -> Self {
-        Self { step, wave, statements_left: &step.context.step.between_waves, page_freer: None }
+        Self { step, wave, page_freer: None }
     }
 
     /// Says whether the statement is done.

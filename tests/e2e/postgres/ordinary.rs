@@ -48,6 +48,28 @@ fn locking_clauses_slices_and_fields_are_followed() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn keys_that_become_equal_on_their_way_into_a_table_are_not_taken_for_distinct() {
+    let lower =
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.id = lower(NEW.id); RETURN NEW; END';
+        CREATE TRIGGER g BEFORE INSERT ON seen FOR EACH ROW EXECUTE FUNCTION f()";
+    let sql = "INSERT INTO seen SELECT id FROM u WHERE NOT EXISTS (SELECT 1 FROM seen WHERE seen.id = u.id)";
+    for (from, to, trigger) in [
+        ("timestamp", "date", ""),
+        ("numeric", "int", ""),
+        ("varchar", "char(8)", ""),
+        ("text", "varchar(2)", ""),
+        ("bigint", "float8", ""),
+        ("text", "text", lower),
+    ] {
+        let scene = scene(&format!("CREATE TABLE u (id {from} PRIMARY KEY); CREATE TABLE seen (id {to}); {trigger}"));
+        each_chunk(&scene, "u", sql).run_is_refused("", "self_read");
+    }
+    let scene = scene("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1); CREATE TABLE seen (id bigint)");
+    each_chunk(&scene, "u", sql).run_matches("", sql);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_merge_gives_its_own_result_or_is_refused() {
     let scene =
         scene(&(counters(30) + "CREATE TABLE m (id int PRIMARY KEY, n int); INSERT INTO m SELECT id * 2, id FROM t"));
@@ -122,9 +144,12 @@ fn rows_and_arrays_serve_as_keys() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_plain_statement_needs_no_temporary_table() {
-    let scene = scene(&counters(20));
+    // It has enough pages to be planned from a sample.
+    let scene = scene(&(counters(10_000) + "UPDATE t SET v = repeat('x', 1000); ANALYZE t"));
     let flag = as_role(&scene, "GRANT SELECT, DELETE ON t TO ROLE");
-    each_chunk(&scene, "t", "DELETE FROM t WHERE id > 5").run_matches(&flag, "DELETE FROM t WHERE id > 5");
+    for sql in ["DELETE FROM t WHERE id IN (1, 5000)", "DELETE FROM t WHERE n = 0"] {
+        scene.step(&format!("source t\neach chunk {{ {sql} }}")).run_matches(&format!("{flag} --again"), sql);
+    }
 }
 
 #[test]

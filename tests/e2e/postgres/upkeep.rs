@@ -51,6 +51,16 @@ fn a_vacuum_between_waves_lets_an_update_reuse_its_space() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn upkeep_that_rewrites_the_source_runs_once_for_each_wave() {
+    for upkeep in ["VACUUM FULL t", "CLUSTER t USING t_pkey", "REINDEX TABLE t"] {
+        scene(&counters(100))
+            .step(&format!("{INCREMENT}\nchunk 4 ways\nwaves 1 chunk\nbetween waves {{ {upkeep} }}"))
+            .run_matches("--for 30s", "UPDATE t SET n = 1");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn the_server_s_notices_are_shown_but_not_without_end() {
     let scene = scene("");
     scene.step(

@@ -138,6 +138,17 @@ impl Key {
         is_among(&own, &columns, &format!("SELECT {} FROM {table}", selected.join(", ")))
     }
 
+    /// On PostgreSQL, a query for the keys that the parameters `:keys1`, `:keys2` and so on list. Each is an array of
+    /// text, for one part.
+    pub fn unnested(&self) -> String {
+        let numbers = 1..=self.parts.len();
+        let arrays: Vec<_> = numbers.clone().map(|number| format!("CAST(:keys{number} AS text[])")).collect();
+        let texts: Vec<_> = numbers.map(|number| format!("text_{number}")).collect();
+        let typed = |(part, text): (&KeyPart, &String)| format!("{} AS {}", part.typed_parameter(text), part.sql());
+        let columns: Vec<_> = self.parts.iter().zip(&texts).map(typed).collect();
+        format!("SELECT {} FROM unnest({}) AS listed ({})", columns.join(", "), arrays.join(", "), texts.join(", "))
+    }
+
     /// True of the row with one key. `value` gives the SQL for the part at each position.
     pub fn equals(&self, prefix: &str, value: impl Fn(usize) -> String) -> String {
         let term = |(at, part): (usize, &KeyPart)| {

@@ -107,7 +107,7 @@ impl KeyPart {
     }
 
     /// A parameter that compares as this part does, with no column beside it.
-    fn typed_parameter(&self, parameter: &str) -> String {
+    pub(super) fn typed_parameter(&self, parameter: &str) -> String {
         if self.dialect.enforces_column_types() {
             format!("CAST({parameter} AS {}){}", self.column.declared_type, self.explicit_collate())
         } else {

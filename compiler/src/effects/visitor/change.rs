@@ -185,7 +185,14 @@ impl<'a> Visitor<'a> {
 
     /// The lineage of the rows that have the same values as an inserted row in these columns.
     fn inserted_lineage<'c>(&self, table: &Rc<Table>, columns: impl Iterator<Item = &'c OutputColumn>) -> Lineage {
-        let values = columns.filter_map(|column| Some((column.name.clone(), column.value.clone()?)));
+        let mut values = Vec::new();
+        for column in columns {
+            if let (Some(value), Some(definition)) = (&column.value, table.column(&column.name))
+                && value.is_stored_exactly_in(definition)
+            {
+                values.push((column.name.clone(), value.clone()));
+            }
+        }
         self.environment.paths.lineage(table, values)
     }
 
