@@ -28,14 +28,23 @@ fn abandon_does_not_start_a_finished_job_again() {
 
 #[test]
 fn a_move_that_is_abandoned_after_any_crash_leaves_each_row_in_one_file() {
-    for moment in 0.. {
-        let scene = Scene::new(&counters(20));
-        if !scene.job(ARCHIVE).run_with_fault(Options::default(), FaultKind::Fatal, moment).met_fault {
-            break;
+    // It follows no run, one that has finished, or one that was abandoned itself.
+    for earlier_run in [None, Some(""), Some("--max-chunks 1")] {
+        for moment in 0.. {
+            let scene = Scene::new(&counters(20));
+            scene.job(&format!("repeatable\n{ARCHIVE}"));
+            if let Some(flags) = earlier_run {
+                scene.run(flags);
+            }
+            scene.sql("INSERT INTO t VALUES (21, 0, ''), (22, 0, '')");
+            let options = Options { abandon: true, ..Options::default() };
+            if !scene.run_with_fault(options, FaultKind::Fatal, moment).met_fault {
+                break;
+            }
+            scene.run("--abandon").exits(0);
+            let archived = Database::Sqlite(scene.path("old.db")).query("SELECT count(*), count(DISTINCT id) FROM t");
+            assert_eq!([scene.query("SELECT count(*) FROM t"), archived], ["0", "22 22"], "{earlier_run:?} {moment}");
         }
-        scene.run("--abandon").exits(0);
-        let archived = Database::Sqlite(scene.path("old.db")).query("SELECT count(*), count(DISTINCT id) FROM t");
-        assert_eq!((scene.query("SELECT count(*) FROM t"), archived), ("0".to_owned(), "20 20".to_owned()), "{moment}");
     }
 }
 

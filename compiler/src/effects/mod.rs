@@ -162,7 +162,9 @@ impl Effects {
         for (index, statement) in step.statements.iter().enumerate() {
             let mut visitor = Visitor::new(&environment, &mut found, &statement.sql, Some(index));
             visitor.visit_statement(&statement.outline);
-            let access = visitor.into_batch_access();
+            let mut access = visitor.into_batch_access();
+            // A `MERGE` fails if it meets a row twice.
+            access.is_idempotent &= statement.merge.is_none();
             found.effects.batch_accesses.push(access);
         }
         if step.source.dialect.after_triggers_see_whole_statement() {

@@ -57,17 +57,18 @@ pub fn release_archives(
     let was_killed_with_files =
         runs::last(source, job)?.is_some_and(|run| run.state == RunState::Running && run.settings.contains("attach "));
     let mut unreleased = Vec::new();
-    for step in steps::moves_of_job(source, job, format)? {
+    let moves = steps::moves_of_job(source, job, format)?;
+    for step in &moves {
         let path = step.archive.as_ref().map(|stored| files::resolve(stored, source_path));
         match path {
             Some(path) if path.exists() => {
                 let mut archive =
                     Archive::new("", &path, source_path, &Setup::default(), hook.cloned()).under_source_lock();
-                archive.release(job, &step).map_err(|fault| archive.explain(fault))?;
+                archive.release(job, step, &moves).map_err(|fault| archive.explain(fault))?;
             }
             // Only format 1, which stored no types either, copied rows before it had stored the path.
             None if !step.types.is_empty() => {}
-            _ if was_killed_with_files && step.state == StepState::Started => unreleased.push(step.name),
+            _ if was_killed_with_files && step.state == StepState::Started => unreleased.push(step.name.clone()),
             _ => {}
         }
     }

@@ -91,6 +91,8 @@ fn a_merge_gives_its_own_result_or_is_refused() {
             "MERGE INTO t USING m ON m.id = t.id WHEN NOT MATCHED THEN INSERT VALUES (m.id, 0)",
             "inserts into the step's source",
         ),
+        // As one statement it fails, since it meets a row twice.
+        ("MERGE INTO m USING t ON m.id = t.id % 4 WHEN MATCHED THEN DELETE", "chunk_use"),
         // A later batch would find the rows that an earlier one has inserted.
         ("MERGE INTO m USING t ON m.n = t.n WHEN NOT MATCHED THEN INSERT VALUES (t.id + 500, t.n)", "error["),
         (

@@ -39,7 +39,9 @@ pub fn of_step(
         return Ok(of_own_entry(archive, entry, step));
     }
     let has_forgotten_runs = entries.iter().any(|entry| entry.is_forgotten && !archive.is_of_other_database(entry));
-    if has_forgotten_runs && source_has_last_archived_row(archive, source, &action.tables[0])? {
+    // The last batch of a step that was killed is rightly in both files, until it is taken back.
+    let has_open_batch = entries.iter().any(|entry| entry.previous_batch.is_some());
+    if has_forgotten_runs && !has_open_batch && source_has_last_archived_row(archive, source, &action.tables[0])? {
         return Ok(Some(refusals::restored_source(&archive.path, step.job)));
     }
     if step.has_moved_rows && !fits_format_1(archive, source, action, step.record)? {

@@ -194,15 +194,17 @@ impl Archive {
         self.write(|db| Ok(ledger::make_level(db, step, committed)?))
     }
 
-    /// Notes that a job's steps are leaving the source's records. The caller holds the source's write lock.
-    pub fn release(&mut self, job: &str, step: &StepRecord) -> Result<(), Fault> {
+    /// Notes that one of the `recorded` steps of a job is leaving the source's records. The caller holds the source's
+    /// write lock.
+    pub fn release(&mut self, job: &str, step: &StepRecord, recorded: &[StepRecord]) -> Result<(), Fault> {
         let mut entries = ledger::entries(self.db()?)?;
         entries.retain(|entry| entry.job == job && !entry.is_forgotten && !self.is_of_other_database(entry));
         if entries.iter().any(|entry| entry.step == step.id && entry.fits(step.last_move_batch)) {
             self.undo_uncommitted_copies(step.id, step.last_move_batch)?;
         }
         // Those of a run that a restore has taken from the records go too.
-        entries.retain(|entry| entry.step == step.id || self.source_of(entry) == self.source);
+        let is_recorded = |entry: &Entry| recorded.iter().any(|other| other.id == entry.step);
+        entries.retain(|entry| entry.step == step.id || (!is_recorded(entry) && self.source_of(entry) == self.source));
         if entries.is_empty() {
             return Ok(());
         }

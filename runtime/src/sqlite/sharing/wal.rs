@@ -13,6 +13,7 @@ use rusqlite::Connection;
 use super::file_locks::{FileLocks, JournalMode};
 use super::write_lock::WriteLock;
 use crate::base::mutex::lock;
+use crate::base::suspension::LockGuard;
 use crate::base::{Fault, FaultKind};
 use crate::sqlite::handle;
 
@@ -67,6 +68,7 @@ struct LogPages {
 }
 
 fn checkpoint(db: &Connection, mode: &str) -> Result<CheckpointResult, Fault> {
+    let _guard = LockGuard::new();
     let mut statement = db.prepare_cached(&format!("PRAGMA wal_checkpoint({mode})"))?;
     let read = |row: &rusqlite::Row| {
         let is_busy: bool = row.get(0)?;
