@@ -21,13 +21,11 @@ UPDATE orders NOT INDEXED SET region_id = c.region_id FROM customers c WHERE lik
   AND (orders.region_id IS NULL)
   AND (c.id = orders.customer_id);
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT orders.id FROM orders NOT INDEXED, customers c WHERE likelihood(orders.id > :lo, 0.03) AND likelihood(orders.id <= :hi, 0.03)
-  AND (orders.region_id IS NULL)
-  AND (c.id = orders.customer_id)
-ORDER BY orders.id;
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT orders.id AS id FROM orders, customers c WHERE (orders.region_id IS NULL)
+  AND (c.id = orders.customer_id);
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 UPDATE orders NOT INDEXED SET region_id = c.region_id FROM customers c WHERE orders.id IN (SELECT r1 FROM rowmill_keys)
   AND (orders.region_id IS NULL)
   AND (c.id = orders.customer_id);

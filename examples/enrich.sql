@@ -26,3 +26,13 @@ ORDER BY customers.id;
 -- If the rows still read the same, this runs for each line that it printed.
 UPDATE customers SET phone = :phone WHERE id IN (SELECT id FROM rowmill_batch)
   AND (id = :id);
+
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT id FROM customers
+WHERE (phone NOT LIKE '+%');
+
+-- and a batch may test just those again, with this in place of its first statement.
+INSERT INTO rowmill_batch (id)
+SELECT id FROM customers NOT INDEXED
+WHERE id IN (SELECT r1 FROM rowmill_keys)
+  AND (phone NOT LIKE '+%');

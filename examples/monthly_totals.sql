@@ -31,3 +31,18 @@ INSERT INTO monthly_totals
 SELECT group_1 AS month, group_2, coalesce(sum(count_3), 0), sum(sum_4), (sum(sum_5) / nullif(sum(count_6), 0))
 FROM rowmill_partials
 GROUP BY group_1, group_2;
+
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT o.id AS id FROM orders o
+JOIN customers c ON c.id = o.customer_id
+JOIN regions r ON r.id = c.region_id
+WHERE 1 = 1;
+
+-- and a batch may test just those again, with this in place of its first statement.
+INSERT INTO rowmill_partials
+SELECT substr(o.placed_at, 1, 7), r.name, count(*), sum(o.cents), total(o.cents), count(o.cents)
+FROM orders o NOT INDEXED
+JOIN customers c ON c.id = o.customer_id
+JOIN regions r ON r.id = c.region_id
+WHERE o.id IN (SELECT r1 FROM rowmill_keys)
+GROUP BY 1, 2;

@@ -15,13 +15,11 @@ DELETE FROM events NOT INDEXED
 WHERE id > :lo AND id <= :hi
   AND (kind = 'search' AND at < date(:now, (-90) || ' days'));
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT events.id FROM events NOT INDEXED
-WHERE id > :lo AND id <= :hi
-  AND (kind = 'search' AND at < date(:now, (-90) || ' days'))
-ORDER BY events.id;
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT events.id AS id FROM events
+WHERE (kind = 'search' AND at < date(:now, (-90) || ' days'));
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 DELETE FROM events NOT INDEXED
 WHERE id IN (SELECT r1 FROM rowmill_keys)
   AND (kind = 'search' AND at < date(:now, (-90) || ' days'));

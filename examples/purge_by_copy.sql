@@ -26,15 +26,13 @@ WHERE likelihood(e.id > :lo, 0.03) AND likelihood(e.id <= :hi, 0.03)
   AND (r.keeps_history AND c.closed_at IS NULL)
 ORDER BY e.id;
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT e.id FROM events e NOT INDEXED
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT e.id AS id FROM events e
 JOIN customers c ON c.id = e.customer_id
 JOIN regions r ON r.id = c.region_id
-WHERE likelihood(e.id > :lo, 0.03) AND likelihood(e.id <= :hi, 0.03)
-  AND (r.keeps_history AND c.closed_at IS NULL)
-ORDER BY e.id;
+WHERE r.keeps_history AND c.closed_at IS NULL;
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 INSERT INTO events_kept
 SELECT e.*
 FROM events e NOT INDEXED

@@ -51,13 +51,11 @@ DELETE FROM views NOT INDEXED
 WHERE id > :lo AND id <= :hi
   AND (seen_at < '2024-04-01');
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT views.id FROM views NOT INDEXED
-WHERE id > :lo AND id <= :hi
-  AND (seen_at < '2024-04-01')
-ORDER BY views.id;
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT views.id AS id FROM views
+WHERE (seen_at < '2024-04-01');
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 DELETE FROM views NOT INDEXED
 WHERE id IN (SELECT r1 FROM rowmill_keys)
   AND (seen_at < '2024-04-01');

@@ -34,13 +34,11 @@ ORDER BY orders.id;
 UPDATE orders NOT INDEXED SET cents = cents - 150
 WHERE id IN (SELECT id FROM rowmill_batch);
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT id FROM orders NOT INDEXED
-WHERE id > :lo AND id <= :hi
-  AND (placed_at BETWEEN '2021-01-01' AND '2021-12-31')
-ORDER BY id;
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT id FROM orders
+WHERE (placed_at BETWEEN '2021-01-01' AND '2021-12-31');
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 INSERT INTO rowmill_batch (id)
 SELECT id FROM orders NOT INDEXED
 WHERE id IN (SELECT r1 FROM rowmill_keys)

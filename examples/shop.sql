@@ -78,12 +78,10 @@ INSERT INTO order_lines SELECT o.id, r.id, 'SKU-' || (o.id * r.id % 9973) FROM o
   AND (r.id <= 2)
 ORDER BY o.id;
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT o.id FROM orders o NOT INDEXED CROSS JOIN regions r WHERE likelihood(o.id > :lo, 0.03) AND likelihood(o.id <= :hi, 0.03)
-  AND (r.id <= 2)
-ORDER BY o.id;
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT o.id AS id FROM orders o CROSS JOIN regions r WHERE r.id <= 2;
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 INSERT INTO order_lines SELECT o.id, r.id, 'SKU-' || (o.id * r.id % 9973) FROM orders o NOT INDEXED CROSS JOIN regions r WHERE o.id IN (SELECT r1 FROM rowmill_keys)
   AND (r.id <= 2)
 ORDER BY o.id;
@@ -101,12 +99,10 @@ SELECT o.customer_id, iif(r.id = 1, 'login', 'search'), o.placed_at FROM orders 
   AND (r.id <= 2)
 ORDER BY o.id;
 
--- Where few rows match, workers list them in rowmill_keys ahead of the writer, with no lock held,
-SELECT o.id FROM orders o NOT INDEXED CROSS JOIN regions r WHERE likelihood(o.id > :lo, 0.03) AND likelihood(o.id <= :hi, 0.03)
-  AND (r.id <= 2)
-ORDER BY o.id;
+-- Where few rows match, they are found with no lock held, by an index if there is one,
+SELECT o.id AS id FROM orders o CROSS JOIN regions r WHERE r.id <= 2;
 
--- and the writer tests them again, with this in place of the first statement above.
+-- and a batch may test just those again, with this in place of its first statement.
 INSERT INTO events (customer_id, kind, at)
 SELECT o.customer_id, iif(r.id = 1, 'login', 'search'), o.placed_at FROM orders o NOT INDEXED CROSS JOIN regions r WHERE o.id IN (SELECT r1 FROM rowmill_keys)
   AND (r.id <= 2)

@@ -110,7 +110,9 @@ fn outlined(sql: Sql) -> Result<OutlinedStatement, &'static str> {
 
 fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, statement: &OutlinedStatement) -> Effects {
     let statements = std::slice::from_ref(statement);
-    Effects::of_step(catalog, &StepSql { source, filter: None, filter_once: None, statements, foreign_keys: false })
+    let step =
+        StepSql { source, filter: None, filter_once: None, statements, foreign_keys: false, deletes_children: false };
+    Effects::of_step(catalog, &step)
 }
 
 fn bounded(keyed: &KeyedSource, statement: &OutlinedStatement, effects: &Effects) -> BoundedSql {

@@ -40,7 +40,7 @@ pub fn text(program: &Program, plan: &JobPlan) -> String {
             text += &format!(" (after {})", predecessors.join(", "));
         }
         text += ": ";
-        text += &match step.chunked() {
+        text += &match &plan.steps[index].chunked {
             Some(chunked) => chunked_step_text(chunked, &plan.steps[index]),
             None => format!("{}\n", step_kind(step)),
         };
@@ -60,12 +60,19 @@ fn chunked_step_text(chunked: &ChunkedStep, plan: &StepPlan) -> String {
     if plan.is_provisional {
         text += "  An earlier step changes this source, so it is planned anew when it starts.\n";
     }
+    for sentence in &plan.approach {
+        text += &format!("  {sentence}\n");
+    }
+    let mut headings = vec!["chunk", "wave", "after", "up to"];
+    if plan.chunks.iter().any(|chunk| chunk.range.partition.is_some()) {
+        headings.push("in");
+    }
     let mut rows: Vec<_> = plan.chunks.iter().map(chunk_row).collect();
     if rows.len() > MOST_LISTED {
         rows.splice(LISTED_AT_EACH_END..rows.len() - LISTED_AT_EACH_END, [vec!["...".to_owned()]]);
     }
     if !rows.is_empty() {
-        text += &table::render("  ", &["chunk", "wave", "after", "up to"], rows);
+        text += &table::render("  ", &headings, rows);
     }
     text
 }
@@ -75,7 +82,10 @@ fn chunk_row(chunk: &Chunk) -> Vec<String> {
         Some(bound) => format::shortened(&bound.to_string(), BOUND_WIDTH),
         None => "-".to_owned(),
     };
-    vec![chunk.number.to_string(), chunk.wave.to_string(), cell(&chunk.range.lo), cell(&chunk.range.hi)]
+    let mut cells =
+        vec![chunk.number.to_string(), chunk.wave.to_string(), cell(&chunk.range.lo), cell(&chunk.range.hi)];
+    cells.extend(chunk.range.partition.iter().map(|partition| partition.name.clone()));
+    cells
 }
 
 pub fn json(program: &Program, plan: &JobPlan) -> String {
@@ -90,13 +100,20 @@ fn step_json(program: &Program, index: usize, plan: &StepPlan) -> Value {
         "kind": step_kind(step),
         "after": predecessors(program, index),
         "source": step.chunked().map(|chunked| chunked.keyed.table.sql()),
-        "key": step.chunked().map(|chunked| chunked.order().names().collect::<Vec<_>>()),
+        "key": plan.chunked.as_ref().map(|chunked| chunked.order().names().collect::<Vec<_>>()),
+        "approach": plan.approach,
         "provisional": plan.is_provisional,
-        "chunks": plan.chunks.iter().map(|chunk| chunk_json(step, chunk)).collect::<Vec<_>>(),
+        "chunks": plan.chunks.iter().map(|chunk| chunk_json(plan, chunk)).collect::<Vec<_>>(),
     })
 }
 
-fn chunk_json(step: &Step, chunk: &Chunk) -> Value {
-    let bound = |bound: &Option<Bound>| Some(rowmill_runtime::json::of_bound(step.chunked()?.order(), bound.as_ref()?));
-    json!({"chunk": chunk.number, "wave": chunk.wave, "lo": bound(&chunk.range.lo), "hi": bound(&chunk.range.hi)})
+fn chunk_json(plan: &StepPlan, chunk: &Chunk) -> Value {
+    let bound =
+        |bound: &Option<Bound>| Some(rowmill_runtime::json::of_bound(plan.chunked.as_ref()?.order(), bound.as_ref()?));
+    let mut json =
+        json!({"chunk": chunk.number, "wave": chunk.wave, "lo": bound(&chunk.range.lo), "hi": bound(&chunk.range.hi)});
+    if let Some(partition) = &chunk.range.partition {
+        json["partition"] = json!(partition.name);
+    }
+    json
 }

@@ -39,14 +39,19 @@ fn sample_text(sample: &Sample) -> String {
     if let Some(error) = sample.skips.first() {
         text += &format!("  would skip rows at {}, as for: {error}\n", format::counted(sample.skips.len(), "place"));
     }
+    let in_a_run = if sample.takes_families_apart {
+        "a run would remove its children first, in batches"
+    } else {
+        "a run would hold its locks for all that time"
+    };
     for key in &sample.untried_rows {
         text += &format!(
-            "  row {}: not tried, since it alone takes over a second, and a run would hold its locks for all that time\n",
+            "  row {}: not tried, since it alone takes over a second, and {in_a_run}\n",
             format::shortened(&key.to_string(), VALUE_WIDTH)
         );
     }
     if let Some(time) = sample.slowest_row {
-        text += &format!("  a batch of a single row holds its locks for {}\n", format::duration(time.as_secs_f64()));
+        text += &format!("  a single row took {}; {in_a_run}\n", format::duration(time.as_secs_f64()));
     }
     for example in &sample.examples {
         text += &example_line(example);

@@ -43,6 +43,7 @@ fn single_statement(name: &str) -> &'static str {
         "purge_by_copy" => {
             "DELETE FROM events WHERE customer_id IN (SELECT id FROM customers WHERE closed_at NOTNULL OR region_id IN (2, 4))"
         }
+        "erase_customer" => "DELETE FROM orders WHERE customer_id = 7; DELETE FROM customers WHERE id = 7",
         "dedupe" => "DELETE FROM subscribers WHERE id NOT IN (SELECT min(id) FROM subscribers GROUP BY email)",
         "refund_fee" => "UPDATE orders SET cents = cents - 150 WHERE placed_at LIKE '2021%' AND cents >= 150",
         "nightly_purge" => "DELETE FROM events WHERE kind = 'search' AND at < date('now', '-90 days')",

@@ -12,6 +12,8 @@ mod erasure;
 mod examples;
 mod extensions;
 mod failures;
+mod families;
+mod finding;
 mod format_1;
 mod grammar;
 mod input;

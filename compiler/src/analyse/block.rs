@@ -21,6 +21,7 @@ impl Block {
             filter_once: source.filters.once.as_ref(),
             statements: &statements,
             foreign_keys: context.job().foreign_keys,
+            deletes_children: source.deletes_children,
         };
         let mut effects = Effects::of_step(context.catalog, &step);
         effects.errors.extend(statements.iter().find_map(|statement| merge_into_source(context, source, statement)));

@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use super::{Checked, Context, both, clock, validate};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::span::{Span, Spanned};
+use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Table, TableKind};
 use crate::effects::Filter;
 use crate::generate::splice::json_terms_last;
 use crate::generate::{BatchTable, KeyedSource};
 use crate::job::template::BATCH;
-use crate::job::{ChunkedClauses, Work};
+use crate::job::{ChunkedClauses, OrderColumn, Work};
 use crate::sql::{Edit, Sql, outline};
 
 /// The rows that a chunked step goes through.
@@ -22,10 +22,12 @@ pub(crate) struct Source {
     pub span: Span,
     pub keyed: KeyedSource,
     /// The columns after `by`, as the job names them.
-    pub by: Vec<Spanned<String>>,
+    pub by: Vec<OrderColumn>,
     /// Whether a query of the user's gives the bounds of the chunks, as values of those columns.
     pub has_chunk_by: bool,
     pub filters: Filters,
+    /// Whether the step is `delete with children`.
+    pub deletes_children: bool,
 }
 
 #[derive(Clone)]
@@ -45,6 +47,7 @@ impl Source {
             by: clauses.source.by.clone(),
             has_chunk_by: clauses.chunk_by.is_some(),
             filters,
+            deletes_children: matches!(clauses.work, Work::DeleteWithChildren(_)),
         }
     }
 
@@ -55,29 +58,29 @@ impl Source {
 
 /// Finds the table of `source`, the key that identifies its rows, and the key in whose order they are read.
 pub(crate) fn keyed_table(context: &mut Context, clauses: &ChunkedClauses<Sql>) -> Checked<KeyedSource> {
-    let table = context.table(&clauses.source.table)?;
+    let mut table = Table::clone(&*context.table(&clauses.source.table)?);
     let span = clauses.source.table.span;
     if matches!(table.kind, TableKind::View(_)) {
         let error = Diagnostic::error(format!("`{}` is a view, which has no key to walk", table.name));
         return Err(error.at(span).help("name the table behind it").into());
     }
-    let Some(row_key) = Key::of_rows(&table) else {
-        let help = if table.has_child_tables {
-            "its keys do not hold across the tables that inherit from it; \
-             give each of those a step, and its own rows a `once` step with ONLY"
-        } else {
-            "give it a primary key, or a unique index on NOT NULL columns"
-        };
-        let error = Diagnostic::error(format!("`{}` has no key that names its rows", table.name));
-        return Err(error.at(span).help(help).into());
-    };
+    let Some(row_key) = Key::of_rows_or_storage(&mut table) else { return Err(has_no_key(&table, span).into()) };
     let key = if context.catalog.is_complete() {
-        Key::of_source(&table, &row_key, &clauses.source)?
+        Key::of_source(&table, &row_key, &clauses.source.by)?
     } else {
         row_key.clone()
     };
     context.footprint.related.insert(table.sql());
-    Ok(KeyedSource { table: Table::clone(&table), key, row_key })
+    Ok(KeyedSource { table, key, row_key })
+}
+
+pub(crate) fn has_no_key(table: &Table, span: Span) -> Diagnostic {
+    let help = if table.has_child_tables {
+        "its keys do not hold across the tables that inherit from it; give each of those a step"
+    } else {
+        "give it a primary key, or a unique index on NOT NULL columns"
+    };
+    Diagnostic::error(format!("`{}` has no key that names its rows", table.name)).at(span).help(help)
 }
 
 /// Makes `{{ chunk }}` in the catalog, with every column of the source, so that the step's SQL can be validated.
@@ -92,8 +95,9 @@ pub(crate) fn create_batch_table(
     if !is_move && !context.rendered.definition(context.index).work.contains(BATCH) {
         return Ok(());
     }
-    let every_column = keyed.table.columns.iter().map(|column| column.name.clone()).collect();
-    let mut create = |keyed| context.create_temp_table(&BatchTable::new(keyed, &every_column, None, false).table, span);
+    let every_column = keyed.table.visible_columns().map(|column| column.name.clone()).collect();
+    let mut create =
+        |keyed| context.create_temp_table(&BatchTable::new(keyed, &every_column, None, false).rows.table, span);
     if create(keyed).is_ok() {
         return Ok(());
     }

@@ -57,19 +57,28 @@ impl Column {
 
     /// Whether PostgreSQL stores every value of this column in another as it is, or else fails.
     pub(crate) fn is_stored_exactly_in(&self, other: &Column) -> bool {
-        const INTEGERS: [&str; 3] = ["smallint", "integer", "bigint"];
-        let is_integer = INTEGERS.contains(&self.base_type());
+        let is_integer = self.is_integer();
         let is_text = ["text", "character varying"].contains(&self.base_type());
         let takes_text = ["text", "character varying"].contains(&other.base_type());
         self.declared_type == other.declared_type
-            || (is_integer && (INTEGERS.contains(&other.base_type()) || takes_text))
+            || (is_integer && (other.is_integer() || takes_text))
             || ((is_integer || self.base_type() == "numeric") && other.declared_type == "numeric")
             || (is_integer && other.base_type() == "numeric" && !other.declared_type.contains('-'))
             || ((is_text || self.base_type() == "uuid") && takes_text && self.fits_length_of(other))
     }
 
+    /// Whether its type is one of PostgreSQL's integers.
+    pub fn is_integer(&self) -> bool {
+        ["smallint", "integer", "bigint"].contains(&self.declared_type.as_str())
+    }
+
+    /// Its name in a table of rowmill's own, which cannot be that of one of PostgreSQL's system columns.
+    pub(crate) fn stored_name(&self, dialect: Dialect) -> String {
+        if self.hidden && dialect.has_row_positions() { format!("rowmill_{}", self.name) } else { self.name.clone() }
+    }
+
     /// The declared type without its length or precision, unless that stands in the middle of it.
-    fn base_type(&self) -> &str {
+    pub(super) fn base_type(&self) -> &str {
         match self.declared_type.split_once('(') {
             Some((base, rest)) if rest.ends_with(')') => base,
             _ => &self.declared_type,

@@ -39,6 +39,12 @@ impl ForeignKey {
         parent.dialect.is_same_name(&self.parent, &parent.name) && self.parent_schema == parent.schema
     }
 
+    /// Whether it binds every row that the two tables' names reach. It does not if it refers to one partition of the
+    /// parent, and never binds the tables that inherit from either.
+    pub(crate) fn holds_for_all_rows(&self, child: &Table, parent: &Table) -> bool {
+        self.refers(parent) && !child.has_child_tables && !parent.has_child_tables
+    }
+
     /// Whether a change to a table can meet this key: it refers to the table, or to a partition or a child table of it.
     pub(crate) fn applies_to(&self, table: &Table) -> bool {
         let is_below = !self.parent_ancestors.is_empty() && self.parent_ancestors.contains(&table.sql());
@@ -54,4 +60,11 @@ pub enum ReferentialAction {
     Cascade,
     SetNull,
     SetDefault,
+}
+
+impl ReferentialAction {
+    /// Whether a child cannot outlive its parent.
+    pub(crate) fn removes_or_forbids(self) -> bool {
+        matches!(self, Self::Forbid | Self::Cascade)
+    }
 }

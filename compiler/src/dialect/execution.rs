@@ -106,6 +106,22 @@ impl Dialect {
         }
     }
 
+    /// A subquery that is planned as if it stood alone, whatever the query around it asks of its rows.
+    pub(crate) fn planned_alone(self, query: &str) -> String {
+        match self {
+            Self::Sqlite => format!("(\n{query}\nLIMIT -1\n)"),
+            Self::Postgres => format!("(WITH rowmill_all AS MATERIALIZED (\n{query}\n) TABLE rowmill_all)"),
+        }
+    }
+
+    /// The statement that puts off all checks of foreign keys until the transaction ends, if there is one.
+    pub(crate) fn defer_foreign_keys(self) -> Option<&'static str> {
+        match self {
+            Self::Sqlite => Some("PRAGMA defer_foreign_keys = on"),
+            Self::Postgres => None,
+        }
+    }
+
     /// Whether a temporary table must end with its transaction. One that outlived it would be lost behind a
     /// connection pooler.
     pub(crate) fn temp_tables_end_at_commit(self) -> bool {

@@ -45,6 +45,14 @@ impl Dialect {
         }
     }
 
+    /// Whether every row has a `ctid`, which tells where it is stored.
+    pub(crate) fn has_row_positions(self) -> bool {
+        match self {
+            Self::Sqlite => false,
+            Self::Postgres => true,
+        }
+    }
+
     /// Whether `INDEXED BY` and `NOT INDEXED` can tell the planner which index to use.
     pub(crate) fn accepts_index_hints(self) -> bool {
         match self {

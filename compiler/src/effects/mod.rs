@@ -72,6 +72,8 @@ pub(crate) struct StepSql<'a> {
     pub statements: &'a [OutlinedStatement],
     /// Whether foreign keys are enforced.
     pub foreign_keys: bool,
+    /// Whether a foreign key that would forbid the statement's delete has its rows deleted too.
+    pub deletes_children: bool,
 }
 
 /// Everything that some SQL is known to do.
@@ -135,7 +137,8 @@ impl Effects {
     /// The effects of a statement of any kind that runs as a single statement.
     pub fn of_text(catalog: &dyn Catalog, sql: &Sql, foreign_keys: bool) -> Self {
         let mut found = Accumulator::default();
-        let environment = Environment { catalog, paths: &PathFinder::default(), source: None, foreign_keys };
+        let environment =
+            Environment { catalog, paths: &PathFinder::default(), source: None, foreign_keys, deletes_children: false };
         Visitor::new(&environment, &mut found, sql, Some(0)).visit_text();
         found.effects
     }
@@ -152,7 +155,8 @@ impl Effects {
 
     fn visit_step(catalog: &dyn Catalog, step: &StepSql, paths: &PathFinder) -> Self {
         let mut found = Accumulator::default();
-        let environment = Environment { catalog, paths, source: Some(step.source), foreign_keys: step.foreign_keys };
+        let StepSql { foreign_keys, deletes_children, .. } = *step;
+        let environment = Environment { catalog, paths, source: Some(step.source), foreign_keys, deletes_children };
         if let Some(filter) = step.filter_once {
             Visitor::new(&environment, &mut found, &filter.sql, None).visit_filter_once(step.source, &filter.condition);
         }

@@ -14,7 +14,14 @@ fn effects(dialect: Dialect, ddl: &str, statement: &str) -> Effects {
     let source = catalog.table(&TableName::bare("orders")).unwrap();
     let sql = Sql::generated(dialect, statement, Span::default());
     let statements = &[OutlinedStatement { outline: outline::statement(&sql, sql.whole()).unwrap(), sql, merge: None }];
-    let step = StepSql { source: &source, filter: None, filter_once: None, statements, foreign_keys: true };
+    let step = StepSql {
+        source: &source,
+        filter: None,
+        filter_once: None,
+        statements,
+        foreign_keys: true,
+        deletes_children: false,
+    };
     Effects::of_step(&catalog, &step)
 }
 

@@ -6,6 +6,7 @@ use crate::dialect::Dialect;
 /// The table of partial rows, as the compiled SQL names it. A run gives each step's table a name of its own.
 pub const PARTIALS: &str = "rowmill_partials";
 
+#[derive(Clone)]
 pub struct Aggregate {
     /// The columns of [`PARTIALS`].
     pub definitions: String,

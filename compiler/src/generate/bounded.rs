@@ -36,6 +36,14 @@ pub enum BatchRows<'a> {
     Range(&'a Segment),
     /// Those in [`KEYS`].
     Keys,
+    /// Those whose row keys are in arrays among the parameters.
+    KeyArrays,
+}
+
+#[derive(Clone, Copy)]
+pub enum RangeEnd {
+    First,
+    Last,
 }
 
 /// A table, and the order in which batches go through it.
@@ -49,7 +57,7 @@ pub struct KeyedSource {
 }
 
 impl BoundedSql {
-    pub(super) fn text(text: impl Into<String>) -> Self {
+    pub(crate) fn text(text: impl Into<String>) -> Self {
         Self(vec![Piece::Text(text.into())])
     }
 
@@ -81,11 +89,12 @@ impl KeyedSource {
     pub fn fill(&self, sql: &BoundedSql, rows: BatchRows) -> String {
         let piece = |piece: &Piece| match (piece, rows) {
             (Piece::Text(text), _) => text.clone(),
-            (Piece::IndexHint, BatchRows::Keys) => self.row_key.index_hint(),
+            (Piece::IndexHint, BatchRows::Keys | BatchRows::KeyArrays) => self.row_key.index_hint(),
             (Piece::IndexHint, _) => self.key.index_hint(),
             (Piece::Rows { prefix, .. }, BatchRows::Keys) => {
                 self.row_key.is_in(prefix, KEYS, &self.row_key.numbered('r', None))
             }
+            (Piece::Rows { prefix, .. }, BatchRows::KeyArrays) => self.row_key.is_in_arrays(prefix),
             (Piece::Rows { prefix, likelihood }, BatchRows::Review) => {
                 likely(self.key.review_terms(prefix), *likelihood)
             }
@@ -96,6 +105,16 @@ impl KeyedSource {
         self.key.dialect.joined(sql.0.iter().map(piece))
     }
 
+    /// How a statement finds rows whose keys rowmill has in hand.
+    pub fn listed_rows(&self) -> BatchRows<'static> {
+        if self.key.dialect.has_arrays() { BatchRows::KeyArrays } else { BatchRows::Keys }
+    }
+
+    /// The same table in another order.
+    pub fn in_order_of(&self, key: &Key) -> Self {
+        Self { key: key.clone(), ..self.clone() }
+    }
+
     /// The definition of [`KEYS`].
     pub fn keys_table(&self) -> TempTable {
         let key = self.row_key.numbered('r', self.row_key.index.clone());
@@ -104,10 +123,15 @@ impl KeyedSource {
 
     /// `SELECT results FROM source`, for the rows of the batch that pass a filter.
     pub fn select(&self, results: &str, filter: Option<&str>) -> BoundedSql {
+        BoundedSql::text(format!("SELECT {results} FROM ")).then(self.rows_that_pass(filter))
+    }
+
+    /// What follows the `FROM` of such a query.
+    pub(super) fn rows_that_pass(&self, filter: Option<&str>) -> BoundedSql {
         // Without the hint, a filter on the key could be taken for the range to read.
         let needs_hint = self.key.dialect.takes_likelihood_hints() && filter.is_some_and(|sql| self.names_key(sql));
         let query = BoundedSql(vec![
-            Piece::Text(format!("SELECT {results} FROM {}", self.table.sql())),
+            Piece::Text(self.table.sql()),
             Piece::IndexHint,
             Piece::Text("\nWHERE ".to_owned()),
             Piece::Rows { prefix: String::new(), likelihood: needs_hint.then_some(SURELY_NARROW) },
@@ -116,6 +140,26 @@ impl KeyedSource {
             Some(filter) => query.push(format!("\n  AND {filter}")),
             None => query,
         }
+    }
+
+    /// The position of the first or the last of all the rows of which a condition on the key is true.
+    pub fn outermost_row(&self, condition: &str, end: RangeEnd) -> String {
+        let key = &self.key;
+        let order = match end {
+            RangeEnd::First => key.order_by(""),
+            RangeEnd::Last => key.reverse_order_by(""),
+        };
+        format!(
+            "SELECT {} FROM {}{} WHERE {condition} ORDER BY {order} LIMIT 1",
+            key.bound(""),
+            self.table.sql(),
+            key.index_hint()
+        )
+    }
+
+    /// Locks the rows of the batch, and gives their row keys.
+    pub fn lock_rows(&self) -> BoundedSql {
+        self.select(&self.row_key.bound(""), None).push(self.table.row_lock())
     }
 
     /// Whether some SQL mentions a column of the key.
@@ -131,7 +175,7 @@ impl KeyedSource {
 
     /// The results that give a row's position in the key order and, where that is another thing, its row key.
     pub fn position_and_key(&self, prefix: &str) -> String {
-        if self.key.index == self.row_key.index {
+        if self.key.has_same_order(&self.row_key) {
             self.key.bound(prefix)
         } else {
             format!("{}, {}", self.key.bound(prefix), self.row_key.bound(prefix))

@@ -1,8 +1,14 @@
 //! A step that goes through its source in batches, with all the SQL that it runs.
 
-use super::{Aggregate, BatchRows, BatchTable, BoundedSql, KeyedSource, Move, PARTIALS, Pipe, SavedKeys};
+use std::sync::Arc;
+
+use super::{
+    Aggregate, BatchRows, BatchTable, BoundedSql, DeleteTree, Family, KeyedSource, Move, PARTIALS, Pipe, RowSearch,
+    SavedKeys, TempTable,
+};
 use crate::catalog::key::Key;
 
+#[derive(Clone)]
 pub struct ChunkedStep {
     /// The source, and the order in which it is read.
     pub keyed: KeyedSource,
@@ -13,18 +19,28 @@ pub struct ChunkedStep {
     pub chunk_by: Option<String>,
     /// Present if each batch first copies its rows to a temporary table.
     pub batch: Option<BatchTable>,
-    /// Lists the position and the key of each row that the action would act on, if workers may do that ahead of the
-    /// writer.
-    pub match_query: Option<BoundedSql>,
+    /// Absent if a second look at a row might give another answer than the first.
+    pub search: Option<RowSearch>,
     pub action: ChunkAction,
     /// Why the result depends on the order of the rows, if it does.
     pub order_reason: Option<String>,
+    /// Whether it ends with a search for the rows that the application has moved behind its checkpoints. That is only for
+    /// a step that deletes the rows which it acts on.
+    pub ends_with_sweep: bool,
+    /// The order of the source's storage, if the step may go by that in place of its key.
+    pub storage_order: Option<Key>,
+    /// Whether each chunk may be confined to one partition of the source.
+    pub may_go_by_partition: bool,
+    /// Present if a source row can have children that may go ahead of it.
+    pub family: Option<Family>,
 }
 
 /// What each batch does with its rows.
+#[derive(Clone)]
 pub enum ChunkAction {
     Statements(Vec<BoundedSql>),
     Move(Move),
+    DeleteWithChildren(Arc<DeleteTree>),
     Aggregate(Aggregate),
     Pipe(Pipe),
 }
@@ -33,6 +49,47 @@ impl ChunkedStep {
     /// The order in which chunks and batches are cut.
     pub fn order(&self) -> &Key {
         self.groups().unwrap_or(&self.keyed.key)
+    }
+
+    /// The step as it runs in its [`storage_order`](Self::storage_order).
+    pub fn in_storage_order(&self) -> Option<Self> {
+        let keyed = self.keyed.in_order_of(self.storage_order.as_ref()?);
+        let mut step = Self { keyed, ends_with_sweep: true, ..self.clone() };
+        if let Some(search) = &mut step.search {
+            search.bounds_on_key.clear();
+        }
+        Some(step)
+    }
+
+    /// The step as it carries on, if it has started in some `order`, and has or has not saved keys for that.
+    pub fn as_started(&self, order: &str, has_saved_keys: bool) -> Self {
+        if let Some(step) = self.in_storage_order().filter(|step| step.order().to_string() == order) {
+            return step;
+        }
+        let mut step = self.clone();
+        step.saved_keys.take_if(|saved| !has_saved_keys && saved.only_keep_places(&self.keyed));
+        step
+    }
+
+    /// The search by which batches can leave rows out.
+    pub fn narrowing_search(&self) -> Option<&RowSearch> {
+        self.search.as_ref().filter(|search| search.has_condition && self.saved_keys.is_none())
+    }
+
+    /// The same, if workers may also walk ahead of the writer with it. Only one that locks the whole database gains by
+    /// that, and only if it would read the rows under its lock.
+    pub fn search_ahead(&self) -> Option<&RowSearch> {
+        let reads_under_lock = !matches!(self.action, ChunkAction::Aggregate(_) | ChunkAction::Pipe(_));
+        self.narrowing_search().filter(|_| reads_under_lock && self.keyed.key.dialect.writer_locks_database())
+    }
+
+    /// The temporary tables that each batch fills, but for that of its keys.
+    pub fn batch_tables(&self) -> Vec<&TempTable> {
+        let mut tables = Vec::from_iter(self.batch.iter().map(|batch| &batch.rows.table));
+        if let ChunkAction::DeleteWithChildren(tree) = &self.action {
+            tables.extend(tree.temp_tables());
+        }
+        tables
     }
 
     /// The columns that make a pipe's groups.
@@ -54,10 +111,15 @@ impl ChunkedStep {
         }
     }
 
+    /// Whether each batch checks that its saved rows have not changed, and locks them.
+    pub fn locks_saved_rows(&self) -> bool {
+        self.saved_keys.as_ref().is_some_and(|saved| !saved.only_keep_places(&self.keyed))
+    }
+
     /// What a batch starts with if it must keep other writers off its rows, and may not lock them one by one. The mode
     /// also keeps new rows from referring to them.
     pub fn table_lock(&self) -> Option<String> {
-        let locks_rows = self.saved_keys.is_some() || self.batch.as_ref().is_some_and(|batch| batch.locks_rows);
+        let locks_rows = self.locks_saved_rows() || self.batch.as_ref().is_some_and(|batch| batch.locks_rows);
         let table = &self.keyed.table;
         if locks_rows && table.is_delete_only {
             Some(format!("LOCK TABLE {} IN EXCLUSIVE MODE", table.sql()))
@@ -76,6 +138,7 @@ impl ChunkedStep {
         match &self.action {
             ChunkAction::Statements(own) => statements.extend(own.iter().map(fill)),
             ChunkAction::Move(action) => statements.extend(action.batch_statements()),
+            ChunkAction::DeleteWithChildren(tree) => statements.extend(tree.statements()),
             ChunkAction::Aggregate(aggregate) => {
                 statements.push(Aggregate::insert_partials(PARTIALS, &fill(&aggregate.partial)));
             }

@@ -1,11 +1,12 @@
 //! The statements of `move to`: a copy and a delete for the source and for each child that goes with it.
 
-use crate::catalog::key::{Key, is_among};
-use crate::catalog::{Column, ForeignKey, MAIN, Table};
+use super::rows_table::refers_to;
+use crate::catalog::key::Key;
+use crate::catalog::{Column, MAIN, Table};
 use crate::dialect::Dialect;
-use crate::job::template::BATCH;
 use crate::sql::{OnConflict, TableName};
 
+#[derive(Clone)]
 pub struct Move {
     /// Each after the tables that it refers to.
     pub tables: Vec<MovedTable>,
@@ -13,6 +14,7 @@ pub struct Move {
     pub file: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct MovedTable {
     pub from: Table,
     pub to: Table,
@@ -23,9 +25,9 @@ pub struct MovedTable {
 }
 
 impl MovedTable {
-    /// `parents` are the tables that are already moved. With none, this is the source. Absent if the table refers to
-    /// none of them.
-    pub(crate) fn new(from: &Table, to: &Table, row_key: &Key, parents: &[MovedTable]) -> Option<Self> {
+    /// `parents` are the tables that are already moved. With none, this is the first, whose rows the temporary table
+    /// `listed` has by their `row_key`. Absent if the table refers to none of them.
+    pub(crate) fn new(from: &Table, to: &Table, listed: &str, row_key: &Key, parents: &[MovedTable]) -> Option<Self> {
         let is_stored = |column: &&Column| {
             to.visible_columns()
                 .any(|theirs| theirs.name.eq_ignore_ascii_case(&column.name) && theirs.generated_from.is_none())
@@ -33,12 +35,14 @@ impl MovedTable {
         let columns = from.visible_columns().filter(is_stored).map(|column| from.dialect.ident(&column.name)).collect();
         let mut conditions = Vec::new();
         if parents.is_empty() {
-            conditions.push(row_key.is_in("", BATCH, row_key));
+            conditions.push(row_key.is_in("", listed, &row_key.as_stored()));
         }
         for (index, parent) in parents.iter().enumerate() {
-            let is_source = index == 0;
-            let moved_rows =
-                if is_source { BATCH.to_owned() } else { format!("{} WHERE {}", parent.from.sql(), parent.condition) };
+            let moved_rows = if index == 0 {
+                listed.to_owned()
+            } else {
+                format!("{} WHERE {}", parent.from.sql(), parent.condition)
+            };
             for key in from.foreign_keys.iter().filter(|key| key.refers(&parent.from)) {
                 conditions.push(refers_to(from, key, &parent.from, &moved_rows));
             }
@@ -115,27 +119,6 @@ impl MovedTable {
     }
 }
 
-/// True of the rows of `child` whose foreign key refers to one of `parent_rows`, which is a `FROM` clause.
-fn refers_to(child: &Table, key: &ForeignKey, parent: &Table, parent_rows: &str) -> String {
-    let dialect = child.dialect;
-    let mut values = Vec::new();
-    let mut parent_names = Vec::new();
-    let mut parent_columns = Vec::new();
-    for pair in key.pairs(child, parent) {
-        let mut value = dialect.ident(&pair.child);
-        if let (Some(own), Some(theirs)) = (child.column(&pair.child), parent.column(&pair.parent))
-            && own.collation != theirs.collation
-            && dialect.foreign_keys_use_parent_collation()
-        {
-            value += &format!(" COLLATE {}", theirs.collation.as_deref().unwrap_or("BINARY"));
-        }
-        values.push(value);
-        parent_names.push(dialect.ident(&pair.parent));
-        parent_columns.extend(parent.column(&pair.parent));
-    }
-    is_among(&values, &parent_columns, &format!("SELECT {} FROM {parent_rows}", parent_names.join(", ")))
-}
-
 fn create_table(from: &Table, to: &TableName) -> String {
     let dialect = from.dialect;
     let columns: Vec<_> =
@@ -153,6 +136,20 @@ fn schema_prefix(dialect: Dialect, table: &TableName) -> String {
 }
 
 impl Move {
+    /// Whether the rows of `child` go with those of `parent` that they refer to.
+    pub(crate) fn takes_along(&self, parent: &Table, child: &Table) -> bool {
+        self.tables.iter().skip_while(|moved| moved.from != *parent).skip(1).any(|moved| moved.from == *child)
+    }
+
+    /// The part of the move that starts from the rows of one of its tables, which `listed` has by their `row_key`.
+    pub(super) fn starting_from(&self, table: &Table, listed: &str, row_key: &Key) -> Self {
+        let mut tables = Vec::new();
+        for moved in self.tables.iter().skip_while(|moved| moved.from != *table) {
+            tables.extend(MovedTable::new(&moved.from, &moved.to, listed, row_key, &tables));
+        }
+        Self { tables, file: self.file.clone() }
+    }
+
     /// What a batch runs once its batch table is filled.
     pub fn batch_statements(&self) -> Vec<String> {
         if !self.tables[0].from.dialect.statements_see_new_commits() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{BatchRows, BoundedSql, KeyedSource};
 
+#[derive(Clone)]
 pub struct Pipe {
     /// The rows of the batch table, as the program gets them.
     pub read: BoundedSql,

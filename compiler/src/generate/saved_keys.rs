@@ -11,7 +11,9 @@ use crate::dialect::Dialect;
 /// The temporary table that holds one snapshot of the rows, on their way to the table of saved keys.
 const SNAPSHOT: &str = "rowmill_snapshot";
 
-/// Why a step saves keys: for `filter once`, to bring a pipe's groups together, or both.
+/// Why a step saves keys: for `filter once`, or to bring a pipe's groups together. With neither, it is because the
+/// application could move a row in the step's order, so that it would be met twice or not at all.
+#[derive(Clone, Default)]
 pub struct SavedKeys {
     /// In parentheses.
     pub filter_once: Option<String>,
@@ -21,7 +23,7 @@ pub struct SavedKeys {
 
 /// How a batch finds out that a saved row has changed.
 pub enum ChangeCheck {
-    /// It does not, since there is no other writer.
+    /// It does not, since there is no other writer, or the step tests the row itself.
     None,
     /// The row must still be in the same group, with the same digest of these columns, if there are any.
     Digest(Vec<String>),
@@ -37,13 +39,19 @@ pub struct SavedKeysTable<'a> {
 }
 
 impl SavedKeys {
-    /// The columns that tell whether a row has changed. A group's saved rows need none.
-    pub fn digested_columns(&self, source: &Table) -> Vec<String> {
-        if self.filter_once.is_none() {
+    /// Whether the keys only keep each row's place in the step's order, whatever becomes of the row.
+    pub fn only_keep_places(&self, source: &KeyedSource) -> bool {
+        self.filter_once.is_none() && self.groups.is_none() && !source.row_key.is_by_storage()
+    }
+
+    /// The columns that tell whether a row has changed, or another has taken its place in the storage.
+    pub fn digested_columns(&self, source: &KeyedSource) -> Vec<String> {
+        let is_by_storage = source.row_key.is_by_storage();
+        if self.filter_once.is_none() && !is_by_storage {
             return Vec::new();
         }
-        let stored = source.visible_columns().filter(|column| column.generated_from.is_none());
-        stored.map(|column| column.name.clone()).collect()
+        let columns = source.table.columns.iter().filter(|column| is_by_storage || !column.hidden);
+        columns.filter(|column| column.generated_from.is_none()).map(|column| column.name.clone()).collect()
     }
 
     pub fn table<'a>(&'a self, source: &'a KeyedSource, name: &str, change_check: ChangeCheck) -> SavedKeysTable<'a> {
@@ -134,10 +142,16 @@ impl SavedKeysTable<'_> {
         ]
     }
 
-    /// Saves the rows in a segment of the source's key that pass a filter.
+    /// The source, in the order in which its rows are saved a segment at a time.
+    pub fn source_in_saving_order(&self) -> KeyedSource {
+        if self.groups.is_some() { self.source.clone() } else { self.source.in_order_of(&self.source.row_key) }
+    }
+
+    /// Saves the rows in a segment of that order that pass a filter.
     pub fn save_segment(&self, segment: &Segment, filter: Option<&str>) -> String {
-        let query = self.source.select(&self.results(), filter);
-        format!("INSERT INTO {} {}", self.name(), self.source.fill(&query, BatchRows::Range(segment)))
+        let source = self.source_in_saving_order();
+        let query = source.select(&self.results(), filter);
+        format!("INSERT INTO {} {}", self.name(), source.fill(&query, BatchRows::Range(segment)))
     }
 
     /// A temporary table with the same columns, which can be filled with no write lock.

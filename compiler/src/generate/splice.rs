@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::bounded::{BoundedSql, KeyedSource, Piece, SURELY_NARROW};
-use super::merge;
+use super::{BatchRows, RowSearch, merge, search};
 use crate::base::span::Span;
 use crate::catalog::Index;
 use crate::effects::{BatchAccess, Filter, OutlinedStatement, TableUse};
@@ -19,6 +19,8 @@ const NARROW: &str = "0.03";
 pub(crate) enum BatchBounds<'a> {
     /// By their key range, and by the filter, which is written into the statement.
     KeyRange(Option<&'a Filter>),
+    /// By the filter alone, in the whole table, and in any way that the engine likes.
+    WholeTable(Option<&'a Filter>),
     /// Through the batch table.
     BatchTable,
     /// By its own condition, as a pipe's `write` does. The batch table only keeps it from other rows.
@@ -142,39 +144,58 @@ impl<'a> Splicer<'a> {
         Some(self.keyed.key.order_by(&self.qualifier()))
     }
 
-    /// A query for the source rows that the statement would act on, if it has anything to narrow them by.
-    pub fn match_query(&self, filter: Option<&Filter>) -> Option<BoundedSql> {
+    /// The search for exactly the source rows that the statement acts on, if one can be cut from its text.
+    /// `filter_bounds` are the filter's own bounds on the key.
+    pub fn search(&self, filter: Option<&Filter>, filter_bounds: Vec<String>) -> Option<RowSearch> {
         let core = self.select_of_source()?;
-        if self.has_ctes() || self.merge.is_some() || (filter.is_none() && core.condition.is_none() && !self.has_join())
-        {
+        let leaves_out_child_tables =
+            self.keyed.table.has_child_tables && self.sql.tokens().iter().any(|token| token.is("ONLY"));
+        let is_other_target = self.is_update_or_delete() && self.access.source_item != Some(0);
+        if self.has_ctes() || self.merge.is_some() || leaves_out_child_tables || is_other_target {
             return None;
         }
-        let from_and_where = self.bounded_from_and_where(core, BatchBounds::KeyRange(filter))?;
-        let qualifier = self.qualifier();
-        let head = BoundedSql::text(format!("SELECT {} FROM ", self.keyed.position_and_key(&qualifier)));
-        Some(head.then(from_and_where).push(format!("\nORDER BY {}", self.keyed.key.order_by(&qualifier))))
+        let terms = core.conjuncts();
+        let mut bounds_on_key = filter_bounds;
+        bounds_on_key.extend(search::bounds_on_key(self.sql, &terms, &self.keyed.key, self.source_item()?.label()?));
+        let mut spans: Vec<_> = terms.iter().map(|term| span_of(term)).collect();
+        if let [first, .., last] = core.from.as_slice() {
+            let start = if self.is_update_or_delete() { core.from[1].span } else { first.span };
+            spans.push(start.to(last.on.as_ref().map_or(last.span, |on| on.span)));
+        }
+        Some(RowSearch {
+            prefix: self.qualifier(),
+            in_batch: self.bounded_from_and_where(core, BatchBounds::KeyRange(filter)),
+            in_table: self.text_of_rows(BatchBounds::WholeTable(filter))?,
+            has_condition: filter.is_some() || !spans.is_empty(),
+            bounds_on_key,
+            statement_terms: spans.into_iter().map(|span| span.of(&self.sql.text).to_owned()).collect(),
+        })
+    }
+
+    /// What follows the `FROM` of a query for the statement's rows, under bounds that leave no gap.
+    pub fn text_of_rows(&self, selection: BatchBounds) -> Option<String> {
+        let rows = self.bounded_from_and_where(&self.query()?.cores[0], selection);
+        Some(self.keyed.fill(&rows, BatchRows::Keys))
     }
 
     /// The statement's tables and its condition, as they would follow the `FROM` of a query.
-    fn bounded_from_and_where(&self, core: &Select, selection: BatchBounds) -> Option<BoundedSql> {
+    fn bounded_from_and_where(&self, core: &Select, selection: BatchBounds) -> BoundedSql {
         let edits = self.edits(selection);
         let end = core.condition.as_ref().map_or(core.condition_at, |condition| condition.span.end);
         let rest_from = |start| BoundedSql::spliced(&self.sql.text, Span::new(start, end), &edits);
         let first = &core.from[0];
         if !self.is_update_or_delete() {
-            return Some(rest_from(first.span.start));
-        }
-        if self.access.source_item != Some(0) {
-            return None;
+            return rest_from(first.span.start);
         }
         // The `SET` stands between an update's target and the rest.
-        let target = BoundedSql::text(&self.sql.text[first.span.start..first.hint.start]);
-        let rest = match (core.from.get(1), &core.condition) {
+        let hint = self.index_hint(0, first, self.access.tables[0].as_ref(), selection);
+        let target = BoundedSql::text(&self.sql.text[first.span.start..first.hint.start])
+            .then(hint.unwrap_or_else(|| BoundedSql::text(first.hint.of(&self.sql.text))));
+        target.then(match (core.from.get(1), &core.condition) {
             (Some(second), _) => BoundedSql::text(", ").then(rest_from(second.span.start)),
             (None, Some(condition)) => BoundedSql::text("\nWHERE ").then(rest_from(condition.span.start)),
             (None, None) => BoundedSql::text("\nWHERE ").then(self.batch_condition(selection)),
-        };
-        Some(target.then(BoundedSql(vec![Piece::IndexHint])).then(rest))
+        })
     }
 
     fn edits(&self, selection: BatchBounds) -> Vec<(Span, BoundedSql)> {
@@ -190,7 +211,8 @@ impl<'a> Splicer<'a> {
             }
         }
         let has_hints = !edits.is_empty();
-        if self.access.source_item.is_some() {
+        let needs_no_term = matches!(selection, BatchBounds::WholeTable(None)) && core.condition.is_some();
+        if self.access.source_item.is_some() && !needs_no_term {
             let batch = self.batch_condition(selection);
             if let Some(condition) = &core.condition {
                 edits.push((Span::at(condition.span.start), batch.push("\n  AND (")));
@@ -225,7 +247,7 @@ impl<'a> Splicer<'a> {
         let is_source = self.access.source_item == Some(position);
         let has_own_hint = item.hint.start != item.hint.end;
         match selection {
-            BatchBounds::OwnCondition => None,
+            BatchBounds::OwnCondition | BatchBounds::WholeTable(_) => None,
             BatchBounds::KeyRange(_) if is_source => Some(BoundedSql(vec![Piece::IndexHint])),
             BatchBounds::BatchTable if is_source => Some(BoundedSql::text(self.keyed.row_key.index_hint())),
             _ if has_own_hint => None,
@@ -236,8 +258,16 @@ impl<'a> Splicer<'a> {
     /// The condition that is true of the source's rows in the batch.
     fn batch_condition(&self, selection: BatchBounds) -> BoundedSql {
         let prefix = if self.has_join() { self.qualifier() } else { String::new() };
-        let BatchBounds::KeyRange(filter) = selection else {
-            return BoundedSql::text(self.keyed.row_key.is_in(&prefix, BATCH, &self.keyed.row_key));
+        let row_key = &self.keyed.row_key;
+        let filter = match selection {
+            BatchBounds::KeyRange(filter) => filter,
+            BatchBounds::WholeTable(filter) => {
+                let filter = filter.and_then(|filter| self.inlined(filter));
+                return BoundedSql::text(filter.map_or("1 = 1".to_owned(), |filter| format!("({filter})")));
+            }
+            BatchBounds::BatchTable | BatchBounds::OwnCondition => {
+                return BoundedSql::text(row_key.is_in(&prefix, BATCH, &row_key.as_stored()));
+            }
         };
         let likelihood = if !self.sql.dialect.takes_likelihood_hints() {
             None

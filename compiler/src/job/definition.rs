@@ -1,7 +1,7 @@
 //! Writes what a step does as text in the job language. The text is stored with a run and compared on a resume, so its
 //! form must not change.
 
-use super::step::{ChunkedClauses, Pipe, StepAction, Work};
+use super::step::{ChunkedClauses, OrderColumn, Pipe, StepAction, Work};
 use crate::base::quote;
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
@@ -31,7 +31,7 @@ impl Definition {
 
 fn row_clauses(dialect: Dialect, clauses: &ChunkedClauses<Sql>) -> String {
     let mut text = format!("source {}\n", clauses.source.table);
-    text += &column_clause(dialect, "by", &clauses.source.by);
+    text += &order_clause(dialect, "by", &clauses.source.by);
     if let Some(filter) = &clauses.filter {
         text += &format!("filter {{ {} }}\n", filter.trimmed().text);
     }
@@ -39,7 +39,7 @@ fn row_clauses(dialect: Dialect, clauses: &ChunkedClauses<Sql>) -> String {
         text += &format!("filter once {{ {} }}\n", filter.trimmed().text);
     }
     match &clauses.work {
-        Work::Each(_) => {}
+        Work::Each(_) | Work::DeleteWithChildren(_) => {}
         Work::Move { to, .. } => text += &format!("move to {to}\n"),
         Work::Pipe(pipe) => {
             text += &column_clause(dialect, "partition by", &pipe.through.partition);
@@ -55,19 +55,16 @@ fn work_clauses(dialect: Dialect, work: &Work<Sql>, command: &[String]) -> Strin
         Work::Move { children, .. } => {
             children.iter().map(|with| format!("with {} to {}\n", with.child, with.to)).collect()
         }
+        Work::DeleteWithChildren(_) => "delete with children\n".to_owned(),
         Work::Pipe(pipe) => pipe_clauses(dialect, pipe, command),
     }
 }
 
 fn pipe_clauses(dialect: Dialect, pipe: &Pipe<Sql>, command: &[String]) -> String {
-    let mut order = Vec::new();
-    for column in &pipe.through.order {
-        order.push(dialect.ident(&column.name.value) + if column.descending { " desc" } else { "" });
-    }
     let mut text = format!("read {}", block(&pipe.read));
     text += &format!("through {}\n", quote::string(&shell_words::join(command)));
     text += &format!("write {}", block(&pipe.write));
-    text + &list_clause("order by", &order)
+    text + &order_clause(dialect, "order by", &pipe.through.order)
 }
 
 fn block(sql: &Sql) -> String {
@@ -78,6 +75,11 @@ fn block(sql: &Sql) -> String {
 fn column_clause(dialect: Dialect, keyword: &str, columns: &[Spanned<String>]) -> String {
     let names: Vec<_> = columns.iter().map(|column| dialect.ident(&column.value)).collect();
     list_clause(keyword, &names)
+}
+
+fn order_clause(dialect: Dialect, keyword: &str, columns: &[OrderColumn]) -> String {
+    let term = |column: &OrderColumn| dialect.ident(&column.name.value) + if column.descending { " desc" } else { "" };
+    list_clause(keyword, &columns.iter().map(term).collect::<Vec<_>>())
 }
 
 /// A clause with an empty list is left out.

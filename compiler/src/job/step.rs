@@ -100,6 +100,8 @@ pub enum Work<B> {
         to: TableName,
         children: Vec<MoveChild>,
     },
+    /// `delete with children`, with the span of its first word.
+    DeleteWithChildren(Span),
     Pipe(Pipe<B>),
 }
 
@@ -108,6 +110,7 @@ impl<B> Work<B> {
         match self {
             Self::Each(block) => Work::Each(convert(block)),
             Self::Move { to, children } => Work::Move { to: to.clone(), children: children.clone() },
+            Self::DeleteWithChildren(span) => Work::DeleteWithChildren(*span),
             Self::Pipe(pipe) => Work::Pipe(Pipe {
                 read: convert(&pipe.read),
                 write: convert(&pipe.write),
@@ -120,7 +123,7 @@ impl<B> Work<B> {
     pub fn through(&self) -> Option<&PipeCommand> {
         match self {
             Self::Pipe(pipe) => Some(&pipe.through),
-            Self::Each(_) | Self::Move { .. } => None,
+            Self::Each(_) | Self::Move { .. } | Self::DeleteWithChildren(_) => None,
         }
     }
 }
@@ -146,7 +149,7 @@ pub struct PipeCommand {
     pub is_reused: bool,
 }
 
-/// A column of `order by`.
+/// A column of `order by`, or of the `by` of a source.
 #[derive(Clone, Debug)]
 pub struct OrderColumn {
     pub name: Spanned<String>,
@@ -157,7 +160,7 @@ pub struct OrderColumn {
 #[derive(Clone, Debug)]
 pub struct SourceClause {
     pub table: TableName,
-    pub by: Vec<Spanned<String>>,
+    pub by: Vec<OrderColumn>,
 }
 
 /// `with CHILD to TABLE`: rows that refer to a moved row, and move with it.

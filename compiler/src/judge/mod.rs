@@ -153,7 +153,7 @@ impl<'a> Judge<'a> {
 
     /// Judges the way in which the generated SQL finds the rows of a batch.
     pub fn row_selection(&mut self, source: &Source, step: &ChunkedStep) -> Checked<()> {
-        if step.saved_keys.is_some() {
+        if step.locks_saved_rows() {
             self.row_locks(source);
         }
         if source.table.is_distributed && (step.batch.is_some() || step.saved_keys.is_some()) {

@@ -6,7 +6,7 @@ use super::page::Page;
 use super::{Program, Step, StepBody};
 use crate::base::quote::comment;
 use crate::generate::saved_keys::select_all;
-use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep, KEYS, Once, PARTIALS};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, Family, KEYS, Once, PARTIALS};
 use crate::job::Attachment;
 use crate::job::pacing::Pacing;
 
@@ -156,20 +156,41 @@ fn write_chunked(page: &mut Page, chunked: &ChunkedStep) {
         page.paragraph("A destination that is missing is made.");
         page.sql(action.tables.iter().flat_map(|table| table.create_destination()));
     }
+    if let ChunkAction::DeleteWithChildren(tree) = &chunked.action {
+        page.paragraph("These rows are deleted, with those that refer to them:");
+        for line in &tree.outline {
+            page.line(&format!("  {line}"));
+        }
+    }
     write_batch(page, chunked);
     write_action_details(page, chunked);
-    if let Some(match_query) = &chunked.match_query {
-        write_match_query(page, chunked, match_query);
+    write_searches(page, chunked);
+    if let Some(family) = &chunked.family {
+        write_family(page, family);
     }
 }
 
 fn write_saved_keys(page: &mut Page, chunked: &ChunkedStep) {
+    let keyed = &chunked.keyed;
     let how = if chunked.filter_once().is_some() { "from one snapshot" } else { "in short batches" };
     let sorted = chunked.groups().map(|groups| format!(" sorted by {},", groups.columns(""))).unwrap_or_default();
-    page.paragraph(&format!(
-        "First these keys are saved,{sorted} {how}. Each batch lists its share in {KEYS}, less any row that has \
-         changed since."
-    ));
+    page.paragraph(&if keyed.row_key.is_by_storage() {
+        format!(
+            "First the places of these rows are saved, from one snapshot, since they have no key. Each batch lists its \
+             share in {KEYS}, and fails if one of them has changed or gone since."
+        )
+    } else if chunked.locks_saved_rows() {
+        format!(
+            "First these keys are saved,{sorted} {how}. Each batch lists its share in {KEYS}, less any row that has \
+             changed since."
+        )
+    } else {
+        format!(
+            "First these keys are saved, sorted by {}, so that no row is met twice or missed if the application \
+             changes its place in that order. Each batch lists its share in {KEYS}.",
+            keyed.key
+        )
+    });
     let filter = chunked.filter_once().or(chunked.filter.as_deref());
     page.sql([select_all(&chunked.keyed.table, &chunked.keyed.row_key.columns(""), filter)]);
 }
@@ -185,9 +206,7 @@ fn write_batch(page: &mut Page, chunked: &ChunkedStep) {
     };
     page.paragraph(&format!("Each batch is one transaction, with its checkpoint.{bounds}"));
     let mut statements = Vec::from_iter(chunked.table_lock());
-    if let Some(batch) = &chunked.batch {
-        statements.push(batch.table.create.clone());
-    }
+    statements.extend(chunked.batch_tables().into_iter().map(|table| table.create.clone()));
     let rows = if chunked.saved_keys.is_some() { BatchRows::Keys } else { BatchRows::Review };
     statements.extend(chunked.statements(rows));
     page.sql(statements);
@@ -196,7 +215,10 @@ fn write_batch(page: &mut Page, chunked: &ChunkedStep) {
 /// What the action does beside the statements of a batch.
 fn write_action_details(page: &mut Page, chunked: &ChunkedStep) {
     match &chunked.action {
-        ChunkAction::Statements(_) => {}
+        ChunkAction::DeleteWithChildren(tree) if tree.has_cycle => {
+            page.paragraph("The statements that list children are repeated until they add no row.");
+        }
+        ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) => {}
         ChunkAction::Move(action) if action.file.is_some() => page.paragraph(
             "The copies are committed to the other file first, and taken back if the deletes are not. A batch fails \
              unless it copies exactly the rows that it deletes.",
@@ -219,11 +241,44 @@ fn write_action_details(page: &mut Page, chunked: &ChunkedStep) {
     }
 }
 
-fn write_match_query(page: &mut Page, chunked: &ChunkedStep, match_query: &BoundedSql) {
-    page.paragraph(&format!(
-        "Where few rows match, workers list them in {KEYS} ahead of the writer, with no lock held,"
-    ));
-    page.sql([chunked.keyed.fill(match_query, BatchRows::Review)]);
-    page.paragraph("and the writer tests them again, with this in place of the first statement above.");
-    page.sql(chunked.statements(BatchRows::Keys).first());
+/// The ways in which the step may find its rows. Which of them it takes depends on the data.
+fn write_searches(page: &mut Page, chunked: &ChunkedStep) {
+    let keyed = &chunked.keyed;
+    if chunked.may_go_by_partition {
+        page.paragraph("A chunk may lie in one partition, whose bounds are then tested beside :lo and :hi.");
+    }
+    if let Some(order) = &chunked.storage_order {
+        page.paragraph(&format!(
+            "If the key is scattered over the table, :lo and :hi bound {order} in its place, and the step ends with a \
+             search for rows that have moved behind it."
+        ));
+    }
+    let Some(search) = &chunked.search else { return };
+    let matches = search.all_matches(keyed);
+    if chunked.ends_with_sweep {
+        page.paragraph("The application can move a row behind the batches, so the step ends with this search for any.");
+        page.sql([&matches]);
+    }
+    if search.has_condition && chunked.saved_keys.as_ref().is_some_and(|saved| saved.only_keep_places(keyed)) {
+        page.paragraph("Where an index finds few rows for this query, only those are saved.");
+        page.sql([&matches]);
+    }
+    if chunked.narrowing_search().is_some() {
+        page.paragraph("Where few rows match, they are found with no lock held, by an index if there is one,");
+        page.sql([&matches]);
+        page.paragraph("and a batch may test just those again, with this in place of its first statement.");
+        page.sql(chunked.statements(keyed.listed_rows()).first());
+    }
+}
+
+fn write_family(page: &mut Page, family: &Family) {
+    page.paragraph(
+        "If one row has too many children for a batch, it is recorded as going, and they go first, :rows at a time. \
+         Each of these picks the children of the row :key.",
+    );
+    page.sql(family.links().map(|link| link.removal.first_statement()));
+    if !family.forbidding_queries.is_empty() {
+        page.paragraph("That is only begun if none of these returns a row.");
+        page.sql(&family.forbidding_queries);
+    }
 }

@@ -3,6 +3,7 @@
 use super::Program;
 use super::dag::Dag;
 use crate::catalog::key::{KeyRange, Segment};
+use crate::generate::ChunkedStep;
 
 #[derive(Clone, Debug, Default)]
 pub struct Chunk {
@@ -14,10 +15,13 @@ pub struct Chunk {
     pub segments: Vec<Segment>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct StepPlan {
-    /// Empty for a step that is not chunked.
+    /// The step in the order that its chunks are in. Absent for one that is not chunked, which has no chunks.
+    pub chunked: Option<ChunkedStep>,
     pub chunks: Vec<Chunk>,
+    /// Sentences that say how its rows are found, and why.
+    pub approach: Vec<String>,
     /// Its source is made or changed by an earlier step, so these are not the chunks that it will have.
     pub is_provisional: bool,
 }

@@ -30,10 +30,19 @@ pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now
             StepBody::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
             StepBody::Once(once) => script.once(once),
             StepBody::Check(query) => script.check(query, "check"),
-            StepBody::Chunked(chunked) if chunked.pipe().is_some() => {
-                return Err(format!("step `{}` runs a program", step.name));
-            }
-            StepBody::Chunked(chunked) => script.chunked(step, chunked, &plan.steps[index].chunks),
+            StepBody::Chunked(chunked) => match &chunked.action {
+                ChunkAction::Pipe(_) => return Err(format!("step `{}` runs a program", step.name)),
+                ChunkAction::DeleteWithChildren(tree) if tree.has_cycle => {
+                    return Err(format!("step `{}` follows foreign keys that form a cycle", step.name));
+                }
+                _ => {
+                    let planned = &plan.steps[index];
+                    let mut chunked = planned.chunked.clone().unwrap_or_else(|| ChunkedStep::clone(chunked));
+                    // With no other writer, no row moves.
+                    chunked.saved_keys.take_if(|saved| saved.only_keep_places(&chunked.keyed));
+                    script.chunked(step, &chunked, &planned.chunks);
+                }
+            },
         }
     }
     Ok(script.text)
@@ -136,13 +145,14 @@ impl Script<'_> {
     }
 
     /// Makes what a step needs before its first chunk, and gives the tables to drop after its last.
-    fn create_tables(&mut self, chunked: &ChunkedStep, saved: Option<&SavedKeysTable>) -> Vec<&'static str> {
+    fn create_tables(&mut self, chunked: &ChunkedStep, saved: Option<&SavedKeysTable>) -> Vec<String> {
         let mut to_drop = Vec::new();
-        if let (Some(saved), Some(filter)) = (saved, chunked.filter_once()) {
+        if let Some(saved) = saved {
+            let filter = chunked.filter_once().or(chunked.filter.as_deref()).unwrap_or("1 = 1");
             self.statement(&format!("CREATE TEMP TABLE {SAVED_KEYS} ({})", saved.definitions()));
             self.statement(&saved.save_all(filter));
             self.statement(&saved.create_index());
-            to_drop.push(SAVED_KEYS);
+            to_drop.push(SAVED_KEYS.to_owned());
         }
         match &chunked.action {
             ChunkAction::Move(action) => {
@@ -152,9 +162,9 @@ impl Script<'_> {
             }
             ChunkAction::Aggregate(aggregate) => {
                 self.statement(&format!("CREATE TEMP TABLE {PARTIALS} ({})", aggregate.definitions));
-                to_drop.push(PARTIALS);
+                to_drop.push(PARTIALS.to_owned());
             }
-            ChunkAction::Statements(_) | ChunkAction::Pipe(_) => {}
+            ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) | ChunkAction::Pipe(_) => {}
         }
         if !self.dialect.temp_tables_end_at_commit() {
             for table in tables_of_each_batch(chunked) {
@@ -203,9 +213,7 @@ fn tables_of_each_batch(chunked: &ChunkedStep) -> Vec<TempTable> {
     if chunked.saved_keys.is_some() {
         tables.push(chunked.keyed.keys_table());
     }
-    if let Some(batch) = &chunked.batch {
-        tables.push(batch.table.clone());
-    }
+    tables.extend(chunked.batch_tables().into_iter().cloned());
     tables
 }
 

@@ -4,11 +4,12 @@
 use super::Rewritten;
 use crate::analyse::Context;
 use crate::base::rule::Rule;
+use crate::catalog::key::Key;
 use crate::rules::{Cause, RuleInput, WorkKind, key_change};
 
 pub(super) fn rewrite(context: &mut Context, mut step: Rewritten) -> Rewritten {
     if applies(context, &step) {
-        step.source.keyed.key = step.source.keyed.row_key.clone();
+        step.source.keyed.key = Key::of_table_order(&step.source.table, &step.source.keyed.row_key);
         let note = "`by` is set aside, since a trigger or a function may change its columns";
         context.footprint.notes.push(note.to_owned());
     }

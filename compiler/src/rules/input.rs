@@ -37,6 +37,7 @@ pub(crate) struct OrderColumns {
 pub(crate) enum WorkKind {
     Statements,
     Move,
+    DeleteWithChildren,
     /// The batches only read, and one merge writes.
     Aggregate,
     PipeRead,
@@ -49,8 +50,8 @@ impl<'a> RuleInput<'a> {
     pub fn new(context: &'a Context, source: &'a Source, effects: &'a Effects, kind: WorkKind) -> Self {
         let keyed = &source.keyed;
         let by = match (source.by.first(), source.by.last()) {
-            (Some(first), Some(last)) if keyed.key.index != keyed.row_key.index => {
-                Some(OrderColumns { span: first.span.to(last.span), count: source.by.len() })
+            (Some(first), Some(last)) if !keyed.key.has_same_order(&keyed.row_key) => {
+                Some(OrderColumns { span: first.name.span.to(last.name.span), count: source.by.len() })
             }
             _ => None,
         };

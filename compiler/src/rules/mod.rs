@@ -59,6 +59,11 @@ pub(crate) fn groups(input: &RuleInput) -> &'static [&'static [Check]] {
         WorkKind::PipeWrite => &[&[key_change::check]],
         // The statements of a move are rowmill's own, and known to fit together.
         WorkKind::Move => &[&[volatile::check], OF_EFFECTS],
+        // It leaves no row that refers to a deleted one, in whichever batch that is.
+        WorkKind::DeleteWithChildren => &[
+            &[volatile::check],
+            &[key_change::check, other_rows::check, self_read::check, row_order::check, statement_trigger::check],
+        ],
         WorkKind::PipeRead | WorkKind::Statements if !input.catalog.is_complete() => &[OF_TEXT],
         WorkKind::PipeRead => &[OF_TEXT, OF_JOINS],
         WorkKind::Statements => &[OF_TEXT, OF_JOINS, OF_EFFECTS],

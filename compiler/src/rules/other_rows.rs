@@ -5,7 +5,7 @@
 //! (`foreign_key`).
 
 use super::hazard::USE_ONCE;
-use super::{Hazard, RuleInput};
+use super::{Hazard, RuleInput, WorkKind};
 use crate::base::rule::Rule;
 use crate::effects::{NewValue, Via, Write, WriteKind};
 
@@ -34,7 +34,9 @@ fn is_harmless(input: &RuleInput, write: &Write) -> bool {
     match write.kind {
         WriteKind::Insert { .. } => true,
         WriteKind::Update(_) => keeps_table_order && !changes_last_write(input, write),
-        WriteKind::Delete => keeps_table_order && write.via == Via::Cascade,
+        WriteKind::Delete => {
+            write.via == Via::Cascade && (keeps_table_order || input.kind == WorkKind::DeleteWithChildren)
+        }
     }
 }
 

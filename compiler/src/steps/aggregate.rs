@@ -2,6 +2,7 @@
 //! analysed and rewritten as [`statements`](super::statements) are.
 
 use super::batch::{self, RowLock};
+use super::walk::{self, FoundRows};
 use crate::analyse::{Block, Checked, Context, Source};
 use crate::effects::order;
 use crate::generate::splice::BatchBounds;
@@ -20,7 +21,7 @@ pub(super) fn compile(
 ) -> Checked<ChunkedStep> {
     apply_rules(context, judge, source, written)?;
     let split = split?;
-    let step = generate(source, written, &split);
+    let step = generate(context, source, written, &split)?;
     judge.speed(context, &step, &split.partial.effects);
     Ok(step)
 }
@@ -29,7 +30,7 @@ fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, written: &
     judge.batches(context, &RuleInput::new(context, source, &written.effects, WorkKind::Aggregate))
 }
 
-fn generate(source: &Source, written: &Block, split: &SplitAggregate) -> ChunkedStep {
+fn generate(context: &Context, source: &Source, written: &Block, split: &SplitAggregate) -> Checked<ChunkedStep> {
     let splicers = batch::splicers(source, &split.partial);
     let selection = batch::row_selection(source, &splicers);
     let aggregate = Aggregate {
@@ -41,6 +42,9 @@ fn generate(source: &Source, written: &Block, split: &SplitAggregate) -> Chunked
     step.order_reason = order::reason_of_opaque_code(&written.effects);
     if matches!(selection, BatchBounds::BatchTable) {
         step.batch = Some(batch::table(source, &batch::chunk_columns(source, &split.partial), RowLock::NotNeeded));
+    } else if let Some(search) = batch::statement_search(context, source, &splicers[0]) {
+        step.search = Some(search);
     }
-    step
+    walk::decide(context, source, &mut step, &split.partial.effects, FoundRows::MayStay)?;
+    Ok(step)
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::analyse::{Block, Source};
+use crate::analyse::{Block, Context, Source};
 use crate::effects::Filter;
 use crate::generate::splice::{BatchBounds, Splicer};
-use crate::generate::{BatchTable, BoundedSql, ChunkAction, ChunkedStep, SavedKeys};
+use crate::generate::{BatchTable, ChunkAction, ChunkedStep, RowSearch, SavedKeys, search};
 
 /// Whether a batch keeps other writers off its rows of the source, from when it fills its table until it commits.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +14,7 @@ pub(super) enum RowLock {
     NotNeeded,
 }
 
-/// A step that runs an action on the source's rows. The caller adds the batch table and the match query.
+/// A step that runs an action on the source's rows. The caller adds the batch table, and may narrow the search.
 pub(super) fn step(source: &Source, action: ChunkAction) -> ChunkedStep {
     let filter_once = source.filters.once.as_ref();
     ChunkedStep {
@@ -23,9 +23,13 @@ pub(super) fn step(source: &Source, action: ChunkAction) -> ChunkedStep {
         saved_keys: filter_once.map(|filter| SavedKeys { filter_once: Some(parenthesised(filter)), groups: None }),
         chunk_by: None,
         batch: None,
-        match_query: None,
+        search: Some(filter_search(source)),
         action,
         order_reason: None,
+        ends_with_sweep: false,
+        storage_order: None,
+        may_go_by_partition: false,
+        family: None,
     }
 }
 
@@ -64,10 +68,22 @@ pub(super) fn table(source: &Source, columns: &BTreeSet<String>, lock: RowLock) 
     BatchTable::new(&source.keyed, columns, source.filter().map(parenthesised).as_deref(), lock == RowLock::Held)
 }
 
-/// The query for the rows that pass the filter, if there is one.
-pub(super) fn filter_match_query(source: &Source) -> Option<BoundedSql> {
-    let filter = parenthesised(source.filter()?);
-    Some(source.keyed.in_order(&source.keyed.position_and_key(""), Some(&filter)))
+/// The search for exactly the rows that a lone statement acts on, if the engine accepts one that is cut from its text.
+pub(super) fn statement_search(context: &Context, source: &Source, statement: &Splicer) -> Option<RowSearch> {
+    let search = statement.search(source.filter(), filter_bounds(source))?;
+    if search.has_condition {
+        context.catalog.validate(&search.all_matches(&source.keyed)).ok()?;
+    }
+    Some(search)
+}
+
+fn filter_search(source: &Source) -> RowSearch {
+    RowSearch::of_filter(&source.keyed, source.filter().map(parenthesised).as_deref(), filter_bounds(source))
+}
+
+fn filter_bounds(source: &Source) -> Vec<String> {
+    let Some(filter) = source.filter() else { return Vec::new() };
+    search::bounds_on_key(&filter.sql, &filter.condition.conjuncts(), &source.keyed.key, &source.table.name)
 }
 
 fn parenthesised(filter: &Filter) -> String {

@@ -61,7 +61,7 @@ fn check_query(context: &mut Context, judge: &mut Judge, sql: &Sql) -> Checked<(
 fn has_hidden_rowid(context: &Context) -> bool {
     let StepAction::Chunked(clauses) = &context.step().action else { return false };
     let key = context.catalog.table(&clauses.source.table).and_then(|table| Key::of_rows(&table));
-    key.is_some_and(|key| key.index.is_none() && key.parts[0].column.hidden)
+    key.is_some_and(|key| key.is_hidden_rowid())
 }
 
 fn changes_too_much(sql: &Sql) -> Diagnostic {

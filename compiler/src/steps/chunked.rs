@@ -1,11 +1,9 @@
 //! What all chunked steps go through: the source first, then the kind of work, and last the checks of the whole.
 
-use super::{check, generated, moving, pipe, statements};
+use super::{check, generated, moving, pipe, statements, with_children};
 use crate::analyse::query::Clock;
 use crate::analyse::{self, Checked, Context, Source, source};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::rule::Rule;
-use crate::effects;
 use crate::generate::ChunkedStep;
 use crate::job::{ChunkedClauses, Work};
 use crate::judge::Judge;
@@ -23,12 +21,10 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge, clauses: &Chunke
     let mut step = match &clauses.work {
         Work::Each(block) => statements::compile(context, judge, &source, block)?,
         Work::Move { to, children } => moving::compile(context, judge, &source, to, children)?,
+        Work::DeleteWithChildren(span) => with_children::compile(context, judge, &source, *span)?,
         Work::Pipe(pipe) => pipe::compile(context, judge, &source, pipe)?,
     };
     step.chunk_by = chunk_by;
-    if step.saved_keys.is_some() || !may_match_ahead(context) {
-        step.match_query = None;
-    }
     judge.row_selection(&source, &step)?;
     judge.table_lock(&source, &step);
     generated::validate(context.catalog, &step, source.span)?;
@@ -47,14 +43,4 @@ fn with_sql_errors(
         errors.extend(more);
     }
     errors
-}
-
-/// Whether workers may look for a batch's rows ahead of the writer. Its second look at a row must give the same
-/// answer, and only a writer that locks the whole database gains from a first.
-fn may_match_ahead(context: &Context) -> bool {
-    let definition = context.rendered.definition(context.index);
-    let names = context.dialect().names(&(definition.rows + &definition.work));
-    let is_random = names.iter().any(|name| effects::is_random(context.catalog, &name.to_lowercase()));
-    let allows_hazard = context.step().allows.iter().any(|allow| allow.rule.value != Rule::UnorderedSteps);
-    context.dialect().writer_locks_database() && !is_random && !allows_hazard
 }

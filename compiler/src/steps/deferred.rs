@@ -138,10 +138,10 @@ fn analyse_named_tables(context: &mut Context, clauses: &ChunkedClauses<Sql>) ->
     let mut tables = Vec::new();
     for name in names {
         let Some(table) = context.catalog.table(name) else { continue };
-        if matches!(clauses.work, Work::Move { .. }) {
-            context.footprint.write(&table, "move");
-        } else {
-            context.footprint.read(&table, "");
+        match clauses.work {
+            Work::Move { .. } => context.footprint.write(&table, "move"),
+            Work::DeleteWithChildren(_) => context.footprint.write(&table, "delete"),
+            Work::Each(_) | Work::Pipe(_) => context.footprint.read(&table, ""),
         }
         tables.push(NamedTable { table, span: name.span });
     }
@@ -156,7 +156,7 @@ fn statements_of(clauses: &ChunkedClauses<Sql>) -> Vec<Sql> {
     match &clauses.work {
         Work::Each(block) => statements.extend(block.statements()),
         Work::Pipe(pipe) => statements.extend([pipe.read.statements(), pipe.write.statements()].concat()),
-        Work::Move { .. } => {}
+        Work::Move { .. } | Work::DeleteWithChildren(_) => {}
     }
     statements
 }

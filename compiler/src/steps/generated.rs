@@ -37,18 +37,21 @@ fn refusal(engine_message: &str, sql: &str, span: Span) -> Diagnostic {
         .help(format!("mend what it names, or do the work in one go with `once {{ … }}`; the statement is: {shown}"))
 }
 
-/// Whether a batch may find its rows listed in the table of keys.
-fn lists_keys(chunked: &ChunkedStep) -> bool {
-    chunked.saved_keys.is_some() || chunked.match_query.is_some()
+/// How a batch finds its rows when their keys were found beforehand, if they may be.
+fn listed_rows(chunked: &ChunkedStep) -> Option<BatchRows<'static>> {
+    if chunked.saved_keys.is_some() {
+        Some(BatchRows::Keys)
+    } else if chunked.narrowing_search().is_some() || chunked.ends_with_sweep || chunked.family.is_some() {
+        Some(chunked.keyed.listed_rows())
+    } else {
+        None
+    }
 }
 
 fn temporary_tables(chunked: &ChunkedStep) -> Vec<TempTable> {
-    let mut tables = Vec::new();
-    if lists_keys(chunked) {
+    let mut tables: Vec<_> = chunked.batch_tables().into_iter().cloned().collect();
+    if matches!(listed_rows(chunked), Some(BatchRows::Keys)) {
         tables.push(chunked.keyed.keys_table());
-    }
-    if let Some(batch) = &chunked.batch {
-        tables.push(batch.table.clone());
     }
     if let ChunkAction::Aggregate(aggregate) = &chunked.action {
         tables.push(TempTable::new(chunked.keyed.key.dialect, PARTIALS, &aggregate.definitions, ""));
@@ -68,17 +71,19 @@ fn statements(chunked: &ChunkedStep) -> Vec<String> {
     } else {
         for segment in segments(&keyed.key) {
             statements.extend(chunked.statements(BatchRows::Range(&segment)));
-            if let Some(match_query) = &chunked.match_query {
-                statements.push(keyed.fill(match_query, BatchRows::Range(&segment)));
+            if let Some(search) = chunked.search_ahead() {
+                statements.push(keyed.fill(&search.by_walking(keyed), BatchRows::Range(&segment)));
             }
         }
     }
-    if lists_keys(chunked) {
-        statements.extend(chunked.statements(BatchRows::Keys));
+    if let Some(rows) = listed_rows(chunked) {
+        statements.extend(chunked.statements(rows));
     }
     match &chunked.action {
         ChunkAction::Aggregate(aggregate) => statements.push(aggregate.merge.clone()),
         ChunkAction::Pipe(pipe) => statements.extend(pipe.write_statements(keyed)),
+        // Compiling a pragma would apply it.
+        ChunkAction::DeleteWithChildren(tree) => statements.retain(|sql| Some(sql.as_str()) != tree.deferral),
         ChunkAction::Statements(_) | ChunkAction::Move(_) => {}
     }
     let mut seen = HashSet::new();
@@ -89,7 +94,7 @@ fn statements(chunked: &ChunkedStep) -> Vec<String> {
 /// The range of all keys, and one that compares every column of the key. The others differ only in their operators.
 fn segments(key: &Key) -> Vec<Segment> {
     let bound = Bound(vec![Value::Int(0); key.parts.len()]);
-    let range = KeyRange { lo: Some(bound.clone()), hi: Some(bound) };
+    let range = KeyRange::new(Some(bound.clone()), Some(bound));
     let mut segments = vec![Segment::default()];
     segments.extend(key.segments(&range, 0).into_iter().next());
     segments

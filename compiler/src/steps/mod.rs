@@ -5,7 +5,7 @@
 //! | `analyse` | The SQL as it is written | Valid statements with their effects | [`crate::analyse`] |
 //! | `rewrite` | Those | Work that can run in batches | [`crate::rewrite`] |
 //! | `judge` | That work | Refusals and warnings | [`crate::judge`] |
-//! | `generate` | Work that was not refused | The SQL that runs | [`batch`], [`crate::generate`] |
+//! | `generate` | Work that was not refused | The SQL that runs | [`batch`], [`walk`], [`family`], [`crate::generate`] |
 //!
 //! Of these, only `judge` is given the [`Judge`](crate::judge::Judge). A few judgements are about the generated SQL,
 //! such as its locks and its plan, and `compile` asks for those last.
@@ -16,8 +16,11 @@ pub(crate) mod between_waves;
 pub(crate) mod check;
 pub(crate) mod chunked;
 pub(crate) mod deferred;
+mod family;
 mod generated;
 mod moving;
 pub(crate) mod once;
 mod pipe;
 mod statements;
+mod walk;
+mod with_children;

@@ -4,6 +4,8 @@
 use std::rc::Rc;
 
 use super::batch::{self, RowLock};
+use super::family;
+use super::walk::{self, FoundRows};
 use crate::analyse::{Block, Checked, Context, Source, validate};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
@@ -11,6 +13,7 @@ use crate::catalog::{MAIN, Table};
 use crate::effects::order;
 use crate::generate::{ChunkAction, ChunkedStep, Move, MovedTable};
 use crate::job::MoveChild;
+use crate::job::template::BATCH;
 use crate::judge::Judge;
 use crate::rules::{RuleInput, WorkKind, lossy_move};
 use crate::sql::{Sql, TableName};
@@ -54,7 +57,7 @@ pub(super) fn compile(
     }
     let analysed = analyse(context, source, &moves)?;
     apply_rules(context, judge, source, &moves, &analysed)?;
-    let step = generate(source, analysed.action, &analysed.block);
+    let step = generate(context, source, analysed.action, &analysed.block)?;
     judge.speed(context, &step, &analysed.block.effects);
     Ok(step)
 }
@@ -137,7 +140,7 @@ fn moved_table(
         let message = "these rows would go to another file than their parents".to_owned();
         return Err(error(message, "move them all to one file"));
     }
-    MovedTable::new(from, to, &source.keyed.row_key, earlier).ok_or_else(|| {
+    MovedTable::new(from, to, BATCH, &source.keyed.row_key, earlier).ok_or_else(|| {
         let message = format!("`{}` has no foreign key to a table that is moved", from.name);
         error(message, "declare one, or move its rows in a step of their own")
     })
@@ -170,11 +173,12 @@ fn apply_rules(
     judge.batches(context, &RuleInput { moved: &moved, ..RuleInput::new(context, source, effects, WorkKind::Move) })
 }
 
-fn generate(source: &Source, action: Move, block: &Block) -> ChunkedStep {
+fn generate(context: &Context, source: &Source, action: Move, block: &Block) -> Checked<ChunkedStep> {
     let mut step = batch::step(source, ChunkAction::Move(action));
     // No name in rowmill's own statements can bind to an outer table, so the columns that they read are enough.
     step.batch = Some(batch::table(source, &block.effects.chunk_columns, RowLock::Held));
-    step.match_query = batch::filter_match_query(source);
     step.order_reason = order::reason_to_run_in_order(&block.effects);
-    step
+    step.family = family::of_step(context, source, &step, block);
+    walk::decide(context, source, &mut step, &block.effects, FoundRows::Deleted)?;
+    Ok(step)
 }

@@ -1,13 +1,14 @@
 //! A pipe: `read` gives a batch's rows to the user's program, and `write` runs for each line that it prints.
 
 use super::batch::{self, RowLock};
+use super::walk::{self, FoundRows};
 use crate::analyse::{self, Block, Checked, Context, Source, query};
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::span::Spanned;
 use crate::catalog::key::Key;
 use crate::effects::order;
 use crate::generate::splice::{BatchBounds, Splicer};
-use crate::generate::{ChunkAction, ChunkedStep, Pipe, SavedKeys};
+use crate::generate::{ChunkAction, ChunkedStep, Pipe};
 use crate::job::{self, PipeCommand};
 use crate::judge::Judge;
 use crate::rules::{RuleInput, WorkKind, volatile};
@@ -78,8 +79,9 @@ fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &P
     step.order_reason =
         order::reason_of_opaque_code(&pipe.write.effects).or_else(|| order::reason_of_opaque_code(&pipe.read.effects));
     if groups.is_some() {
-        step.saved_keys.get_or_insert(SavedKeys { filter_once: None, groups: None }).groups = groups;
+        step.saved_keys.get_or_insert_default().groups = groups;
     }
+    walk::decide(context, source, &mut step, &pipe.write.effects, FoundRows::MayStay)?;
     Ok(step)
 }
 

@@ -1,11 +1,12 @@
 //! `each chunk`: statements that change rows, which run for every batch with its bounds spliced in.
 
-use super::aggregate;
 use super::batch::{self, RowLock};
+use super::walk::{self, FoundRows};
+use super::{aggregate, family};
 use crate::analyse::{self, Block, Checked, Context, Source};
 use crate::effects::order;
 use crate::generate::splice::{BatchBounds, Splicer};
-use crate::generate::{BatchRows, BoundedSql, ChunkAction, ChunkedStep};
+use crate::generate::{ChunkAction, ChunkedStep};
 use crate::judge::Judge;
 use crate::rewrite::{self, Rewritten, RewrittenWork};
 use crate::rules::{RuleInput, WorkKind};
@@ -19,7 +20,7 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
         return aggregate::compile(context, judge, &source, &block, split);
     }
     apply_rules(context, judge, &source, &block)?;
-    let step = generate(context, &source, &block);
+    let step = generate(context, &source, &block)?;
 
     if step.batch.is_some() && row_lock(&source, &block) == RowLock::Held {
         judge.row_locks(&source);
@@ -37,7 +38,7 @@ fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, block: &Bl
     judge.batches(context, &RuleInput::new(context, source, &block.effects, WorkKind::Statements))
 }
 
-fn generate(context: &Context, source: &Source, block: &Block) -> ChunkedStep {
+fn generate(context: &Context, source: &Source, block: &Block) -> Checked<ChunkedStep> {
     let splicers = batch::splicers(source, block);
     let selection = batch::row_selection(source, &splicers);
     let order_reason = order::reason_to_run_in_order(&block.effects);
@@ -47,20 +48,20 @@ fn generate(context: &Context, source: &Source, block: &Block) -> ChunkedStep {
 
     let mut step = batch::step(source, ChunkAction::Statements(splicers.iter().map(bound).collect()));
     step.order_reason = order_reason;
-    if matches!(selection, BatchBounds::KeyRange(_)) {
-        step.match_query = own_match_query(context, source, &splicers[0]).or_else(|| batch::filter_match_query(source));
-    } else {
+    let mut is_search_exact = splicers.len() > 1;
+    if matches!(selection, BatchBounds::BatchTable) {
         step.batch = Some(batch::table(source, &batch::chunk_columns(source, block), row_lock(source, block)));
-        step.match_query = batch::filter_match_query(source);
+    } else if let Some(search) = batch::statement_search(context, source, &splicers[0]) {
+        step.search = Some(search);
+        is_search_exact = true;
     }
-    step
-}
-
-/// The query for the rows that a lone statement acts on, if the engine accepts one that is cut from its text.
-fn own_match_query(context: &Context, source: &Source, statement: &Splicer) -> Option<BoundedSql> {
-    let query = statement.match_query(source.filter())?;
-    context.catalog.validate(&source.keyed.fill(&query, BatchRows::Review)).ok()?;
-    Some(query)
+    let deletes_its_rows = family::source_delete(source, block).is_some();
+    if is_search_exact || !deletes_its_rows {
+        step.family = family::of_step(context, source, &step, block);
+    }
+    let found_rows = if is_search_exact && deletes_its_rows { FoundRows::Deleted } else { FoundRows::MayStay };
+    walk::decide(context, source, &mut step, &block.effects, found_rows)?;
+    Ok(step)
 }
 
 /// The rows in the batch table must stay as they are if several statements go by them, or if one changes them.
@@ -75,6 +76,7 @@ mod tests {
     use super::*;
     use crate::analyse::source;
     use crate::base::rule::Rule;
+    use crate::generate::BatchRows;
     use crate::job::{self, StepAction};
     use crate::test_job::TestJob;
 
@@ -95,7 +97,7 @@ mod tests {
             let (source, block) = analysed(context);
             let errors = apply_rules(context, &mut Judge::new(context.step()), &source, &block).unwrap_err();
             assert_eq!(errors[0].rule, Some(Rule::KeyChange));
-            let sql = generate(context, &source, &block).statements(BatchRows::Review);
+            let sql = generate(context, &source, &block).unwrap().statements(BatchRows::Review);
             assert!(sql[0].starts_with("UPDATE orders"), "{sql:?}");
         });
     }
@@ -105,7 +107,7 @@ mod tests {
         for count in [1, 2] {
             TestJob::new().each("orders", &"UPDATE orders SET cents = 0;".repeat(count)).with_context(|context| {
                 let (source, block) = analysed(context);
-                assert_eq!(generate(context, &source, &block).batch.is_some(), count > 1);
+                assert_eq!(generate(context, &source, &block).unwrap().batch.is_some(), count > 1);
             });
         }
     }

@@ -6,7 +6,8 @@ use rowmill_compiler::program::{StepBody, listing};
 
 use super::{Admitted, compile, step_named};
 use crate::base::{Error, FaultKind, Only, Request};
-use crate::chunking::planner;
+use crate::chunking::approach;
+use crate::chunking::planner::Planner;
 use crate::engine::{Engine, PlannedRun};
 use crate::records::chunks::{self, ChunkState};
 use crate::records::steps::{StepRecord, StepState};
@@ -42,6 +43,7 @@ fn check_database(
     }
     for (record, step) in run.steps.iter().zip(&program.steps) {
         let Some(chunked) = step.chunked().filter(|chunked| has_stored_keys(engine, record, chunked)) else { continue };
+        let chunked = &record.resumed(chunked);
         if let Some(message) = why_checkpoints_are_void(record, chunked) {
             return Err(Error::refused(message, START_OVER));
         }
@@ -111,6 +113,19 @@ fn why_checkpoints_are_void(record: &StepRecord, chunked: &ChunkedStep) -> Optio
     if let Some(column) = record.digested_columns.iter().find(|column| chunked.keyed.table.column(column).is_none()) {
         return Some(format!(
             "step `{name}` cannot tell whether the rows that it picked have changed, since their column `{column}` is gone"
+        ));
+    }
+    let terms = chunked.search.as_ref().map_or(&[][..], |search| &search.statement_terms);
+    let is_kept = |old: &&String| terms.iter().any(|new| chunked.keyed.key.dialect.same_tokens(old, new));
+    if let Some(term) = record.narrowed_by.iter().flatten().find(|term| !is_kept(term)) {
+        return Some(format!(
+            "step `{name}` has left out the rows for which `{term}` is false, and no longer has that term"
+        ));
+    }
+    let needs_saved_places = chunked.saved_keys.is_some() && chunked.keyed.row_key.is_by_storage();
+    if needs_saved_places && record.state == StepState::Started && !record.has_saved_all {
+        return Some(format!(
+            "step `{name}` no longer deletes its rows, and with no key it cannot tell which it has had"
         ));
     }
     let types = steps::stored_types(chunked);
@@ -188,7 +203,10 @@ fn chunk_states(
     }
     let degree = request.degree(step.pacing.degree);
     let count = match step.chunked() {
-        Some(chunked) => planner::chunks_of_source(engine, &mut *connection, chunked, &step.pacing, degree)?.len(),
+        Some(chunked) => {
+            let approach = &approach::choose(engine, &mut *connection, chunked, &step.pacing)?;
+            Planner { engine, approach, pacing: &step.pacing, degree }.chunks(&mut *connection)?.len()
+        }
         None => 1,
     };
     Ok(vec![ChunkState::Pending; count])

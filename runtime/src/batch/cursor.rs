@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::job::pacing::OnError;
 
+use super::drain::Drain;
+use super::match_search::MatchSearch;
 use super::prepared::Batch;
 use super::range::BatchRange;
 use crate::base::mutex::lock;
@@ -13,7 +15,7 @@ use crate::base::{Event, Fault, FaultKind};
 use crate::context::{AttemptOutcome, RunningStep, TaskOutcome};
 use crate::db::Connection;
 use crate::pace::RatePermit;
-use crate::records::checkpoint::ChunkHistory;
+use crate::records::checkpoint::{ChunkHistory, ClaimedChunk};
 use crate::records::chunks::{ChunkRecord, RowCounts};
 use crate::steps::{Preparation, ReadStats, RowSelection};
 
@@ -26,8 +28,10 @@ pub struct ChunkCursor<'a> {
     pub history: ChunkHistory,
     /// The range of the batch that is being tried, once it has been cut.
     pub range: Option<BatchRange>,
-    /// The step's filter has failed on some row, so batches are found without it.
-    pub filter_has_failed: bool,
+    pub search: MatchSearch,
+    pub drain: Drain,
+    /// The step's filter has failed on some row, so batches are cut without it.
+    filter_has_failed: bool,
     /// The most rows in a batch, while a bad row is being closed in on.
     size_limit: Option<u64>,
 }
@@ -40,6 +44,8 @@ impl<'a> ChunkCursor<'a> {
             checkpoint: chunk.checkpoint.clone(),
             history: ChunkHistory::default(),
             range: None,
+            search: MatchSearch::new(step, chunk),
+            drain: Drain::new(step, chunk.going.as_ref()),
             filter_has_failed: false,
             size_limit: None,
         }
@@ -74,14 +80,30 @@ impl<'a> ChunkCursor<'a> {
         if step.executor().preparation() == Preparation::Pipe {
             size = size.min(lock(&step.chunked.read_pacer).size());
         }
-        // Ten batches a second keep a rate smooth.
-        let for_rate = step.run.rate(step.context.step).map(|rate| rate.div_ceil(10));
-        [for_rate, step.pacing().batch_rows, self.size_limit].into_iter().flatten().fold(size, u64::min)
+        size.min(step.most_rows_in_a_batch()).min(self.size_limit.unwrap_or(u64::MAX))
+    }
+
+    /// Searches for the next batch's rows, if the chunk is searched. It needs no lock, and no open transaction.
+    pub fn search_ahead(&mut self, connection: &mut dyn Connection) -> Result<(), Fault> {
+        let rows = self.next_size();
+        self.search.advance(self.step, connection, self.chunk, self.checkpoint.as_ref(), rows)
     }
 
     /// Cuts a batch of at most so many rows after the checkpoint, and prepares it.
     pub fn cut_and_prepare(&mut self, connection: &mut dyn Connection, rows: u64) -> Result<Batch<'a>, Fault> {
         let step = self.step;
+        if self.search.is_used() {
+            let (range, selection) = self.search.next_batch(step.compiled(), &self.rest(), rows);
+            self.range = Some(range.clone());
+            let Some(selection) = selection else { return Ok(Batch::empty(range)) };
+            let began = Instant::now();
+            let mut stats = ReadStats::default();
+            let batch = Batch::prepare(step, connection, range, selection, &mut stats)?;
+            if step.executor().preparation() != Preparation::Nothing {
+                batch.observe_preparation(step, connection, began, &stats);
+            }
+            return Ok(batch);
+        }
         // A program's time goes into the rows that match, and any other batch's into all that it reads.
         let counts_matches = step.executor().preparation() == Preparation::Pipe
             && step.compiled().saved_keys.is_none()
@@ -113,13 +135,30 @@ impl<'a> ChunkCursor<'a> {
         Ok(batch)
     }
 
-    /// Goes on from a checkpoint that is not where this worker left it: a commit that seemed to fail has gone through,
-    /// or another process has had the chunk.
-    pub fn restart_at(&mut self, checkpoint: Option<&Bound>) {
-        self.checkpoint = checkpoint.cloned();
+    /// Whether a claim has found the chunk where this worker left it. If not, the worker goes on from there: a commit that
+    /// seemed to fail has gone through, or another process has had the chunk.
+    pub fn is_level_with(&mut self, claim: &ClaimedChunk) -> bool {
+        let drain = Drain::new(self.step, claim.going());
+        if claim.checkpoint() == self.checkpoint.as_ref() && drain.going == self.drain.going {
+            return true;
+        }
+        self.checkpoint = claim.checkpoint().cloned();
+        self.drain = drain;
         self.range = None;
         self.filter_has_failed = false;
         self.size_limit = None;
+        false
+    }
+
+    /// How long a batch may take before it is given up. A single row gets its time, unless its family could go in parts.
+    pub fn time_limit(&self, connection: &dyn Connection, range: &BatchRange) -> Option<Duration> {
+        let pacer = lock(&self.step.chunked.write_pacer);
+        let hold = self.step.hold(connection);
+        if self.drain.may_begin_for(self.step, range) {
+            Some(pacer.longest_time(hold))
+        } else {
+            pacer.time_limit(range.size.rows, hold)
+        }
     }
 
     /// After the commit of a batch, which has held its locks for `held`.
@@ -142,8 +181,8 @@ impl<'a> ChunkCursor<'a> {
         self.move_past(&range.keys, range.ends_chunk)
     }
 
-    /// After the commit of a row's skip.
-    pub fn note_skipped_row(&mut self, range: &KeyRange, ends_chunk: bool) -> AttemptOutcome {
+    /// After the commit of a row's skip, or of the end of its family.
+    pub fn note_single_row(&mut self, range: &KeyRange, ends_chunk: bool) -> AttemptOutcome {
         self.size_limit = None;
         self.move_past(range, ends_chunk)
     }
@@ -151,6 +190,7 @@ impl<'a> ChunkCursor<'a> {
     fn move_past(&mut self, range: &KeyRange, ends_chunk: bool) -> AttemptOutcome {
         self.checkpoint.clone_from(&range.hi);
         self.range = None;
+        self.drain = Drain::new(self.step, None);
         self.history.clear_faults();
         if !ends_chunk {
             return AttemptOutcome::Continue;
@@ -168,7 +208,8 @@ impl<'a> ChunkCursor<'a> {
         let rows = self.range.as_ref().map_or(1, |batch| batch.size.rows);
         let skips_rows = matches!(self.step.pacing().on_error, OnError::SkipRows(_));
         match fault.kind {
-            FaultKind::TooLong if rows > 1 => {
+            FaultKind::TooLong if rows == 1 => return self.drain.note_overrun(self.step, self.range.as_ref()),
+            FaultKind::TooLong => {
                 lock(&self.step.chunked.read_pacer).note_overrun(rows);
                 lock(&self.step.chunked.write_pacer).note_overrun(rows);
             }

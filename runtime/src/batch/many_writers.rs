@@ -22,13 +22,14 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
     ) -> Result<AttemptOutcome, Fault> {
         let step = cursor.step;
 
-        // Wait until the step may go on.
+        // Wait until the step may go on, and search for its rows if an index finds them.
         cursor.range = None;
         let size = cursor.next_size();
         let permit = connection.wait_for_permit(size)?;
         cursor.history.start();
+        cursor.search_ahead(connection.sql())?;
 
-        // Claim the chunk, and go on from whatever checkpoint it has.
+        // Claim the chunk.
         let mut transaction = connection.begin()?;
         let mut claim = match transaction.claim_chunk(cursor.chunk.number)? {
             Claim::Claimed(claim) => claim,
@@ -38,8 +39,8 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         if !self.database.try_take_slot(claim.connection(), step.id(), step.workers())? {
             return Ok(AttemptOutcome::End(TaskOutcome::DegreeUsedUp));
         }
-        if claim.checkpoint() != cursor.checkpoint.as_ref() {
-            cursor.restart_at(claim.checkpoint());
+        if !cursor.is_level_with(&claim) {
+            return Ok(AttemptOutcome::Continue);
         }
 
         // Cut the batch and prepare it.
@@ -48,9 +49,11 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         // Do the work and move the checkpoint. A batch is not given up if that would throw away a program's answers, or
         // the numbers that it has drawn from a sequence.
         let hold = step.context.lock_share.start_hold();
-        let has_time_limit =
-            step.executor().preparation() == Preparation::Nothing && step.compiled().order_reason.is_none();
-        let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
+        let chunked = step.compiled();
+        let may_give_up = step.executor().preparation() == Preparation::Nothing
+            && (chunked.order_reason.is_none() || chunked.family.is_some());
+        let time_limit = if may_give_up { cursor.time_limit(claim.connection(), &batch.range) } else { None };
+        let rows = batch.apply_and_advance(step, claim, &cursor.history, time_limit)?;
         transaction.commit()?;
 
         Ok(cursor.note_commit(connection.sql(), &batch.range, rows, hold.end(), permit))

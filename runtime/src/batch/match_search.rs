@@ -1,76 +1,79 @@
-//! Searches a chunk for its matching rows with no lock held, so that a single writer need only test those again.
+//! Searches a chunk for its matching rows with no lock held, so that a batch need only test those again.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::generate::{ChunkedStep, KeyedSource, RowSearch};
 
-use super::ChunkCursor;
-use super::prepared::{Batch, read_time};
+use super::prepared::read_time;
 use super::range::BatchRange;
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
+use crate::chunking::matches::{self, Found, MOST_IN_A_CHUNK, Match};
 use crate::chunking::seek;
+use crate::context::{RunningStep, SearchMethod};
 use crate::db::Connection;
 use crate::pace::BatchSize;
 use crate::records::chunks::ChunkRecord;
-use crate::steps::{ReadStats, RowSelection, RowSource};
+use crate::steps::{RowSelection, RowSource};
 
-/// The most matches that a worker keeps waiting for the writer.
+/// The most matches that a walk keeps waiting for the writer.
 const MOST_MATCHES: usize = 50_000;
+/// The most that one search by an index gives. It leaves room for rows that have come to match since the plan.
+const MOST_FROM_AN_INDEX: usize = MOST_IN_A_CHUNK as usize * 3 / 2;
 const MOST_ROWS_IN_A_READ: u64 = 200_000;
 /// A search that finds few rows still moves the checkpoint this often.
 const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(1);
-
-#[derive(PartialEq)]
-struct Match {
-    /// In the step's key order.
-    position: Bound,
-    row_key: Bound,
-}
+/// A search by an index is repeated once it is this old, and so many times as old as it took.
+const STALE_AGE: Duration = Duration::from_millis(250);
+const STALE_AGE_PER_TIME_TAKEN: u32 = 25;
 
 #[derive(Default)]
 pub struct MatchSearch {
+    /// Absent if the chunk's batches read all its rows.
+    method: Option<SearchMethod>,
     /// The checkpoint that the matches follow.
     checkpoint: Option<Bound>,
     matches: VecDeque<Match>,
     /// How far the search has come. It is absent before its first read.
     searched_to: Option<Bound>,
     has_reached_end: bool,
+    /// When rows may have come to match that an index has not given.
+    stale_at: Option<Instant>,
 }
 
 impl MatchSearch {
     /// A chunk with an open end is not searched, since its last read would be older than its last commit.
-    pub fn is_used_for(&self, cursor: &ChunkCursor) -> bool {
-        cursor.step.started.searches_ahead && !cursor.filter_has_failed && cursor.chunk.range.hi.is_some()
+    pub fn new(step: RunningStep, chunk: &ChunkRecord) -> Self {
+        let method = chunk.range.hi.as_ref().and(step.started.search_method);
+        let mut search = Self { method, ..Self::default() };
+        if let Some(found) = lock(&step.started.first_matches).take() {
+            search.add_found(found, chunk);
+        }
+        search
     }
 
-    /// Searches on until there is a batch to commit, and further for as long as earlier chunks are being committed.
-    pub fn advance(&mut self, cursor: &mut ChunkCursor, connection: &mut dyn Connection) -> Result<(), Fault> {
-        let step = cursor.step;
-        self.follow_checkpoint(cursor.checkpoint.as_ref());
-        let began = Instant::now();
-        let mut has_read = false;
-        while !self.has_reached_end && self.matches.len() < MOST_MATCHES {
-            let is_checkpoint_due = has_read && began.elapsed() > LONGEST_WITHOUT_CHECKPOINT;
-            let has_batch = self.matches.len() as u64 >= cursor.next_size() || is_checkpoint_due;
-            if has_batch && cursor.is_next_to_commit() {
-                break;
-            }
-            step.run.wait_while_paused()?;
-            match self.read_more(cursor, connection) {
-                Ok(()) => has_read = true,
-                // The plain statement will meet the same row, and can close in on it.
-                Err(fault) if fault.kind == FaultKind::Data => {
-                    cursor.filter_has_failed = true;
-                    *self = Self::default();
-                    break;
-                }
-                Err(fault) => return Err(fault),
-            }
+    pub fn is_used(&self) -> bool {
+        self.method.is_some()
+    }
+
+    /// Searches on until there is a batch of `rows` to commit after the checkpoint. A walk goes further for as long as
+    /// earlier chunks are being committed.
+    pub fn advance(
+        &mut self,
+        step: RunningStep,
+        connection: &mut dyn Connection,
+        chunk: &ChunkRecord,
+        checkpoint: Option<&Bound>,
+        rows: u64,
+    ) -> Result<(), Fault> {
+        self.follow_checkpoint(checkpoint);
+        match (self.method, step.compiled().narrowing_search()) {
+            (Some(SearchMethod::Walking), Some(search)) => self.walk(step, connection, chunk, search, rows),
+            (Some(SearchMethod::Index), Some(search)) => self.use_index(step, connection, chunk, search),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Drops the matches that the checkpoint has passed. If it is at no place that this search knows, that starts over.
@@ -82,74 +85,157 @@ impl MatchSearch {
             self.matches.clear();
         } else if let Some(last_passed) = self.matches.iter().position(|found| Some(&found.position) == checkpoint) {
             self.matches.drain(..=last_passed);
+            // In a table with no key, more rows may have that position.
+            while self.matches.front().is_some_and(|next| Some(&next.position) == checkpoint) {
+                self.matches.pop_front();
+            }
         } else {
-            *self = Self::default();
+            self.start_over();
         }
         self.checkpoint = checkpoint.cloned();
     }
 
-    fn read_more(&mut self, cursor: &ChunkCursor, connection: &mut dyn Connection) -> Result<(), Fault> {
-        let step = cursor.step;
+    fn start_over(&mut self) {
+        *self = Self { method: self.method, checkpoint: self.checkpoint.take(), ..Self::default() };
+    }
+
+    /// What it has yet to read of its chunk.
+    fn rest(&self, chunk: &ChunkRecord) -> KeyRange {
+        chunk.range_after(self.searched_to.as_ref().or(self.checkpoint.as_ref()))
+    }
+
+    fn walk(
+        &mut self,
+        step: RunningStep,
+        connection: &mut dyn Connection,
+        chunk: &ChunkRecord,
+        search: &RowSearch,
+        rows: u64,
+    ) -> Result<(), Fault> {
+        let began = Instant::now();
+        let mut has_read = false;
+        while !self.has_reached_end && self.matches.len() < MOST_MATCHES {
+            let is_checkpoint_due = has_read && began.elapsed() > LONGEST_WITHOUT_CHECKPOINT;
+            let has_batch = self.matches.len() as u64 >= rows || is_checkpoint_due;
+            if has_batch && step.chunked.commit_queue.is_first(chunk.index()) {
+                break;
+            }
+            step.run.wait_while_paused()?;
+            match self.read_more(step, connection, chunk, search) {
+                Ok(()) => has_read = true,
+                // The plain statement will meet the same row, and can close in on it.
+                Err(fault) if fault.kind == FaultKind::Data => {
+                    *self = Self::default();
+                    break;
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_more(
+        &mut self,
+        step: RunningStep,
+        connection: &mut dyn Connection,
+        chunk: &ChunkRecord,
+        search: &RowSearch,
+    ) -> Result<(), Fault> {
         let began = Instant::now();
         let rows = lock(&step.chunked.read_pacer).size().min(MOST_ROWS_IN_A_READ);
-        let rest = cursor.chunk.range_after(self.searched_to.as_ref().or(cursor.checkpoint.as_ref()));
-        let range = BatchRange::cut(step, connection, rest, rows, None)?;
-        self.matches.extend(find_matches(connection, step.compiled(), &range.keys)?);
+        let range = BatchRange::cut(step, connection, self.rest(chunk), rows, None)?;
+        self.matches.extend(matches::by_walking(connection, &step.compiled().keyed, search, &range.keys)?);
         lock(&step.chunked.read_pacer).observe(range.size, began.elapsed(), read_time(step, connection));
         self.searched_to = range.keys.hi;
         self.has_reached_end = range.ends_chunk;
         Ok(())
     }
 
-    /// A batch of the first `rows` matches. With fewer, it goes as far as the search has come.
-    pub fn prepare_batch<'a>(
-        &self,
-        cursor: &mut ChunkCursor<'a>,
+    /// If the index turns out to be slow, the rest of the chunk is read whole.
+    fn use_index(
+        &mut self,
+        step: RunningStep,
         connection: &mut dyn Connection,
-        rows: u64,
-    ) -> Result<Batch<'a>, Fault> {
-        let keys: Vec<_> = self.matches.iter().take(rows as usize).map(|found| found.row_key.clone()).collect();
-        let is_full = keys.len() as u64 == rows;
-        let hi = if is_full { Some(self.matches[keys.len() - 1].position.clone()) } else { self.searched_to.clone() };
-        let rest = cursor.rest();
-        let range =
-            BatchRange { ends_chunk: hi == rest.hi, keys: KeyRange { hi, ..rest }, size: BatchSize { rows, is_full } };
-        cursor.range = Some(range.clone());
-        if keys.is_empty() {
-            return Ok(Batch::empty(range));
+        chunk: &ChunkRecord,
+        search: &RowSearch,
+    ) -> Result<(), Fault> {
+        if self.stale_at.is_some_and(|time| Instant::now() > time) {
+            self.start_over();
         }
-        let rows = RowSelection {
-            chunked: cursor.step.compiled(),
-            range: range.keys.clone(),
-            source: RowSource::Keys(keys),
-            can_shrink: false,
+        if self.has_reached_end || !self.matches.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let read = |connection: &mut dyn Connection| {
+            matches::by_index(connection, &step.compiled().keyed, search, &self.rest(chunk), MOST_FROM_AN_INDEX)
         };
-        Batch::prepare(cursor.step, connection, range, rows, &mut ReadStats::default())
+        match matches::within_time_limit(connection, read)? {
+            Some(matches) => self.add_found(Found { matches, began, took: began.elapsed() }, chunk),
+            None => *self = Self::default(),
+        }
+        Ok(())
+    }
+
+    fn add_found(&mut self, mut found: Found, chunk: &ChunkRecord) {
+        self.has_reached_end = found.matches.len() < MOST_FROM_AN_INDEX;
+        let last = found.matches.last().map(|last| last.position.clone());
+        self.searched_to = if self.has_reached_end { chunk.range.hi.clone() } else { last };
+        self.stale_at = Some(found.began + STALE_AGE.max(found.took * STALE_AGE_PER_TIME_TAKEN));
+        // A join gives a row once for each of its matches.
+        found.matches.dedup();
+        self.matches.extend(found.matches);
+    }
+
+    /// The batch of the first `rows` matches in the `rest` of the chunk. With fewer, it goes as far as the search has
+    /// come. Its rows are absent if it has none.
+    pub fn next_batch<'a>(
+        &self,
+        chunked: &'a ChunkedStep,
+        rest: &KeyRange,
+        rows: u64,
+    ) -> (BatchRange, Option<RowSelection<'a>>) {
+        let count = self.matches.len().min(rows as usize);
+        // A single row ends its batch, so that it can be told by that.
+        let is_full = count as u64 == rows || count == 1;
+        let hi = if is_full { Some(self.matches[count - 1].position.clone()) } else { self.searched_to.clone() };
+        let size = BatchSize { rows: count.max(1) as u64, is_full };
+        let range = BatchRange { ends_chunk: hi == rest.hi, keys: rest.up_to(hi), size };
+        if count == 0 {
+            return (range, None);
+        }
+        let keyed = &chunked.keyed;
+        let (keys, source) = match close_together(keyed, &self.matches[0], &self.matches[count - 1], count) {
+            Some(keys) => (keys, RowSource::Range),
+            // A row with no key may have moved since it was found.
+            None if keyed.row_key.is_by_storage() => (range.keys.clone(), RowSource::Range),
+            None => {
+                let keys = self.matches.iter().take(count).map(|found| found.row_key.clone());
+                (range.keys.clone(), RowSource::Keys(keys.collect()))
+            }
+        };
+        (range, Some(RowSelection { chunked, range: keys, source, can_shrink: count > 1 }))
     }
 }
 
-/// The rows of a range that the step's action would act on, in key order.
-fn find_matches(connection: &mut dyn Connection, chunked: &ChunkedStep, range: &KeyRange) -> Result<Vec<Match>, Fault> {
-    let Some(query) = &chunked.match_query else {
-        return Err(FaultKind::Fatal.fault("the step has no query for its matches"));
-    };
-    let keyed = &chunked.keyed;
-    let mut matches = Vec::new();
-    for sql in seek::statements(connection, keyed, query, range)? {
-        connection.for_each_row(&sql, range, |row| {
-            let position = Bound(row[..keyed.key.parts.len()].to_vec());
-            let row_key = Bound(row[row.len() - keyed.row_key.parts.len()..].to_vec());
-            matches.push(Match { position, row_key });
-        })?;
+/// The range from one match to another, if an integer key shows that most of its rows are among the `count` matches.
+/// That is quicker to read than their list.
+fn close_together(keyed: &KeyedSource, first: &Match, last: &Match, count: usize) -> Option<KeyRange> {
+    let key = &keyed.key;
+    if count < 2 || !key.is_simple() || !key.is_integer() || key.parts[0].descending || keyed.row_key.is_by_storage() {
+        return None;
     }
-    // A join gives a row once for each of its matches.
-    matches.dedup();
-    Ok(matches)
+    let lo = first.position.0[0].int()?.checked_sub(1)?;
+    let width = last.position.0[0].int()?.checked_sub(lo)?;
+    if width / 2 > count as i64 {
+        None
+    } else {
+        Some(KeyRange::new(Some(Bound(vec![lo.into()])), Some(last.position.clone())))
+    }
 }
 
-/// Whether to search ahead of the writer, by a sample from across the source. The writer reads the matches again, so
+/// Whether to walk ahead of the writer, by a sample from across the source. The writer reads the matches again, so
 /// they must be few; or less few, where reading is costly and there are workers to share it.
-pub fn is_worthwhile(
+pub fn is_walk_worthwhile(
     connection: &mut dyn Connection,
     chunked: &ChunkedStep,
     chunks: &[ChunkRecord],
@@ -158,9 +244,7 @@ pub fn is_worthwhile(
     const SAMPLED_CHUNKS: usize = 16;
     const SAMPLED_ROWS: u64 = 200;
     const COSTLY_ROW: Duration = Duration::from_micros(1);
-    if chunked.match_query.is_none() {
-        return Ok(false);
-    }
+    let Some(search) = chunked.search_ahead() else { return Ok(false) };
     let unfinished: Vec<_> = chunks.iter().filter(|chunk| !chunk.state.has_ended()).collect();
     let mut rows = 0;
     let mut matches = 0;
@@ -169,7 +253,7 @@ pub fn is_worthwhile(
         let range = seek::head(connection, &chunked.keyed, &chunk.remaining_range(), SAMPLED_ROWS)?;
         rows += seek::count(connection, &chunked.keyed, None, &range)?;
         let began = Instant::now();
-        matches += match find_matches(connection, chunked, &range) {
+        matches += match matches::by_walking(connection, &chunked.keyed, search, &range) {
             Err(fault) if fault.kind == FaultKind::Data => return Ok(false),
             found => found?.len() as u64,
         };

@@ -5,6 +5,7 @@
 //! [`many_writers`] for PostgreSQL. In both, any return before the commit rolls the transaction back.
 
 mod cursor;
+pub mod drain;
 mod many_writers;
 pub mod match_search;
 mod prepared;
@@ -12,6 +13,7 @@ mod range;
 mod read_in_parts;
 mod single_writer;
 pub mod skip;
+pub mod sweep;
 
 pub use self::cursor::ChunkCursor;
 use self::many_writers::ManyWriters;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::catalog::key::KeyRange;
 
 use super::range::BatchRange;
-use crate::base::Fault;
 use crate::base::mutex::lock;
+use crate::base::{Fault, FaultKind};
 use crate::context::RunningStep;
 use crate::db::Connection;
 use crate::records::checkpoint::{Advance, ChunkHistory, ClaimedChunk};
@@ -75,24 +75,18 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Does the batch's work and moves the checkpoint past it, both in the claim's transaction. With
-    /// `has_time_limit`, it fails as `TooLong` if it takes far longer than it should.
+    /// Does the batch's work and moves the checkpoint past it, both in the claim's transaction. It fails as `TooLong` at
+    /// its time limit.
     pub fn apply_and_advance(
         &self,
         step: RunningStep,
         mut claim: ClaimedChunk,
         history: &ChunkHistory,
-        has_time_limit: bool,
+        time_limit: Option<Duration>,
     ) -> Result<RowCounts, Fault> {
-        let connection = claim.connection();
-        if has_time_limit {
-            let limit = lock(&step.chunked.write_pacer).time_limit(self.range.size.rows, step.hold(connection));
-            connection.set_time_limit(limit);
-        }
-        let rows = apply(step, connection, &self.range.keys, &self.parts)?;
-        if has_time_limit {
-            connection.set_time_limit(None);
-        }
+        let rows = claim
+            .connection()
+            .with_time_limit(time_limit, |connection| apply(step, connection, &self.range.keys, &self.parts))?;
         let checkpoint = self.range.keys.hi.as_ref();
         claim.advance(Advance { checkpoint, ends_chunk: self.range.ends_chunk, rows }, history)?;
         Ok(rows)
@@ -117,5 +111,14 @@ pub fn apply(
         Some(saved) => saved.remove(connection, range)?,
         None => 0,
     };
-    Ok(RowCounts { changed, left_alone: saved_rows.saturating_sub(unchanged_saved_rows) })
+    let left_alone = saved_rows.saturating_sub(unchanged_saved_rows);
+    let keyed = &step.compiled().keyed;
+    if left_alone > 0 && keyed.row_key.is_by_storage() {
+        return Err(FaultKind::Data.fault(format!(
+            "a row of `{}` has been changed, deleted or moved since the step began, and with no key it cannot be found \
+             again; an index on columns that the step leaves alone would let a new run go by that",
+            keyed.table.sql()
+        )));
+    }
+    Ok(RowCounts { changed, left_alone })
 }

@@ -3,7 +3,7 @@
 use rowmill_compiler::catalog::key::KeyRange;
 
 use crate::base::Fault;
-use crate::chunking::seek;
+use crate::chunking::{seek, storage};
 use crate::context::RunningStep;
 use crate::db::Connection;
 use crate::pace::BatchSize;
@@ -27,6 +27,12 @@ impl BatchRange {
     ) -> Result<Self, Fault> {
         let saved = step.saved_rows();
         let keyed = saved.as_ref().map_or(&step.compiled().keyed, |saved| saved.keyed());
+        if keyed.key.is_by_storage()
+            && let Some(keys) = storage::at_most(&rest, rows)
+        {
+            let ends_chunk = keys.hi == rest.hi;
+            return Ok(Self { keys, size: BatchSize { rows, is_full: !ends_chunk }, ends_chunk });
+        }
         if let Some(hi) = seek::nth(connection, keyed, filter, &rest, rows)? {
             let ends_chunk = rest.hi.as_ref() == Some(&hi);
             return Ok(Self { keys: KeyRange { hi: Some(hi), ..rest }, size: BatchSize::full(rows), ends_chunk });

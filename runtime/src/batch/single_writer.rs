@@ -3,7 +3,6 @@
 //! All that can be done without that lock is done first, by several workers side by side. They then take the lock one
 //! at a time, and each checks that the checkpoint is still the one that its batch was cut from.
 
-use super::match_search::MatchSearch;
 use super::prepared::Batch;
 use super::{BatchProtocol, ChunkCursor, read_in_parts};
 use crate::base::{Fault, FaultKind};
@@ -14,7 +13,6 @@ use crate::steps::Preparation;
 
 #[derive(Default)]
 pub struct SingleWriter<'a> {
-    search: MatchSearch,
     /// The next batch, once it is prepared. It is kept while the worker waits for the lock.
     prepared: Option<Batch<'a>>,
 }
@@ -42,7 +40,6 @@ impl<'a> BatchProtocol<'a> for SingleWriter<'a> {
         // Cut the batch and prepare it, unless that has been done.
         let batch = match self.prepared.take() {
             Some(batch) => batch,
-            None if self.search.is_used_for(cursor) => self.search.prepare_batch(cursor, connection.sql(), size)?,
             None => cursor.cut_and_prepare(connection.sql(), size)?,
         };
         let batch = self.prepared.insert(batch);
@@ -72,11 +69,10 @@ impl<'a> SingleWriter<'a> {
             connection.wait_for_throttles()?;
             cursor.history.start();
         }
-        if cursor.step.executor().preparation() == Preparation::Reads {
+        cursor.search_ahead(connection.sql())?;
+        if cursor.step.executor().preparation() == Preparation::Reads && !cursor.search.is_used() {
             connection.wait_for_throttles()?;
             self.prepared = Some(read_in_parts::prepare(cursor, connection.sql())?);
-        } else if self.search.is_used_for(cursor) {
-            self.search.advance(cursor, connection.sql())?;
         }
         Ok(())
     }
@@ -95,19 +91,19 @@ fn commit(
     let mut transaction = connection.begin()?;
     let hold = step.context.lock_share.start_hold();
     transaction.verify_keys(&step.compiled().keyed)?;
-    let claim = match transaction.claim_chunk(cursor.chunk.number)? {
+    let mut claim = match transaction.claim_chunk(cursor.chunk.number)? {
         Claim::Claimed(claim) => claim,
         Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
         Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
     };
-    if claim.checkpoint() != cursor.checkpoint.as_ref() {
-        cursor.restart_at(claim.checkpoint());
+    if !cursor.is_level_with(&claim) {
         return Ok(AttemptOutcome::Continue);
     }
 
     // Do the work and move the checkpoint. What was costly to prepare is not given up.
-    let has_time_limit = step.executor().preparation() == Preparation::Nothing;
-    let rows = batch.apply_and_advance(step, claim, &cursor.history, has_time_limit)?;
+    let may_give_up = step.executor().preparation() == Preparation::Nothing;
+    let time_limit = if may_give_up { cursor.time_limit(claim.connection(), &batch.range) } else { None };
+    let rows = batch.apply_and_advance(step, claim, &cursor.history, time_limit)?;
     transaction.renew_key_fingerprint(step.compiled(), batch.range.keys.hi.as_ref())?;
     transaction.commit()?;
 

@@ -32,7 +32,7 @@ pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
 }
 
 /// The key of the one row in a range, without the columns of `by`; or a pipe's group.
-fn row_key(chunked: &ChunkedStep, range: &KeyRange) -> Option<Bound> {
+pub(super) fn row_key(chunked: &ChunkedStep, range: &KeyRange) -> Option<Bound> {
     let position = range.hi.as_ref()?;
     let value = |name: &str| Some(position.0[chunked.order().names().position(|part| part == name)?].clone());
     match chunked.keyed.row_key.names().map(value).collect() {
@@ -52,8 +52,7 @@ pub fn commit(cursor: &mut ChunkCursor, connection: &mut StepConnection, skip: &
         Claim::Ended => return Ok(AttemptOutcome::End(TaskOutcome::Done)),
         Claim::Locked => return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere)),
     };
-    if claim.checkpoint() != cursor.checkpoint.as_ref() {
-        cursor.restart_at(claim.checkpoint());
+    if !cursor.is_level_with(&claim) {
         return Ok(AttemptOutcome::Continue);
     }
     let count = skips::add(claim.connection(), step.id(), skip)?;
@@ -77,5 +76,5 @@ pub fn commit(cursor: &mut ChunkCursor, connection: &mut StepConnection, skip: &
     if skip.is_chunk {
         return Ok(AttemptOutcome::End(TaskOutcome::Done));
     }
-    Ok(cursor.note_skipped_row(&skip.range, ends_chunk))
+    Ok(cursor.note_single_row(&skip.range, ends_chunk))
 }

@@ -1,4 +1,10 @@
-//! Finds where a step's chunks and batches begin and end. It only reads.
+//! Finds a step's rows, and cuts them into chunks.
 
+pub mod approach;
+pub mod matches;
 pub mod planner;
 pub mod seek;
+mod splitter;
+pub mod storage;
+
+pub use self::splitter::{Shares, Splitter, ranges};

@@ -2,8 +2,9 @@
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
-use rowmill_compiler::generate::{BatchRows, BoundedSql, KeyedSource, TempTable};
+use rowmill_compiler::generate::{BatchRows, BoundedSql, KeyedSource, RangeEnd, TempTable};
 
+use super::storage;
 use crate::base::Fault;
 use crate::db::{Access, Connection, Params, RangeAndKeys, params};
 
@@ -33,6 +34,21 @@ pub fn statements(
 
 /// The position of the `n`th row of a range that passes a filter, counted from 1.
 pub fn nth(
+    connection: &mut dyn Connection,
+    keyed: &KeyedSource,
+    filter: Option<&str>,
+    range: &KeyRange,
+    n: u64,
+) -> Result<Option<Bound>, Fault> {
+    if keyed.key.is_by_storage() {
+        storage::nth(connection, keyed, filter, range, n)
+    } else {
+        nth_by_sorting(connection, keyed, filter, range, n)
+    }
+}
+
+/// The same, where an index has the key's order, or the range is small.
+pub(super) fn nth_by_sorting(
     connection: &mut dyn Connection,
     keyed: &KeyedSource,
     filter: Option<&str>,
@@ -75,11 +91,15 @@ pub fn head(
     rows: u64,
 ) -> Result<KeyRange, Fault> {
     let hi = nth(connection, keyed, None, range, rows)?.or_else(|| range.hi.clone());
-    Ok(KeyRange { lo: range.lo.clone(), hi })
+    Ok(range.up_to(hi))
 }
 
-/// The position of the last row of a range.
+/// The position of the last row of a range. In the order of storage, it is one that no row comes after.
 pub fn last(connection: &mut dyn Connection, keyed: &KeyedSource, range: &KeyRange) -> Result<Option<Bound>, Fault> {
+    if keyed.key.is_by_storage() {
+        let end = range.hi.clone().map_or_else(|| storage::end(connection, keyed), |hi| Ok(Some(hi)))?;
+        return Ok(end.filter(|end| range.lo.as_ref().is_none_or(|lo| lo.page() < end.page())));
+    }
     let positions = keyed.select(&keyed.key.bound(""), None);
     for query in statements(connection, keyed, &positions, range)?.iter().rev() {
         let sql = format!("{query} ORDER BY {} LIMIT 1", keyed.key.reverse_order_by(""));
@@ -88,6 +108,16 @@ pub fn last(connection: &mut dyn Connection, keyed: &KeyedSource, range: &KeyRan
         }
     }
     Ok(None)
+}
+
+/// The position of the last row whose first column comes before a value.
+pub fn last_before(
+    connection: &mut dyn Connection,
+    keyed: &KeyedSource,
+    value: &Value,
+) -> Result<Option<Bound>, Fault> {
+    let condition = keyed.key.is_before(":1");
+    connection.bound(&keyed.outermost_row(&condition, RangeEnd::Last), params![value.clone()])
 }
 
 /// The number of rows in a range that pass a filter.
@@ -104,21 +134,21 @@ pub fn count(
     Ok(rows)
 }
 
-/// Those of some positions that come before `top`, in order and without repeats.
-pub fn sorted_below(
+/// Those of some positions that lie in a range and before its end, in order and without repeats.
+pub fn sorted_within(
     connection: &mut dyn Connection,
     key: &Key,
     positions: Vec<Bound>,
-    top: &Bound,
+    range: &KeyRange,
 ) -> Result<Vec<Bound>, Fault> {
     const TABLE: &str = "rowmill_positions";
     let key = key.numbered('k', None);
-    let range = KeyRange { lo: None, hi: Some(top.clone()) };
-    // With `top` among them, the last one is known to be equal to it.
-    let positions: Vec<_> = positions.into_iter().chain([top.clone()]).collect();
+    let range = KeyRange::new(range.lo.clone(), range.hi.clone());
+    // With the end among them, the last one is known to be equal to it.
+    let positions: Vec<_> = positions.into_iter().chain(range.hi.clone()).collect();
     let sort = |connection: &mut dyn Connection, from: &str, params: &dyn Params| {
         let mut sorted = Vec::new();
-        for segment in key.segments(&range, 0) {
+        for segment in segments(connection, &key, &range)? {
             let sql = format!(
                 "SELECT {} FROM {from} WHERE {} GROUP BY {} ORDER BY {}",
                 key.bound(""),

@@ -1,18 +1,20 @@
 //! The `compile` and `plan` commands: they compile a job against a database and cut it into chunks, and write nothing.
 
 use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::job::pacing::Pacing;
 use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
 use crate::admission::compile;
 use crate::base::{Error, Fault, FaultKind, Request};
-use crate::chunking::{planner, seek};
+use crate::chunking::planner::Planner;
+use crate::chunking::{approach, seek};
 use crate::db::{Connection, Setup};
 use crate::engine::Engine;
+use crate::records::chunks;
 use crate::records::runs::{self, RunState};
 use crate::records::steps::{StepRecord, StepState};
-use crate::records::{StepId, chunks};
 
 pub struct Compiled<'a> {
     pub rendered: Rendered<'a>,
@@ -70,19 +72,30 @@ impl Compiled<'_> {
                 continue;
             };
             let mut plan = match self.stored_steps.as_ref().map(|steps| &steps[index]) {
-                Some(record) if record.state == StepState::Started => what_is_left(connection, record.id)?,
+                Some(record) if record.state == StepState::Started => what_is_left(connection, record, chunked)?,
                 _ => {
                     let degree = request.degree(step.pacing.degree);
-                    let chunks = planner::chunks_of_source(engine, connection, chunked, &step.pacing, degree);
                     if self.is_source_changed_earlier(index, chunked) {
-                        provisional_plan(chunks, is_open_ended)?
+                        // Where its rows are now says nothing of where they will be.
+                        let whole = ChunkedStep {
+                            search: None,
+                            storage_order: None,
+                            may_go_by_partition: false,
+                            ..chunked.clone()
+                        };
+                        provisional_plan(
+                            new_plan(engine, connection, &whole, &step.pacing, degree),
+                            chunked,
+                            is_open_ended,
+                        )?
                     } else {
-                        StepPlan { chunks: chunks?, is_provisional: false }
+                        new_plan(engine, connection, chunked, &step.pacing, degree)?
                     }
                 }
             };
+            let order = plan.chunked.as_ref().unwrap_or(chunked).order();
             for chunk in &mut plan.chunks {
-                chunk.segments = seek::segments(connection, chunked.order(), &chunk.range)?;
+                chunk.segments = seek::segments(connection, order, &chunk.range)?;
             }
             plans.push(plan);
         }
@@ -99,25 +112,47 @@ impl Compiled<'_> {
     }
 }
 
+fn new_plan(
+    engine: &dyn Engine,
+    connection: &mut dyn Connection,
+    chunked: &ChunkedStep,
+    pacing: &Pacing,
+    degree: usize,
+) -> Result<StepPlan, Fault> {
+    let approach = approach::choose(engine, connection, chunked, pacing)?;
+    let chunks = Planner { engine, approach: &approach, pacing, degree }.chunks(connection)?;
+    Ok(StepPlan { chunked: Some(approach.chunked), chunks, approach: approach.reasons, is_provisional: false })
+}
+
 /// The plan of a step whose source will have changed by the time that it starts. It has at least one chunk.
-fn provisional_plan(chunks: Result<Vec<Chunk>, Fault>, is_open_ended: bool) -> Result<StepPlan, Fault> {
-    let mut chunks = match chunks {
+fn provisional_plan(
+    plan: Result<StepPlan, Fault>,
+    chunked: &ChunkedStep,
+    is_open_ended: bool,
+) -> Result<StepPlan, Fault> {
+    let mut chunks = match plan {
         // Its table, or a column that it goes by, is yet to be made.
         Err(fault) if matches!(fault.kind, FaultKind::Fatal | FaultKind::Data) => Vec::new(),
-        chunks => chunks?,
+        plan => plan?.chunks,
     };
     match chunks.last_mut() {
         None => chunks.push(Chunk::whole()),
         Some(last) if is_open_ended => last.range.hi = None,
         Some(_) => {}
     }
-    Ok(StepPlan { chunks, is_provisional: true })
+    Ok(StepPlan { chunked: Some(chunked.clone()), chunks, approach: Vec::new(), is_provisional: true })
 }
 
 /// The chunks of a started step that have not ended, each from its checkpoint.
-fn what_is_left(connection: &mut dyn Connection, step: StepId) -> Result<StepPlan, Fault> {
+fn what_is_left(
+    connection: &mut dyn Connection,
+    record: &StepRecord,
+    chunked: &ChunkedStep,
+) -> Result<StepPlan, Fault> {
+    let chunks = chunks::of_step(connection, record.id)?;
+    chunks::verify_partitions(&chunks, &chunked.keyed.table)?;
     let mut left = Vec::new();
-    for chunk in chunks::of_step(connection, step)?.iter().filter(|chunk| !chunk.state.has_ended()) {
+    for chunk in chunks.iter().filter(|chunk| !chunk.state.has_ended()) {
         left.push(Chunk {
             number: chunk.number,
             wave: chunk.wave,
@@ -125,5 +160,5 @@ fn what_is_left(connection: &mut dyn Connection, step: StepId) -> Result<StepPla
             segments: Vec::new(),
         });
     }
-    Ok(StepPlan { chunks: left, is_provisional: false })
+    Ok(StepPlan { chunked: Some(record.resumed(chunked)), chunks: left, approach: Vec::new(), is_provisional: false })
 }

@@ -19,7 +19,7 @@ mod waits;
 pub use self::connection::StepConnection;
 pub use self::progress::SeenProgress;
 pub use self::run::{CommandState, Message, RunContext, RunningStep};
-pub use self::step::{StartedStep, StepContext};
+pub use self::step::{SearchMethod, StartedStep, StepContext};
 pub use self::task::{AttemptOutcome, ChunkLayout, StepLayout, Task, TaskKind, TaskOutcome};
 pub use self::transaction::StepTransaction;
 pub use self::waits::Wait;

@@ -217,7 +217,7 @@ impl<'a> RunningStep<'a> {
     }
 
     pub fn compiled(self) -> &'a ChunkedStep {
-        self.chunked.sql
+        self.started.chunked.as_ref().unwrap_or(self.chunked.sql)
     }
 
     pub fn executor(self) -> &'a dyn BatchExecutor {
@@ -238,6 +238,13 @@ impl<'a> RunningStep<'a> {
     pub fn rows_in(self, range: KeyRange) -> RowSelection<'a> {
         let source = self.saved_rows().map_or(RowSource::Range, |saved| RowSource::Saved(Box::new(saved)));
         RowSelection { chunked: self.compiled(), range, source, can_shrink: false }
+    }
+
+    /// The limit that `batch` and a rate set.
+    pub fn most_rows_in_a_batch(self) -> u64 {
+        // Ten batches a second keep a rate smooth.
+        let for_rate = self.run.rate(self.context.step).map(|rate| rate.div_ceil(10));
+        [for_rate, self.pacing().batch_rows].into_iter().flatten().fold(u64::MAX, u64::min)
     }
 
     /// How long one of its transactions should hold its locks.

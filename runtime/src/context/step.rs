@@ -9,6 +9,7 @@ use rowmill_compiler::program::Step;
 
 use super::SeenProgress;
 use super::commit_queue::CommitQueue;
+use crate::chunking::matches::Found;
 use crate::db::Setup;
 use crate::pace::{LockShare, Pacer, RateLimiter};
 use crate::records::StepId;
@@ -50,13 +51,24 @@ pub struct ChunkedContext<'a> {
 /// A step's plan as it was read when this process started the step, and how the step is run.
 pub struct StartedStep {
     pub record: StepRecord,
+    /// The step as it has begun, which may be in another order than it was compiled for. Absent if it is not chunked.
+    pub chunked: Option<ChunkedStep>,
     pub chunks: Vec<ChunkRecord>,
     pub seen: Mutex<SeenProgress>,
-    /// Whether workers search for the matching rows ahead of the writer.
-    pub searches_ahead: bool,
+    /// Present if workers search for the matching rows before they cut a batch.
+    pub search_method: Option<SearchMethod>,
+    /// All the matches of a step with one chunk, if they were found when it was planned. Its worker takes them.
+    pub first_matches: Mutex<Option<Found>>,
     /// Whether a second worker has nothing to do.
     pub is_serial: bool,
     pub since: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum SearchMethod {
+    /// They read their chunks ahead of a single writer.
+    Walking,
+    Index,
 }
 
 impl<'a> StepContext<'a> {

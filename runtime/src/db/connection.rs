@@ -190,6 +190,22 @@ impl dyn Connection + '_ {
         Ok(self.with_exact_output(|connection| connection.row(sql, params))?.map(Bound))
     }
 
+    /// Does some work of the open transaction under [`Connection::set_time_limit`]. If it fails, the limit ends with the
+    /// transaction.
+    pub fn with_time_limit<T>(
+        &mut self,
+        limit: Option<Duration>,
+        work: impl FnOnce(&mut dyn Connection) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if limit.is_none() {
+            return work(self);
+        }
+        self.set_time_limit(limit);
+        let value = work(self)?;
+        self.set_time_limit(None);
+        Ok(value)
+    }
+
     /// See [`ServerSession::has_exact_output`].
     pub fn has_exact_output(&mut self) -> Result<bool, Fault> {
         self.server_session().map_or(Ok(true), |session| session.has_exact_output())

@@ -4,6 +4,7 @@
 mod change_counter;
 mod destination;
 mod keys;
+mod layout;
 pub mod live;
 mod schema;
 mod settings;
@@ -12,7 +13,7 @@ mod writers;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::KeyedSource;
+use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::{Program, Rendered};
@@ -20,6 +21,7 @@ use rowmill_compiler::{Program, Rendered};
 pub(crate) use self::change_counter::{ChangeCounter, TableChanges};
 pub(crate) use self::destination::{MoveDestination, MovingStep, check_moved_rows, destination_label};
 pub(crate) use self::keys::KeyVerifier;
+pub(crate) use self::layout::{FEW_PAGES, SizedPartition, SourceLayout};
 use self::live::LiveRuns;
 pub(crate) use self::schema::{Fingerprints, SchemaPart, SchemaScope, SchemaWatcher};
 pub(crate) use self::settings::SessionSettings;
@@ -76,12 +78,21 @@ pub trait Engine: RecordStore + LiveRuns + Send + Sync {
         tables: &[String],
     ) -> Result<Box<dyn ChangeCounter>, Fault>;
 
+    /// `search` is the one that finds the step's rows, if it leaves any out.
+    fn source_layout(
+        &self,
+        connection: &mut dyn Connection,
+        keyed: &KeyedSource,
+        search: Option<&RowSearch>,
+    ) -> Result<SourceLayout, Fault>;
+
     /// Keys that lie about so many storage pages apart, found without reading the rows. They need not be sorted, or be
     /// those of rows that exist. Absent if the storage cannot tell.
     fn split_points(
         &self,
         connection: &mut dyn Connection,
         keyed: &KeyedSource,
+        partition: Option<&SizedPartition>,
         spacing: Spacing,
     ) -> Result<Option<Vec<Bound>>, Fault>;
 

@@ -51,12 +51,14 @@ impl Pacer {
 
     /// When to give up a batch of so many rows. A single row always gets its time.
     pub fn time_limit(&self, rows: u64, target: Duration) -> Option<Duration> {
+        if rows <= 1 { None } else { Some(self.longest_time(target)) }
+    }
+
+    /// When to give up any batch.
+    pub fn longest_time(&self, target: Duration) -> Duration {
         const LEAST_MARGIN: Duration = Duration::from_millis(20);
-        if rows <= 1 {
-            return None;
-        }
         let target = self.reachable(target);
-        Some(target + target.max(LEAST_MARGIN))
+        target + target.max(LEAST_MARGIN)
     }
 
     /// Notes the time that a batch took.

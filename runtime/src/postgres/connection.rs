@@ -34,6 +34,8 @@ const KEEPALIVES: [&str; 3] = [
 ];
 /// With a short wait for locks, the application never queues behind a statement of ours for long.
 const SHORT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '250ms'";
+/// The session's own limit on a statement, or NULL. rowmill's is never longer.
+const TIMEOUT_MILLIS: &str = "nullif(CAST(extract(epoch FROM CAST(pg_catalog.current_setting('statement_timeout') AS interval)) * 1000 AS int), 0)";
 /// The commit that says that a run has finished must outlast a crash of the server, and so must all before it.
 const DURABLE_COMMIT: &str =
     "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
@@ -369,12 +371,12 @@ impl Connection for PostgresConnection {
 
     fn set_time_limit(&mut self, limit: Option<Duration>) {
         // `pg_stat_statements` would keep each `SET` with its own value apart.
-        let set = |timeout: &str| {
-            format!("SELECT pg_catalog.set_config('statement_timeout', {}, true)", DIALECT.string(timeout))
-        };
+        let set = |timeout: &str| format!("SELECT pg_catalog.set_config('statement_timeout', {timeout}, true)");
         let statement = match (limit, self.setting("statement_timeout")) {
-            (Some(limit), _) => set(&limit.as_millis().clamp(1, i32::MAX as u128).to_string()),
-            (None, Some(own)) => set(&own.value),
+            (Some(limit), _) => {
+                set(&format!("CAST(least({}, {TIMEOUT_MILLIS}) AS text)", limit.as_millis().clamp(1, i32::MAX as u128)))
+            }
+            (None, Some(own)) => set(&DIALECT.string(&own.value)),
             (None, None) => "SET LOCAL statement_timeout TO DEFAULT".to_owned(),
         };
         self.session.queue(statement);

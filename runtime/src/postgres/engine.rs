@@ -7,7 +7,7 @@ use rowmill_compiler::Rendered;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::KeyedSource;
+use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
@@ -24,14 +24,14 @@ use super::lag::{LagTracker, WalPositions};
 use super::schema_watcher::PostgresSchemaWatcher;
 use super::session::Session;
 use super::session_pool::{PooledSession, SessionPool};
-use super::{environment, privileges, record_sets, record_tables, settings, shared_database, split_points};
+use super::{environment, layout, privileges, record_sets, record_tables, settings, shared_database, split_points};
 use crate::base::mutex::lock;
 use crate::base::{Error, Fault};
 use crate::db::{CommitHook, Connection, Purpose, Setup, params};
 use crate::engine::live::{Control, Heartbeat, LiveRuns, LiveStatus};
 use crate::engine::{
     ChangeCounter, Engine, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher, SessionSettings,
-    SharedDatabase, Spacing, Writers,
+    SharedDatabase, SizedPartition, SourceLayout, Spacing, Writers,
 };
 use crate::records::{self, RecordStore, StepId, runs};
 
@@ -290,14 +290,30 @@ impl Engine for Postgres {
         Ok(Box::new(StatisticsCounter::start(connection, tables)?))
     }
 
+    fn source_layout(
+        &self,
+        connection: &mut dyn Connection,
+        keyed: &KeyedSource,
+        search: Option<&RowSearch>,
+    ) -> Result<SourceLayout, Fault> {
+        layout::read(connection, keyed, search)
+    }
+
     fn split_points(
         &self,
         connection: &mut dyn Connection,
         keyed: &KeyedSource,
+        partition: Option<&SizedPartition>,
         spacing: Spacing,
     ) -> Result<Option<Vec<Bound>>, Fault> {
         let name = keyed.table.sql();
-        split_points::from_sample(connection, &record_tables::qualified(&name, &self.records_schema), keyed, spacing)
+        split_points::from_sample(
+            connection,
+            &record_tables::qualified(&name, &self.records_schema),
+            keyed,
+            partition,
+            spacing,
+        )
     }
 
     fn throttle_reason(&self, connection: &mut dyn Connection, throttle: Throttle) -> Result<Option<String>, Fault> {

@@ -45,8 +45,9 @@ impl PostgresKeyVerifier {
         let sql = format!(
             "SELECT concat_ws(' ', (SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace \
              WHERE relname = 'rowmill_step' AND nspname = :2), to_regclass(:1)::oid, \
-             string_agg(attnum::text, ',' ORDER BY attnum), string_agg(xmin::text, ',' ORDER BY attnum)) \
-             FROM pg_attribute WHERE attrelid = to_regclass(:1) AND attname = ANY ({}::name[])",
+             coalesce(string_agg(attnum::text, ',' ORDER BY attnum), '-'), \
+             coalesce(string_agg(xmin::text, ',' ORDER BY attnum), '-')) \
+             FROM pg_attribute WHERE attrelid = to_regclass(:1) AND attnum > 0 AND attname = ANY ({}::name[])",
             text_array(keyed.key.names().chain(keyed.row_key.names()))
         );
         connection.value(&sql, params![keyed.table.sql(), &*self.records_schema])

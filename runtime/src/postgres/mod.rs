@@ -14,6 +14,7 @@ mod environment;
 mod heartbeat;
 mod keys;
 mod lag;
+mod layout;
 mod literal;
 mod privileges;
 mod publication;

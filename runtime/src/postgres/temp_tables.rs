@@ -16,9 +16,9 @@ pub struct TempTables {
     /// It is asked for when it is first needed.
     is_direct: Option<bool>,
     /// Those that the session has. Each commit empties them.
-    committed: Vec<&'static str>,
+    committed: Vec<String>,
     /// Those that the open transaction has made for the session.
-    uncommitted: Vec<&'static str>,
+    uncommitted: Vec<String>,
 }
 
 impl TempTables {
@@ -31,7 +31,7 @@ impl TempTables {
             session.queue(&table.create);
         } else if !self.committed.contains(&table.name) {
             session.queue(table.create_for_session());
-            self.uncommitted.push(table.name);
+            self.uncommitted.push(table.name.clone());
         }
         Ok(())
     }

@@ -8,7 +8,7 @@
 use rowmill_compiler::catalog::key::Bound;
 
 use super::ChunkId;
-use super::chunks::{self, ChunkState, RowCounts};
+use super::chunks::{self, ChunkState, Going, RowCounts};
 use super::encoding::{Record, now, read_one, to_json, to_name};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Transaction, params};
@@ -31,6 +31,7 @@ pub struct ClaimedChunk<'t> {
 struct StoredChunk {
     state: ChunkState,
     checkpoint: Option<Bound>,
+    going: Option<Going>,
 }
 
 /// What a worker has yet to record about a chunk. A fault cannot be recorded in the transaction that it ends.
@@ -53,8 +54,10 @@ pub struct Advance<'a> {
 pub fn claim<'t>(transaction: &'t mut Transaction, id: ChunkId) -> Result<Claim<'t>, Fault> {
     let connection = transaction.connection();
     let lock = connection.dialect().claim_lock();
-    let sql = format!("SELECT state, reached FROM rowmill_chunk WHERE step = :1 AND chunk = :2{lock}");
-    let read = |row: Record| Ok(StoredChunk { state: row.variant("state")?, checkpoint: row.json("reached")? });
+    let sql = format!("SELECT state, reached, going FROM rowmill_chunk WHERE step = :1 AND chunk = :2{lock}");
+    let read = |row: Record| {
+        Ok(StoredChunk { state: row.variant("state")?, checkpoint: row.json("reached")?, going: row.json("going")? })
+    };
     match read_one(connection, &sql, params![id.step, id.number], read)? {
         Some(stored) if stored.state.has_ended() => Ok(Claim::Ended),
         Some(stored) => Ok(Claim::Claimed(ClaimedChunk { connection, id, stored })),
@@ -78,27 +81,38 @@ impl ClaimedChunk<'_> {
         self.stored.checkpoint.as_ref()
     }
 
+    pub fn going(&self) -> Option<&Going> {
+        self.stored.going.as_ref()
+    }
+
+    /// Records how far the family of the row after the checkpoint has been taken apart.
+    pub fn set_going(self, going: &Going, rows: RowCounts, history: &ChunkHistory) -> Result<(), Fault> {
+        self.update(None, Some(going), ChunkState::Running, rows, history)
+    }
+
     /// Moves the checkpoint past a batch.
     pub fn advance(self, advance: Advance, history: &ChunkHistory) -> Result<(), Fault> {
         let state = if advance.ends_chunk { ChunkState::Done } else { ChunkState::Running };
-        self.update(advance.checkpoint, state, advance.rows, history)
+        self.update(advance.checkpoint, None, state, advance.rows, history)
     }
 
     /// Changes the chunk's state, and leaves its checkpoint where it is.
-    pub fn mark(self, state: ChunkState, history: &ChunkHistory) -> Result<(), Fault> {
-        self.update(None, state, RowCounts::default(), history)
+    pub fn mark(mut self, state: ChunkState, history: &ChunkHistory) -> Result<(), Fault> {
+        let going = self.stored.going.take();
+        self.update(None, going.as_ref(), state, RowCounts::default(), history)
     }
 
     fn update(
         self,
         checkpoint: Option<&Bound>,
+        going: Option<&Going>,
         state: ChunkState,
         rows: RowCounts,
         history: &ChunkHistory,
     ) -> Result<(), Fault> {
         let sql = "UPDATE rowmill_chunk SET reached = coalesce(:3, reached), state = :4, changed = changed + :5, \
                    left_alone = left_alone + :6, faults = faults + :7, error = coalesce(:8, error), \
-                   started_at = coalesce(started_at, :9), ended_at = :10 WHERE step = :1 AND chunk = :2";
+                   started_at = coalesce(started_at, :9), ended_at = :10, going = :11 WHERE step = :1 AND chunk = :2";
         let ended_at = match state {
             ChunkState::Pending | ChunkState::Running => None,
             ChunkState::Done | ChunkState::Failed | ChunkState::Skipped => Some(now()),
@@ -113,7 +127,8 @@ impl ClaimedChunk<'_> {
             history.faults,
             history.last_error.clone(),
             history.started_at.clone(),
-            ended_at
+            ended_at,
+            to_json(going)
         ];
         self.connection.execute(sql, values)?;
         Ok(())

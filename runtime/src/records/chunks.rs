@@ -1,11 +1,12 @@
 //! One row in `rowmill_chunk` for each chunk. Its checkpoint can only be moved through
 //! [`checkpoint`](super::checkpoint).
 
+use rowmill_compiler::catalog::Table;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::program::plan::Chunk;
 use serde::{Deserialize, Serialize};
 
-use super::encoding::{Record, read_all, read_one, shown, to_json, to_name};
+use super::encoding::{Record, damaged, read_all, read_one, shown, to_json, to_name};
 use super::{ChunkId, StepId};
 use crate::base::Fault;
 use crate::db::{Connection, params};
@@ -27,6 +28,7 @@ pub struct ChunkRecord {
     pub range: KeyRange,
     /// Every key up to this one has been dealt with.
     pub checkpoint: Option<Bound>,
+    pub going: Option<Going>,
     pub state: ChunkState,
     pub rows: u64,
     /// Saved rows that had changed by the time that their batch came.
@@ -36,6 +38,24 @@ pub struct ChunkRecord {
     pub ended_at: Option<String>,
     /// The last one, even if a retry got past it.
     pub error: Option<String>,
+}
+
+/// The source row after the checkpoint, once its children have begun to go. It then goes whether or not it still
+/// matches. It is stored as JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Going {
+    /// In the step's order.
+    pub position: Bound,
+    /// That row, and then each child of the row before whose own children have begun to go.
+    pub rows: Vec<GoingRow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GoingRow {
+    pub table: String,
+    pub key: Bound,
+    /// Whether it counts among the rows that the step has changed.
+    pub is_counted: bool,
 }
 
 /// What a batch, or all of a step's, has done.
@@ -62,7 +82,12 @@ impl ChunkRecord {
         Ok(Self {
             number: row.get("chunk")?,
             wave: row.get("wave")?,
-            range: KeyRange { lo: row.json("lo")?, hi: row.json("hi")? },
+            range: KeyRange {
+                lo: row.json("lo")?,
+                hi: row.json("hi")?,
+                partition: row.json_since_format_2("in_partition")?,
+            },
+            going: row.json_since_format_2("going")?,
             checkpoint: row.json("reached")?,
             state: row.variant("state")?,
             rows: row.get("changed")?,
@@ -76,7 +101,7 @@ impl ChunkRecord {
 
     /// What is left of the chunk after a checkpoint.
     pub fn range_after(&self, checkpoint: Option<&Bound>) -> KeyRange {
-        KeyRange { lo: checkpoint.or(self.range.lo.as_ref()).cloned(), hi: self.range.hi.clone() }
+        self.range.after(checkpoint.or(self.range.lo.as_ref()).cloned())
     }
 
     /// What is left of the chunk after its stored checkpoint.
@@ -98,9 +123,10 @@ pub fn store(connection: &mut dyn Connection, step: StepId, chunks: &[Chunk]) ->
             to_json(hi),
             shown(lo),
             shown(hi),
+            to_json(chunk.range.partition.as_ref()),
         ]);
     }
-    connection.insert("rowmill_chunk (step, chunk, wave, lo, hi, lo_shown, hi_shown)", &rows)
+    connection.insert("rowmill_chunk (step, chunk, wave, lo, hi, lo_shown, hi_shown, in_partition)", &rows)
 }
 
 pub fn remove_all(connection: &mut dyn Connection, step: StepId) -> Result<(), Fault> {
@@ -109,9 +135,17 @@ pub fn remove_all(connection: &mut dyn Connection, step: StepId) -> Result<(), F
 }
 
 pub fn of_step(connection: &mut dyn Connection, step: StepId) -> Result<Vec<ChunkRecord>, Fault> {
-    let sql = "SELECT chunk, wave, lo, hi, reached, state, changed, left_alone, faults, started_at, ended_at, error \
-               FROM rowmill_chunk WHERE step = :1 ORDER BY chunk";
+    let sql = "SELECT * FROM rowmill_chunk WHERE step = :1 ORDER BY chunk";
     read_all(connection, sql, params![step], ChunkRecord::read)
+}
+
+/// The condition of a partition goes into SQL, and the records are not to be trusted with the application's tables.
+pub fn verify_partitions(chunks: &[ChunkRecord], source: &Table) -> Result<(), Fault> {
+    match chunks.iter().filter_map(|chunk| chunk.range.partition.as_ref()).find(|partition| !partition.is_plain(source))
+    {
+        Some(partition) => Err(damaged(&format!("the bounds of `{}` do not fit `{}`", partition.name, source.sql()))),
+        None => Ok(()),
+    }
 }
 
 /// Absent if the chunk is no longer in the records.
@@ -122,9 +156,9 @@ pub fn state(connection: &mut dyn Connection, id: ChunkId) -> Result<Option<Chun
 
 /// Whether any batch of a step has committed.
 pub fn has_progress(connection: &mut dyn Connection, step: StepId) -> Result<bool, Fault> {
-    let sql =
-        "SELECT 1 FROM rowmill_chunk WHERE step = :1 AND (reached IS NOT NULL OR state IN ('done', 'skipped')) LIMIT 1";
-    connection.exists(sql, params![step])
+    let has_progress =
+        |chunk: &ChunkRecord| chunk.checkpoint.is_some() || chunk.going.is_some() || chunk.state.has_ended();
+    Ok(of_step(connection, step)?.iter().any(has_progress))
 }
 
 pub fn totals(connection: &mut dyn Connection, step: StepId) -> Result<RowCounts, Fault> {

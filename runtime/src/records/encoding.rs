@@ -48,6 +48,11 @@ impl Record<'_> {
         serde_json::from_str(&text).map(Some).map_err(|error| damaged(&format!("`{column}`: {error}")))
     }
 
+    /// The same, from a column that format 1 does not have.
+    pub fn json_since_format_2<T: DeserializeOwned>(&self, column: &str) -> Result<Option<T>, Fault> {
+        if self.0.columns.iter().any(|name| name == column) { self.json(column) } else { Ok(None) }
+    }
+
     /// What [`to_name`] has stored.
     pub fn variant<T: DeserializeOwned>(&self, column: &str) -> Result<T, Fault> {
         let name: String = self.get(column)?;

@@ -15,7 +15,7 @@ use crate::db::{Connection, params};
 pub fn of_step(connection: &mut dyn Connection, step: StepId, key: &Key) -> Result<(), Fault> {
     // Where bounds are all text, digits may be a card number as well as an id, and only the column's type tells.
     let has_only_integers = if key.dialect.returns_values_as_text() {
-        key.parts.iter().all(|part| ["smallint", "integer", "bigint"].contains(&part.column.declared_type.as_str()))
+        key.is_integer()
     } else {
         has_stored_only_integers(connection, step)?
     };
@@ -63,7 +63,7 @@ fn has_stored_only_integers(connection: &mut dyn Connection, step: StepId) -> Re
 /// A skipped row was not deleted, so its own key stays. The error of a chunk may quote any of its rows.
 fn erase(connection: &mut dyn Connection, step: StepId) -> Result<(), Fault> {
     let statements = [
-        "UPDATE rowmill_chunk SET lo = NULL, hi = NULL, lo_shown = NULL, hi_shown = NULL, reached = NULL, \
+        "UPDATE rowmill_chunk SET lo = NULL, hi = NULL, lo_shown = NULL, hi_shown = NULL, reached = NULL, going = NULL, \
          error = CASE WHEN state <> 'done' THEN error END WHERE step = :1",
         "UPDATE rowmill_skip SET lo = NULL, hi = NULL, \
          shown = CASE WHEN is_chunk = 1 THEN 'chunk ' || chunk ELSE shown END WHERE step = :1",

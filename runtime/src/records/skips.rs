@@ -15,7 +15,7 @@ pub struct Skip {
     /// The number of the chunk that was skipped, or that the row is in.
     pub chunk: usize,
     pub is_chunk: bool,
-    /// For a row, a range that held no other.
+    /// For a row, a range that held no other. It is stored without the partition of its chunk.
     pub range: KeyRange,
     /// As `rowmill_skipped` shows it.
     pub key: Value,
@@ -28,7 +28,7 @@ impl Skip {
             id: row.get("id")?,
             chunk: row.get("chunk")?,
             is_chunk: row.get("is_chunk")?,
-            range: KeyRange { lo: row.json("lo")?, hi: row.json("hi")? },
+            range: KeyRange::new(row.json("lo")?, row.json("hi")?),
             key: row.get("shown")?,
             error: row.get("error")?,
         })

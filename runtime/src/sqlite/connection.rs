@@ -328,7 +328,7 @@ impl Connection for SqliteConnection {
 
     fn reset_temp_table(&mut self, table: &TempTable) -> Result<(), Fault> {
         let connection = self.as_dyn();
-        if connection.exists("SELECT 1 FROM temp.sqlite_master WHERE name = :1", params![table.name])? {
+        if connection.exists("SELECT 1 FROM temp.sqlite_master WHERE name = :1", params![&*table.name])? {
             connection.execute_all([format!("DELETE FROM temp.{}", table.name)])
         } else {
             connection.execute_all(table.setup())

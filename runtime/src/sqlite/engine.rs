@@ -10,9 +10,9 @@ use std::time::Duration;
 use rowmill_compiler::Rendered;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::catalog::{Catalog, MAIN};
+use rowmill_compiler::catalog::{Catalog, MAIN, Table};
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::KeyedSource;
+use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::{Attachment, Job};
 
@@ -26,13 +26,13 @@ use super::heartbeat::{self, StatusFile};
 use super::keys::SqliteKeyVerifier;
 use super::schema_watcher::SqliteSchemaWatcher;
 use super::sharing::DatabaseFile;
-use super::{broken_reference, environment, pages, settings};
+use super::{broken_reference, environment, layout, pages, settings};
 use crate::base::{Error, Fault, FaultKind};
 use crate::db::{Access, CommitHook, Connection, Purpose, Setup, params};
 use crate::engine::live::{Control, Heartbeat, LiveRuns, LiveStatus};
 use crate::engine::{
-    ChangeCounter, Engine, FailedWork, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher,
-    SessionSettings, Spacing, Writers,
+    ChangeCounter, Engine, FEW_PAGES, FailedWork, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher,
+    SessionSettings, SizedPartition, SourceLayout, Spacing, Writers,
 };
 use crate::records::{self, RecordStore, StepId, runs};
 
@@ -233,16 +233,29 @@ impl Engine for Sqlite {
         Ok(Box::new(TriggerCounter::start(connection, tables)?))
     }
 
+    fn source_layout(
+        &self,
+        connection: &mut dyn Connection,
+        keyed: &KeyedSource,
+        search: Option<&RowSearch>,
+    ) -> Result<SourceLayout, Fault> {
+        let Some(db) = open_file_of(connection, &keyed.table)? else { return Ok(SourceLayout::default()) };
+        let pages = pages::estimate(&db, &keyed.in_order_of(&keyed.row_key))?;
+        let index = match search {
+            Some(search) if pages >= FEW_PAGES => layout::index_in_use(connection, keyed, search)?,
+            _ => None,
+        };
+        Ok(SourceLayout { pages, index, ..SourceLayout::default() })
+    }
+
     fn split_points(
         &self,
         connection: &mut dyn Connection,
         keyed: &KeyedSource,
+        _partition: Option<&SizedPartition>,
         spacing: Spacing,
     ) -> Result<Option<Vec<Bound>>, Fault> {
-        let sql = "SELECT file FROM pragma_database_list WHERE name = :1 COLLATE NOCASE AND file <> ''";
-        let Value::Text(path) = connection.value(sql, params![&*keyed.table.schema])? else { return Ok(None) };
-        let db = handle::open(OsStr::from_bytes(&path).as_ref(), "rw", settings::busy_timeout(Purpose::General))?;
-        db.execute_batch("BEGIN")?;
+        let Some(db) = open_file_of(connection, &keyed.table)? else { return Ok(None) };
         pages::split_points(&db, keyed, spacing)
     }
 
@@ -288,4 +301,13 @@ impl Engine for Sqlite {
             let _ = self.file.wal_checkpointer().and_then(|wal_checkpointer| wal_checkpointer.truncate());
         }
     }
+}
+
+/// A connection to the file that holds a table, in a read transaction, for a look at its pages.
+fn open_file_of(connection: &mut dyn Connection, table: &Table) -> Result<Option<rusqlite::Connection>, Fault> {
+    let sql = "SELECT file FROM pragma_database_list WHERE name = :1 COLLATE NOCASE AND file <> ''";
+    let Value::Text(path) = connection.value(sql, params![&*table.schema])? else { return Ok(None) };
+    let db = handle::open(OsStr::from_bytes(&path).as_ref(), "rw", settings::busy_timeout(Purpose::General))?;
+    db.execute_batch("BEGIN")?;
+    Ok(Some(db))
 }

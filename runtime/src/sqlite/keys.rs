@@ -115,7 +115,7 @@ impl KeyVerifier for SqliteKeyVerifier {
             .map_err(|error| FaultKind::Fatal.fault(format!("the step's records are damaged: {error}")))?;
         let place = self.place(connection, keyed)?;
         if stored.has_other_rows(connection, keyed, &place)? {
-            let cause = if has_hidden_rowid(keyed) {
+            let cause = if keyed.row_key.is_hidden_rowid() {
                 "may have had its rowids renumbered by a VACUUM, a restore or a rebuild"
             } else {
                 "may have been rebuilt with other rows under its keys"
@@ -152,7 +152,7 @@ impl KeyFingerprint {
         if changed == 0 || (gone == 0 && has_identifying_column(&rows)) {
             return Ok(false);
         }
-        if has_hidden_rowid(keyed) && (is_copied || self.has_compacted_rowids(connection, keyed)?) {
+        if keyed.row_key.is_hidden_rowid() && (is_copied || self.has_compacted_rowids(connection, keyed)?) {
             return Ok(true);
         }
         let is_same_table = self.order.is_some() && place.order == self.order;
@@ -197,10 +197,6 @@ impl KeyFingerprint {
         }
         Ok(connection.value::<i64>(&format!("SELECT count(*) FROM {table}"), params![])? == top)
     }
-}
-
-fn has_hidden_rowid(keyed: &KeyedSource) -> bool {
-    keyed.row_key.index.is_none() && keyed.row_key.parts[0].column.hidden
 }
 
 fn schema_version(connection: &mut dyn Connection, keyed: &KeyedSource) -> Result<i64, Fault> {

@@ -17,6 +17,7 @@ mod functions;
 pub(crate) mod handle;
 mod heartbeat;
 mod keys;
+mod layout;
 mod pages;
 mod schema;
 mod schema_watcher;

@@ -36,6 +36,15 @@ pub fn split_points(db: &Connection, keyed: &KeyedSource, spacing: Spacing) -> R
     Ok(Some(keys))
 }
 
+/// About how many leaves the key's b-tree has, from one path through it. `db` is as for [`split_points`].
+pub fn estimate(db: &Connection, keyed: &KeyedSource) -> Result<u64, Fault> {
+    match BTree::open(db, keyed)?.and_then(|tree| tree.estimate_leaves()) {
+        Some(leaves) => Ok(leaves),
+        // The table may be all in the WAL, and is no bigger than its database.
+        None => Ok(db.query_row("PRAGMA page_count", [], |row| row.get::<_, u32>(0))?.into()),
+    }
+}
+
 /// A stale page may belong to another index by now.
 fn has_no_forbidden_null(keyed: &KeyedSource, key: &Bound) -> bool {
     keyed.key.parts.iter().zip(&key.0).all(|(part, value)| !part.column.not_null || *value != Value::Null)
@@ -87,6 +96,17 @@ impl BTree {
             }
         })?;
         Some(keys)
+    }
+
+    fn estimate_leaves(&self) -> Option<u64> {
+        let mut leaves: u64 = 1;
+        let mut page = self.read_page(self.root)?;
+        for _ in 0..self.interior_levels()? {
+            let cells = cell_offsets(&page)?;
+            leaves = leaves.saturating_mul(cells.len() as u64 + 1);
+            page = self.read_page(u32_at(&page, *cells.get(cells.len() / 2)?)?)?;
+        }
+        Some(leaves)
     }
 
     /// Every leaf is at the same depth, so the path to the first one shows it.

@@ -123,7 +123,7 @@ impl PreparedBatch for PartialQuery<'_> {
     fn apply(&self, connection: &mut dyn Connection) -> Result<Applied, Fault> {
         let rows = self.rows.select(connection)?;
         for query in rows.statements(&self.executor.aggregate.partial) {
-            connection.execute(&Aggregate::insert_partials(&self.executor.table, &query), rows.range())?;
+            connection.execute(&Aggregate::insert_partials(&self.executor.table, &query), rows.params())?;
         }
         Ok(Applied { changed: 0, unchanged_saved_rows: rows.unchanged_saved_rows })
     }

@@ -10,7 +10,7 @@ use rowmill_compiler::program::Step;
 use super::RowSelection;
 use crate::base::{Fault, Request};
 use crate::db::{Connection, Setup};
-use crate::engine::Engine;
+use crate::engine::{Engine, MoveDestination};
 use crate::records::StepId;
 use crate::records::steps::StepRecord;
 
@@ -49,6 +49,11 @@ pub trait BatchExecutor: Sync {
     /// Whether a limit on rows a second counts the rows that are changed. If not, it counts those that are read.
     fn rate_counts_changed_rows(&self) -> bool {
         true
+    }
+
+    /// Where it moves rows to, if it does.
+    fn destination(&self) -> Option<&dyn MoveDestination> {
+        None
     }
 
     /// Makes the step's own tables, in the transaction that stores its plan.

@@ -7,6 +7,7 @@
 mod aggregate;
 pub mod check;
 mod executor;
+pub mod family;
 mod moving;
 pub mod once;
 mod pipe;
@@ -14,6 +15,7 @@ mod saved_keys;
 mod selection;
 mod statements;
 mod stored_types;
+mod with_children;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +30,7 @@ use self::pipe::PipeExecutor;
 pub use self::saved_keys::SavedRows;
 pub use self::selection::{RowSelection, RowSource};
 use self::statements::StatementsExecutor;
+use self::with_children::DeleteExecutor;
 use crate::db::Setup;
 use crate::records::steps::StepKind;
 
@@ -40,6 +43,7 @@ pub fn kind(step: &Step) -> Option<StepKind> {
         StepBody::Chunked(chunked) => Some(match chunked.action {
             ChunkAction::Statements(_) => StepKind::Each,
             ChunkAction::Move(_) => StepKind::Move,
+            ChunkAction::DeleteWithChildren(_) => StepKind::Delete,
             ChunkAction::Aggregate(_) => StepKind::Aggregate,
             ChunkAction::Pipe(_) => StepKind::Pipe,
         }),
@@ -50,6 +54,7 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
     match &chunked.action {
         ChunkAction::Statements(statements) => Box::new(StatementsExecutor { statements }),
         ChunkAction::Move(action) => Box::new(MoveExecutor::new(action, environment)),
+        ChunkAction::DeleteWithChildren(tree) => Box::new(DeleteExecutor { tree }),
         ChunkAction::Aggregate(aggregate) => Box::new(AggregateExecutor::new(aggregate, environment)),
         ChunkAction::Pipe(pipe) => Box::new(PipeExecutor::new(pipe, &chunked.keyed, environment)),
     }
@@ -74,7 +79,7 @@ pub fn stored_types(chunked: &ChunkedStep) -> BTreeMap<String, String> {
     match &chunked.action {
         ChunkAction::Aggregate(aggregate) => types.extend([aggregate::stored_type(aggregate)]),
         ChunkAction::Move(action) => types.extend(moving::stored_types(action)),
-        ChunkAction::Statements(_) | ChunkAction::Pipe(_) => {}
+        ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) | ChunkAction::Pipe(_) => {}
     }
     types
 }

@@ -52,6 +52,10 @@ impl BatchExecutor for MoveExecutor<'_> {
         Ok(Box::new(MoveBatch { executor: self, rows }))
     }
 
+    fn destination(&self) -> Option<&dyn MoveDestination> {
+        Some(&*self.destination)
+    }
+
     fn open(&self, connection: &mut dyn Connection, record: &StepRecord) -> Result<bool, Fault> {
         let step = MovingStep::new(connection, self.job, record, self.may_share_archive)?;
         self.destination.open(connection, self.action, &step)?;

@@ -1,4 +1,4 @@
-//! The table of keys that a step saves before its first change, for `filter once` or for a pipe's groups.
+//! The table of keys that a step saves before its first change.
 
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::generate::{ChangeCheck, ChunkedStep, KeyedSource, SavedKeysTable};
@@ -11,7 +11,6 @@ use crate::records::steps::{self, StepRecord};
 use crate::records::{RecordStore, StepId};
 
 pub struct SavedRows<'a> {
-    chunked: &'a ChunkedStep,
     step: StepId,
     table: SavedKeysTable<'a>,
     digested_columns: Vec<String>,
@@ -22,8 +21,9 @@ pub struct SavedRows<'a> {
 impl<'a> SavedRows<'a> {
     /// For keys that are yet to be saved. Absent if the step saves none.
     pub fn to_save(chunked: &'a ChunkedStep, step: StepId) -> Option<Self> {
-        let columns = chunked.saved_keys.as_ref()?.digested_columns(&chunked.keyed.table);
-        Self::new(chunked, step, columns, true)
+        let columns = chunked.saved_keys.as_ref()?.digested_columns(&chunked.keyed);
+        // A copy of the rows, from which exact digests could be made, would not have their places.
+        Self::new(chunked, step, columns, !chunked.keyed.row_key.is_by_storage())
     }
 
     /// For keys that have been saved, perhaps before the source had all its present columns.
@@ -39,8 +39,10 @@ impl<'a> SavedRows<'a> {
     ) -> Option<Self> {
         let saved_keys = chunked.saved_keys.as_ref()?;
         let name = StepTable::SavedKeys.name(step);
-        let table = saved_keys.table(&chunked.keyed, &name, ChangeCheck::Digest(digested_columns.clone()));
-        Some(Self { chunked, step, table, digested_columns, has_exact_digests })
+        let check =
+            if chunked.locks_saved_rows() { ChangeCheck::Digest(digested_columns.clone()) } else { ChangeCheck::None };
+        let table = saved_keys.table(&chunked.keyed, &name, check);
+        Some(Self { step, table, digested_columns, has_exact_digests })
     }
 
     /// The table of saved keys, which batches are cut from.
@@ -52,12 +54,12 @@ impl<'a> SavedRows<'a> {
     pub fn create(&self, store: &dyn RecordStore, connection: &mut dyn Connection) -> Result<(), Fault> {
         StepTable::SavedKeys.create(store, connection, self.step, &self.table.definitions())?;
         connection.execute(&self.table.create_index(), params![])?;
-        steps::set_digested_columns(connection, self.step, &self.digested_columns)
+        steps::set_digested_columns(connection, self.step, &self.digested_columns, self.has_exact_digests)
     }
 
     /// Saves all the rows that pass a filter, from one snapshot.
     pub fn save_all(&self, connection: &mut dyn Connection, filter: &str) -> Result<(), Fault> {
-        if connection.has_exact_output()? {
+        if !(self.table.has_digests() && self.has_exact_digests) || connection.has_exact_output()? {
             return connection.execute_all([self.table.save_all(filter)]);
         }
         // The filter needs the session's output formats, and the digests the exact ones.
@@ -77,11 +79,20 @@ impl<'a> SavedRows<'a> {
         connection.execute(&self.table.save_from_snapshot(), params![skipped, rows])
     }
 
-    /// Saves the rows in a range of the source that pass the step's filter.
-    pub fn save_range(&self, connection: &mut dyn Connection, range: &KeyRange) -> Result<(), Fault> {
-        let filter = self.chunked.both_filters();
-        for segment in seek::segments(connection, &self.chunked.keyed.key, range)? {
-            connection.execute(&self.table.save_segment(&segment, filter.as_deref()), range)?;
+    /// The source, in the order of [`save_range`](Self::save_range).
+    pub fn source(&self) -> KeyedSource {
+        self.table.source_in_saving_order()
+    }
+
+    /// Saves the rows in a range of the source that pass a filter.
+    pub fn save_range(
+        &self,
+        connection: &mut dyn Connection,
+        range: &KeyRange,
+        filter: Option<&str>,
+    ) -> Result<(), Fault> {
+        for segment in seek::segments(connection, &self.source().key, range)? {
+            connection.execute(&self.table.save_segment(&segment, filter), range)?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkedStep, KEYS};
 use super::SavedRows;
 use crate::base::Fault;
 use crate::chunking::seek;
-use crate::db::Connection;
+use crate::db::{Connection, Params, RangeAndKeys};
 
 pub struct RowSelection<'a> {
     pub chunked: &'a ChunkedStep,
@@ -29,8 +29,11 @@ pub enum RowSource<'a> {
 /// The rows of a batch, once the temporary tables that list them are filled. It holds for one transaction.
 pub struct SelectedRows<'s> {
     selection: &'s RowSelection<'s>,
-    /// Absent if the rows are listed in a temporary table.
+    /// Absent if the rows are listed.
     segments: Option<Vec<Segment>>,
+    /// Where they are listed.
+    listed: BatchRows<'static>,
+    params: RangeAndKeys<'s>,
     /// How many saved rows were still as they were saved.
     pub unchanged_saved_rows: u64,
 }
@@ -39,10 +42,16 @@ impl RowSelection<'_> {
     /// Fills the temporary tables that the step's statements go by, in the caller's transaction.
     pub fn select(&self, connection: &mut dyn Connection) -> Result<SelectedRows<'_>, Fault> {
         let keyed = &self.chunked.keyed;
-        let mut selected = SelectedRows { selection: self, segments: None, unchanged_saved_rows: 0 };
+        let params = RangeAndKeys::new(&self.range, &[]);
+        let mut selected =
+            SelectedRows { selection: self, segments: None, listed: BatchRows::Keys, params, unchanged_saved_rows: 0 };
         connection.execute_all(self.chunked.table_lock())?;
         match &self.source {
             RowSource::Range => selected.segments = Some(seek::segments(connection, &keyed.key, &self.range)?),
+            RowSource::Keys(keys) if matches!(keyed.listed_rows(), BatchRows::KeyArrays) => {
+                selected.listed = BatchRows::KeyArrays;
+                selected.params = RangeAndKeys::new(&self.range, keys);
+            }
             RowSource::Keys(keys) => {
                 let rows: Vec<_> = keys.iter().map(|key| key.0.clone()).collect();
                 connection.reset_temp_table(&keyed.keys_table())?;
@@ -55,10 +64,12 @@ impl RowSelection<'_> {
                 connection.analyze(KEYS)?;
             }
         }
+        for table in self.chunked.batch_tables() {
+            connection.reset_temp_table(table)?;
+        }
         if let Some(batch) = &self.chunked.batch {
-            connection.reset_temp_table(&batch.table)?;
             selected.execute(connection, &batch.fill)?;
-            connection.analyze(batch.table.name)?;
+            connection.analyze(&batch.rows.table.name)?;
             selected.segments = None;
         }
         Ok(selected)
@@ -67,8 +78,8 @@ impl RowSelection<'_> {
 
 impl SelectedRows<'_> {
     /// The parameters of [`statements`](Self::statements).
-    pub fn range(&self) -> &KeyRange {
-        &self.selection.range
+    pub fn params(&self) -> &dyn Params {
+        &self.params
     }
 
     /// A statement, bounded to these rows. A range takes one for each of its segments.
@@ -76,7 +87,7 @@ impl SelectedRows<'_> {
         let keyed = &self.selection.chunked.keyed;
         match &self.segments {
             Some(segments) => segments.iter().map(|segment| keyed.fill(sql, BatchRows::Range(segment))).collect(),
-            None => vec![keyed.fill(sql, BatchRows::Keys)],
+            None => vec![keyed.fill(sql, self.listed)],
         }
     }
 
@@ -84,7 +95,7 @@ impl SelectedRows<'_> {
     pub fn execute(&self, connection: &mut dyn Connection, sql: &BoundedSql) -> Result<u64, Fault> {
         let mut changed = 0;
         for statement in self.statements(sql) {
-            changed += connection.execute(&statement, self.range())?;
+            changed += connection.execute(&statement, self.params())?;
         }
         Ok(changed)
     }
@@ -96,7 +107,7 @@ impl SelectedRows<'_> {
         mut on_row: impl FnMut(&[Value]),
     ) -> Result<(), Fault> {
         for statement in self.statements(query) {
-            connection.for_each_row(&statement, self.range(), &mut on_row)?;
+            connection.for_each_row(&statement, self.params(), &mut on_row)?;
         }
         Ok(())
     }

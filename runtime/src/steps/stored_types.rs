@@ -10,7 +10,7 @@ pub fn of_columns(chunked: &ChunkedStep) -> BTreeMap<String, String> {
     let keyed = &chunked.keyed;
     let mut columns: Vec<&Column> =
         chunked.order().parts.iter().chain(&keyed.row_key.parts).map(|part| &part.column).collect();
-    if chunked.filter_once().is_some() {
+    if chunked.saved_keys.as_ref().is_some_and(|saved| !saved.digested_columns(keyed).is_empty()) {
         columns.extend(keyed.table.visible_columns());
     }
     columns

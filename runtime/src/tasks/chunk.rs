@@ -1,9 +1,9 @@
-//! The task of running a chunk: its batches, by the database's protocol, and the skips between them.
+//! The task of running a chunk: its batches, by the database's protocol, and the skips and big families between them.
 
 use super::runner::TaskRunner;
 use crate::base::mutex::lock;
 use crate::base::{FailedBatch, Fault};
-use crate::batch::{self, BatchProtocol, ChunkCursor, skip};
+use crate::batch::{self, BatchProtocol, ChunkCursor, drain, skip};
 use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::checkpoint::Claim;
 use crate::records::chunks::ChunkState;
@@ -30,6 +30,7 @@ impl<'a> TaskRunner<'a> for ChunkRunner<'a> {
     fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         let attempt = match &self.pending_skip {
             Some(skip) => skip::commit(&mut self.cursor, connection, skip)?,
+            None if self.cursor.drain.is_under_way() => drain::run(&mut self.cursor, connection)?,
             None => self.protocol.run_batch(&mut self.cursor, connection)?,
         };
         self.pending_skip = None;

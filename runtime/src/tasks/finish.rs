@@ -1,8 +1,12 @@
-//! The task of ending a chunked step: a retry of its skipped rows if that was asked for, and its last transaction.
+//! The task of ending a chunked step: a retry of its skipped rows if that was asked for, its sweep if it has one, and its
+//! last transaction.
+
+use rowmill_compiler::catalog::key::KeyRange;
 
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault, FaultKind};
 use crate::batch;
+use crate::batch::sweep::Sweep;
 use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::skips::{self, Skip};
 use crate::records::{ChunkId, chunks, erasure, steps};
@@ -12,11 +16,14 @@ pub struct FinishRunner<'a> {
     step: RunningStep<'a>,
     /// The skipped rows that are left to try again, last first. They are read at the first attempt.
     to_retry: Option<Vec<Skip>>,
+    sweep: Option<Sweep<'a>>,
 }
 
 impl<'a> FinishRunner<'a> {
     pub fn new(step: RunningStep<'a>) -> Self {
-        Self { step, to_retry: None }
+        let has_sweep =
+            step.compiled().ends_with_sweep && !step.started.chunks.is_empty() && !step.started.record.is_done();
+        Self { step, to_retry: None, sweep: if has_sweep { Some(Sweep::new(step)) } else { None } }
     }
 
     /// Tries the next skipped row again. False if none is left.
@@ -50,6 +57,13 @@ impl<'a> TaskRunner<'a> for FinishRunner<'a> {
                 check::expect_no_rows(connection.sql(), gate, "after the retry, the gate")?;
             }
         }
+        // A sweep would only meet the skipped rows again.
+        if let Some(sweep) = &mut self.sweep
+            && skips::count_after(connection.sql(), step.id(), 0)? == 0
+            && sweep.run_more(connection)?
+        {
+            return Ok(AttemptOutcome::Continue);
+        }
         step.executor().close()?;
         let outcome = end_step(step, connection)?;
         if matches!(outcome, TaskOutcome::Done) {
@@ -63,6 +77,10 @@ impl<'a> TaskRunner<'a> for FinishRunner<'a> {
             });
         }
         Ok(AttemptOutcome::End(outcome))
+    }
+
+    fn shrink_after(&mut self, fault: &Fault) -> bool {
+        fault.kind == FaultKind::TooLong && self.sweep.as_mut().is_some_and(Sweep::note_overrun)
     }
 }
 
@@ -89,8 +107,9 @@ fn end_step(step: RunningStep, connection: &mut StepConnection) -> Result<TaskOu
 
 /// Runs a skipped row. Its record is removed in the same transaction, which is what makes that happen once.
 fn retry_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip) -> Result<(), Fault> {
-    let prepared =
-        step.executor().prepare(connection.sql(), step.rows_in(skip.range.clone()), &mut ReadStats::default())?;
+    let chunk = step.started.chunks.iter().find(|chunk| chunk.number == skip.chunk);
+    let range = KeyRange { partition: chunk.and_then(|chunk| chunk.range.partition.clone()), ..skip.range.clone() };
+    let prepared = step.executor().prepare(connection.sql(), step.rows_in(range), &mut ReadStats::default())?;
     let mut transaction = connection.begin()?;
     if !skips::remove(transaction.connection(), step.id(), skip.id)? {
         return Ok(());

@@ -1,12 +1,15 @@
 //! Saves a step's keys before it is planned, in transactions as short as its batches.
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
-use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::generate::{ChunkedStep, RowSearch};
+use rowmill_compiler::job::pacing::OnError;
 
 use crate::base::{Fault, FaultKind};
+use crate::chunking::approach::Approach;
 use crate::chunking::seek;
 use crate::context::{StepConnection, StepTransaction};
 use crate::db::Connection;
+use crate::engine::FEW_PAGES;
 use crate::pace::{BatchSize, Pacer};
 use crate::records::steps::{self, StepRecord, StepState};
 use crate::steps::{SavedRows, stored_types};
@@ -20,21 +23,25 @@ pub enum SaveProgress {
     LockedElsewhere,
 }
 
-#[derive(Clone, Copy)]
-enum Method<'a> {
-    /// `filter once` with many writers: one statement saves all the rows.
-    AllAtOnce { filter: &'a str },
-    /// `filter once` with a single writer, where that statement would hold the write lock. The rows are listed in a
-    /// temporary table, and copied from there. If the connection is lost, so is that table, and it starts over.
-    ThroughSnapshot { filter: &'a str },
-    /// A pipe's groups need no snapshot, so the source is read range by range, from where the records say.
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// With many writers, one statement saves all the rows from one snapshot.
+    AllAtOnce,
+    /// With a single writer that statement would hold the write lock. The rows are listed in a temporary table, and
+    /// copied from there. If the connection is lost, so is that table, and it starts over.
+    ThroughSnapshot,
+    /// Where no snapshot is needed, the source is read range by range, from where the records say.
     RangeByRange,
 }
 
 pub struct KeySaver<'a> {
     chunked: &'a ChunkedStep,
     rows: SavedRows<'a>,
-    method: Method<'a>,
+    method: Method,
+    /// That of the rows to save.
+    filter: Option<String>,
+    /// The search which that filter is made from, if any.
+    narrowing_search: Option<&'a RowSearch>,
     pacer: Pacer,
     /// How many rows of the snapshot have been copied, once the first are committed.
     copied: Option<u64>,
@@ -52,24 +59,50 @@ pub fn record_key_meaning(
 
 impl<'a> KeySaver<'a> {
     /// Absent if the connection's step saves no keys.
-    pub fn new(connection: &StepConnection<'a>) -> Option<Self> {
-        let chunked = connection.step.step.chunked()?;
-        let method = match chunked.filter_once() {
-            Some(filter) if connection.run.engine.writers().is_single() => Method::ThroughSnapshot { filter },
-            Some(filter) => Method::AllAtOnce { filter },
-            None => Method::RangeByRange,
-        };
+    pub fn new(connection: &StepConnection<'a>, record: &StepRecord, approach: &Approach) -> Option<Self> {
+        let step = connection.step.step;
+        let chunked = step.chunked()?;
         let rows = SavedRows::to_save(chunked, connection.step.id)?;
-        Some(Self { chunked, rows, method, pacer: Pacer::new(256), copied: None })
+        let keyed = &chunked.keyed;
+        // An index is quick enough for one statement. Saving that is under way goes on as it began.
+        let is_by_index =
+            record.narrowed_by.is_some() || (record.saved_up_to.is_none() && approach.index_search.is_some());
+        let needs_snapshot = chunked.filter_once().is_some() || keyed.row_key.is_by_storage();
+        let search = chunked.search.as_ref().filter(|search| search.has_condition);
+        let narrowing_search = match search {
+            Some(_) if chunked.filter_once().is_some() || chunked.groups().is_some() => None,
+            _ if is_by_index || needs_snapshot => search,
+            _ => None,
+        };
+        let filter = match narrowing_search {
+            Some(search) => Some(search.as_filter(keyed)),
+            None if chunked.filter_once().is_some() => chunked.filter_once().map(str::to_owned),
+            None if chunked.groups().is_some() => chunked.filter.clone(),
+            // All the rows of a small table are left to their batches, and so is one on which the filter may fail.
+            None if search.is_some() && approach.pages >= FEW_PAGES && step.pacing.on_error == OnError::Stop => {
+                chunked.filter.clone()
+            }
+            None => None,
+        };
+        let method = if !needs_snapshot && narrowing_search.is_none() {
+            Method::RangeByRange
+        } else if connection.run.engine.writers().is_single() {
+            Method::ThroughSnapshot
+        } else {
+            Method::AllAtOnce
+        };
+        Some(Self { chunked, rows, method, filter, narrowing_search, pacer: Pacer::new(256), copied: None })
+    }
+
+    fn filter_or_all(&self) -> &str {
+        self.filter.as_deref().unwrap_or("1 = 1")
     }
 
     /// Saves some more keys, in one transaction.
     pub fn save_more(&mut self, connection: &mut StepConnection) -> Result<SaveProgress, Fault> {
         let run = connection.run;
-        if let Method::ThroughSnapshot { filter } = self.method
-            && self.copied.is_none()
-        {
-            self.rows.take_snapshot(connection.sql(), filter)?;
+        if self.method == Method::ThroughSnapshot && self.copied.is_none() {
+            self.rows.take_snapshot(connection.sql(), self.filter_or_all())?;
         }
         let size = self.pacer.size();
         let step = connection.step;
@@ -80,18 +113,21 @@ impl<'a> KeySaver<'a> {
             return Ok(SaveProgress::All);
         }
         let is_first = match self.method {
-            Method::AllAtOnce { .. } => true,
-            Method::ThroughSnapshot { .. } => self.copied.is_none(),
+            Method::AllAtOnce => true,
+            Method::ThroughSnapshot => self.copied.is_none(),
             Method::RangeByRange => record.saved_up_to.is_none(),
         };
         if is_first {
             self.rows.create(run.engine, transaction.connection())?;
+            if let Some(search) = self.narrowing_search {
+                steps::set_narrowed_by(transaction.connection(), record.id, &search.statement_terms)?;
+            }
         } else {
             transaction.verify_keys(&self.chunked.keyed)?;
         }
         let has_saved_all = match self.method {
-            Method::AllAtOnce { filter } => self.save_all(transaction.connection(), &record, filter)?,
-            Method::ThroughSnapshot { .. } => self.copy_from_snapshot(transaction.connection(), &record, size)?,
+            Method::AllAtOnce => self.save_all(transaction.connection(), &record)?,
+            Method::ThroughSnapshot => self.copy_from_snapshot(transaction.connection(), &record, size)?,
             Method::RangeByRange => self.save_next_range(transaction.connection(), &record, size)?,
         };
         record_key_meaning(&mut transaction, &record, self.chunked)?;
@@ -106,8 +142,8 @@ impl<'a> KeySaver<'a> {
     }
 
     /// This and the next two say whether all the keys are now saved.
-    fn save_all(&self, connection: &mut dyn Connection, record: &StepRecord, filter: &str) -> Result<bool, Fault> {
-        self.rows.save_all(connection, filter)?;
+    fn save_all(&self, connection: &mut dyn Connection, record: &StepRecord) -> Result<bool, Fault> {
+        self.rows.save_all(connection, self.filter_or_all())?;
         steps::set_saved_up_to(connection, record.id, None, true)?;
         Ok(true)
     }
@@ -129,14 +165,14 @@ impl<'a> KeySaver<'a> {
     }
 
     fn save_next_range(&self, connection: &mut dyn Connection, record: &StepRecord, size: u64) -> Result<bool, Fault> {
-        let source = &self.chunked.keyed;
-        let rest = KeyRange { lo: record.saved_up_to.clone(), hi: None };
+        let source = &self.rows.source();
+        let rest = KeyRange::new(record.saved_up_to.clone(), None);
         let end_of_full_range = seek::nth(connection, source, None, &rest, size)?;
         let has_saved_all = end_of_full_range.is_none();
         let hi = if has_saved_all { seek::last(connection, source, &rest)? } else { end_of_full_range };
         let range = KeyRange { hi, ..rest };
         if range.hi.is_some() {
-            self.rows.save_range(connection, &range)?;
+            self.rows.save_range(connection, &range, self.filter.as_deref())?;
         }
         steps::set_saved_up_to(connection, record.id, range.hi.or(range.lo).as_ref(), has_saved_all)?;
         Ok(has_saved_all)

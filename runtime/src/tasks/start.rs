@@ -14,10 +14,12 @@ use super::save_keys::{KeySaver, SaveProgress, record_key_meaning};
 use crate::base::mutex::lock;
 use crate::base::{Event, Fault, FaultKind};
 use crate::batch::match_search;
-use crate::chunking::planner::{self, Planner};
+use crate::chunking::approach::{self, Approach};
+use crate::chunking::matches::IndexSearch;
+use crate::chunking::planner::Planner;
 use crate::context::{
-    AttemptOutcome, ChunkLayout, SeenProgress, StartedStep, StepConnection, StepContext, StepLayout, StepTransaction,
-    TaskOutcome,
+    AttemptOutcome, ChunkLayout, SearchMethod, SeenProgress, StartedStep, StepConnection, StepContext, StepLayout,
+    StepTransaction, TaskOutcome,
 };
 use crate::db::Access;
 use crate::records;
@@ -30,6 +32,8 @@ const CHUNKS_STORED_AT_ONCE: usize = 10_000;
 
 #[derive(Default)]
 pub struct StartRunner<'a> {
+    /// Present once this task has chosen how a chunked step finds its rows.
+    approach: Option<Approach>,
     /// Present while the step's keys are being saved.
     key_saver: Option<KeySaver<'a>>,
     has_saved_keys: bool,
@@ -43,18 +47,22 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
             connection.wait_for_throttles()?;
             // Planning reads the source by its key, which the rules chose.
             connection.verify_schema()?;
+            let step = connection.step.step;
+            if let (None, Some(chunked)) = (&self.approach, step.chunked()) {
+                self.approach = Some(approach::choose(connection.run.engine, connection.sql(), chunked, &step.pacing)?);
+            }
             if let Some(attempt) = self.save_more_keys(connection)? {
                 return Ok(attempt);
             }
-            let chunks = match connection.step.step.chunked() {
-                Some(chunked) => plan_chunks(connection, chunked)?,
+            let chunks = match &self.approach {
+                Some(approach) => plan_chunks(connection, approach)?,
                 None => vec![Chunk::whole()],
             };
-            if !store_plan(connection, &chunks, &started_at)? {
+            if !store_plan(connection, self.approach.as_ref(), &chunks, &started_at)? {
                 return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere));
             }
         }
-        let started = load(connection, since)?;
+        let started = load(connection, self.approach.take(), &started_at, since)?;
         let layout = layout(connection.step, &started);
         connection.step.rows.store(started.chunks.iter().map(|chunk| chunk.rows).sum(), Relaxed);
         connection.step.started.get_or_init(|| started);
@@ -70,11 +78,14 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
 impl<'a> StartRunner<'a> {
     /// Absent if there are no keys left to save.
     fn save_more_keys(&mut self, connection: &mut StepConnection<'a>) -> Result<Option<AttemptOutcome>, Fault> {
-        if self.has_saved_keys {
+        let Some(approach) = &self.approach else { return Ok(None) };
+        if self.has_saved_keys || approach.chunked.saved_keys.is_none() {
             return Ok(None);
         }
         if self.key_saver.is_none() {
-            self.key_saver = KeySaver::new(connection);
+            let id = connection.step.id;
+            let record = steps::load(connection.sql(), id)?;
+            self.key_saver = KeySaver::new(connection, &record, approach);
         }
         let Some(key_saver) = &mut self.key_saver else { return Ok(None) };
         match key_saver.save_more(connection)? {
@@ -86,22 +97,23 @@ impl<'a> StartRunner<'a> {
     }
 }
 
-fn plan_chunks(connection: &mut StepConnection, chunked: &ChunkedStep) -> Result<Vec<Chunk>, Fault> {
-    let engine = connection.run.engine;
+fn plan_chunks(connection: &mut StepConnection, approach: &Approach) -> Result<Vec<Chunk>, Fault> {
     let step = connection.step.step;
     let degree = connection.run.degree(step);
-    // A pipe's groups are only in order among the saved keys.
-    if chunked.groups().is_some()
-        && let Some(saved) = SavedRows::to_save(chunked, connection.step.id)
-    {
-        let mut planner = Planner { engine, connection: connection.sql(), keyed: saved.keyed() };
-        return planner.chunks(chunked, None, &step.pacing, degree);
+    let planner = Planner { engine: connection.run.engine, approach, pacing: &step.pacing, degree };
+    match SavedRows::to_save(&approach.chunked, connection.step.id) {
+        Some(saved) => planner.chunks_of_saved_keys(connection.sql(), saved.keyed()),
+        None => planner.chunks(connection.sql()),
     }
-    planner::chunks_of_source(engine, connection.sql(), chunked, &step.pacing, degree)
 }
 
 /// Stores the chunks, and marks the step as started with the last of them. False if another process is storing its own.
-fn store_plan(connection: &mut StepConnection, chunks: &[Chunk], started_at: &str) -> Result<bool, Fault> {
+fn store_plan(
+    connection: &mut StepConnection,
+    approach: Option<&Approach>,
+    chunks: &[Chunk],
+    started_at: &str,
+) -> Result<bool, Fault> {
     let step = connection.step;
     let at_once = if connection.run.engine.writers().is_single() { CHUNKS_STORED_AT_ONCE } else { usize::MAX };
     let mut stored = 0;
@@ -119,7 +131,7 @@ fn store_plan(connection: &mut StepConnection, chunks: &[Chunk], started_at: &st
         chunks::store(transaction.connection(), step.id, part)?;
         stored += part.len();
         if stored == chunks.len() {
-            mark_as_started(&mut transaction, step, &record, chunks.len(), started_at)?;
+            mark_as_started(&mut transaction, step, approach, &record, chunks.len(), started_at)?;
             transaction.commit()?;
             return Ok(true);
         }
@@ -130,6 +142,7 @@ fn store_plan(connection: &mut StepConnection, chunks: &[Chunk], started_at: &st
 fn mark_as_started(
     transaction: &mut StepTransaction,
     step: &StepContext,
+    approach: Option<&Approach>,
     record: &StepRecord,
     chunks: usize,
     started_at: &str,
@@ -139,16 +152,25 @@ fn mark_as_started(
     if lacks_saved_keys || chunks::count(transaction.connection(), step.id)? != chunks {
         return Err(FaultKind::Outdated.fault("a part of the step's plan has been lost"));
     }
-    if let Some(chunked) = &step.chunked {
+    if let (Some(chunked), Some(approach)) = (&step.chunked, approach) {
         chunked.executor.create_tables(transaction.connection())?;
         transaction.verify_keys(&chunked.sql.keyed)?;
-        record_key_meaning(transaction, record, chunked.sql)?;
+        record_key_meaning(transaction, record, &approach.chunked)?;
+        if let Some(search) = chunked.sql.search.as_ref().filter(|_| approach.is_narrowed) {
+            steps::set_narrowed_by(transaction.connection(), step.id, &search.statement_terms)?;
+        }
     }
     steps::start(transaction.connection(), step.id, started_at)
 }
 
-/// Reads the stored plan, and decides how the step is run.
-fn load(connection: &mut StepConnection, since: Instant) -> Result<StartedStep, Fault> {
+/// Reads the stored plan, and decides how the step is run. `approach` is that of the plan which this task has tried to
+/// store, with the time `started_at`.
+fn load(
+    connection: &mut StepConnection,
+    approach: Option<Approach>,
+    started_at: &str,
+    since: Instant,
+) -> Result<StartedStep, Fault> {
     let step = connection.step;
     let (record, chunks) = connection.sql().in_transaction(Access::Read, |connection| {
         Ok::<_, Fault>((steps::load(connection, step.id)?, chunks::of_step(connection, step.id)?))
@@ -156,25 +178,60 @@ fn load(connection: &mut StepConnection, since: Instant) -> Result<StartedStep, 
     if record.state == StepState::Pending {
         return Err(FaultKind::Outdated.fault("the step's plan has been lost"));
     }
-    let mut searches_ahead = false;
-    let mut is_serial = true;
-    if let Some(chunked) = &step.chunked {
-        if !record.is_done() && chunked.executor.open(connection.sql(), &record)? {
+    let seen = Mutex::new(SeenProgress::new(&record, &chunks));
+    let first_matches = Mutex::default();
+    let mut started =
+        StartedStep { record, chunked: None, chunks, seen, search_method: None, first_matches, is_serial: true, since };
+    if let Some(context) = &step.chunked {
+        let record = &started.record;
+        let chunked = record.resumed(context.sql);
+        chunks::verify_partitions(&started.chunks, &chunked.keyed.table)?;
+        if !record.is_done() && context.executor.open(connection.sql(), record)? {
             // A table that has just been made is news to the rules too.
             connection.verify_schema()?;
         }
-        let degree = connection.run.degree(step.step);
-        searches_ahead = match_search::is_worthwhile(connection.sql(), chunked.sql, &chunks, degree)?;
-        is_serial = if connection.run.engine.writers().is_single() {
-            // Beside a single writer, other workers can only read.
-            !searches_ahead && chunked.executor.preparation() == Preparation::Nothing
-        } else {
-            chunked.sql.order_reason.is_some() || chunked.sql.table_lock().is_some()
+        // Another process may have stored its plan first.
+        let index_search = match approach.filter(|_| record.started_at.as_deref() == Some(started_at)) {
+            Some(approach) => approach.index_search,
+            None if record.is_done() => None,
+            // Its rows may lie beyond the stored chunks, so they are found anew for each.
+            None => approach::index_search(connection.run.engine, connection.sql(), &chunked)?
+                .map(IndexSearch::without_rows),
         };
+        choose_search(connection, &chunked, index_search, &mut started)?;
+        started.is_serial = if connection.run.engine.writers().is_single() {
+            // Beside a single writer, other workers can only read.
+            started.search_method != Some(SearchMethod::Walking)
+                && context.executor.preparation() == Preparation::Nothing
+        } else {
+            chunked.order_reason.is_some() || chunked.table_lock().is_some()
+        };
+        started.chunked = Some(chunked);
     }
-    let since = report_start(connection, chunks.len(), is_serial, since);
-    let seen = Mutex::new(SeenProgress::new(&record, &chunks));
-    Ok(StartedStep { record, chunks, seen, searches_ahead, is_serial, since })
+    started.since = report_start(connection, started.chunks.len(), started.is_serial, since);
+    Ok(started)
+}
+
+fn choose_search(
+    connection: &mut StepConnection,
+    chunked: &ChunkedStep,
+    index_search: Option<IndexSearch>,
+    started: &mut StartedStep,
+) -> Result<(), Fault> {
+    let chunks = &started.chunks;
+    let unfinished = chunks.iter().filter(|chunk| !chunk.state.has_ended()).count();
+    let may_use_index =
+        chunked.narrowing_search().is_some() && chunks.iter().all(|chunk| chunk.range.partition.is_none());
+    let degree = connection.run.degree(connection.step.step);
+    if let Some(index_search) = index_search.filter(|search| may_use_index && search.serves(unfinished as u64)) {
+        started.search_method = Some(SearchMethod::Index);
+        if chunks.len() == 1 {
+            started.first_matches = Mutex::new(index_search.found);
+        }
+    } else if match_search::is_walk_worthwhile(connection.sql(), chunked, chunks, degree)? {
+        started.search_method = Some(SearchMethod::Walking);
+    }
+    Ok(())
 }
 
 /// Reports that the step has started, unless an earlier round has, and gives the time at which it first did.

@@ -14,7 +14,7 @@ use super::runner::TaskRunner;
 use super::start::StartRunner;
 use super::unchunked::{UnchunkedRunner, UnchunkedWork};
 use crate::base::{Failure, Fault, FaultKind, suspension};
-use crate::context::{AttemptOutcome, Message, RunContext, StepConnection, Task, TaskKind, TaskOutcome};
+use crate::context::{AttemptOutcome, Message, RunContext, SearchMethod, StepConnection, Task, TaskKind, TaskOutcome};
 use crate::db::{Purpose, ReadLoad};
 use crate::steps::Preparation;
 
@@ -147,7 +147,7 @@ impl<'a> Worker<'a> {
         };
         let reads = if step.executor().preparation() == Preparation::Reads {
             ReadLoad::Sorts
-        } else if step.started.searches_ahead {
+        } else if step.started.search_method == Some(SearchMethod::Walking) {
             ReadLoad::Scans
         } else {
             ReadLoad::Little

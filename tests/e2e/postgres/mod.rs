@@ -9,6 +9,7 @@ mod roles;
 mod rules;
 mod settings;
 mod steps;
+mod storage;
 mod trial;
 mod upkeep;
 
@@ -18,7 +19,7 @@ use rowmill_compiler::dialect::Dialect;
 
 use crate::support::server::Server;
 use crate::support::{Scene, counters};
-use crate::{crashes, disturbed, format_1, property, records};
+use crate::{crashes, disturbed, families, finding, format_1, property, records};
 
 const FAST_SETTINGS: &str = "fsync = off\nshared_buffers = 32MB";
 
@@ -33,6 +34,53 @@ fn scene(setup: &str) -> Scene {
 fn a_job_equals_its_single_statement_or_is_refused() {
     let reused = scene("");
     property::assert_cases_are_correct(&|setup| reused.emptied(setup), Dialect::Postgres, 200);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_result_is_the_same_however_the_rows_are_found() {
+    let reused = scene("");
+    let ways = [
+        "by the index",
+        "only the keys for which",
+        "saved first",
+        "partition by partition",
+        "rules out",
+        "page by page",
+        "by ctid",
+    ];
+    property::finding::assert_result_is_the_same_in_each_way(
+        &|setup| reused.emptied(setup),
+        Dialect::Postgres,
+        40,
+        &ways,
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_big_family_goes_as_in_one_statement() {
+    let reused = scene("");
+    property::families::assert_big_families_go_as_in_one_statement(&|setup| reused.emptied(setup), 8);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_that_the_application_moves_in_the_order_of_by_is_met_once() {
+    finding::assert_moved_rows_are_met_once(&scene);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn children_go_through_diamonds_composite_keys_and_cycles() {
+    families::assert_all_dependents_go(&scene);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_parent_goes_once_its_children_have_begun_to_and_not_if_a_key_forbids_it() {
+    families::assert_going_parent_goes(&scene);
+    families::assert_forbidden_parent_keeps_its_children(&scene);
 }
 
 #[test]

@@ -234,14 +234,13 @@ fn a_once_step_may_have_its_own_settings_and_a_date_is_a_date() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn what_has_no_meaning_there_is_refused() {
-    let scene = scene(&(counters(3) + "CREATE UNLOGGED TABLE u (id int); CREATE TABLE keyless (n int);
+    let scene = scene(&(counters(3) + "CREATE UNLOGGED TABLE u (id int);
         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN new; END'; CREATE TRIGGER g BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()"));
     scene
         .job(&format!("attach a \"a.db\"\nstep s {{\n{INCREMENT}\n}}"))
         .run_is_refused("", "`attach` opens a SQLite file");
     scene.step(&format!("{INCREMENT}\nchunk 5 blocks")).run_is_refused("", "has no meaning on PostgreSQL");
     scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").run_is_refused("", "an unlogged table");
-    scene.step("source keyless\neach chunk { DELETE FROM keyless }").run_is_refused("", "give it a primary key");
     scene
         .step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }")
         .run_is_refused("", "error[self_read]");

@@ -1,6 +1,8 @@
 //! Seeded tests over generated input. `ROWMILL_SEEDS=FIRST..END` runs other seeds, or more of them.
 
 mod case;
+pub mod families;
+pub mod finding;
 mod fuzz;
 mod layout;
 mod schema;

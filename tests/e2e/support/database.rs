@@ -101,6 +101,22 @@ impl Database {
         }
     }
 
+    /// Runs statements on one connection, and passes over those that fail.
+    pub fn writer(&self) -> Box<dyn FnMut(&str)> {
+        match self {
+            Self::Sqlite(_) => {
+                let db = self.sqlite();
+                db.execute_batch("PRAGMA synchronous = OFF").unwrap();
+                Box::new(move |sql| drop(db.execute_batch(sql)))
+            }
+            Self::Postgres(_) => {
+                let mut client = self.postgres();
+                client.batch_execute("SET lock_timeout = '20ms'").unwrap();
+                Box::new(move |sql| drop(client.batch_execute(sql)))
+            }
+        }
+    }
+
     /// The rows of a query as text: values with spaces between them, and rows with commas.
     pub fn query(&self, query: &str) -> String {
         match self {

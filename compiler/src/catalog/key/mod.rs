@@ -2,71 +2,60 @@
 //!
 //! Wherever a method takes a `prefix`, that goes before each column. It is empty, or a table's name and a dot.
 
+mod choice;
 mod part;
+mod partition;
 mod range;
 mod segment;
+mod storage;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 
 pub use self::part::KeyPart;
+pub use self::partition::Partition;
 pub use self::range::{Bound, KeyRange};
 pub use self::segment::Segment;
-use crate::base::diagnostic::{Diagnostic, listed};
-use crate::catalog::{Column, Index, KeyColumn, Table};
+use crate::catalog::{Column, KeyColumn, Table};
 use crate::dialect::Dialect;
-use crate::job::SourceClause;
 
-/// Columns that put the rows of a table in order: each row in a place of its own, or for a pipe each group of rows.
+/// Columns that put the rows of a table in order. Each row has a place of its own, but for a pipe's groups and in a
+/// table with no key, where rows with equal values share one.
 #[derive(Clone, Debug)]
 pub struct Key {
     pub dialect: Dialect,
     /// There is always at least one.
     pub parts: Vec<KeyPart>,
-    /// The index that sorts by them; absent for the rowid.
+    /// The index that sorts by them; absent for the order of the table itself.
     pub index: Option<String>,
 }
 
 impl Key {
-    /// The key that identifies a row: the rowid, else the primary key, else some unique key without NULLs.
-    pub fn of_rows(table: &Table) -> Option<Self> {
-        if let Some(column) = table.rowid.as_ref().and_then(|rowid| table.column(rowid)) {
-            return Some(Self::of_columns(table, &[column]));
-        }
-        let mut indexes: Vec<_> = table.indexes.iter().filter(|index| index.unique && !index.partial).collect();
-        indexes.sort_by_key(|index| !index.primary);
-        let mut keys = indexes.into_iter().filter_map(|index| Self::of_index(table, index, index.declared));
-        keys.find(|key| key.parts.iter().all(|part| part.column.not_null))
-    }
-
     /// Some columns, each in its own ascending order.
     pub(crate) fn of_columns(table: &Table, columns: &[&Column]) -> Self {
         let parts = columns.iter().map(|column| KeyPart::of_column(table.dialect, column)).collect();
         Self { dialect: table.dialect, parts, index: None }
     }
 
-    /// The first `length` columns of an index. Absent if one of them is an expression.
-    fn of_index(table: &Table, index: &Index, length: usize) -> Option<Self> {
-        let parts = index.columns[..length].iter().map(|column| KeyPart::of_index(table, column.as_ref()?));
-        Some(Self { dialect: table.dialect, parts: parts.collect::<Option<_>>()?, index: Some(index.name.clone()) })
-    }
-
-    /// The order for `source TABLE by …`: that of the narrowest index that starts with those columns.
-    pub(crate) fn of_source(table: &Table, row_key: &Key, source: &SourceClause) -> Result<Self, Diagnostic> {
-        let by: Vec<_> = table.named_columns(&source.by)?.into_iter().map(|column| column.name.as_str()).collect();
-        let starts_with_by = |key: &Key| key.names().take(by.len()).eq(by.iter().copied());
-        if starts_with_by(row_key) {
-            return Ok(row_key.clone());
-        }
-        let indexes = table.indexes.iter().filter(|index| !index.partial);
-        let keys = indexes.filter_map(|index| Self::of_index(table, index, index.columns.len()));
-        let narrowest = keys.filter(starts_with_by).min_by_key(|key| (key.parts.len(), key.index.clone()));
-        narrowest.ok_or_else(|| missing_index(table, &by).at(source.by[0].span.to(source.by[by.len() - 1].span)))
-    }
-
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().map(|part| part.column.name.as_str())
+    }
+
+    /// Whether bounds mean the same under both.
+    pub fn has_same_order(&self, other: &Self) -> bool {
+        self.to_string() == other.to_string()
+    }
+
+    /// Whether it is a rowid of SQLite's that no column stands for, and that a `VACUUM` may renumber.
+    pub fn is_hidden_rowid(&self) -> bool {
+        self.index.is_none() && self.parts[0].column.hidden && !self.is_by_storage()
+    }
+
+    /// Whether all its values are integers.
+    pub fn is_integer(&self) -> bool {
+        let is_rowid = self.index.is_none() && !self.dialect.enforces_column_types();
+        is_rowid || (self.dialect.enforces_column_types() && self.parts.iter().all(|part| part.column.is_integer()))
     }
 
     /// The same order over a table of rowmill's own, whose columns are a letter and a number, such as `k1`.
@@ -74,6 +63,7 @@ impl Key {
         let mut key = Self { index, ..self.clone() };
         for (number, part) in (1..).zip(&mut key.parts) {
             part.column.name = format!("{letter}{number}");
+            part.column.hidden = false;
             if part.column.collation != part.collation {
                 part.column.collation.clone_from(&part.collation);
                 part.column.collation_schema = None;
@@ -135,7 +125,23 @@ impl Key {
         let selected: Vec<_> = pairs.map(|(part, name)| self.dialect.ident(name) + &part.collate()).collect();
         let columns: Vec<_> = self.parts.iter().map(|part| &part.column).collect();
         let own: Vec<_> = self.parts.iter().map(|part| format!("{prefix}{}", part.sql())).collect();
-        is_among(&own, &columns, &format!("SELECT {} FROM {table}", selected.join(", ")))
+        let is_among = is_among(&own, &columns, &format!("SELECT {} FROM {table}", selected.join(", ")));
+        if !self.is_by_storage() {
+            return is_among;
+        }
+        // For a join, the planner would rather read the whole table.
+        let has_position = format!("{} = ANY (ARRAY(SELECT {} FROM {table}))", own[0], selected[0]);
+        if self.is_simple() { has_position } else { format!("{has_position} AND {is_among}") }
+    }
+
+    /// On PostgreSQL, true of the rows whose keys are among those of [`unnested`](Self::unnested).
+    pub(crate) fn is_in_arrays(&self, prefix: &str) -> String {
+        match self.parts.as_slice() {
+            [only] if only.is_plain() => {
+                format!("{prefix}{} = ANY (CAST(:keys1 AS {}[]))", only.sql(), only.column.declared_type)
+            }
+            _ => self.is_in(prefix, &format!("({}) AS rowmill_keys", self.unnested()), self),
+        }
     }
 
     /// On PostgreSQL, a query for the keys that the parameters `:keys1`, `:keys2` and so on list. Each is an array of
@@ -147,6 +153,13 @@ impl Key {
         let typed = |(part, text): (&KeyPart, &String)| format!("{} AS {}", part.typed_parameter(text), part.sql());
         let columns: Vec<_> = self.parts.iter().zip(&texts).map(typed).collect();
         format!("SELECT {} FROM unnest({}) AS listed ({})", columns.join(", "), arrays.join(", "), texts.join(", "))
+    }
+
+    /// True of the rows whose first column comes before a value.
+    pub fn is_before(&self, value: &str) -> String {
+        let first = &self.parts[0];
+        let operator = first.column.operator(if first.descending { ">" } else { "<" });
+        format!("{} {operator} {}", first.sql(), first.operand(value))
     }
 
     /// True of the row with one key. `value` gives the SQL for the part at each position.
@@ -172,7 +185,7 @@ impl Key {
     }
 
     /// Whether the comparisons that a reviewer sees are the very ones that run.
-    pub(crate) fn is_simple(&self) -> bool {
+    pub fn is_simple(&self) -> bool {
         self.parts.len() == 1
     }
 }
@@ -187,14 +200,6 @@ impl fmt::Display for Key {
             &self.list(|part| format!("{}{}{}", part.sql(), collate(part).unwrap_or_default(), part.direction())),
         )
     }
-}
-
-fn missing_index(table: &Table, columns: &[&str]) -> Diagnostic {
-    let index = table.dialect.ident(&format!("{}_{}", table.name, columns.join("_")));
-    let list = columns.iter().map(|name| table.dialect.ident(name)).collect::<Vec<_>>().join(", ");
-    Diagnostic::error(format!("no index of `{}` starts with {}", table.name, listed(columns)))
-        .label("every batch would have to read the whole table")
-        .help(format!("leave `by` out, or first run: CREATE INDEX {index} ON {}({list});", table.sql()))
 }
 
 /// Ends each index with the row's key, as SQLite's indexes end, so that its order gives each row a place of its own.

@@ -51,6 +51,12 @@ impl KeyPart {
         }
     }
 
+    /// Whether its values can be the items of an array, and a bare `=` compares them as its index does.
+    pub(super) fn is_plain(&self) -> bool {
+        const TYPES: [&str; 7] = ["smallint", "integer", "bigint", "uuid", "text", "character varying", "tid"];
+        TYPES.contains(&self.column.base_type()) && self.collate().is_empty()
+    }
+
     pub(super) fn direction(&self) -> &'static str {
         if self.descending { " DESC" } else { "" }
     }

@@ -1,11 +1,12 @@
 //! Ranges in a key's order.
 //!
-//! There is no arithmetic on keys and there are no sentinels: an open end is an absent comparison.
+//! There are no sentinels: an open end is an absent comparison.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Partition;
 use crate::base::value::Value;
 
 /// A place in a key's order: one value for each part. Only the engine compares them.
@@ -34,9 +35,25 @@ impl fmt::Display for Bound {
 pub struct KeyRange {
     pub lo: Option<Bound>,
     pub hi: Option<Bound>,
+    /// Present if only the rows of one partition are meant.
+    pub partition: Option<Partition>,
 }
 
 impl KeyRange {
+    pub fn new(lo: Option<Bound>, hi: Option<Bound>) -> Self {
+        Self { lo, hi, partition: None }
+    }
+
+    /// The part of it that follows a position.
+    pub fn after(&self, lo: Option<Bound>) -> Self {
+        Self { lo, hi: self.hi.clone(), partition: self.partition.clone() }
+    }
+
+    /// The part of it that ends at a position.
+    pub fn up_to(&self, hi: Option<Bound>) -> Self {
+        Self { lo: self.lo.clone(), hi, partition: self.partition.clone() }
+    }
+
     /// The value of `:lo`, `:hi`, or for a key of several parts `:lo1`, `:hi2` and so on.
     pub fn parameter(&self, name: &str) -> Option<&Value> {
         match name.strip_prefix(":lo") {
@@ -53,6 +70,7 @@ impl fmt::Display for KeyRange {
             (None, Some(hi)) => write!(f, "keys up to {hi}"),
             (Some(lo), None) => write!(f, "keys after {lo}"),
             (Some(lo), Some(hi)) => write!(f, "keys after {lo} up to {hi}"),
-        }
+        }?;
+        self.partition.iter().try_for_each(|partition| write!(f, " in {}", partition.name))
     }
 }

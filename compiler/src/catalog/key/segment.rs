@@ -12,12 +12,15 @@
 //! with one more segment wherever a column's NULLs fall inside the range.
 
 use super::range::{Bound, KeyRange};
-use super::{Key, KeyPart, all_of};
+use super::{Key, KeyPart, Partition, all_of};
 use crate::base::value::Value;
 
 /// A part of a range that one index seek covers: some columns fixed, and the next between two values.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Segment(Vec<Term>);
+pub struct Segment {
+    terms: Vec<Term>,
+    partition: Option<Partition>,
+}
 
 /// A condition on the part of a key at some position.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +73,9 @@ impl Key {
                 segments.extend(self.interval(position, None, hi).segments(&equal_before(position, End::Hi, hi)));
             }
         }
+        for segment in &mut segments {
+            segment.partition.clone_from(&range.partition);
+        }
         segments
     }
 
@@ -85,7 +91,8 @@ impl Key {
 
     /// The comparisons of a segment, with the parameters that [`KeyRange::parameter`] gives values for.
     pub fn terms(&self, prefix: &str, segment: &Segment) -> Vec<String> {
-        segment.0.iter().map(|term| self.term_sql(prefix, term)).collect()
+        let terms = segment.terms.iter().map(|term| self.term_sql(prefix, term));
+        terms.chain(segment.partition.iter().map(|partition| partition.condition_with(prefix))).collect()
     }
 
     fn term_sql(&self, prefix: &str, term: &Term) -> String {
@@ -150,7 +157,7 @@ impl Interval<'_> {
     fn segments(&self, fixed: &[Term]) -> Vec<Segment> {
         let segment = |tests: Vec<Test>| {
             let own = tests.into_iter().map(|test| Term { position: self.position, test });
-            Segment(fixed.iter().cloned().chain(own).collect())
+            Segment { terms: fixed.iter().cloned().chain(own).collect(), partition: None }
         };
         self.seeks().into_iter().map(segment).collect()
     }

@@ -18,7 +18,7 @@ fn range(lo: &[Option<i64>], hi: &[Option<i64>]) -> KeyRange {
         [] => None,
         _ => Some(Bound(values.iter().copied().map(Value::from).collect())),
     };
-    KeyRange { lo: bound(lo), hi: bound(hi) }
+    KeyRange::new(bound(lo), bound(hi))
 }
 
 fn seeks(key: &Key, range: &KeyRange, shared: usize) -> Vec<String> {

@@ -50,6 +50,8 @@ pub(super) struct Environment<'a> {
     pub source: Option<&'a Rc<Table>>,
     /// Whether foreign keys are enforced.
     pub foreign_keys: bool,
+    /// See [`StepSql::deletes_children`](super::StepSql::deletes_children).
+    pub deletes_children: bool,
 }
 
 /// What the visitors have found so far.

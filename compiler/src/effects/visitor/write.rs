@@ -102,7 +102,9 @@ impl Visitor<'_> {
             let changes = pairs.iter().map(|pair| ColumnChange { column: pair.child.clone(), value: value.clone() });
             WriteKind::update(child, changes.collect())
         };
+        let takes_children = self.environment.deletes_children && parent.is_delete() && self.is_job_sql();
         let kind = match action {
+            ReferentialAction::Forbid if takes_children => WriteKind::Delete,
             ReferentialAction::Forbid => return None,
             ReferentialAction::Cascade if parent.is_delete() => WriteKind::Delete,
             ReferentialAction::SetNull => set_key_to(NewValue::Null),

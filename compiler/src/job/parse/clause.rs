@@ -19,11 +19,12 @@ use crate::job::{Allow, MoveChild, OrderColumn, SourceClause};
 use crate::sql::TableName;
 
 /// The first word of each clause.
-pub const STEP_CLAUSES: [&str; 29] = [
+pub const STEP_CLAUSES: [&str; 30] = [
     "once",
     "check",
     "each",
     "move",
+    "delete",
     "with",
     "after",
     "source",
@@ -56,6 +57,7 @@ pub enum Clause {
     Check(Span),
     Each(Span),
     Move(TableName),
+    DeleteWithChildren,
     With(MoveChild),
     After(Vec<Spanned<String>>),
     Source(SourceClause),
@@ -102,6 +104,7 @@ pub fn named_clause<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, 
     let name = match clause {
         Clause::Each(_) => "each chunk",
         Clause::Move(_) => "move to",
+        Clause::DeleteWithChildren => "delete with children",
         Clause::FilterOnce(_) => "filter once",
         Clause::BetweenWaves(_) => "between waves",
         Clause::OnError(_) => "on error",
@@ -121,6 +124,7 @@ fn clause_after<'a>(word: &str, file: ParseContext<'a>, rest: Input<'a>) -> Pars
         "check" => block(file).map(Clause::Check).parse(rest),
         "each" => preceded(keyword("chunk"), block(file)).map(Clause::Each).parse(rest),
         "move" => preceded(keyword("to"), table(file)).map(Clause::Move).parse(rest),
+        "delete" => (keyword("with"), keyword("children")).map(|_| Clause::DeleteWithChildren).parse(rest),
         "with" => with(file, rest),
         "after" => after(file, rest),
         "source" => source(file, rest),
@@ -165,7 +169,8 @@ fn after<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
 
 fn source<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (rest, table) = table(file)(input)?;
-    let (rest, by) = opt(preceded(keyword("by"), cut(|input| commas(input, sql_name(file))))).parse(rest)?;
+    let (rest, by) =
+        opt(preceded(keyword("by"), cut(|input| commas(input, |input| ordering(file, input))))).parse(rest)?;
     Ok((rest, Clause::Source(SourceClause { table, by: by.unwrap_or_default() })))
 }
 
@@ -212,7 +217,7 @@ fn columns<'a, T>(input: Input<'a>, column: impl Fn(Input<'a>) -> Parsed<'a, T>)
     Ok((rest, columns))
 }
 
-/// A column of `order by`, and whether it descends.
+/// A column to sort by, and whether it descends.
 fn ordering<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, OrderColumn> {
     let descends = opt(alt((keyword("desc").map(|()| true), keyword("asc").map(|()| false))));
     let (rest, (name, descending)) = (sql_name(file), descends.map(Option::unwrap_or_default)).parse(input)?;

@@ -12,7 +12,7 @@ use crate::job::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, SourceClau
 use crate::sql::TableName;
 
 /// A step has exactly one of these.
-const ACTIONS: [&str; 5] = ["once", "check", "each chunk", "move to", "read"];
+const ACTIONS: [&str; 6] = ["once", "check", "each chunk", "move to", "delete with children", "read"];
 /// What only a step whose action is `read` may have.
 const PIPE_CLAUSES: [&str; 7] = ["through", "write", "partition by", "cluster by", "order by", "timeout", "reuse"];
 /// What a step may have more than once.
@@ -60,7 +60,8 @@ pub fn step_body<'a>(
 fn check_clauses(step: &Spanned<String>, clauses: &[NamedClause]) -> Vec<Diagnostic> {
     let Some(action) = clauses.iter().find(|clause| ACTIONS.contains(&clause.name)) else {
         let error = Diagnostic::error(format!("step `{}` does nothing", step.value)).at(step.span);
-        let help = "give it one of `once { … }`, `check { … }`, `each chunk { … }`, `move to TABLE` or `read { … }`";
+        let help = "give it one of `once { … }`, `check { … }`, `each chunk { … }`, `move to TABLE`, \
+                    `delete with children` or `read { … }`";
         return error.help(help).into();
     };
     let misplaced = (0..clauses.len()).filter_map(|index| check_clause(clauses, index, action));
@@ -124,6 +125,7 @@ struct StepParts {
     each: Option<Span>,
     move_to: Option<TableName>,
     move_children: Vec<MoveChild>,
+    delete_with_children: Option<Span>,
     read: Option<Span>,
     write: Option<Span>,
     through: PipeCommand,
@@ -143,17 +145,19 @@ impl StepParts {
     fn of(clauses: Vec<NamedClause>) -> Self {
         let mut parts = Self::default();
         for named in clauses {
-            parts.add(named.clause);
+            parts.add(named.clause, named.span);
         }
         parts
     }
 
-    fn add(&mut self, clause: Clause) {
+    /// `span` is that of the clause's first word.
+    fn add(&mut self, clause: Clause, span: Span) {
         match clause {
             Clause::Once(block) => self.once = Some(block),
             Clause::Check(block) => self.check = Some(block),
             Clause::Each(block) => self.each = Some(block),
             Clause::Move(to) => self.move_to = Some(to),
+            Clause::DeleteWithChildren => self.delete_with_children = Some(span),
             Clause::With(child) => self.move_children.push(child),
             Clause::After(steps) => self.after = Some(steps),
             Clause::Source(source) => self.source = Some(source),
@@ -199,6 +203,8 @@ impl StepParts {
                 Work::Each(block)
             } else if let Some(to) = self.move_to {
                 Work::Move { to, children: self.move_children }
+            } else if let Some(span) = self.delete_with_children {
+                Work::DeleteWithChildren(span)
             } else {
                 Work::Pipe(Pipe { read: self.read?, write: self.write?, through: self.through })
             };

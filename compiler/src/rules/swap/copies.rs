@@ -37,6 +37,7 @@ pub fn copied_tables(catalog: &dyn Catalog, step: &Step<Sql>) -> Vec<TableName> 
         StepAction::Chunked(clauses) => match &clauses.work {
             Work::Each(block) => copied_by_block(catalog, block, Some(&clauses.source.table)),
             Work::Pipe(pipe) => copied_by_block(catalog, &pipe.write, Some(&clauses.source.table)),
+            Work::DeleteWithChildren(_) => Vec::new(),
             Work::Move { children, .. } => {
                 children.iter().map(|child| &child.child).chain([&clauses.source.table]).cloned().collect()
             }

@@ -9,8 +9,7 @@ use rowmill_compiler::query::{ParallelQuery, parallel_query};
 
 use super::parallel_scan::read_range;
 use crate::base::Fault;
-use crate::chunking::planner::{self, Planner, Shares};
-use crate::chunking::seek;
+use crate::chunking::{self, Shares, Splitter, seek};
 use crate::db::{Connection, Row, params};
 use crate::engine::Engine;
 
@@ -88,9 +87,6 @@ fn cut_into_chunks(
     degree: u64,
     chunks: Option<u64>,
 ) -> Result<Strategy, Fault> {
-    let Some(top) = seek::last(connection, &query.keyed, &KeyRange::default())? else {
-        return Ok(Strategy::Parallel { query: Box::new(query), ranges: vec![KeyRange::default()] });
-    };
     let is_grouped = query.merge.is_some() && query.keyed.fill(&query.scan, BatchRows::Review).contains("\nGROUP BY");
     let groups = if is_grouped && chunks.is_none() { groups_in_sample(connection, &query)? } else { 0 };
     if groups > SAMPLED_ROWS / 2 {
@@ -98,22 +94,24 @@ fn cut_into_chunks(
             format!("its first {SAMPLED_ROWS} rows make {groups} groups, so partial aggregates would save nothing");
         return Ok(Strategy::Single { reason });
     }
-    let mut planner = Planner { engine, connection, keyed: &query.keyed };
+    let Some(mut splitter) = Splitter::of_table(engine, connection, &query.keyed)? else {
+        return Ok(Strategy::Parallel { query: Box::new(query), ranges: vec![KeyRange::default()] });
+    };
     let cuts = match chunks {
-        Some(chunks) => match planner.cut_if_big(&top, &|pages| pages.div_ceil(chunks))? {
+        Some(chunks) => match splitter.cut_if_big(&|pages| pages.div_ceil(chunks))? {
             Some(cuts) => cuts,
-            None => planner.divide(&top, None, chunks, Shares::Even { least_rows: 1 })?,
+            None => splitter.divide(None, chunks, Shares::Even { least_rows: 1 })?,
         },
         // One reader with nothing to sort would only pay for the bounds.
         None if degree == 1 && !is_grouped => Vec::new(),
         // Many small sorts beat one large one, as long as each has far more rows than groups.
         None => {
             let chunks_per_reader = if is_grouped && groups < SAMPLED_ROWS / 50 { 64 } else { 4 };
-            planner.auto(&top, None, degree * chunks_per_reader, Shares::Even { least_rows: 1_000 })?
+            splitter.auto(None, degree * chunks_per_reader, Shares::Even { least_rows: 1_000 })?
         }
     };
     // The last chunk is open, so that the cuts do for any snapshot.
-    Ok(Strategy::Parallel { ranges: planner::ranges(cuts, None)?, query: Box::new(query) })
+    Ok(Strategy::Parallel { ranges: chunking::ranges(cuts, &KeyRange::default()), query: Box::new(query) })
 }
 
 /// It is 0 for a table that is smaller than the sample.
@@ -121,7 +119,7 @@ fn groups_in_sample(connection: &mut dyn Connection, query: &ParallelQuery) -> R
     let Some(hi) = seek::nth(connection, &query.keyed, None, &KeyRange::default(), SAMPLED_ROWS)? else { return Ok(0) };
     let mut groups = 0;
     // An error here is met again by the run, which knows what to do about it.
-    let _ = read_range(connection, query, &KeyRange { lo: None, hi: Some(hi) }, &mut |_| {
+    let _ = read_range(connection, query, &KeyRange::new(None, Some(hi)), &mut |_| {
         groups += 1;
         ControlFlow::Continue(())
     });

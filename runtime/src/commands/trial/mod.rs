@@ -23,6 +23,7 @@ use self::side_effects::StoredCode;
 use self::time_budget::TimeBudget;
 use super::plan::Compiled;
 use crate::base::{Error, Fault, FaultKind, Request};
+use crate::chunking::approach;
 use crate::db::{DEFAULT_HOLD, Purpose, ReadLoad, Setup};
 use crate::engine::{Engine, FailedWork};
 use crate::pipe;
@@ -137,11 +138,18 @@ impl TryCommand<'_> {
         let request =
             Request { interrupt: budget.interrupt.clone(), options: self.request.options.clone(), ..*self.request };
         let setup = Setup { interrupt: Some(budget.interrupt.clone()), ..self.setup.clone() };
-        let sandbox = Sandbox { connection: self.engine.connect(&setup)?, quick_steps };
+        let mut sandbox = Sandbox { connection: self.engine.connect(&setup)?, quick_steps };
+        // It may need a table or a column that an earlier step makes, which only the batches are given.
+        let whole = ChunkedStep { search: None, ..chunked.clone() };
+        let mut choose = |chunked| approach::choose(self.engine, &mut *sandbox.connection, chunked, &step.pacing);
+        let approach = match choose(chunked).or_else(|_| choose(&whole)) {
+            Ok(approach) => approach,
+            Err(fault) => return Ok(Trial::Failed(None, fault)),
+        };
         let environment =
             StepEnvironment { engine: self.engine, request: &request, step, id: StepId::default(), setup };
         let executor = steps::executor(chunked, &environment);
-        Ok(Sampler::new(&environment, chunked, &*executor, sandbox, &budget).run())
+        Ok(Sampler::new(&environment, &approach, &*executor, sandbox, &budget).run())
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Sample {
     pub untried_rows: Vec<Bound>,
     /// The time of the slowest of the other rows, if that is far more than a batch should take.
     pub slowest_row: Option<Duration>,
+    /// Whether a run removes the children of a slow row first, in batches.
+    pub takes_families_apart: bool,
     /// This and the rest are estimates for the whole step.
     pub changes_by_table: BTreeMap<String, EstimatedChanges>,
     pub source_rows: f64,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::ChunkedStep;
-use rowmill_compiler::job::pacing::OnError;
+use rowmill_compiler::job::pacing::{OnError, Pacing};
 
 use super::estimate::{self, Place, RunConditions, TimedBatch};
 use super::examples::RowsBefore;
@@ -12,14 +12,19 @@ use super::sandbox::Sandbox;
 use super::time_budget::TimeBudget;
 use super::{Example, Sample, Trial};
 use crate::base::{Fault, FaultKind};
-use crate::chunking::planner::{self, Planner, Shares};
-use crate::chunking::seek;
+use crate::chunking::approach::{Approach, Extent};
+use crate::chunking::matches::{self, Match};
+use crate::chunking::planner::Planner;
+use crate::chunking::{self, Shares, Splitter, seek};
 use crate::db::DEFAULT_HOLD;
 use crate::engine::TableChanges;
 use crate::pace::{BatchSize, Pacer};
 use crate::steps::{BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection, RowSource, StepEnvironment};
 
 const PLACES: usize = 16;
+/// Each of these repeats the search by an index.
+const PLACES_AMONG_MATCHES: u64 = 4;
+const LEAST_ROWS_IN_A_PLACE: u64 = 50;
 const EXAMPLES: usize = 5;
 /// A run gives a single row all the time that it takes. A trial is not worth keeping the application waiting for longer.
 const LONGEST_ROW: Duration = Duration::from_secs(1);
@@ -28,6 +33,7 @@ const PROGRAM_TIME: Duration = Duration::from_millis(300);
 
 pub struct Sampler<'a> {
     environment: &'a StepEnvironment<'a>,
+    approach: &'a Approach,
     chunked: &'a ChunkedStep,
     executor: &'a dyn BatchExecutor,
     sandbox: Sandbox<'a>,
@@ -39,12 +45,14 @@ pub struct Sampler<'a> {
     sample: Sample,
     /// The keys of the batch that was tried last.
     last_range: Option<KeyRange>,
+    /// The row keys of that batch, if an index has found its rows.
+    last_keys: Option<Vec<Bound>>,
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(
         environment: &'a StepEnvironment<'a>,
-        chunked: &'a ChunkedStep,
+        approach: &'a Approach,
         executor: &'a dyn BatchExecutor,
         sandbox: Sandbox<'a>,
         budget: &'a TimeBudget,
@@ -52,22 +60,27 @@ impl<'a> Sampler<'a> {
         let first_size = if executor.preparation() == Preparation::Pipe { executor.first_read_size() } else { 1 };
         Self {
             environment,
-            chunked,
+            approach,
+            chunked: &approach.chunked,
             executor,
             sandbox,
             budget,
             hold: environment.step.pacing.hold.unwrap_or(DEFAULT_HOLD),
             pacer: Pacer::new(first_size),
             places: Vec::new(),
-            sample: Sample::default(),
+            sample: Sample { takes_families_apart: approach.chunked.family.is_some(), ..Sample::default() },
             last_range: None,
+            last_keys: None,
         }
     }
 
     pub fn run(mut self) -> Trial {
         let ranges = match self.cut_source() {
-            Ok(Some(ranges)) => ranges,
-            Ok(None) => return Trial::Untried("its source has no rows yet".to_owned()),
+            Ok(ranges) if ranges.is_empty() && self.is_narrowed() => {
+                return Trial::Untried("no row matches yet".to_owned());
+            }
+            Ok(ranges) if ranges.is_empty() => return Trial::Untried("its source has no rows yet".to_owned()),
+            Ok(ranges) => ranges,
             Err(fault) => return Trial::Failed(None, fault),
         };
         let result = self.sample_places(&ranges);
@@ -110,14 +123,40 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    /// Absent if the source is empty.
-    fn cut_source(&mut self) -> Result<Option<Vec<KeyRange>>, Fault> {
+    fn is_narrowed(&self) -> bool {
+        self.approach.is_narrowed || self.approach.index_search.is_some()
+    }
+
+    /// Cuts the rows that a run would read into ranges of about the same size.
+    fn cut_source(&mut self) -> Result<Vec<KeyRange>, Fault> {
+        let Self { approach, .. } = *self;
+        let engine = self.environment.engine;
         let connection = &mut *self.sandbox.connection;
-        let keyed = &self.chunked.keyed;
-        let Some(top) = seek::last(connection, keyed, &KeyRange::default())? else { return Ok(None) };
-        let mut planner = Planner { engine: self.environment.engine, connection, keyed };
-        let cuts = planner.auto(&top, None, PLACES as u64, Shares::Even { least_rows: 50 })?;
-        planner::ranges(cuts, Some(top)).map(Some)
+        if approach.partitions.is_some()
+            || (approach.index_search.is_none() && !matches!(approach.extent, Extent::Whole))
+        {
+            let chunks = Planner { engine, approach, pacing: &Pacing::default(), degree: 2 }.chunks(connection)?;
+            return Ok(chunks.into_iter().map(|chunk| chunk.range).collect());
+        }
+        let Some(mut splitter) = Splitter::of_table(engine, connection, &self.chunked.keyed)? else {
+            return Ok(Vec::new());
+        };
+        let cuts = match (&approach.index_search, &self.chunked.search) {
+            (Some(found), _) if found.matches == 0 => return Ok(Vec::new()),
+            (Some(found), Some(search)) => splitter
+                .cut_after_matches(search, found.matches.div_ceil(PLACES_AMONG_MATCHES).max(LEAST_ROWS_IN_A_PLACE))?,
+            _ => splitter.auto(None, PLACES as u64, Shares::Even { least_rows: LEAST_ROWS_IN_A_PLACE })?,
+        };
+        Ok(chunking::ranges(cuts, &splitter.range))
+    }
+
+    /// The matches of a range, if a run would find its rows by an index.
+    fn listed_rows(&mut self, range: &KeyRange) -> Result<Option<Vec<Match>>, Fault> {
+        let (Some(found), Some(search)) = (&self.approach.index_search, &self.chunked.search) else { return Ok(None) };
+        let most = found.matches as usize * 2;
+        let mut listed = matches::by_index(&mut *self.sandbox.connection, &self.chunked.keyed, search, range, most)?;
+        listed.dedup();
+        Ok(Some(listed))
     }
 
     fn sample_places(&mut self, ranges: &[KeyRange]) -> Result<(), Fault> {
@@ -148,12 +187,21 @@ impl<'a> Sampler<'a> {
     fn sample_place(&mut self, range: &KeyRange, time: Duration) -> Result<(), Fault> {
         let ends_at = Instant::now() + time;
         let keyed = &self.chunked.keyed;
-        let mut rows_left = seek::count(&mut *self.sandbox.connection, keyed, None, range)?;
+        let listed = self.listed_rows(range)?;
+        let mut rows_left = match &listed {
+            Some(listed) => listed.len() as u64,
+            None => seek::count(&mut *self.sandbox.connection, keyed, None, range)?,
+        };
         self.places.push(Place { rows: rows_left, batches: Vec::new() });
         let mut rest = range.clone();
         while rows_left > 0 {
             let rows = self.pacer.size().min(rows_left);
-            let head = seek::head(&mut *self.sandbox.connection, keyed, &rest, rows)?;
+            let matches = listed.as_ref().map(|listed| &listed[listed.len() - rows_left as usize..][..rows as usize]);
+            let head = match matches.and_then(<[Match]>::last) {
+                Some(last) => rest.up_to(Some(last.position.clone())),
+                None => seek::head(&mut *self.sandbox.connection, keyed, &rest, rows)?,
+            };
+            self.last_keys = matches.map(|matches| matches.iter().map(|found| found.row_key.clone()).collect());
             if let Some(batch) = self.try_batch(&head, rows)? {
                 self.places.last_mut().expect("the place has been added").batches.push(batch);
                 rows_left -= rows;
@@ -246,12 +294,20 @@ impl<'a> Sampler<'a> {
     ) -> Result<Vec<TableChanges>, Fault> {
         let tables: Vec<_> = self.environment.step.footprint.writes.keys().cloned().collect();
         // Each place gives one, and makes up for the earlier places that had none.
-        let wanted = self.places.len().min(EXAMPLES).saturating_sub(self.sample.examples.len());
+        let mut wanted = self.places.len().min(EXAMPLES).saturating_sub(self.sample.examples.len());
+        // A row with no key that has been updated would look deleted.
+        if self.chunked.keyed.row_key.is_by_storage() && !self.chunked.ends_with_sweep {
+            wanted = 0;
+        }
         let mut examples: Vec<Example> = Vec::new();
         let changes = self.sandbox.rolled_back(Some(limit), |connection| {
             self.executor.open_for_trial(connection)?;
             let counter = self.environment.engine.count_changes(connection, &tables)?;
-            let rows_before = if wanted > 0 { Some(RowsBefore::read(connection, self.chunked, range)?) } else { None };
+            let rows_before = if wanted > 0 {
+                Some(RowsBefore::read(connection, self.chunked, range, self.last_keys.as_deref())?)
+            } else {
+                None
+            };
             prepared.apply_for_trial(connection)?;
             let changes = counter.read(connection)?;
             if let Some(rows_before) = rows_before {
@@ -268,7 +324,9 @@ impl<'a> Sampler<'a> {
         self.last_range = Some(range.clone());
         let chunked = self.chunked;
         let mut source = RowSource::Range;
-        if chunked.saved_keys.is_some() {
+        if let Some(keys) = &self.last_keys {
+            source = RowSource::Keys(keys.clone());
+        } else if chunked.saved_keys.is_some() {
             let connection = &mut *self.sandbox.connection;
             let query = chunked.keyed.in_order(&chunked.keyed.row_key.bound(""), chunked.both_filters().as_deref());
             let mut keys = Vec::new();

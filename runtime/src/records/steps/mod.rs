@@ -126,8 +126,22 @@ pub fn set_key_order(
     update(connection, "walk = :2, types = :3", params![id, order, to_json(Some(types))])
 }
 
-pub fn set_digested_columns(connection: &mut dyn Connection, id: StepId, columns: &[String]) -> Result<(), Fault> {
-    update(connection, "digested = :2, has_exact_digests = 1", params![id, to_json(Some(&columns))])
+pub fn set_digested_columns(
+    connection: &mut dyn Connection,
+    id: StepId,
+    columns: &[String],
+    are_exact: bool,
+) -> Result<(), Fault> {
+    update(
+        connection,
+        "digested = :2, has_exact_digests = :3",
+        params![id, to_json(Some(&columns)), u64::from(are_exact)],
+    )
+}
+
+/// See [`StepRecord::narrowed_by`].
+pub fn set_narrowed_by(connection: &mut dyn Connection, id: StepId, terms: &[String]) -> Result<(), Fault> {
+    update(connection, "narrowed_by = :2", params![id, to_json(Some(&terms))])
 }
 
 /// Records how far the saving of keys has come.
@@ -176,6 +190,7 @@ pub fn finish(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> 
 /// Drops all that the step owns. A process that is still working on it stops at its next transaction.
 pub fn abandon(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> {
     objects::drop_all(connection, id, Format::CURRENT)?;
+    connection.execute("UPDATE rowmill_chunk SET going = NULL WHERE step = :1 AND going IS NOT NULL", params![id])?;
     update(connection, "witness = NULL, revision = revision + 1", params![id])
 }
 
@@ -187,7 +202,7 @@ pub fn remove_old(connection: &mut dyn Connection, job: &str, run: i64) -> Resul
             remove(connection, step.id, Format::CURRENT)?;
         } else {
             remove_progress(connection, step.id, Format::CURRENT)?;
-            update(connection, "takes = '', does = '', types = NULL", params![step.id])?;
+            update(connection, "takes = '', does = '', types = NULL, narrowed_by = NULL", params![step.id])?;
         }
     }
     Ok(())
@@ -197,7 +212,7 @@ pub fn remove_old(connection: &mut dyn Connection, job: &str, run: i64) -> Resul
 pub fn reset(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> {
     remove_progress(connection, id, Format::CURRENT)?;
     let assignments = "state = 'pending', walk = NULL, witness = NULL, digested = NULL, staged = NULL, is_saved = 0, \
-                       types = NULL, gated = 0, accepted = 0, started_at = NULL, ended_at = NULL";
+                       types = NULL, narrowed_by = NULL, gated = 0, accepted = 0, started_at = NULL, ended_at = NULL";
     update(connection, assignments, params![id])
 }
 

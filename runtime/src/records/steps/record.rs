@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rowmill_compiler::Definition;
 use rowmill_compiler::catalog::key::Bound;
+use rowmill_compiler::generate::ChunkedStep;
 use serde::{Deserialize, Serialize};
 
 use crate::base::Fault;
@@ -31,6 +32,7 @@ pub enum StepKind {
     Check,
     Each,
     Move,
+    Delete,
     Aggregate,
     Pipe,
 }
@@ -52,13 +54,17 @@ pub struct StepRecord {
     pub key_fingerprint: Option<String>,
     /// The columns that the digests of its saved keys cover.
     pub digested_columns: Vec<String>,
-    /// Whether those digests are of values in PostgreSQL's default output formats. In format 1 they are in the session's.
+    /// Whether those digests are of values in PostgreSQL's default output formats. In format 1, and for a table with no
+    /// key, they are in the session's.
     pub has_exact_digests: bool,
-    /// How far the saving of keys has come: the last key for a pipe's groups, or else the number of rows.
+    /// How far the saving of keys has come: the last key if they are saved range by range, or else the number of rows.
     pub saved_up_to: Option<Bound>,
     pub has_saved_all: bool,
     /// The type of each thing that it has stored values of, such as a column of its key.
     pub types: BTreeMap<String, String>,
+    /// Present if its chunks or its saved keys leave out rows that its search did not find. These are the terms of its
+    /// statement that the search had then.
+    pub narrowed_by: Option<Vec<String>>,
     /// The file that it moves rows to, from the database's folder.
     pub archive: Option<String>,
     /// Its last batch that moved rows to that file.
@@ -93,8 +99,10 @@ impl StepRecord {
         let of_format_1 = "id, name, waits_for, kind, takes, does, state, walk, witness, digested, staged, ticket, \
                            gated, accepted, started_at, ended_at";
         let added = match format {
-            Format::V1 => "0 AS revision, 0 AS has_exact_digests, 0 AS is_saved, NULL AS types, NULL AS archive",
-            Format::V2 => "revision, has_exact_digests, is_saved, types, archive",
+            Format::V1 => {
+                "0 AS revision, 0 AS has_exact_digests, 0 AS is_saved, NULL AS types, NULL AS archive, NULL AS narrowed_by"
+            }
+            Format::V2 => "revision, has_exact_digests, is_saved, types, archive, narrowed_by",
         };
         format!("{of_format_1}, {added}")
     }
@@ -115,6 +123,7 @@ impl StepRecord {
             saved_up_to: row.json("staged")?,
             has_saved_all: row.get("is_saved")?,
             types: row.json("types")?.unwrap_or_default(),
+            narrowed_by: row.json("narrowed_by")?,
             archive: row.get("archive")?,
             last_move_batch: row.get("ticket")?,
             last_gated_wave: row.get("gated")?,
@@ -128,6 +137,12 @@ impl StepRecord {
         self.state == StepState::Done
     }
 
+    /// A step as it carries on from this record.
+    pub fn resumed(&self, chunked: &ChunkedStep) -> ChunkedStep {
+        let has_saved_keys = self.has_saved_all || self.state == StepState::Pending;
+        chunked.as_started(self.key_order.as_deref().unwrap_or_default(), has_saved_keys)
+    }
+
     /// Makes it as [`reset`](super::reset) will leave it.
     pub fn start_over(&mut self) {
         self.state = StepState::Pending;
@@ -135,6 +150,7 @@ impl StepRecord {
         self.key_fingerprint = None;
         self.digested_columns.clear();
         self.types.clear();
+        self.narrowed_by = None;
     }
 }
 
