@@ -19,7 +19,7 @@ use self::workspace::Workspace;
 
 type Part = (&'static str, fn(&Workspace));
 
-const PARTS: [Part; 19] = [
+const PARTS: [Part; 21] = [
     ("update", statements::update),
     ("scan", statements::scan),
     ("delete", statements::delete),
@@ -28,6 +28,7 @@ const PARTS: [Part; 19] = [
     ("group", statements::group),
     ("planning", statements::planning),
     ("growth", scale::growth),
+    ("few-rows", scale::few_rows),
     ("chunks", scale::chunks),
     ("start-up", scale::start_up),
     ("tenants", scale::tenants),
@@ -38,6 +39,7 @@ const PARTS: [Part; 19] = [
     ("slow-pipe", pipes::slow),
     ("cheap-pipe", pipes::cheap),
     ("postgres", on_postgres::postgres),
+    ("purge", on_postgres::purge),
     ("bloat", on_postgres::bloat),
 ];
 

@@ -9,24 +9,35 @@ use crate::compare::{Measurement, compare, measure};
 use crate::server::{Server, program};
 use crate::workspace::Workspace;
 
-const UPDATE: &str = "UPDATE t SET n = n + 1";
+const SETTINGS: &str = "shared_buffers = 2GB\nmax_wal_size = 10GB\nautovacuum = off";
+const UPDATE: Change =
+    Change { sql: "UPDATE t SET n = n + 1", pg_batch: &["-a", "update", "-w", "n=0", "-s", "n=n+1"] };
+const PURGE_OF_FEW: Change = Change { sql: "DELETE FROM t WHERE at <= 1000", pg_batch: &[] };
+const PURGE_OF_HALF: Change =
+    Change { sql: "DELETE FROM t WHERE at <= 1000000", pg_batch: &["-a", "delete", "-w", "at <= 1000000"] };
 const LOOP: &str = "DO $$ DECLARE lo bigint := 0; hi bigint; BEGIN LOOP
     SELECT max(id) INTO hi FROM (SELECT id FROM t WHERE id > lo ORDER BY id LIMIT 10000) AS batch; EXIT WHEN hi IS NULL;
     UPDATE t SET n = n + 1 WHERE id > lo AND id <= hi; COMMIT; lo := hi; END LOOP; END $$";
 
+/// A statement, and the arguments with which `pg_batch` does the same.
+struct Change {
+    sql: &'static str,
+    pg_batch: &'static [&'static str],
+}
+
 pub fn postgres(workspace: &Workspace) {
     const BATCHES: u64 = 5_000;
-    let server = Server::start("shared_buffers = 2GB\nmax_wal_size = 10GB\nautovacuum = off");
-    let bench = ServerBench { workspace, original: server.new_database(), server };
+    let bench = ServerBench::start(workspace);
 
     bench.build(5_000_000);
     let variants = ["single", "PL/pgSQL keyset", "pg-batch", "rowmill --degree 1", "rowmill --degree 2"];
-    compare("PostgreSQL: UPDATE of 5 million rows", 3, &variants, |variant| bench.run(variant, ""));
+    compare("PostgreSQL: UPDATE of 5 million rows", 3, &variants, |variant| bench.run(variant, &UPDATE, ""));
 
     bench.build(BATCHES);
     let variants = ["rowmill --degree 1", "rowmill --degree 8"];
-    let seconds =
-        compare("PostgreSQL: 5,000 batches of one row", 3, &variants, |variant| bench.run(variant, "batch 1 rows"));
+    let seconds = compare("PostgreSQL: 5,000 batches of one row", 3, &variants, |variant| {
+        bench.run(variant, &UPDATE, "batch 1 rows")
+    });
     println!(
         "  a claim, a row and a checkpoint take {:.2} ms; eight workers make {:.0} a second",
         seconds[0] * 1e3 / BATCHES as f64,
@@ -34,9 +45,24 @@ pub fn postgres(workspace: &Workspace) {
     );
 }
 
+pub fn purge(workspace: &Workspace) {
+    let bench = ServerBench::start(workspace);
+    let times = [1, 10].map(|millions| {
+        bench.build_dated(millions * 1_000_000);
+        let title = format!("PostgreSQL: purge of 1,000 rows by an index, from {millions} million");
+        compare(&title, 3, &["single", "rowmill"], |variant| bench.run(variant, &PURGE_OF_FEW, ""))[1]
+    });
+    println!("  ten times the table took rowmill {:.2} times as long", times[1] / times[0]);
+
+    bench.build_dated(2_000_000);
+    let variants = ["single", "pg-batch", "rowmill --degree 1", "rowmill --degree 2"];
+    compare("PostgreSQL: purge of half of 2 million rows", 3, &variants, |variant| {
+        bench.run(variant, &PURGE_OF_HALF, "")
+    });
+}
+
 pub fn bloat(workspace: &Workspace) {
-    let server = Server::start("shared_buffers = 2GB\nmax_wal_size = 10GB\nautovacuum = off");
-    let bench = ServerBench { workspace, original: server.new_database(), server };
+    let bench = ServerBench::start(workspace);
     bench.build(2_000_000);
     let size = |url: &str| connect(url).query_one("SELECT pg_table_size('t')::float8", &[]).unwrap().get::<_, f64>(0);
     let mut growth = BTreeMap::new();
@@ -45,7 +71,7 @@ pub fn bloat(workspace: &Workspace) {
         3,
         &["single", "rowmill"],
         |variant| {
-            let measurement = bench.run(variant, "chunk 20 ways\nwaves 2 chunks\nbetween waves { VACUUM t }");
+            let measurement = bench.run(variant, &UPDATE, "chunk 20 ways\nwaves 2 chunks\nbetween waves { VACUUM t }");
             growth.insert(variant.to_owned(), size(&bench.server.url("copy")) / size(&bench.original) - 1.0);
             measurement
         },
@@ -62,40 +88,57 @@ struct ServerBench<'a> {
     original: String,
 }
 
-impl ServerBench<'_> {
+impl<'a> ServerBench<'a> {
+    fn start(workspace: &'a Workspace) -> Self {
+        let server = Server::start(SETTINGS);
+        Self { workspace, original: server.new_database(), server }
+    }
+
     fn build(&self, rows: u64) {
         let table = format!(
             "CREATE TABLE t AS SELECT i::bigint AS id, 0 AS n, repeat('x', 60) || i AS doc
             FROM generate_series(1, {rows}) AS i; ALTER TABLE t ADD PRIMARY KEY (id)"
         );
-        for sql in ["DROP SCHEMA public CASCADE; CREATE SCHEMA public", &table, "VACUUM (FREEZE, ANALYZE)"] {
+        self.build_from(&table);
+    }
+
+    /// With an indexed column `at` that rises with the key.
+    fn build_dated(&self, rows: u64) {
+        self.build_from(&format!(
+            "CREATE TABLE t AS SELECT i::bigint AS id, 0 AS n, i::bigint AS at, repeat('x', 60) || i AS doc
+            FROM generate_series(1, {rows}) AS i; ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (at)"
+        ));
+    }
+
+    fn build_from(&self, table: &str) {
+        for sql in ["DROP SCHEMA public CASCADE; CREATE SCHEMA public", table, "VACUUM (FREEZE, ANALYZE)"] {
             connect(&self.original).batch_execute(sql).unwrap();
         }
     }
 
-    fn run(&self, variant: &str, pacing: &str) -> Measurement {
+    fn run(&self, variant: &str, change: &Change, pacing: &str) -> Measurement {
         let name = self.original.rsplit('/').next().unwrap();
         for sql in ["DROP DATABASE IF EXISTS copy", &format!("CREATE DATABASE copy TEMPLATE {name}"), "CHECKPOINT"] {
             connect(&self.server.url("postgres")).batch_execute(sql).unwrap();
         }
         let copy = self.server.url("copy");
-        let measurement = measure(self.command(variant, pacing, &copy));
+        let measurement = measure(self.command(variant, change, pacing, &copy));
         let result = connect(&copy).query_one("SELECT concat(min(n), max(n), count(*)) FROM t", &[]).unwrap().get(0);
         Measurement { result, ..measurement }
     }
 
-    fn command(&self, variant: &str, pacing: &str, url: &str) -> Command {
+    fn command(&self, variant: &str, change: &Change, pacing: &str, url: &str) -> Command {
         match variant {
-            "single" => psql(url, UPDATE),
+            "single" => psql(url, change.sql),
             "PL/pgSQL keyset" => psql(url, LOOP),
             "pg-batch" => {
                 let mut command = Command::new("pg_batch");
                 command.args(["-H", "127.0.0.1", "-P", &self.server.port.to_string()]);
-                command.args("-U postgres -d copy -t t -a update -n -rbz 10000 -wbz 10000 -w n=0 -s n=n+1".split(' '));
+                command.args("-U postgres -d copy -t t -n -rbz 10000 -wbz 10000".split(' ')).args(change.pg_batch);
                 command
             }
             _ => {
-                let mut command = self.workspace.job(&format!("each chunk {{ {UPDATE} }}\n{pacing}"), url);
+                let mut command = self.workspace.job(&format!("each chunk {{ {} }}\n{pacing}", change.sql), url);
                 command.args(variant.split(' ').skip(1));
                 command
             }

@@ -15,6 +15,17 @@ pub fn growth(workspace: &Workspace) {
     println!("  ten times the rows took rowmill {:.1} times as long", times[2] / times[0]);
 }
 
+pub fn few_rows(workspace: &Workspace) {
+    let purge = "DELETE FROM t WHERE @ AND n BETWEEN 1 AND 1000";
+    let times = [ROWS / 2, ROWS * 5].map(|rows| {
+        let dated = "UPDATE t SET n = id / 500 WHERE id % 500 = 0; CREATE INDEX t_n ON t (n)";
+        workspace.build("WAL", &format!("{} {dated}", table_sql(rows)));
+        let title = format!("Purge of 1,000 rows by an index, from {} million", rows / 1_000_000);
+        compare(&title, ROUNDS, &["single", "rowmill"], |name| measure_change(workspace, name, purge, SUMS))[1]
+    });
+    println!("  ten times the table took rowmill {:.2} times as long", times[1] / times[0]);
+}
+
 pub fn chunks(workspace: &Workspace) {
     let times = [10_000, 100_000].map(|chunks| {
         workspace.build("WAL", &table_sql(chunks * 10));

@@ -50,10 +50,17 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         // the numbers that it has drawn from a sequence.
         let hold = step.context.lock_share.start_hold();
         let chunked = step.compiled();
-        let may_give_up = step.executor().preparation() == Preparation::Nothing
-            && (chunked.order_reason.is_none() || chunked.family.is_some());
+        let is_cheap_to_repeat = step.executor().preparation() == Preparation::Nothing;
+        let may_give_up = is_cheap_to_repeat && (chunked.order_reason.is_none() || chunked.family.is_some());
         let time_limit = if may_give_up { cursor.time_limit(claim.connection(), &batch.range) } else { None };
         let rows = batch.apply_and_advance(step, claim, &cursor.history, time_limit)?;
+        // A batch that a crash of the server undoes loses its checkpoint too, and is done again.
+        if let Some(session) = transaction.connection().server_session()
+            && is_cheap_to_repeat
+            && chunked.order_reason.is_none()
+        {
+            session.commit_without_waiting();
+        }
         transaction.commit()?;
 
         Ok(cursor.note_commit(connection.sql(), &batch.range, rows, hold.end(), permit))

@@ -1,6 +1,6 @@
 //! Chooses how a step finds its rows, from the data as it is when the step starts. The result never depends on that.
 
-use rowmill_compiler::catalog::key::KeyRange;
+use rowmill_compiler::catalog::key::{KeyRange, Partition};
 use rowmill_compiler::generate::{ChunkedStep, KeyedSource, RangeEnd, RowSearch};
 use rowmill_compiler::job::pacing::{Chunking, OnError, Pacing};
 
@@ -150,7 +150,7 @@ impl Approach {
                 self.is_narrowed = true;
             }
             self.reasons.push(reason + ".");
-            self.partitions = Some(partitions);
+            self.partitions = Some(small_ones_together(partitions));
         }
         // A row that is skipped is known by its key.
         let is_free = pacing.chunking == Chunking::Auto && pacing.on_error == OnError::Stop && !pacing.catch_up;
@@ -171,4 +171,23 @@ fn extent(connection: &mut dyn Connection, keyed: &KeyedSource, bounds: &str) ->
     let last = connection.bound(&keyed.outermost_row(bounds, RangeEnd::Last), params![])?;
     let Some(first) = first else { return Ok(Extent::Nothing) };
     Ok(Extent::Part(KeyRange::new(seek::last_before(connection, keyed, &first.0[0])?, last)))
+}
+
+/// Where there are many partitions, a few that are too small to fill a batch share one chunk.
+fn small_ones_together(partitions: Vec<SizedPartition>) -> Vec<SizedPartition> {
+    const FEWEST_GROUPS: usize = 48;
+    const MOST_IN_A_GROUP: usize = 8;
+    const MOST_PAGES_IN_A_GROUP: u64 = 128;
+    let most = (partitions.len() / FEWEST_GROUPS).clamp(1, MOST_IN_A_GROUP);
+    let mut groups = Vec::new();
+    let mut rest = partitions.as_slice();
+    while !rest.is_empty() {
+        let pages = |count: usize| rest[..count].iter().map(|partition| partition.pages).sum::<u64>();
+        let count =
+            (2..=most.min(rest.len())).take_while(|count| pages(*count) <= MOST_PAGES_IN_A_GROUP).last().unwrap_or(1);
+        let members: Vec<_> = rest[..count].iter().map(|sized| &sized.partition).collect();
+        groups.push(SizedPartition { partition: Partition::together(&members), pages: pages(count) });
+        rest = &rest[count..];
+    }
+    groups
 }

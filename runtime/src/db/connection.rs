@@ -99,6 +99,10 @@ pub trait ServerSession {
     /// process for dead, and frees its locks.
     fn allow_idle_transaction(&mut self, is_allowed: bool);
 
+    /// Lets the open transaction's commit return before it is on the disk. A crash of the server may then undo it, along
+    /// with all that came after it.
+    fn commit_without_waiting(&mut self);
+
     /// Gathers statistics on a table of rowmill's own that has just been filled.
     fn analyze(&mut self, table: &str) -> Result<(), Fault>;
 }

@@ -177,7 +177,7 @@ impl<'a> Process<'a> {
         let began = Instant::now();
         let mut last_activity = began;
         let mut has_seen_empty_line = false;
-        while !has_seen_empty_line && !(self.has_exited && self.stdout.descriptor().is_none()) {
+        while !has_seen_empty_line && (!self.has_exited || self.stdout.descriptor().is_some()) {
             if program.interrupt.load(Ordering::Relaxed) {
                 return Err(Abort::Interrupted);
             }

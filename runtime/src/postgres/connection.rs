@@ -40,6 +40,10 @@ const TIMEOUT_MILLIS: &str = "nullif(CAST(extract(epoch FROM CAST(pg_catalog.cur
 const DURABLE_COMMIT: &str =
     "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// With a synchronous standby the wait stays, since it keeps rowmill from running ahead of the application's commits.
+const QUICK_COMMIT: &str = "SELECT pg_catalog.set_config('synchronous_commit', 'off', true) \
+                            WHERE pg_catalog.current_setting('synchronous_standby_names') = ''";
+
 pub struct PostgresConnection {
     pub(super) session: PooledSession,
     /// The schema of the job's records.
@@ -422,6 +426,12 @@ impl ServerSession for PostgresConnection {
             let timeout = if is_allowed { "0" } else { "'10s'" };
             self.session.set_holds_locks(!is_allowed);
             self.session.queue(format!("SET LOCAL idle_in_transaction_session_timeout = {timeout}"));
+        }
+    }
+
+    fn commit_without_waiting(&mut self) {
+        if self.setting("synchronous_commit").is_none() {
+            self.session.queue(QUICK_COMMIT);
         }
     }
 

@@ -10,6 +10,7 @@ use super::literal::{plain_array, text_array};
 use crate::base::Fault;
 use crate::db::{Connection, Row, params};
 use crate::engine::{Fingerprints, SchemaPart, SchemaScope, SchemaWatcher};
+use crate::records::format::VIEWS;
 
 /// The id under which `schema_watcher.sql` gives [`SchemaPart::Code`].
 const CODE_ID: i64 = 0;
@@ -30,6 +31,8 @@ struct FoundTables {
     missing: Vec<SchemaPart>,
     ids: Vec<String>,
     ids_without_partitions: Vec<String>,
+    /// The views of the records. That a first run makes them is no change of the application's schema.
+    own_views: Vec<String>,
 }
 
 struct Relation {
@@ -91,13 +94,20 @@ impl FoundTables {
             missing.remove(&relation.part);
             parts.insert(relation.id, relation.part);
         }
-        Ok(Self { parts, missing: missing.into_iter().collect(), ids, ids_without_partitions })
+        let sql = format!("SELECT oid FROM pg_catalog.pg_class WHERE relname = ANY ({}::name[])", text_array(VIEWS));
+        let own_views = connection.column(&sql, params![])?;
+        Ok(Self { parts, missing: missing.into_iter().collect(), ids, ids_without_partitions, own_views })
     }
 
     fn fingerprints(&self, connection: &mut dyn Connection, settings: &[String]) -> Result<Fingerprints, Fault> {
         let parts = self.parts.values().chain(&self.missing);
         let mut fingerprints: Fingerprints = parts.map(|part| (part.clone(), String::new())).collect();
-        let values = params![plain_array(&self.ids), plain_array(&self.ids_without_partitions), plain_array(settings)];
+        let values = params![
+            plain_array(&self.ids),
+            plain_array(&self.ids_without_partitions),
+            plain_array(settings),
+            plain_array(&self.own_views)
+        ];
         connection.for_each_row(include_str!("schema_watcher.sql"), values, |row| {
             let part = row[0].int().and_then(|id| self.parts.get(&id).cloned());
             fingerprints.insert(part.unwrap_or(SchemaPart::Settings), row[1].text().unwrap_or_default());

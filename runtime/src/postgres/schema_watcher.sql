@@ -9,9 +9,10 @@ FROM (
   UNION ALL SELECT indrelid, xmin FROM pg_catalog.pg_index WHERE indrelid = ANY (:1)
   UNION ALL SELECT polrelid, xmin FROM pg_catalog.pg_policy WHERE polrelid = ANY (:1)
   UNION ALL SELECT inhparent, xmin FROM pg_catalog.pg_inherits WHERE inhparent = ANY (:1)
-  -- Functions, views and rules can be reached from anywhere. The system's own have ids below 16384.
+  -- Functions, views and rules can be reached from anywhere. The system's own have ids below 16384, and :4
+  -- are rowmill's.
   UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_proc WHERE oid >= 16384
-  UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_rewrite WHERE oid >= 16384
+  UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_rewrite WHERE oid >= 16384 AND ev_class <> ALL (:4)
   UNION ALL SELECT 0::oid, xmin FROM pg_catalog.pg_publication
 ) AS catalog_rows (relation, xmin)
 GROUP BY relation

@@ -79,6 +79,13 @@ impl<'a> TaskRunner<'a> for FinishRunner<'a> {
         Ok(AttemptOutcome::End(outcome))
     }
 
+    /// What the sweep has done may have been lost along with the connection.
+    fn note_retry(&mut self, _fault: &Fault) {
+        if self.sweep.is_some() {
+            self.sweep = Some(Sweep::new(self.step));
+        }
+    }
+
     fn shrink_after(&mut self, fault: &Fault) -> bool {
         fault.kind == FaultKind::TooLong && self.sweep.as_mut().is_some_and(Sweep::note_overrun)
     }

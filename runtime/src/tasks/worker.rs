@@ -125,10 +125,12 @@ impl<'a> Worker<'a> {
     fn connection_for(&mut self, task: Task) -> Result<&mut StepConnection<'a>, Fault> {
         let step = &self.run.steps[task.step];
         let purpose = self.purpose_of(task);
-        // A gate is asked on whatever connection is at hand, so that a wave does not end with a cold cache.
-        let fits = |connection: &StepConnection| {
-            connection.step.id == step.id && (connection.purpose == purpose || matches!(task.kind, TaskKind::Gate(_)))
-        };
+        // A gate is asked on whatever connection is at hand, so that a wave does not end with a cold cache. A server's
+        // connections are the same for all of a chunked step's tasks.
+        let takes_any = matches!(task.kind, TaskKind::Gate(_))
+            || (step.chunked.is_some() && !self.run.engine.writers().is_single());
+        let fits =
+            |connection: &StepConnection| connection.step.id == step.id && (connection.purpose == purpose || takes_any);
         let connection = match self.connection.take().filter(fits) {
             Some(connection) => connection,
             None => StepConnection::open(self.run, step, purpose)?,

@@ -21,6 +21,13 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Several as one. There must be at least one.
+    pub fn together(partitions: &[&Self]) -> Self {
+        let [first, .., last] = partitions else { return partitions[0].clone() };
+        let conditions: Vec<_> = partitions.iter().map(|partition| format!("({})", partition.condition)).collect();
+        Self { name: format!("{} to {}", first.name, last.name), condition: conditions.join(" OR ") }
+    }
+
     /// The condition, with a prefix before each column.
     pub(super) fn condition_with(&self, prefix: &str) -> String {
         let mut text = self.condition.clone();
