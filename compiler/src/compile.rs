@@ -6,6 +6,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::catalog::Catalog;
 use crate::job::render::Rendered;
+use crate::job::setting::Setting;
 use crate::job::{Attachment, StepAction};
 use crate::judge::{self, Judge};
 use crate::program::{Program, Step, StepBody};
@@ -83,7 +84,11 @@ fn assemble(context: &mut Context, body: StepBody, guards: Guards) -> Step {
     let step = context.step();
     let mut footprint = std::mem::take(&mut context.footprint);
     footprint.add_related(context.catalog);
+    let tables = footprint.tables();
+    let has_faulty_pruning = matches!(body, StepBody::Chunked(_))
+        && context.catalog.tables().iter().any(|table| table.has_faulty_pruning && tables.contains(&*table.sql()));
     Step {
+        settings: if has_faulty_pruning { vec![Setting::no_partition_pruning()] } else { Vec::new() },
         name: step.name.value.clone(),
         body,
         pacing: step.pacing.clone(),

@@ -93,6 +93,9 @@ fn step_row(step: &StepStatus) -> Vec<String> {
     if step.left_alone > 0 {
         notes.push(format!("{} left alone", format::number(step.left_alone)));
     }
+    if step.partly_removed > 0 {
+        notes.push(format!("{} with some children gone", format::number(step.partly_removed)));
+    }
     vec![step.name.clone(), step.state.to_string(), chunks, format::number(step.rows), notes.join(", ")]
 }
 

@@ -170,14 +170,18 @@ fn committed_part(step: &StepStatus) -> Option<String> {
     if step.state == State::Finished {
         return Some(format!("all of `{}`", step.name));
     }
-    if step.rows == 0 && step.chunks_done == 0 {
+    if step.rows == 0 && step.chunks_done == 0 && step.partly_removed == 0 {
         return None;
     }
-    Some(format!(
+    let mut part = format!(
         "{} of `{}`, with {} of {} done",
         format::counted(step.rows, "row"),
         step.name,
         format::number(step.chunks_done),
         format::counted(step.chunks, "chunk")
-    ))
+    );
+    if step.partly_removed > 0 {
+        part += &format!(", and the removal of some children of {} more", format::counted(step.partly_removed, "row"));
+    }
+    Some(part)
 }

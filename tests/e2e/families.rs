@@ -92,6 +92,28 @@ pub fn assert_going_parent_goes(new_scene: &dyn Fn(&str) -> Scene) {
     assert_eq!(scene.db.contents(), wanted);
 }
 
+pub fn assert_new_row_with_going_key_stays(new_scene: &dyn Fn(&str) -> Scene) {
+    let scene = new_scene(&big_family());
+    crash_halfway(scene.step(PURGE), "SELECT count(*) FROM visits WHERE visitor = 1");
+    assert_eq!(scene.status()["steps"][0]["partly_removed"], 1);
+    scene.sql("DELETE FROM users WHERE id = 1; INSERT INTO users VALUES (1, 0); INSERT INTO visits VALUES (50000, 1)");
+    scene.run_matches("", "DELETE FROM users WHERE closed = 1");
+}
+
+#[test]
+fn a_new_row_that_takes_the_key_of_a_going_one_stays() {
+    assert_new_row_with_going_key_stays(&Scene::new);
+}
+
+#[test]
+fn a_failure_within_a_family_says_that_children_have_gone() {
+    let unlinked = "CREATE TABLE notes (author INTEGER REFERENCES users ON DELETE SET NULL CHECK (author IS NOT NULL));
+        INSERT INTO notes VALUES (1)";
+    let scene = Scene::new(&big_family());
+    crash_halfway(scene.step(PURGE), "SELECT count(*) FROM visits WHERE visitor = 1");
+    scene.sql(unlinked).run("").exits(1).stderr_has("the removal of some children of 1 row more");
+}
+
 pub fn assert_forbidden_parent_keeps_its_children(new_scene: &dyn Fn(&str) -> Scene) {
     let scene = new_scene(&(big_family() + "INSERT INTO holds VALUES (39999)"));
     let before = scene.db.contents();

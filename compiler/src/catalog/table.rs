@@ -36,6 +36,9 @@ pub struct Table {
     pub ancestors: Vec<String>,
     /// The columns that decide which partition a row is in.
     pub partitioned_by: Vec<String>,
+    /// Whether it has a default partition beside ranges of several columns. PostgreSQL can then leave that partition out
+    /// of a statement with a bound on those columns, and miss its rows.
+    pub has_faulty_pruning: bool,
     /// For a materialized view, the query that fills it.
     pub refreshed_by: Option<String>,
     /// Whether row security is enabled on it, for any role.

@@ -27,6 +27,8 @@ pub struct Family {
 #[derive(Clone)]
 pub struct Member {
     pub table: String,
+    /// Gives a digest of one of its rows, and keeps that row from being deleted.
+    pub digest_query: String,
     /// Removes one of its rows, with whatever children that still has, and whether or not it passes a filter.
     pub removal: Removal,
     /// In the order in which they are emptied.
@@ -42,6 +44,8 @@ pub struct Link {
     pub is_counted: bool,
     /// Present if they have children of their own.
     pub child: Option<ChildMember>,
+    /// Gives the `digest` of each. Where the removal is a statement of the user's, it runs after its listing.
+    pub digests_query: String,
 }
 
 #[derive(Clone)]
@@ -82,6 +86,23 @@ impl Family {
 /// True of the one row that has the key in the parameters.
 pub(crate) fn has_key(row_key: &Key) -> String {
     row_key.equals("", |part| format!(":key{}", part + 1))
+}
+
+/// See [`Member::digest_query`].
+pub(crate) fn digest_query(table: &Table, row_key: &Key) -> String {
+    let lock = if table.row_lock().is_empty() { "" } else { " FOR KEY SHARE" };
+    format!("SELECT {} FROM {} WHERE {}{lock}", digest(table), table.sql(), has_key(row_key))
+}
+
+/// See [`Link::digests_query`]. `rows` follows the `FROM` of a query for the children.
+pub(crate) fn digests_query(table: &Table, rows: &str) -> String {
+    format!("SELECT {} AS digest FROM {rows}", digest(table))
+}
+
+fn digest(table: &Table) -> String {
+    let stored = table.visible_columns().filter(|column| column.generated_from.is_none());
+    let columns: Vec<_> = stored.map(|column| table.dialect.ident(&column.name)).collect();
+    format!("CAST({} AS text)", table.dialect.digest(&columns))
 }
 
 /// The rows of a table that a statement is for.

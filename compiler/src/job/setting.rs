@@ -28,6 +28,11 @@ pub struct Setting {
 }
 
 impl Setting {
+    /// See [`Table::has_faulty_pruning`](crate::catalog::Table::has_faulty_pruning).
+    pub(crate) fn no_partition_pruning() -> Self {
+        Self { name: "enable_partition_pruning".to_owned(), value: "off".to_owned() }
+    }
+
     /// `items` are the values between the commas.
     pub(crate) fn new(dialect: Dialect, name: &str, items: &[String], span: Span) -> Result<Self, Diagnostic> {
         let value = match dialect {

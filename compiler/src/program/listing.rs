@@ -100,6 +100,7 @@ fn write_fields(page: &mut Page, step: &Step) {
         page.field("writes", tables(&step.footprint.writes));
     }
     page.field("paced", pacing(step));
+    page.field("setting", step.settings.iter().map(ToString::to_string).collect());
     for allow in &step.allows {
         page.field("allow", vec![format!("{}: {:?}", allow.rule.value.name(), allow.reason)]);
     }

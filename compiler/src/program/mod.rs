@@ -40,6 +40,8 @@ pub struct Step {
     pub between_waves: Vec<String>,
     pub throttle_while: Vec<String>,
     pub allows: Vec<Allow>,
+    /// What its own SQL needs, beside the job's settings.
+    pub settings: Vec<Setting>,
     pub footprint: Footprint,
 }
 

@@ -25,6 +25,9 @@ pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now
     for &index in program.order.sequence() {
         let step = &program.steps[index];
         script.text += &format!("\n{}\n", comment(&format!("step {}", step.name)));
+        for setting in &step.settings {
+            script.statement(&setting.statement(program.dialect));
+        }
         match &step.body {
             StepBody::Finished => script.text += "-- Finished already.\n",
             StepBody::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),

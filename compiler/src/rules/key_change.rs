@@ -30,7 +30,7 @@ fn write_to_source(input: &RuleInput, write: &Write) -> Option<Hazard> {
     let help = if input.row_key.names().any(|name| name == column) {
         format!("copy the rows to a new table with their new keys, or {USE_ONCE}")
     } else {
-        "leave `by` out, or walk by other columns".to_owned()
+        "`by` walks by all the columns of the index that it starts; leave it out, or name other columns".to_owned()
     };
     let source = input.source.sql();
     let message = format!("this statement changes `{column}`{}, by which the step walks `{source}`", write.via);

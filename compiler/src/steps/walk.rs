@@ -76,7 +76,12 @@ pub(super) fn decide(
     } else if can_rows_move && !has_no_key && !catches_up && step.saved_keys.is_none() {
         step.saved_keys = Some(SavedKeys::default());
     }
+    // The application leaves the columns of the key alone. By any other it can move a row to another partition.
+    let rows_stay_in_partition =
+        table.partitioned_by.iter().all(|column| step.keyed.key.names().any(|name| name == column));
     step.may_go_by_partition = has_free_order
+        && (can_sweep || !has_no_key || rows_stay_in_partition)
+        && !table.has_faulty_pruning
         && !catches_up
         && step.saved_keys.is_none()
         && !table.partitioned_by.is_empty()

@@ -3,6 +3,9 @@
 //! The row is first recorded as going, once nothing is seen to forbid its delete. Each transaction then removes some
 //! children of one link, with their own children. A child that is too big by itself is recorded as going in turn. The
 //! last transaction removes the source row, and moves the checkpoint past it.
+//!
+//! The application may delete a going row itself, and give its key to a new one. So each transaction first makes sure
+//! that the going rows are still the same, and any that may not be is judged anew.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,7 +19,7 @@ use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::db::Connection;
 use crate::pace::{BatchSize, Pacer};
 use crate::records::checkpoint::{Advance, Claim};
-use crate::records::chunks::{Going, GoingRow, RowCounts};
+use crate::records::chunks::{Going, GoingRow, RowCounts, RowIdentity};
 use crate::steps::RowSource;
 use crate::steps::family::{self, FamilyParams};
 
@@ -107,10 +110,8 @@ impl Drain {
     /// That of the last going row. Absent if its table has since left the family.
     fn current_member<'a>(&self, step: RunningStep<'a>) -> Option<&'a Member> {
         let family = step.compiled().family.as_ref()?;
-        match self.going.as_ref()?.rows.as_slice() {
-            [_] => Some(&family.parent),
-            rows => family.member(&rows.last()?.table),
-        }
+        let going = self.going.as_ref()?;
+        member(family, going, going.rows.len() - 1)
     }
 
     fn current_link<'a>(&self, step: RunningStep<'a>) -> Option<&'a Link> {
@@ -150,6 +151,7 @@ impl Drain {
                 table: family.members[child.member].table.clone(),
                 key,
                 is_counted: link.is_counted,
+                identity: RowIdentity::default(),
             });
             return Ok(Progress::Turned { going, changed: 0 });
         }
@@ -198,14 +200,19 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
     if !cursor.is_level_with(&claim) {
         return Ok(AttemptOutcome::Continue);
     }
+    let same_rows = same_rows(claim.connection(), family, cursor.drain.going.as_ref())?;
     let progress = match &cursor.drain.going {
-        Some(going) => cursor.drain.work(step, claim.connection(), family, going)?,
-        None => match begin(step, claim.connection(), family, &batch, key)? {
+        Some(going) if same_rows == going.rows.len() => cursor.drain.work(step, claim.connection(), family, going)?,
+        Some(going) if same_rows > 0 => {
+            Progress::Turned { going: Going { rows: going.rows[..same_rows].to_vec(), ..going.clone() }, changed: 0 }
+        }
+        _ => match begin(step, claim.connection(), family, &batch, key)? {
             Some(going) => Progress::Turned { going, changed: 0 },
             None => Progress::RemovedSourceRow { changed: 0 },
         },
     };
     let rows = RowCounts { changed: progress.changed(), left_alone: 0 };
+    let mut stored = None;
     match (&progress, &cursor.drain.going) {
         (Progress::RemovedSourceRow { .. }, _) => {
             if let Some(saved) = step.saved_rows() {
@@ -214,7 +221,10 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
             let advance = Advance { checkpoint: batch.keys.hi.as_ref(), ends_chunk: batch.ends_chunk, rows };
             claim.advance(advance, &cursor.history)?;
         }
-        (Progress::Turned { going, .. }, _) | (_, Some(going)) => claim.set_going(going, rows, &cursor.history)?,
+        (Progress::Turned { going, .. }, _) | (_, Some(going)) => {
+            let going = stored.insert(with_identities(claim.connection(), family, going)?);
+            claim.set_going(going, rows, &cursor.history)?;
+        }
         (_, None) => {}
     }
     transaction.renew_key_fingerprint(step.compiled(), batch.keys.hi.as_ref())?;
@@ -226,6 +236,7 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
     permit.spend(if let Progress::RemovedChildren { rows, .. } = progress { rows } else { 0 });
     let drain = &mut cursor.drain;
     drain.slow_child = None;
+    drain.going.clone_from(&stored);
     match progress {
         Progress::RemovedChildren { rows, .. } => {
             let size = BatchSize { rows: size, is_full: rows == size };
@@ -236,7 +247,7 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
             drain.link += 1;
             drain.pacer = Pacer::new(1);
         }
-        Progress::Turned { going, .. } => *drain = Drain::new(step, Some(&going)),
+        Progress::Turned { .. } => *drain = Drain::new(step, stored.as_ref()),
         Progress::FoundNoChildToTakeApart => drain.slow_child = Some(SlowChild::RemoveWhole),
         Progress::RemovedSourceRow { .. } => return Ok(cursor.note_single_row(&batch.keys, batch.ends_chunk)),
     }
@@ -258,7 +269,36 @@ fn begin(
     let mut is_match = false;
     selection.select(connection)?.for_each_row(connection, &family.match_query, |_| is_match = true)?;
     let Some(position) = batch.keys.hi.clone().filter(|_| is_match) else { return Ok(None) };
-    Ok(Some(Going { position, rows: vec![GoingRow { table: family.parent.table.clone(), key, is_counted: true }] }))
+    let row = GoingRow { table: family.parent.table.clone(), key, is_counted: true, identity: RowIdentity::default() };
+    Ok(Some(Going { position, rows: vec![row] }))
+}
+
+/// That of the going row at some depth. Absent if its table has since left the family.
+fn member<'a>(family: &'a Family, going: &Going, depth: usize) -> Option<&'a Member> {
+    if depth == 0 { Some(&family.parent) } else { family.member(&going.rows[depth].table) }
+}
+
+/// How many of the going rows, from the source row down, are known to be those that were recorded.
+fn same_rows(connection: &mut dyn Connection, family: &Family, going: Option<&Going>) -> Result<usize, Fault> {
+    let Some(going) = going else { return Ok(0) };
+    for (depth, row) in going.rows.iter().enumerate() {
+        if let Some(member) = member(family, going, depth)
+            && !family::is_same_row(connection, member, &row.key, &row.identity)?
+        {
+            return Ok(depth);
+        }
+    }
+    Ok(going.rows.len())
+}
+
+fn with_identities(connection: &mut dyn Connection, family: &Family, going: &Going) -> Result<Going, Fault> {
+    let mut renewed = going.clone();
+    for (depth, row) in renewed.rows.iter_mut().enumerate() {
+        if let Some(member) = member(family, going, depth) {
+            row.identity = family::identity(connection, member, &row.key)?;
+        }
+    }
+    Ok(renewed)
 }
 
 impl Progress {

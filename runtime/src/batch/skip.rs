@@ -15,7 +15,10 @@ use crate::records::skips::{self, Skip};
 /// What the step's `on error` skips after a fault that no smaller batch gets past, if anything.
 pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
     let chunk = cursor.chunk.number;
-    let error = fault.message.clone();
+    let mut error = fault.message.clone();
+    if cursor.drain.going.is_some() {
+        error += "; some of the row's children have gone already";
+    }
     match (cursor.step.pacing().on_error, &cursor.range) {
         (OnError::SkipChunk, _) => {
             let range = cursor.rest();

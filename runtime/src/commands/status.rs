@@ -64,6 +64,8 @@ pub struct StepStatus {
     pub skipped: usize,
     /// Saved rows that had changed by the time that their turn came.
     pub left_alone: u64,
+    /// Source rows that are still there, and have lost some of their children.
+    pub partly_removed: usize,
     pub started_at: Option<String>,
     pub ended_at: Option<String>,
     #[serde(skip)]
@@ -189,6 +191,7 @@ fn step_status(
         rows: chunks.iter().map(|chunk| chunk.rows).sum(),
         skipped: skips.len(),
         left_alone: chunks.iter().map(|chunk| chunk.left_alone).sum(),
+        partly_removed: chunks.iter().filter(|chunk| chunk.going.is_some()).count(),
         started_at: step.started_at,
         ended_at: step.ended_at,
         definition: step.definition.rows + &step.definition.work,

@@ -84,6 +84,7 @@ struct Relation {
     is_foreign: bool,
     is_unlogged: bool,
     has_child_tables: bool,
+    has_faulty_pruning: bool,
     is_delete_only: bool,
     ancestors: Vec<i64>,
     columns: Vec<ColumnEntry>,
@@ -119,6 +120,7 @@ impl Relation {
             row_security: self.row_security,
             partitioned_by: Dialect::Postgres.names(&self.partition_keys.unwrap_or_default()),
             has_child_tables: self.has_child_tables,
+            has_faulty_pruning: self.has_faulty_pruning,
             is_delete_only: self.is_delete_only,
             ..names[&self.oid].clone()
         };

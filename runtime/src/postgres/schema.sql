@@ -59,6 +59,9 @@ SELECT json_build_object(
   'partition_keys', (
     SELECT string_agg(pg_get_partkeydef(partrelid), ' ') FROM pg_partitioned_table
     WHERE c.relkind = 'p' AND partrelid = ANY (c.oid || below.descendants)),
+  'has_faulty_pruning', EXISTS (
+    SELECT FROM pg_partitioned_table
+    WHERE c.relkind = 'p' AND partrelid = ANY (c.oid || below.descendants) AND partnatts > 1 AND partdefid <> 0),
   'is_foreign', EXISTS (
     SELECT FROM pg_class p WHERE p.relkind = 'f' AND p.oid = ANY (c.oid || below.descendants)),
   'is_unlogged', EXISTS (

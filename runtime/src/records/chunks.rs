@@ -56,6 +56,16 @@ pub struct GoingRow {
     pub key: Bound,
     /// Whether it counts among the rows that the step has changed.
     pub is_counted: bool,
+    pub identity: RowIdentity,
+}
+
+/// What tells a going row from another that has since taken its key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RowIdentity {
+    /// That of its values. Absent if it was gone.
+    pub digest: Option<String>,
+    /// The digests of a few children that it still had. They would have gone with it.
+    pub children: Vec<String>,
 }
 
 /// What a batch, or all of a step's, has done.

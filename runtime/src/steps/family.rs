@@ -2,14 +2,18 @@
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::generate::{ChildMember, ChunkedStep, Family, Removal, RemovalWork};
+use rowmill_compiler::generate::{ChildMember, ChunkedStep, Family, Link, Member, Removal, RemovalWork};
 
 use super::{BatchExecutor, with_children};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Access, Connection, Params};
+use crate::records::chunks::RowIdentity;
 
 /// A smaller family stays in one transaction, however long that takes.
 const FEWEST_ROWS_TAKEN_APART: u64 = 100;
+
+/// So many of a going row's children are remembered.
+const REMEMBERED_CHILDREN: usize = 8;
 
 /// The row whose children are going, and how many of them go at a time.
 pub struct FamilyParams<'a> {
@@ -98,6 +102,49 @@ pub fn first_child(
     let params = FamilyParams::new(parent, 1);
     prepare(connection, removal, &params)?;
     Ok(connection.bound(&child.key_query, &params)?.filter(|key| !key.0.contains(&Value::Null)))
+}
+
+pub fn identity(connection: &mut dyn Connection, member: &Member, key: &Bound) -> Result<RowIdentity, Fault> {
+    let params = FamilyParams::new(key, 1);
+    let mut identity = RowIdentity { digest: connection.value(&member.digest_query, &params)?, children: Vec::new() };
+    for link in member.links.iter().rev() {
+        let sql = format!("{}\nLIMIT {REMEMBERED_CHILDREN}", digests_query(connection, link, &params)?);
+        identity.children = connection.column(&sql, &params)?;
+        if !identity.children.is_empty() {
+            break;
+        }
+    }
+    Ok(identity)
+}
+
+/// Whether the row with a key is known to be the one that had an identity: it is unchanged, or has one of its children.
+pub fn is_same_row(
+    connection: &mut dyn Connection,
+    member: &Member,
+    key: &Bound,
+    identity: &RowIdentity,
+) -> Result<bool, Fault> {
+    let params = FamilyParams::new(key, 1);
+    let digest: Option<String> = connection.value(&member.digest_query, &params)?;
+    if digest == identity.digest || digest.is_none() || identity.children.is_empty() {
+        return Ok(digest.is_some() && digest == identity.digest);
+    }
+    let children: Vec<_> = identity.children.iter().map(|digest| connection.dialect().string(digest)).collect();
+    for link in member.links.iter().rev() {
+        let digests = digests_query(connection, link, &params)?;
+        let sql = format!("SELECT 1 FROM ({digests}) AS children WHERE digest IN ({}) LIMIT 1", children.join(", "));
+        if connection.exists(&sql, &params)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn digests_query<'a>(connection: &mut dyn Connection, link: &'a Link, params: &FamilyParams) -> Result<&'a str, Fault> {
+    if matches!(link.removal.work, RemovalWork::Statements(_)) {
+        prepare(connection, &link.removal, params)?;
+    }
+    Ok(&link.digests_query)
 }
 
 fn prepare(connection: &mut dyn Connection, removal: &Removal, params: &FamilyParams) -> Result<(), Fault> {

@@ -63,6 +63,7 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
 /// The setup of a step's connections, from that of its run.
 pub fn connection_setup(step: &Step, run: &Setup) -> Setup {
     let mut setup = run.clone();
+    setup.settings.extend(step.settings.iter().cloned());
     setup.has_wal_limit = step.pacing.throttles.iter().any(|throttle| matches!(throttle, Throttle::WalBytes(_)));
     match &step.body {
         StepBody::Once(once) if once.checked_keys.is_some() => setup.foreign_keys = false,

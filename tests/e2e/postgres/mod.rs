@@ -80,6 +80,7 @@ fn children_go_through_diamonds_composite_keys_and_cycles() {
 #[ignore = "needs PostgreSQL"]
 fn a_parent_goes_once_its_children_have_begun_to_and_not_if_a_key_forbids_it() {
     families::assert_going_parent_goes(&scene);
+    families::assert_new_row_with_going_key_stays(&scene);
     families::assert_forbidden_parent_keeps_its_children(&scene);
 }
 

@@ -109,3 +109,32 @@ fn a_partition_s_bounds_in_the_records_cannot_become_other_sql() {
     scene.sql(r#"UPDATE rowmill_chunk SET in_partition = '{"name": "feb", "condition": "true) OR (true"}'"#);
     scene.run("").exits(1).stderr_has("do not fit");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_default_partition_beside_ranges_of_two_columns_is_not_left_out() {
+    let scene = scene(
+        "CREATE TABLE t (a int, b int, id int, n int, PRIMARY KEY (a, b, id)) PARTITION BY RANGE (a, b);
+        CREATE TABLE one PARTITION OF t FOR VALUES FROM (1, MINVALUE) TO (1, MAXVALUE);
+        CREATE TABLE three PARTITION OF t FOR VALUES FROM (3, MINVALUE) TO (3, MAXVALUE);
+        CREATE TABLE others PARTITION OF t DEFAULT;
+        INSERT INTO t SELECT i % 6, i % 11, i, 0 FROM generate_series(1, 600) AS i",
+    );
+    for chunks in ["auto", "20 ways"] {
+        scene.step(&format!("source t\neach chunk {{ UPDATE t SET n = n + 1 }}\nchunk {chunks}\nbatch 7 rows"));
+        scene.run_matches("--again", "UPDATE t SET n = n + 1");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_row_with_no_key_that_moves_to_another_partition_is_met_once() {
+    let scene = scene(
+        "CREATE TABLE t (id int, state int, n int) PARTITION BY LIST (state); CREATE INDEX ON t (id);
+        CREATE TABLE first PARTITION OF t FOR VALUES IN (0); CREATE TABLE second PARTITION OF t FOR VALUES IN (1);
+        INSERT INTO t SELECT i, i % 2, 0 FROM generate_series(1, 200) AS i",
+    );
+    scene.step("source t\neach chunk { UPDATE t SET n = n + 1 }\nchunk 50 rows\ndegree 1");
+    scene.run("--max-chunks 2").exits(3);
+    scene.sql("UPDATE t SET state = 1 - state").run_matches("", "UPDATE t SET n = 1");
+}

@@ -14,7 +14,7 @@ use super::with_children::referred_columns;
 use crate::analyse::{Block, Context, Source};
 use crate::catalog::key::Key;
 use crate::catalog::{self, Catalog, ChildKey, ForeignKey, ReferentialAction, Table};
-use crate::generate::family::{FamilyRows, has_key};
+use crate::generate::family::{FamilyRows, digest_query, digests_query, has_key};
 use crate::generate::rows_table::refers_to;
 use crate::generate::{
     BatchRows, BoundedSql, ChildMember, ChunkAction, ChunkedStep, Family, Link, Member, Removal, RemovalWork, RowsTable,
@@ -84,7 +84,12 @@ pub(super) fn of_step(context: &Context, source: &Source, step: &ChunkedStep, bl
         _ => builder.removal(&source.table, FamilyRows::ByKey(row_key))?,
     };
     let family = Family {
-        parent: Member { table: source.table.sql(), removal, links },
+        parent: Member {
+            table: source.table.sql(),
+            digest_query: digest_query(&source.table, row_key),
+            removal,
+            links,
+        },
         members: builder.members,
         match_query: match &step.batch {
             Some(batch) => BoundedSql::text(format!("SELECT 1 FROM {}", batch.rows.table.name)),
@@ -99,7 +104,12 @@ pub(super) fn of_step(context: &Context, source: &Source, step: &ChunkedStep, bl
         RemovalWork::Move(_) | RemovalWork::DeleteWithChildren(_) => false,
     };
     let may_read = |query: &String| step.batch.is_some() || catalog.validate(query).is_ok();
-    if family.links().any(is_refused) || !family.forbidding_queries.iter().all(may_read) {
+    let members = family.members.iter().chain([&family.parent]);
+    let queries: Vec<_> = (members.map(|member| &member.digest_query))
+        .chain(family.links().map(|link| &link.digests_query))
+        .chain(&family.forbidding_queries)
+        .collect();
+    if family.links().any(is_refused) || !queries.into_iter().all(may_read) {
         return None;
     }
     Some(family)
@@ -156,7 +166,8 @@ impl Builder<'_> {
                 Fate::Unlinked => {
                     let (table, row_key) = with_row_key(&child)?;
                     let removal = Removal::set_null(&table, &row_key, &key.columns[0], rows);
-                    links.push(Link { removal, is_counted: false, child: None });
+                    let digests_query = digests_query(&child, &format!("{}\nWHERE {condition}", child.sql()));
+                    links.push(Link { removal, is_counted: false, child: None, digests_query });
                 }
                 Fate::Forbidding | Fate::Left => continue,
             }
@@ -167,8 +178,9 @@ impl Builder<'_> {
 
     /// The link to some rows of a table, for which `rows` follows the `FROM` of a query.
     fn link(&mut self, table: &Table, rows: &str, removal: Removal, is_counted: bool) -> Option<Link> {
+        let digests_query = digests_query(table, rows);
         if catalog::children(self.catalog, table).is_empty() {
-            return Some(Link { removal, is_counted, child: None });
+            return Some(Link { removal, is_counted, child: None, digests_query });
         }
         let row_key = Key::of_referred_rows(table)?;
         let member = match self.members.iter().position(|member| member.table == table.sql()) {
@@ -176,13 +188,14 @@ impl Builder<'_> {
             None => {
                 let position = self.members.len();
                 let removal = self.removal(table, FamilyRows::ByKey(&row_key))?;
-                self.members.push(Member { table: table.sql(), removal, links: Vec::new() });
+                let digest_query = digest_query(table, &row_key);
+                self.members.push(Member { table: table.sql(), digest_query, removal, links: Vec::new() });
                 self.members[position].links = self.links(table, &row_key)?;
                 position
             }
         };
         let key_query = format!("SELECT {} FROM {rows}\nLIMIT 1", row_key.bound(""));
-        Some(Link { removal, is_counted, child: Some(ChildMember { member, key_query }) })
+        Some(Link { removal, is_counted, child: Some(ChildMember { member, key_query }), digests_query })
     }
 
     /// How the step removes some rows of a table, with their children.
