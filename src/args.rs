@@ -180,6 +180,9 @@ pub struct Run {
     /// Carry on with a source that has been rebuilt, and in which every row has kept its key
     #[arg(long)]
     pub same_keys: bool,
+    /// Bring a rebuild up to its swap, and leave that to the next run
+    #[arg(long)]
+    pub postpone_swap: bool,
     /// Stop cleanly after this long, such as 90s or 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
     pub time: Option<Duration>,

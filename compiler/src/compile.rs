@@ -9,23 +9,32 @@ use crate::job::render::Rendered;
 use crate::job::setting::Setting;
 use crate::job::{Attachment, StepAction};
 use crate::judge::{self, Judge};
-use crate::program::{Program, Step, StepBody};
+use crate::program::{Program, Step, StepBody, StepProgress};
 use crate::steps;
 use crate::steps::check::Guards;
 use crate::steps::once::RemovedTable;
 
-/// Compiles a job. `finished` says, for each step, whether an earlier `run` has done it.
-pub fn compile(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]) -> Result<Program, Vec<Diagnostic>> {
+/// Compiles a job. `progress` has that of each step, or is empty for a new run.
+pub fn compile(
+    rendered: &Rendered,
+    catalog: &mut dyn Catalog,
+    progress: &[StepProgress],
+) -> Result<Program, Vec<Diagnostic>> {
+    let progress = |index: usize| progress.get(index).copied().unwrap_or_default();
+    let has_made_its_change: Vec<_> =
+        (0..rendered.steps.len()).map(|index| progress(index) != StepProgress::Open).collect();
     catalog.configure(&rendered.settings);
     let mut diagnostics = analyse::unsupported::clauses(rendered);
     let mut compiled: Vec<Option<Step>> = rendered.steps.iter().map(|_| None).collect();
     let mut removed_tables = Vec::new();
-    let deferred = steps::deferred::which(rendered, finished);
+    let deferred = steps::deferred::which(rendered, &has_made_its_change);
     for &index in rendered.order.sequence() {
         let mut context = Context::new(rendered, index, catalog);
         let mut judge = Judge::new(&rendered.steps[index]);
-        let outcome = if finished[index] {
+        let outcome = if progress(index) == StepProgress::Finished {
             Ok(assemble(&mut context, StepBody::Finished, Guards::default()))
+        } else if progress(index) == StepProgress::Switched {
+            Ok(clean_up_step(&mut context))
         } else if deferred[index] {
             defer_step(&mut context, &mut judge)
         } else {
@@ -37,9 +46,9 @@ pub fn compile(rendered: &Rendered, catalog: &mut dyn Catalog, finished: &[bool]
             Ok(step) => compiled[index] = Some(step),
             Err(errors) => diagnostics.extend(errors),
         }
-        // Later steps may need what a `once` step was to make.
-        let blocks_later_steps =
-            compiled[index].is_none() && matches!(rendered.steps[index].action, StepAction::Once(_));
+        // Later steps may need what the DDL of a step was to make.
+        let blocks_later_steps = compiled[index].is_none()
+            && !matches!(rendered.steps[index].action, StepAction::Check(_) | StepAction::Chunked(_));
         if blocks_later_steps || diagnostics.iter().filter(|found| found.is_error()).count() >= limits::ERRORS {
             return Err(only_errors(diagnostics));
         }
@@ -60,10 +69,29 @@ fn compile_step(context: &mut Context, judge: &mut Judge, removed_tables: &mut V
         StepAction::Chunked(clauses) => {
             steps::chunked::compile(context, judge, clauses).map(Box::new).map(StepBody::Chunked)
         }
+        StepAction::Alter(_) | StepAction::Rebuild(_) => return compile_online_step(context, judge, removed_tables),
     };
     let guards = steps::check::compile_guards(context, judge);
     let (body, guards) = analyse::both(body, guards)?;
     Ok(assemble(context, body, guards))
+}
+
+/// Its guards run before its switch, and so are compiled before the catalog shows that.
+fn compile_online_step(
+    context: &mut Context,
+    judge: &mut Judge,
+    removed_tables: &mut Vec<RemovedTable>,
+) -> Checked<Step> {
+    let guards = steps::check::compile_guards(context, judge);
+    let body = steps::online::compile(context, judge, removed_tables);
+    let (body, guards) = analyse::both(body, guards)?;
+    Ok(assemble(context, body, guards))
+}
+
+/// A `throttle while` that needs the old definition no longer applies.
+fn clean_up_step(context: &mut Context) -> Step {
+    let guards = steps::check::compile_guards(context, &mut Judge::new(context.step())).unwrap_or_default();
+    assemble(context, StepBody::CleaningUp, Guards { throttle_while: guards.throttle_while, ..Guards::default() })
 }
 
 /// Checks as much of a step as can be before the DDL that it depends on has run.

@@ -125,7 +125,7 @@ impl TestJob {
     }
 
     fn compile(&self, dialect: Dialect) -> Result<Program, Vec<Diagnostic>> {
-        crate::compile(&render(&self.parse(dialect)), &mut self.catalog(dialect), &vec![false; self.steps.len()])
+        crate::compile(&render(&self.parse(dialect)), &mut self.catalog(dialect), &[])
     }
 
     fn parse(&self, dialect: Dialect) -> Job {

@@ -42,7 +42,8 @@ mod tasks;
 
 pub use self::base::suspension::suspend;
 pub use self::base::{
-    Error, Event, FailedBatch, Failure, Fault, FaultKind, Only, Options, Progress, Refusal, Request, ResultSet, cpus,
+    Error, Event, FailedBatch, Failure, Fault, FaultKind, OnlinePhase, Only, Options, Progress, Refusal, Request,
+    ResultSet, cpus,
 };
 pub use self::commands::forget::forget;
 pub use self::commands::run::{Ending, Outcome, run};

@@ -59,7 +59,7 @@ fn without_database(file: &JobFile, args: &args::Compile) -> Result<Program, Err
         Some(path) => SchemaCopy::of_script(&text_file::read_sql(path)?, &rendered.attachments)?,
         None => SchemaCopy::unknown()?,
     };
-    Ok(rowmill_compiler::compile(&rendered, &mut catalog, &vec![false; job.steps.len()])?)
+    Ok(rowmill_compiler::compile(&rendered, &mut catalog, &[])?)
 }
 
 fn check_is_current(path: &Path, listing: &str) -> Result<(), CommandError> {

@@ -187,6 +187,7 @@ fn options(args: &args::Run) -> Result<Options, Error> {
         abandon: args.abandon,
         amend: args.amend,
         same_keys: args.same_keys,
+        postpone_swap: args.postpone_swap,
         redo: args.redo.clone(),
         only: args.only.clone(),
         retry_skipped: args.retry_skipped,

@@ -2,7 +2,7 @@
 
 use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::Bound;
-use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::generate::{ChunkedStep, Once};
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::program::{Step, StepBody};
 use serde_json::{Value, json};
@@ -19,9 +19,12 @@ pub fn step_kind(step: &Step) -> &'static str {
     match step.body {
         StepBody::Finished => "finished",
         StepBody::Deferred(_) => "checked and planned when it starts",
+        StepBody::Once(Once { is_quick: true, .. }) => "at once",
         StepBody::Once(_) => "once",
         StepBody::Check(_) => "check",
         StepBody::Chunked(_) => "chunked",
+        StepBody::Online(_) => "online",
+        StepBody::CleaningUp => "cleaning up",
     }
 }
 
@@ -42,7 +45,7 @@ pub fn text(program: &Program, plan: &JobPlan) -> String {
         text += ": ";
         text += &match &plan.steps[index].chunked {
             Some(chunked) => chunked_step_text(chunked, &plan.steps[index]),
-            None => format!("{}\n", step_kind(step)),
+            None => format!("{}\n{}", step_kind(step), sentences(&plan.steps[index])),
         };
     }
     text
@@ -60,9 +63,7 @@ fn chunked_step_text(chunked: &ChunkedStep, plan: &StepPlan) -> String {
     if plan.is_provisional {
         text += "  An earlier step changes this source, so it is planned anew when it starts.\n";
     }
-    for sentence in &plan.approach {
-        text += &format!("  {sentence}\n");
-    }
+    text += &sentences(plan);
     let mut headings = vec!["chunk", "wave", "after", "up to"];
     if plan.chunks.iter().any(|chunk| chunk.range.partition.is_some()) {
         headings.push("in");
@@ -75,6 +76,10 @@ fn chunked_step_text(chunked: &ChunkedStep, plan: &StepPlan) -> String {
         text += &table::render("  ", &headings, rows);
     }
     text
+}
+
+fn sentences(plan: &StepPlan) -> String {
+    plan.approach.iter().map(|sentence| format!("  {sentence}\n")).collect()
 }
 
 fn chunk_row(chunk: &Chunk) -> Vec<String> {

@@ -86,7 +86,7 @@ pub fn details(status: &JobStatus) -> String {
 fn step_row(step: &StepStatus) -> Vec<String> {
     let has_chunks = step.kind.is_chunked() && step.state != State::Pending;
     let chunks = if has_chunks { format!("{}/{}", step.chunks_done, step.chunks) } else { String::new() };
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(step.phase.map(|phase| phase.to_string()));
     if step.skipped > 0 {
         notes.push(format!("{} skipped", format::number(step.skipped)));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rowmill_runtime::status::{JobStatus, State, StepStatus};
-use rowmill_runtime::{Ending, Error, Failure, FaultKind, Refusal};
+use rowmill_runtime::{Ending, Error, Failure, FaultKind, OnlinePhase, Refusal};
 
 use super::error::CommandError;
 use super::{format, table};
@@ -144,7 +144,15 @@ pub fn failure_error(
     }
     detail += &what_is_committed(status);
     let mut help = format!("once the cause is mended, carry on with: {resume_command}");
-    if failure.batch.is_some() {
+    let step = status.and_then(|status| status.steps.iter().find(|step| step.name == failure.step));
+    if let Some(status) =
+        status.filter(|_| step.is_some_and(|step| step.phase.is_some_and(|phase| phase != OnlinePhase::CleaningUp)))
+    {
+        help += &format!(
+            "\nuntil then rowmill logs each write to the table; or take it all back with: rowmill forget {} --force",
+            status.job
+        );
+    } else if failure.batch.is_some() {
         detail += "\nnot committed: that batch, and what comes after it";
         if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Pipe) {
             help += "\nadd --amend if you correct the job file; \
@@ -169,6 +177,13 @@ fn what_is_committed(status: Option<&JobStatus>) -> String {
 fn committed_part(step: &StepStatus) -> Option<String> {
     if step.state == State::Finished {
         return Some(format!("all of `{}`", step.name));
+    }
+    match step.phase {
+        Some(OnlinePhase::CleaningUp) => {
+            return Some(format!("the change of `{}`, which has yet to clean up", step.name));
+        }
+        Some(phase) => return Some(format!("the work of `{}` so far, which does not show yet ({phase})", step.name)),
+        None => {}
     }
     if step.rows == 0 && step.chunks_done == 0 && step.partly_removed == 0 {
         return None;

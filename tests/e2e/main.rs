@@ -21,6 +21,7 @@ mod keys;
 mod live;
 mod many;
 mod moving;
+mod online;
 mod output;
 mod pipes;
 mod planning;

@@ -131,7 +131,7 @@ fn filter(context: &mut Context, table: &Table, block: &Sql) -> Checked<Filter> 
 
 /// Validates a condition in a query of the table alone, so that none of its names can be another table's. Returns it
 /// with the run's clock.
-fn validate_condition(context: &mut Context, table: &Table, condition: &Sql) -> Checked<Sql> {
+pub(crate) fn validate_condition(context: &mut Context, table: &Table, condition: &Sql) -> Checked<Sql> {
     let head = format!("SELECT 1 FROM {} WHERE (", table.sql());
     let query = condition
         .edited(vec![Edit::new(Span::at(0), head.clone()), Edit::new(Span::at(condition.text.len()), ")".to_owned())]);

@@ -4,6 +4,8 @@ use super::table::Table;
 
 #[derive(Clone, Debug)]
 pub struct ForeignKey {
+    /// Empty on SQLite.
+    pub name: String,
     pub columns: Vec<String>,
     pub parent_schema: String,
     pub parent: String,

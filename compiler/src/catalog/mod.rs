@@ -2,12 +2,14 @@
 //! nothing the compiler does can change the user's data.
 
 mod column;
+pub mod description;
 mod foreign_key;
 mod function;
 mod index;
 pub mod key;
 #[cfg(test)]
 pub(crate) mod memory;
+pub mod stored;
 mod table;
 mod trigger;
 
@@ -15,9 +17,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::column::{Affinity, Column, Operators};
+use self::description::{TableDescription, TriedChange};
 pub use self::foreign_key::{ColumnPair, ForeignKey, ReferentialAction};
 pub use self::function::{Cast, Function, FunctionBody, Volatility};
 pub use self::index::{Index, KeyColumn};
+use self::stored::StoredTable;
 pub use self::table::{MAIN, RowSecurity, Table, TableKind};
 pub use self::trigger::{Routine, Trigger};
 use crate::job::setting::Setting;
@@ -36,6 +40,26 @@ pub trait Catalog {
 
     /// Changes the copy of the schema.
     fn apply(&mut self, ddl: &str) -> Result<(), SqlError>;
+
+    /// Makes an object of SQLite's again from its stored text, which may have strings in double quotes.
+    fn restore(&mut self, ddl: &str) -> Result<(), SqlError> {
+        self.apply(ddl)
+    }
+
+    /// An ordinary table of SQLite's main file.
+    fn stored_table(&self, _name: &str) -> Option<StoredTable> {
+        None
+    }
+
+    /// A table of PostgreSQL's.
+    fn describe(&self, _table: &Table) -> Result<TableDescription, SqlError> {
+        Err(SqlError::needs_server())
+    }
+
+    /// Has PostgreSQL `create` a temporary table of some name, run a `change` of it, and take both back.
+    fn try_on_empty_table(&self, _name: &str, _create: &[String], _change: &[String]) -> Result<TriedChange, SqlError> {
+        Err(SqlError::needs_server())
+    }
 
     /// Applies the job's settings, on an engine whose copy of the schema is not on a connection of the run.
     fn configure(&mut self, _settings: &[Setting]) {}
@@ -123,6 +147,12 @@ pub struct SqlError {
     pub message: String,
     /// The byte of the statement that the engine points at.
     pub offset: Option<usize>,
+}
+
+impl SqlError {
+    fn needs_server() -> Self {
+        Self { message: "only a PostgreSQL server can describe this table".to_owned(), offset: None }
+    }
 }
 
 /// A foreign key, with the table that it belongs to.

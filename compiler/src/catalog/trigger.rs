@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::function::Function;
+use crate::dialect::Dialect;
 
 /// A trigger of SQLite's.
 #[derive(Clone, Debug)]
@@ -10,6 +11,12 @@ pub struct Trigger {
     pub name: String,
     /// Its `CREATE TRIGGER`.
     pub sql: String,
+}
+
+impl Trigger {
+    pub(crate) fn fires_on_delete(&self) -> bool {
+        Dialect::Sqlite.tokens(&self.sql).take_while(|token| !token.is("ON")).any(|token| token.is("DELETE"))
+    }
 }
 
 /// A trigger or a rule of PostgreSQL's.

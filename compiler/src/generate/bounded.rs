@@ -157,6 +157,11 @@ impl KeyedSource {
         )
     }
 
+    /// Deletes the rows of the batch.
+    pub fn delete_rows(&self) -> BoundedSql {
+        BoundedSql::text("DELETE FROM ").then(self.rows_that_pass(None))
+    }
+
     /// Locks the rows of the batch, and gives their row keys.
     pub fn lock_rows(&self) -> BoundedSql {
         self.select(&self.row_key.bound(""), None).push(self.table.row_lock())

@@ -43,6 +43,8 @@ pub enum ChunkAction {
     DeleteWithChildren(Arc<DeleteTree>),
     Aggregate(Aggregate),
     Pipe(Pipe),
+    /// That of a rebuild. Its last statement copies the rows, and any before it keep rowmill's own tables.
+    Copy(Vec<BoundedSql>),
 }
 
 impl ChunkedStep {
@@ -136,7 +138,7 @@ impl ChunkedStep {
             statements.push(fill(&batch.fill));
         }
         match &self.action {
-            ChunkAction::Statements(own) => statements.extend(own.iter().map(fill)),
+            ChunkAction::Statements(own) | ChunkAction::Copy(own) => statements.extend(own.iter().map(fill)),
             ChunkAction::Move(action) => statements.extend(action.batch_statements()),
             ChunkAction::DeleteWithChildren(tree) => statements.extend(tree.statements()),
             ChunkAction::Aggregate(aggregate) => {

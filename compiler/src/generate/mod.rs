@@ -10,6 +10,7 @@ pub(crate) mod family;
 mod merge;
 mod moving;
 mod once;
+pub mod online;
 mod pipe;
 pub(crate) mod rows_table;
 pub(crate) mod saved_keys;

@@ -9,6 +9,8 @@ const CHECKING_PRAGMAS: [&str; 3] = ["foreign_key_check", "integrity_check", "qu
 #[derive(Default)]
 pub struct Once {
     pub statements: Vec<String>,
+    /// Whether it is a statement of `alter` that keeps no writer waiting while it reads rows.
+    pub is_quick: bool,
     /// A lone statement that no transaction can hold.
     pub outside_transaction: bool,
     pub builds_index: Option<BuiltIndex>,

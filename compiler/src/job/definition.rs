@@ -1,7 +1,7 @@
 //! Writes what a step does as text in the job language. The text is stored with a run and compared on a resume, so its
 //! form must not change.
 
-use super::step::{ChunkedClauses, OrderColumn, Pipe, StepAction, Work};
+use super::step::{ChunkedClauses, OrderColumn, Pipe, RebuildClauses, StepAction, Work};
 use crate::base::quote;
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;
@@ -22,6 +22,10 @@ impl Definition {
         match action {
             StepAction::Once(sql) => Self { rows: "once\n".to_owned(), work: block(sql) },
             StepAction::Check(sql) => Self { rows: "check\n".to_owned(), work: block(sql) },
+            StepAction::Alter(sql) => Self { rows: "alter\n".to_owned(), work: block(sql) },
+            StepAction::Rebuild(clauses) => {
+                Self { rows: format!("rebuild {}\n", clauses.table), work: rebuild_clauses(clauses) }
+            }
             StepAction::Chunked(clauses) => {
                 Self { rows: row_clauses(dialect, clauses), work: work_clauses(dialect, &clauses.work, command) }
             }
@@ -58,6 +62,13 @@ fn work_clauses(dialect: Dialect, work: &Work<Sql>, command: &[String]) -> Strin
         Work::DeleteWithChildren(_) => "delete with children\n".to_owned(),
         Work::Pipe(pipe) => pipe_clauses(dialect, pipe, command),
     }
+}
+
+fn rebuild_clauses(clauses: &RebuildClauses<Sql>) -> String {
+    let written = [("keep", &clauses.keep), ("as", &clauses.definition), ("values", &clauses.values)];
+    let clause =
+        |(keyword, sql): (&str, &Option<Sql>)| Some(format!("{keyword} {{ {} }}\n", sql.as_ref()?.trimmed().text));
+    written.into_iter().filter_map(clause).collect()
 }
 
 fn pipe_clauses(dialect: Dialect, pipe: &Pipe<Sql>, command: &[String]) -> String {

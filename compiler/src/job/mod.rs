@@ -13,7 +13,8 @@ pub(crate) mod template;
 
 pub use self::param_value::{ParamType, ParamValue, Scalar};
 pub use self::step::{
-    Allow, ChunkedClauses, MoveChild, OrderColumn, Pipe, PipeCommand, SourceClause, Step, StepAction, Work,
+    Allow, ChunkedClauses, MoveChild, OrderColumn, Pipe, PipeCommand, RebuildClauses, SourceClause, Step, StepAction,
+    Work,
 };
 use crate::base::span::Spanned;
 use crate::dialect::Dialect;

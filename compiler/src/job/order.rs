@@ -18,7 +18,7 @@ pub struct StepOrder {
 }
 
 impl StepOrder {
-    pub(crate) fn of(steps: &[Step]) -> Result<Self, Vec<Diagnostic>> {
+    pub(crate) fn of<B>(steps: &[Step<B>]) -> Result<Self, Vec<Diagnostic>> {
         let mut errors = Vec::new();
         let mut after = Vec::new();
         for (index, step) in steps.iter().enumerate() {
@@ -62,7 +62,7 @@ impl StepOrder {
 }
 
 /// The positions of the steps that an `after` clause names, each once.
-fn find_steps(steps: &[Step], names: &[Spanned<String>], errors: &mut Vec<Diagnostic>) -> Vec<usize> {
+fn find_steps<B>(steps: &[Step<B>], names: &[Spanned<String>], errors: &mut Vec<Diagnostic>) -> Vec<usize> {
     let known = || steps.iter().map(|step| step.name.value.as_str());
     let mut found = Vec::new();
     for name in names {

@@ -1,6 +1,8 @@
 //! A job with its parameters filled in. This is as far as the compiler gets without a schema, and is what a resume
 //! compares with the run that it would continue.
 
+use std::collections::HashMap;
+
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::base::{limits, quote};
@@ -21,9 +23,12 @@ pub struct Rendered<'a> {
     /// The name and path of each attached file.
     pub attachments: Vec<Attachment>,
     pub settings: Vec<Setting>,
+    /// Those of the job, but with one for each statement of an `alter`.
     pub(crate) steps: Vec<Step<Sql>>,
-    /// For each step, the words of its pipe's command.
-    pub(crate) commands: Vec<Vec<String>>,
+    /// For each of those, its position in the job.
+    origins: Vec<usize>,
+    /// For each step of the job, the words of its pipe's command.
+    commands: Vec<Vec<String>>,
 }
 
 /// Runs the templates of a job, and puts its steps in order.
@@ -58,11 +63,46 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
             Err(error) => errors.push(error),
         }
     }
-    match StepOrder::of(&job.steps) {
-        Ok(order) if errors.is_empty() => Ok(Rendered { job, values, order, attachments, settings, steps, commands }),
-        Ok(_) => Err(errors),
-        Err(order_errors) => Err([errors, order_errors].concat()),
+    errors.extend(StepOrder::of(&job.steps).err().into_iter().flatten());
+    if !errors.is_empty() {
+        return Err(errors);
     }
+    let (origins, steps): (Vec<_>, Vec<_>) = one_alter_to_a_step(steps).into_iter().unzip();
+    if let Some(extra) = steps.get(limits::STEPS) {
+        let error =
+            Diagnostic::error(format!("with one for each statement of `alter`, this is over {} steps", limits::STEPS));
+        return Err(error.at(extra.name.span).help("make it several jobs").into());
+    }
+    Ok(Rendered { job, values, order: StepOrder::of(&steps)?, attachments, settings, steps, origins, commands })
+}
+
+/// Splits an `alter` step `s` with several statements into `s.1`, `s.2` and so on, since each goes its own way. Each step
+/// comes with the position of the one that it is from.
+fn one_alter_to_a_step(steps: Vec<Step<Sql>>) -> Vec<(usize, Step<Sql>)> {
+    let mut split = Vec::new();
+    let mut last_parts = HashMap::new();
+    for (origin, step) in steps.into_iter().enumerate() {
+        let statements = if let StepAction::Alter(block) = &step.action { block.statements() } else { Vec::new() };
+        if statements.len() < 2 {
+            split.push((origin, step));
+            continue;
+        }
+        for (number, statement) in (1..).zip(statements) {
+            let mut part = Step { action: StepAction::Alter(statement), ..step.clone() };
+            part.name.value = format!("{}.{number}", step.name.value);
+            if number > 1 {
+                part.after = None;
+            }
+            last_parts.insert(step.name.value.to_lowercase(), part.name.value.clone());
+            split.push((origin, part));
+        }
+    }
+    for earlier in split.iter_mut().flat_map(|(_, step)| step.after.iter_mut().flatten()) {
+        if let Some(last_part) = last_parts.get(&earlier.value.to_lowercase()) {
+            earlier.value.clone_from(last_part);
+        }
+    }
+    split
 }
 
 /// A block that has an error is left empty, so that the others can report theirs.
@@ -134,6 +174,21 @@ impl Rendered<'_> {
     }
 
     pub fn definition(&self, step: usize) -> Definition {
-        Definition::of(self.job.dialect, &self.steps[step].action, &self.commands[step])
+        Definition::of(self.job.dialect, &self.steps[step].action, self.command(step))
+    }
+
+    /// The names of the steps, in the order of the file.
+    pub fn step_names(&self) -> Vec<&str> {
+        self.steps.iter().map(|step| step.name.value.as_str()).collect()
+    }
+
+    /// The step of the job file that one of these is from.
+    pub fn written_step(&self, step: usize) -> &Step {
+        &self.job.steps[self.origins[step]]
+    }
+
+    /// The words of a pipe's command.
+    pub(crate) fn command(&self, step: usize) -> &[String] {
+        &self.commands[self.origins[step]]
     }
 }

@@ -43,6 +43,13 @@ impl<B> Step<B> {
             StepAction::Once(block) => StepAction::Once(convert(block)),
             StepAction::Check(block) => StepAction::Check(convert(block)),
             StepAction::Chunked(clauses) => StepAction::Chunked(Box::new(clauses.map_blocks(&mut convert))),
+            StepAction::Alter(block) => StepAction::Alter(convert(block)),
+            StepAction::Rebuild(clauses) => StepAction::Rebuild(Box::new(RebuildClauses {
+                table: clauses.table.clone(),
+                keep: clauses.keep.as_ref().map(&mut convert),
+                definition: clauses.definition.as_ref().map(&mut convert),
+                values: clauses.values.as_ref().map(&mut convert),
+            })),
         };
         Step {
             name: self.name.clone(),
@@ -65,6 +72,28 @@ pub enum StepAction<B> {
     /// `check { … }`: a query that must find no rows.
     Check(B),
     Chunked(Box<ChunkedClauses<B>>),
+    /// `alter { … }`. Once the job is rendered, each such step has one statement.
+    Alter(B),
+    Rebuild(Box<RebuildClauses<B>>),
+}
+
+impl<B> StepAction<B> {
+    /// The block of an action whose statements may change the schema.
+    pub(crate) fn ddl_block(&self) -> Option<&B> {
+        match self {
+            Self::Once(block) | Self::Alter(block) => Some(block),
+            Self::Check(_) | Self::Chunked(_) | Self::Rebuild(_) => None,
+        }
+    }
+}
+
+/// `rebuild TABLE`, with its `keep`, `as` and `values`.
+#[derive(Clone, Debug)]
+pub struct RebuildClauses<B> {
+    pub table: TableName,
+    pub keep: Option<B>,
+    pub definition: Option<B>,
+    pub values: Option<B>,
 }
 
 /// An action that goes through a source in chunks.

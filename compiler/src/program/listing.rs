@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::page::Page;
-use super::{Program, Step, StepBody};
+use super::{Program, Step, StepBody, online_listing};
 use crate::base::quote::comment;
 use crate::generate::saved_keys::select_all;
 use crate::generate::{BatchRows, ChunkAction, ChunkedStep, Family, KEYS, Once, PARTIALS};
@@ -30,10 +30,9 @@ pub fn listing(program: &Program) -> String {
 /// A listing without what is about the steps that are finished, whose SQL is not about to run.
 pub fn still_to_run(program: &Program, listing: &str) -> String {
     let is_finished = |part: &str| {
-        program
-            .steps
-            .iter()
-            .any(|step| matches!(step.body, StepBody::Finished) && part.lines().next() == Some(&step.name))
+        program.steps.iter().any(|step| {
+            matches!(step.body, StepBody::Finished | StepBody::CleaningUp) && part.lines().next() == Some(&step.name)
+        })
     };
     let listing = listing.replacen(ABOUT_NOW, "", 1);
     let parts: Vec<_> = listing.split(STEP_HEADING).filter(|part| !is_finished(part)).map(str::trim_end).collect();
@@ -77,6 +76,8 @@ fn step_listing(program: &Program, index: usize) -> String {
             page.sql([query]);
         }
         StepBody::Chunked(chunked) => write_chunked(&mut page, chunked),
+        StepBody::Online(change) => online_listing::write(&mut page, change),
+        StepBody::CleaningUp => page.paragraph("The switch has been made, and only the cleaning up is left."),
     }
     for query in &step.throttle_while {
         page.paragraph("The step waits while this returns a row.");
@@ -130,7 +131,9 @@ fn pacing(step: &Step) -> Vec<String> {
 }
 
 fn write_once(page: &mut Page, once: &Once) {
-    if once.incremental_vacuum().is_some() {
+    if once.is_quick {
+        page.paragraph("The change is made at once, since no writer has to wait while rows are read.");
+    } else if once.incremental_vacuum().is_some() {
         page.paragraph("The pages are freed in short transactions, which are paced like batches.");
     } else if once.outside_transaction {
         page.paragraph("Not chunked, and outside any transaction: other writers may wait for as long as it takes.");
@@ -219,7 +222,7 @@ fn write_action_details(page: &mut Page, chunked: &ChunkedStep) {
         ChunkAction::DeleteWithChildren(tree) if tree.has_cycle => {
             page.paragraph("The statements that list children are repeated until they add no row.");
         }
-        ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) => {}
+        ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) | ChunkAction::Copy(_) => {}
         ChunkAction::Move(action) if action.file.is_some() => page.paragraph(
             "The copies are committed to the other file first, and taken back if the deletes are not. A batch fails \
              unless it copies exactly the rows that it deletes.",

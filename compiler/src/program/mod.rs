@@ -2,6 +2,7 @@
 
 pub mod dag;
 pub mod listing;
+mod online_listing;
 mod page;
 pub mod plan;
 pub mod script;
@@ -11,6 +12,7 @@ use crate::dialect::Dialect;
 pub use crate::effects::Footprint;
 use crate::generate::ChunkedStep;
 pub use crate::generate::Once;
+use crate::generate::online::{Build, OnlineChange};
 use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
 use crate::job::params::Values;
@@ -45,6 +47,16 @@ pub struct Step {
     pub footprint: Footprint,
 }
 
+/// How far an earlier round or `run` has taken a step, as far as that decides how it is compiled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum StepProgress {
+    #[default]
+    Open,
+    /// It has made an online change, and has yet to clean up.
+    Switched,
+    Finished,
+}
+
 pub enum StepBody {
     /// Done by an earlier `run`, and not checked again: the schema that it was written for may be gone.
     Finished,
@@ -53,6 +65,9 @@ pub enum StepBody {
     Once(Once),
     Check(String),
     Chunked(Box<ChunkedStep>),
+    Online(Box<OnlineChange>),
+    /// An online change that an earlier round has switched to. What is left of it is in the register of its objects.
+    CleaningUp,
 }
 
 impl Step {
@@ -63,13 +78,29 @@ impl Step {
 
     /// Whether it has a statement that no transaction holds.
     pub fn runs_outside_transaction(&self) -> bool {
-        !self.between_waves.is_empty() || matches!(&self.body, StepBody::Once(once) if once.outside_transaction)
+        let is_concurrent = |build: &Build| matches!(build, Build::ConcurrentIndex { .. });
+        !self.between_waves.is_empty()
+            || matches!(&self.body, StepBody::Once(once) if once.outside_transaction)
+            || self.online().is_some_and(|change| change.builds.iter().any(is_concurrent))
     }
 
     pub fn chunked(&self) -> Option<&ChunkedStep> {
         match &self.body {
             StepBody::Chunked(chunked) => Some(chunked),
+            StepBody::Online(change) => change.copy.as_ref().map(|copy| &copy.step),
             _ => None,
         }
+    }
+
+    pub fn online(&self) -> Option<&OnlineChange> {
+        match &self.body {
+            StepBody::Online(change) => Some(change),
+            _ => None,
+        }
+    }
+
+    /// Whether it changes a table online, or has.
+    pub fn is_online(&self) -> bool {
+        matches!(self.body, StepBody::Online(_) | StepBody::CleaningUp)
     }
 }

@@ -31,6 +31,9 @@ pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now
         match &step.body {
             StepBody::Finished => script.text += "-- Finished already.\n",
             StepBody::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
+            StepBody::Online(_) | StepBody::CleaningUp => {
+                return Err(format!("step `{}` changes a table online", step.name));
+            }
             StepBody::Once(once) => script.once(once),
             StepBody::Check(query) => script.check(query, "check"),
             StepBody::Chunked(chunked) => match &chunked.action {
@@ -167,7 +170,10 @@ impl Script<'_> {
                 self.statement(&format!("CREATE TEMP TABLE {PARTIALS} ({})", aggregate.definitions));
                 to_drop.push(PARTIALS.to_owned());
             }
-            ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) | ChunkAction::Pipe(_) => {}
+            ChunkAction::Statements(_)
+            | ChunkAction::DeleteWithChildren(_)
+            | ChunkAction::Pipe(_)
+            | ChunkAction::Copy(_) => {}
         }
         if !self.dialect.temp_tables_end_at_commit() {
             for table in tables_of_each_batch(chunked) {

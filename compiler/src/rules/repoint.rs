@@ -4,10 +4,25 @@
 use super::Hazard;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
-use crate::catalog::{self, Catalog, Table, TableKind};
+use crate::catalog::{self, Catalog, ForeignKey, Table, TableKind};
+use crate::sql::Sql;
+use crate::sql::ddl::AlterTable;
 
-/// Checks a table that is about to be renamed, in a job that gives its name to another or drops it.
-pub fn renamed_away(catalog: &dyn Catalog, table: &Table, foreign_keys: bool, span: Span) -> Option<Hazard> {
+/// Checks a table that is about to be renamed, in a job that gives its name to another or drops it. `unreplayed` is the DDL
+/// of the step and of those before it, where the catalog does not show what that drops.
+pub fn renamed_away(
+    catalog: &dyn Catalog,
+    table: &Table,
+    foreign_keys: bool,
+    unreplayed: &[Sql],
+    span: Span,
+) -> Option<Hazard> {
+    let alterations: Vec<_> = unreplayed.iter().filter_map(AlterTable::of).collect();
+    let is_dropped = |child: &Table, key: &ForeignKey| {
+        let is_about_child =
+            |alter: &&AlterTable| catalog.table(&alter.table).is_some_and(|altered| *altered == *child);
+        alterations.iter().filter(is_about_child).any(|alter| alter.drops_constraint(&key.name))
+    };
     // Under `legacy_alter_table` only foreign keys follow, and only while they are enforced.
     let is_legacy = catalog.has_legacy_alter_table();
     if is_legacy && !foreign_keys {
@@ -15,7 +30,7 @@ pub fn renamed_away(catalog: &dyn Catalog, table: &Table, foreign_keys: bool, sp
     }
     let mut others = catalog.tables().into_iter().filter(|other| **other != *table && other.schema == table.schema);
     let dependent = others.find_map(|other| {
-        if other.foreign_keys.iter().any(|key| key.refers(table)) {
+        if other.foreign_keys.iter().any(|key| key.refers(table) && !is_dropped(&other, key)) {
             Some(format!("the foreign key of `{}`", other.name))
         } else if is_legacy {
             None
@@ -25,7 +40,8 @@ pub fn renamed_away(catalog: &dyn Catalog, table: &Table, foreign_keys: bool, sp
     })?;
     let message = format!("{dependent} would follow `{}` to its new name", table.name);
     let help = format!(
-        "`DROP TABLE {}` instead, then rename the new table; drop and make again any view or trigger that uses it",
+        "use `rebuild {0}`, which keeps all that refers to the table\n\
+         or `DROP TABLE {0}` instead, then rename the new table; drop and make again any view or trigger that uses it",
         table.sql()
     );
     let label = "it would not be about the table that takes this name";

@@ -55,9 +55,10 @@ pub(crate) fn which(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {
             Changed::Named(names) => !names.is_disjoint(&used),
             Changed::Anything => true,
         });
-        if let StepAction::Once(block) = &rendered.steps[index].action {
+        let action = &rendered.steps[index].action;
+        if let Some(block) = action.ddl_block() {
             changed[index] = changed_by(block);
-        } else if deferred[index] {
+        } else if deferred[index] || matches!(action, StepAction::Rebuild(_)) {
             // A move makes its destination.
             changed[index] = Changed::Named(used);
         }
@@ -114,7 +115,13 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge) -> String {
 fn analyse(context: &mut Context) -> Preview {
     let mut preview = Preview { tables: Vec::new(), effects: Vec::new() };
     let statements = match &context.step().action {
-        StepAction::Once(block) | StepAction::Check(block) => block.statements(),
+        StepAction::Once(block) | StepAction::Check(block) | StepAction::Alter(block) => block.statements(),
+        StepAction::Rebuild(clauses) => {
+            if let Some(table) = context.catalog.table(&clauses.table) {
+                context.footprint.write(&table, "rebuild");
+            }
+            Vec::new()
+        }
         StepAction::Chunked(clauses) => {
             preview.tables = analyse_named_tables(context, clauses);
             statements_of(clauses)
@@ -181,6 +188,6 @@ fn follows_change_of_security(context: &Context) -> bool {
     };
     context.rendered.steps.iter().enumerate().any(|(index, step)| {
         context.rendered.order.precedes(index, context.index)
-            && matches!(&step.action, StepAction::Once(block) if block.statements().iter().any(may_change_security))
+            && step.action.ddl_block().is_some_and(|block| block.statements().iter().any(may_change_security))
     })
 }

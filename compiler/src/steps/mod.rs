@@ -20,6 +20,7 @@ mod family;
 mod generated;
 mod moving;
 pub(crate) mod once;
+pub(crate) mod online;
 mod pipe;
 mod statements;
 mod walk;

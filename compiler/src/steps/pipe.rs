@@ -66,7 +66,7 @@ fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &P
     let write = batch::splicers(source, &pipe.write);
     let action = ChunkAction::Pipe(Pipe {
         read: read.bound(BatchBounds::BatchTable, row_order(context, source, through, read)?),
-        command: context.rendered.commands[context.index].clone(),
+        command: context.rendered.command(context.index).to_vec(),
         write: write.iter().map(|statement| statement.bound(BatchBounds::OwnCondition, None)).collect(),
         timeout: through.timeout,
         is_reused: through.is_reused,

@@ -13,6 +13,7 @@ use crate::records::format::Format;
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepRecord, StepState};
 use crate::records::{self, StepId, migration, skips};
+use crate::steps::online::removal;
 
 /// A run that has passed every check, and what is to change in the records for it.
 struct Decision<'a> {
@@ -40,6 +41,15 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
         };
         if let Some(abandoned) = &decision.abandoned {
             abandon::prepare(engine, abandoned)?;
+        }
+        // What an online change has made is too big to drop in the transaction that follows.
+        let is_given_up = |step: &&StepRecord| {
+            decision.abandoned.is_some()
+                || decision.changes.resets.contains(&step.id)
+                || decision.changes.removals.contains(&step.id)
+        };
+        for step in last.iter().flat_map(|last| &last.steps).filter(|step| step.phase.is_some()).filter(is_given_up) {
+            removal::discard(engine, step.id)?;
         }
         let is_stored = engine.connect(&Setup::default())?.in_transaction(Access::Records, |connection| {
             if last.is_none() {
@@ -71,7 +81,7 @@ fn last_run(engine: &dyn Engine, request: &Request) -> Result<Option<RunRecord>,
 fn has_moved_on(then: Option<&RunRecord>, now: Option<&RunRecord>) -> bool {
     let (Some(then), Some(now)) = (then, now) else { return then.is_some() != now.is_some() };
     let is_same_step = |(then, now): (&StepRecord, &StepRecord)| {
-        then.id == now.id && then.revision == now.revision && then.is_done() == now.is_done()
+        then.id == now.id && then.revision == now.revision && then.progress() == now.progress()
     };
     then.number != now.number
         || (then.state == RunState::Done) != (now.state == RunState::Done)
@@ -114,7 +124,7 @@ fn decide<'a>(
         started_at: resumed.map_or_else(|| engine.now(), |run| Ok(run.started_at.clone()))?,
         ended_at: None,
         error: None,
-        steps: (0..job.steps.len()).map(|index| step_record(&rendered, index, resumed)).collect(),
+        steps: (0..rendered.step_names().len()).map(|index| step_record(&rendered, index, resumed)).collect(),
     };
     let mut changes = StepChanges { resets: steps_to_redo(request, &rendered, &run, resumed)?, removals: Vec::new() };
     if let Some(resumed) = resumed {
@@ -135,7 +145,8 @@ fn decide<'a>(
 
 /// A step as the job file has it now, with the progress that the resumed run has stored under its name.
 fn step_record(rendered: &Rendered, index: usize, resumed: Option<&RunRecord>) -> StepRecord {
-    let name = |index: usize| rendered.job.steps[index].name.value.clone();
+    let names = rendered.step_names();
+    let name = |index: usize| names[index].to_owned();
     let stored = resumed.and_then(|run| run.steps.iter().find(|step| step.name.eq_ignore_ascii_case(&name(index))));
     let new = || StepRecord { id: StepId(records::random_id()), ..StepRecord::default() };
     StepRecord {
@@ -154,7 +165,7 @@ fn steps_to_redo(
     resumed: Option<&RunRecord>,
 ) -> Result<Vec<StepId>, Error> {
     let Some(name) = &request.options.redo else { return Ok(Vec::new()) };
-    let first = step_named(request, name)?;
+    let first = step_named(rendered, name)?;
     if resumed.is_some_and(|run| run.redoing.as_ref() == Some(name)) {
         return Ok(Vec::new());
     }

@@ -2,12 +2,13 @@
 
 use rowmill_compiler::Program;
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::program::StepProgress;
 
 use crate::base::{Error, Request};
 use crate::db::Connection;
 use crate::engine::SessionSettings;
 use crate::records::runs::{RunRecord, RunState};
-use crate::records::steps::{StepRecord, StepState};
+use crate::records::steps::{StepKind, StepRecord, StepState};
 use crate::records::{self, StepId, chunks};
 use crate::steps;
 
@@ -123,6 +124,13 @@ impl Comparison<'_> {
             }
             return Ok(Effect::Reset);
         }
+        if step.progress() == StepProgress::Switched {
+            if self.is_unchanged(step) {
+                return Ok(Effect::Keep);
+            }
+            let help = "put it back, and correct its result in a new step";
+            return Err(self.refusal(format!("step `{name}` has made its change, so it cannot be amended"), help));
+        }
         // What its batches have prepared was made the old way, and has changed nothing.
         if now.is_some() && is_started && step.kind.changes_rows_at_end() {
             return Ok(Effect::Reset);
@@ -173,7 +181,7 @@ pub fn revise_steps(dialect: Dialect, old: &RunRecord, new: &mut RunRecord, chan
 pub fn set_step_kinds(run: &mut RunRecord, program: &Program) -> Result<(), Error> {
     for (record, step) in run.steps.iter_mut().zip(&program.steps) {
         let Some(kind) = steps::kind(step) else { continue };
-        if record.state == StepState::Started && kind.changes_rows_at_end() && record.kind != kind {
+        if record.state == StepState::Started && kind == StepKind::Aggregate && record.kind != kind {
             return Err(Error::refused(
                 format!("step `{}` has changed rows already, and cannot become an aggregate", step.name),
                 "give the new statement a step of its own",

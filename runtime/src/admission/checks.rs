@@ -4,7 +4,7 @@ use rowmill_compiler::Program;
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::{StepBody, listing};
 
-use super::{Admitted, compile, step_named};
+use super::{Admitted, compile, online, step_named};
 use crate::base::{Error, FaultKind, Only, Request};
 use crate::chunking::approach;
 use crate::chunking::planner::Planner;
@@ -41,7 +41,7 @@ fn check_database(
     for pipe in program.steps.iter().filter_map(|step| step.chunked()?.pipe()) {
         pipe::locate(&pipe.command, request.folder)?;
     }
-    for (record, step) in run.steps.iter().zip(&program.steps) {
+    for (record, step) in run.steps.iter().zip(&program.steps).filter(|(_, step)| !step.is_online()) {
         let Some(chunked) = step.chunked().filter(|chunked| has_stored_keys(engine, record, chunked)) else { continue };
         let chunked = &record.resumed(chunked);
         if let Some(message) = why_checkpoints_are_void(record, chunked) {
@@ -51,7 +51,8 @@ fn check_database(
             check_keys(engine, admitted, record, chunked)?;
         }
     }
-    engine.check_environment(&PlannedRun { rendered, program, steps: &run.steps, setup })
+    engine.check_environment(&PlannedRun { rendered, program, steps: &run.steps, setup })?;
+    online::check(engine, request, admitted)
 }
 
 fn check_reviewed(engine: &dyn Engine, request: &Request, admitted: &Admitted, reviewed: &str) -> Result<(), Error> {
@@ -64,8 +65,7 @@ fn check_reviewed(engine: &dyn Engine, request: &Request, admitted: &Admitted, r
     }
     // A step that was waiting for the job's own DDL was reviewed as it is written, as a new run would list it.
     if !engine.dialect().replays_ddl_when_compiling() {
-        let none_finished = vec![false; program.steps.len()];
-        let as_new_run = compile::program(engine, request, &admitted.rendered, &admitted.setup, &none_finished);
+        let as_new_run = compile::program(engine, request, &admitted.rendered, &admitted.setup, &[]);
         if as_new_run.is_ok_and(|as_new_run| still_to_run(&as_new_run) == reviewed) {
             return Ok(());
         }
@@ -164,7 +164,7 @@ fn refuse_only(message: String) -> Error {
 /// Whether the step or the chunk that `--only` names can run by itself.
 fn check_only(engine: &dyn Engine, request: &Request, admitted: &Admitted, only: &Only) -> Result<(), Error> {
     let name = &only.step;
-    let index = step_named(request, name)?;
+    let index = step_named(&admitted.rendered, name)?;
     for (earlier, record) in admitted.run.steps.iter().enumerate() {
         if admitted.program.order.precedes(earlier, index) && !record.is_done() {
             return Err(refuse_only(format!("step `{name}` waits for step `{}`, which has not finished", record.name)));

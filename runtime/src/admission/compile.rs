@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use rowmill_compiler::job::{Attachment, Job};
+use rowmill_compiler::program::StepProgress;
 use rowmill_compiler::{Program, Rendered};
 
 use crate::base::{Error, Request, destination_file};
@@ -16,13 +17,13 @@ pub struct Compilation {
     pub schema: Fingerprints,
 }
 
-/// Compiles the steps that are not `finished`.
+/// `progress` has that of each step, or is empty for a new run.
 pub fn program(
     engine: &dyn Engine,
     request: &Request,
     rendered: &Rendered,
     setup: &Setup,
-    finished: &[bool],
+    progress: &[StepProgress],
 ) -> Result<Program, Error> {
     // Where there is nothing to attach, the compiler says so.
     if engine.dialect().attaches_files() {
@@ -30,7 +31,7 @@ pub fn program(
             check_attachment(request.job, name, path)?;
         }
     }
-    Ok(rowmill_compiler::compile(rendered, &mut *engine.catalog(setup)?, finished)?)
+    Ok(rowmill_compiler::compile(rendered, &mut *engine.catalog(setup)?, progress)?)
 }
 
 /// Compiles the steps that have not finished. The schema's fingerprints are taken first, so that a change in between
@@ -50,9 +51,9 @@ pub fn with_schema(
     } else {
         Ok(Fingerprints::new())
     };
-    let finished: Vec<_> = steps.iter().map(StepRecord::is_done).collect();
+    let progress: Vec<_> = steps.iter().map(StepRecord::progress).collect();
     // What is wrong with a file or a setting is said best by the compiler, so its error comes first.
-    let program = program(engine, request, rendered, setup, &finished)?;
+    let program = program(engine, request, rendered, setup, &progress)?;
     Ok(Compilation { program, schema: schema? })
 }
 

@@ -7,6 +7,7 @@ mod admitted;
 mod amendment;
 mod checks;
 pub mod compile;
+pub mod online;
 mod reload;
 mod step_name;
 mod values;

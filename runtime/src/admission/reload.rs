@@ -45,7 +45,7 @@ fn compile_again(
             };
         // Another process may have finished a step meanwhile, and changed the schema with it.
         let steps = load_steps(connection, &admitted.run.steps)?;
-        if steps.iter().map(StepRecord::is_done).eq(admitted.run.steps.iter().map(StepRecord::is_done)) {
+        if steps.iter().map(StepRecord::progress).eq(admitted.run.steps.iter().map(StepRecord::progress)) {
             return Err(error);
         }
         admitted.run.steps = steps;
@@ -71,8 +71,8 @@ fn load_steps(connection: &mut dyn Connection, known: &[StepRecord]) -> Result<V
 fn store_new_kinds(connection: &mut dyn Connection, admitted: &mut Admitted) -> Result<(), Fault> {
     let run = &mut admitted.run;
     for (index, (record, step)) in run.steps.iter_mut().zip(&admitted.program.steps).enumerate() {
-        if record.kind == StepKind::Unknown
-            && let Some(kind) = crate::steps::kind(step)
+        if let Some(kind) = crate::steps::kind(step)
+            && (record.kind == StepKind::Unknown || (step.is_online() && kind != record.kind))
         {
             record.kind = kind;
             connection.in_transaction(Access::Write, |connection| {

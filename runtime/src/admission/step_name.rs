@@ -1,12 +1,13 @@
 //! Finds the step that a flag names.
 
+use rowmill_compiler::Rendered;
 use rowmill_compiler::base::diagnostic;
 
-use crate::base::{Error, Request};
+use crate::base::Error;
 
 /// Its index in the job.
-pub fn step_named(request: &Request, name: &str) -> Result<usize, Error> {
-    let names: Vec<_> = request.job.steps.iter().map(|step| step.name.value.as_str()).collect();
+pub fn step_named(rendered: &Rendered, name: &str) -> Result<usize, Error> {
+    let names = rendered.step_names();
     if let Some(index) = names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
         return Ok(index);
     }

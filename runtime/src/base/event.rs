@@ -1,5 +1,7 @@
 //! What a run reports as it goes. The names are those of `--log json`.
 
+use std::fmt;
+
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +23,7 @@ pub enum Event {
         run: i64,
         resumed: bool,
     },
-    /// With no chunks for a `once` or `check` step.
+    /// With no chunks for a step that goes through no source.
     StepStarted {
         step: String,
         chunks: Option<usize>,
@@ -31,6 +33,11 @@ pub enum Event {
         step: String,
         chunk: usize,
         wave: usize,
+    },
+    /// An online change has come to another phase.
+    Phase {
+        step: String,
+        phase: OnlinePhase,
     },
     GatePassed {
         step: String,
@@ -67,6 +74,39 @@ pub enum Event {
 impl Event {
     pub fn warning(diagnostic: Diagnostic) -> Self {
         Self::Warning { message: diagnostic.message.clone(), diagnostic: Box::new(diagnostic) }
+    }
+}
+
+/// What an online change is doing. The names are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnlinePhase {
+    Preparing,
+    Copying,
+    Indexing,
+    Validating,
+    CatchingUp,
+    /// The application writes faster than its changes are taken in.
+    FallingBehind,
+    Comparing,
+    ReadyToSwap,
+    /// The switch has been made, and cannot be taken back.
+    CleaningUp,
+}
+
+impl fmt::Display for OnlinePhase {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Preparing => "preparing",
+            Self::Copying => "copying rows",
+            Self::Indexing => "building indexes",
+            Self::Validating => "validating constraints",
+            Self::CatchingUp => "catching up",
+            Self::FallingBehind => "falling behind the application",
+            Self::Comparing => "comparing",
+            Self::ReadyToSwap => "ready to swap",
+            Self::CleaningUp => "cleaning up",
+        })
     }
 }
 

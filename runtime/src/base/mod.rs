@@ -9,7 +9,7 @@ mod result_set;
 pub mod suspension;
 
 pub use self::error::{Error, Refusal};
-pub use self::event::{Event, Progress};
+pub use self::event::{Event, OnlinePhase, Progress};
 pub use self::fault::{FailedBatch, Failure, Fault, FaultKind};
 pub use self::request::{Only, Options, Request, cpus, destination_file};
 pub use self::result_set::ResultSet;

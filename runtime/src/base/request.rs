@@ -27,6 +27,7 @@ pub struct Options {
     pub abandon: bool,
     pub amend: bool,
     pub same_keys: bool,
+    pub postpone_swap: bool,
     pub redo: Option<String>,
     pub only: Option<Only>,
     pub retry_skipped: bool,

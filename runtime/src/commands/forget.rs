@@ -9,6 +9,7 @@ use crate::engine::Engine;
 use crate::pace::WAITING_PAUSE;
 use crate::records::format;
 use crate::records::runs::{self, RunState};
+use crate::steps::online::removal;
 
 /// Gives the names of the steps whose move between files may have left its last batch in both.
 pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>, Error> {
@@ -20,6 +21,10 @@ pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>
     let mut connection = engine.connect(&Setup::default())?;
     check_may_forget(engine, &mut *connection, job, force)?;
     let unreleased_steps = release_archives(engine, job)?;
+    for step in runs::last(&mut *connection, job)?.iter().flat_map(|run| &run.steps).filter(|step| step.phase.is_some())
+    {
+        removal::discard(engine, step.id)?;
+    }
     connection.in_transaction(Access::Records, |connection| {
         // Another process may have started it since.
         check_may_forget(engine, connection, job, force)?;

@@ -6,7 +6,7 @@ use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
-use crate::admission::compile;
+use crate::admission::{compile, online};
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::chunking::planner::Planner;
 use crate::chunking::{approach, seek};
@@ -29,8 +29,7 @@ pub struct Compiled<'a> {
 pub fn compile<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compiled<'a>, Error> {
     let rendered = render(request.job, bind(&request.job.params, request.settings, &Values::new())?, &engine.name())?;
     let now = engine.now()?;
-    let finished = vec![false; request.job.steps.len()];
-    let program = compile::program(engine, request, &rendered, &Setup::for_job(request, &rendered, &now), &finished)?;
+    let program = compile::program(engine, request, &rendered, &Setup::for_job(request, &rendered, &now), &[])?;
     Ok(Compiled { rendered, program, now, stored_steps: None })
 }
 
@@ -42,16 +41,16 @@ pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compi
     let Some(run) = last_run.filter(|run| run.state != RunState::Done) else { return compile(engine, request) };
     let rendered = render(job, bind(&job.params, request.settings, &run.values)?, &engine.name())?;
     let mut stored_steps = Vec::new();
-    for (index, step) in job.steps.iter().enumerate() {
+    for (index, name) in rendered.step_names().into_iter().enumerate() {
         let is_same_step = |record: &&StepRecord| {
-            record.name.eq_ignore_ascii_case(&step.name.value)
+            record.name.eq_ignore_ascii_case(name)
                 && engine.dialect().same_tokens(&record.definition.rows, &rendered.definition(index).rows)
         };
         stored_steps.push(run.steps.iter().find(is_same_step).cloned().unwrap_or_default());
     }
-    let finished: Vec<_> = stored_steps.iter().map(StepRecord::is_done).collect();
+    let progress: Vec<_> = stored_steps.iter().map(StepRecord::progress).collect();
     let now = run.started_at;
-    let program = compile::program(engine, request, &rendered, &Setup::for_job(request, &rendered, &now), &finished)?;
+    let program = compile::program(engine, request, &rendered, &Setup::for_job(request, &rendered, &now), &progress)?;
     Ok(Compiled { rendered, program, now, stored_steps: Some(stored_steps) })
 }
 
@@ -67,8 +66,13 @@ impl Compiled<'_> {
         let connection = &mut *engine.connect(&Setup::for_job(request, &self.rendered, &self.now))?;
         let mut plans = Vec::new();
         for (index, step) in self.program.steps.iter().enumerate() {
+            let mut about_online = Vec::new();
+            if let Some(change) = step.online() {
+                about_online.push(change.way.to_owned());
+                about_online.extend(online::space_needed(engine, connection, change)?);
+            }
             let Some(chunked) = step.chunked() else {
-                plans.push(StepPlan::default());
+                plans.push(StepPlan { approach: about_online, ..StepPlan::default() });
                 continue;
             };
             let mut plan = match self.stored_steps.as_ref().map(|steps| &steps[index]) {
@@ -93,6 +97,9 @@ impl Compiled<'_> {
                     }
                 }
             };
+            if step.is_online() {
+                plan.approach = about_online;
+            }
             let order = plan.chunked.as_ref().unwrap_or(chunked).order();
             for chunk in &mut plan.chunks {
                 chunk.segments = seek::segments(connection, order, &chunk.range)?;

@@ -6,7 +6,7 @@ use std::fmt;
 use rowmill_compiler::base::diagnostic;
 use serde::Serialize;
 
-use crate::base::{Error, Fault};
+use crate::base::{Error, Fault, OnlinePhase};
 use crate::db::{Access, Connection, Setup};
 use crate::engine::Engine;
 use crate::engine::live::LiveStatus;
@@ -57,6 +57,8 @@ pub struct StepStatus {
     pub name: String,
     pub kind: StepKind,
     pub state: State,
+    /// That of an online change which is under way.
+    pub phase: Option<OnlinePhase>,
     pub after: Vec<String>,
     pub chunks: usize,
     pub chunks_done: usize,
@@ -185,6 +187,7 @@ fn step_status(
         name: step.name,
         kind: step.kind,
         state,
+        phase: step.phase,
         after: step.waits_for,
         chunks: chunks.len(),
         chunks_done: chunks.iter().filter(|chunk| chunk.state == ChunkState::Done).count(),

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use rowmill_compiler::program::StepBody;
-
+use super::transaction::Ddl;
 use super::{RunContext, StepContext, StepTransaction};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Purpose, Setup};
@@ -43,7 +42,16 @@ impl<'a> StepConnection<'a> {
     }
 
     pub fn begin(&mut self) -> Result<StepTransaction<'_>, Fault> {
-        StepTransaction::begin(self.run, self.step, &mut *self.connection, &mut *self.schema, &mut *self.keys)
+        self.begin_with(if self.step.chunked.is_some() { Ddl::None } else { Ddl::May })
+    }
+
+    /// For a transaction of a chunked step that may change the schema.
+    pub fn begin_ddl(&mut self) -> Result<StepTransaction<'_>, Fault> {
+        self.begin_with(Ddl::May)
+    }
+
+    fn begin_with(&mut self, ddl: Ddl) -> Result<StepTransaction<'_>, Fault> {
+        StepTransaction::begin(self.run, self.step, &mut *self.connection, &mut *self.schema, &mut *self.keys, ddl)
     }
 
     /// See [`RunContext::verify_progress`].
@@ -63,7 +71,7 @@ impl<'a> StepConnection<'a> {
         }
         let mut verified = self.verify_progress().map(drop);
         // A statement that fails outside a transaction can leave DDL of its own behind, such as an invalid index.
-        let is_atomic = !matches!(&self.step.step.body, StepBody::Once(once) if once.outside_transaction);
+        let is_atomic = self.step.chunked.is_some() || !self.step.step.runs_outside_transaction();
         if verified.is_ok() && is_atomic {
             verified = self.verify_schema();
         }

@@ -19,8 +19,8 @@ use crate::admission::Admitted;
 use crate::base::mutex::lock;
 use crate::base::{Event, Failure, Fault, FaultKind, Request};
 use crate::db::Connection;
-use crate::engine::Engine;
 use crate::engine::live::Control;
+use crate::engine::{Engine, SchemaScope};
 use crate::pace::throttle;
 use crate::records::runs::RunRecord;
 use crate::records::steps::StoredProgress;
@@ -121,6 +121,14 @@ impl<'a> RunContext<'a> {
     /// Every worker stops before its next batch.
     pub fn halt(&self) {
         self.is_halted.store(true, Relaxed);
+    }
+
+    /// Adds the schema that a step's open transaction has made, where the compiler has foreseen that.
+    pub fn note_own_ddl(&self, step: &StepContext, connection: &mut dyn Connection) -> Result<(), Fault> {
+        if connection.dialect().replays_ddl_when_compiling() {
+            self.schemas.add(self.engine.schema_watcher(&step.setup, SchemaScope::All).read(connection)?);
+        }
+        Ok(())
     }
 
     /// Fails if the run is stopping.

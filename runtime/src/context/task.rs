@@ -17,7 +17,7 @@ pub enum TaskKind {
     Chunk(usize),
     /// Ask the gate after this wave.
     Gate(usize),
-    /// End the step. For one that is not chunked, this is all its work.
+    /// End the step. For one that is not chunked this is all its work, and for a rebuild all that follows the copy.
     Finish,
 }
 
@@ -27,6 +27,8 @@ pub enum TaskOutcome {
     Done,
     /// The step cannot finish until its skips are retried or accepted, so those after it do not start.
     HasSkips,
+    /// A rebuild is ready for its swap, which is left to a later run.
+    Postponed,
     /// Another process is working on it.
     LockedElsewhere,
     /// Other processes have used up the step's degree.

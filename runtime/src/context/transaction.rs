@@ -24,6 +24,13 @@ pub struct StepTransaction<'t> {
     verifies_schema_at_commit: bool,
 }
 
+/// Whether a transaction runs DDL, and so must verify the schema before its work.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ddl {
+    May,
+    None,
+}
+
 impl<'t> StepTransaction<'t> {
     pub(super) fn begin(
         run: &'t RunContext<'t>,
@@ -31,6 +38,7 @@ impl<'t> StepTransaction<'t> {
         connection: &'t mut dyn Connection,
         schema: &'t mut dyn SchemaWatcher,
         keys: &'t mut dyn KeyVerifier,
+        ddl: Ddl,
     ) -> Result<Self, Fault> {
         let mut transaction = Transaction::begin(connection)?;
         // The lock that a single writer was waiting for is the one that it now has.
@@ -39,9 +47,9 @@ impl<'t> StepTransaction<'t> {
         }
         let progress = run.verify_progress(step, transaction.connection())?;
         // With many writers, DDL does not wait for a transaction to end, only for its locks. So the schema is verified
-        // once the work has taken those. That cannot be done for a `once` step, which may change the schema itself.
+        // once the work has taken those. That cannot be done for one that may change the schema itself.
         let verifies_schema_at_commit =
-            !run.engine.writers().is_single() && step.chunked.is_some() && !step.has_met_new_schema.load(Relaxed);
+            !run.engine.writers().is_single() && ddl == Ddl::None && !step.has_met_new_schema.load(Relaxed);
         if !verifies_schema_at_commit {
             run.schemas.verify(&schema.read(transaction.connection())?)?;
         }
@@ -96,6 +104,10 @@ impl<'t> StepTransaction<'t> {
 
     /// Stores what it will take to see that the source's keys still name the same rows.
     pub fn store_key_fingerprint(&mut self, keyed: &KeyedSource, checkpoint: Option<&Bound>) -> Result<(), Fault> {
+        // Such a step goes by its table's version, and starts over by itself.
+        if self.step.step.is_online() {
+            return Ok(());
+        }
         let connection = self.transaction.connection();
         let fingerprint = self.keys.fingerprint(connection, keyed, checkpoint)?;
         steps::set_key_fingerprint(connection, self.step.id, &fingerprint)

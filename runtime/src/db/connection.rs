@@ -103,6 +103,12 @@ pub trait ServerSession {
     /// with all that came after it.
     fn commit_without_waiting(&mut self);
 
+    /// Has all the statements of the next transaction that writes see the database as its first does.
+    fn use_one_snapshot(&mut self);
+
+    /// Lets the open transaction's statements take any time, unless the job has set a limit itself.
+    fn lift_time_limit(&mut self);
+
     /// Gathers statistics on a table of rowmill's own that has just been filled.
     fn analyze(&mut self, table: &str) -> Result<(), Fault>;
 }

@@ -64,6 +64,8 @@ pub enum ReadLoad {
     Little,
     Scans,
     Sorts,
+    /// Sorts of a whole table, which go through temporary files.
+    BigSorts,
 }
 
 impl Setup {

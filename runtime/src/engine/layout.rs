@@ -24,3 +24,11 @@ pub struct SizedPartition {
     pub partition: Partition,
     pub pages: u64,
 }
+
+/// In bytes.
+#[derive(Default)]
+pub struct DiskSpace {
+    /// About what an online change takes until it has cleaned up, if every row stays. It is 0 if that is not known.
+    pub needed: u64,
+    pub free: Option<u64>,
+}

@@ -12,7 +12,9 @@ mod writers;
 
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::catalog::key::Bound;
+use rowmill_compiler::catalog::stored::StoredTable;
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::generate::online::OnlineChange;
 use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
@@ -21,7 +23,7 @@ use rowmill_compiler::{Program, Rendered};
 pub(crate) use self::change_counter::{ChangeCounter, TableChanges};
 pub(crate) use self::destination::{MoveDestination, MovingStep, check_moved_rows, destination_label};
 pub(crate) use self::keys::KeyVerifier;
-pub(crate) use self::layout::{FEW_PAGES, SizedPartition, SourceLayout};
+pub(crate) use self::layout::{DiskSpace, FEW_PAGES, SizedPartition, SourceLayout};
 use self::live::LiveRuns;
 pub(crate) use self::schema::{Fingerprints, SchemaPart, SchemaScope, SchemaWatcher};
 pub(crate) use self::settings::SessionSettings;
@@ -85,6 +87,13 @@ pub trait Engine: RecordStore + LiveRuns + Send + Sync {
         keyed: &KeyedSource,
         search: Option<&RowSearch>,
     ) -> Result<SourceLayout, Fault>;
+
+    /// How a table is stored, on an engine whose b-trees rowmill builds and empties itself. `name` may be that of an index.
+    fn stored_table(&self, _connection: &mut dyn Connection, _name: &str) -> Result<Option<StoredTable>, Fault> {
+        Ok(None)
+    }
+
+    fn disk_space(&self, connection: &mut dyn Connection, change: &OnlineChange) -> Result<DiskSpace, Fault>;
 
     /// Keys that lie about so many storage pages apart, found without reading the rows. They need not be sorted, or be
     /// those of rows that exist. Absent if the storage cannot tell.

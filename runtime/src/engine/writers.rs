@@ -23,6 +23,12 @@ pub trait SharedDatabase: Sync {
     /// Whether an index that is built outside a transaction is there and valid. What a build that was cut short has
     /// left is dropped.
     fn recover_index(&self, connection: &mut dyn Connection, index: &str, table: &str) -> Result<bool, Fault>;
+
+    /// The [text](rowmill_compiler::catalog::description::TableDescription::text) of a table's description.
+    fn description(&self, connection: &mut dyn Connection, table: &str) -> Result<String, Fault>;
+
+    /// Takes back what default privileges have granted on a table that has just been made.
+    fn revoke_default_grants(&self, connection: &mut dyn Connection, schema: &str, table: &str) -> Result<(), Fault>;
 }
 
 impl Writers<'_> {

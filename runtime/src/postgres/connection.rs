@@ -55,6 +55,7 @@ pub struct PostgresConnection {
     output: SessionOutput,
     uses_exact_output: bool,
     uses_login_role: bool,
+    uses_one_snapshot: bool,
     /// The open transaction, and a read that is nested in it.
     open: Vec<Access>,
     /// A statement has failed, after which the server would answer a `COMMIT` by rolling back.
@@ -91,6 +92,7 @@ impl PostgresConnection {
             output: SessionOutput::Unknown,
             uses_exact_output: false,
             uses_login_role: false,
+            uses_one_snapshot: false,
             open: Vec::new(),
             is_aborted: false,
             described: HashMap::new(),
@@ -314,11 +316,15 @@ impl Connection for PostgresConnection {
     /// Nothing is sent until the transaction's first statement.
     fn begin(&mut self, access: Access) -> Result<(), Fault> {
         const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+        const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ";
         let is_nested = !self.open.is_empty();
         match access {
             Access::Read if is_nested => self.session.queue("SAVEPOINT rowmill"),
-            Access::Read => self.session.queue("BEGIN ISOLATION LEVEL REPEATABLE READ"),
-            Access::Write => self.session.queue_all([BEGIN_WRITE, SHORT_LOCK_WAIT, "SET LOCAL jit = off"]),
+            Access::Read => self.session.queue(BEGIN_SNAPSHOT),
+            Access::Write => {
+                let begin = if std::mem::take(&mut self.uses_one_snapshot) { BEGIN_SNAPSHOT } else { BEGIN_WRITE };
+                self.session.queue_all([begin, SHORT_LOCK_WAIT, "SET LOCAL jit = off"]);
+            }
             Access::Records => {
                 self.session.queue_all([BEGIN_WRITE, "SET LOCAL lock_timeout = '30s'"]);
                 self.session.queue(format!("SELECT pg_advisory_xact_lock({RECORDS_LOCK})"));
@@ -432,6 +438,16 @@ impl ServerSession for PostgresConnection {
     fn commit_without_waiting(&mut self) {
         if self.setting("synchronous_commit").is_none() {
             self.session.queue(QUICK_COMMIT);
+        }
+    }
+
+    fn use_one_snapshot(&mut self) {
+        self.uses_one_snapshot = true;
+    }
+
+    fn lift_time_limit(&mut self) {
+        if self.setting("statement_timeout").is_none() {
+            self.session.queue("SET LOCAL statement_timeout = 0");
         }
     }
 

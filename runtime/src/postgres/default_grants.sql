@@ -5,5 +5,5 @@ FROM pg_class c
 JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_default_acl d ON d.defaclrole = c.relowner AND d.defaclnamespace IN (0, n.oid) AND d.defaclobjtype = 'r'
 CROSS JOIN aclexplode(d.defaclacl) AS granted
-WHERE n.nspname = :1 AND c.relname::text LIKE :2 AND c.relkind IN ('r', 'v') AND granted.grantee <> c.relowner
+WHERE n.nspname = :1 AND c.relname::text LIKE :2 AND c.relkind IN ('r', 'p', 'v') AND granted.grantee <> c.relowner
   AND pg_has_role(c.relowner, 'USAGE')

@@ -7,6 +7,7 @@ use rowmill_compiler::Rendered;
 use rowmill_compiler::catalog::Catalog;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::generate::online::OnlineChange;
 use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
@@ -24,14 +25,16 @@ use super::lag::{LagTracker, WalPositions};
 use super::schema_watcher::PostgresSchemaWatcher;
 use super::session::Session;
 use super::session_pool::{PooledSession, SessionPool};
-use super::{environment, layout, privileges, record_sets, record_tables, settings, shared_database, split_points};
+use super::{
+    description, environment, layout, privileges, record_sets, record_tables, settings, shared_database, split_points,
+};
 use crate::base::mutex::lock;
 use crate::base::{Error, Fault};
 use crate::db::{CommitHook, Connection, Purpose, Setup, params};
 use crate::engine::live::{Control, Heartbeat, LiveRuns, LiveStatus};
 use crate::engine::{
-    ChangeCounter, Engine, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher, SessionSettings,
-    SharedDatabase, SizedPartition, SourceLayout, Spacing, Writers,
+    ChangeCounter, DiskSpace, Engine, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher,
+    SessionSettings, SharedDatabase, SizedPartition, SourceLayout, Spacing, Writers,
 };
 use crate::records::{self, RecordStore, StepId, runs};
 
@@ -209,6 +212,14 @@ impl SharedDatabase for Postgres {
     fn recover_index(&self, connection: &mut dyn Connection, index: &str, table: &str) -> Result<bool, Fault> {
         shared_database::recover_index(connection, index, table)
     }
+
+    fn description(&self, connection: &mut dyn Connection, table: &str) -> Result<String, Fault> {
+        Ok(description::read(connection, table)?.text)
+    }
+
+    fn revoke_default_grants(&self, connection: &mut dyn Connection, schema: &str, table: &str) -> Result<(), Fault> {
+        privileges::revoke_defaults_on(connection, schema, table)
+    }
 }
 
 impl Engine for Postgres {
@@ -288,6 +299,12 @@ impl Engine for Postgres {
         tables: &[String],
     ) -> Result<Box<dyn ChangeCounter>, Fault> {
         Ok(Box::new(StatisticsCounter::start(connection, tables)?))
+    }
+
+    fn disk_space(&self, connection: &mut dyn Connection, change: &OnlineChange) -> Result<DiskSpace, Fault> {
+        let sql = "SELECT coalesce(pg_total_relation_size(to_regclass(:1)), 0)";
+        let needed = if change.copy.is_some() { connection.value(sql, params![change.table.sql()])? } else { 0 };
+        Ok(DiskSpace { needed, free: None })
     }
 
     fn source_layout(

@@ -51,7 +51,8 @@ pub fn check_exposure(connection: &mut dyn Connection, records_schema: &str, run
         return Err(vec![refusal].into());
     }
     let records = record_sets::all(connection)?.into_iter().find(|set| set.schema == records_schema);
-    for (written, step) in steps.iter().zip(&run.program.steps) {
+    for (index, step) in run.program.steps.iter().enumerate() {
+        let written = run.rendered.written_step(index);
         if let Some(chunked) = step.chunked()
             && !written.allows(Rule::WiderAccess)
             && let Some(refusal) = privileges::wider_access(connection, chunked, records.as_ref())?

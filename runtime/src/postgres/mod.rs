@@ -8,6 +8,7 @@ mod blockers;
 mod catalog;
 mod change_counter;
 mod connection;
+mod description;
 mod destination;
 mod engine;
 mod environment;

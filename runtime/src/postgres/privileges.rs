@@ -28,9 +28,14 @@ fn as_pattern(name: &str) -> String {
     name.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_")
 }
 
+/// For a table that has just been made.
+pub fn revoke_defaults_on(connection: &mut dyn Connection, schema: &str, table: &str) -> Result<(), Fault> {
+    revoke_defaults(connection, schema, &as_pattern(table))
+}
+
 /// For a destination that has just been made.
 pub fn copy_from_source(connection: &mut dyn Connection, table: &MovedTable) -> Result<(), Fault> {
-    revoke_defaults(connection, &table.to.schema, &as_pattern(&table.to.name))?;
+    revoke_defaults_on(connection, &table.to.schema, &table.to.name)?;
     run_all(connection, include_str!("source_grants.sql"), params![table.from.sql(), table.to.sql()])
 }
 
@@ -43,7 +48,7 @@ pub fn grant_to_job_runners(
 ) -> Result<(), Fault> {
     let dialect = Dialect::Postgres;
     let table = format!("{}.{name}", dialect.ident(schema));
-    revoke_defaults(connection, schema, &as_pattern(name))?;
+    revoke_defaults_on(connection, schema, name)?;
     if let Some(role) = job_role {
         connection
             .execute(&format!("GRANT SELECT, INSERT, DELETE ON {table} TO {}", dialect.ident(role)), params![])?;

@@ -24,6 +24,17 @@ pub fn check(connection: &mut dyn Connection, program: &Program, records: &str) 
              {ALLOW}"
         ))));
     }
+    for change in program.steps.iter().filter_map(|step| step.online()).filter(|change| change.copy.is_some()) {
+        if let Some(name) = covering(connection, &change.table.schema)? {
+            let message = format!(
+                "publication {name} would take in the copy of `{}`, which its subscribers lack",
+                change.table.sql()
+            );
+            return Ok(Some(
+                Rule::Publication.error(message).help(format!("have it name the application's tables; {ALLOW}")),
+            ));
+        }
+    }
     for chunked in program.steps.iter().filter_map(|step| step.chunked()) {
         let Some(action) = chunked.as_move() else { continue };
         for destination in action.tables.iter().map(|table| &table.to) {

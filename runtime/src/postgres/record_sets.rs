@@ -139,7 +139,8 @@ pub fn find_job<'a>(
 fn text_of(job: &Job) -> String {
     let step = |step: &rowmill_compiler::job::Step| match &step.action {
         StepAction::Chunked(clauses) => format!("\nsource {}\n", clauses.source.table),
-        StepAction::Once(sql) | StepAction::Check(sql) => format!("\n{}\n", sql.of(&job.text)),
+        StepAction::Once(sql) | StepAction::Check(sql) | StepAction::Alter(sql) => format!("\n{}\n", sql.of(&job.text)),
+        StepAction::Rebuild(clauses) => format!("\nrebuild {}\n", clauses.table),
     };
     job.steps.iter().map(step).collect()
 }

@@ -227,6 +227,7 @@ impl IndexColumnEntry {
 
 #[derive(Deserialize)]
 struct ForeignKeyEntry {
+    name: String,
     parent: i64,
     /// Whether it is the copy, for one partition, of a key that refers to a partitioned table.
     is_inherited: bool,
@@ -242,6 +243,7 @@ impl ForeignKeyEntry {
     fn into_foreign_key(self, names: &HashMap<i64, Table>) -> Option<ForeignKey> {
         let parent = names.get(&self.parent)?;
         Some(ForeignKey {
+            name: self.name,
             columns: self.columns,
             parent_schema: parent.schema.clone(),
             parent: parent.name.clone(),

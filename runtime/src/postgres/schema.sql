@@ -1,4 +1,4 @@
--- Every table and view outside the system's schemas, each as one JSON object.
+-- Every table and view outside the system's schemas, each as one JSON object. What rowmill has added to one is left out.
 WITH RECURSIVE
 -- Each partition or child table, with every table above it.
 lineage (descendant, ancestor) AS (
@@ -112,10 +112,11 @@ SELECT json_build_object(
         FROM generate_series(0, i.indnkeyatts - 1) AS k
         ORDER BY k))
     FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid
-    WHERE i.indrelid = c.oid AND i.indisvalid
+    WHERE i.indrelid = c.oid AND i.indisvalid AND x.relname !~ '^rowmill_'
     ORDER BY x.relname),
   'foreign_keys', ARRAY(
     SELECT json_build_object(
+      'name', k.conname,
       'parent', k.confrelid::bigint,
       'is_inherited', k.conparentid <> 0,
       -- A key is enforced by triggers. From PostgreSQL 18 it may be NOT ENFORCED, and have none.
@@ -131,7 +132,7 @@ SELECT json_build_object(
         SELECT attname FROM unnest(k.confkey) WITH ORDINALITY AS u (number, ordinal)
         JOIN pg_attribute ON attrelid = k.confrelid AND attnum = number ORDER BY ordinal))
     FROM pg_constraint k
-    WHERE k.conrelid = c.oid AND k.contype = 'f'
+    WHERE k.conrelid = c.oid AND k.contype = 'f' AND k.conname !~ '^rowmill_'
       -- A partition's copy of its parent's key is left out. A copy for a partition of the table referred to is not.
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid <> c.oid)
     ORDER BY k.conname),
@@ -152,7 +153,7 @@ SELECT json_build_object(
       -- Up to PostgreSQL 14, a partition's copy of a trigger counts as internal, as those of constraints do.
       -- An oid below 16384 is that of something built in.
       WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE firing_mode)
-        AND tgrelid = ANY (c.oid || below.descendants)
+        AND tgrelid = ANY (c.oid || below.descendants) AND tgname !~ '^rowmill_'
       UNION
       SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
       FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE firing_mode)

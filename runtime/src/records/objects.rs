@@ -1,27 +1,39 @@
 //! The register of the objects that a run owns: one row in `rowmill_object` for each that a step has made for itself.
 //!
-//! An object is made and registered in one transaction, and is only ever dropped from here. So the end of a step, an
+//! An object is made and registered in one transaction, and is only ever dropped through here. So the end of a step, an
 //! amendment and `forget` all clean up in the same way, whatever the kind of step, and a crash leaves nothing unlisted.
 
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::generate::online::{ObjectKind, OwnObject};
 use serde::{Deserialize, Serialize};
 
-use super::encoding::{damaged, read_all, to_name};
-use super::format::Format;
+use super::encoding::{damaged, read_all, to_json, to_name};
+use super::format::{Format, TABLES};
 use super::{RecordStore, StepId};
 use crate::base::Fault;
 use crate::db::{Connection, params};
 
-const REGISTER_COLUMNS: &str = "step BIGINT NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, PRIMARY KEY (step, name)";
+const REGISTER_COLUMNS: &str = "step BIGINT NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, in_schema TEXT NOT NULL, \
+                                of_table TEXT NOT NULL, covers TEXT, PRIMARY KEY (step, name, in_schema, of_table)";
+const IS_OBJECT: &str = "step = :1 AND name = :2 AND in_schema = :3 AND of_table = :4";
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum ObjectKind {
-    Table,
+pub struct Registered {
+    pub object: OwnObject,
+    /// For an index of SQLite's, the rows whose entries it has even if they hold a NULL. Absent if there are none.
+    pub coverage: Option<Coverage>,
 }
 
-struct Object {
-    kind: ObjectKind,
-    name: String,
+/// A range of row keys. It is stored as JSON.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Coverage {
+    pub lo: Option<Bound>,
+    pub hi: Option<Bound>,
+}
+
+impl Coverage {
+    pub fn range(&self) -> KeyRange {
+        KeyRange::new(self.lo.clone(), self.hi.clone())
+    }
 }
 
 /// A table that a step keeps among the records while it is under way.
@@ -32,7 +44,7 @@ pub enum StepTable {
 }
 
 impl StepTable {
-    /// Every variant must be here, or its tables cannot be dropped.
+    /// Every variant must be here, or its tables are not looked for among the records.
     const ALL: [Self; 2] = [Self::SavedKeys, Self::PartialAggregates];
 
     fn prefix(self) -> &'static str {
@@ -60,56 +72,83 @@ impl StepTable {
         step: StepId,
         definitions: &str,
     ) -> Result<(), Fault> {
-        let table = Object { kind: ObjectKind::Table, name: self.name(step) };
+        let table = self.object(step);
         drop_object(connection, step, &table)?;
         store.create_table(connection, &table.name, definitions)?;
-        register(connection, step, &table)
+        register(connection, step, &table, None)
+    }
+
+    fn object(self, step: StepId) -> OwnObject {
+        OwnObject { kind: ObjectKind::Table, schema: String::new(), table: String::new(), name: self.name(step) }
     }
 }
 
-impl Object {
-    fn drop_statement(&self) -> String {
-        match self.kind {
-            ObjectKind::Table => format!("DROP TABLE IF EXISTS {}", self.name),
-        }
+/// Adds an object to the register, in place of any with its name.
+pub fn register(
+    connection: &mut dyn Connection,
+    step: StepId,
+    object: &OwnObject,
+    coverage: Option<&Coverage>,
+) -> Result<(), Fault> {
+    unregister(connection, step, object)?;
+    let sql =
+        "INSERT INTO rowmill_object (step, name, in_schema, of_table, kind, covers) VALUES (:1, :2, :3, :4, :5, :6)";
+    let OwnObject { kind, schema, table, name } = object;
+    connection.execute(sql, params![step, &**name, &**schema, &**table, to_name(kind), to_json(coverage)])?;
+    Ok(())
+}
+
+pub fn unregister(connection: &mut dyn Connection, step: StepId, object: &OwnObject) -> Result<(), Fault> {
+    let values = params![step, &*object.name, &*object.schema, &*object.table];
+    connection.execute(&format!("DELETE FROM rowmill_object WHERE {IS_OBJECT}"), values)?;
+    Ok(())
+}
+
+pub fn drop_object(connection: &mut dyn Connection, step: StepId, object: &OwnObject) -> Result<(), Fault> {
+    connection.execute_all(object.drop_statement(connection.dialect()))?;
+    unregister(connection, step, object)
+}
+
+/// In an order in which they can be dropped.
+pub fn of_step(connection: &mut dyn Connection, step: StepId) -> Result<Vec<Registered>, Fault> {
+    let mut all =
+        read_all(connection, "SELECT * FROM rowmill_object WHERE step = :1 ORDER BY name", params![step], |row| {
+            let object = OwnObject {
+                kind: row.variant("kind")?,
+                schema: row.get("in_schema")?,
+                table: row.get("of_table")?,
+                name: row.get("name")?,
+            };
+            Ok(Registered { object, coverage: row.json("covers")? })
+        })?;
+    // The records are not to be trusted with the application's tables.
+    let is_own = |name: &str| name.starts_with("rowmill_") && !TABLES.contains(&name);
+    if all
+        .iter()
+        .any(|Registered { object, .. }| !is_own(&object.name) && object.drop_statement(connection.dialect()).is_some())
+    {
+        return Err(damaged("rowmill_object lists a table that is not rowmill's"));
     }
-}
-
-fn register(connection: &mut dyn Connection, step: StepId, object: &Object) -> Result<(), Fault> {
-    let sql = "INSERT INTO rowmill_object (step, name, kind) VALUES (:1, :2, :3)";
-    connection.execute(sql, params![step, &*object.name, to_name(object.kind)])?;
-    Ok(())
-}
-
-fn drop_object(connection: &mut dyn Connection, step: StepId, object: &Object) -> Result<(), Fault> {
-    connection.execute(&object.drop_statement(), params![])?;
-    connection.execute("DELETE FROM rowmill_object WHERE step = :1 AND name = :2", params![step, &*object.name])?;
-    Ok(())
+    all.sort_by_key(|registered| registered.object.kind);
+    Ok(all)
 }
 
 /// Drops all that a step owns, inside the caller's transaction.
 pub fn drop_all(connection: &mut dyn Connection, step: StepId, format: Format) -> Result<(), Fault> {
     if format == Format::V1 {
-        return connection.execute_all(possible_in_format_1(step).iter().map(Object::drop_statement));
+        let dialect = connection.dialect();
+        return connection
+            .execute_all(possible_in_format_1(step).iter().filter_map(|table| table.drop_statement(dialect)));
     }
-    let sql = "SELECT name, kind FROM rowmill_object WHERE step = :1";
-    let objects = read_all(connection, sql, params![step], |row| {
-        Ok(Object { kind: row.variant("kind")?, name: row.get("name")? })
-    })?;
-    for object in &objects {
-        // The name goes into SQL, and the records are not to be trusted with the application's tables.
-        if !StepTable::is_name(&object.name) {
-            return Err(damaged("rowmill_object lists a table that is not rowmill's"));
-        }
-        drop_object(connection, step, object)?;
+    for registered in of_step(connection, step)? {
+        drop_object(connection, step, &registered.object)?;
     }
     Ok(())
 }
 
 /// Format 1 had no register, and a step could only have these tables.
-fn possible_in_format_1(step: StepId) -> [Object; 2] {
-    [StepTable::SavedKeys, StepTable::PartialAggregates]
-        .map(|table| Object { kind: ObjectKind::Table, name: table.name(step) })
+fn possible_in_format_1(step: StepId) -> [OwnObject; 2] {
+    [StepTable::SavedKeys, StepTable::PartialAggregates].map(|table| table.object(step))
 }
 
 /// Adds the register to records of format 1, with the tables that their unfinished steps have.
@@ -119,7 +158,7 @@ pub(super) fn create_register(store: &dyn RecordStore, connection: &mut dyn Conn
     for step in read_all(connection, sql, params![], |row| row.get("id"))? {
         for table in possible_in_format_1(step) {
             if connection.has_table(&table.name)? {
-                register(connection, step, &table)?;
+                register(connection, step, &table, None)?;
             }
         }
     }

@@ -10,6 +10,8 @@ ALTER TABLE rowmill_step ADD COLUMN has_exact_digests BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE rowmill_step ADD COLUMN types TEXT;
 ALTER TABLE rowmill_step ADD COLUMN archive TEXT;
 ALTER TABLE rowmill_step ADD COLUMN narrowed_by TEXT;
+ALTER TABLE rowmill_step ADD COLUMN phase TEXT;
+ALTER TABLE rowmill_step ADD COLUMN prepared_for TEXT;
 
 ALTER TABLE rowmill_chunk ADD COLUMN in_partition TEXT;
 ALTER TABLE rowmill_chunk ADD COLUMN going TEXT;

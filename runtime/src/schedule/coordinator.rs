@@ -86,7 +86,8 @@ impl Round<'_> {
 
     fn scheduler(&self, run: &RunContext) -> Scheduler {
         let options = &self.request.options;
-        let only_step = options.only.as_ref().and_then(|only| admission::step_named(self.request, &only.step).ok());
+        let only_step =
+            options.only.as_ref().and_then(|only| admission::step_named(&self.admitted.rendered, &only.step).ok());
         let only_chunk = options.only.as_ref().and_then(|only| only.chunk?.checked_sub(1));
         let program = &self.admitted.program;
         let mut policies = Vec::new();
@@ -219,6 +220,8 @@ impl Coordinator<'_, '_, '_> {
         for (index, step) in self.run.steps.iter().enumerate() {
             if let Some(meter) = &mut self.meters[index]
                 && self.scheduler.phase(index) == Phase::Working
+                // After its copy, a rebuild reports its phases instead.
+                && !(step.step.is_online() && self.scheduler.chunk_count(index).ended == self.scheduler.chunk_count(index).all)
             {
                 progress.push(meter.read(&step.step.name, self.scheduler.chunk_count(index), step.rows.load(Relaxed)));
             }

@@ -8,6 +8,7 @@ use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::TempTable;
+use rowmill_compiler::generate::online::sqlite::{EDIT_SCHEMA, RELOAD_SCHEMA};
 use rowmill_compiler::job::Attachment;
 
 use super::deadline::{Deadline, ProgressHandler};
@@ -27,6 +28,7 @@ use crate::db::{
 const HOLD_WITH_JOURNAL: Duration = Duration::from_millis(120);
 /// Short enough for `pause` to take effect within a second.
 const LONG_HOLD: Duration = Duration::from_millis(500);
+const PAUSE_AFTER_EDIT: Duration = Duration::from_millis(5);
 
 pub struct SqliteConnection {
     pub(super) db: rusqlite::Connection,
@@ -49,6 +51,11 @@ pub struct SqliteConnection {
     has_scattered_writes: bool,
     /// Whether readers have kept the last commit from a rollback journal.
     was_held_up_by_readers: bool,
+    /// When the open transaction began to edit the schema directly, if it has.
+    editing_schema_since: Option<Instant>,
+    /// Until then others get to read the schema that it has last edited. One that meets a new schema again and again gives
+    /// up.
+    pause_ends: Option<Instant>,
     hook: Option<CommitHook>,
 }
 
@@ -105,6 +112,8 @@ impl SqliteConnection {
             log_pages,
             has_scattered_writes: false,
             was_held_up_by_readers: false,
+            editing_schema_since: None,
+            pause_ends: None,
             hook,
         })
     }
@@ -161,6 +170,9 @@ impl SqliteConnection {
 
     fn begin_write(&mut self) -> Result<(), Fault> {
         let file = self.registration.0.clone();
+        if let Some(end) = self.pause_ends.take() {
+            std::thread::sleep(end.saturating_duration_since(Instant::now()));
+        }
         if self.manages_wal() {
             file.wal_checkpointer()?.make_room(self.has_wal_limit)?;
         }
@@ -204,6 +216,8 @@ impl SqliteConnection {
     fn commit_open_transaction(&mut self) -> Result<(), Fault> {
         self.checked(|| Ok(self.db.prepare_cached("COMMIT")?.execute([])?))?;
         self.transaction = None;
+        self.pause_ends =
+            self.editing_schema_since.take().map(|since| Instant::now() + since.elapsed() + PAUSE_AFTER_EDIT);
         Ok(())
     }
 
@@ -251,6 +265,9 @@ impl Connection for SqliteConnection {
     }
 
     fn run(&mut self, sql: &str, params: &dyn Params, on_row: RowHandler) -> Result<u64, Fault> {
+        if sql == EDIT_SCHEMA && self.editing_schema_since.is_none() {
+            self.editing_schema_since = Some(Instant::now());
+        }
         self.checked(|| {
             let mut statement = self.db.prepare_cached(sql).map_err(prepare_fault)?;
             for index in 1..=statement.parameter_count() {
@@ -364,6 +381,9 @@ impl Connection for SqliteConnection {
         if !self.db.is_autocommit() {
             // If even this fails, closing the connection does it.
             let _ = self.db.execute_batch("ROLLBACK");
+        }
+        if self.editing_schema_since.take().is_some() {
+            let _ = self.db.execute_batch(RELOAD_SCHEMA);
         }
         self.transaction = None;
     }

@@ -24,17 +24,21 @@ use super::destination::{OtherFile, SameFile};
 use super::handle::{self, extensions};
 use super::heartbeat::{self, StatusFile};
 use super::keys::SqliteKeyVerifier;
+use super::online;
 use super::schema_watcher::SqliteSchemaWatcher;
 use super::sharing::DatabaseFile;
 use super::{broken_reference, environment, layout, pages, settings};
 use crate::base::{Error, Fault, FaultKind};
 use crate::db::{Access, CommitHook, Connection, Purpose, Setup, params};
+use crate::engine::DiskSpace;
 use crate::engine::live::{Control, Heartbeat, LiveRuns, LiveStatus};
 use crate::engine::{
     ChangeCounter, Engine, FEW_PAGES, FailedWork, KeyVerifier, MoveDestination, PlannedRun, SchemaScope, SchemaWatcher,
     SessionSettings, SizedPartition, SourceLayout, Spacing, Writers,
 };
 use crate::records::{self, RecordStore, StepId, runs};
+use rowmill_compiler::catalog::stored::StoredTable;
+use rowmill_compiler::generate::online::OnlineChange;
 
 #[derive(Clone)]
 pub struct Sqlite {
@@ -231,6 +235,18 @@ impl Engine for Sqlite {
         tables: &[String],
     ) -> Result<Box<dyn ChangeCounter>, Fault> {
         Ok(Box::new(TriggerCounter::start(connection, tables)?))
+    }
+
+    fn stored_table(&self, connection: &mut dyn Connection, name: &str) -> Result<Option<StoredTable>, Fault> {
+        let json: Option<String> = connection.value(online::STORED_TABLE, params![name])?;
+        json.as_deref().map(online::parse_stored_table).transpose()
+    }
+
+    fn disk_space(&self, connection: &mut dyn Connection, change: &OnlineChange) -> Result<DiskSpace, Fault> {
+        let keyed = self.stored_table(connection, &change.table.name)?.and_then(|stored| stored.keyed());
+        let Some(keyed) = keyed else { return Ok(DiskSpace::default()) };
+        let pages = self.source_layout(connection, &keyed, None)?.pages;
+        online::disk_space(connection, self.path(), change, &keyed.table, pages)
     }
 
     fn source_layout(

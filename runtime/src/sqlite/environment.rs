@@ -18,7 +18,8 @@ use crate::records::steps::{self, StepState};
 pub fn check_archives(source: &mut dyn Connection, source_path: &Path, run: &PlannedRun) -> Result<(), Error> {
     let job = run.rendered.job;
     let mut to_restrict = Vec::new();
-    for (index, written) in job.steps.iter().enumerate() {
+    for index in 0..run.steps.len() {
+        let written = run.rendered.written_step(index);
         let Some(Attachment { name, path }) = tenants::destination_file(written, &run.setup.attachments) else {
             continue;
         };

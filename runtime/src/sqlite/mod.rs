@@ -18,6 +18,7 @@ pub(crate) mod handle;
 mod heartbeat;
 mod keys;
 mod layout;
+mod online;
 mod pages;
 mod schema;
 mod schema_watcher;

@@ -236,6 +236,7 @@ impl TableReader<'_> {
     fn add_foreign_key_column(&self, keys: &mut Vec<ForeignKey>, row: &Row) -> Result<()> {
         if row.get::<_, i64>("seq")? == 0 {
             keys.push(ForeignKey {
+                name: String::new(),
                 columns: Vec::new(),
                 parent_schema: self.schema.clone(),
                 parent: row.get("table")?,

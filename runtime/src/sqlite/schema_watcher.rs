@@ -67,7 +67,7 @@ fn of_archive(db: &rusqlite::Connection) -> Result<String, Fault> {
 fn definitions_query(file: &str) -> String {
     format!(
         "SELECT sql FROM {}.sqlite_master WHERE sql IS NOT NULL AND tbl_name NOT GLOB 'rowmill_*' \
-         AND tbl_name NOT GLOB 'sqlite_*' ORDER BY type, name",
+         AND name NOT GLOB 'rowmill_*' AND tbl_name NOT GLOB 'sqlite_*' ORDER BY type, name",
         ident(file)
     )
 }

@@ -31,6 +31,10 @@ pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
     if let Purpose::Query | Purpose::Batches { reads: ReadLoad::Scans | ReadLoad::Sorts, .. } = setup.purpose {
         pragmas.push(format!("PRAGMA mmap_size = {}", i32::MAX));
     }
+    if let Purpose::Batches { workers, reads: ReadLoad::BigSorts } = setup.purpose {
+        pragmas.push(format!("PRAGMA threads = {workers}"));
+        pragmas.extend(["PRAGMA temp_store = FILE", "PRAGMA temp.secure_delete = off"].map(str::to_owned));
+    }
     if setup.destination.is_some() {
         // The archive may be only one batch ahead of its source.
         pragmas.push(DURABLE.to_owned());

@@ -10,6 +10,7 @@ mod executor;
 pub mod family;
 mod moving;
 pub mod once;
+pub mod online;
 mod pipe;
 mod saved_keys;
 mod selection;
@@ -37,7 +38,8 @@ use crate::records::steps::StepKind;
 /// Absent for a step that has not been compiled.
 pub fn kind(step: &Step) -> Option<StepKind> {
     match &step.body {
-        StepBody::Finished | StepBody::Deferred(_) => None,
+        StepBody::Finished | StepBody::Deferred(_) | StepBody::CleaningUp => None,
+        StepBody::Online(change) => Some(if change.copy.is_some() { StepKind::Rebuild } else { StepKind::Alter }),
         StepBody::Once(_) => Some(StepKind::Once),
         StepBody::Check(_) => Some(StepKind::Check),
         StepBody::Chunked(chunked) => Some(match chunked.action {
@@ -46,13 +48,18 @@ pub fn kind(step: &Step) -> Option<StepKind> {
             ChunkAction::DeleteWithChildren(_) => StepKind::Delete,
             ChunkAction::Aggregate(_) => StepKind::Aggregate,
             ChunkAction::Pipe(_) => StepKind::Pipe,
+            ChunkAction::Copy(_) => StepKind::Rebuild,
         }),
     }
 }
 
 pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>) -> Box<dyn BatchExecutor + 'a> {
     match &chunked.action {
-        ChunkAction::Statements(statements) => Box::new(StatementsExecutor { statements }),
+        ChunkAction::Statements(statements) => Box::new(StatementsExecutor { uncounted: &[], statements }),
+        ChunkAction::Copy(all) => {
+            let (uncounted, statements) = all.split_at(all.len() - 1);
+            Box::new(StatementsExecutor { uncounted, statements })
+        }
         ChunkAction::Move(action) => Box::new(MoveExecutor::new(action, environment)),
         ChunkAction::DeleteWithChildren(tree) => Box::new(DeleteExecutor { tree }),
         ChunkAction::Aggregate(aggregate) => Box::new(AggregateExecutor::new(aggregate, environment)),
@@ -80,7 +87,10 @@ pub fn stored_types(chunked: &ChunkedStep) -> BTreeMap<String, String> {
     match &chunked.action {
         ChunkAction::Aggregate(aggregate) => types.extend([aggregate::stored_type(aggregate)]),
         ChunkAction::Move(action) => types.extend(moving::stored_types(action)),
-        ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) | ChunkAction::Pipe(_) => {}
+        ChunkAction::Statements(_)
+        | ChunkAction::DeleteWithChildren(_)
+        | ChunkAction::Pipe(_)
+        | ChunkAction::Copy(_) => {}
     }
     types
 }

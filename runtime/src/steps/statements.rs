@@ -1,4 +1,4 @@
-//! `each chunk`: the user's statements, each bounded to the rows of the batch.
+//! `each chunk`, and the copy of a rebuild: statements, each bounded to the rows of the batch.
 
 use rowmill_compiler::generate::BoundedSql;
 
@@ -7,11 +7,13 @@ use crate::base::Fault;
 use crate::db::Connection;
 
 pub struct StatementsExecutor<'a> {
+    /// They come first, and change only rowmill's own tables.
+    pub uncounted: &'a [BoundedSql],
     pub statements: &'a [BoundedSql],
 }
 
 struct StatementsBatch<'a> {
-    statements: &'a [BoundedSql],
+    executor: &'a StatementsExecutor<'a>,
     rows: RowSelection<'a>,
 }
 
@@ -26,15 +28,18 @@ impl BatchExecutor for StatementsExecutor<'_> {
         rows: RowSelection<'b>,
         _stats: &mut ReadStats,
     ) -> Result<Box<dyn PreparedBatch + 'b>, Fault> {
-        Ok(Box::new(StatementsBatch { statements: self.statements, rows }))
+        Ok(Box::new(StatementsBatch { executor: self, rows }))
     }
 }
 
 impl PreparedBatch for StatementsBatch<'_> {
     fn apply(&self, connection: &mut dyn Connection) -> Result<Applied, Fault> {
         let rows = self.rows.select(connection)?;
+        for statement in self.executor.uncounted {
+            rows.execute(connection, statement)?;
+        }
         let mut changed = 0;
-        for statement in self.statements {
+        for statement in self.executor.statements {
             changed += rows.execute(connection, statement)?;
         }
         Ok(Applied { changed, unchanged_saved_rows: rows.unchanged_saved_rows })

@@ -6,6 +6,7 @@
 mod chunk;
 mod finish;
 mod gate;
+mod online;
 mod page_freer;
 mod recovery;
 mod runner;

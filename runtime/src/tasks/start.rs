@@ -9,6 +9,7 @@ use std::time::Instant;
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::plan::Chunk;
 
+use super::online;
 use super::runner::TaskRunner;
 use super::save_keys::{KeySaver, SaveProgress, record_key_meaning};
 use crate::base::mutex::lock;
@@ -37,12 +38,17 @@ pub struct StartRunner<'a> {
     /// Present while the step's keys are being saved.
     key_saver: Option<KeySaver<'a>>,
     has_saved_keys: bool,
+    is_set_up: bool,
 }
 
 impl<'a> TaskRunner<'a> for StartRunner<'a> {
     fn attempt(&mut self, connection: &mut StepConnection<'a>) -> Result<AttemptOutcome, Fault> {
         let since = Instant::now();
         let started_at = records::now();
+        if let Some(change) = connection.step.step.online().filter(|_| !self.is_set_up) {
+            online::set_up(connection, change)?;
+            self.is_set_up = true;
+        }
         if connection.verify_progress()?.state == StepState::Pending {
             connection.wait_for_throttles()?;
             // Planning reads the source by its key, which the rules chose.

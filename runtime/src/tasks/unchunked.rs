@@ -8,7 +8,9 @@ use rowmill_compiler::generate::Once;
 use super::page_freer::PageFreer;
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault};
-use crate::context::{AttemptOutcome, StartedStep, StepConnection, StepTransaction, TaskOutcome};
+use crate::context::{
+    AttemptOutcome, RunContext, StartedStep, StepConnection, StepContext, StepTransaction, TaskOutcome,
+};
 use crate::db::{Connection, Purpose, Setup, params};
 use crate::engine::{SchemaScope, SharedDatabase, Writers};
 use crate::records::checkpoint::{Advance, ChunkHistory, Claim};
@@ -16,7 +18,7 @@ use crate::records::chunks::{self, ChunkState, RowCounts};
 use crate::records::{self, ChunkId, steps};
 use crate::steps::{check, once};
 
-const ONLY_CHUNK: usize = 1;
+pub(super) const ONLY_CHUNK: usize = 1;
 
 #[derive(Clone, Copy)]
 pub enum UnchunkedWork<'a> {
@@ -134,9 +136,7 @@ impl<'a> UnchunkedRunner<'a> {
                 // A role that the step has taken on must not hide the records.
                 connection.execute("SET LOCAL role TO DEFAULT", params![])?;
             }
-            if connection.dialect().replays_ddl_when_compiling() {
-                run.schemas.add(run.engine.schema_watcher(&step.setup, SchemaScope::All).read(connection)?);
-            }
+            run.note_own_ddl(step, connection)?;
             once::verify_references(connection, once, broken_references)?;
             Ok(changed)
         })
@@ -150,15 +150,10 @@ impl<'a> UnchunkedRunner<'a> {
         database: &dyn SharedDatabase,
     ) -> Result<TaskOutcome, Fault> {
         let run = connection.run;
-        let setup = Setup { purpose: Purpose::OutsideTransaction, ..connection.step.setup.clone() };
+        let step = connection.step;
         let was_begun = self.mark_as_begun(connection)?;
         self.claim_and_end(connection.begin()?, |claim| {
-            claim.allow_idle_transaction(true);
-            // The server only hears of that with a statement.
-            claim.execute("SELECT 1", params![])?;
-            let mut second = run.engine.connect(&setup)?;
-            let mut watcher = run.engine.schema_watcher(&setup, SchemaScope::Tables(Vec::new()));
-            run.schemas.verify_settings(&watcher.read(&mut *second)?)?;
+            let mut second = connect_beside(run, step, claim)?;
             if let Some(index) = &once.builds_index
                 && database.recover_index(&mut *second, &index.name, &index.table)?
                 && was_begun
@@ -182,4 +177,20 @@ impl<'a> UnchunkedRunner<'a> {
         transaction.commit()?;
         Ok(false)
     }
+}
+
+/// Opens a connection for statements that no transaction can hold, while another waits in the one that has the `claim`.
+pub(super) fn connect_beside(
+    run: &RunContext,
+    step: &StepContext,
+    claim: &mut dyn Connection,
+) -> Result<Box<dyn Connection>, Fault> {
+    claim.allow_idle_transaction(true);
+    // The server only hears of that with a statement.
+    claim.execute("SELECT 1", params![])?;
+    let setup = Setup { purpose: Purpose::OutsideTransaction, ..step.setup.clone() };
+    let mut second = run.engine.connect(&setup)?;
+    let mut watcher = run.engine.schema_watcher(&setup, SchemaScope::Tables(Vec::new()));
+    run.schemas.verify_settings(&watcher.read(&mut *second)?)?;
+    Ok(second)
 }

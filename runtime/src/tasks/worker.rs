@@ -9,6 +9,7 @@ use rowmill_compiler::program::StepBody;
 use super::chunk::ChunkRunner;
 use super::finish::FinishRunner;
 use super::gate::GateRunner;
+use super::online::OnlineRunner;
 use super::recovery::{Decision, Recovery};
 use super::runner::TaskRunner;
 use super::start::StartRunner;
@@ -42,7 +43,8 @@ impl<'a> Worker<'a> {
             if let (TaskKind::Chunk(index), Some(chunked)) = (task.kind, &self.run.steps[task.step].chunked) {
                 chunked.commit_queue.leave(index);
             }
-            if task.kind == TaskKind::Finish && self.run.steps[task.step].chunked.is_some() {
+            let step = &self.run.steps[task.step];
+            if task.kind == TaskKind::Finish && (step.chunked.is_some() || step.step.is_online()) {
                 self.connection = None;
             }
             self.run.waits.end();
@@ -59,10 +61,15 @@ impl<'a> Worker<'a> {
             Ok(outcome) => Ok(outcome),
             Err(fault) if fault.kind == FaultKind::Stopped => Ok(TaskOutcome::Halted),
             Err(fault) if fault.kind == FaultKind::Outdated => Ok(TaskOutcome::Outdated),
-            Err(fault) => {
+            Err(mut fault) => {
                 self.run.halt();
                 // If the database takes no more writes, the checkpoint is right without this.
                 let _ = self.connection_for(task).and_then(|connection| runner.record_failure(connection, &fault));
+                if let Some(change) = self.run.steps[task.step].step.online().filter(|_| fault.kind == FaultKind::Data)
+                {
+                    let cause = change.with_table_name(&fault.message);
+                    fault.message = format!("a row of `{}` does not fit the change: {cause}", change.table.sql());
+                }
                 Err(Box::new(Failure { step: self.step_name(task), batch: runner.current_batch(), fault }))
             }
         }
@@ -78,6 +85,9 @@ impl<'a> Worker<'a> {
             (TaskKind::Gate(wave), _) => Box::new(GateRunner::new(self.run.running_step(task.step)?, wave)),
             (TaskKind::Finish, StepBody::Once(once)) => Box::new(unchunked(UnchunkedWork::Once(once))?),
             (TaskKind::Finish, StepBody::Check(query)) => Box::new(unchunked(UnchunkedWork::Check(query))?),
+            (TaskKind::Finish, StepBody::Online(_) | StepBody::CleaningUp) => {
+                Box::new(OnlineRunner::new(step.step.online(), step.started.get()?))
+            }
             (TaskKind::Finish, _) => Box::new(FinishRunner::new(self.run.running_step(task.step)?)),
         })
     }
@@ -99,7 +109,9 @@ impl<'a> Worker<'a> {
             };
             match recovery.decide(runner, fault, began) {
                 // A pragma of the first attempt would still be in force for the statements before it.
-                Decision::TryAgain if step.chunked.is_none() && self.run.engine.writers().is_single() => {
+                Decision::TryAgain
+                    if matches!(step.step.body, StepBody::Once(_)) && self.run.engine.writers().is_single() =>
+                {
                     self.connection = None
                 }
                 Decision::TryAgain => {}
@@ -143,6 +155,10 @@ impl<'a> Worker<'a> {
         if task.kind == TaskKind::Finish && matches!(body, StepBody::Once(once) if once.incremental_vacuum().is_some())
         {
             return Purpose::Batches { workers: 1, reads: ReadLoad::Little };
+        }
+        let step = self.run.steps[task.step].step;
+        if task.kind == TaskKind::Finish && step.is_online() {
+            return Purpose::Batches { workers: self.run.degree(step), reads: ReadLoad::BigSorts };
         }
         let (TaskKind::Chunk(_), Some(step)) = (task.kind, self.run.running_step(task.step)) else {
             return Purpose::General;

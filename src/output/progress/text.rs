@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rowmill_runtime::{Event, Progress};
+use rowmill_runtime::{Event, OnlinePhase, Progress};
 
 use super::ProgressDisplay;
 use super::screen::Screen;
@@ -40,6 +40,10 @@ impl TextDisplay {
             Event::Progress(progress) => {
                 self.screen.show_progress(&progress.step, progress.chunks_done, progress.chunks, detail(progress));
             }
+            Event::Phase { step, phase } if *phase != OnlinePhase::Copying => {
+                self.screen.clear_progress(step);
+                self.screen.show_progress(step, 0, 0, phase.to_string());
+            }
             Event::StepDone { step, .. } => self.screen.clear_progress(step),
             _ => {}
         }
@@ -51,7 +55,7 @@ impl TextDisplay {
     fn event_among_many_databases(&mut self, db: &str, event: &Event) {
         match event {
             Event::Progress(_) | Event::RunStarted { .. } => self.show_databases_ended(),
-            Event::StepStarted { .. } | Event::StepDone { left_alone: 0, .. } => {}
+            Event::StepStarted { .. } | Event::Phase { .. } | Event::StepDone { left_alone: 0, .. } => {}
             _ => {
                 if let Some(line) = line_for(event) {
                     self.screen.write(&escape::for_terminal(&format!("{db}: {line}\n")));
@@ -130,6 +134,7 @@ fn line_for(event: &Event) -> Option<String> {
         Event::Skipped { step, key, error } => {
             format!("{step}: skipped {}: {error}", format::shortened(key, KEY_WIDTH))
         }
+        Event::Phase { step, phase } => format!("{step}: {phase}"),
         Event::Notice { step, message } => format!("{step}: {message}"),
         Event::Tuned { change } => format!("on request: {change}"),
         Event::StepDone { step, rows, left_alone, seconds } => {

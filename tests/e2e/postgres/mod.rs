@@ -3,6 +3,7 @@
 mod connecting;
 mod hosts;
 mod locks;
+mod online;
 mod ordinary;
 mod replication;
 mod roles;

@@ -60,9 +60,7 @@ fn no_text_makes_the_compiler_panic() {
                 SchemaCopy::unknown()
             }
             .ok()?;
-            compile(&rendered, &mut catalog, &vec![false; job.steps.len()])
-                .ok()
-                .map(|program| listing::listing(&program))
+            compile(&rendered, &mut catalog, &[]).ok().map(|program| listing::listing(&program))
         };
         let result = std::panic::catch_unwind(|| [Dialect::Sqlite, Dialect::Postgres].map(compile));
         compiled += result.unwrap_or_else(|_| panic!("seed {seed}:\n{text}")).iter().flatten().count();

@@ -5,6 +5,7 @@ pub mod families;
 pub mod finding;
 mod fuzz;
 mod layout;
+pub mod online;
 mod schema;
 
 use std::fmt::Debug;

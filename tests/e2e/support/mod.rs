@@ -3,6 +3,7 @@
 mod backup;
 mod database;
 mod process;
+mod schema;
 pub mod server;
 
 use std::ops::Range;

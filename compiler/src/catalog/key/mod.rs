@@ -59,7 +59,7 @@ impl Key {
     }
 
     /// The same order over a table of rowmill's own, whose columns are a letter and a number, such as `k1`.
-    pub fn numbered(&self, letter: char, index: Option<String>) -> Self {
+    pub fn numbered(&self, letter: impl fmt::Display, index: Option<String>) -> Self {
         let mut key = Self { index, ..self.clone() };
         for (number, part) in (1..).zip(&mut key.parts) {
             part.column.name = format!("{letter}{number}");

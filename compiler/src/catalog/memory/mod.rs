@@ -209,7 +209,7 @@ mod tests {
     fn refusals(dialect: Dialect, steps: &str) -> Vec<Option<Rule>> {
         let job = crate::parse(&format!("job test\n{steps}"), dialect).unwrap();
         let rendered = crate::render(&job, Values::new(), "db").unwrap();
-        let checked = crate::compile(&rendered, &mut MemoryCatalog::new(dialect, SHOP), &vec![false; job.steps.len()]);
+        let checked = crate::compile(&rendered, &mut MemoryCatalog::new(dialect, SHOP), &[]);
         checked.err().unwrap_or_default().iter().map(|error| error.rule).collect()
     }
 

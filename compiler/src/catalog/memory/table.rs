@@ -266,6 +266,7 @@ fn add_foreign_key(table: &mut Table, cursor: &mut Outliner) -> Outlined<()> {
     cursor.expect("REFERENCES")?;
     let parent = cursor.table_name()?;
     let mut key = ForeignKey {
+        name: String::new(),
         columns,
         parent_schema: match table.dialect {
             Dialect::Sqlite => table.schema.clone(),

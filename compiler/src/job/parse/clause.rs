@@ -19,12 +19,17 @@ use crate::job::{Allow, MoveChild, OrderColumn, SourceClause};
 use crate::sql::TableName;
 
 /// The first word of each clause.
-pub const STEP_CLAUSES: [&str; 30] = [
+pub const STEP_CLAUSES: [&str; 35] = [
     "once",
     "check",
     "each",
     "move",
     "delete",
+    "alter",
+    "rebuild",
+    "keep",
+    "as",
+    "values",
     "with",
     "after",
     "source",
@@ -58,6 +63,11 @@ pub enum Clause {
     Each(Span),
     Move(TableName),
     DeleteWithChildren,
+    Alter(Span),
+    Rebuild(TableName),
+    Keep(Span),
+    As(Span),
+    Values(Span),
     With(MoveChild),
     After(Vec<Spanned<String>>),
     Source(SourceClause),
@@ -125,6 +135,11 @@ fn clause_after<'a>(word: &str, file: ParseContext<'a>, rest: Input<'a>) -> Pars
         "each" => preceded(keyword("chunk"), block(file)).map(Clause::Each).parse(rest),
         "move" => preceded(keyword("to"), table(file)).map(Clause::Move).parse(rest),
         "delete" => (keyword("with"), keyword("children")).map(|_| Clause::DeleteWithChildren).parse(rest),
+        "alter" => block(file).map(Clause::Alter).parse(rest),
+        "rebuild" => table(file).map(Clause::Rebuild).parse(rest),
+        "keep" => block(file).map(Clause::Keep).parse(rest),
+        "as" => block(file).map(Clause::As).parse(rest),
+        "values" => block(file).map(Clause::Values).parse(rest),
         "with" => with(file, rest),
         "after" => after(file, rest),
         "source" => source(file, rest),

@@ -8,11 +8,18 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Pacing};
-use crate::job::{Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, SourceClause, Step, StepAction, Work};
+use crate::job::{
+    Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, RebuildClauses, SourceClause, Step, StepAction, Work,
+};
 use crate::sql::TableName;
 
 /// A step has exactly one of these.
-const ACTIONS: [&str; 6] = ["once", "check", "each chunk", "move to", "delete with children", "read"];
+const ACTIONS: [&str; 8] =
+    ["once", "check", "each chunk", "move to", "delete with children", "read", "alter", "rebuild"];
+/// What only a step whose action is `rebuild` may have.
+const REBUILD_CLAUSES: [&str; 3] = ["keep", "as", "values"];
+/// What a step that changes a table online may not have, since it must meet every row.
+const ROW_CLAUSES: [&str; 5] = ["source", "filter", "filter once", "catch up", "on error"];
 /// What only a step whose action is `read` may have.
 const PIPE_CLAUSES: [&str; 7] = ["through", "write", "partition by", "cluster by", "order by", "timeout", "reuse"];
 /// What a step may have more than once.
@@ -61,7 +68,7 @@ fn check_clauses(step: &Spanned<String>, clauses: &[NamedClause]) -> Vec<Diagnos
     let Some(action) = clauses.iter().find(|clause| ACTIONS.contains(&clause.name)) else {
         let error = Diagnostic::error(format!("step `{}` does nothing", step.value)).at(step.span);
         let help = "give it one of `once { … }`, `check { … }`, `each chunk { … }`, `move to TABLE`, \
-                    `delete with children` or `read { … }`";
+                    `delete with children`, `read { … }`, `alter { … }` or `rebuild TABLE`";
         return error.help(help).into();
     };
     let misplaced = (0..clauses.len()).filter_map(|index| check_clause(clauses, index, action));
@@ -72,7 +79,7 @@ fn check_clauses(step: &Spanned<String>, clauses: &[NamedClause]) -> Vec<Diagnos
             errors.push(Diagnostic::error(format!("this pipe has no `{needed}`")).at(action.span).help(PIPE_HELP));
         }
     }
-    if is_chunked(action) && !has("source") {
+    if is_chunked(action) && !is_online(action) && !has("source") {
         let error = Diagnostic::error(format!("`{}` needs a table to walk", action.name));
         errors.push(error.at(action.span).help("add `source TABLE` to the step"));
     }
@@ -90,6 +97,12 @@ fn check_clause(clauses: &[NamedClause], index: usize, action: &NamedClause) -> 
     } else if !is_chunked(action) && !is_action && !UNCHUNKED_CLAUSES.contains(&name) {
         Diagnostic::error(format!("`{name}` has no meaning in a `{}` step", action.name))
             .help("remove it, or use `each chunk { … }` to work in chunks")
+    } else if REBUILD_CLAUSES.contains(&name) && action.name != "rebuild" {
+        Diagnostic::error(format!("`{name}` goes with `rebuild`")).help("make `rebuild TABLE` the step's action")
+    } else if is_online(action) && (ROW_CLAUSES.contains(&name) || matches!(clauses[index].clause, Clause::ChunkBy(_)))
+    {
+        Diagnostic::error(format!("this `{name}` has no meaning beside `{}`, which meets every row", action.name))
+            .help("remove it; `keep { … }` in a `rebuild` says which rows stay")
     } else if name == "with" && action.name != "move to" {
         Diagnostic::error("`with … to …` goes with `move to`").help("reach other tables through `{{ chunk }}`")
     } else if PIPE_CLAUSES.contains(&name) && action.name != "read" {
@@ -106,6 +119,10 @@ fn check_clause(clauses: &[NamedClause], index: usize, action: &NamedClause) -> 
 
 fn is_chunked(action: &NamedClause) -> bool {
     !matches!(action.clause, Clause::Once(_) | Clause::Check(_))
+}
+
+fn is_online(action: &NamedClause) -> bool {
+    matches!(action.clause, Clause::Alter(_) | Clause::Rebuild(_))
 }
 
 /// Whether a clause makes its step save the keys of all its rows before the first batch.
@@ -130,6 +147,11 @@ struct StepParts {
     write: Option<Span>,
     through: PipeCommand,
     source: Option<SourceClause>,
+    alter: Option<Span>,
+    rebuild: Option<TableName>,
+    keep: Option<Span>,
+    definition: Option<Span>,
+    values: Option<Span>,
     filter: Option<Span>,
     filter_once: Option<Span>,
     chunk_by: Option<Span>,
@@ -158,6 +180,11 @@ impl StepParts {
             Clause::Each(block) => self.each = Some(block),
             Clause::Move(to) => self.move_to = Some(to),
             Clause::DeleteWithChildren => self.delete_with_children = Some(span),
+            Clause::Alter(block) => self.alter = Some(block),
+            Clause::Rebuild(table) => self.rebuild = Some(table),
+            Clause::Keep(block) => self.keep = Some(block),
+            Clause::As(block) => self.definition = Some(block),
+            Clause::Values(block) => self.values = Some(block),
             Clause::With(child) => self.move_children.push(child),
             Clause::After(steps) => self.after = Some(steps),
             Clause::Source(source) => self.source = Some(source),
@@ -198,6 +225,11 @@ impl StepParts {
             StepAction::Once(block)
         } else if let Some(block) = self.check {
             StepAction::Check(block)
+        } else if let Some(block) = self.alter {
+            StepAction::Alter(block)
+        } else if let Some(table) = self.rebuild {
+            let Self { keep, definition, values, .. } = self;
+            StepAction::Rebuild(Box::new(RebuildClauses { table, keep, definition, values }))
         } else {
             let work = if let Some(block) = self.each {
                 Work::Each(block)

@@ -13,7 +13,7 @@ use crate::sql::{Sql, TableName, outline};
 
 /// The tables that a step makes.
 pub fn created_tables(step: &Step<Sql>) -> Vec<TableName> {
-    let StepAction::Once(block) = &step.action else { return Vec::new() };
+    let Some(block) = step.action.ddl_block() else { return Vec::new() };
     let mut tables = Vec::new();
     for sql in block.statements() {
         match ddl::classify(&sql) {
@@ -32,7 +32,7 @@ pub fn created_tables(step: &Step<Sql>) -> Vec<TableName> {
 /// The tables whose rows a step puts into another table, or into a file.
 pub fn copied_tables(catalog: &dyn Catalog, step: &Step<Sql>) -> Vec<TableName> {
     match &step.action {
-        StepAction::Check(_) => Vec::new(),
+        StepAction::Check(_) | StepAction::Alter(_) | StepAction::Rebuild(_) => Vec::new(),
         StepAction::Once(block) => copied_by_block(catalog, block, None),
         StepAction::Chunked(clauses) => match &clauses.work {
             Work::Each(block) => copied_by_block(catalog, block, Some(&clauses.source.table)),

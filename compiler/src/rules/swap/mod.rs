@@ -27,7 +27,7 @@ struct Removal {
 
 /// Checks the step at `index`, against the schema as it is before that step.
 pub fn check(catalog: &dyn Catalog, steps: &[Step<Sql>], order: &StepOrder, index: usize) -> Option<Hazard> {
-    let StepAction::Once(block) = &steps[index].action else { return None };
+    let block = steps[index].action.ddl_block()?;
     let removals = removals(catalog, &Script::of(catalog, block));
     if removals.is_empty() {
         return None;
@@ -54,8 +54,8 @@ pub fn check(catalog: &dyn Catalog, steps: &[Step<Sql>], order: &StepOrder, inde
 fn hazard(copying_step: &str, copied: &TableName, removal: &Removal) -> Hazard {
     let takes = if removal.table.is_some() { "takes" } else { "may take" };
     let message = format!("step `{copying_step}` copied `{}`, and this {takes} the original away", copied.name);
-    let help =
-        "stop whatever writes to it for the whole job, and say so in this step: `allow swap \"writers are stopped\"`";
+    let help = "use `rebuild TABLE`, which copies and swaps while the application writes\n\
+        or stop whatever writes to it for the whole job, and say so in this step: `allow swap \"writers are stopped\"`";
     let label = "what the application wrote since the copy would vanish";
     Hazard::new(Rule::Swap, removal.span, message).label(label).help(help)
 }

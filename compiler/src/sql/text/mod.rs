@@ -91,7 +91,7 @@ impl Sql {
     }
 
     /// A part of the text, with the indentation of its first line taken off the others. Strings keep theirs.
-    fn part(&self, span: Span) -> Self {
+    pub(crate) fn part(&self, span: Span) -> Self {
         let part = Self {
             text: span.of(&self.text).to_owned(),
             origins: self.origins[span.start..span.end].to_vec(),

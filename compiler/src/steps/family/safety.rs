@@ -43,13 +43,11 @@ pub(super) fn may_go_in_parts(
 /// Whether a trigger or a rule may fail a delete or keep its row, which would come too late for those that have gone.
 fn may_refuse_delete(table: &Table) -> bool {
     let raises = |sql: &str| table.dialect.tokens(sql).any(|token| token.is_any(&["RAISE", "ASSERT"]));
-    let is_for_deletes =
-        |sql: &str| table.dialect.tokens(sql).take_while(|token| !token.is("ON")).any(|token| token.is("DELETE"));
     let may_refuse = |routine: &Routine| match &routine.function.body {
         FunctionBody::Source(source) => routine.is_before || routine.is_rule || raises(source),
         _ => true,
     };
-    table.triggers.iter().any(|trigger| is_for_deletes(&trigger.sql) && raises(&trigger.sql))
+    table.triggers.iter().any(|trigger| trigger.fires_on_delete() && raises(&trigger.sql))
         || table.routines.iter().any(|routine| routine.on_delete && may_refuse(routine))
 }
 

@@ -33,7 +33,14 @@ pub(super) fn before_replay(context: &Context, judge: &mut Judge, statement: &An
     if let Some(removed) = &statement.removed
         && removed.removal == Removal::RenamedAway
     {
-        judge.report(repoint::renamed_away(context.catalog, &removed.table, context.job().foreign_keys, removed.span));
+        let unreplayed = unreplayed_ddl(context);
+        judge.report(repoint::renamed_away(
+            context.catalog,
+            &removed.table,
+            context.job().foreign_keys,
+            &unreplayed,
+            removed.span,
+        ));
     }
     let Some(effects) = &statement.effects else { return Ok(()) };
     judge.any_sql(context, effects);
@@ -42,6 +49,17 @@ pub(super) fn before_replay(context: &Context, judge: &mut Judge, statement: &An
         validate::refuse_attached(context.dialect(), &write.table.schema, write.span)?;
     }
     Ok(())
+}
+
+/// The statements of the step and of those before it, on an engine whose catalog does not show what they do.
+fn unreplayed_ddl(context: &Context) -> Vec<Sql> {
+    if context.dialect().can_replay_ddl() {
+        return Vec::new();
+    }
+    let is_up_to_here =
+        |index: &usize| *index == context.index || context.rendered.order.precedes(*index, context.index);
+    let steps = (0..context.rendered.steps.len()).filter(is_up_to_here).map(|index| &context.rendered.steps[index]);
+    steps.filter_map(|step| step.action.ddl_block()).flat_map(Sql::statements).collect()
 }
 
 pub(super) fn after_replay(context: &Context, judge: &mut Judge, statement: &AnalysedStatement) {

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use crate::analyse::{Checked, Context, validate};
 use crate::base::span::Span;
 use crate::catalog::{self, MAIN, Table};
-use crate::job::StepAction;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::{Sql, TableName, mentions};
 
@@ -110,7 +109,7 @@ fn is_replaced(context: &Context, table: &Table, new_name: &str, removed_earlier
         _ => false,
     };
     let mut steps = context.rendered.steps.iter();
-    steps.any(|step| matches!(&step.action, StepAction::Once(block) if block.statements().iter().any(replaces_it)))
+    steps.any(|step| step.action.ddl_block().is_some_and(|block| block.statements().iter().any(replaces_it)))
 }
 
 /// The tables that some DDL changes beside the one that it is about: those that it names, and those that lose a

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::key::KeyRange;
+use rowmill_compiler::generate::online::OnlineChange;
 use rowmill_compiler::generate::{BatchRows, ChunkedStep, Once};
 use rowmill_compiler::program::{Step, StepBody};
 
@@ -95,6 +96,7 @@ impl TryCommand<'_> {
         let side_effect = self.stored_code.as_ref().and_then(|code| code.side_effect(&statements(&quick_steps, step)));
         let trial = match &step.body {
             StepBody::Finished | StepBody::Deferred(_) => return untried("it depends on DDL that has not run"),
+            StepBody::CleaningUp => return untried("it has made its change, and only has to clean up"),
             StepBody::Check(_) => return untried("a check is about the finished work"),
             StepBody::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
                 return untried("it cannot be rolled back cheaply");
@@ -105,6 +107,7 @@ impl TryCommand<'_> {
             }
             StepBody::Once(once) => self.try_once(step, once, &quick_steps)?,
             StepBody::Chunked(chunked) => self.try_chunked(step, chunked, &quick_steps)?,
+            StepBody::Online(change) => self.try_online(step, change, &quick_steps)?,
         };
         if let Trial::Failed(range, fault) = &trial
             && let Some(reason) = why_run_may_not_fail(step, earlier, range.as_ref(), fault)
@@ -127,6 +130,22 @@ impl TryCommand<'_> {
                 Trial::Failed(None, sandbox.explain(self.engine, step, fault, work))
             }
         })
+    }
+
+    /// Of a rebuild it samples the copy, into a new table that each trial makes.
+    fn try_online(&self, step: &Step, change: &OnlineChange, quick_steps: &[&Once]) -> Result<Trial, Error> {
+        let Some(copy) = &change.copy else {
+            return Ok(Trial::Untried("an index or a constraint is about all the rows at once".to_owned()));
+        };
+        if steps::online::conflict(&mut *self.engine.connect(&self.setup)?, change)?.is_some() {
+            return Ok(Trial::Untried("a rebuild of its table has begun".to_owned()));
+        }
+        let create = Once { statements: change.create.clone(), ..Once::default() };
+        let mut trial = self.try_chunked(step, &copy.step, &[quick_steps, &[&create]].concat())?;
+        if let Trial::Failed(_, fault) = &mut trial {
+            fault.message = change.with_table_name(&fault.message);
+        }
+        Ok(trial)
     }
 
     fn try_chunked(&self, step: &Step, chunked: &ChunkedStep, quick_steps: &[&Once]) -> Result<Trial, Error> {
@@ -207,7 +226,8 @@ impl<'a> TriedStep<'a> {
 
     /// Whether it may make something that later steps need, and is not run before them.
     fn is_left_out_ddl(&self) -> bool {
-        matches!(self.step.body, StepBody::Once(_) | StepBody::Deferred(_)) && !matches!(self.trial, Trial::Quick)
+        matches!(self.step.body, StepBody::Once(_) | StepBody::Deferred(_) | StepBody::Online(_))
+            && !matches!(self.trial, Trial::Quick)
     }
 }
 
@@ -223,7 +243,10 @@ fn statements(quick_steps: &[&Once], step: &Step) -> Vec<String> {
                 statements.extend(pipe.write_statements(&chunked.keyed));
             }
         }
-        StepBody::Finished | StepBody::Deferred(_) | StepBody::Check(_) => {}
+        StepBody::Online(change) => {
+            statements.extend(change.copy.iter().flat_map(|copy| copy.step.statements(BatchRows::Keys)))
+        }
+        StepBody::Finished | StepBody::Deferred(_) | StepBody::Check(_) | StepBody::CleaningUp => {}
     }
     statements
 }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use postgres::error::{DbError, ErrorPosition, SqlState};
+use rowmill_compiler::catalog::description::{TableDescription, TriedChange};
 use rowmill_compiler::catalog::{Cast, Catalog, Function, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::TableName;
@@ -16,6 +17,7 @@ use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 use self::functions::Functions;
 use super::connection::PostgresConnection;
+use super::description;
 use super::schema::{self, SchemaTable};
 use crate::base::Fault;
 use crate::db::{Connection, params};
@@ -170,6 +172,14 @@ impl Catalog for ServerCatalog {
             None => self.read_tables().map_err(sql_error)?,
         }
         Ok(())
+    }
+
+    fn describe(&self, table: &Table) -> Result<TableDescription, SqlError> {
+        self.in_savepoint(|connection| description::read(connection, &table.sql()))?.map_err(sql_error)
+    }
+
+    fn try_on_empty_table(&self, name: &str, create: &[String], change: &[String]) -> Result<TriedChange, SqlError> {
+        self.in_savepoint(|connection| description::try_change(connection, name, create, change))?.map_err(sql_error)
     }
 
     fn set_local(&mut self, statement: &str) -> Result<(), SqlError> {

@@ -10,7 +10,7 @@ pub use self::record::{StepKind, StepRecord, StepState, StoredProgress};
 use super::encoding::{now, read_all, read_one, to_json, to_name};
 use super::format::Format;
 use super::{MoveBatchId, StepId, chunks, objects, skips};
-use crate::base::{Fault, FaultKind};
+use crate::base::{Fault, FaultKind, OnlinePhase};
 use crate::db::{Connection, Params, params};
 
 /// The fault of a process whose run is no longer the one in the records.
@@ -154,6 +154,15 @@ pub fn set_saved_up_to(
     update(connection, "staged = :2, is_saved = :3", params![id, to_json(position), u64::from(has_saved_all)])
 }
 
+pub fn set_phase(connection: &mut dyn Connection, id: StepId, phase: OnlinePhase) -> Result<(), Fault> {
+    update(connection, "phase = :2", params![id, to_name(phase)])
+}
+
+/// See [`StepRecord::prepared_for`].
+pub fn set_prepared_for(connection: &mut dyn Connection, id: StepId, digest: Option<String>) -> Result<(), Fault> {
+    update(connection, "prepared_for = :2", params![id, digest])
+}
+
 pub fn set_archive(connection: &mut dyn Connection, id: StepId, archive: &str) -> Result<(), Fault> {
     update(connection, "archive = :2", params![id, archive])
 }
@@ -184,7 +193,11 @@ pub fn accept_skips(connection: &mut dyn Connection, id: StepId) -> Result<(), F
 /// Marks the step as done, and drops all that it owns.
 pub fn finish(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> {
     objects::drop_all(connection, id, Format::CURRENT)?;
-    update(connection, "state = 'done', witness = NULL, ended_at = :2", params![id, now()])
+    update(
+        connection,
+        "state = 'done', witness = NULL, phase = NULL, prepared_for = NULL, ended_at = :2",
+        params![id, now()],
+    )
 }
 
 /// Drops all that the step owns. A process that is still working on it stops at its next transaction.
@@ -212,7 +225,8 @@ pub fn remove_old(connection: &mut dyn Connection, job: &str, run: i64) -> Resul
 pub fn reset(connection: &mut dyn Connection, id: StepId) -> Result<(), Fault> {
     remove_progress(connection, id, Format::CURRENT)?;
     let assignments = "state = 'pending', walk = NULL, witness = NULL, digested = NULL, staged = NULL, is_saved = 0, \
-                       types = NULL, narrowed_by = NULL, gated = 0, accepted = 0, started_at = NULL, ended_at = NULL";
+                       types = NULL, narrowed_by = NULL, phase = NULL, prepared_for = NULL, \
+                       gated = 0, accepted = 0, started_at = NULL, ended_at = NULL";
     update(connection, assignments, params![id])
 }
 

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use rowmill_compiler::Definition;
 use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::program::StepProgress;
 use serde::{Deserialize, Serialize};
 
-use crate::base::Fault;
+use crate::base::{Fault, OnlinePhase};
 use crate::records::encoding::Record;
 use crate::records::format::Format;
 use crate::records::{MoveBatchId, StepId};
@@ -35,6 +36,9 @@ pub enum StepKind {
     Delete,
     Aggregate,
     Pipe,
+    /// An online change that copies no table.
+    Alter,
+    Rebuild,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,6 +69,10 @@ pub struct StepRecord {
     /// Present if its chunks or its saved keys leave out rows that its search did not find. These are the terms of its
     /// statement that the search had then.
     pub narrowed_by: Option<Vec<String>>,
+    /// Present once an online change has been set up.
+    pub phase: Option<OnlinePhase>,
+    /// A digest of that change's preparation, with its table's version. Absent once some of it has been taken back.
+    pub prepared_for: Option<String>,
     /// The file that it moves rows to, from the database's folder.
     pub archive: Option<String>,
     /// Its last batch that moved rows to that file.
@@ -79,12 +87,16 @@ pub struct StepRecord {
 
 impl StepKind {
     pub fn is_chunked(self) -> bool {
-        !matches!(self, Self::Once | Self::Check)
+        !matches!(self, Self::Once | Self::Check | Self::Alter)
+    }
+
+    pub fn is_online(self) -> bool {
+        matches!(self, Self::Alter | Self::Rebuild)
     }
 
     /// Whether its batches only prepare a change that is made at its end, so that it can start over at no risk.
     pub(crate) fn changes_rows_at_end(self) -> bool {
-        self == Self::Aggregate
+        self == Self::Aggregate || self.is_online()
     }
 
     /// Whether it has a destination from its start, which must stay the same until its end.
@@ -100,9 +112,10 @@ impl StepRecord {
                            gated, accepted, started_at, ended_at";
         let added = match format {
             Format::V1 => {
-                "0 AS revision, 0 AS has_exact_digests, 0 AS is_saved, NULL AS types, NULL AS archive, NULL AS narrowed_by"
+                "0 AS revision, 0 AS has_exact_digests, 0 AS is_saved, NULL AS types, NULL AS archive, NULL AS narrowed_by, \
+                 NULL AS phase, NULL AS prepared_for"
             }
-            Format::V2 => "revision, has_exact_digests, is_saved, types, archive, narrowed_by",
+            Format::V2 => "revision, has_exact_digests, is_saved, types, archive, narrowed_by, phase, prepared_for",
         };
         format!("{of_format_1}, {added}")
     }
@@ -124,6 +137,8 @@ impl StepRecord {
             has_saved_all: row.get("is_saved")?,
             types: row.json("types")?.unwrap_or_default(),
             narrowed_by: row.json("narrowed_by")?,
+            phase: if row.get::<Option<String>>("phase")?.is_some() { Some(row.variant("phase")?) } else { None },
+            prepared_for: row.get("prepared_for")?,
             archive: row.get("archive")?,
             last_move_batch: row.get("ticket")?,
             last_gated_wave: row.get("gated")?,
@@ -135,6 +150,14 @@ impl StepRecord {
 
     pub fn is_done(&self) -> bool {
         self.state == StepState::Done
+    }
+
+    pub fn progress(&self) -> StepProgress {
+        match (self.state, self.phase) {
+            (StepState::Done, _) => StepProgress::Finished,
+            (_, Some(OnlinePhase::CleaningUp)) => StepProgress::Switched,
+            _ => StepProgress::Open,
+        }
     }
 
     /// A step as it carries on from this record.
@@ -151,6 +174,8 @@ impl StepRecord {
         self.digested_columns.clear();
         self.types.clear();
         self.narrowed_by = None;
+        self.phase = None;
+        self.prepared_for = None;
     }
 }
 

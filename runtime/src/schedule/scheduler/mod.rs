@@ -143,6 +143,7 @@ impl Scheduler {
             TaskOutcome::Started(layout) => self.add_chunks(task.step, layout),
             TaskOutcome::Done => self.note_done(task),
             TaskOutcome::HasSkips => step.phase = Phase::HasSkips,
+            TaskOutcome::Postponed => step.phase = Phase::Excluded,
             TaskOutcome::LockedElsewhere => step.postpone(task.kind, now + RETRY_LOCKED_AFTER),
             TaskOutcome::DegreeUsedUp => {
                 step.postpone(task.kind, now + RETRY_LOCKED_AFTER);

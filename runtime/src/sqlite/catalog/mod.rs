@@ -15,6 +15,7 @@ use std::time::Duration;
 use rowmill_compiler::base::quote::{ident, string};
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::Key;
+use rowmill_compiler::catalog::stored::StoredTable;
 use rowmill_compiler::catalog::{Catalog, MAIN, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::Attachment;
@@ -29,7 +30,7 @@ use self::objects::SchemaObject;
 use self::placeholder::Placeholder;
 use super::connection::SqliteConnection;
 use super::handle::{self, extensions};
-use super::schema;
+use super::{online, schema};
 use crate::base::{Error, Fault};
 use crate::db::params;
 
@@ -277,6 +278,16 @@ impl Catalog for SchemaCopy {
             self.tables.take();
         }
         self.compiler_result(self.run_ddl(ddl))
+    }
+
+    fn restore(&mut self, ddl: &str) -> Result<(), SqlError> {
+        self.tables.take();
+        self.compiler_result(self.db.prepare(ddl).and_then(|mut statement| statement.raw_query().next().map(drop)))
+    }
+
+    fn stored_table(&self, name: &str) -> Option<StoredTable> {
+        let json: String = self.db.query_row(online::STORED_TABLE, [name], |row| row.get(0)).ok()?;
+        online::parse_stored_table(&json).ok()
     }
 
     fn configure(&mut self, settings: &[Setting]) {
