@@ -2,12 +2,13 @@
 //!
 //! Each comparison alternates its variants on fresh copies of one database, each in a process of its own; checks
 //! that their results agree; and prints medians with their spread. The parts that need them take `sqlite-utils`,
-//! `pg_batch`, `python3` and PostgreSQL from the PATH, and fail without them.
+//! `pg_batch`, `pg_repack`, `python3` and PostgreSQL from the PATH, and fail without them.
 
 mod baseline;
 mod compare;
 mod live;
 mod on_postgres;
+mod online;
 mod pipes;
 mod scale;
 #[path = "../../tests/e2e/support/server.rs"]
@@ -19,7 +20,7 @@ use self::workspace::Workspace;
 
 type Part = (&'static str, fn(&Workspace));
 
-const PARTS: [Part; 21] = [
+const PARTS: [Part; 23] = [
     ("update", statements::update),
     ("scan", statements::scan),
     ("delete", statements::delete),
@@ -35,11 +36,13 @@ const PARTS: [Part; 21] = [
     ("live", live::live),
     ("two-jobs", live::two_jobs),
     ("deferred", live::deferred),
+    ("online", online::online),
     ("slow-start", pipes::slow_start),
     ("slow-pipe", pipes::slow),
     ("cheap-pipe", pipes::cheap),
     ("postgres", on_postgres::postgres),
     ("purge", on_postgres::purge),
+    ("widen", on_postgres::widen),
     ("bloat", on_postgres::bloat),
 ];
 

@@ -15,6 +15,7 @@ const UPDATE: Change =
 const PURGE_OF_FEW: Change = Change { sql: "DELETE FROM t WHERE at <= 1000", pg_batch: &[] };
 const PURGE_OF_HALF: Change =
     Change { sql: "DELETE FROM t WHERE at <= 1000000", pg_batch: &["-a", "delete", "-w", "at <= 1000000"] };
+const WIDEN: Change = Change { sql: "ALTER TABLE t ALTER COLUMN id TYPE bigint", pg_batch: &[] };
 const LOOP: &str = "DO $$ DECLARE lo bigint := 0; hi bigint; BEGIN LOOP
     SELECT max(id) INTO hi FROM (SELECT id FROM t WHERE id > lo ORDER BY id LIMIT 10000) AS batch; EXIT WHEN hi IS NULL;
     UPDATE t SET n = n + 1 WHERE id > lo AND id <= hi; COMMIT; lo := hi; END LOOP; END $$";
@@ -59,6 +60,20 @@ pub fn purge(workspace: &Workspace) {
     compare("PostgreSQL: purge of half of 2 million rows", 3, &variants, |variant| {
         bench.run(variant, &PURGE_OF_HALF, "")
     });
+}
+
+/// `pg_repack` cannot change a type, so it only writes the same table anew.
+pub fn widen(workspace: &Workspace) {
+    let bench = ServerBench::start(workspace);
+    let times = [1, 10].map(|millions| {
+        bench.build_from(&format!(
+            "CREATE EXTENSION pg_repack; CREATE TABLE t AS SELECT i AS id, 0 AS n, hashint4(i) AS x, repeat('x', 60) || i AS doc
+            FROM generate_series(1, {millions}000000) AS i; ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX ON t (x)"
+        ));
+        let title = format!("PostgreSQL: int to bigint on {millions} million rows with two indexes");
+        compare(&title, 3, &["single", "pg_repack", "rowmill"], |variant| bench.run(variant, &WIDEN, ""))[2]
+    });
+    println!("  ten times the rows took rowmill {:.1} times as long", times[1] / times[0]);
 }
 
 pub fn bloat(workspace: &Workspace) {
@@ -137,6 +152,12 @@ impl<'a> ServerBench<'a> {
                 command.args("-U postgres -d copy -t t -n -rbz 10000 -wbz 10000".split(' ')).args(change.pg_batch);
                 command
             }
+            "pg_repack" => {
+                let mut command = Command::new(program("pg_repack"));
+                command.args(["--dbname", url, "--table", "t"]);
+                command
+            }
+            _ if change.sql.starts_with("ALTER") => self.workspace.step(&format!("alter {{ {} }}", change.sql), url),
             _ => {
                 let mut command = self.workspace.job(&format!("each chunk {{ {} }}\n{pacing}", change.sql), url);
                 command.args(variant.split(' ').skip(1));

@@ -62,7 +62,12 @@ impl Workspace {
 
     /// `rowmill run` of a job with one step over `t`.
     pub fn job(&self, clauses: &str, db: impl AsRef<Path>) -> Command {
-        std::fs::write(self.path("job.mill"), format!("job bench\nstep s {{\nsource t\n{clauses}\n}}\n")).unwrap();
+        self.step(&format!("source t\n{clauses}"), db)
+    }
+
+    /// The same for a step with no source.
+    pub fn step(&self, clauses: &str, db: impl AsRef<Path>) -> Command {
+        std::fs::write(self.path("job.mill"), format!("job bench\nstep s {{\n{clauses}\n}}\n")).unwrap();
         self.rowmill("run job.mill --again", db)
     }
 }

@@ -133,6 +133,10 @@ fn assert_script_agrees(finished: &Scene, name: &str, run_script: ScriptRunner) 
         script.exits(2).stderr_has("runs a program");
         return;
     }
+    if scripted.read(&format!("{name}.mill")).contains("  rebuild ") {
+        script.exits(2).stderr_has("changes a table online");
+        return;
+    }
     scripted.write("script.sql", script.exits(0).stdout);
     if let Err(error) = run_script(&scripted) {
         assert!(name == "refund_fee" && error.contains("CHECK constraint failed"), "{name}: {error}");

@@ -5,7 +5,7 @@ use rowmill_compiler::dialect::Dialect;
 use super::scene;
 use crate::online::{self, assert_alters_as_plain, assert_same_as};
 use crate::property;
-use crate::support::{Database, Scene, counters};
+use crate::support::{Database, ROOT, Scene, counters};
 
 /// A table with all that can hang on one.
 const FURNISHED: &str = "
@@ -144,4 +144,31 @@ fn a_table_becomes_partitioned() {
         &format!("rebuild t\nas {{ {definition} }}"),
         &plain,
     );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_examples_do_what_they_say() {
+    let example = |name: &str| std::fs::read_to_string(format!("{ROOT}/examples/postgres/{name}")).unwrap();
+    let scene = scene(&example("schema.sql"));
+    let before = scene.db.contents();
+    for name in ["int_to_bigint.mill", "partition_events.mill"] {
+        scene.write("job.mill", example(name)).run("").exits(0).never_prints("warning");
+    }
+    let after = scene.db.contents();
+    assert!(before.iter().all(|(table, rows)| after[table] == *rows));
+    scene.sql(
+        "SELECT setval('orders_id_seq', 3000000000); INSERT INTO orders VALUES (DEFAULT, '2024-02-01', 1);
+        INSERT INTO order_lines VALUES (3000000001, 1); INSERT INTO events VALUES (DEFAULT, '2024-02-01', 'order')",
+    );
+    assert_eq!(scene.query("SELECT max(id) FROM events_2024"), "5001");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_swap_by_hand_is_not_refused_for_a_key_that_it_has_dropped() {
+    let scene = scene(&(counters(10) + "CREATE TABLE child (t_id int CONSTRAINT up REFERENCES t); CREATE TABLE fresh (LIKE t INCLUDING ALL)"));
+    let swap = "ALTER TABLE t RENAME TO stale; ALTER TABLE fresh RENAME TO t";
+    scene.step(&format!("once {{ {swap} }}")).run_is_refused("", "use `rebuild t`");
+    scene.step(&format!("once {{ ALTER TABLE child DROP CONSTRAINT up; {swap} }}")).run("").exits(0);
 }
