@@ -18,7 +18,10 @@ pub fn online(workspace: &Workspace) {
         [CREATE_INDEX, "ALTER TABLE t DROP COLUMN doc"]
             .map(|ddl| compare_change(workspace, &title(ddl), ddl, &format!("alter {{ {ddl} }}")))
     });
-    println!("  ten times the rows took rowmill {:.1?} times as long", [0, 1].map(|change| times[1][change] / times[0][change]));
+    println!(
+        "  ten times the rows took rowmill {:.1?} times as long",
+        [0, 1].map(|change| times[1][change] / times[0][change])
+    );
 
     workspace.build("WAL", &(table_sql(1_000_000) + INDEXES + APP_TABLE));
     let title = "Keeping a tenth of a million rows under two indexes";
@@ -30,7 +33,8 @@ fn compare_change(workspace: &Workspace, title: &str, single_statement: &str, st
     let mut latencies = BTreeMap::<String, WriteLatencies>::new();
     let seconds = compare(title, 3, &VARIANTS, |name| {
         let db = workspace.fresh_copy("copy.db");
-        let command = if name == "single" { baseline::command(name, &db, single_statement) } else { workspace.step(step, &db) };
+        let command =
+            if name == "single" { baseline::command(name, &db, single_statement) } else { workspace.step(step, &db) };
         latencies.entry(name.to_owned()).or_default().during(&db, || measure(command)).with_result_of(&db, SUMS)
     });
     for (name, latencies) in latencies {

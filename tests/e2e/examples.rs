@@ -107,7 +107,10 @@ fn assert_compiles_and_plans(scene: &Scene, name: &str) {
     scene.rowmill(&format!("compile {name}.mill {schema} --check {name}.sql")).exits(0).never_prints("warning");
     // The database's own schema gives the same SQL as the schema file.
     assert_eq!(scene.rowmill(&format!("compile {name}.mill")).exits(0).stdout, scene.read(&format!("{name}.sql")));
-    snapshot(&format!("example_{name}_plan"), &scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout);
+    let plan = scene.rowmill(&format!("plan {name}.mill")).exits(0).stdout;
+    // The free space on the disk differs from run to run.
+    let steady_lines = plan.split_inclusive('\n').filter(|line| !line.ends_with(" is free.\n"));
+    snapshot(&format!("example_{name}_plan"), &steady_lines.collect::<String>());
 }
 
 fn assert_runs(scene: &Scene, name: &str) {

@@ -131,10 +131,11 @@ fn parses_in_a_step(clause: &str) -> bool {
     const READ: &str = "read { x }";
     const THROUGH: &str = "through 'x'";
     const WRITE: &str = "write { x }";
-    let contexts: [&[&str]; 9] = [
+    let contexts: [&[&str]; 10] = [
         &[],
         &[SOURCE],
         &[EACH],
+        &["rebuild t"],
         &[SOURCE, EACH],
         &[SOURCE, "move to u"],
         &[SOURCE, READ, THROUGH, WRITE],

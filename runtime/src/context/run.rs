@@ -43,6 +43,8 @@ pub struct CommandState {
     /// For a step and a wave, how many statements of `between waves` have run. One such as `CLUSTER` changes the
     /// schema, and so ends its round, and must not run again in each of the next.
     pub run_between_waves: Mutex<HashMap<(StepId, usize), usize>>,
+    /// How often an online change has had to start over.
+    pub restarts: Mutex<HashMap<StepId, u32>>,
 }
 
 pub struct RunContext<'a> {

@@ -142,7 +142,8 @@ SELECT json_build_object(
       'not_null', CASE WHEN attnotnull AND convalidated IS NOT FALSE THEN concat('CONSTRAINT ' || quote_ident(conname) || ' ', 'NOT NULL') END,
       'settings', array_remove(ARRAY[
         'SET STATISTICS ' || nullif(attstattarget, -1),
-        'SET (' || array_to_string(attoptions, ', ') || ')',
+        -- Recent servers stamp each new column with `pg_attver`. It is no part of the definition, and pg_dump leaves it out too.
+        (SELECT 'SET (' || string_agg(option, ', ') || ')' FROM unnest(attoptions) AS option WHERE NOT starts_with(option, 'pg_attver=')),
         'SET COMPRESSION ' || CASE to_jsonb(a) ->> 'attcompression' WHEN 'p' THEN 'pglz' WHEN 'l' THEN 'lz4' END,
         'SET STORAGE ' || CASE nullif(attstorage, typstorage) WHEN 'p' THEN 'PLAIN' WHEN 'e' THEN 'EXTERNAL' WHEN 'm' THEN 'MAIN' WHEN 'x' THEN 'EXTENDED' END
       ], NULL),

@@ -41,15 +41,17 @@ fn a_job_equals_its_single_statement_or_is_refused() {
 #[ignore = "needs PostgreSQL"]
 fn the_result_is_the_same_however_the_rows_are_found() {
     let reused = scene("");
-    let ways = [
+    let mut ways = vec![
         "by the index",
         "only the keys for which",
         "saved first",
         "partition by partition",
         "rules out",
-        "page by page",
         "by ctid",
     ];
+    if rules::version(&reused) >= 14 {
+        ways.push("page by page");
+    }
     property::finding::assert_result_is_the_same_in_each_way(
         &|setup| reused.emptied(setup),
         Dialect::Postgres,

@@ -167,8 +167,22 @@ fn the_examples_do_what_they_say() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_swap_by_hand_is_not_refused_for_a_key_that_it_has_dropped() {
-    let scene = scene(&(counters(10) + "CREATE TABLE child (t_id int CONSTRAINT up REFERENCES t); CREATE TABLE fresh (LIKE t INCLUDING ALL)"));
+    let scene = scene(
+        &(counters(10)
+            + "CREATE TABLE child (t_id int CONSTRAINT up REFERENCES t); CREATE TABLE fresh (LIKE t INCLUDING ALL)"),
+    );
     let swap = "ALTER TABLE t RENAME TO stale; ALTER TABLE fresh RENAME TO t";
-    scene.step(&format!("once {{ {swap} }}")).run_is_refused("", "use `rebuild t`");
+    scene.step(&format!("once {{ {swap} }}")).run_is_refused("", "use `rebuild public.t`");
     scene.step(&format!("once {{ ALTER TABLE child DROP CONSTRAINT up; {swap} }}")).run("").exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_change_does_not_start_over_without_end() {
+    let meddler = "CREATE SEQUENCE turns; CREATE FUNCTION meddle() RETURNS event_trigger LANGUAGE plpgsql AS
+        $$ BEGIN EXECUTE 'ALTER TABLE t ALTER n SET STATISTICS ' || nextval('turns'); END $$;
+        CREATE EVENT TRIGGER meddler ON ddl_command_end WHEN TAG IN ('CREATE TRIGGER') EXECUTE FUNCTION meddle()";
+    let scene = scene(&(counters(10) + meddler));
+    scene.step("rebuild t\nkeep { id < 4 }").run("").exits(1).stderr_has("has started over 10 times");
+    scene.sql("DROP EVENT TRIGGER meddler").run_matches("", "DELETE FROM t WHERE id >= 4");
 }

@@ -6,11 +6,15 @@ use rowmill_compiler::generate::online::OnlineChange;
 use rowmill_compiler::program::StepProgress;
 
 use super::batches::begin;
+use crate::base::mutex::lock;
 use crate::base::{Event, Fault, FaultKind};
 use crate::context::StepConnection;
 use crate::db::Access;
 use crate::records::steps;
 use crate::steps::online::{self, removal};
+
+/// A change that must start over more often than this in one command is taken to have no end.
+const MOST_RESTARTS: u32 = 10;
 
 pub fn set_up(connection: &mut StepConnection, change: &OnlineChange) -> Result<(), Fault> {
     let (run, step) = (connection.run, connection.step);
@@ -20,6 +24,7 @@ pub fn set_up(connection: &mut StepConnection, change: &OnlineChange) -> Result<
         if is_still_prepared(connection, change)? {
             return Ok(());
         }
+        count_restart(connection, change)?;
         let message =
             format!("step `{}` starts over, since `{}` is no longer as it was", step.step.name, change.table.sql());
         let help =
@@ -37,6 +42,20 @@ pub fn set_up(connection: &mut StepConnection, change: &OnlineChange) -> Result<
     transaction.commit()?;
     if change.copy.is_some() {
         run.emit(Event::Phase { step: step.step.name.clone(), phase });
+    }
+    Ok(())
+}
+
+fn count_restart(connection: &StepConnection, change: &OnlineChange) -> Result<(), Fault> {
+    let mut restarts = lock(&connection.run.command.restarts);
+    let restarts = restarts.entry(connection.step.id).or_default();
+    *restarts += 1;
+    if *restarts > MOST_RESTARTS {
+        return Err(FaultKind::Fatal.fault(format!(
+            "the step has started over {MOST_RESTARTS} times, since something keeps altering, emptying or rewriting `{}`; \
+             stop that until the swap",
+            change.table.sql()
+        )));
     }
     Ok(())
 }
