@@ -129,6 +129,14 @@ impl<'a> InPlace<'a> {
     pub fn prove_not_null(&mut self, column: &str, is_inherited: bool) {
         let scope = if is_inherited || self.is_partitioned() { "" } else { " NO INHERIT" };
         self.validate(&Relation::of(self.table), &format!("CHECK ({} IS NOT NULL){scope}", ident(column)));
+        // From PostgreSQL 18, the partitions' primary keys would each name a constraint of their own for it.
+        if is_inherited && self.is_partitioned() {
+            self.switch.statements.push(format!(
+                "ALTER TABLE {} ALTER {} SET NOT NULL",
+                self.table.sql(),
+                ident(column)
+            ));
+        }
     }
 
     pub fn add_check(&mut self, check: &Constraint) {
