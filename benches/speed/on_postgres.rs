@@ -154,7 +154,8 @@ impl<'a> ServerBench<'a> {
             }
             "pg_repack" => {
                 let mut command = Command::new(program("pg_repack"));
-                command.args(["--dbname", url, "--table", "t"]);
+                command.args(["-h", "127.0.0.1", "-p", &self.server.port.to_string()]);
+                command.args("-U postgres -d copy -t t".split(' '));
                 command
             }
             _ if change.sql.starts_with("ALTER") => self.workspace.step(&format!("alter {{ {} }}", change.sql), url),
