@@ -217,3 +217,24 @@ fn it_says_so_when_the_application_outruns_it() {
     });
     run.wait_for("the application writes faster than step `s` catches up");
 }
+
+#[test]
+#[cfg(feature = "bundled-sqlite")]
+fn a_default_that_versions_spell_differently_is_neither_indexed_nor_copied() {
+    for default in ["0.00", "-1.50", "1e3", "true"] {
+        let scene = Scene::new(&(counters(5) + &format!("ALTER TABLE t ADD price TEXT DEFAULT {default}")));
+        scene.step("alter { CREATE INDEX by_price ON t (price) }").run_is_refused("", "the default of `price`");
+        scene.step("rebuild t").run_is_refused("", "the default of `price`");
+    }
+    Scene::new(&(counters(5) + "ALTER TABLE t ADD price TEXT DEFAULT 0")).step("rebuild t").run("").exits(0);
+}
+
+#[test]
+fn a_null_does_not_fit_a_new_rowid() {
+    let scene = Scene::new("CREATE TABLE t (id INT, v); INSERT INTO t VALUES (1, 1), (NULL, 2), (9, 3)");
+    scene
+        .step("rebuild t\nas { CREATE TABLE t (id INTEGER PRIMARY KEY, v) }")
+        .run("")
+        .exits(1)
+        .stderr_has("does not fit");
+}

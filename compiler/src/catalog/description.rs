@@ -100,9 +100,11 @@ pub struct DescribedIndex {
     /// The names of the table's columns by which it finds any row, in order.
     pub leading_columns: Vec<String>,
     pub tablespace_name: Option<String>,
+    /// Whether it is a partition's part of an index of its table.
+    pub is_attached: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 pub struct Relation {
     pub schema: String,
     pub name: String,

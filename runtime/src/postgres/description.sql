@@ -11,7 +11,7 @@ own_constraint AS (
     AND NOT EXISTS (SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND whole.conrelid = own.id)
 ),
 own_index AS (
-  SELECT i.*, x.relname, x.relam, x.reltablespace, x.oid::regclass::text AS sql
+  SELECT i.*, x.relname, x.relam, x.reltablespace, x.relispartition, x.oid::regclass::text AS sql
   FROM pg_index i JOIN pg_class x ON x.oid = indexrelid, own
   WHERE indrelid = own.id AND indisvalid AND x.relname !~ '^rowmill_'
 ),
@@ -29,6 +29,7 @@ referring_key AS (
 ),
 dependent AS (
   SELECT DISTINCT classid, objid, refobjsubid FROM pg_depend, own WHERE refclassid = 'pg_class'::regclass AND refobjid = own.id
+    AND NOT (classid = 'pg_trigger'::regclass AND objid IN (SELECT oid FROM pg_trigger WHERE tgrelid = own.id AND tgname ~ '^rowmill_'))
 ),
 other_rule AS (
   SELECT r.oid AS rule, ev_type, c.* FROM own, pg_rewrite r JOIN pg_class c ON c.oid = ev_class
@@ -122,6 +123,10 @@ obstacle (why) AS (
   UNION ALL SELECT format('%s has granted rights on it, and is not its owner', grantor::regrole) FROM own, granted WHERE grantor <> relowner
   UNION ALL SELECT format('trigger %I of %s refers to it', tgname, tgrelid::regclass)
     FROM own JOIN pg_trigger ON tgconstrrelid = id AND tgrelid <> id AND NOT tgisinternal
+  UNION ALL SELECT format('%s.%I is of the type regclass, and may hold its id, which changes', c.oid::regclass, attname)
+    FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+    WHERE atttypid = 'regclass'::regtype AND c.relkind = 'r' AND c.oid >= 16384 AND NOT attisdropped
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
   UNION ALL SELECT format('%s uses the type of its rows', pg_describe_object(classid, objid, objsubid))
     FROM own JOIN pg_type t ON t.oid = reltype
     JOIN pg_depend ON refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, typarray) AND deptype = 'n'
@@ -186,6 +191,7 @@ SELECT json_build_object(
           WHERE attnum = indkey[k] AND attcollation = indcollation[k] AND o.oid = indclass[k] AND opcdefault), '')
         FROM generate_series(0, indnkeyatts - 1) AS k
         WHERE indpred IS NULL AND i.relam = (SELECT oid FROM pg_am WHERE amname = 'btree') ORDER BY k),
+      'is_attached', i.relispartition,
       'tablespace_name', (SELECT spcname FROM pg_tablespace WHERE oid = i.reltablespace))
     FROM own_index i ORDER BY i.relname),
   'partitioning', 'PARTITION BY ' || pg_get_partkeydef(id),

@@ -186,3 +186,57 @@ fn a_change_does_not_start_over_without_end() {
     scene.step("rebuild t\nkeep { id < 4 }").run("").exits(1).stderr_has("has started over 10 times");
     scene.sql("DROP EVENT TRIGGER meddler").run_matches("", "DELETE FROM t WHERE id >= 4");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_new_column_starts_with_the_default_that_it_is_added_with() {
+    let serial = "CREATE TABLE t (id serial PRIMARY KEY, v int); INSERT INTO t (v) SELECT generate_series(1, 50)";
+    for ddl in [
+        "ALTER TABLE t ALTER id TYPE bigint, ADD active bool DEFAULT false, ALTER active SET DEFAULT true",
+        "ALTER TABLE t ADD name text UNIQUE, ALTER name SET DEFAULT 'a'",
+        "ALTER TABLE t DROP id, ADD id bigserial PRIMARY KEY",
+    ] {
+        assert_alters_as_plain(&scene, serial, ddl);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_partition_s_own_index_is_taken_over() {
+    let setup = "CREATE TABLE t (id int, v int) PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (9);
+        CREATE TABLE rest PARTITION OF t DEFAULT; CREATE INDEX own ON rest (v)";
+    assert_alters_as_plain(&scene, setup, "CREATE INDEX by_v ON t (v)");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_stored_id_of_the_table_is_not_left_dangling() {
+    let scene = scene(&(counters(10) + "CREATE TABLE watched (relation regclass); INSERT INTO watched VALUES ('t')"));
+    scene.step("rebuild t").run_is_refused("", "regclass");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn writes_go_on_when_the_key_is_renamed_meanwhile() {
+    let scene = scene(&counters(10));
+    scene.step("rebuild t\nkeep { n = 0 }").run("--postpone-swap").exits(3);
+    scene.sql("ALTER TABLE t RENAME id TO number; INSERT INTO t (number, n) VALUES (50, 0), (51, 1)");
+    scene.run_matches("", "DELETE FROM t WHERE n <> 0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_snapshot_from_before_the_swap_cannot_lose_a_write() {
+    let scene = scene(&counters(10));
+    scene.step("rebuild t\nkeep { id > 1 }").run("--postpone-swap").exits(3);
+    scene.sql("INSERT INTO t (id, n) VALUES (50, 0)");
+    let mut application = scene.db.postgres();
+    application.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").unwrap();
+    let running = scene.start("");
+    crate::support::eventually(|| scene.query("SELECT count(*) FROM t WHERE id = 1") == "0");
+    let error = application.batch_execute("UPDATE t SET n = 7 WHERE id = 50").unwrap_err();
+    assert_eq!(error.code().unwrap().code(), "40001");
+    drop(application);
+    running.wait().exits(0);
+    assert_eq!(scene.db.objects_for("t"), "");
+}

@@ -54,13 +54,24 @@ impl OwnObject {
         let name = self.sql(dialect);
         Some(match self.kind {
             ObjectKind::Trigger => format!("DROP TRIGGER IF EXISTS {name}"),
-            ObjectKind::Function => format!("DROP FUNCTION IF EXISTS {name}() CASCADE"),
+            ObjectKind::Function => format!("DROP FUNCTION IF EXISTS {name} CASCADE"),
             ObjectKind::Constraint => self.about_constraint(dialect, "DROP CONSTRAINT IF EXISTS"),
             ObjectKind::Index => format!("DROP INDEX IF EXISTS {name}"),
             ObjectKind::Table => format!("DROP TABLE IF EXISTS {name}"),
             ObjectKind::Sequence => format!("DROP SEQUENCE IF EXISTS {name}"),
             ObjectKind::Unvalidated | ObjectKind::PartitionedKey => return None,
         })
+    }
+
+    /// For a function, a query for a session whose snapshot may be older than that.
+    pub fn older_snapshot_query(&self) -> String {
+        let dialect = Dialect::Postgres;
+        format!(
+            "SELECT pid FROM pg_catalog.pg_stat_activity, pg_catalog.pg_proc f WHERE f.oid = to_regproc({}) \
+             AND datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid() \
+             AND age(backend_xmin) >= age(f.xmin) LIMIT 1",
+            dialect.string(&self.sql(dialect))
+        )
     }
 
     /// For a constraint of PostgreSQL's.

@@ -53,9 +53,26 @@ pub fn schema_change(catalog: &dyn Catalog, sql: &Sql) -> Option<Hazard> {
     Some(hazard(sql.locate(sql.whole()), "this statement goes through every row", &unstable))
 }
 
+/// Checks a copy of all the rows of a table, which stores the defaults that older rows only stand for.
+pub fn copy_of_rows(catalog: &dyn Catalog, table: &Table, span: Span) -> Option<Hazard> {
+    if !APPLIES {
+        return None;
+    }
+    let definition = TableDefinition::of(&table.definition);
+    let check = StabilityCheck::new(catalog, table, &definition);
+    table.visible_columns().find_map(|column| {
+        let why = check.default_of(&column.name).err()?;
+        Some(hazard(
+            span,
+            "this copies every row",
+            &UnstableObject { name: format!("the default of `{}`", column.name), why },
+        ))
+    })
+}
+
 fn hazard(span: Span, action: &str, unstable: &UnstableObject) -> Hazard {
     let help = "use a rowmill that is built against the application's SQLite, with --no-default-features\n\
-        or drop the index in an earlier step, and let the application make it again\n\
+        or, if an index is the cause, drop that in an earlier step, and let the application make it again\n\
         or say `allow sqlite_version \"why\"`, and then run REINDEX and PRAGMA integrity_check in the application's SQLite";
     Hazard::new(Rule::SqliteVersion, span, format!("{action}, and {} {}", unstable.name, unstable.why))
         .label("another version of SQLite could compute it differently, and find the file malformed")

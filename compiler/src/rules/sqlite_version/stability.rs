@@ -84,6 +84,10 @@ impl<'a> StabilityCheck<'a> {
         let Some(column) = self.table.column(name) else { return Ok(()) };
         match literal.kind {
             TokenKind::Number if column.affinity != Affinity::Text => number_literal(literal.text).map(drop),
+            // Older versions keep such a literal's spelling, and newer ones write its value.
+            TokenKind::Number | TokenKind::Word if column.affinity == Affinity::Text && is_respelled(literal) => {
+                Err(Instability::Respelled)
+            }
             TokenKind::String if column.affinity.is_numeric() && !is_textual(column) => {
                 text_literal(literal.text.trim_matches('\'')).read_as_number()
             }
@@ -201,4 +205,12 @@ fn cast(value: PossibleValues, affinity: Affinity) -> Stability {
         Affinity::Blob => PossibleValues { blobs: true, ..value.to_text()? },
     };
     Ok(PossibleValues { affinity: Some(affinity), ..result })
+}
+
+/// Whether the text of a literal's value may be other than the literal.
+fn is_respelled(literal: &Token) -> bool {
+    match literal.kind {
+        TokenKind::Number => !literal.text.parse::<i64>().is_ok_and(|number| number.to_string() == literal.text),
+        _ => literal.is_any(&["TRUE", "FALSE"]),
+    }
 }

@@ -10,6 +10,7 @@ pub type Stability = Result<PossibleValues, Instability>;
 /// Why two versions may give an expression different values.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Instability {
+    Respelled,
     FloatToText,
     TextToFloat,
     Number(String),
@@ -20,6 +21,7 @@ pub enum Instability {
 impl fmt::Display for Instability {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::Respelled => f.write_str("is a number or a truth value in a column of text"),
             Self::FloatToText => f.write_str("makes text of what may be a float"),
             Self::TextToFloat => f.write_str("reads text as a number that may be a float"),
             Self::Number(number) => write!(f, "has the number {number}, whose last bit depends on the version"),

@@ -30,7 +30,7 @@ pub(crate) enum ActionKind {
     /// `SET NOT NULL` or `SET EXPRESSION`, which must hold for every row.
     ConstrainColumn,
     /// Anything else about one column.
-    AlterColumn,
+    AlterColumn(String),
     /// `VALIDATE CONSTRAINT`, which reads every row and keeps no writer out.
     Validate,
     /// It reads or moves every row in a way that a rebuild does not stand for, as `SET TABLESPACE` does.
@@ -108,7 +108,7 @@ fn column_action_kind(cursor: &mut Outliner) -> Outlined<ActionKind> {
     } else if cursor.eat_any(&["SET NOT NULL", "SET EXPRESSION"]) {
         ActionKind::ConstrainColumn
     } else {
-        ActionKind::AlterColumn
+        ActionKind::AlterColumn(column)
     })
 }
 

@@ -7,9 +7,11 @@ use crate::analyse::{Checked, Context};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::{Span, Spanned};
 use crate::catalog::Table;
-use crate::catalog::description::{Constraint, ConstraintKind, TableDescription, TriedChange};
+use crate::catalog::description::{
+    Constraint, ConstraintKind, DescribedIndex, Relation, TableDescription, TriedChange,
+};
 use crate::generate::online::OnlineChange;
-use crate::generate::online::postgres::{EmptyTable, InPlace, NewForeignKey};
+use crate::generate::online::postgres::{EmptyTable, InPlace, NewForeignKey, index_body};
 use crate::judge::Judge;
 use crate::sql::ddl::{ActionKind, AlterTable, Clause, ClauseKind, CreateIndex, Entry};
 use crate::sql::{Sql, TableName};
@@ -70,8 +72,24 @@ fn create_index(context: &mut Context, sql: &Sql, parts: &CreateIndex) -> Checke
     let new = tried.map_err(|error| server_error(&error, sql.locate(parts.body)))?.description;
     let Some(index) = new.indexes.iter().find(|index| old.index(&index.name).is_none()) else { return Ok(None) };
     let mut change = InPlace::new(&table, &old, Vec::new());
-    change.add_index(index, body, &|schema, name| is_taken(context, schema, name));
+    let indexed = partitions_with_index(context, &table, index);
+    change.add_index(index, body, &indexed, &|schema, name| is_taken(context, schema, name));
     Ok(Some(change.finish()))
+}
+
+/// The partitions that have an index like a new one of their table, which the server then takes over.
+fn partitions_with_index(context: &Context, table: &Table, new: &DescribedIndex) -> Vec<Relation> {
+    let is_alike = |own: &DescribedIndex| {
+        let is_unique = |index: &DescribedIndex| index.definition.starts_with("CREATE UNIQUE");
+        !own.is_attached && is_unique(own) == is_unique(new) && index_body(own) == index_body(new)
+    };
+    let mut partitions = context.catalog.tables();
+    partitions.retain(|partition| {
+        partition.is_below(table)
+            && partition.indexes.len() > table.indexes.len()
+            && context.catalog.describe(partition).is_ok_and(|described| described.indexes.iter().any(is_alike))
+    });
+    partitions.iter().map(|partition| Relation::of(partition)).collect()
 }
 
 /// An `ALTER TABLE`.
@@ -94,7 +112,7 @@ impl Statement<'_> {
             .map(|old| old.name.as_str())
             .collect();
         let keys = postgres_keys::written(context, self.table, self.sql, self.additions(), &staying)?;
-        let tried = self.try_on_empty_table(context)?;
+        let tried = self.try_on_empty_table(context, |_| true)?;
         let is_added = |new: &&Constraint| !staying.contains(&new.name.as_str()) && new.kind != ConstraintKind::NotNull;
         let added: Vec<_> = tried.description.constraints.iter().filter(is_added).collect();
         let changes_type = self.alter.actions.iter().any(|action| matches!(action.kind, ActionKind::SetType { .. }));
@@ -158,12 +176,12 @@ impl Statement<'_> {
         }
     }
 
-    fn try_on_empty_table(&self, context: &Context) -> Checked<TriedChange> {
+    fn try_on_empty_table(&self, context: &Context, is_wanted: impl Fn(&ActionKind) -> bool) -> Checked<TriedChange> {
         let old_keys = postgres_keys::existing(self.old);
         let is_tried = |kind: &ActionKind| match kind {
             ActionKind::DropConstraint(name) => old_keys.iter().all(|key| key.name != *name),
             ActionKind::Other => false,
-            _ => true,
+            _ => is_wanted(kind),
         };
         let empty = EmptyTable::named(&self.table.name);
         let change =
@@ -224,6 +242,30 @@ impl Statement<'_> {
         Ok(change.finish())
     }
 
+    /// The rows that are there get the default that a column is added with, whatever the same statement then makes of it.
+    fn first_defaults(&self, context: &Context, last: &TableDescription) -> Checked<Vec<GivenValue>> {
+        let alters_new_column =
+            |kind: &ActionKind| matches!(kind, ActionKind::AlterColumn(name) if self.is_new_column(name));
+        if !self.alter.actions.iter().any(|action| alters_new_column(&action.kind)) {
+            return Ok(Vec::new());
+        }
+        let first = self.try_on_empty_table(context, |kind| !alters_new_column(kind))?.description;
+        let mut values = Vec::new();
+        for added in first.columns.iter().filter(|column| self.is_new_column(&column.name)) {
+            let Some(altered) = last.column(&added.name) else { continue };
+            let has_sequence = added.sequence.is_some() || altered.sequence.is_some();
+            if has_sequence || added.generated != altered.generated {
+                return Err(has_no_online_way(self.span).help("alter the new column in a statement of its own").into());
+            }
+            if added.default != altered.default {
+                let default = added.default.as_deref().or(added.type_default.as_deref()).unwrap_or("NULL");
+                let column = Spanned { value: added.name.clone(), span: self.span };
+                values.push(GivenValue { column, sql: Sql::generated(self.sql.dialect, default, self.span) });
+            }
+        }
+        Ok(values)
+    }
+
     fn rebuild(
         &self,
         context: &mut Context,
@@ -231,7 +273,7 @@ impl Statement<'_> {
         description: TableDescription,
         written_keys: Vec<NewForeignKey>,
     ) -> Checked<OnlineChange> {
-        let mut rows = RowClauses::default();
+        let mut rows = RowClauses { values: self.first_defaults(context, &description)?, ..RowClauses::default() };
         for action in &self.alter.actions {
             let span = self.sql.locate(action.span);
             let cascades =

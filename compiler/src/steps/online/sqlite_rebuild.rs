@@ -18,6 +18,7 @@ use crate::generate::online::{Build, CheckedKey, CopiedColumn, Locator, OnlineCh
 use crate::generate::{BatchRows, KeyedSource};
 use crate::job::RebuildClauses;
 use crate::judge::Judge;
+use crate::rules::sqlite_version;
 use crate::sql::Sql;
 use crate::sql::ddl::{ClauseKind, TableBody};
 use crate::sql::lexer::TokenKind;
@@ -216,6 +217,7 @@ pub(super) fn plan(
 ) -> Checked<OnlineChange> {
     let (old, own_order) = stored_table(context, table, span)?;
     check_indexes(context, &old, &own_order, span)?;
+    judge.report(sqlite_version::copy_of_rows(context.catalog, table, span));
     let row_key = Key::of_rows(table).ok_or_else(|| source::has_no_key(table, span))?;
     let new_key = Key::of_rows(&new.table).ok_or_else(|| source::has_no_key(&new.table, span))?;
     let mut rows = rows::plan(context, judge, table, clauses, new_columns(new), span)?;
@@ -338,11 +340,14 @@ fn locator(table: &Table, old_key: &Key, new_key: Key, clauses: &RowClauses, row
         !rowid.hidden && (is_carried(rows, &rowid.name) || clauses.value_of(Dialect::Sqlite, &rowid.name).is_some());
     if has_value {
         let is_old_rowid = table.integer_key().is_some_and(|old| old.name.eq_ignore_ascii_case(&rowid.name));
-        return if is_old_rowid && is_carried(rows, &rowid.name) {
-            Locator::SameKey(new_key)
-        } else {
-            Locator::Map(new_key)
-        };
+        if is_old_rowid && is_carried(rows, &rowid.name) {
+            return Locator::SameKey(new_key);
+        }
+        // For a NULL, SQLite would pick a rowid that a later row may need. Text fails the row instead.
+        if let Some(at) = copied(rows, &rowid.name) {
+            rows.columns[at].value = format!("coalesce({}, 'NULL')", rows.columns[at].value);
+        }
+        return Locator::Map(new_key);
     }
     let had_rowid = old_key.index.is_none();
     let value = if had_rowid { old_key.columns("") } else { "NULL".to_owned() };

@@ -83,6 +83,14 @@ pub fn clean_up(connection: &mut StepConnection, batches: &mut PacedBatches) -> 
         finish(&mut transaction, id)?;
         return transaction.commit().map(|()| true);
     };
+    if object.kind == ObjectKind::Function {
+        if let Some(process) = connection.sql().value::<Option<i64>>(&object.older_snapshot_query(), params![])? {
+            return Err(FaultKind::Waiting.fault(format!("process {process}, whose snapshot is older than the swap")));
+        }
+        let mut transaction = begin(connection)?;
+        objects::drop_object(transaction.connection(), id, &object)?;
+        return transaction.commit().map(|()| false);
+    }
     if matches!(object.kind, ObjectKind::Unvalidated | ObjectKind::PartitionedKey) {
         connection.wait_for_throttles()?;
         with_no_time_limit(connection.sql(), |connection| {

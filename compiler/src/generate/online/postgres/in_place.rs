@@ -62,9 +62,16 @@ impl<'a> InPlace<'a> {
     }
 
     /// `body` is what follows the table's name in the user's statement, and `is_taken` knows the names in a schema.
-    pub fn add_index(&mut self, index: &DescribedIndex, body: &str, is_taken: &dyn Fn(&str, &str) -> bool) {
+    /// The partitions that are `indexed` already get none.
+    pub fn add_index(
+        &mut self,
+        index: &DescribedIndex,
+        body: &str,
+        indexed: &[Relation],
+        is_taken: &dyn Fn(&str, &str) -> bool,
+    ) {
         let unique = if index.definition.starts_with("CREATE UNIQUE") { "UNIQUE " } else { "" };
-        for leaf in self.leaves() {
+        for leaf in self.leaves().into_iter().filter(|leaf| !indexed.contains(leaf)) {
             let prepared = self.build_index(&leaf, |name, table| {
                 format!("CREATE {unique}INDEX CONCURRENTLY {name} ON {table} {body}")
             });

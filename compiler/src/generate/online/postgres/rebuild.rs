@@ -11,6 +11,9 @@ use crate::generate::online::{
     Build, Locator, NewIndex, ObjectKind, OnlineChange, OwnNames, RowMapping, Switch, TableCopy,
 };
 
+/// The triggers that log a row's new key, and its old one.
+const CAPTURES: [&str; 2] = ["capture", "captureold"];
+
 pub(crate) struct Rebuild<'a> {
     pub old: &'a TableDescription,
     /// Its foreign keys are apart.
@@ -35,9 +38,9 @@ impl Rebuild<'_> {
         objects.push(names.object(ObjectKind::Index, "key"));
         objects.extend(self.sequences.objects.clone());
         let version_query = format!(
-            "SELECT concat_ws(' ', c.oid, relfilenode, g.xmin, tgenabled) FROM pg_catalog.pg_class c \
-             JOIN pg_catalog.pg_trigger g ON tgrelid = c.oid AND tgname = {} WHERE c.oid = to_regclass({})",
-            string(&names.name("capture")),
+            "SELECT string_agg(concat_ws(' ', c.oid, relfilenode, g.xmin, tgenabled), ' ' ORDER BY tgname) FROM pg_catalog.pg_class c \
+             JOIN pg_catalog.pg_trigger g ON tgrelid = c.oid AND tgname IN ({}) WHERE c.oid = to_regclass({})",
+            CAPTURES.map(|role| string(&names.name(role))).join(", "),
             string(&table.sql())
         );
         OnlineChange {
@@ -154,6 +157,8 @@ impl Rebuild<'_> {
             statements.push(key.table.add_unchecked(&key.name, &key.definition, key.is_valid, &mut leftovers));
         }
         statements.extend(self.attachments());
+        statements.extend(guard_against_old_snapshots(names, &name));
+        leftovers.push(names.object(ObjectKind::Function, "guard"));
         statements.extend(self.last_statements.clone());
         Switch {
             own_locks: vec![format!("LOCK TABLE {copy}")],
@@ -208,26 +213,52 @@ impl Rebuild<'_> {
     }
 }
 
-/// The function has its owner's rights, since the application's role has none on the log. The trigger also fires under
+/// The keys are logged by the triggers' conditions, which are never true. Unlike a function's text, a condition follows a
+/// column that is renamed, and keeps its type from being changed, so that no write can come to fail.
+///
+/// The function has its owner's rights, since the application's role has none on the log. The triggers also fire under
 /// `session_replication_role = replica`. `TRUNCATE` changes the table's version instead.
 fn capture(names: &OwnNames, table: &str, row_key: &Key) -> Vec<String> {
     let function = names.sql("capture");
-    let trigger = names.ident("capture");
-    let log = |row: &str| format!("INSERT INTO {} VALUES ({})", names.sql("log"), row_key.columns(row));
-    let body = format!(
-        "\nBEGIN\n  IF TG_OP <> $$INSERT$$ THEN {}; END IF;\n  IF TG_OP <> $$DELETE$$ THEN {}; END IF;\n  RETURN NULL;\nEND",
-        log("OLD."),
-        log("NEW.")
-    );
-    vec![
+    let types: Vec<_> = row_key.parts.iter().map(|part| part.column.declared_type.as_str()).collect();
+    let arguments: Vec<_> = (1..=types.len()).map(|number| format!("${number}")).collect();
+    let body = format!("BEGIN INSERT INTO {} VALUES ({}); RETURN false; END", names.sql("log"), arguments.join(", "));
+    let mut statements = vec![
         format!(
-            "CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\nSET search_path = pg_catalog, pg_temp AS {}",
+            "CREATE FUNCTION {function}({}) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER\nSET search_path = pg_catalog, pg_temp AS {}",
+            types.join(", "),
             string(&body)
         ),
-        format!("REVOKE ALL ON FUNCTION {function}() FROM PUBLIC"),
+        format!("GRANT EXECUTE ON FUNCTION {function} TO PUBLIC"),
+    ];
+    for (role, events, row) in [(CAPTURES[0], "INSERT OR UPDATE", "NEW."), (CAPTURES[1], "UPDATE OR DELETE", "OLD.")] {
+        let trigger = names.ident(role);
+        statements.push(format!(
+            "CREATE TRIGGER {trigger} AFTER {events} ON {table} FOR EACH ROW\n\
+             WHEN ({function}({})) EXECUTE FUNCTION pg_catalog.suppress_redundant_updates_trigger()",
+            row_key.columns(row)
+        ));
+        statements.push(format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger}"));
+    }
+    statements
+}
+
+/// A transaction whose snapshot is older than the switch may lack rows of the new table, and a write of its would miss them.
+/// It gets the error with which it is to be tried again. Such a snapshot also has the table under its earlier name.
+fn guard_against_old_snapshots(names: &OwnNames, table: &str) -> [String; 2] {
+    let function = names.sql("guard");
+    let body = "\nBEGIN\n  IF NOT EXISTS (SELECT FROM pg_class WHERE oid = TG_RELID AND relname = TG_TABLE_NAME) THEN\n    \
+                RAISE serialization_failure USING MESSAGE = $$could not serialize access, since the table has been rebuilt$$;\n  \
+                END IF;\n  RETURN NULL;\nEND";
+    [
         format!(
-            "CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {table}\nFOR EACH ROW EXECUTE FUNCTION {function}()"
+            "CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS {}",
+            string(body)
         ),
-        format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger}"),
+        format!(
+            "CREATE TRIGGER {} BEFORE INSERT OR UPDATE OR DELETE ON {table} FOR EACH STATEMENT\n\
+             WHEN (pg_catalog.current_setting('transaction_isolation') <> 'read committed') EXECUTE FUNCTION {function}()",
+            names.ident("guard")
+        ),
     ]
 }

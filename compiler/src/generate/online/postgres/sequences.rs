@@ -27,6 +27,15 @@ impl Sequences {
         is_filled: impl Fn(&str) -> bool,
     ) -> Self {
         let mut sequences = Self::default();
+        // The sequence of a column that goes is only dropped with the old table, and a new column may want its name.
+        for (number, column) in (1..).zip(&old.columns) {
+            if let Some(sequence) =
+                column.sequence.as_ref().filter(|_| new.column(&column.name).is_none() || !is_filled(&column.name))
+            {
+                let retired = names.ident(&format!("oldsequence{number}"));
+                sequences.switch.push(format!("ALTER SEQUENCE {} RENAME TO {retired}", table.sibling(&sequence.name)));
+            }
+        }
         for (number, column) in (1..).zip(&mut new.columns) {
             let old_sequence =
                 old.column(&column.name).filter(|_| is_filled(&column.name)).and_then(|old| old.sequence.as_ref());
