@@ -105,7 +105,7 @@ fn in_two_layers(
 
 fn outlined(sql: Sql) -> Result<OutlinedStatement, &'static str> {
     let outline = outline::statement(&sql, sql.whole()).map_err(|_| CANNOT_FOLLOW)?;
-    Ok(OutlinedStatement { sql, outline, merge: None })
+    Ok(OutlinedStatement { sql, outline, part: None })
 }
 
 fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, statement: &OutlinedStatement) -> Effects {
@@ -116,5 +116,5 @@ fn effects_of(catalog: &dyn Catalog, source: &Rc<Table>, statement: &OutlinedSta
 }
 
 fn bounded(keyed: &KeyedSource, statement: &OutlinedStatement, effects: &Effects) -> BoundedSql {
-    Splicer::new(keyed, statement, &effects.batch_accesses[0]).bound(BatchBounds::KeyRange(None), None)
+    Splicer::new(keyed, statement, &effects.batch_accesses[0]).bound(BatchBounds::KeyRange(None), false)
 }

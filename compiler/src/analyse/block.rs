@@ -3,6 +3,7 @@
 use super::{Checked, Context, Source, clock, session, statement_kind, validate};
 use crate::base::diagnostic::Diagnostic;
 use crate::effects::{Effects, OutlinedStatement, StepSql};
+use crate::generate::pushed_bounds::PushedBounds;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::tree::{Change, Statement};
@@ -11,6 +12,8 @@ use crate::sql::tree::{Change, Statement};
 pub(crate) struct Block {
     pub statements: Vec<OutlinedStatement>,
     pub effects: Effects,
+    /// For each statement, its subqueries that are kept to the batch. It is empty until a rewrite has looked for those.
+    pub pushed: Vec<Vec<PushedBounds>>,
 }
 
 impl Block {
@@ -25,13 +28,17 @@ impl Block {
         };
         let mut effects = Effects::of_step(context.catalog, &step);
         effects.errors.extend(statements.iter().find_map(|statement| merge_into_source(context, source, statement)));
-        if effects.errors.is_empty() { Ok(Self { statements, effects }) } else { Err(effects.errors) }
+        if effects.errors.is_empty() {
+            Ok(Self { statements, effects, pushed: Vec::new() })
+        } else {
+            Err(effects.errors)
+        }
     }
 }
 
 /// Bounds on a `MERGE`'s target would make the rows outside them look missing, and so have them inserted.
 fn merge_into_source(context: &Context, source: &Source, statement: &OutlinedStatement) -> Option<Diagnostic> {
-    let merge = &statement.merge.as_ref()?.whole;
+    let merge = statement.merge()?;
     let target = context.catalog.table(merge.target.table()?)?;
     if !target.overlaps(&source.table) || !merge.changes.iter().any(Change::is_insert) {
         return None;
@@ -64,11 +71,14 @@ pub(crate) fn outline_changes(context: &mut Context, block: &Sql, clause: &str) 
         }
     }
     let statements = outline_statements(context, block)?;
-    for OutlinedStatement { sql, outline, .. } in &statements {
+    for (position, OutlinedStatement { sql, outline, .. }) in statements.iter().enumerate() {
         if matches!(outline, Statement::Select(_)) {
             return Err(not_a_change(sql, clause).into());
         }
-        validate::refuse_returning(sql, outline)?;
+        let is_entry_of_with = statements.get(position + 1).is_some_and(|next| !next.has_own_text());
+        if !is_entry_of_with {
+            validate::refuse_returning(sql, outline)?;
+        }
     }
     Ok(statements)
 }

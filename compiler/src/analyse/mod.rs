@@ -8,12 +8,14 @@ pub(crate) mod clock;
 mod context;
 pub(crate) mod lexical;
 pub(crate) mod query;
+pub(crate) mod repeated_scans;
 pub(crate) mod session;
 pub(crate) mod source;
 pub(crate) mod statement_kind;
 pub(crate) mod unsupported;
 pub(crate) mod validate;
 mod views;
+mod writing_with;
 
 pub(crate) use self::block::{Block, outline_changes, outline_statements};
 pub(crate) use self::context::Context;

@@ -4,15 +4,17 @@ use std::rc::Rc;
 
 use super::{Checked, Context, both, clock, validate};
 use crate::base::diagnostic::Diagnostic;
+use crate::base::limits;
 use crate::base::span::Span;
 use crate::catalog::key::Key;
 use crate::catalog::{Table, TableKind};
 use crate::effects::Filter;
+use crate::generate::pushed_bounds::PushedBounds;
 use crate::generate::splice::json_terms_last;
-use crate::generate::{BatchTable, KeyedSource};
+use crate::generate::{BatchTable, KeyedSource, SavedResult};
 use crate::job::template::BATCH;
 use crate::job::{ChunkedClauses, OrderColumn, Work};
-use crate::sql::{Edit, Sql, outline};
+use crate::sql::{Edit, Sql, ddl, outline};
 
 /// The rows that a chunked step goes through.
 #[derive(Clone)]
@@ -28,14 +30,22 @@ pub(crate) struct Source {
     pub filters: Filters,
     /// Whether the step is `delete with children`.
     pub deletes_children: bool,
+    /// Present if a rewrite has the step save what its statement would do.
+    pub saved_result: Option<SavedResult>,
+    /// See [`ChunkedStep::rewrites`](crate::generate::ChunkedStep::rewrites).
+    pub rewrites: Vec<String>,
+    /// The subqueries of the filter that are kept to the batch. Their spans are in the filter in parentheses.
+    pub pushed_into_filter: Vec<PushedBounds>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Filters {
     /// That of `filter`, which each batch tests.
     pub each_batch: Option<Filter>,
     /// That of `filter once`.
     pub once: Option<Filter>,
+    /// Whether it is a rewrite that has made the second from the first.
+    pub is_once_rewritten: bool,
 }
 
 impl Source {
@@ -48,7 +58,29 @@ impl Source {
             has_chunk_by: clauses.chunk_by.is_some(),
             filters,
             deletes_children: matches!(clauses.work, Work::DeleteWithChildren(_)),
+            saved_result: None,
+            rewrites: Vec::new(),
+            pushed_into_filter: Vec::new(),
         }
+    }
+
+    /// The same step on all the rows of another table. Absent if that has no key.
+    pub fn with_table(&self, table: &Table) -> Option<Self> {
+        let mut table = table.clone();
+        let row_key = Key::of_rows_or_storage(&mut table)?;
+        let keyed = KeyedSource { key: Key::of_table_order(&table, &row_key), table, row_key };
+        Some(Self {
+            table: Rc::new(keyed.table.clone()),
+            keyed,
+            by: Vec::new(),
+            filters: Filters::default(),
+            ..self.clone()
+        })
+    }
+
+    /// Whether saved rows that refer to each other are brought into one batch.
+    pub fn has_linked_rows(&self) -> bool {
+        self.saved_result.as_ref().is_some_and(|result| result.links.is_some())
     }
 
     pub fn filter(&self) -> Option<&Filter> {
@@ -58,12 +90,18 @@ impl Source {
 
 /// Finds the table of `source`, the key that identifies its rows, and the key in whose order they are read.
 pub(crate) fn keyed_table(context: &mut Context, clauses: &ChunkedClauses<Sql>) -> Checked<KeyedSource> {
-    let mut table = Table::clone(&*context.table(&clauses.source.table)?);
+    let named = context.table(&clauses.source.table)?;
     let span = clauses.source.table.span;
-    if matches!(table.kind, TableKind::View(_)) {
-        let error = Diagnostic::error(format!("`{}` is a view, which has no key to walk", table.name));
+    // Where only the statements say which rows they are about, any table that they read can set their pace.
+    let picks_no_rows = matches!(clauses.work, Work::Each(_))
+        && clauses.filter.is_none()
+        && clauses.filter_once.is_none()
+        && !context.rendered.definition(context.index).work.contains(BATCH);
+    let Some(table) = first_table_behind(context, &named).filter(|table| picks_no_rows || *table == named) else {
+        let error = Diagnostic::error(format!("`{}` is a view, which has no key to walk", named.name));
         return Err(error.at(span).help("name the table behind it").into());
-    }
+    };
+    let mut table = Table::clone(&table);
     let Some(row_key) = Key::of_rows_or_storage(&mut table) else { return Err(has_no_key(&table, span).into()) };
     let key = if context.catalog.is_complete() {
         Key::of_source(&table, &row_key, &clauses.source.by)?
@@ -72,6 +110,17 @@ pub(crate) fn keyed_table(context: &mut Context, clauses: &ChunkedClauses<Sql>) 
     };
     context.footprint.related.insert(table.sql());
     Ok(KeyedSource { table, key, row_key })
+}
+
+/// The first table in the `FROM` of a view, at any depth. A table is its own.
+fn first_table_behind(context: &Context, table: &Rc<Table>) -> Option<Rc<Table>> {
+    let mut table = table.clone();
+    for _ in 0..limits::SQL_DEPTH {
+        let TableKind::View(text) = &table.kind else { return Some(table) };
+        let query = ddl::view(table.dialect, text).ok()?;
+        table = context.catalog.table(query.cores[0].from.first()?.table()?)?;
+    }
+    None
 }
 
 pub(crate) fn has_no_key(table: &Table, span: Span) -> Diagnostic {
@@ -97,7 +146,7 @@ pub(crate) fn create_batch_table(
     }
     let every_column = keyed.table.visible_columns().map(|column| column.name.clone()).collect();
     let mut create =
-        |keyed| context.create_temp_table(&BatchTable::new(keyed, &every_column, None, false).rows.table, span);
+        |keyed| context.create_temp_table(&BatchTable::new(keyed, &every_column, None, &[], false).rows.table, span);
     if create(keyed).is_ok() {
         return Ok(());
     }
@@ -112,10 +161,10 @@ pub(crate) fn create_batch_table(
 pub(crate) fn filters(context: &mut Context, table: &Table, clauses: &ChunkedClauses<Sql>) -> Checked<Filters> {
     let mut analyse = |block: &Option<Sql>| block.as_ref().map(|block| filter(context, table, block)).transpose();
     let (each_batch, once) = both(analyse(&clauses.filter), analyse(&clauses.filter_once))?;
-    Ok(Filters { each_batch, once })
+    Ok(Filters { each_batch, once, is_once_rewritten: false })
 }
 
-fn filter(context: &mut Context, table: &Table, block: &Sql) -> Checked<Filter> {
+pub(crate) fn filter(context: &mut Context, table: &Table, block: &Sql) -> Checked<Filter> {
     let written = block.trimmed();
     if let Some(word) = written.tokens().first().filter(|word| word.is_any(&["WHERE", "SELECT"])) {
         let error = Diagnostic::error("a filter is a condition alone").at(written.locate(word.span));

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use super::{Checked, Context};
+use super::{Checked, Context, writing_with};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::quote::unquote;
 use crate::base::span::Span;
 use crate::catalog::{MAIN, SqlError};
 use crate::dialect::Dialect;
-use crate::effects::{MergePart, OutlinedStatement};
+use crate::effects::{OutlinedStatement, Part, Whole};
 use crate::job::template::BATCH;
 use crate::sql::Sql;
 use crate::sql::lexer::{Token, TokenKind};
@@ -29,7 +29,7 @@ pub(crate) fn statement(context: &Context, sql: &Sql) -> Checked<()> {
     context.catalog.validate(&sql.text).map_err(|error| explain(context, sql, &error).into())
 }
 
-/// Validates a statement, and outlines it. Only a `MERGE` can give more than one outline.
+/// Validates a statement, and outlines it. Only a `MERGE`, or a `WITH` that changes rows, can give more than one outline.
 pub(crate) fn outline(context: &Context, sql: Sql) -> Checked<Vec<OutlinedStatement>> {
     statement(context, &sql)?;
     if let Some(merge) = outline::merge(&sql) {
@@ -37,12 +37,16 @@ pub(crate) fn outline(context: &Context, sql: Sql) -> Checked<Vec<OutlinedStatem
         let part = |(index, change): (usize, &Change)| OutlinedStatement {
             sql: sql.clone(),
             outline: Statement::Change(Box::new(change.clone())),
-            merge: Some(MergePart { whole: merge.clone(), is_first: index == 0 }),
+            part: Some(Part { whole: Whole::Merge(merge.clone()), is_first: index == 0 }),
         };
         return Ok(merge.changes.iter().enumerate().map(part).collect());
     }
+    let parts = outline::writing_with(&sql, sql.whole()).map_err(|unreadable| cannot_outline(&sql, &unreadable))?;
+    if !parts.is_empty() {
+        return Ok(writing_with::statements(context, &sql, parts));
+    }
     let outline = outline::statement(&sql, sql.whole()).map_err(|unreadable| cannot_outline(&sql, &unreadable))?;
-    Ok(vec![OutlinedStatement { sql, outline, merge: None }])
+    Ok(vec![OutlinedStatement { sql, outline, part: None }])
 }
 
 pub(super) fn cannot_outline(sql: &Sql, unreadable: &Unreadable) -> Diagnostic {

@@ -72,6 +72,13 @@ impl Column {
         ["smallint", "integer", "bigint"].contains(&self.declared_type.as_str())
     }
 
+    /// Whether every value of its type on PostgreSQL fits into an entry of a B-tree.
+    pub(crate) fn has_short_values(&self) -> bool {
+        let length = self.declared_type.split(['(', ')']).nth(1).and_then(|length| length.parse::<u32>().ok());
+        let is_short_text = self.base_type().starts_with("character") && length.is_some_and(|length| length <= 600);
+        self.is_integer() || self.is_time || is_short_text || ["uuid", "boolean"].contains(&self.declared_type.as_str())
+    }
+
     /// Its name in a table of rowmill's own, which cannot be that of one of PostgreSQL's system columns.
     pub(crate) fn stored_name(&self, dialect: Dialect) -> String {
         if self.hidden && dialect.has_row_positions() { format!("rowmill_{}", self.name) } else { self.name.clone() }

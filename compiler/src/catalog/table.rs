@@ -49,6 +49,8 @@ pub struct Table {
     pub unsafe_to_write: Option<&'static str>,
     /// Whether the role may delete its rows and update none. It may then lock the whole table, but no row.
     pub is_delete_only: bool,
+    /// Whether it is a view with a check option, a security barrier or the caller's rights.
+    pub has_view_options: bool,
     /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.
     pub has_child_tables: bool,
     /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
@@ -143,6 +145,12 @@ impl Table {
     /// The column's name as the schema spells it.
     pub(crate) fn spelling(&self, name: &str) -> String {
         self.column(name).map_or(name, |column| &column.name).to_owned()
+    }
+
+    /// Whether the rowid or an index leads from a column's value to the rows.
+    pub(crate) fn is_indexed_by(&self, column: &str) -> bool {
+        let name = self.spelling(column);
+        self.rowid.as_ref() == Some(&name) || self.indexes.iter().any(|index| index.starts_with(&name))
     }
 
     pub fn visible_columns(&self) -> impl Iterator<Item = &Column> {

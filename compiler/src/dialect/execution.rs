@@ -25,6 +25,22 @@ impl Dialect {
         }
     }
 
+    /// Whether an `UPDATE` whose join gives a row several times takes the first of them. If not, it takes the last.
+    pub(crate) fn updates_by_first_match(self) -> bool {
+        match self {
+            Self::Sqlite => false,
+            Self::Postgres => true,
+        }
+    }
+
+    /// Whether the `SET` of an `UPDATE` with no `FROM` sees the rows that the statement has changed already.
+    pub(crate) fn assignments_see_earlier_rows(self) -> bool {
+        match self {
+            Self::Sqlite => true,
+            Self::Postgres => false,
+        }
+    }
+
     /// The type of a column that holds a [`digest`](Self::digest).
     pub(crate) fn digest_type(self) -> &'static str {
         match self {

@@ -34,6 +34,8 @@ pub(crate) struct ChunkUse {
     pub span: Span,
     /// Whether it stands for the current source row alone.
     pub is_source_row: bool,
+    /// Whether it is what an entry of the statement's `WITH` returns, and so needs no batch table.
+    pub is_returned_rows: bool,
 }
 
 /// A table of the outermost `FROM`.
@@ -84,7 +86,7 @@ impl BatchAccess {
     }
 
     pub fn uses_chunk(&self) -> bool {
-        !self.chunk_uses.is_empty()
+        self.chunk_uses.iter().any(|chunk| !chunk.is_returned_rows)
     }
 
     /// Whether the source or `{{ chunk }}` drives the statement's rows.

@@ -38,22 +38,60 @@ use crate::sql::Sql;
 use crate::sql::tree::{Expr, Merge, Statement};
 
 /// A statement with its outline.
+#[derive(Clone)]
 pub(crate) struct OutlinedStatement {
     pub sql: Sql,
     pub outline: Statement,
-    /// Present if the text is a `MERGE`. Each of its changes is then the outline of one statement, in turn.
-    pub merge: Option<MergePart>,
+    /// Present if the text makes several changes. Each is then the outline of one statement, in turn.
+    pub part: Option<Part>,
 }
 
-pub(crate) struct MergePart {
-    pub whole: Rc<Merge>,
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub whole: Whole,
     pub is_first: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Whole {
+    Merge(Rc<Merge>),
+    /// A statement whose `WITH` changes rows, with the entries before this part that do.
+    WritingWith(Vec<ReturnedRows>),
+}
+
+/// What an entry of a `WITH` returns. Each of its rows comes from one source row of the batch.
+#[derive(Clone)]
+pub(crate) struct ReturnedRows {
+    pub name: String,
+    pub columns: Vec<ReturnedColumn>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ReturnedColumn {
+    pub name: String,
+    /// The column of that source row which it equals, if any.
+    pub source_column: Option<String>,
 }
 
 impl OutlinedStatement {
     /// False if it is only a further outline of the text of the statement before it.
     pub fn has_own_text(&self) -> bool {
-        self.merge.as_ref().is_none_or(|part| part.is_first)
+        self.part.as_ref().is_none_or(|part| part.is_first)
+    }
+
+    pub fn merge(&self) -> Option<&Merge> {
+        match &self.part.as_ref()?.whole {
+            Whole::Merge(merge) => Some(merge),
+            Whole::WritingWith(_) => None,
+        }
+    }
+
+    /// Absent unless it is a part of a statement whose `WITH` changes rows.
+    pub fn returned_rows(&self) -> Option<&[ReturnedRows]> {
+        match &self.part.as_ref()?.whole {
+            Whole::WritingWith(returned) => Some(returned),
+            Whole::Merge(_) => None,
+        }
     }
 }
 
@@ -148,6 +186,11 @@ impl Effects {
         self.opaque_code.iter().find(|code| code.impact >= least)
     }
 
+    /// The columns in which a saved row must still be as it was.
+    pub fn saved_row_columns(&self) -> BTreeSet<String> {
+        self.reads.iter().filter(|read| read.kind == ReadKind::SavedRow).flat_map(|read| read.columns.clone()).collect()
+    }
+
     /// The query blocks of all the statements.
     pub fn query_blocks(&self) -> impl Iterator<Item = &QueryBlock> {
         self.batch_accesses.iter().flat_map(|access| &access.query_blocks)
@@ -165,10 +208,11 @@ impl Effects {
         }
         for (index, statement) in step.statements.iter().enumerate() {
             let mut visitor = Visitor::new(&environment, &mut found, &statement.sql, Some(index));
+            visitor.returned_rows = statement.returned_rows().unwrap_or_default();
             visitor.visit_statement(&statement.outline);
             let mut access = visitor.into_batch_access();
             // A `MERGE` fails if it meets a row twice.
-            access.is_idempotent &= statement.merge.is_none();
+            access.is_idempotent &= statement.merge().is_none();
             found.effects.batch_accesses.push(access);
         }
         if step.source.dialect.after_triggers_see_whole_statement() {

@@ -13,7 +13,7 @@ fn effects(dialect: Dialect, ddl: &str, statement: &str) -> Effects {
     let catalog = MemoryCatalog::new(dialect, &format!("{SHOP}{ddl}"));
     let source = catalog.table(&TableName::bare("orders")).unwrap();
     let sql = Sql::generated(dialect, statement, Span::default());
-    let statements = &[OutlinedStatement { outline: outline::statement(&sql, sql.whole()).unwrap(), sql, merge: None }];
+    let statements = &[OutlinedStatement { outline: outline::statement(&sql, sql.whole()).unwrap(), sql, part: None }];
     let step = StepSql {
         source: &source,
         filter: None,

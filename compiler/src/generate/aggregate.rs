@@ -14,6 +14,8 @@ pub struct Aggregate {
     pub partial: BoundedSql,
     /// The user's statement, over [`PARTIALS`].
     pub merge: String,
+    /// What each batch runs once it has its partial rows.
+    pub deletes: Vec<BoundedSql>,
 }
 
 impl Aggregate {
@@ -24,6 +26,6 @@ impl Aggregate {
 
     /// The merge, over a table of another name.
     pub fn merge_from(&self, table: &str, dialect: Dialect) -> String {
-        dialect.tokens(&self.merge).map(|token| if token.text == PARTIALS { table } else { token.text }).collect()
+        dialect.renamed(&self.merge, PARTIALS, table)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::pushed_bounds::PushedBounds;
 use super::{BoundedSql, KeyedSource, RowsTable};
 use crate::job::template::BATCH;
 
@@ -15,9 +16,16 @@ pub struct BatchTable {
 
 impl BatchTable {
     /// With the source's key and those of its columns that are `wanted`. `lock` keeps other writers off the rows.
-    pub(crate) fn new(keyed: &KeyedSource, wanted: &BTreeSet<String>, filter: Option<&str>, lock: bool) -> Self {
+    pub(crate) fn new(
+        keyed: &KeyedSource,
+        wanted: &BTreeSet<String>,
+        filter: Option<&str>,
+        pushed: &[PushedBounds],
+        lock: bool,
+    ) -> Self {
         let rows = RowsTable::new(BATCH, &keyed.table, &keyed.row_key, wanted);
-        let mut fill = BoundedSql::text(rows.insert()).then(keyed.select(&rows.columns(""), filter));
+        let mut fill = BoundedSql::text(format!("{}SELECT {} FROM ", rows.insert(), rows.columns("")))
+            .then(keyed.rows_that_pass_within(filter, pushed));
         if lock {
             fill = fill.push(keyed.table.row_lock());
         }

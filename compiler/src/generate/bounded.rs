@@ -2,6 +2,7 @@
 //! reviewed is what runs.
 
 use super::TempTable;
+use super::pushed_bounds::{JoinedColumn, PushedBounds};
 use crate::base::span::Span;
 use crate::catalog::Table;
 use crate::catalog::key::{Key, Segment, all_of};
@@ -24,6 +25,11 @@ pub(super) enum Piece {
     Rows {
         prefix: String,
         likelihood: Option<&'static str>,
+    },
+    /// The same condition on a column that equals the key, or `otherwise` if the batch does not go by that alone.
+    Joined {
+        column: JoinedColumn,
+        otherwise: BoundedSql,
     },
 }
 
@@ -91,6 +97,9 @@ impl KeyedSource {
             (Piece::Text(text), _) => text.clone(),
             (Piece::IndexHint, BatchRows::Keys | BatchRows::KeyArrays) => self.row_key.index_hint(),
             (Piece::IndexHint, _) => self.key.index_hint(),
+            (Piece::Joined { column, otherwise }, _) => {
+                self.condition_on_joined(column, rows).unwrap_or_else(|| self.fill(otherwise, rows))
+            }
             (Piece::Rows { prefix, .. }, BatchRows::Keys) => {
                 self.row_key.is_in(prefix, KEYS, &self.row_key.numbered('r', None))
             }
@@ -103,6 +112,22 @@ impl KeyedSource {
             }
         };
         self.key.dialect.joined(sql.0.iter().map(piece))
+    }
+
+    fn condition_on_joined(&self, column: &JoinedColumn, rows: BatchRows) -> Option<String> {
+        let mut key = match rows {
+            BatchRows::Range(segment) if segment.is_in_partition() => return None,
+            BatchRows::Review | BatchRows::Range(_) => self.key.clone(),
+            BatchRows::Keys | BatchRows::KeyArrays => self.row_key.clone(),
+        };
+        let [part] = key.parts.as_mut_slice() else { return None };
+        if part.column.name != column.source_column || !part.column.not_null || !part.collate().is_empty() {
+            return None;
+        }
+        part.column.name.clone_from(&column.name);
+        let likelihood = if key.dialect.takes_likelihood_hints() { Some(SURELY_NARROW) } else { None };
+        let joined = Self { table: Table::default(), row_key: key.clone(), key };
+        Some(joined.fill(&BoundedSql(vec![Piece::Rows { prefix: column.prefix.clone(), likelihood }]), rows))
     }
 
     /// How a statement finds rows whose keys rowmill has in hand.
@@ -128,6 +153,11 @@ impl KeyedSource {
 
     /// What follows the `FROM` of such a query.
     pub(super) fn rows_that_pass(&self, filter: Option<&str>) -> BoundedSql {
+        self.rows_that_pass_within(filter, &[])
+    }
+
+    /// The same, with the batch's bounds in some subqueries of the filter.
+    pub(super) fn rows_that_pass_within(&self, filter: Option<&str>, pushed: &[PushedBounds]) -> BoundedSql {
         // Without the hint, a filter on the key could be taken for the range to read.
         let needs_hint = self.key.dialect.takes_likelihood_hints() && filter.is_some_and(|sql| self.names_key(sql));
         let query = BoundedSql(vec![
@@ -137,9 +167,15 @@ impl KeyedSource {
             Piece::Rows { prefix: String::new(), likelihood: needs_hint.then_some(SURELY_NARROW) },
         ]);
         match filter {
-            Some(filter) => query.push(format!("\n  AND {filter}")),
+            Some(filter) => query.push("\n  AND ").then(self.with_pushed_bounds(filter, pushed)),
             None => query,
         }
+    }
+
+    /// `filter` is in parentheses, and the spans of `pushed` count from the first of those.
+    pub(super) fn with_pushed_bounds(&self, filter: &str, pushed: &[PushedBounds]) -> BoundedSql {
+        let edits = pushed.iter().flat_map(|pushed| pushed.edits(self.key.dialect, self.rows_that_pass(None), true));
+        BoundedSql::spliced(filter, Span::new(0, filter.len()), &edits.collect::<Vec<_>>())
     }
 
     /// The position of the first or the last of all the rows of which a condition on the key is true.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Aggregate, BatchRows, BatchTable, BoundedSql, DeleteTree, Family, KeyedSource, Move, PARTIALS, Pipe, RowSearch,
-    SavedKeys, TempTable,
+    Aggregate, BatchRows, BatchTable, BoundedSql, ChangeCheck, DeleteTree, Family, JobIndex, KeyedSource, Move,
+    PARTIALS, Pipe, RowSearch, SAVED, SavedKeys, SavedKeysTable, SavedResult, TempTable,
 };
 use crate::catalog::key::Key;
 
@@ -33,6 +33,10 @@ pub struct ChunkedStep {
     pub may_go_by_partition: bool,
     /// Present if a source row can have children that may go ahead of it.
     pub family: Option<Family>,
+    /// A sentence for each way in which rowmill has rewritten the step's SQL, with the reason.
+    pub rewrites: Vec<String>,
+    /// The indexes without which each batch would read the whole of a table.
+    pub job_indexes: Vec<Arc<JobIndex>>,
 }
 
 /// What each batch does with its rows.
@@ -50,7 +54,37 @@ pub enum ChunkAction {
 impl ChunkedStep {
     /// The order in which chunks and batches are cut.
     pub fn order(&self) -> &Key {
-        self.groups().unwrap_or(&self.keyed.key)
+        self.own_order().unwrap_or(&self.keyed.key)
+    }
+
+    /// The same, if it is no order of the source.
+    pub fn own_order(&self) -> Option<&Key> {
+        self.saved_keys.as_ref()?.own_order()
+    }
+
+    pub fn saved_result(&self) -> Option<&SavedResult> {
+        self.saved_keys.as_ref()?.result.as_ref()
+    }
+
+    /// Whether its batches insert saved rows, and never look at the source.
+    pub fn inserts_saved_rows(&self) -> bool {
+        self.saved_result().is_some_and(|result| result.numbering.is_some())
+    }
+
+    /// The temporary table that lists a batch's rows, where they were found beforehand.
+    pub fn keys_table(&self) -> TempTable {
+        self.saved_result().map_or_else(|| self.keyed.keys_table(), |result| result.keys_table(&self.keyed))
+    }
+
+    /// The table of its saved keys under some name, if it has one. `digested_columns` may be older than the step's SQL.
+    pub fn saved_table(&self, name: &str, digested_columns: Vec<String>) -> Option<SavedKeysTable<'_>> {
+        let check = if self.locks_saved_rows() { ChangeCheck::Digest(digested_columns) } else { ChangeCheck::None };
+        Some(self.saved_keys.as_ref()?.table(&self.keyed, name, check))
+    }
+
+    /// The same for keys that are yet to be saved, as the compiled SQL names it.
+    pub fn new_saved_table(&self) -> Option<SavedKeysTable<'_>> {
+        self.saved_table(SAVED, self.saved_keys.as_ref()?.digested_columns(&self.keyed))
     }
 
     /// The step as it runs in its [`storage_order`](Self::storage_order).
@@ -115,7 +149,7 @@ impl ChunkedStep {
 
     /// Whether each batch checks that its saved rows have not changed, and locks them.
     pub fn locks_saved_rows(&self) -> bool {
-        self.saved_keys.as_ref().is_some_and(|saved| !saved.only_keep_places(&self.keyed))
+        self.saved_keys.as_ref().is_some_and(|saved| !saved.only_keep_places(&self.keyed)) && !self.inserts_saved_rows()
     }
 
     /// What a batch starts with if it must keep other writers off its rows, and may not lock them one by one. The mode
@@ -143,6 +177,7 @@ impl ChunkedStep {
             ChunkAction::DeleteWithChildren(tree) => statements.extend(tree.statements()),
             ChunkAction::Aggregate(aggregate) => {
                 statements.push(Aggregate::insert_partials(PARTIALS, &fill(&aggregate.partial)));
+                statements.extend(aggregate.deletes.iter().map(fill));
             }
             ChunkAction::Pipe(pipe) => statements.push(fill(&pipe.read)),
         }

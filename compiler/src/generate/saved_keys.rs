@@ -1,17 +1,22 @@
 //! The keys that a step saves before its first change, and the SQL that saves, checks and removes them.
 //!
-//! The table has the columns `k1…` for a row's position in the step's order, `r1…` for its row key, and a `digest` of
-//! its values. Batches are cut from it, in place of the source.
+//! The table has the columns `k1…` for a row's position in the step's order, `r1…` for its row key, a `digest` of
+//! its values, and those of a [`SavedResult`]. Batches are cut from it, in place of the source.
 
-use super::{BatchRows, KEYS, KeyedSource, TempTable};
-use crate::catalog::Table;
+use std::collections::BTreeSet;
+
+use super::{BatchRows, KEYS, KeyedSource, SAVED, SavedResult, TempTable};
 use crate::catalog::key::{Key, Segment};
+use crate::catalog::{Column, Table};
 use crate::dialect::Dialect;
 
 /// The temporary table that holds one snapshot of the rows, on their way to the table of saved keys.
 const SNAPSHOT: &str = "rowmill_snapshot";
 
-/// Why a step saves keys: for `filter once`, or to bring a pipe's groups together. With neither, it is because the
+/// The temporary table that lists the saved rows of a batch that have changed, and so stay saved.
+const CHANGED: &str = "rowmill_changed";
+
+/// Why a step saves keys: for `filter once`, to bring a pipe's groups together, or for a result. With none, it is because the
 /// application could move a row in the step's order, so that it would be met twice or not at all.
 #[derive(Clone, Default)]
 pub struct SavedKeys {
@@ -19,6 +24,11 @@ pub struct SavedKeys {
     pub filter_once: Option<String>,
     /// The columns that make a pipe's groups.
     pub groups: Option<Key>,
+    pub result: Option<SavedResult>,
+    /// The columns of the source on which it depends that a row is saved, and with which values.
+    pub(crate) deciding_columns: BTreeSet<String>,
+    /// Whether it is rowmill that has made a `filter once` of the step's `filter`.
+    pub(crate) is_filter_rewritten: bool,
 }
 
 /// How a batch finds out that a saved row has changed.
@@ -33,6 +43,7 @@ pub enum ChangeCheck {
 pub struct SavedKeysTable<'a> {
     source: &'a KeyedSource,
     groups: Option<&'a Key>,
+    result: Option<&'a SavedResult>,
     change_check: ChangeCheck,
     /// The table itself, in the step's order.
     pub keyed: KeyedSource,
@@ -41,26 +52,61 @@ pub struct SavedKeysTable<'a> {
 impl SavedKeys {
     /// Whether the keys only keep each row's place in the step's order, whatever becomes of the row.
     pub fn only_keep_places(&self, source: &KeyedSource) -> bool {
-        self.filter_once.is_none() && self.groups.is_none() && !source.row_key.is_by_storage()
+        !self.needs_snapshot(source) && self.groups.is_none()
+    }
+
+    /// Whether all the rows must be read at one moment.
+    pub fn needs_snapshot(&self, source: &KeyedSource) -> bool {
+        self.filter_once.is_some() || self.result.is_some() || source.row_key.is_by_storage()
+    }
+
+    /// Present if the saved rows are to be inserted, and so stand for no rows of the source.
+    pub fn numbering(&self) -> Option<&Key> {
+        self.result.as_ref()?.numbering.as_ref()
+    }
+
+    /// The order of the saved rows, if it is none of the source's.
+    pub fn own_order(&self) -> Option<&Key> {
+        self.groups.as_ref().or(self.numbering())
+    }
+
+    /// What a rewrite has had the step save, if anything. A step that has started cannot carry on with something else.
+    pub fn saved_by_rewrite(&self) -> Option<String> {
+        match &self.result {
+            Some(result) => Some(result.text()),
+            None if self.is_filter_rewritten => self.filter_once.clone(),
+            None => None,
+        }
     }
 
     /// The columns that tell whether a row has changed, or another has taken its place in the storage.
     pub fn digested_columns(&self, source: &KeyedSource) -> Vec<String> {
         let is_by_storage = source.row_key.is_by_storage();
-        if self.filter_once.is_none() && !is_by_storage {
+        if self.numbering().is_some() {
             return Vec::new();
         }
-        let columns = source.table.columns.iter().filter(|column| is_by_storage || !column.hidden);
-        columns.filter(|column| column.generated_from.is_none()).map(|column| column.name.clone()).collect()
+        let is_digested = |column: &&Column| {
+            if is_by_storage {
+                return column.generated_from.is_none();
+            }
+            self.deciding_columns.contains(&column.name) && source.row_key.names().all(|name| name != column.name)
+        };
+        source.table.columns.iter().filter(is_digested).map(|column| column.name.clone()).collect()
     }
 
     pub fn table<'a>(&'a self, source: &'a KeyedSource, name: &str, change_check: ChangeCheck) -> SavedKeysTable<'a> {
         let dialect = source.key.dialect;
         let groups = self.groups.as_ref();
-        let key = groups.unwrap_or(&source.key).numbered('k', Some(format!("{name}_order")));
+        let order = self.own_order().unwrap_or(&source.key);
+        let result = self.result.as_ref();
+        // Rows that have one rowid each are stored in its order, with no index.
+        let is_by_rowid = dialect.has_clustered_tables()
+            && order.index.is_none()
+            && result.is_some_and(|result| result.links.is_none());
+        let key = order.numbered('k', if is_by_rowid { None } else { Some(format!("{name}_order")) });
         let schema = dialect.schema_of_step_tables().to_owned();
         let table = Table { dialect, schema, name: name.to_owned(), ..Table::default() };
-        SavedKeysTable { source, groups, change_check, keyed: KeyedSource { table, row_key: key.clone(), key } }
+        SavedKeysTable { source, groups, result, change_check, keyed: KeyedSource { table, row_key: key.clone(), key } }
     }
 }
 
@@ -100,36 +146,80 @@ impl SavedKeysTable<'_> {
         matches!(&self.change_check, ChangeCheck::Digest(columns) if !columns.is_empty())
     }
 
-    /// The table's columns, for `CREATE TABLE`.
-    pub fn definitions(&self) -> String {
-        let keys = format!("{}, {}", self.keyed.key.definitions(), self.saved_row_key().definitions());
-        match self.change_check {
-            ChangeCheck::None => keys,
-            ChangeCheck::Digest(_) => format!("{keys}, digest {}", self.dialect().digest_type()),
-        }
+    fn is_numbered(&self) -> bool {
+        self.result.is_some_and(|result| result.numbering.is_some())
     }
 
-    pub fn create_index(&self) -> String {
-        format!("CREATE INDEX {0}_order ON {0} ({1})", self.name(), self.keyed.key.order_by(""))
+    /// The table's columns, for `CREATE TABLE`.
+    pub fn definitions(&self) -> String {
+        self.definitions_with(self.keyed.key.index.is_none())
+    }
+
+    fn definitions_with(&self, is_position_rowid: bool) -> String {
+        let dialect = self.dialect();
+        let mut definitions = vec![if is_position_rowid {
+            "k1 INTEGER PRIMARY KEY".to_owned()
+        } else if self.is_numbered() && !dialect.has_clustered_tables() {
+            "k1 bigint GENERATED BY DEFAULT AS IDENTITY (CACHE 1000)".to_owned()
+        } else {
+            self.keyed.key.definitions()
+        }];
+        if !self.is_numbered() {
+            definitions.push(self.saved_row_key().definitions());
+        }
+        if matches!(self.change_check, ChangeCheck::Digest(_)) {
+            definitions.push(format!("digest {}", dialect.digest_type()));
+        }
+        let values = self.result.iter().flat_map(|result| &result.values);
+        definitions.extend(values.map(|value| value.definition_as(dialect, &value.name)));
+        definitions.join(", ")
+    }
+
+    /// The statements that make its indexes.
+    pub fn create_indexes(&self) -> Vec<String> {
+        let name = self.name();
+        let Some(order) = &self.keyed.key.index else { return Vec::new() };
+        let mut statements = vec![format!("CREATE INDEX {order} ON {name} ({})", self.keyed.key.order_by(""))];
+        match self.result {
+            Some(result) if result.may_repeat_rows => {
+                let row_key = self.saved_row_key().columns("");
+                statements.push(format!("CREATE UNIQUE INDEX {name}_rows ON {name} ({row_key})"));
+            }
+            Some(SavedResult { links: Some(links), .. }) => {
+                statements.push(format!("CREATE INDEX {name}_rows ON {name} ({})", links.identity.join(", ")));
+            }
+            _ => {}
+        }
+        statements
     }
 
     /// The values that are saved of a source row.
-    fn results(&self) -> String {
+    fn results(&self, prefix: &str) -> String {
         let order = self.groups.unwrap_or(&self.source.key);
-        let keys = format!("{}, {}", order.columns(""), self.source.row_key.columns(""));
+        let keys = format!("{}, {}", order.columns(prefix), self.source.row_key.columns(prefix));
         match self.change_check {
             ChangeCheck::None => keys,
-            ChangeCheck::Digest(_) => format!("{keys}, {}", self.digest("").unwrap_or("NULL".to_owned())),
+            ChangeCheck::Digest(_) => format!("{keys}, {}", self.digest(prefix).unwrap_or("NULL".to_owned())),
         }
     }
 
-    /// Saves all the rows that pass a filter.
+    /// Saves the result, or else all the rows that pass a filter.
     pub fn save_all(&self, filter: &str) -> String {
-        self.save_all_into(self.name(), filter)
+        let insert_into = format!("INSERT INTO {}", self.name());
+        if !self.result.is_some_and(|result| result.may_repeat_rows) {
+            self.save_all_with(&insert_into, filter)
+        } else if self.dialect().updates_by_first_match() {
+            self.save_all_with(&insert_into, filter) + "\nON CONFLICT DO NOTHING"
+        } else {
+            self.save_all_with(&format!("INSERT OR REPLACE INTO {}", self.name()), filter)
+        }
     }
 
-    fn save_all_into(&self, table: &str, filter: &str) -> String {
-        format!("INSERT INTO {table} {}", select_all(&self.source.table, &self.results(), Some(filter)))
+    fn save_all_with(&self, insert_into: &str, filter: &str) -> String {
+        match self.result {
+            Some(result) => result.save(insert_into, &self.results(&result.prefix)),
+            None => format!("{insert_into} {}", select_all(&self.source.table, &self.results(""), Some(filter))),
+        }
     }
 
     /// As [`save_all`](Self::save_all) in two statements, so that the filter and the digests can have different
@@ -138,7 +228,7 @@ impl SavedKeysTable<'_> {
         let rows = select_all(&self.source.table, "*", Some(filter));
         [
             format!("CREATE TEMP TABLE {SNAPSHOT} ON COMMIT DROP AS {rows}"),
-            format!("INSERT INTO {} SELECT {} FROM {SNAPSHOT}", self.name(), self.results()),
+            format!("INSERT INTO {} SELECT {} FROM {SNAPSHOT}", self.name(), self.results("")),
         ]
     }
 
@@ -150,46 +240,100 @@ impl SavedKeysTable<'_> {
     /// Saves the rows in a segment of that order that pass a filter.
     pub fn save_segment(&self, segment: &Segment, filter: Option<&str>) -> String {
         let source = self.source_in_saving_order();
-        let query = source.select(&self.results(), filter);
+        let query = source.select(&self.results(""), filter);
         format!("INSERT INTO {} {}", self.name(), source.fill(&query, BatchRows::Range(segment)))
     }
 
     /// A temporary table with the same columns, which can be filled with no write lock.
     pub fn snapshot_table(&self) -> TempTable {
-        TempTable::new(self.dialect(), SNAPSHOT, &self.definitions(), "")
+        let is_position_rowid = self.is_numbered() && self.dialect().has_clustered_tables();
+        TempTable::new(self.dialect(), SNAPSHOT, &self.definitions_with(is_position_rowid), "")
     }
 
     pub fn fill_snapshot(&self, filter: &str) -> String {
-        self.save_all_into(SNAPSHOT, filter)
+        self.save_all_with(&format!("INSERT INTO {SNAPSHOT}"), filter)
     }
 
-    /// Saves `:2` rows of the snapshot, after its first `:1`.
+    /// Saves `:2` rows of the snapshot, after its first `:1`. Of a row that comes again, the last counts.
     pub fn save_from_snapshot(&self) -> String {
-        format!("INSERT INTO {} SELECT * FROM {SNAPSHOT} WHERE rowid > :1 ORDER BY rowid LIMIT :2", self.name())
+        format!(
+            "INSERT OR REPLACE INTO {} SELECT * FROM {SNAPSHOT} WHERE rowid > :1 ORDER BY rowid LIMIT :2",
+            self.name()
+        )
+    }
+
+    /// A query for the rows of the snapshot as [`KEYS`] would list them.
+    pub fn read_snapshot(&self) -> String {
+        format!("SELECT {} FROM {SNAPSHOT} ORDER BY {}", self.listed_columns(""), self.keyed.key.order_by(""))
+    }
+
+    pub fn count_snapshot(&self) -> String {
+        format!("SELECT count(*) FROM {SNAPSHOT}")
+    }
+
+    /// Brings into a segment the saved rows that must share a batch with its own. Absent if there can be none.
+    pub fn pull_linked(&self, segment: &Segment) -> Option<String> {
+        self.pull_linked_where(&self.keyed.key.condition("", segment))
+    }
+
+    /// The same for any batch, as a reviewer reads it.
+    pub(crate) fn pull_linked_for_review(&self) -> Option<String> {
+        self.pull_linked_where(&self.keyed.key.review_terms("").join(" AND "))
+    }
+
+    fn pull_linked_where(&self, in_batch: &str) -> Option<String> {
+        let sql = self.result?.links.as_ref()?.pull_into_batch(&self.keyed.key, in_batch);
+        Some(self.dialect().renamed(&sql, SAVED, self.name()))
+    }
+
+    /// The results that fill [`KEYS`].
+    fn listed_columns(&self, prefix: &str) -> String {
+        match self.result {
+            Some(result) => result.listed_key(self.source).columns(prefix) + &result.value_list(prefix),
+            None => self.saved_row_key().columns(prefix),
+        }
+    }
+
+    /// Whether a batch may find that a saved row has changed or gone.
+    pub fn checks_rows(&self) -> bool {
+        matches!(self.change_check, ChangeCheck::Digest(_))
     }
 
     /// Lists in [`KEYS`] the saved rows of a segment that have not changed, and locks them.
     pub fn list_unchanged(&self, segment: &Segment) -> String {
-        let table = self.name();
-        if matches!(self.change_check, ChangeCheck::None) {
-            let keys = self.saved_row_key().columns("");
-            return format!(
-                "INSERT INTO {KEYS} SELECT {keys} FROM {table} WHERE {}",
-                self.keyed.key.condition("", segment)
-            );
+        let mut condition = self.keyed.key.condition("p.", segment);
+        if self.checks_rows() {
+            condition += &format!(" AND {}", self.is_unchanged());
         }
+        let distinct = if self.checks_rows() && self.result.is_none() { "DISTINCT " } else { "" };
         format!(
-            "INSERT INTO {KEYS} SELECT DISTINCT {} FROM {table} AS p WHERE {} AND {}",
-            self.saved_row_key().columns("p."),
-            self.keyed.key.condition("p.", segment),
-            self.is_unchanged()
+            "INSERT INTO {KEYS} SELECT {distinct}{} FROM {} AS p WHERE {condition}",
+            self.listed_columns("p."),
+            self.name()
+        )
+    }
+
+    /// The position and the row key of each saved row of a segment that the source still has, and [`KEYS`] does not.
+    pub fn find_changed(&self, segment: &Segment) -> String {
+        let (order, row_key) = (&self.keyed.key, self.saved_row_key());
+        format!(
+            "SELECT {}, {} FROM {} AS p WHERE {} AND NOT EXISTS (SELECT 1 FROM {KEYS} AS listed WHERE {}) \
+             AND EXISTS (SELECT 1 FROM {} AS s WHERE {}) ORDER BY {}",
+            order.bound("p."),
+            row_key.bound("p."),
+            self.name(),
+            order.condition("p.", segment),
+            row_key.equals("listed.", saved_key_part),
+            self.source.table.sql(),
+            self.source.row_key.equals("s.", saved_key_part),
+            order.order_by("p.")
         )
     }
 
     /// True of a saved row `p` whose source row is still as it was.
     fn is_unchanged(&self) -> String {
         let dialect = self.dialect();
-        let mut tests = vec![self.source.row_key.equals("s.", |part| format!("p.r{}", part + 1))];
+        let mut tests = vec![self.source.row_key.equals("s.", saved_key_part)];
         if let Some(groups) = self.groups {
             for (index, part) in groups.parts.iter().enumerate() {
                 tests.push(dialect.same(&format!("s.{}", part.sql()), &format!("p.k{}", index + 1)));
@@ -206,4 +350,20 @@ impl SavedKeysTable<'_> {
     pub fn delete(&self, segment: &Segment) -> String {
         format!("DELETE FROM {} WHERE {}", self.name(), self.keyed.key.condition("", segment))
     }
+
+    /// A temporary table for the row keys that are to stay saved.
+    pub fn changed_table(&self) -> TempTable {
+        TempTable::new(self.dialect(), CHANGED, &self.saved_row_key().definitions(), "")
+    }
+
+    /// Removes the saved keys of a segment that are not in that table.
+    pub fn delete_unchanged(&self, segment: &Segment) -> String {
+        let row_key = self.saved_row_key();
+        format!("{} AND NOT ({})", self.delete(segment), row_key.is_in("", CHANGED, &row_key))
+    }
+}
+
+/// A part of the row key of a saved row `p`.
+fn saved_key_part(position: usize) -> String {
+    format!("p.r{}", position + 1)
 }

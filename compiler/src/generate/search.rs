@@ -2,6 +2,7 @@
 //! batch's own statements test each row again.
 
 use super::bounded::Piece;
+use super::pushed_bounds::PushedBounds;
 use super::{BoundedSql, KeyedSource};
 use crate::catalog::key::Key;
 use crate::sql::Sql;
@@ -25,10 +26,15 @@ pub struct RowSearch {
 
 impl RowSearch {
     /// The search by a filter alone, which is in parentheses.
-    pub(crate) fn of_filter(keyed: &KeyedSource, filter: Option<&str>, bounds_on_key: Vec<String>) -> Self {
+    pub(crate) fn of_filter(
+        keyed: &KeyedSource,
+        filter: Option<&str>,
+        pushed: &[PushedBounds],
+        bounds_on_key: Vec<String>,
+    ) -> Self {
         Self {
             prefix: String::new(),
-            in_batch: keyed.rows_that_pass(filter),
+            in_batch: keyed.rows_that_pass_within(filter, pushed),
             in_table: format!("{}\nWHERE {}", keyed.table.sql(), filter.unwrap_or("1 = 1")),
             has_condition: filter.is_some(),
             bounds_on_key,

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::bounded::{BoundedSql, KeyedSource, Piece, SURELY_NARROW};
+use super::pushed_bounds::PushedBounds;
 use super::{BatchRows, RowSearch, merge, search};
 use crate::base::span::Span;
 use crate::catalog::Index;
@@ -34,12 +35,29 @@ pub(crate) struct Splicer<'a> {
     /// Present if the statement is the first change of a `MERGE`, and stands for all of it.
     merge: Option<&'a Merge>,
     access: &'a BatchAccess,
+    /// Whether it is a part of a statement whose `WITH` changes rows.
+    is_in_writing_with: bool,
+    /// If it is the first of those, it stands for all of the text, and these are the others.
+    pub later_parts: Vec<Splicer<'a>>,
+    /// Its subqueries that are kept to the batch.
+    pub pushed: Vec<PushedBounds>,
+    /// The same for the filter.
+    pub pushed_into_filter: &'a [PushedBounds],
 }
 
 impl<'a> Splicer<'a> {
     pub fn new(keyed: &'a KeyedSource, statement: &'a OutlinedStatement, access: &'a BatchAccess) -> Self {
-        let merge = statement.merge.as_ref().map(|part| &*part.whole);
-        Self { keyed, sql: &statement.sql, statement: &statement.outline, merge, access }
+        Self {
+            keyed,
+            sql: &statement.sql,
+            statement: &statement.outline,
+            merge: statement.merge(),
+            access,
+            is_in_writing_with: statement.returned_rows().is_some(),
+            later_parts: Vec::new(),
+            pushed: Vec::new(),
+            pushed_into_filter: &[],
+        }
     }
 
     /// The query that finds the statement's rows.
@@ -86,11 +104,14 @@ impl<'a> Splicer<'a> {
             && !self.access.uses_chunk()
             && !(self.merge.is_some() && self.sql.text.contains(BATCH))
             && filter.is_none_or(|filter| self.inlined(filter).is_some())
+            && self.later_parts.iter().all(|part| {
+                !part.access.uses_chunk() && (part.access.source_item.is_none() || part.can_select_by_range(filter))
+            })
     }
 
     /// The filter as it reads inside the statement, unless one of its names could bind to something else there.
     fn inlined(&self, filter: &Filter) -> Option<String> {
-        if self.source_item()?.alias.is_none() && !self.has_join() && !self.has_ctes() {
+        if self.source_item()?.alias.is_none() && !self.has_join() && !self.has_ctes() && !self.is_in_writing_with {
             return Some(filter.sql.text.clone());
         }
         Some(filter.sql.edited(self.qualifying_edits(&filter.condition)?).text)
@@ -119,8 +140,21 @@ impl<'a> Splicer<'a> {
         Some(edits)
     }
 
-    /// The statement for one batch. `order` is added as an `ORDER BY` if it is a query, or inserts one, and has none.
-    pub fn bound(&self, selection: BatchBounds, order: Option<String>) -> BoundedSql {
+    /// The statement for one batch. If it `keeps_order`, what it inserts is sorted by the key.
+    pub fn bound(&self, selection: BatchBounds, keeps_order: bool) -> BoundedSql {
+        let parts = std::iter::once(self).chain(&self.later_parts);
+        let edits_of =
+            |part: &Splicer| part.edits_with_order(selection, if keeps_order { part.key_order() } else { None });
+        BoundedSql::spliced(&self.sql.text, self.sql.whole(), &parts.flat_map(edits_of).collect::<Vec<_>>())
+    }
+
+    /// The same for a query, in some other order.
+    pub fn bound_and_sorted(&self, selection: BatchBounds, order: Option<String>) -> BoundedSql {
+        BoundedSql::spliced(&self.sql.text, self.sql.whole(), &self.edits_with_order(selection, order))
+    }
+
+    /// `order` is added as an `ORDER BY` if the statement is a query, or inserts one, and has none.
+    fn edits_with_order(&self, selection: BatchBounds, order: Option<String>) -> Vec<(Span, BoundedSql)> {
         let mut edits = self.edits(selection);
         if let Some(order) = order
             && let Some(query) = self.query()
@@ -132,7 +166,7 @@ impl<'a> Splicer<'a> {
         {
             edits.push((Span::at(query.span.end), BoundedSql::text(format!("\nORDER BY {order}"))));
         }
-        BoundedSql::spliced(&self.sql.text, self.sql.whole(), &edits)
+        edits
     }
 
     /// The terms that sort by the source's key, for a statement whose rows can be sorted so.
@@ -151,7 +185,8 @@ impl<'a> Splicer<'a> {
         let leaves_out_child_tables =
             self.keyed.table.has_child_tables && self.sql.tokens().iter().any(|token| token.is("ONLY"));
         let is_other_target = self.is_update_or_delete() && self.access.source_item != Some(0);
-        if self.has_ctes() || self.merge.is_some() || leaves_out_child_tables || is_other_target {
+        let has_other_rows = self.later_parts.iter().any(|part| part.access.source_item.is_some());
+        if self.has_ctes() || has_other_rows || self.merge.is_some() || leaves_out_child_tables || is_other_target {
             return None;
         }
         let terms = core.conjuncts();
@@ -221,15 +256,31 @@ impl<'a> Splicer<'a> {
                 edits.push((Span::at(core.condition_at), BoundedSql::text("\nWHERE ").then(batch)));
             }
         }
+        edits.extend(self.pushed_edits(selection));
         let has_indexes = self.access.tables.iter().flatten().any(|used| !used.table.indexes.is_empty());
+        // The reordering writes the whole condition anew, and so can have no other edit inside it.
         if has_hints
             && has_indexes
+            && self.pushed.is_empty()
             && let Some(condition) = &core.condition
         {
             let reordering = json_terms_last(self.sql, condition);
             edits.extend(reordering.into_iter().map(|edit| (edit.span, BoundedSql::text(edit.text))));
         }
         edits
+    }
+
+    fn pushed_edits(&self, selection: BatchBounds) -> Vec<(Span, BoundedSql)> {
+        let (source_rows, is_by_range) = match selection {
+            BatchBounds::KeyRange(_) => (self.keyed.rows_that_pass(None), true),
+            BatchBounds::BatchTable => {
+                let KeyedSource { table, row_key, .. } = self.keyed;
+                let in_batch = row_key.is_in("", BATCH, &row_key.as_stored());
+                (BoundedSql::text(format!("{}{} WHERE {in_batch}", table.sql(), row_key.index_hint())), false)
+            }
+            BatchBounds::WholeTable(_) | BatchBounds::OwnCondition => return Vec::new(),
+        };
+        self.pushed.iter().flat_map(|pushed| pushed.edits(self.sql.dialect, source_rows.clone(), is_by_range)).collect()
     }
 
     /// The index hint for the item at a position of the outermost `FROM`, if it needs one.
@@ -280,7 +331,10 @@ impl<'a> Splicer<'a> {
         };
         let range = BoundedSql(vec![Piece::Rows { prefix, likelihood }]);
         match filter.and_then(|filter| self.inlined(filter)) {
-            Some(filter) => range.push(format!("\n  AND ({filter})")),
+            // A filter with a subquery is only ever inlined as it is.
+            Some(filter) => range
+                .push("\n  AND ")
+                .then(self.keyed.with_pushed_bounds(&format!("({filter})"), self.pushed_into_filter)),
             None => range,
         }
     }

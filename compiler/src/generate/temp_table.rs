@@ -28,7 +28,7 @@ impl TempTable {
     }
 
     /// A table with these columns, stored in the order of a key that is among them.
-    pub(super) fn keyed<'a>(name: &str, key: &Key, columns: impl Iterator<Item = &'a Column>) -> Self {
+    pub(crate) fn keyed<'a>(name: &str, key: &Key, columns: impl Iterator<Item = &'a Column>) -> Self {
         let dialect = key.dialect;
         let mut definitions = Vec::new();
         for column in columns {

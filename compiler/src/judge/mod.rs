@@ -6,6 +6,7 @@
 pub(crate) mod job;
 mod slow;
 
+use crate::analyse::repeated_scans::RepeatedScan;
 use crate::analyse::{Checked, Context, Source, validate};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
@@ -167,10 +168,10 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
-    /// Warns of the tables that the generated SQL would read again for every batch.
-    pub fn speed(&mut self, context: &Context, step: &ChunkedStep, effects: &Effects) {
-        for warning in slow::warnings(context, step, effects) {
-            self.add_unless_known(warning);
+    /// Warns of a table that the generated SQL would read again for every batch, if it is large.
+    pub fn repeated_scan(&mut self, context: &Context, scan: &RepeatedScan) {
+        if context.catalog.is_large(&scan.table) {
+            self.add_unless_known(slow::warning(scan));
         }
     }
 }

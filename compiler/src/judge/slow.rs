@@ -1,124 +1,30 @@
-//! Warns of work that every batch would do again.
+//! Warns of work that every batch would do again, where rowmill can neither bound it nor build an index for it.
 
-use std::rc::Rc;
-
-use crate::analyse::Context;
+use crate::analyse::repeated_scans::RepeatedScan;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::span::Span;
-use crate::catalog::{self, Catalog, Table, TableKind, TableScan};
-use crate::effects::{Effects, Read, ReadKind};
-use crate::generate::{BatchRows, ChunkedStep};
-use crate::job::template::BATCH;
+use crate::catalog::TableKind;
 
-/// A table that every batch reads in full.
-struct RepeatedScan {
-    table: Rc<Table>,
-    /// The columns by which the batch's rows are looked for in it.
-    columns: Vec<String>,
-    /// Whether the scan makes the list for an `IN (SELECT …)`.
-    fills_in_list: bool,
-    span: Span,
+pub(super) fn warning(scan: &RepeatedScan) -> Diagnostic {
+    Diagnostic::warning(format!("every batch reads `{}` again", scan.table.sql()))
+        .at(scan.span)
+        .label("the step slows down as this table grows")
+        .help(help(scan))
 }
 
-pub(super) fn warnings(context: &Context, step: &ChunkedStep, effects: &Effects) -> Vec<Diagnostic> {
-    let mut scans = scans_of_reads(context, step, effects);
-    if context.job().foreign_keys {
-        scans.extend(scans_of_foreign_keys(context.catalog, effects));
+fn help(scan: &RepeatedScan) -> String {
+    if scan.table.kind != TableKind::Ordinary {
+        "search once, with `filter once { KEY IN (SELECT rowid FROM … WHERE … MATCH …) }`".to_owned()
+    } else if scan.columns.is_empty() {
+        "if it need not be read in each batch's own transaction, save it to a table with a key in an earlier step"
+            .to_owned()
+    } else if scan.fills_in_list {
+        "write `IN (SELECT …)` as `EXISTS (SELECT 1 … WHERE …)`, so that each row looks up its own match".to_owned()
+    } else if scan.is_indexed() {
+        "compare columns of the same type and collation, so that its index can be used".to_owned()
+    } else {
+        let dialect = scan.table.dialect;
+        let name = dialect.ident(&format!("{}_{}", scan.table.name, scan.columns.join("_")));
+        let columns: Vec<_> = scan.columns.iter().map(|column| dialect.ident(column)).collect();
+        format!("first run: CREATE INDEX {name} ON {}({});", scan.table.sql(), columns.join(", "))
     }
-    scans.iter().filter(|scan| context.catalog.is_large(&scan.table)).map(RepeatedScan::warning).collect()
-}
-
-fn scans_of_reads(context: &Context, step: &ChunkedStep, effects: &Effects) -> Vec<RepeatedScan> {
-    let dialect = context.dialect();
-    let statements = step.statements(BatchRows::Review);
-    let planned: Vec<_> = statements.iter().flat_map(|sql| context.catalog.scans(sql)).collect();
-    let searches_full_text = statements.iter().any(|sql| dialect.tokens(sql).any(|token| token.is("MATCH")));
-    let mut scans = Vec::new();
-    for read in effects.reads.iter().filter(|read| matches!(read.kind, ReadKind::Snapshot | ReadKind::Target)) {
-        // Where the plan depends on the data, this goes by the indexes alone.
-        if !dialect.plan_follows_text() && is_unindexed_join(read) {
-            scans.push(RepeatedScan::of_read(read));
-        }
-        if let Some(scan) = planned.iter().find(|scan| scan.label.eq_ignore_ascii_case(&read.label))
-            && goes_beyond_batch(read, scan)
-            && (read.table.kind == TableKind::Ordinary || searches_full_text)
-        {
-            scans.push(RepeatedScan { fills_in_list: scan.is_listed, ..RepeatedScan::of_read(read) });
-        }
-    }
-    scans
-}
-
-fn is_unindexed_join(read: &Read) -> bool {
-    !read.lineage.is_source_row() && !read.joined_on.is_empty() && !is_indexed(&read.table, &read.joined_on)
-}
-
-/// Whether a scan in the plan is of a stored table, and of more than the batch's own rows.
-fn goes_beyond_batch(read: &Read, scan: &TableScan) -> bool {
-    !read.table.schema.is_empty() && read.label != BATCH && (scan.is_listed || !read.lineage.is_source_row())
-}
-
-/// For each row that is deleted, the engine looks for the rows that refer to it.
-fn scans_of_foreign_keys(catalog: &dyn Catalog, effects: &Effects) -> Vec<RepeatedScan> {
-    let mut scans = Vec::new();
-    for delete in effects.writes.iter().filter(|write| write.is_delete()) {
-        for catalog::ChildKey { child, key } in catalog::children(catalog, &delete.table) {
-            if !is_indexed(&child, &key.columns) {
-                scans.push(RepeatedScan {
-                    table: child,
-                    columns: key.columns,
-                    fills_in_list: false,
-                    span: delete.span,
-                });
-            }
-        }
-    }
-    scans
-}
-
-impl RepeatedScan {
-    fn of_read(read: &Read) -> Self {
-        Self { table: read.table.clone(), columns: read.joined_on.clone(), fills_in_list: false, span: read.span }
-    }
-
-    fn warning(&self) -> Diagnostic {
-        Diagnostic::warning(format!("every batch reads `{}` again", self.table.sql()))
-            .at(self.span)
-            .label("the step slows down as this table grows")
-            .help(self.help())
-    }
-
-    fn help(&self) -> String {
-        const USE_EXISTS: &str =
-            "write `IN (SELECT …)` as `EXISTS (SELECT 1 … WHERE …)`, so that each row looks up its own match";
-        if self.table.kind != TableKind::Ordinary {
-            return "search once, with `filter once { KEY IN (SELECT rowid FROM … WHERE … MATCH …) }`".to_owned();
-        }
-        if self.columns.is_empty() {
-            return "compute this once, into a table with a key, in an earlier `once` step".to_owned();
-        }
-        let has_index = is_indexed(&self.table, &self.columns);
-        if self.fills_in_list && has_index {
-            USE_EXISTS.to_owned()
-        } else if self.fills_in_list {
-            format!("{USE_EXISTS}, and first run: {}", self.create_index())
-        } else if has_index {
-            "compare columns of the same type and collation, so that its index can be used".to_owned()
-        } else {
-            format!("first run: {}", self.create_index())
-        }
-    }
-
-    fn create_index(&self) -> String {
-        let dialect = self.table.dialect;
-        let name = dialect.ident(&format!("{}_{}", self.table.name, self.columns.join("_")));
-        let columns: Vec<_> = self.columns.iter().map(|column| dialect.ident(column)).collect();
-        format!("CREATE INDEX {name} ON {}({});", self.table.sql(), columns.join(", "))
-    }
-}
-
-/// Whether the rowid or an index leads from one of these columns to the rows.
-fn is_indexed(table: &Table, columns: &[String]) -> bool {
-    let mut names = columns.iter().map(|name| table.spelling(name));
-    names.any(|name| table.rowid.as_ref() == Some(&name) || table.indexes.iter().any(|index| index.starts_with(&name)))
 }

@@ -6,7 +6,7 @@ use super::page::Page;
 use super::{Program, Step, StepBody, online_listing};
 use crate::base::quote::comment;
 use crate::generate::saved_keys::select_all;
-use crate::generate::{BatchRows, ChunkAction, ChunkedStep, Family, KEYS, Once, PARTIALS};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, Family, KEYS, Once, PARTIALS, SAVED, SavedKeysTable};
 use crate::job::Attachment;
 use crate::job::pacing::Pacing;
 
@@ -149,12 +149,24 @@ fn write_once(page: &mut Page, once: &Once) {
 }
 
 fn write_chunked(page: &mut Page, chunked: &ChunkedStep) {
+    for sentence in &chunked.rewrites {
+        page.paragraph(sentence);
+    }
+    if !chunked.job_indexes.is_empty() {
+        page.paragraph(
+            "So that no batch reads a whole table, each of these is built first if its table is large, online as by \
+             `alter`, and dropped when the step ends.",
+        );
+        page.sql(chunked.job_indexes.iter().map(|index| &index.definition));
+    }
     if let Some(query) = &chunked.chunk_by {
         page.paragraph("Each value that this returns starts a chunk.");
         page.sql([query]);
     }
-    if chunked.saved_keys.is_some() {
-        write_saved_keys(page, chunked);
+    match chunked.new_saved_table() {
+        Some(table) if chunked.saved_result().is_some() => write_saved_result(page, &table),
+        Some(_) => write_saved_keys(page, chunked),
+        None => {}
     }
     if let Some(action) = chunked.as_move() {
         page.paragraph("A destination that is missing is made.");
@@ -174,6 +186,18 @@ fn write_chunked(page: &mut Page, chunked: &ChunkedStep) {
     }
 }
 
+fn write_saved_result(page: &mut Page, table: &SavedKeysTable) {
+    let changed = if table.checks_rows() { " It skips a row whose digest has changed since." } else { "" };
+    page.paragraph(&format!(
+        "This reads one snapshot, and keeps no writer out. Each batch lists its share of {SAVED} in {KEYS}.{changed}"
+    ));
+    page.sql([format!("CREATE TABLE {SAVED} ({})", table.definitions()), table.save_all("")]);
+    if let Some(sql) = table.pull_linked_for_review() {
+        page.paragraph("Before that, it takes in the saved rows that foreign keys tie to its own.");
+        page.sql([sql]);
+    }
+}
+
 fn write_saved_keys(page: &mut Page, chunked: &ChunkedStep) {
     let keyed = &chunked.keyed;
     let how = if chunked.filter_once().is_some() { "from one snapshot" } else { "in short batches" };
@@ -185,8 +209,8 @@ fn write_saved_keys(page: &mut Page, chunked: &ChunkedStep) {
         )
     } else if chunked.locks_saved_rows() {
         format!(
-            "First these keys are saved,{sorted} {how}. Each batch lists its share in {KEYS}, less any row that has \
-             changed since."
+            "First these keys are saved,{sorted} {how}. Each batch lists its share in {KEYS}, and skips any row that has \
+             changed since in a column that picked it."
         )
     } else {
         format!(

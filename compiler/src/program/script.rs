@@ -5,11 +5,11 @@ use super::{Program, Step, StepBody};
 use crate::base::quote::{comment, ident, string};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
-use crate::generate::{BatchRows, ChangeCheck, ChunkAction, ChunkedStep, Once, PARTIALS, SavedKeysTable, TempTable};
+use crate::generate::{
+    BatchRows, ChangeCheck, ChunkAction, ChunkedStep, Once, PARTIALS, SAVED, SavedKeysTable, TempTable,
+};
 use crate::job::Attachment;
 use crate::sql::lexer::TokenKind;
-
-const SAVED_KEYS: &str = "rowmill_picks";
 
 struct Script<'a> {
     text: String,
@@ -127,7 +127,7 @@ impl Script<'_> {
     }
 
     fn chunked(&mut self, step: &Step, chunked: &ChunkedStep, chunks: &[Chunk]) {
-        let saved = chunked.saved_keys.as_ref().map(|saved| saved.table(&chunked.keyed, SAVED_KEYS, ChangeCheck::None));
+        let saved = chunked.saved_keys.as_ref().map(|saved| saved.table(&chunked.keyed, SAVED, ChangeCheck::None));
         let to_drop = self.create_tables(chunked, saved.as_ref());
         for wave in chunks.chunk_by(|one, next| one.wave == next.wave) {
             for chunk in wave {
@@ -145,6 +145,9 @@ impl Script<'_> {
         if let ChunkAction::Aggregate(aggregate) = &chunked.action {
             self.statement(&aggregate.merge);
         }
+        for index in &chunked.job_indexes {
+            self.statement(&format!("DROP INDEX {}", index.object.sql(self.dialect)));
+        }
         for table in to_drop {
             self.statement(&format!("DROP TABLE {table}"));
         }
@@ -153,12 +156,17 @@ impl Script<'_> {
     /// Makes what a step needs before its first chunk, and gives the tables to drop after its last.
     fn create_tables(&mut self, chunked: &ChunkedStep, saved: Option<&SavedKeysTable>) -> Vec<String> {
         let mut to_drop = Vec::new();
+        for index in &chunked.job_indexes {
+            self.statement(&index.definition);
+        }
         if let Some(saved) = saved {
             let filter = chunked.filter_once().or(chunked.filter.as_deref()).unwrap_or("1 = 1");
-            self.statement(&format!("CREATE TEMP TABLE {SAVED_KEYS} ({})", saved.definitions()));
+            self.statement(&format!("CREATE TEMP TABLE {SAVED} ({})", saved.definitions()));
+            for sql in saved.create_indexes() {
+                self.statement(&sql);
+            }
             self.statement(&saved.save_all(filter));
-            self.statement(&saved.create_index());
-            to_drop.push(SAVED_KEYS.to_owned());
+            to_drop.push(SAVED.to_owned());
         }
         match &chunked.action {
             ChunkAction::Move(action) => {
@@ -203,6 +211,9 @@ impl Script<'_> {
             // Only the first statement has the range in it: it is alone, or it fills the batch table.
             statements.remove(0);
         }
+        for sql in chunk.segments.iter().filter_map(|segment| saved?.pull_linked(segment)) {
+            self.statement_for(&sql, &chunk.range);
+        }
         for segment in &chunk.segments {
             let sql = match saved {
                 Some(saved) => saved.list_unchanged(segment),
@@ -213,6 +224,12 @@ impl Script<'_> {
         for sql in statements {
             self.statement_for(&sql, &chunk.range);
         }
+        // A later chunk must not take these in again.
+        if let Some(saved) = saved.filter(|_| chunked.saved_result().is_some()) {
+            for segment in &chunk.segments {
+                self.statement_for(&saved.delete(segment), &chunk.range);
+            }
+        }
         self.statement("COMMIT");
     }
 }
@@ -220,7 +237,7 @@ impl Script<'_> {
 fn tables_of_each_batch(chunked: &ChunkedStep) -> Vec<TempTable> {
     let mut tables = Vec::new();
     if chunked.saved_keys.is_some() {
-        tables.push(chunked.keyed.keys_table());
+        tables.push(chunked.keys_table());
     }
     tables.extend(chunked.batch_tables().into_iter().cloned());
     tables

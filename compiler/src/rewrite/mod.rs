@@ -3,11 +3,17 @@
 //! Each rewrite has a file or a folder of its own. It asks a rule for its hazards, and acts on those whose
 //! [`Cause`](crate::rules::Cause) it can remove, unless the step allows that rule. What comes out is
 //! judged next. A rewrite that applies and then fails hands its errors on with the step, for after that judgement.
+//! [`plain_text`] comes before the analysis, and [`push_down`], which only saves time, after the judgement.
 
 pub(crate) mod aggregate;
+pub(crate) mod plain_text;
+pub(crate) mod push_down;
 mod row_key_order;
+mod saved;
+pub(crate) mod saved_filter;
 
 use self::aggregate::SplitAggregate;
+pub(crate) use self::saved::SavedStatement;
 use crate::analyse::{Block, Checked, Context, Source};
 
 /// A step that is ready to be judged.
@@ -24,10 +30,13 @@ pub(crate) enum RewrittenWork {
     Statements,
     /// They compute partial aggregates, unless the statement turned out not to split.
     Aggregate(Checked<Box<SplitAggregate>>),
+    /// They apply what has been saved first, unless that turned out not to give the statement's result.
+    Saved(Checked<Box<SavedStatement>>),
 }
 
 /// The rewrites, in the order in which they are tried. Each gets what the one before has made.
-const REWRITES: &[fn(&mut Context, Rewritten) -> Rewritten] = &[row_key_order::rewrite, aggregate::rewrite];
+const REWRITES: &[fn(&mut Context, Rewritten) -> Rewritten] =
+    &[row_key_order::rewrite, saved_filter::rewrite, aggregate::rewrite, saved::rewrite];
 
 pub(crate) fn rewrite(context: &mut Context, source: Source, block: Block) -> Rewritten {
     let mut step = Rewritten { source, block, work: RewrittenWork::Statements };

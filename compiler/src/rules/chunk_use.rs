@@ -1,5 +1,6 @@
 //! `{{ chunk }}` is only safe where each row that a statement changes belongs to one source row.
 
+use super::hazard::USE_ONCE;
 use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
 use crate::effects::{BatchAccess, ColumnChange, NewValue, Write};
@@ -14,6 +15,14 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
 /// A `{{ chunk }}` that stands for all the rows of the batch, and not for the current one.
 fn whole_chunk(input: &RuleInput, access: &BatchAccess) -> Option<Hazard> {
     let chunk = access.chunk_uses.iter().find(|chunk| !chunk.is_source_row)?;
+    if chunk.is_returned_rows {
+        let hazard = Hazard::new(Rule::ChunkUse, chunk.span, "here the rows that this returns are needed all at once")
+            .label("each batch would see only its own")
+            .help(format!(
+                "use it in the outermost FROM, joined to the source by its key if that is there too; or {USE_ONCE}"
+            ));
+        return Some(hazard);
+    }
     let help = if access.source_item.is_some() {
         "a statement on the source reaches only the batch's own rows; give it a step of its own, without `{{ chunk }}`"
             .to_owned()

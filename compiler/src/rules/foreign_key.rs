@@ -16,7 +16,7 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
         if keys.is_empty() {
             continue;
         }
-        for parent in input.effects.writes.iter().filter(|parent| !move_together(input, child, parent)) {
+        for parent in input.effects.writes.iter().filter(|parent| !share_batch(input, child, parent)) {
             if keys.iter().any(|key| key.applies_to(&parent.table) && breaks_between_batches(key, child, parent)) {
                 return Some(hazard(input, child, parent));
             }
@@ -52,8 +52,12 @@ fn keys_of(input: &RuleInput, table: &Table) -> Vec<ForeignKey> {
     table.foreign_keys.iter().cloned().chain(relatives.flat_map(|other| other.foreign_keys.clone())).collect()
 }
 
-/// `move to` takes a child table's rows in the same batch as their parents.
-fn move_together(input: &RuleInput, child: &Write, parent: &Write) -> bool {
+/// `move to` takes a child table's rows in the same batch as their parents, and so do the links between saved rows.
+fn share_batch(input: &RuleInput, child: &Write, parent: &Write) -> bool {
+    let is_linked = |write: &Write| !write.is_update() && (write.is_direct() || write.via == Via::Cascade);
+    if input.has_linked_rows && is_linked(child) && is_linked(parent) && child.is_insert() == parent.is_insert() {
+        return true;
+    }
     child.table != parent.table && input.moved.contains(&child.table) && input.moved.contains(&parent.table)
 }
 

@@ -23,6 +23,8 @@ pub(crate) struct RuleInput<'a> {
     /// The tables that `move to` takes rows from.
     pub moved: &'a [Rc<Table>],
     pub kind: WorkKind,
+    /// Whether rows that refer to each other through foreign keys are kept in one batch.
+    pub has_linked_rows: bool,
 }
 
 /// The list of columns in `source TABLE by …`.
@@ -40,6 +42,12 @@ pub(crate) enum WorkKind {
     DeleteWithChildren,
     /// The batches only read, and one merge writes.
     Aggregate,
+    /// The same, with deletes after the aggregate.
+    RollUp,
+    /// An `UPDATE` or a `DELETE` of rows that have been saved first.
+    SavedChange,
+    /// An `INSERT` of rows that have been saved first.
+    SavedInsert,
     PipeRead,
     /// The `write` of a pipe, which has no single statement to be compared with.
     PipeWrite,
@@ -65,6 +73,7 @@ impl<'a> RuleInput<'a> {
             foreign_keys: context.job().foreign_keys,
             moved: &[],
             kind,
+            has_linked_rows: source.has_linked_rows(),
         }
     }
 

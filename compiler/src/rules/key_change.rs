@@ -2,7 +2,7 @@
 //! come, and be met again.
 
 use super::hazard::USE_ONCE;
-use super::{Cause, Hazard, RuleInput};
+use super::{Cause, Hazard, RuleInput, WorkKind};
 use crate::base::rule::Rule;
 use crate::effects::{Impact, OpaqueCode, Write};
 
@@ -20,6 +20,10 @@ pub fn hazards(input: &RuleInput) -> impl Iterator<Item = Hazard> {
 }
 
 fn write_to_source(input: &RuleInput, write: &Write) -> Option<Hazard> {
+    // A saved row is met once, wherever the statement puts it.
+    if input.kind == WorkKind::SavedChange && write.is_direct() {
+        return None;
+    }
     if write.is_insert() {
         let message = format!("this statement {}, the table that the step walks", write.describe());
         let help = format!("copy the rows to a new table in one step and walk that in the next, or {USE_ONCE}");

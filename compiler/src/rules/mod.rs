@@ -16,7 +16,7 @@ mod own_where;
 pub(crate) mod repoint;
 mod row_order;
 pub(crate) mod row_security;
-mod self_read;
+pub(crate) mod self_read;
 mod shared_target;
 pub(crate) mod sqlite_version;
 mod statement_trigger;
@@ -51,11 +51,21 @@ const OF_EFFECTS: &[Check] = &[
     lossy_move::opaque_code,
 ];
 
+/// The first hazard of each rule that applies to some work.
+pub(crate) fn hazards(input: &RuleInput) -> impl Iterator<Item = Hazard> {
+    groups(input).iter().copied().flatten().filter_map(|check| check(input))
+}
+
 /// The rules that apply to some work of a chunked step, in groups. Once a group has refused the step, what later
 /// ones would add is mostly the same mistake again.
 pub(crate) fn groups(input: &RuleInput) -> &'static [&'static [Check]] {
     match input.kind {
         WorkKind::Aggregate => &[&[outer_join::check, volatile::check]],
+        WorkKind::SavedChange => &[&[volatile::check], OF_EFFECTS],
+        // Its batches do not go by the source, so what becomes of that is all one.
+        WorkKind::SavedInsert => {
+            &[&[volatile::check], &[self_read::check, foreign_key::check, statement_trigger::check]]
+        }
         WorkKind::PipeWrite => &[&[key_change::check]],
         // The statements of a move are rowmill's own, and known to fit together.
         WorkKind::Move => &[&[volatile::check], OF_EFFECTS],
@@ -64,8 +74,8 @@ pub(crate) fn groups(input: &RuleInput) -> &'static [&'static [Check]] {
             &[volatile::check],
             &[key_change::check, other_rows::check, self_read::check, row_order::check, statement_trigger::check],
         ],
-        WorkKind::PipeRead | WorkKind::Statements if !input.catalog.is_complete() => &[OF_TEXT],
+        WorkKind::PipeRead | WorkKind::Statements | WorkKind::RollUp if !input.catalog.is_complete() => &[OF_TEXT],
         WorkKind::PipeRead => &[OF_TEXT, OF_JOINS],
-        WorkKind::Statements => &[OF_TEXT, OF_JOINS, OF_EFFECTS],
+        WorkKind::Statements | WorkKind::RollUp => &[OF_TEXT, OF_JOINS, OF_EFFECTS],
     }
 }

@@ -10,7 +10,7 @@ use crate::base::rule::Rule;
 use crate::effects::{NewValue, Via, Write, WriteKind};
 
 pub fn check(input: &RuleInput) -> Option<Hazard> {
-    write_to_other_rows(input).or_else(|| input.effects.writes.iter().find_map(shifted_key))
+    write_to_other_rows(input).or_else(|| input.effects.writes.iter().find_map(|write| shifted_key(input, write)))
 }
 
 fn write_to_other_rows(input: &RuleInput) -> Option<Hazard> {
@@ -48,9 +48,13 @@ fn changes_last_write(input: &RuleInput, write: &Write) -> bool {
 }
 
 /// `SET place = place + 1` passes as a single statement under a deferrable unique key, but not at the end of a batch.
-fn shifted_key(write: &Write) -> Option<Hazard> {
+fn shifted_key(input: &RuleInput, write: &Write) -> Option<Hazard> {
+    // Saved values come from other rows, as when places are numbered anew.
+    let may_shift = |value: &NewValue| {
+        *value == NewValue::Incremented || (*value == NewValue::Unknown && input.kind == WorkKind::SavedChange)
+    };
     let is_shifted = |column: &String| {
-        write.kind.changes().iter().any(|change| change.column == *column && change.value == NewValue::Incremented)
+        write.kind.changes().iter().any(|change| change.column == *column && may_shift(&change.value))
     };
     let index = write.table.indexes.iter().find(|index| index.deferrable && index.depends_on.iter().any(is_shifted))?;
     let message = format!("this shifts the values of the deferrable unique key `{}`", index.name);

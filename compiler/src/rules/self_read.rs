@@ -1,19 +1,32 @@
 //! A step must not read what it writes, beyond what belongs to the same source row: later batches would see the
 //! changes of earlier ones.
 
+use super::hazard::{SAVE_ALONE, USE_ONCE};
 use super::shared_target::is_erased_by;
 use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
 use crate::effects::{Read, ReadKind, Via, Write};
 
+/// A read, and a write that would change its answer between batches.
+pub(crate) struct Conflict<'a> {
+    pub read: &'a Read,
+    pub write: &'a Write,
+}
+
 pub fn check(input: &RuleInput) -> Option<Hazard> {
+    let Conflict { read, write } = conflicts(input).next()?;
+    Some(if read.kind == ReadKind::SavedRow { changed_saved_row(read, write) } else { changed_read(read, write) })
+}
+
+/// Each such read, with the first such write.
+pub(crate) fn conflicts<'a>(input: &'a RuleInput) -> impl Iterator<Item = Conflict<'a>> {
     let all: Vec<_> = input.effects.writes.iter().collect();
     let to_other_rows: Vec<_> = input.effects.writes.iter().filter(|write| !write.lineage.is_source_row()).collect();
-    input.effects.reads.iter().find_map(|read| {
+    input.effects.reads.iter().filter_map(move |read| {
         // A source row is not affected by a write to another, and a step may have thousands of both.
         let candidates = if read.lineage.is_source_row() && !read.depends_on_nulls { &to_other_rows } else { &all };
         let write = candidates.iter().find(|write| write.affects(read) && matters(input, read, write))?;
-        Some(if read.kind == ReadKind::SavedRow { changed_saved_row(read, write) } else { changed_read(read, write) })
+        Some(Conflict { read, write })
     })
 }
 
@@ -35,11 +48,12 @@ fn changed_read(read: &Read, write: &Write) -> Hazard {
         "write `NOT EXISTS (…)`, which a NULL in another row cannot upset"
     } else if read.statement.is_none() {
         "write `filter once { … }` to pick the rows before anything changes"
+    } else if matches!(read.via, Via::Trigger(_) | Via::Policy(_)) && read.statement == Some(write.statement) {
+        USE_ONCE
     } else if read.kind == ReadKind::Running {
         "give each statement a step of its own"
     } else {
-        "to pick rows, move the condition into `filter once { … }`; \
-         for values, save them to a table in an earlier `once` step"
+        SAVE_ALONE
     };
     Hazard::new(Rule::SelfRead, read.span, message).label("later chunks would see earlier chunks' changes").help(help)
 }
@@ -49,7 +63,9 @@ fn matters(input: &RuleInput, read: &Read, write: &Write) -> bool {
     let is_read_of_move = input.is_move() && read.statement.is_some() && read.via == Via::Direct;
     // A row that is deleted on another's account is simply gone. Whether that is safe is for `other_rows` to judge.
     let is_deleted_source_row = read.lineage.is_source_row() && write.is_delete() && !read.depends_on_nulls;
-    if is_read_of_move || is_deleted_source_row {
+    // A saved row that a foreign key's action would reach is brought into the same batch, and checked before that.
+    let is_linked_row = input.has_linked_rows && read.kind == ReadKind::SavedRow && write.via == Via::Cascade;
+    if is_read_of_move || is_deleted_source_row || is_linked_row {
         return false;
     }
     let is_same_statement = read.statement == Some(write.statement);

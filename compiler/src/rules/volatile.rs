@@ -18,7 +18,7 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
 
 /// A function that writes must run once for each row, in the transaction that commits the batch.
 fn repeated_write(input: &RuleInput) -> Option<Hazard> {
-    let only_reads = matches!(input.kind, WorkKind::PipeRead | WorkKind::Aggregate);
+    let only_reads = matches!(input.kind, WorkKind::PipeRead | WorkKind::Aggregate | WorkKind::RollUp);
     let calls = if only_reads { &input.effects.writing_calls } else { &input.effects.writing_conditions };
     let hazard = Hazard::new(Rule::Volatile, *calls.first()?, "this calls a function that may write")
         .label("here it could run more or less often than in one go")

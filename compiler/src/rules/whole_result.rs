@@ -1,35 +1,27 @@
 //! Operators that need all rows at once would see one batch at a time.
 
-use super::hazard::USE_ONCE;
-use super::{Cause, Hazard, RuleInput};
+use super::hazard::{SAVE_ALONE, USE_ONCE};
+use super::{Cause, Hazard, RuleInput, WorkKind};
 use crate::base::rule::Rule;
 use crate::catalog::key::Key;
-use crate::effects::{Operator, OperatorUse, OrderTerm};
+use crate::effects::{BatchAccess, OperatorUse, OrderTerm};
 
 pub fn check(input: &RuleInput) -> Option<Hazard> {
-    hazards(input).next()
+    let split_statements = usize::from(input.kind == WorkKind::RollUp);
+    input.effects.batch_accesses.iter().skip(split_statements).flat_map(|access| of_statement(input.key, access)).next()
 }
 
-/// Every hazard of this rule, from the innermost query of each statement outwards.
-pub fn hazards(input: &RuleInput) -> impl Iterator<Item = Hazard> {
-    let blocks = input.effects.query_blocks();
-    blocks.flat_map(|block| block.operators.iter().map(operator_hazard).chain(other_order(input.key, &block.order_by)))
+/// Every hazard of this rule in one statement, from its innermost query outwards.
+pub fn of_statement(key: &Key, access: &BatchAccess) -> impl Iterator<Item = Hazard> {
+    let blocks = access.query_blocks.iter();
+    blocks.flat_map(|block| block.operators.iter().map(operator_hazard).chain(other_order(key, &block.order_by)))
 }
 
 fn operator_hazard(used: &OperatorUse) -> Hazard {
-    let help = match used.operator {
-        Operator::Limit => "pick the rows with `filter once { KEY IN (SELECT … LIMIT …) }`".to_owned(),
-        Operator::Distinct => "write it as `GROUP BY`, which rowmill can split and merge".to_owned(),
-        Operator::SetOperation => format!("give each side of a `UNION ALL` a step of its own, or {USE_ONCE}"),
-        Operator::GroupBy | Operator::Aggregate => {
-            format!("make an `INSERT … SELECT` that groups the source the only statement of its step, or {USE_ONCE}")
-        }
-        Operator::Window => USE_ONCE.to_owned(),
-    };
     Hazard::new(Rule::WholeResult, used.span, format!("{} needs all rows at once", used.operator))
         .caused_by(Cause::WholeResult(used.operator))
         .label("it would see one batch at a time")
-        .help(help)
+        .help(format!("{SAVE_ALONE}; or {USE_ONCE}"))
 }
 
 /// An `ORDER BY` may restate the order of the key, and go on as it likes once that has identified a row.

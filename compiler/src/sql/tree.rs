@@ -36,6 +36,15 @@ impl Change {
     }
 }
 
+/// An entry of a `WITH` that changes rows, or the statement after that `WITH`. Its `ctes` are the earlier entries that only read.
+#[derive(Clone, Debug)]
+pub struct WithPart {
+    /// Absent for the statement.
+    pub name: Option<String>,
+    pub columns: Vec<String>,
+    pub change: Change,
+}
+
 /// PostgreSQL's `MERGE`.
 #[derive(Clone, Debug)]
 pub struct Merge {
@@ -85,6 +94,7 @@ pub enum Verb {
 pub struct Assignment {
     pub columns: Vec<String>,
     pub value: Expr,
+    pub span: Span,
 }
 
 /// One `ON CONFLICT … DO …` of an `INSERT`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::analyse::{Block, Context, Source};
-use crate::effects::Filter;
+use crate::effects::{Effects, Filter};
 use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{BatchTable, ChunkAction, ChunkedStep, RowSearch, SavedKeys, search};
 
@@ -15,12 +15,19 @@ pub(super) enum RowLock {
 }
 
 /// A step that runs an action on the source's rows. The caller adds the batch table, and may narrow the search.
-pub(super) fn step(source: &Source, action: ChunkAction) -> ChunkedStep {
-    let filter_once = source.filters.once.as_ref();
+pub(super) fn step(source: &Source, effects: &Effects, action: ChunkAction) -> ChunkedStep {
+    let saved_keys = SavedKeys {
+        filter_once: source.filters.once.as_ref().map(parenthesised),
+        groups: None,
+        result: source.saved_result.clone(),
+        deciding_columns: effects.saved_row_columns(),
+        is_filter_rewritten: source.filters.is_once_rewritten,
+    };
+    let saves_keys = saved_keys.filter_once.is_some() || saved_keys.result.is_some();
     ChunkedStep {
         keyed: source.keyed.clone(),
         filter: source.filter().map(parenthesised),
-        saved_keys: filter_once.map(|filter| SavedKeys { filter_once: Some(parenthesised(filter)), groups: None }),
+        saved_keys: if saves_keys { Some(saved_keys) } else { None },
         chunk_by: None,
         batch: None,
         search: Some(filter_search(source)),
@@ -30,16 +37,25 @@ pub(super) fn step(source: &Source, action: ChunkAction) -> ChunkedStep {
         storage_order: None,
         may_go_by_partition: false,
         family: None,
+        rewrites: source.rewrites.clone(),
+        job_indexes: Vec::new(),
     }
 }
 
 /// A splicer for each statement of a block.
 pub(super) fn splicers<'a>(source: &'a Source, block: &'a Block) -> Vec<Splicer<'a>> {
-    let statements = block.statements.iter().zip(&block.effects.batch_accesses);
-    statements
-        .filter(|(statement, _)| statement.has_own_text())
-        .map(|(statement, access)| Splicer::new(&source.keyed, statement, access))
-        .collect()
+    let mut splicers: Vec<Splicer> = Vec::new();
+    for (position, (statement, access)) in block.statements.iter().zip(&block.effects.batch_accesses).enumerate() {
+        let mut splicer = Splicer::new(&source.keyed, statement, access);
+        splicer.pushed = block.pushed.get(position).cloned().unwrap_or_default();
+        splicer.pushed_into_filter = &source.pushed_into_filter;
+        match splicers.last_mut() {
+            Some(first) if !statement.has_own_text() && statement.merge().is_none() => first.later_parts.push(splicer),
+            _ if statement.has_own_text() => splicers.push(splicer),
+            _ => {}
+        }
+    }
+    splicers
 }
 
 /// A lone statement finds its rows by their key range if it can. Several must agree on them, through the batch table.
@@ -65,7 +81,13 @@ pub(super) fn chunk_columns(source: &Source, block: &Block) -> BTreeSet<String> 
 
 /// The table that holds the key and these columns of the batch's rows.
 pub(super) fn table(source: &Source, columns: &BTreeSet<String>, lock: RowLock) -> BatchTable {
-    BatchTable::new(&source.keyed, columns, source.filter().map(parenthesised).as_deref(), lock == RowLock::Held)
+    BatchTable::new(
+        &source.keyed,
+        columns,
+        source.filter().map(parenthesised).as_deref(),
+        &source.pushed_into_filter,
+        lock == RowLock::Held,
+    )
 }
 
 /// The search for exactly the rows that a lone statement acts on, if the engine accepts one that is cut from its text.
@@ -78,7 +100,12 @@ pub(super) fn statement_search(context: &Context, source: &Source, statement: &S
 }
 
 fn filter_search(source: &Source) -> RowSearch {
-    RowSearch::of_filter(&source.keyed, source.filter().map(parenthesised).as_deref(), filter_bounds(source))
+    RowSearch::of_filter(
+        &source.keyed,
+        source.filter().map(parenthesised).as_deref(),
+        &source.pushed_into_filter,
+        filter_bounds(source),
+    )
 }
 
 fn filter_bounds(source: &Source) -> Vec<String> {

@@ -8,7 +8,7 @@ use crate::base::span::Span;
 use crate::base::value::Value;
 use crate::catalog::Catalog;
 use crate::catalog::key::{Bound, Key, KeyRange, Segment};
-use crate::generate::{BatchRows, ChunkAction, ChunkedStep, PARTIALS, TempTable};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, PARTIALS, SAVED, TempTable};
 
 /// An error points at `span`.
 pub(super) fn validate(catalog: &mut dyn Catalog, chunked: &ChunkedStep, span: Span) -> Checked<()> {
@@ -51,7 +51,10 @@ fn listed_rows(chunked: &ChunkedStep) -> Option<BatchRows<'static>> {
 fn temporary_tables(chunked: &ChunkedStep) -> Vec<TempTable> {
     let mut tables: Vec<_> = chunked.batch_tables().into_iter().cloned().collect();
     if matches!(listed_rows(chunked), Some(BatchRows::Keys)) {
-        tables.push(chunked.keyed.keys_table());
+        tables.push(chunked.keys_table());
+    }
+    if let Some(saved) = chunked.new_saved_table().filter(|_| chunked.saved_result().is_some()) {
+        tables.push(TempTable::new(chunked.keyed.key.dialect, SAVED, &saved.definitions(), ""));
     }
     if let ChunkAction::Aggregate(aggregate) = &chunked.action {
         tables.push(TempTable::new(chunked.keyed.key.dialect, PARTIALS, &aggregate.definitions, ""));
@@ -63,7 +66,10 @@ fn temporary_tables(chunked: &ChunkedStep) -> Vec<TempTable> {
 fn statements(chunked: &ChunkedStep) -> Vec<String> {
     let keyed = &chunked.keyed;
     let mut statements = Vec::new();
-    if let Some(saved_keys) = &chunked.saved_keys {
+    if let Some(saved) = chunked.new_saved_table().filter(|_| chunked.saved_result().is_some()) {
+        statements.push(saved.save_all(""));
+        statements.extend(saved.pull_linked(&Segment::default()));
+    } else if let Some(saved_keys) = &chunked.saved_keys {
         let order = chunked.order();
         let select = keyed.select(&keyed.row_key.bound(""), saved_keys.filter_once.as_deref());
         let select = keyed.fill(&select, BatchRows::Range(&Segment::default()));

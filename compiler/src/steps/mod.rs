@@ -18,6 +18,7 @@ pub(crate) mod chunked;
 pub(crate) mod deferred;
 mod family;
 mod generated;
+mod job_indexes;
 mod moving;
 pub(crate) mod once;
 pub(crate) mod online;

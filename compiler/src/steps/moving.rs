@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::batch::{self, RowLock};
 use super::family;
+use super::job_indexes;
 use super::walk::{self, FoundRows};
 use crate::analyse::{Block, Checked, Context, Source, validate};
 use crate::base::diagnostic::Diagnostic;
@@ -15,6 +16,7 @@ use crate::generate::{ChunkAction, ChunkedStep, Move, MovedTable};
 use crate::job::MoveChild;
 use crate::job::template::BATCH;
 use crate::judge::Judge;
+use crate::rewrite::{push_down, saved_filter};
 use crate::rules::{RuleInput, WorkKind, lossy_move};
 use crate::sql::{Sql, TableName};
 
@@ -55,10 +57,13 @@ pub(super) fn compile(
     for MoveChild { child, to } in children {
         moves.push(table_move(context, context.table(child)?, to, child.span)?);
     }
-    let analysed = analyse(context, source, &moves)?;
+    let written = analyse(context, source, &moves)?;
+    let (mut source, mut block) = saved_filter::apply(context, source.clone(), written.block);
+    let pushed = push_down::apply(context, &mut source, &mut block);
+    let (source, analysed) = (&source, AnalysedMove { block, ..written });
     apply_rules(context, judge, source, &moves, &analysed)?;
-    let step = generate(context, source, analysed.action, &analysed.block)?;
-    judge.speed(context, &step, &analysed.block.effects);
+    let mut step = generate(context, source, analysed.action, &analysed.block)?;
+    job_indexes::add(context, judge, &mut step, &analysed.block.effects, &pushed);
     Ok(step)
 }
 
@@ -174,7 +179,7 @@ fn apply_rules(
 }
 
 fn generate(context: &Context, source: &Source, action: Move, block: &Block) -> Checked<ChunkedStep> {
-    let mut step = batch::step(source, ChunkAction::Move(action));
+    let mut step = batch::step(source, &block.effects, ChunkAction::Move(action));
     // No name in rowmill's own statements can bind to an outer table, so the columns that they read are enough.
     step.batch = Some(batch::table(source, &block.effects.chunk_columns, RowLock::Held));
     step.order_reason = order::reason_to_run_in_order(&block.effects);

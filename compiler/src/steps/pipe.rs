@@ -1,6 +1,7 @@
 //! A pipe: `read` gives a batch's rows to the user's program, and `write` runs for each line that it prints.
 
 use super::batch::{self, RowLock};
+use super::job_indexes;
 use super::walk::{self, FoundRows};
 use crate::analyse::{self, Block, Checked, Context, Source, query};
 use crate::base::diagnostic::{Diagnostic, listed};
@@ -34,8 +35,8 @@ pub(super) fn compile(
 ) -> Checked<ChunkedStep> {
     let pipe = analyse(context, source, written)?;
     apply_rules(context, judge, source, &pipe)?;
-    let step = generate(context, source, &pipe, &written.through)?;
-    judge.speed(context, &step, &pipe.read.effects);
+    let mut step = generate(context, source, &pipe, &written.through)?;
+    job_indexes::add(context, judge, &mut step, &pipe.read.effects, &[]);
     Ok(step)
 }
 
@@ -65,16 +66,16 @@ fn generate(context: &Context, source: &Source, pipe: &AnalysedPipe, through: &P
     let read = &batch::splicers(source, &pipe.read)[0];
     let write = batch::splicers(source, &pipe.write);
     let action = ChunkAction::Pipe(Pipe {
-        read: read.bound(BatchBounds::BatchTable, row_order(context, source, through, read)?),
+        read: read.bound_and_sorted(BatchBounds::BatchTable, row_order(context, source, through, read)?),
         command: context.rendered.command(context.index).to_vec(),
-        write: write.iter().map(|statement| statement.bound(BatchBounds::OwnCondition, None)).collect(),
+        write: write.iter().map(|statement| statement.bound(BatchBounds::OwnCondition, false)).collect(),
         timeout: through.timeout,
         is_reused: through.is_reused,
     });
     let mut columns = batch::chunk_columns(source, &pipe.read);
     columns.extend(batch::chunk_columns(source, &pipe.write));
 
-    let mut step = batch::step(source, action);
+    let mut step = batch::step(source, &pipe.read.effects, action);
     step.batch = Some(batch::table(source, &columns, RowLock::Held));
     step.order_reason =
         order::reason_of_opaque_code(&pipe.write.effects).or_else(|| order::reason_of_opaque_code(&pipe.read.effects));

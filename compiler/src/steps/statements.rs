@@ -2,30 +2,45 @@
 
 use super::batch::{self, RowLock};
 use super::walk::{self, FoundRows};
-use super::{aggregate, family};
+use super::{aggregate, family, job_indexes};
 use crate::analyse::{self, Block, Checked, Context, Source};
 use crate::effects::order;
 use crate::generate::splice::{BatchBounds, Splicer};
-use crate::generate::{ChunkAction, ChunkedStep};
+use crate::generate::{BoundedSql, ChunkAction, ChunkedStep};
 use crate::judge::Judge;
-use crate::rewrite::{self, Rewritten, RewrittenWork};
+use crate::rewrite::{self, Rewritten, RewrittenWork, SavedStatement, plain_text, push_down};
 use crate::rules::{RuleInput, WorkKind};
 use crate::sql::Sql;
 
 pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source, sql: &Sql) -> Checked<ChunkedStep> {
-    let written = analyse(context, source, sql)?;
-    let Rewritten { source, block, work } = rewrite::rewrite(context, source.clone(), written);
+    let mut source = source.clone();
+    let sql = plain_text::rewrite(context, &mut source, sql);
+    let written = analyse(context, &source, &sql)?;
+    let Rewritten { source, block, work } = rewrite::rewrite(context, source, written);
     context.add_to_footprint(&block.effects);
-    if let RewrittenWork::Aggregate(split) = work {
-        return aggregate::compile(context, judge, &source, &block, split);
-    }
-    apply_rules(context, judge, &source, &block)?;
-    let step = generate(context, &source, &block)?;
+    let (mut source, mut block) = match work {
+        RewrittenWork::Statements => {
+            apply_rules(context, judge, &source, &block)?;
+            (source, block)
+        }
+        RewrittenWork::Aggregate(split) => return aggregate::compile(context, judge, source, &block, split),
+        RewrittenWork::Saved(saved) => {
+            judge.any_sql(context, &block.effects);
+            let SavedStatement { source, block, kind } = *saved?;
+            judge.batches(context, &RuleInput::new(context, &source, &block.effects, kind))?;
+            if kind == WorkKind::SavedInsert {
+                return Ok(generate_saved_insert(&source, &block));
+            }
+            (source, block)
+        }
+    };
+    let pushed = push_down::apply(context, &mut source, &mut block);
+    let mut step = generate(context, &source, &block)?;
 
     if step.batch.is_some() && row_lock(&source, &block) == RowLock::Held {
         judge.row_locks(&source);
     }
-    judge.speed(context, &step, &block.effects);
+    job_indexes::add(context, judge, &mut step, &block.effects, &pushed);
     Ok(step)
 }
 
@@ -41,12 +56,12 @@ fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, block: &Bl
 fn generate(context: &Context, source: &Source, block: &Block) -> Checked<ChunkedStep> {
     let splicers = batch::splicers(source, block);
     let selection = batch::row_selection(source, &splicers);
-    let order_reason = order::reason_to_run_in_order(&block.effects);
+    let order_reason = order_reason(source, block);
     // On SQLite the order is free of cost, and shows in a table's hidden rowids.
     let keeps_order = order_reason.is_some() || context.dialect().visits_rows_in_table_order();
-    let bound = |splicer: &Splicer| splicer.bound(selection, if keeps_order { splicer.key_order() } else { None });
+    let bound = |splicer: &Splicer| splicer.bound(selection, keeps_order);
 
-    let mut step = batch::step(source, ChunkAction::Statements(splicers.iter().map(bound).collect()));
+    let mut step = batch::step(source, &block.effects, ChunkAction::Statements(splicers.iter().map(bound).collect()));
     step.order_reason = order_reason;
     let mut is_search_exact = splicers.len() > 1;
     if matches!(selection, BatchBounds::BatchTable) {
@@ -56,12 +71,29 @@ fn generate(context: &Context, source: &Source, block: &Block) -> Checked<Chunke
         is_search_exact = true;
     }
     let deletes_its_rows = family::source_delete(source, block).is_some();
-    if is_search_exact || !deletes_its_rows {
+    if (is_search_exact || !deletes_its_rows) && !source.has_linked_rows() {
         step.family = family::of_step(context, source, &step, block);
     }
     let found_rows = if is_search_exact && deletes_its_rows { FoundRows::Deleted } else { FoundRows::MayStay };
     walk::decide(context, source, &mut step, &block.effects, found_rows)?;
     Ok(step)
+}
+
+/// The statement reads its rows from the batch's list, and so needs no bounds.
+fn generate_saved_insert(source: &Source, block: &Block) -> ChunkedStep {
+    let action = ChunkAction::Statements(vec![BoundedSql::text(&block.statements[0].sql.text)]);
+    ChunkedStep {
+        search: None,
+        order_reason: order_reason(source, block),
+        ..batch::step(source, &block.effects, action)
+    }
+}
+
+fn order_reason(source: &Source, block: &Block) -> Option<String> {
+    if source.has_linked_rows() {
+        return Some("keeps rows that refer to each other in one batch".to_owned());
+    }
+    order::reason_to_run_in_order(&block.effects)
 }
 
 /// The rows in the batch table must stay as they are if several statements go by them, or if one changes them.

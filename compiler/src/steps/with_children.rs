@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::batch::{self, RowLock};
 use super::family;
+use super::job_indexes;
 use super::walk::{self, FoundRows};
 use crate::analyse::{Block, Checked, Context, Source, source, validate};
 use crate::base::diagnostic::Diagnostic;
@@ -15,6 +16,7 @@ use crate::catalog::{self, Catalog, ChildKey, ReferentialAction, Table};
 use crate::effects::order;
 use crate::generate::{ChunkAction, ChunkedStep, DeleteTree, RowsTable, TreeTable};
 use crate::judge::Judge;
+use crate::rewrite::{push_down, saved_filter};
 use crate::rules::{RuleInput, WorkKind};
 use crate::sql::Sql;
 
@@ -38,12 +40,15 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
     }
     let delete = Sql::generated(context.dialect(), &format!("DELETE FROM {}", source.table.sql()), span);
     let block = Block::analyse(context, source, validate::outline(context, delete)?)?;
+    let (mut source, mut block) = saved_filter::apply(context, source.clone(), block);
+    let pushed = push_down::apply(context, &mut source, &mut block);
+    let (source, block) = (&source, &block);
     context.add_to_footprint(&block.effects);
     judge.row_locks(source);
     judge.batches(context, &RuleInput::new(context, source, &block.effects, WorkKind::DeleteWithChildren))?;
 
-    let step = generate(context, source, &block, span)?;
-    judge.speed(context, &step, &block.effects);
+    let mut step = generate(context, source, block, span)?;
+    job_indexes::add(context, judge, &mut step, &block.effects, &pushed);
     Ok(step)
 }
 
@@ -77,7 +82,7 @@ fn generate(context: &mut Context, source: &Source, block: &Block, span: Span) -
     }
     let tree = Arc::new(DeleteTree::new(&tree_tables, dependents.outline));
 
-    let mut step = batch::step(source, ChunkAction::DeleteWithChildren(tree));
+    let mut step = batch::step(source, &block.effects, ChunkAction::DeleteWithChildren(tree));
     step.batch = Some(batch);
     // Where a foreign key sets NULL in a row that another deletes, the row is gone in either order.
     if block.effects.writes.iter().any(|write| write.via.is_trigger_or_function()) || block.effects.uses_sequence {

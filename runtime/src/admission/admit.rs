@@ -48,7 +48,7 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
                 || decision.changes.resets.contains(&step.id)
                 || decision.changes.removals.contains(&step.id)
         };
-        for step in last.iter().flat_map(|last| &last.steps).filter(|step| step.phase.is_some()).filter(is_given_up) {
+        for step in last.iter().flat_map(|last| &last.steps).filter(|step| step.may_have_built()).filter(is_given_up) {
             removal::discard(engine, step.id)?;
         }
         let is_stored = engine.connect(&Setup::default())?.in_transaction(Access::Records, |connection| {
@@ -138,9 +138,31 @@ fn decide<'a>(
     let setup = Setup { watched_settings: session.names, ..Setup::for_job(request, &rendered, &run.started_at) };
     let Compilation { program, schema } = compile::with_schema(engine, request, &rendered, &setup, &run.steps)?;
     amendment::set_step_kinds(&mut run, &program)?;
-    let admitted = Admitted { rendered, program, run, setup, schema, is_resumed: resumed.is_some() };
+    let leaves_rows_to_next_run = match resumed {
+        Some(resumed) if job.repeatable && !request.options.retry_skipped => {
+            waits_only_for_changed_rows(engine, resumed)?
+        }
+        _ => false,
+    };
+    let admitted =
+        Admitted { rendered, program, run, setup, schema, is_resumed: resumed.is_some(), leaves_rows_to_next_run };
     checks::all(engine, request, &admitted)?;
     Ok(Some(Decision { admitted, changes, abandoned: abandoned.cloned() }))
+}
+
+/// Whether a run has gone as far as it can, and all that it has skipped are saved rows that have changed.
+fn waits_only_for_changed_rows(engine: &dyn Engine, run: &RunRecord) -> Result<bool, Error> {
+    // Records of format 1 have no such skips, and no job text.
+    if run.state != RunState::Skipped || run.job_text.is_none() {
+        return Ok(false);
+    }
+    let connection = &mut *engine.connect(&Setup::default())?;
+    for step in run.steps.iter().filter(|step| step.state == StepState::Started) {
+        if !skips::are_only_of_changed_rows(connection, step.id, step.last_accepted_skip)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A step as the job file has it now, with the progress that the resumed run has stored under its name.
@@ -204,6 +226,9 @@ fn store(
         steps::define(connection, &run.job, run.number, index, step)?;
         if step.state == StepState::Started {
             requeue_chunks(connection, request, step)?;
+            if request.options.accept_skipped || decision.admitted.leaves_rows_to_next_run {
+                steps::accept_skips(connection, step.id)?;
+            }
         }
     }
     Ok(())
@@ -224,7 +249,7 @@ fn renew_key_fingerprints(engine: &dyn Engine, admitted: &Admitted) -> Result<()
     })
 }
 
-/// Puts a started step's failed chunks back in the queue, and deals with its skips as the flags ask.
+/// Puts a started step's failed chunks back in the queue, and those that it has skipped if the flags ask for that.
 fn requeue_chunks(connection: &mut dyn Connection, request: &Request, step: &StepRecord) -> Result<(), Error> {
     let options = &request.options;
     chunks::requeue(connection, step.id, ChunkState::Failed, None)?;
@@ -235,9 +260,6 @@ fn requeue_chunks(connection: &mut dyn Connection, request: &Request, step: &Ste
     if options.retry_skipped || only_chunk.is_some() {
         chunks::requeue(connection, step.id, ChunkState::Skipped, only_chunk)?;
         skips::remove_requeued(connection, step.id)?;
-    }
-    if options.accept_skipped {
-        steps::accept_skips(connection, step.id)?;
     }
     Ok(())
 }

@@ -16,4 +16,6 @@ pub struct Admitted<'a> {
     /// As it was just before the program was compiled.
     pub schema: Fingerprints,
     pub is_resumed: bool,
+    /// Whether it goes on without saved rows that have changed, which a new run of the `repeatable` job is to deal with.
+    pub leaves_rows_to_next_run: bool,
 }

@@ -187,6 +187,15 @@ pub fn set_step_kinds(run: &mut RunRecord, program: &Program) -> Result<(), Erro
                 "give the new statement a step of its own",
             ));
         }
+        if record.state == StepState::Started && (kind == StepKind::RollUp) != (record.kind == StepKind::RollUp) {
+            return Err(Error::refused(
+                format!(
+                    "step `{}` has started, so it cannot begin or cease to roll up the rows that it deletes",
+                    step.name
+                ),
+                "put it back, and give the new statements a step of their own",
+            ));
+        }
         record.kind = kind;
     }
     Ok(())

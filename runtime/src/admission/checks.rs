@@ -9,9 +9,10 @@ use crate::base::{Error, FaultKind, Only, Request};
 use crate::chunking::approach;
 use crate::chunking::planner::Planner;
 use crate::engine::{Engine, PlannedRun};
+use crate::pipe;
 use crate::records::chunks::{self, ChunkState};
 use crate::records::steps::{StepRecord, StepState};
-use crate::{pipe, steps};
+use crate::steps::{self, SAVED_BY_REWRITE};
 
 const START_OVER: &str = "see which rows are done, narrow the filter to the others, and start over with --abandon";
 
@@ -96,14 +97,21 @@ fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> R
 }
 
 fn has_stored_keys(engine: &dyn Engine, record: &StepRecord, chunked: &ChunkedStep) -> bool {
-    // With a single writer, what `filter once` has saved for a step that has not started is saved again.
-    let saves_again = engine.writers().is_single() && chunked.filter_once().is_some();
+    // With a single writer, what has been saved from a snapshot for a step that has not started is saved again.
+    let saves_again =
+        engine.writers().is_single() && (chunked.filter_once().is_some() || chunked.saved_result().is_some());
     record.state != StepState::Pending || (record.key_order.is_some() && !saves_again)
 }
 
 /// Says so if what a step has stored no longer means what it meant.
 fn why_checkpoints_are_void(record: &StepRecord, chunked: &ChunkedStep) -> Option<String> {
     let name = &record.name;
+    let types = steps::stored_types(chunked);
+    if record.types.get(SAVED_BY_REWRITE) != types.get(SAVED_BY_REWRITE) {
+        return Some(format!(
+            "step `{name}` cannot carry on as it began: its SQL or the schema has changed what it must save before its first change"
+        ));
+    }
     let order = chunked.order().to_string();
     if let Some(stored) = &record.key_order
         && *stored != order
@@ -128,7 +136,6 @@ fn why_checkpoints_are_void(record: &StepRecord, chunked: &ChunkedStep) -> Optio
             "step `{name}` no longer deletes its rows, and with no key it cannot tell which it has had"
         ));
     }
-    let types = steps::stored_types(chunked);
     for (what, was) in &record.types {
         if let Some(now) = types.get(what)
             && now != was

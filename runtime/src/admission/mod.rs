@@ -1,7 +1,7 @@
 //! Decides whether `run` starts a new run, resumes one or is refused, and records that. Nothing is written until
 //! every check has passed.
 
-mod abandon;
+pub(crate) mod abandon;
 mod admit;
 mod admitted;
 mod amendment;

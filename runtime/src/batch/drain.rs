@@ -20,8 +20,8 @@ use crate::db::Connection;
 use crate::pace::{BatchSize, Pacer};
 use crate::records::checkpoint::{Advance, Claim};
 use crate::records::chunks::{Going, GoingRow, RowCounts, RowIdentity};
-use crate::steps::RowSource;
 use crate::steps::family::{self, FamilyParams};
+use crate::steps::{ChangedRow, RowSource};
 
 /// Rows that refer to each other in a chain or a ring are no smaller further down.
 const MOST_GOING_ROWS: usize = 16;
@@ -201,12 +201,13 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
         return Ok(AttemptOutcome::Continue);
     }
     let same_rows = same_rows(claim.connection(), family, cursor.drain.going.as_ref())?;
+    let mut changed_rows = Vec::new();
     let progress = match &cursor.drain.going {
         Some(going) if same_rows == going.rows.len() => cursor.drain.work(step, claim.connection(), family, going)?,
         Some(going) if same_rows > 0 => {
             Progress::Turned { going: Going { rows: going.rows[..same_rows].to_vec(), ..going.clone() }, changed: 0 }
         }
-        _ => match begin(step, claim.connection(), family, &batch, key)? {
+        _ => match begin(step, claim.connection(), family, &batch, key, &mut changed_rows)? {
             Some(going) => Progress::Turned { going, changed: 0 },
             None => Progress::RemovedSourceRow { changed: 0 },
         },
@@ -216,8 +217,9 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
     match (&progress, &cursor.drain.going) {
         (Progress::RemovedSourceRow { .. }, _) => {
             if let Some(saved) = step.saved_rows() {
-                saved.remove(claim.connection(), &batch.keys)?;
+                saved.remove(claim.connection(), &batch.keys, &changed_rows)?;
             }
+            skip::record_changed_rows(&mut claim, &batch.keys, &changed_rows)?;
             let advance = Advance { checkpoint: batch.keys.hi.as_ref(), ends_chunk: batch.ends_chunk, rows };
             claim.advance(advance, &cursor.history)?;
         }
@@ -255,19 +257,23 @@ pub fn run(cursor: &mut ChunkCursor, connection: &mut StepConnection) -> Result<
 }
 
 /// The record for the one row of a batch. Absent if the step no longer acts on that row, which is then done with.
+/// It is put in `changed_rows` if that is because it has changed since it was saved.
 fn begin(
     step: RunningStep,
     connection: &mut dyn Connection,
     family: &Family,
     batch: &BatchRange,
     key: Bound,
+    changed_rows: &mut Vec<ChangedRow>,
 ) -> Result<Option<Going>, Fault> {
     let mut selection = step.rows_in(batch.keys.clone());
     if matches!(selection.source, RowSource::Range) {
         selection.source = RowSource::Keys(vec![key.clone()]);
     }
     let mut is_match = false;
-    selection.select(connection)?.for_each_row(connection, &family.match_query, |_| is_match = true)?;
+    let selected = selection.select(connection)?;
+    selected.for_each_row(connection, &family.match_query, |_| is_match = true)?;
+    *changed_rows = selected.left_alone.changed;
     let Some(position) = batch.keys.hi.clone().filter(|_| is_match) else { return Ok(None) };
     let row = GoingRow { table: family.parent.table.clone(), key, is_counted: true, identity: RowIdentity::default() };
     Ok(Some(Going { position, rows: vec![row] }))

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use rowmill_compiler::catalog::key::KeyRange;
 
 use super::range::BatchRange;
+use super::skip;
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
 use crate::context::RunningStep;
 use crate::db::Connection;
 use crate::records::checkpoint::{Advance, ChunkHistory, ClaimedChunk};
 use crate::records::chunks::RowCounts;
-use crate::steps::{PreparedBatch, ReadPace, ReadStats, RowSelection};
+use crate::steps::{Applied, LeftAlone, PreparedBatch, ReadPace, ReadStats, RowSelection};
 
 /// How long one read may take, where readers keep nobody waiting.
 const READ_TIME: Duration = Duration::from_millis(100);
@@ -84,41 +85,41 @@ impl<'a> Batch<'a> {
         history: &ChunkHistory,
         time_limit: Option<Duration>,
     ) -> Result<RowCounts, Fault> {
-        let rows = claim
+        let applied = claim
             .connection()
             .with_time_limit(time_limit, |connection| apply(step, connection, &self.range.keys, &self.parts))?;
+        skip::record_changed_rows(&mut claim, &self.range.keys, &applied.left_alone.changed)?;
+        let rows = RowCounts { changed: applied.changed, left_alone: applied.left_alone.gone };
         let checkpoint = self.range.keys.hi.as_ref();
         claim.advance(Advance { checkpoint, ends_chunk: self.range.ends_chunk, rows }, history)?;
         Ok(rows)
     }
 }
 
-/// Applies what has been prepared for a range, and removes the range's saved keys, in the caller's transaction.
+/// Applies what has been prepared for a range, and removes the saved keys of the rows that it has dealt with, in the caller's
+/// transaction.
 pub fn apply(
     step: RunningStep,
     connection: &mut dyn Connection,
     range: &KeyRange,
     parts: &[Box<dyn PreparedBatch + '_>],
-) -> Result<RowCounts, Fault> {
-    let mut changed = 0;
-    let mut unchanged_saved_rows = 0;
+) -> Result<Applied, Fault> {
+    let mut all = Applied { changed: 0, left_alone: LeftAlone::default() };
     for part in parts {
         let applied = part.apply(connection)?;
-        changed += applied.changed;
-        unchanged_saved_rows += applied.unchanged_saved_rows;
+        all.changed += applied.changed;
+        all.left_alone.add(applied.left_alone);
     }
-    let saved_rows = match step.saved_rows() {
-        Some(saved) => saved.remove(connection, range)?,
-        None => 0,
-    };
-    let left_alone = saved_rows.saturating_sub(unchanged_saved_rows);
     let keyed = &step.compiled().keyed;
-    if left_alone > 0 && keyed.row_key.is_by_storage() {
+    if keyed.row_key.is_by_storage() && (all.left_alone.gone > 0 || !all.left_alone.changed.is_empty()) {
         return Err(FaultKind::Data.fault(format!(
             "a row of `{}` has been changed, deleted or moved since the step began, and with no key it cannot be found \
              again; an index on columns that the step leaves alone would let a new run go by that",
             keyed.table.sql()
         )));
     }
-    Ok(RowCounts { changed, left_alone })
+    if let Some(saved) = step.saved_rows() {
+        saved.remove(connection, range, &all.left_alone.changed)?;
+    }
+    Ok(all)
 }

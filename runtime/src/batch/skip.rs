@@ -1,4 +1,5 @@
-//! `on error skip`: moves the checkpoint past a row that fails, or ends its chunk, and records that.
+//! `on error skip`: moves the checkpoint past a row that fails, or ends its chunk, and records that. Saved rows that
+//! have changed are recorded in the same way.
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::ChunkedStep;
@@ -7,10 +8,14 @@ use rowmill_compiler::job::pacing::OnError;
 use super::ChunkCursor;
 use crate::base::{Event, Fault, FaultKind};
 use crate::context::{AttemptOutcome, StepConnection, TaskOutcome};
-use crate::records;
-use crate::records::checkpoint::{Advance, Claim};
+use crate::records::checkpoint::{Advance, Claim, ClaimedChunk};
 use crate::records::chunks::{ChunkState, RowCounts};
 use crate::records::skips::{self, Skip};
+use crate::records::{self, ChunkId};
+use crate::steps::ChangedRow;
+
+pub const ROW_HAS_CHANGED: &str =
+    "the row has changed since the step saved it, in a column that picked it or gave it its values";
 
 /// What the step's `on error` skips after a fault that no smaller batch gets past, if anything.
 pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
@@ -42,6 +47,27 @@ pub(super) fn row_key(chunked: &ChunkedStep, range: &KeyRange) -> Option<Bound> 
         Some(values) => Some(Bound(values)),
         None => Some(position.clone()),
     }
+}
+
+/// Records the saved rows of a batch that someone has changed. Each gets a range that holds no other position.
+pub(super) fn record_changed_rows(
+    claim: &mut ClaimedChunk,
+    batch: &KeyRange,
+    rows: &[ChangedRow],
+) -> Result<(), Fault> {
+    let ChunkId { step, number: chunk } = claim.id();
+    let mut all = Vec::new();
+    let mut lo = batch.lo.clone();
+    for of_position in rows.chunk_by(|one, next| one.position == next.position) {
+        let hi = Some(of_position[0].position.clone());
+        for row in of_position {
+            let range = KeyRange::new(lo.clone(), hi.clone());
+            let key = records::shown(Some(&row.row_key));
+            all.push(Skip { id: 0, chunk, is_chunk: false, range, key, error: ROW_HAS_CHANGED.to_owned() });
+        }
+        lo = hi;
+    }
+    skips::add_changed_rows(claim.connection(), step, &all)
 }
 
 /// Records a skip, in a transaction of its own. It is dropped if the checkpoint has moved since the fault.

@@ -42,7 +42,7 @@ pub fn choose(
 ) -> Result<Approach, Fault> {
     let keyed = &chunked.keyed;
     // `catch up` is for the rows that come later, of which no search can know.
-    let can_narrow = !pacing.catch_up && chunked.groups().is_none();
+    let can_narrow = !pacing.catch_up && chunked.groups().is_none() && chunked.saved_result().is_none();
     let search = chunked.search.as_ref().filter(|search| search.has_condition && can_narrow);
     let layout = engine.source_layout(connection, keyed, search)?;
     let mut approach = Approach {
@@ -52,18 +52,23 @@ pub fn choose(
         index_search: None,
         pages: layout.pages,
         is_narrowed: false,
-        reasons: Vec::new(),
+        reasons: chunked.rewrites.clone(),
     };
     if let Some(search) = search {
         if layout.pages >= FEW_PAGES || !keyed.key.has_same_order(&keyed.row_key) {
             approach.keep_to_bounds(connection, search)?;
         }
         approach.try_index(connection, search, &layout)?;
-    } else if chunked.filter_once().is_none() {
+    } else if chunked.filter_once().is_none() && chunked.saved_result().is_none() {
         approach.reasons.push("It reads every row, since it has no condition that an index could serve.".to_owned());
     }
     if approach.index_search.is_none() && !matches!(approach.extent, Extent::Nothing) {
         approach.follow_storage(layout, pacing);
+    }
+    for index in &chunked.job_indexes {
+        if connection.exists(&index.size_query, params![]).unwrap_or(false) {
+            approach.reasons.push(format!("It first builds an index for itself: {}", index.definition));
+        }
     }
     if chunked.saved_keys.is_some() {
         approach
@@ -88,6 +93,11 @@ pub fn index_search(
 }
 
 impl Approach {
+    /// False if the step is known to have nothing to do.
+    pub fn may_have_rows(&self) -> bool {
+        !matches!(self.extent, Extent::Nothing) && self.index_search.as_ref().is_none_or(|found| found.matches > 0)
+    }
+
     /// Leaves out the keys that the condition's own bounds on them rule out.
     fn keep_to_bounds(&mut self, connection: &mut dyn Connection, search: &RowSearch) -> Result<(), Fault> {
         let keyed = &self.chunked.keyed;

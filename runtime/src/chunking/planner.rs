@@ -30,6 +30,10 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// The chunks of the source as it is now.
     pub fn chunks(&self, connection: &mut dyn Connection) -> Result<Vec<Chunk>, Fault> {
+        // Rows that are saved to be inserted have no order until then.
+        if self.approach.chunked.inserts_saved_rows() {
+            return self.numbered(vec![KeyRange::default()]);
+        }
         self.numbered(self.ranges_of_source(connection)?)
     }
 
@@ -39,9 +43,9 @@ impl Planner<'_> {
         connection: &mut dyn Connection,
         saved: &KeyedSource,
     ) -> Result<Vec<Chunk>, Fault> {
-        // A pipe's groups are only in order among the saved keys, and those of a big table may be few.
+        // A pipe's groups and rows to insert are only in order among the saved keys, and those of a big table may be few.
         let is_big = self.approach.pages >= FEW_PAGES && self.pacing.chunking == Chunking::Auto;
-        if self.approach.chunked.groups().is_some() || is_big {
+        if self.approach.chunked.own_order().is_some() || is_big {
             let Some(mut splitter) = Splitter::of_table(self.engine, connection, saved)? else { return Ok(Vec::new()) };
             return self.numbered(self.split(&mut splitter, None)?);
         }

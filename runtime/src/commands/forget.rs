@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::status;
+use crate::admission::abandon;
 use crate::base::{Error, FaultKind};
 use crate::db::{Access, Connection, Setup};
 use crate::engine::Engine;
@@ -21,7 +22,8 @@ pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>
     let mut connection = engine.connect(&Setup::default())?;
     check_may_forget(engine, &mut *connection, job, force)?;
     let unreleased_steps = release_archives(engine, job)?;
-    for step in runs::last(&mut *connection, job)?.iter().flat_map(|run| &run.steps).filter(|step| step.phase.is_some())
+    for step in
+        runs::last(&mut *connection, job)?.iter().flat_map(|run| &run.steps).filter(|step| step.may_have_built())
     {
         removal::discard(engine, step.id)?;
     }
@@ -62,6 +64,6 @@ fn check_may_forget(engine: &dyn Engine, connection: &mut dyn Connection, job: &
             format!("job `{job}` has not finished"),
             "finish it with `rowmill run`; or add --force, after which a new run would start from the first row again",
         )),
-        Some(_) => Ok(()),
+        Some(run) => abandon::check_no_totals_are_lost(connection, &run),
     }
 }

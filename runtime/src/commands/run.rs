@@ -67,15 +67,17 @@ struct RunCommand<'a> {
 }
 
 impl<'a> RunCommand<'a> {
-    /// A `repeatable` job that is given new values finishes the run that has the old ones, and then has one more.
+    /// A `repeatable` job that is given new values finishes the run that has the old ones, and then has one more. So does
+    /// one whose last run has skipped saved rows that had changed.
     fn run(mut self) -> Result<Ending, Error> {
         let job = self.request.job;
         let given = self.request.settings;
         let Some(first) = self.admit()? else { return Ok(Ending::AlreadyFinished) };
         let has_new_values = !given.is_empty()
             && bind(&job.params, given, &first.run.values).is_ok_and(|values| values != first.run.values);
+        let needs_another_run = has_new_values || first.leaves_rows_to_next_run;
         let ending = self.run_admitted(first);
-        if !(job.repeatable && has_new_values && matches!(ending, Ending::Finished)) {
+        if !(job.repeatable && needs_another_run && matches!(ending, Ending::Finished)) {
             return Ok(ending);
         }
         Ok(match self.admit() {

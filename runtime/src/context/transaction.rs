@@ -108,6 +108,9 @@ impl<'t> StepTransaction<'t> {
         if self.step.step.is_online() {
             return Ok(());
         }
+        if self.step.step.chunked().is_some_and(ChunkedStep::inserts_saved_rows) {
+            return Ok(());
+        }
         let connection = self.transaction.connection();
         let fingerprint = self.keys.fingerprint(connection, keyed, checkpoint)?;
         steps::set_key_fingerprint(connection, self.step.id, &fingerprint)

@@ -86,6 +86,7 @@ struct Relation {
     has_child_tables: bool,
     has_faulty_pruning: bool,
     is_delete_only: bool,
+    has_view_options: bool,
     ancestors: Vec<i64>,
     columns: Vec<ColumnEntry>,
     indexes: Vec<IndexEntry>,
@@ -122,6 +123,7 @@ impl Relation {
             has_child_tables: self.has_child_tables,
             has_faulty_pruning: self.has_faulty_pruning,
             is_delete_only: self.is_delete_only,
+            has_view_options: self.has_view_options,
             ..names[&self.oid].clone()
         };
         table.indexes = self.indexes.into_iter().map(|index| index.into_index(&table)).collect();

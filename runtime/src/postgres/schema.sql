@@ -43,6 +43,7 @@ SELECT json_build_object(
   'name', c.relname,
   'is_visible', pg_table_is_visible(c.oid),
   'view', CASE WHEN c.relkind = 'v' THEN 'CREATE VIEW v AS ' || pg_get_viewdef(c.oid) END,
+  'has_view_options', c.relkind = 'v' AND c.reloptions IS NOT NULL,
   'refreshed_by', CASE WHEN c.relkind = 'm' THEN rtrim(pg_get_viewdef(c.oid), ';') END,
   'has_row_security', c.relrowsecurity,
   'row_security', CASE WHEN c.relrowsecurity AND row_security_active(c.oid) THEN json_build_object(

@@ -72,6 +72,10 @@ impl ClaimedChunk<'_> {
         self.connection
     }
 
+    pub fn id(&self) -> ChunkId {
+        self.id
+    }
+
     pub fn state(&self) -> ChunkState {
         self.stored.state
     }

@@ -1,4 +1,4 @@
-//! One row in `rowmill_skip` for each row or chunk that `on error` has skipped.
+//! One row in `rowmill_skip` for each row or chunk that `on error` has skipped, and for each saved row that has changed.
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::KeyRange;
@@ -40,26 +40,49 @@ impl Skip {
     }
 }
 
-/// Stores a skip under a new id, and gives the number of skips that the step then has.
+/// Stores the skip of something that has failed, and gives the number of those that the step then has.
 pub fn add(connection: &mut dyn Connection, step: StepId, skip: &Skip) -> Result<u64, Fault> {
+    store(connection, step, std::slice::from_ref(skip), false)?;
+    connection.value("SELECT count(*) FROM rowmill_skip WHERE step = :1 AND has_changed = 0", params![step])
+}
+
+/// Stores those of saved rows that have changed.
+pub fn add_changed_rows(connection: &mut dyn Connection, step: StepId, skips: &[Skip]) -> Result<(), Fault> {
+    if skips.is_empty() { Ok(()) } else { store(connection, step, skips, true) }
+}
+
+fn store(connection: &mut dyn Connection, step: StepId, skips: &[Skip], has_changed: bool) -> Result<(), Fault> {
     let lock_step = format!("SELECT 1 FROM rowmill_step WHERE id = :1{}", connection.dialect().row_lock());
     connection.execute(&lock_step, params![step])?;
     // Ids only grow, so that a skip which is new can be told from those that were accepted.
     let last_id = "SELECT max(id) FROM (SELECT max(id) AS id FROM rowmill_skip WHERE step = :1 \
                    UNION ALL SELECT accepted FROM rowmill_step WHERE id = :1) AS ids";
-    let id = connection.value::<i64>(last_id, params![step])? + 1;
-    let row = vec![
-        step.into(),
-        id.into(),
-        skip.chunk.into(),
-        u64::from(skip.is_chunk).into(),
-        to_json(skip.range.lo.as_ref()),
-        to_json(skip.range.hi.as_ref()),
-        skip.key.clone(),
-        skip.error.as_str().into(),
-    ];
-    connection.insert("rowmill_skip (step, id, chunk, is_chunk, lo, hi, shown, error)", &[row])?;
-    count_after(connection, step, 0)
+    let first_id = connection.value::<i64>(last_id, params![step])? + 1;
+    let row = |(id, skip): (i64, &Skip)| {
+        vec![
+            step.into(),
+            id.into(),
+            skip.chunk.into(),
+            u64::from(skip.is_chunk).into(),
+            u64::from(has_changed).into(),
+            to_json(skip.range.lo.as_ref()),
+            to_json(skip.range.hi.as_ref()),
+            skip.key.clone(),
+            skip.error.as_str().into(),
+        ]
+    };
+    let rows: Vec<_> = (first_id..).zip(skips).map(row).collect();
+    connection.insert("rowmill_skip (step, id, chunk, is_chunk, has_changed, lo, hi, shown, error)", &rows)
+}
+
+/// Whether a step waits for skips, and those are all of saved rows that have changed.
+pub fn are_only_of_changed_rows(
+    connection: &mut dyn Connection,
+    step: StepId,
+    last_accepted: i64,
+) -> Result<bool, Fault> {
+    let sql = "SELECT min(has_changed) FROM rowmill_skip WHERE step = :1 AND id > :2";
+    Ok(connection.value::<Option<i64>>(sql, params![step, last_accepted])? == Some(1))
 }
 
 /// The number of skips after the one with some id.

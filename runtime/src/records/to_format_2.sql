@@ -16,6 +16,8 @@ ALTER TABLE rowmill_step ADD COLUMN prepared_for TEXT;
 ALTER TABLE rowmill_chunk ADD COLUMN in_partition TEXT;
 ALTER TABLE rowmill_chunk ADD COLUMN going TEXT;
 
+ALTER TABLE rowmill_skip ADD COLUMN has_changed BIGINT NOT NULL DEFAULT 0;
+
 -- Every batch looks up the first chunk of its step that has not ended.
 CREATE INDEX rowmill_chunk_open ON rowmill_chunk (step, chunk) WHERE state <> 'done' AND state <> 'skipped';
 

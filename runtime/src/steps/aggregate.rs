@@ -6,7 +6,10 @@ use std::time::Duration;
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::generate::Aggregate;
 
-use super::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadPace, ReadStats, RowSelection, StepEnvironment};
+use super::selection::SelectedRows;
+use super::{
+    Applied, BatchExecutor, LeftAlone, Preparation, PreparedBatch, ReadPace, ReadStats, RowSelection, StepEnvironment,
+};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Access, Connection, params};
 use crate::engine::Engine;
@@ -29,7 +32,7 @@ pub struct AggregateExecutor<'a> {
 struct PartialRows<'a> {
     table: &'a str,
     rows: Vec<Vec<Value>>,
-    unchanged_saved_rows: u64,
+    left_alone: LeftAlone,
 }
 
 /// A batch that computes its partial rows where it stores them.
@@ -56,11 +59,7 @@ impl<'a> AggregateExecutor<'a> {
         let rows = rows.select(connection)?;
         let mut partial_rows = Vec::new();
         match rows.for_each_row(connection, &self.aggregate.partial, |row| partial_rows.push(row.to_vec())) {
-            Ok(()) => Ok(PartialRows {
-                table: &self.table,
-                rows: partial_rows,
-                unchanged_saved_rows: rows.unchanged_saved_rows,
-            }),
+            Ok(()) => Ok(PartialRows { table: &self.table, rows: partial_rows, left_alone: rows.left_alone }),
             // The sum of a part may overflow where that of the whole does not. That of one row never does.
             Err(fault) if fault.message == "integer overflow" => Err(FaultKind::TooLong.fault(fault.message)),
             Err(fault) => Err(fault),
@@ -70,7 +69,12 @@ impl<'a> AggregateExecutor<'a> {
 
 impl BatchExecutor for AggregateExecutor<'_> {
     fn preparation(&self) -> Preparation {
-        if self.engine.writers().is_single() { Preparation::Reads } else { Preparation::Nothing }
+        // Rows that are to be deleted are read in the transaction that does that.
+        if self.engine.writers().is_single() && self.aggregate.deletes.is_empty() {
+            Preparation::Reads
+        } else {
+            Preparation::Nothing
+        }
     }
 
     fn prepare<'b>(
@@ -94,7 +98,7 @@ impl BatchExecutor for AggregateExecutor<'_> {
     }
 
     fn rate_counts_changed_rows(&self) -> bool {
-        false
+        !self.aggregate.deletes.is_empty()
     }
 
     fn create_tables(&self, connection: &mut dyn Connection) -> Result<(), Fault> {
@@ -110,7 +114,7 @@ impl BatchExecutor for AggregateExecutor<'_> {
 impl PreparedBatch for PartialRows<'_> {
     fn apply(&self, connection: &mut dyn Connection) -> Result<Applied, Fault> {
         connection.insert(self.table, &self.rows)?;
-        Ok(Applied { changed: 0, unchanged_saved_rows: self.unchanged_saved_rows })
+        Ok(Applied { changed: 0, left_alone: self.left_alone.clone() })
     }
 
     /// A trial has no table of partial rows.
@@ -125,12 +129,22 @@ impl PreparedBatch for PartialQuery<'_> {
         for query in rows.statements(&self.executor.aggregate.partial) {
             connection.execute(&Aggregate::insert_partials(&self.executor.table, &query), rows.params())?;
         }
-        Ok(Applied { changed: 0, unchanged_saved_rows: rows.unchanged_saved_rows })
+        Ok(Applied { changed: self.delete(connection, &rows)?, left_alone: rows.left_alone })
     }
 
     /// A trial has no table of partial rows, so they are only read.
     fn apply_for_trial(&self, connection: &mut dyn Connection) -> Result<u64, Fault> {
         self.executor.read_partial_rows(connection, &self.rows)?;
-        Ok(0)
+        if self.executor.aggregate.deletes.is_empty() {
+            return Ok(0);
+        }
+        let rows = self.rows.select(connection)?;
+        self.delete(connection, &rows)
+    }
+}
+
+impl PartialQuery<'_> {
+    fn delete(&self, connection: &mut dyn Connection, rows: &SelectedRows) -> Result<u64, Fault> {
+        self.executor.aggregate.deletes.iter().map(|delete| rows.execute(connection, delete)).sum()
     }
 }

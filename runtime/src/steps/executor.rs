@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rowmill_compiler::program::Step;
 
-use super::RowSelection;
+use super::{LeftAlone, RowSelection};
 use crate::base::{Fault, Request};
 use crate::db::{Connection, Setup};
 use crate::engine::{Engine, MoveDestination};
@@ -127,6 +127,5 @@ pub struct ReadPace {
 
 pub struct Applied {
     pub changed: u64,
-    /// How many of the batch's saved rows were still as they were saved.
-    pub unchanged_saved_rows: u64,
+    pub left_alone: LeftAlone,
 }

@@ -28,9 +28,10 @@ use self::aggregate::AggregateExecutor;
 pub use self::executor::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadPace, ReadStats, StepEnvironment};
 use self::moving::MoveExecutor;
 use self::pipe::PipeExecutor;
-pub use self::saved_keys::SavedRows;
+pub use self::saved_keys::{ChangedRow, LeftAlone, SavedRows};
 pub use self::selection::{RowSelection, RowSource};
 use self::statements::StatementsExecutor;
+pub use self::stored_types::SAVED_BY_REWRITE;
 use self::with_children::DeleteExecutor;
 use crate::db::Setup;
 use crate::records::steps::StepKind;
@@ -42,11 +43,12 @@ pub fn kind(step: &Step) -> Option<StepKind> {
         StepBody::Online(change) => Some(if change.copy.is_some() { StepKind::Rebuild } else { StepKind::Alter }),
         StepBody::Once(_) => Some(StepKind::Once),
         StepBody::Check(_) => Some(StepKind::Check),
-        StepBody::Chunked(chunked) => Some(match chunked.action {
+        StepBody::Chunked(chunked) => Some(match &chunked.action {
             ChunkAction::Statements(_) => StepKind::Each,
             ChunkAction::Move(_) => StepKind::Move,
             ChunkAction::DeleteWithChildren(_) => StepKind::Delete,
-            ChunkAction::Aggregate(_) => StepKind::Aggregate,
+            ChunkAction::Aggregate(aggregate) if aggregate.deletes.is_empty() => StepKind::Aggregate,
+            ChunkAction::Aggregate(_) => StepKind::RollUp,
             ChunkAction::Pipe(_) => StepKind::Pipe,
             ChunkAction::Copy(_) => StepKind::Rebuild,
         }),
@@ -84,6 +86,7 @@ pub fn connection_setup(step: &Step, run: &Setup) -> Setup {
 /// or nothing, once one of these has changed.
 pub fn stored_types(chunked: &ChunkedStep) -> BTreeMap<String, String> {
     let mut types = stored_types::of_columns(chunked);
+    types.extend(stored_types::of_rewrite(chunked));
     match &chunked.action {
         ChunkAction::Aggregate(aggregate) => types.extend([aggregate::stored_type(aggregate)]),
         ChunkAction::Move(action) => types.extend(moving::stored_types(action)),

@@ -83,7 +83,7 @@ impl PreparedBatch for MoveBatch<'_> {
     fn apply(&self, connection: &mut dyn Connection) -> Result<Applied, Fault> {
         let rows = self.rows.select(connection)?;
         let changed = self.executor.destination.move_rows(connection, self.executor.action)?;
-        Ok(Applied { changed, unchanged_saved_rows: rows.unchanged_saved_rows })
+        Ok(Applied { changed, left_alone: rows.left_alone })
     }
 
     /// Copies in another file would outlast the rollback, so those are left out.

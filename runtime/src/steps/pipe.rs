@@ -170,6 +170,6 @@ impl PreparedBatch for AnsweredRows<'_, '_> {
         let lines: Vec<_> = self.output.lines().collect();
         let changed =
             connection.execute_many(&self.executor.writes, &mut lines.iter().map(|line| line as &dyn Params))?;
-        Ok(Applied { changed, unchanged_saved_rows: rows.unchanged_saved_rows })
+        Ok(Applied { changed, left_alone: rows.left_alone })
     }
 }

@@ -1,7 +1,8 @@
 //! The table of keys that a step saves before its first change.
 
-use rowmill_compiler::catalog::key::KeyRange;
-use rowmill_compiler::generate::{ChangeCheck, ChunkedStep, KeyedSource, SavedKeysTable};
+use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::generate::{ChunkedStep, KeyedSource, SavedKeysTable};
 
 use crate::base::Fault;
 use crate::chunking::seek;
@@ -18,12 +19,35 @@ pub struct SavedRows<'a> {
     has_exact_digests: bool,
 }
 
+/// The saved rows of a batch that it does not act on.
+#[derive(Clone, Default)]
+pub struct LeftAlone {
+    /// How many the source no longer has.
+    pub gone: u64,
+    /// In the order of their positions.
+    pub changed: Vec<ChangedRow>,
+}
+
+#[derive(Clone)]
+pub struct ChangedRow {
+    pub position: Bound,
+    pub row_key: Bound,
+}
+
+impl LeftAlone {
+    pub fn add(&mut self, more: Self) {
+        self.gone += more.gone;
+        self.changed.extend(more.changed);
+    }
+}
+
 impl<'a> SavedRows<'a> {
     /// For keys that are yet to be saved. Absent if the step saves none.
     pub fn to_save(chunked: &'a ChunkedStep, step: StepId) -> Option<Self> {
         let columns = chunked.saved_keys.as_ref()?.digested_columns(&chunked.keyed);
-        // A copy of the rows, from which exact digests could be made, would not have their places.
-        Self::new(chunked, step, columns, !chunked.keyed.row_key.is_by_storage())
+        // A copy of the rows, from which exact digests could be made, would have neither their places nor a result.
+        let has_exact_digests = !chunked.keyed.row_key.is_by_storage() && chunked.saved_result().is_none();
+        Self::new(chunked, step, columns, has_exact_digests)
     }
 
     /// For keys that have been saved, perhaps before the source had all its present columns.
@@ -37,11 +61,7 @@ impl<'a> SavedRows<'a> {
         digested_columns: Vec<String>,
         has_exact_digests: bool,
     ) -> Option<Self> {
-        let saved_keys = chunked.saved_keys.as_ref()?;
-        let name = StepTable::SavedKeys.name(step);
-        let check =
-            if chunked.locks_saved_rows() { ChangeCheck::Digest(digested_columns.clone()) } else { ChangeCheck::None };
-        let table = saved_keys.table(&chunked.keyed, &name, check);
+        let table = chunked.saved_table(&StepTable::SavedKeys.name(step), digested_columns.clone())?;
         Some(Self { step, table, digested_columns, has_exact_digests })
     }
 
@@ -53,12 +73,16 @@ impl<'a> SavedRows<'a> {
     /// Makes the table anew, and empty.
     pub fn create(&self, store: &dyn RecordStore, connection: &mut dyn Connection) -> Result<(), Fault> {
         StepTable::SavedKeys.create(store, connection, self.step, &self.table.definitions())?;
-        connection.execute(&self.table.create_index(), params![])?;
+        connection.execute_all(self.table.create_indexes())?;
         steps::set_digested_columns(connection, self.step, &self.digested_columns, self.has_exact_digests)
     }
 
     /// Saves all the rows that pass a filter, from one snapshot.
     pub fn save_all(&self, connection: &mut dyn Connection, filter: &str) -> Result<(), Fault> {
+        // A sort or a join cannot be cut into statements that would each fit the role's limit. This one locks no row.
+        if let Some(session) = connection.server_session() {
+            session.lift_time_limit();
+        }
         if !(self.table.has_digests() && self.has_exact_digests) || connection.has_exact_output()? {
             return connection.execute_all([self.table.save_all(filter)]);
         }
@@ -102,29 +126,62 @@ impl<'a> SavedRows<'a> {
         connection.analyze(self.table.name())
     }
 
-    /// Lists for a batch the saved rows of a range that have not changed, and gives their number.
-    pub fn list_unchanged(&self, connection: &mut dyn Connection, range: &KeyRange) -> Result<u64, Fault> {
+    /// Lists for a batch the saved rows of a range that have not changed, and gives the others.
+    pub fn list_unchanged(&self, connection: &mut dyn Connection, range: &KeyRange) -> Result<LeftAlone, Fault> {
         let segments = seek::segments(connection, &self.keyed().key, range)?;
+        for sql in segments.iter().filter_map(|segment| self.table.pull_linked(segment)) {
+            connection.execute(&sql, range)?;
+        }
         let list = |connection: &mut dyn Connection| {
             let mut listed = 0;
             for segment in &segments {
                 listed += connection.execute(&self.table.list_unchanged(segment), range)?;
             }
-            Ok(listed)
+            Ok::<_, Fault>(listed)
         };
-        if self.table.has_digests() && self.has_exact_digests {
-            connection.with_exact_output(list)
-        } else {
-            list(connection)
+        let needs_exact_output = self.table.has_digests() && self.has_exact_digests;
+        let listed = if needs_exact_output { connection.with_exact_output(list)? } else { list(connection)? };
+        if !self.table.checks_rows() {
+            return Ok(LeftAlone::default());
         }
+        let missing = seek::count(connection, self.keyed(), None, range)?.saturating_sub(listed);
+        let mut changed = Vec::new();
+        for segment in segments.iter().filter(|_| missing > 0) {
+            let query = self.table.find_changed(segment);
+            for mut position in connection.with_exact_output(|connection| connection.rows(&query, range))? {
+                let row_key = Bound(position.split_off(self.keyed().key.parts.len()));
+                changed.push(ChangedRow { position: Bound(position), row_key });
+            }
+        }
+        Ok(LeftAlone { gone: missing.saturating_sub(changed.len() as u64), changed })
     }
 
-    /// Removes the saved keys of a batch, so that no big table is left to drop at the end. Gives their number.
-    pub fn remove(&self, connection: &mut dyn Connection, range: &KeyRange) -> Result<u64, Fault> {
-        let mut removed = 0;
-        for segment in seek::segments(connection, &self.keyed().key, range)? {
-            removed += connection.execute(&self.table.delete(&segment), range)?;
+    /// Removes the saved keys of a batch, so that no big table is left to drop at the end. Those of the `changed` rows stay,
+    /// for `--retry-skipped`.
+    pub fn remove(
+        &self,
+        connection: &mut dyn Connection,
+        range: &KeyRange,
+        changed: &[ChangedRow],
+    ) -> Result<(), Fault> {
+        if !changed.is_empty() {
+            let table = self.table.changed_table();
+            let keys: Vec<_> = changed.iter().map(|row| row.row_key.0.clone()).collect();
+            connection.reset_temp_table(&table)?;
+            connection.insert(&table.name, &keys)?;
         }
-        Ok(removed)
+        for segment in seek::segments(connection, &self.keyed().key, range)? {
+            let sql =
+                if changed.is_empty() { self.table.delete(&segment) } else { self.table.delete_unchanged(&segment) };
+            connection.execute(&sql, range)?;
+        }
+        Ok(())
+    }
+
+    /// For `rowmill try`: the number of rows in the snapshot, and the first so many as a batch would list them.
+    pub fn read_snapshot(&self, connection: &mut dyn Connection, most: usize) -> Result<(u64, Vec<Vec<Value>>), Fault> {
+        let count = connection.value(&self.table.count_snapshot(), params![])?;
+        let query = connection.dialect().first_rows(&self.table.read_snapshot(), most);
+        Ok((count, connection.with_exact_output(|connection| connection.first_rows(&query, params![], most))?))
     }
 }

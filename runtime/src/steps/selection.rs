@@ -4,7 +4,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkedStep, KEYS};
 
-use super::SavedRows;
+use super::{LeftAlone, SavedRows};
 use crate::base::Fault;
 use crate::chunking::seek;
 use crate::db::{Connection, Params, RangeAndKeys};
@@ -24,6 +24,8 @@ pub enum RowSource<'a> {
     Keys(Vec<Bound>),
     /// The rows whose saved keys are in the range, and that have not changed since.
     Saved(Box<SavedRows<'a>>),
+    /// These rows of a saved result, for a trial.
+    Sample(Vec<Vec<Value>>),
 }
 
 /// The rows of a batch, once the temporary tables that list them are filled. It holds for one transaction.
@@ -34,8 +36,7 @@ pub struct SelectedRows<'s> {
     /// Where they are listed.
     listed: BatchRows<'static>,
     params: RangeAndKeys<'s>,
-    /// How many saved rows were still as they were saved.
-    pub unchanged_saved_rows: u64,
+    pub left_alone: LeftAlone,
 }
 
 impl RowSelection<'_> {
@@ -43,8 +44,13 @@ impl RowSelection<'_> {
     pub fn select(&self, connection: &mut dyn Connection) -> Result<SelectedRows<'_>, Fault> {
         let keyed = &self.chunked.keyed;
         let params = RangeAndKeys::new(&self.range, &[]);
-        let mut selected =
-            SelectedRows { selection: self, segments: None, listed: BatchRows::Keys, params, unchanged_saved_rows: 0 };
+        let mut selected = SelectedRows {
+            selection: self,
+            segments: None,
+            listed: BatchRows::Keys,
+            params,
+            left_alone: LeftAlone::default(),
+        };
         connection.execute_all(self.chunked.table_lock())?;
         match &self.source {
             RowSource::Range => selected.segments = Some(seek::segments(connection, &keyed.key, &self.range)?),
@@ -58,9 +64,14 @@ impl RowSelection<'_> {
                 connection.insert(KEYS, &rows)?;
                 connection.analyze(KEYS)?;
             }
+            RowSource::Sample(rows) => {
+                connection.reset_temp_table(&self.chunked.keys_table())?;
+                connection.insert(KEYS, rows)?;
+                connection.analyze(KEYS)?;
+            }
             RowSource::Saved(saved) => {
-                connection.reset_temp_table(&keyed.keys_table())?;
-                selected.unchanged_saved_rows = saved.list_unchanged(connection, &self.range)?;
+                connection.reset_temp_table(&self.chunked.keys_table())?;
+                selected.left_alone = saved.list_unchanged(connection, &self.range)?;
                 connection.analyze(KEYS)?;
             }
         }

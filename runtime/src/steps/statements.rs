@@ -42,6 +42,6 @@ impl PreparedBatch for StatementsBatch<'_> {
         for statement in self.executor.statements {
             changed += rows.execute(connection, statement)?;
         }
-        Ok(Applied { changed, unchanged_saved_rows: rows.unchanged_saved_rows })
+        Ok(Applied { changed, left_alone: rows.left_alone })
     }
 }

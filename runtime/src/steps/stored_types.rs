@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rowmill_compiler::catalog::Column;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::ChunkedStep;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub fn of_columns(chunked: &ChunkedStep) -> BTreeMap<String, String> {
     let keyed = &chunked.keyed;
@@ -17,6 +18,16 @@ pub fn of_columns(chunked: &ChunkedStep) -> BTreeMap<String, String> {
         .into_iter()
         .map(|column| (format!("column `{}`", column.name), type_family(keyed.table.dialect, column)))
         .collect()
+}
+
+/// The entry that stands for what a rewrite has had a step save.
+pub const SAVED_BY_REWRITE: &str = "the query of its saved rows";
+
+/// A digest, since the query may be long, and may quote values.
+pub fn of_rewrite(chunked: &ChunkedStep) -> Option<(String, String)> {
+    let query = chunked.saved_keys.as_ref()?.saved_by_rewrite()?;
+    let tokens: Vec<_> = chunked.keyed.key.dialect.significant_tokens(&query).iter().map(|token| token.text).collect();
+    Some((SAVED_BY_REWRITE.to_owned(), format!("{:x}", xxh3_64(tokens.join(" ").as_bytes()))))
 }
 
 /// Types that hold the same values in the same order count as one.

@@ -33,7 +33,7 @@ impl BatchExecutor for DeleteExecutor<'_> {
 impl PreparedBatch for DeleteBatch<'_> {
     fn apply(&self, connection: &mut dyn Connection) -> Result<Applied, Fault> {
         let rows = self.rows.select(connection)?;
-        Ok(Applied { changed: delete_listed(connection, self.tree)?, unchanged_saved_rows: rows.unchanged_saved_rows })
+        Ok(Applied { changed: delete_listed(connection, self.tree)?, left_alone: rows.left_alone })
     }
 }
 

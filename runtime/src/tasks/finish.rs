@@ -3,13 +3,14 @@
 
 use rowmill_compiler::catalog::key::KeyRange;
 
+use super::online::{PacedBatches, job_indexes};
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault, FaultKind};
 use crate::batch;
 use crate::batch::sweep::Sweep;
 use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::skips::{self, Skip};
-use crate::records::{ChunkId, chunks, erasure, steps};
+use crate::records::{self, ChunkId, chunks, erasure, steps};
 use crate::steps::{ReadStats, check};
 
 pub struct FinishRunner<'a> {
@@ -17,13 +18,19 @@ pub struct FinishRunner<'a> {
     /// The skipped rows that are left to try again, last first. They are read at the first attempt.
     to_retry: Option<Vec<Skip>>,
     sweep: Option<Sweep<'a>>,
+    index_removal: PacedBatches,
 }
 
 impl<'a> FinishRunner<'a> {
     pub fn new(step: RunningStep<'a>) -> Self {
         let has_sweep =
             step.compiled().ends_with_sweep && !step.started.chunks.is_empty() && !step.started.record.is_done();
-        Self { step, to_retry: None, sweep: if has_sweep { Some(Sweep::new(step)) } else { None } }
+        Self {
+            step,
+            to_retry: None,
+            sweep: if has_sweep { Some(Sweep::new(step)) } else { None },
+            index_removal: PacedBatches::new(),
+        }
     }
 
     /// Tries the next skipped row again. False if none is left.
@@ -62,6 +69,13 @@ impl<'a> TaskRunner<'a> for FinishRunner<'a> {
             && skips::count_after(connection.sql(), step.id(), 0)? == 0
             && sweep.run_more(connection)?
         {
+            return Ok(AttemptOutcome::Continue);
+        }
+        if !step.compiled().job_indexes.is_empty()
+            && skips::count_after(connection.sql(), step.id(), step.started.record.last_accepted_skip)? == 0
+            && job_indexes::remove_more(connection, &mut self.index_removal)?
+        {
+            self.sweep = None;
             return Ok(AttemptOutcome::Continue);
         }
         step.executor().close()?;
@@ -123,6 +137,9 @@ fn retry_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip) -
     }
     transaction.verify_keys(&step.compiled().keyed)?;
     let rows = batch::apply(step, transaction.connection(), &skip.range, &[prepared])?;
+    if rows.left_alone.changed.iter().any(|row| records::shown(Some(&row.row_key)).text() == skip.key.text()) {
+        return Err(FaultKind::Data.fault(batch::skip::ROW_HAS_CHANGED));
+    }
     chunks::add_rows(transaction.connection(), ChunkId { step: step.id(), number: skip.chunk }, rows.changed)?;
     transaction.renew_key_fingerprint(step.compiled(), skip.range.hi.as_ref())?;
     transaction.commit()

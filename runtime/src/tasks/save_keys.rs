@@ -67,10 +67,16 @@ impl<'a> KeySaver<'a> {
         // An index is quick enough for one statement. Saving that is under way goes on as it began.
         let is_by_index =
             record.narrowed_by.is_some() || (record.saved_up_to.is_none() && approach.index_search.is_some());
-        let needs_snapshot = chunked.filter_once().is_some() || keyed.row_key.is_by_storage();
+        let needs_snapshot = chunked.saved_keys.as_ref()?.needs_snapshot(keyed);
         let search = chunked.search.as_ref().filter(|search| search.has_condition);
         let narrowing_search = match search {
-            Some(_) if chunked.filter_once().is_some() || chunked.groups().is_some() => None,
+            Some(_)
+                if chunked.filter_once().is_some()
+                    || chunked.groups().is_some()
+                    || chunked.saved_result().is_some() =>
+            {
+                None
+            }
             _ if is_by_index || needs_snapshot => search,
             _ => None,
         };

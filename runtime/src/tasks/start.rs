@@ -9,7 +9,7 @@ use std::time::Instant;
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::plan::Chunk;
 
-use super::online;
+use super::online::{self, job_indexes::JobIndexBuilder};
 use super::runner::TaskRunner;
 use super::save_keys::{KeySaver, SaveProgress, record_key_meaning};
 use crate::base::mutex::lock;
@@ -39,6 +39,7 @@ pub struct StartRunner<'a> {
     key_saver: Option<KeySaver<'a>>,
     has_saved_keys: bool,
     is_set_up: bool,
+    job_indexes: JobIndexBuilder<'a>,
 }
 
 impl<'a> TaskRunner<'a> for StartRunner<'a> {
@@ -56,6 +57,12 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
             let step = connection.step.step;
             if let (None, Some(chunked)) = (&self.approach, step.chunked()) {
                 self.approach = Some(approach::choose(connection.run.engine, connection.sql(), chunked, &step.pacing)?);
+            }
+            if let (Some(chunked), Some(approach)) = (step.chunked(), &self.approach)
+                && approach.may_have_rows()
+                && self.job_indexes.build_more(connection, &chunked.job_indexes)?
+            {
+                return Ok(AttemptOutcome::Continue);
             }
             if let Some(attempt) = self.save_more_keys(connection)? {
                 return Ok(attempt);

@@ -157,7 +157,9 @@ impl<'a> Worker<'a> {
             return Purpose::Batches { workers: 1, reads: ReadLoad::Little };
         }
         let step = self.run.steps[task.step].step;
-        if task.kind == TaskKind::Finish && step.is_online() {
+        let sorts_first =
+            step.chunked().is_some_and(|chunked| chunked.saved_result().is_some() || !chunked.job_indexes.is_empty());
+        if (task.kind == TaskKind::Finish && step.is_online()) || (task.kind == TaskKind::Start && sorts_first) {
             return Purpose::Batches { workers: self.run.degree(step), reads: ReadLoad::BigSorts };
         }
         let (TaskKind::Chunk(_), Some(step)) = (task.kind, self.run.running_step(task.step)) else {

@@ -144,7 +144,7 @@ fn line_for(event: &Event) -> Option<String> {
             }
             if *left_alone > 0 {
                 let rows = format::counted(left_alone, "row");
-                line += &format!("; left alone: {rows} that had changed since the step picked them");
+                line += &format!("; left alone: {rows} that had gone since the step picked them");
             }
             line
         }

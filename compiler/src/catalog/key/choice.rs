@@ -98,7 +98,7 @@ impl Key {
         best.map(|(_, key)| key)
     }
 
-    fn reversed(mut self) -> Self {
+    pub(crate) fn reversed(mut self) -> Self {
         for part in &mut self.parts {
             part.descending = !part.descending;
         }

@@ -22,6 +22,12 @@ pub struct Segment {
     partition: Option<Partition>,
 }
 
+impl Segment {
+    pub(crate) fn is_in_partition(&self) -> bool {
+        self.partition.is_some()
+    }
+}
+
 /// A condition on the part of a key at some position.
 #[derive(Clone, Debug, PartialEq)]
 struct Term {

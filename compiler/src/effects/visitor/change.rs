@@ -97,7 +97,7 @@ impl<'a> Visitor<'a> {
     /// Visits a `SET`, whose target is the first binding of the current scope.
     fn visit_assignments(&mut self, table: &Table, assignments: &'a [Assignment]) -> WriteKind {
         let mut changes = Vec::new();
-        for Assignment { columns, value: expr } in assignments {
+        for Assignment { columns, value: expr, .. } in assignments {
             let names: Vec<_> = columns.iter().map(|name| table.spelling(name)).collect();
             let value = self.new_value(&ColumnRef { scope: self.depth(), binding: 0, column: names[0].clone() }, expr);
             // A counter gives the same total in any order, so its old value counts as no read.

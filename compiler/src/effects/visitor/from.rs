@@ -60,6 +60,13 @@ impl<'a> Visitor<'a> {
             return derived(self.expand_cte(&cte, wanted));
         }
         if let Some(source) = self.environment.source
+            && role != Role::Target
+            && let Some(rows) = self.returned_rows.iter().find(|rows| name.schema.is_none() && rows.name == name.name)
+        {
+            let chunk = Binding::of_table(label, source, Role::Chunk, Lineage::default(), span);
+            return Binding { returned_columns: Some(rows.columns.clone()), ..chunk };
+        }
+        if let Some(source) = self.environment.source
             && self.is_chunk(name)
         {
             return Binding::of_table(label, source, Role::Chunk, Lineage::default(), span);

@@ -25,7 +25,7 @@ use self::function::FunctionSummary;
 use self::query::QueryContext;
 use self::scope::Scope;
 use super::join_path::PathFinder;
-use super::{BatchAccess, Effects, Impact, Lineage, OpaqueCode, Read, ReadKind, Via};
+use super::{BatchAccess, Effects, Impact, Lineage, OpaqueCode, Read, ReadKind, ReturnedRows, Via};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
@@ -106,6 +106,8 @@ pub(super) struct Visitor<'a> {
     scopes: Vec<Scope>,
     /// The `WITH` clauses in force, outermost first.
     ctes: Vec<&'a [Cte]>,
+    /// What the entries of the statement's `WITH` that change rows return.
+    pub returned_rows: &'a [ReturnedRows],
     /// The common table expressions that the visitor is inside.
     expanding: Vec<&'a Cte>,
     /// Whether a query of the statement has named the source or `{{ chunk }}`.
@@ -144,6 +146,7 @@ impl<'a> Visitor<'a> {
             on_conflict: None,
             scopes: Vec::new(),
             ctes: Vec::new(),
+            returned_rows: &[],
             expanding: Vec::new(),
             has_found_source_row: false,
             access: BatchAccess::default(),
@@ -166,7 +169,8 @@ impl<'a> Visitor<'a> {
         self.leave_scope();
     }
 
-    /// `filter once` runs before any change. What counts is that a saved row is compared, whole, with what it was.
+    /// `filter once` runs before any change. What counts is that a saved row is compared with what it was,
+    /// in the columns that the filter reads.
     pub fn visit_filter_once(&mut self, source: &Rc<Table>, filter: &'a Expr) {
         let reads_before = self.found.effects.reads.len();
         let per_statement_calls_before = self.found.effects.per_statement_calls.len();
@@ -174,8 +178,12 @@ impl<'a> Visitor<'a> {
         let start = self.mark();
         self.visit_filter(source, filter);
 
-        let saved_row = self.whole_read(source, Lineage::source_row(source), self.locate(filter.span));
+        let mut saved_row = self.whole_read(source, Lineage::source_row(source), self.locate(filter.span));
         let effects = &mut self.found.effects;
+        if effects.opaque_code.is_empty() {
+            let of_source = effects.reads[reads_before..].iter().filter(|read| read.table.overlaps(source));
+            saved_row.columns = of_source.flat_map(|read| read.columns.clone()).collect();
+        }
         for read in &mut effects.reads[reads_before..] {
             read.kind = ReadKind::BeforeStep;
         }
@@ -213,6 +221,7 @@ impl<'a> Visitor<'a> {
             on_conflict: self.on_conflict,
             scopes: Vec::new(),
             ctes: Vec::new(),
+            returned_rows: &[],
             expanding: Vec::new(),
             has_found_source_row: false,
             access: BatchAccess::default(),

@@ -182,7 +182,11 @@ impl<'a> Visitor<'a> {
         if name.table.is_some() || column.scope >= self.depth() {
             return;
         }
-        let chunk = self.scope().bindings.iter().find(|binding| binding.role == Role::Chunk);
+        let chunk = self
+            .scope()
+            .bindings
+            .iter()
+            .find(|binding| binding.role == Role::Chunk && binding.returned_columns.is_none());
         let Some(source) = chunk.and_then(|chunk| chunk.table.as_ref()) else { return };
         let key = source.primary_key();
         let example = key.first().map_or("rowid", String::as_str);

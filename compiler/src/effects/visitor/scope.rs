@@ -7,7 +7,7 @@ use super::Visitor;
 use crate::base::span::Span;
 use crate::catalog::{Table, TableKind};
 use crate::effects::join_path::JoinedValue;
-use crate::effects::{ChunkUse, Lineage, Read, ReadKind, Via};
+use crate::effects::{ChunkUse, Lineage, Read, ReadKind, ReturnedColumn, Via};
 use crate::sql::tree::ColumnName;
 
 /// The names that one query can use, and what has been seen in it.
@@ -33,6 +33,8 @@ pub(super) struct Binding {
     pub table: Option<Rc<Table>>,
     /// The columns of an item that is no table.
     pub derived_columns: Vec<String>,
+    /// Present if it is what an entry of the `WITH` returns, which counts as `{{ chunk }}` with these columns.
+    pub returned_columns: Option<Vec<ReturnedColumn>>,
     pub role: Role,
     pub lineage: Lineage,
     /// Whether an outer join can fill its columns with NULLs.
@@ -72,6 +74,9 @@ impl Binding {
 
     /// The column that a name reaches, as the binding spells it.
     pub fn column(&self, name: &str) -> Option<String> {
+        if let Some(columns) = &self.returned_columns {
+            return columns.iter().find(|column| column.name == name).map(spelling_of_returned);
+        }
         match &self.table {
             Some(table) => table.column(name).map(|column| column.name.clone()),
             None => self.derived_columns.iter().find(|column| column.eq_ignore_ascii_case(name)).cloned(),
@@ -79,6 +84,9 @@ impl Binding {
     }
 
     pub fn visible_columns(&self) -> Vec<String> {
+        if let Some(columns) = &self.returned_columns {
+            return columns.iter().map(spelling_of_returned).collect();
+        }
         match &self.table {
             Some(table) => table.visible_columns().map(|column| column.name.clone()).collect(),
             None => self.derived_columns.clone(),
@@ -91,6 +99,11 @@ impl Binding {
             None => self.role != Role::PseudoRow,
         }
     }
+}
+
+/// A value that is none of the source's gets a name that no column of it has.
+fn spelling_of_returned(column: &ReturnedColumn) -> String {
+    column.source_column.clone().unwrap_or_else(|| format!("rowmill_returned_{}", column.name))
 }
 
 impl Scope {
@@ -195,8 +208,9 @@ impl Visitor<'_> {
     fn add_read(&mut self, binding: Binding) {
         let Some(table) = binding.table else { return };
         let lineage = if binding.role == Role::Chunk {
+            let is_returned_rows = binding.returned_columns.is_some();
             let is_source_row = binding.lineage.is_source_row();
-            self.access.chunk_uses.push(ChunkUse { span: binding.span, is_source_row });
+            self.access.chunk_uses.push(ChunkUse { span: binding.span, is_source_row, is_returned_rows });
             self.found.effects.chunk_columns.extend(binding.read_columns.iter().cloned());
             Lineage::source_row(&table)
         } else if table.kind != TableKind::Ordinary && binding.read_columns.contains("rank") {

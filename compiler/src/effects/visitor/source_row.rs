@@ -7,6 +7,7 @@ use super::scope::{Binding, Role};
 use crate::base::span::Span;
 use crate::effects::join_path::JoinedValue;
 use crate::effects::{Lineage, Operator, OperatorUse, OrderTerm, QueryBlock, TableUse};
+use crate::sql::TableName;
 use crate::sql::tree::{Expr, FromItem, Item, ItemKind, Ordering, Query, Select, span_of};
 
 /// A term `operand IN (query)` or `EXISTS (query)`, where the query has rows only if `{{ chunk }}` has.
@@ -80,7 +81,11 @@ impl<'a> Visitor<'a> {
             _ => return None,
         };
         let core = &candidate.query.cores[0];
-        let requires_chunk = core.from.iter().filter_map(FromItem::table).any(|name| self.is_chunk(name))
+        let is_of_batch = |name: &TableName| {
+            self.is_chunk(name)
+                || (name.schema.is_none() && self.returned_rows.iter().any(|rows| rows.name == name.name))
+        };
+        let requires_chunk = core.from.iter().filter_map(FromItem::table).any(is_of_batch)
             || core.conjuncts().into_iter().any(|term| self.chunk_term(term).is_some());
         if requires_chunk { Some(candidate) } else { None }
     }

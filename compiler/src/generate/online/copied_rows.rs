@@ -118,6 +118,8 @@ impl RowMapping {
             keyed,
             filter: self.keep.clone(),
             saved_keys: None,
+            rewrites: Vec::new(),
+            job_indexes: Vec::new(),
             chunk_by: None,
             batch: None,
             search: None,

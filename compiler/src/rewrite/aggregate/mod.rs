@@ -1,5 +1,6 @@
-//! Splits a lone `INSERT … SELECT` that groups or aggregates the source into two layers: partial aggregates for each
-//! batch, and one merge at the end. This removes the hazard `whole_result`, since only the merge needs all rows.
+//! Splits an `INSERT … SELECT` that groups or aggregates the source into two layers: partial aggregates for each
+//! batch, and one merge at the end. This removes the hazard `whole_result`, since only the merge needs all rows. Deletes
+//! may follow it, and each batch then rolls its rows up and deletes them in one transaction.
 
 mod merge;
 mod partial_columns;
@@ -11,9 +12,10 @@ use super::{Rewritten, RewrittenWork};
 use crate::analyse::{Block, Checked, Context, validate};
 use crate::base::rule::Rule;
 use crate::base::span::Span;
+use crate::effects::OutlinedStatement;
 use crate::generate::{PARTIALS, TempTable};
-use crate::rules::{Cause, Hazard, RuleInput, WorkKind, whole_result};
-use crate::sql::tree::Statement;
+use crate::rules::{Cause, Hazard, whole_result};
+use crate::sql::tree::{Statement, Verb};
 
 pub(crate) struct SplitAggregate {
     /// The columns of the table of partial rows.
@@ -25,26 +27,29 @@ pub(crate) struct SplitAggregate {
 }
 
 pub(super) fn rewrite(context: &mut Context, mut step: Rewritten) -> Rewritten {
-    if is_lone_insert_from_source(&step.block)
+    if is_insert_from_source(&step.block)
         && !context.step().allows(Rule::WholeResult)
-        && let Some(hazard) = aggregation_hazard(context, &step)
+        && let Some(hazard) = aggregation_hazard(&step)
     {
         step.work = RewrittenWork::Aggregate(split_and_validate(context, &step, hazard.span).map(Box::new));
     }
     step
 }
 
-fn is_lone_insert_from_source(block: &Block) -> bool {
-    let [statement] = block.statements.as_slice() else { return false };
+/// Only deletes may follow it.
+fn is_insert_from_source(block: &Block) -> bool {
+    let [statement, others @ ..] = block.statements.as_slice() else { return false };
     let access = &block.effects.batch_accesses[0];
+    let is_delete = |other: &OutlinedStatement| matches!(&other.outline, Statement::Change(change) if matches!(change.verb, Verb::Delete { .. }));
     matches!(&statement.outline, Statement::Change(change) if change.is_insert())
+        && others.iter().all(is_delete)
+        && block.statements.iter().all(|statement| statement.part.is_none())
         && access.source_item.is_some()
         && !access.uses_chunk()
 }
 
-fn aggregation_hazard(context: &Context, step: &Rewritten) -> Option<Hazard> {
-    let input = RuleInput::new(context, &step.source, &step.block.effects, WorkKind::Statements);
-    let mut hazards = whole_result::hazards(&input);
+fn aggregation_hazard(step: &Rewritten) -> Option<Hazard> {
+    let mut hazards = whole_result::of_statement(&step.source.keyed.key, &step.block.effects.batch_accesses[0]);
     hazards.find(|hazard| matches!(hazard.cause, Some(Cause::WholeResult(operator)) if operator.is_aggregation()))
 }
 

@@ -90,7 +90,7 @@ mod tests {
     fn layers(dialect: Dialect, query: &str) -> Result<Layers, String> {
         let sql = Sql::generated(dialect, query, Span::default());
         let outline = outline::statement(&sql, sql.whole()).unwrap();
-        split(&MemoryCatalog::new(dialect, SHOP), &OutlinedStatement { sql, outline, merge: None })
+        split(&MemoryCatalog::new(dialect, SHOP), &OutlinedStatement { sql, outline, part: None })
     }
 
     #[test]

@@ -42,7 +42,7 @@ impl Dialect {
     }
 
     /// The tokens of a whole text, without spaces and comments.
-    pub(crate) fn significant_tokens(self, text: &str) -> Vec<Token<'_>> {
+    pub fn significant_tokens(self, text: &str) -> Vec<Token<'_>> {
         self.tokens(text).filter(|token| !token.is_blank()).collect()
     }
 
@@ -58,6 +58,11 @@ impl Dialect {
     /// Every name in a text, as the catalog would spell it. That may be more than it refers to, but never less.
     pub fn names(self, sql: &str) -> Vec<String> {
         self.tokens(sql).filter(Token::is_identifier).map(|token| self.name(token)).collect()
+    }
+
+    /// A text with one of rowmill's own names in place of another.
+    pub(crate) fn renamed(self, sql: &str, old: &str, new: &str) -> String {
+        self.tokens(sql).map(|token| if token.text == old { new } else { token.text }).collect()
     }
 
     /// The offset of the `}` that closes a block, in the text after its `{`.

@@ -21,7 +21,7 @@ impl Outliner<'_> {
         }
     }
 
-    fn change(&mut self, ctes: Vec<Cte>) -> Outlined<Change> {
+    pub(super) fn change(&mut self, ctes: Vec<Cte>) -> Outlined<Change> {
         let keyword = self.take()?;
         let is_insert = keyword.is_any(&["INSERT", "REPLACE"]);
         let on_conflict = self.on_conflict(keyword)?;
@@ -118,6 +118,7 @@ impl Outliner<'_> {
     }
 
     pub(super) fn assignment(&mut self) -> Outlined<Assignment> {
+        let start = self.next_span();
         let mut inputs = Vec::new();
         let columns = if self.next_is(&["("]) {
             self.assigned_columns(&mut inputs)?
@@ -129,7 +130,7 @@ impl Outliner<'_> {
         }
         let mut value = self.expr()?;
         value.items.extend(inputs);
-        Ok(Assignment { columns, value })
+        Ok(Assignment { columns, value, span: start.to(self.last_span()) })
     }
 
     /// `(a, b)`, or nothing.

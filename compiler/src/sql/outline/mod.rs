@@ -11,11 +11,12 @@ mod postgres;
 mod select;
 #[cfg(test)]
 mod tests;
+mod writing_with;
 
 pub use self::outliner::Unreadable;
 pub(crate) use self::outliner::{Outlined, Outliner};
 use super::Sql;
-use super::tree::{Expr, Merge, Statement};
+use super::tree::{Expr, Merge, Statement, WithPart};
 use crate::base::span::Span;
 
 /// The outline of the statement that fills a part of some SQL.
@@ -31,6 +32,11 @@ pub fn merge(sql: &Sql) -> Option<Outlined<Merge>> {
     let mut outliner = Outliner::new(sql.dialect, &sql.text);
     let ctes = outliner.ctes().ok()?;
     if outliner.next_is(&["MERGE"]) { Some(outliner.merge(&ctes)) } else { None }
+}
+
+/// The parts of a statement whose `WITH` changes rows. There are none for any other statement.
+pub fn writing_with(sql: &Sql, part: Span) -> Outlined<Vec<WithPart>> {
+    Outliner::of_part(sql.dialect, &sql.text, part).writing_with()
 }
 
 /// The outline of SQL that is one expression.

@@ -103,6 +103,19 @@ impl Sql {
         part.edited(breaks.map(|token| Edit::new(token.span, token.text.replace(&indented_break, "\n"))).collect())
     }
 
+    /// Some parts of the text, which are in order, each in parentheses and with a separator between them.
+    pub(crate) fn joined(&self, parts: &[Span], separator: &str) -> Self {
+        let mut edits = Vec::new();
+        let mut done = 0;
+        for part in parts {
+            let before = if edits.is_empty() { "(".to_owned() } else { format!("){separator}(") };
+            edits.push(Edit::new(Span::new(done, part.start), before));
+            done = part.end;
+        }
+        edits.push(Edit::new(Span::new(done, self.text.len()), ")".to_owned()));
+        self.edited(edits)
+    }
+
     /// The spaces and tabs at the start of the line that holds an offset.
     fn indentation_at(&self, offset: usize) -> String {
         // Looking back further would be quadratic in a long line of many statements.

@@ -70,7 +70,7 @@ pub(in crate::steps) fn source_delete(source: &Source, block: &Block) -> Option<
             && write.is_delete()
             && write.table == source.table
             && access.source_item == Some(0)
-            && block.statements[write.statement].merge.is_none()
+            && block.statements[write.statement].part.is_none()
             && (is_alone || is_unconditional)
     };
     block.effects.writes.iter().find(deletes_them_all).map(|write| write.statement)
@@ -92,7 +92,7 @@ impl ChildDelete {
         let is_plain = delete.table.kind == TableKind::Ordinary
             && !delete.table.overlaps(&source.table)
             && !delete.table.has_child_tables
-            && statement.merge.is_none()
+            && statement.part.is_none()
             && statement.sql.tokens()[0].is("DELETE");
         if !is_plain || reads_too_much || !only_needs_rows(query) {
             return None;
@@ -100,7 +100,7 @@ impl ChildDelete {
         Some(Self {
             position,
             table: delete.table.clone(),
-            text: source.keyed.fill(&splicer.bound(BatchBounds::BatchTable, None), BatchRows::Keys),
+            text: source.keyed.fill(&splicer.bound(BatchBounds::BatchTable, false), BatchRows::Keys),
             prefix: format!("{}.", delete.table.dialect.ident(query.cores[0].from[0].label()?)),
             from_and_where: splicer.text_of_rows(BatchBounds::BatchTable)?,
         })

@@ -60,6 +60,12 @@ fn alter(context: &mut Context, judge: &mut Judge, block: &Sql, removed: &mut Ve
     })
 }
 
+/// How SQLite builds the index of a `CREATE INDEX`, if it can online. The catalog does not get that index.
+pub(super) fn sqlite_index(context: &mut Context, statement: &str, span: Span) -> Option<OnlineChange> {
+    let sql = Sql::generated(Dialect::Sqlite, statement, span);
+    sqlite_alter::create_index(context, &sql, &ddl::CreateIndex::of(Dialect::Sqlite, statement)?).ok()?
+}
+
 fn rebuild(context: &mut Context, judge: &mut Judge, clauses: &RebuildClauses<Sql>) -> Checked<OnlineChange> {
     let table = changed_table(context, &clauses.table, clauses.table.span)?;
     context.footprint.write(&table, "rebuild");

@@ -35,7 +35,7 @@ fn result_of(context: &mut Context, sql: &Sql, table: &Table) -> Option<NewTable
     })
 }
 
-fn create_index(context: &mut Context, sql: &Sql, parts: &CreateIndex) -> Checked<Option<OnlineChange>> {
+pub(super) fn create_index(context: &mut Context, sql: &Sql, parts: &CreateIndex) -> Checked<Option<OnlineChange>> {
     let span = sql.locate(parts.table.span);
     let table = changed_table(context, &parts.table, span)?;
     let (stored, mut keyed) = stored_table(context, &table, span)?;

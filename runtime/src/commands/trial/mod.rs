@@ -5,6 +5,7 @@ mod examples;
 mod result;
 mod sampler;
 mod sandbox;
+mod saved_sample;
 mod side_effects;
 mod time_budget;
 
@@ -14,7 +15,7 @@ use std::time::Duration;
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::key::KeyRange;
 use rowmill_compiler::generate::online::OnlineChange;
-use rowmill_compiler::generate::{BatchRows, ChunkedStep, Once};
+use rowmill_compiler::generate::{BatchRows, ChunkedStep, Once, SavedResult};
 use rowmill_compiler::program::{Step, StepBody};
 
 pub use self::result::{ChangedColumn, EstimatedChanges, Example, Sample, Trial};
@@ -188,9 +189,12 @@ fn why_run_may_not_fail(
             Some(format!("it needs what step `{}` makes", earlier.step.name))
         }
         FaultKind::Data | FaultKind::Pipe => {
+            let has_saved_result = step.chunked().is_some_and(|chunked| chunked.saved_result().is_some());
             let changer = match earlier.iter().rfind(|earlier| earlier.may_change_rows_of(step)) {
                 Some(earlier) => format!("step `{}` changes", earlier.step.name),
-                None if range.is_some_and(|range| range.lo.is_some()) && depends_on_own_batches(step) => {
+                None if range.is_some_and(|range| range.lo.is_some() || has_saved_result)
+                    && depends_on_own_batches(step) =>
+                {
                     "its own earlier batches change".to_owned()
                 }
                 None => return None,
@@ -239,6 +243,7 @@ fn statements(quick_steps: &[&Once], step: &Step) -> Vec<String> {
         StepBody::Chunked(chunked) => {
             statements.extend(chunked.statements(BatchRows::Keys));
             statements.extend(chunked.both_filters());
+            statements.extend(chunked.saved_result().map(SavedResult::text));
             if let Some(pipe) = chunked.pipe() {
                 statements.extend(pipe.write_statements(&chunked.keyed));
             }

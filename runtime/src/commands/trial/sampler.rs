@@ -9,6 +9,7 @@ use rowmill_compiler::job::pacing::{OnError, Pacing};
 use super::estimate::{self, Place, RunConditions, TimedBatch};
 use super::examples::RowsBefore;
 use super::sandbox::Sandbox;
+use super::saved_sample::SavedSample;
 use super::time_budget::TimeBudget;
 use super::{Example, Sample, Trial};
 use crate::base::{Fault, FaultKind};
@@ -47,6 +48,8 @@ pub struct Sampler<'a> {
     last_range: Option<KeyRange>,
     /// The row keys of that batch, if an index has found its rows.
     last_keys: Option<Vec<Bound>>,
+    /// Present if the step saves a result. The rows that have been tried are taken off its front.
+    saved: Option<SavedSample>,
 }
 
 impl<'a> Sampler<'a> {
@@ -71,11 +74,15 @@ impl<'a> Sampler<'a> {
             sample: Sample { takes_families_apart: approach.chunked.family.is_some(), ..Sample::default() },
             last_range: None,
             last_keys: None,
+            saved: None,
         }
     }
 
     pub fn run(mut self) -> Trial {
         let ranges = match self.cut_source() {
+            Ok(ranges) if ranges.is_empty() && self.chunked.saved_result().is_some() => {
+                return Trial::Untried("no row matches yet".to_owned());
+            }
             Ok(ranges) if ranges.is_empty() && self.is_narrowed() => {
                 return Trial::Untried("no row matches yet".to_owned());
             }
@@ -100,6 +107,7 @@ impl<'a> Sampler<'a> {
                     runs_program: self.runs_program(),
                 };
                 estimate::fill_in(&mut self.sample, &self.places, ranges.len(), &conditions);
+                self.sample.estimated_time += self.saved.map(|saved| saved.took).unwrap_or_default();
                 Trial::Sampled(self.sample)
             }
         }
@@ -129,6 +137,10 @@ impl<'a> Sampler<'a> {
 
     /// Cuts the rows that a run would read into ranges of about the same size.
     fn cut_source(&mut self) -> Result<Vec<KeyRange>, Fault> {
+        if let Some(saved) = SavedSample::read(&mut *self.sandbox.connection, self.chunked)? {
+            let has_rows = self.saved.insert(saved).count > 0;
+            return Ok(if has_rows { vec![KeyRange::default()] } else { Vec::new() });
+        }
         let Self { approach, .. } = *self;
         let engine = self.environment.engine;
         let connection = &mut *self.sandbox.connection;
@@ -186,6 +198,9 @@ impl<'a> Sampler<'a> {
     /// Runs one batch after another until the place or its `time` is used up, and they have the size of a run's.
     fn sample_place(&mut self, range: &KeyRange, time: Duration) -> Result<(), Fault> {
         let ends_at = Instant::now() + time;
+        if self.saved.is_some() {
+            return self.sample_saved_rows(ends_at);
+        }
         let keyed = &self.chunked.keyed;
         let listed = self.listed_rows(range)?;
         let mut rows_left = match &listed {
@@ -214,6 +229,24 @@ impl<'a> Sampler<'a> {
             // Two sizes are needed to tell a batch's own cost from that of its rows.
             let batches: usize = self.places.iter().map(|place| place.batches.len()).sum();
             if self.budget.time_left().is_zero() && batches >= 2 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs batches of the first rows of a saved result, until those or the time are used up.
+    fn sample_saved_rows(&mut self, ends_at: Instant) -> Result<(), Fault> {
+        self.places.push(Place { rows: self.saved.as_ref().map_or(0, |saved| saved.count), batches: Vec::new() });
+        while let Some(saved) = self.saved.as_ref().filter(|saved| !saved.rows.is_empty()) {
+            let rows = saved.rows.len().min(self.pacer.size() as usize);
+            self.last_keys = Some(saved.row_keys(self.chunked, rows));
+            let batch = self.try_batch(&KeyRange::default(), rows as u64)?;
+            if let (Some(batch), Some(saved)) = (batch, &mut self.saved) {
+                saved.rows.drain(..rows);
+                self.places[0].batches.push(batch);
+            }
+            if Instant::now() > ends_at && self.places[0].batches.len() >= 2 {
                 break;
             }
         }
@@ -324,7 +357,9 @@ impl<'a> Sampler<'a> {
         self.last_range = Some(range.clone());
         let chunked = self.chunked;
         let mut source = RowSource::Range;
-        if let Some(keys) = &self.last_keys {
+        if let Some(saved) = &self.saved {
+            source = RowSource::Sample(saved.rows[..rows as usize].to_vec());
+        } else if let Some(keys) = &self.last_keys {
             source = RowSource::Keys(keys.clone());
         } else if chunked.saved_keys.is_some() {
             let connection = &mut *self.sandbox.connection;

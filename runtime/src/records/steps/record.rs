@@ -35,6 +35,8 @@ pub enum StepKind {
     Move,
     Delete,
     Aggregate,
+    /// An aggregate whose batches delete their rows.
+    RollUp,
     Pipe,
     /// An online change that copies no table.
     Alter,
@@ -150,6 +152,11 @@ impl StepRecord {
 
     pub fn is_done(&self) -> bool {
         self.state == StepState::Done
+    }
+
+    /// Whether it may own tables or indexes that are too big to drop in one transaction.
+    pub fn may_have_built(&self) -> bool {
+        self.phase.is_some() || self.prepared_for.is_some()
     }
 
     pub fn progress(&self) -> StepProgress {

@@ -61,6 +61,19 @@ pub fn set_up(
             FaultKind::Fatal.fault(format!("{conflict}; finish that job, or give it up with `rowmill forget --force`"))
         );
     }
+    prepare(engine, connection, step, change)?;
+    let phase = if change.copy.is_some() { OnlinePhase::Copying } else { OnlinePhase::Preparing };
+    steps::set_phase(connection, step, phase)?;
+    Ok(phase)
+}
+
+/// The same for a change that is no step of its own, and so has no phases.
+pub fn prepare(
+    engine: &dyn Engine,
+    connection: &mut dyn Connection,
+    step: StepId,
+    change: &OnlineChange,
+) -> Result<(), Fault> {
     connection.execute_all(&change.create)?;
     for object in &change.objects {
         objects::register(connection, step, object, None)?;
@@ -79,10 +92,7 @@ pub fn set_up(
     // This locks the table, and so comes last.
     connection.execute_all(&change.attach)?;
     let digest = digest(connection, change)?;
-    steps::set_prepared_for(connection, step, Some(digest))?;
-    let phase = if change.copy.is_some() { OnlinePhase::Copying } else { OnlinePhase::Preparing };
-    steps::set_phase(connection, step, phase)?;
-    Ok(phase)
+    steps::set_prepared_for(connection, step, Some(digest))
 }
 
 /// See [`StepRecord::prepared_for`](steps::StepRecord::prepared_for).

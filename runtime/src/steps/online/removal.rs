@@ -14,8 +14,7 @@ use crate::chunking::seek;
 use crate::db::{Connection, Purpose, ReadLoad, Setup, Transaction};
 use crate::engine::Engine;
 use crate::pace::{BatchSize, Pacer, WAITING_PAUSE};
-use crate::records::format::Format;
-use crate::records::objects::{self, Coverage, Registered};
+use crate::records::objects::{self, Coverage, Registered, StepTable};
 use crate::records::{StepId, steps};
 
 /// The size of the first batch of each kind of work.
@@ -32,6 +31,13 @@ pub enum Removal {
     NothingLeft,
 }
 
+/// A step's objects, but for its saved keys and partial rows. Those only go in the transaction that records why.
+pub fn removable(connection: &mut dyn Connection, step: StepId) -> Result<Vec<Registered>, Fault> {
+    let mut all = objects::of_step(connection, step)?;
+    all.retain(|registered| !StepTable::is_name(&registered.object.name));
+    Ok(all)
+}
+
 /// Does the next piece of work, in the caller's transaction.
 pub fn remove_some(
     engine: &dyn Engine,
@@ -40,11 +46,13 @@ pub fn remove_some(
     rows: u64,
 ) -> Result<Removal, Fault> {
     steps::set_prepared_for(connection, step, None)?;
+    let all = removable(connection, step)?;
     if !engine.writers().is_single() {
-        objects::drop_all(connection, step, Format::CURRENT)?;
+        for registered in all {
+            objects::drop_object(connection, step, &registered.object)?;
+        }
         return Ok(Removal::NothingLeft);
     }
-    let all = objects::of_step(connection, step)?;
     let Some(first) = all.first() else { return Ok(Removal::NothingLeft) };
     if first.object.kind == ObjectKind::Trigger {
         for trigger in all.iter().filter(|registered| registered.object.kind == ObjectKind::Trigger) {

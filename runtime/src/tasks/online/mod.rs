@@ -12,13 +12,15 @@ mod builds;
 mod catch_up;
 mod comparison;
 mod index_tree;
+pub(super) mod job_indexes;
 mod set_up;
 mod switch;
 
 use rowmill_compiler::base::diagnostic::Diagnostic;
 use rowmill_compiler::generate::online::{Build, OnlineChange, TableCopy};
 
-use self::batches::{PacedBatches, report_phase};
+pub(super) use self::batches::PacedBatches;
+use self::batches::report_phase;
 use self::catch_up::CatchUp;
 use self::comparison::Comparison;
 use self::index_tree::TreeBuilder;

@@ -74,7 +74,7 @@ pub fn attempt(
 
 /// Runs one transaction, and says whether the step has finished.
 pub fn clean_up(connection: &mut StepConnection, batches: &mut PacedBatches) -> Result<bool, Fault> {
-    let (engine, id) = (connection.run.engine, connection.step.id);
+    let id = connection.step.id;
     if steps::load(connection.sql(), id)?.is_done() {
         return Ok(true);
     }
@@ -103,6 +103,12 @@ pub fn clean_up(connection: &mut StepConnection, batches: &mut PacedBatches) -> 
         })?;
         return Ok(false);
     }
+    remove_in_batch(connection, batches).map(|()| false)
+}
+
+/// Runs one transaction that removes some of a step's objects.
+pub(super) fn remove_in_batch(connection: &mut StepConnection, batches: &mut PacedBatches) -> Result<(), Fault> {
+    let (engine, id) = (connection.run.engine, connection.step.id);
     let removal = batches.run(connection, |connection, limits| {
         let removal = removal::remove_some(engine, connection, id, limits.paced)?;
         Ok(Work {
@@ -114,7 +120,7 @@ pub fn clean_up(connection: &mut StepConnection, batches: &mut PacedBatches) -> 
     if removal == Some(Removal::Object) {
         *batches = PacedBatches::new();
     }
-    Ok(false)
+    Ok(())
 }
 
 fn finish(transaction: &mut StepTransaction, step: StepId) -> Result<(), Fault> {
