@@ -8,10 +8,17 @@
 --   writes  subscribers (delete)
 --   paced   chunk 4 ways, degree auto, retry 3 backoff 1s
 
--- First these keys are saved, from one snapshot. Each batch lists its share in rowmill_keys, less any
--- row that has changed since.
-SELECT id FROM subscribers
-WHERE (id NOT IN (SELECT min(id) FROM subscribers GROUP BY email));
+-- The rows to delete are saved before the first change, since the statement reads what it writes.
+
+-- This reads one snapshot, and keeps no writer out. Each batch lists its share of rowmill_picks in
+-- rowmill_keys. It skips a row whose digest has changed since.
+CREATE TABLE rowmill_picks (k1 INTEGER PRIMARY KEY, r1 INTEGER, digest INTEGER);
+
+INSERT INTO rowmill_picks
+SELECT subscribers.id, subscribers.id, rowmill_digest(subscribers.email)
+FROM subscribers
+WHERE (id NOT IN (SELECT min(id) FROM subscribers GROUP BY email))
+ORDER BY subscribers.id;
 
 -- Each batch is one transaction, with its checkpoint.
 DELETE FROM subscribers NOT INDEXED

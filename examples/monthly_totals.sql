@@ -16,6 +16,8 @@ CREATE TABLE monthly_totals (month TEXT, region TEXT, orders INTEGER, cents INTE
 --   writes  monthly_totals (insert)
 --   paced   chunk 8 ways, degree auto, retry 3 backoff 1s
 
+-- The statement is split into partial aggregates and a merge, since only that needs all the rows.
+
 -- Each batch is one transaction, with its checkpoint. :lo and :hi are its ends; the first has no :lo.
 INSERT INTO rowmill_partials
 SELECT substr(o.placed_at, 1, 7), r.name, count(*), sum(o.cents), total(o.cents), count(o.cents)

@@ -9,7 +9,7 @@
 --   paced   chunk 4 ways, degree auto, retry 3 backoff 1s
 
 -- First these keys are saved, sorted by account, in short batches. Each batch lists its share in
--- rowmill_keys, less any row that has changed since.
+-- rowmill_keys, and skips any row that has changed since in a column that picked it.
 SELECT id FROM ledger;
 
 -- Each batch is one transaction, with its checkpoint.

@@ -103,6 +103,20 @@ impl TestJob {
         }
     }
 
+    /// Asserts that the job's last step has such a hazard, which a rewrite removes by saving first. With `catch up`, no
+    /// rewrite does that.
+    #[track_caller]
+    pub fn assert_saved_for(&self, rule: Rule, words: &str) {
+        let mut unsaved = self.clone();
+        let last = unsaved.steps.last_mut().unwrap();
+        last.insert_str(last.len() - "}\n".len(), "catch up\n");
+        unsaved.assert_refused(rule, words);
+        for program in self.assert_accepted() {
+            let saved_keys = program.steps.last().unwrap().chunked().unwrap().saved_keys.as_ref();
+            assert!(saved_keys.is_some_and(|saved| saved.saved_by_rewrite().is_some()), "{:?}", program.dialect);
+        }
+    }
+
     /// Asserts that the job compiles, and returns its program for each dialect.
     #[track_caller]
     pub fn assert_accepted(&self) -> Vec<Program> {
@@ -114,6 +128,15 @@ impl TestJob {
             }
         }
         programs
+    }
+
+    /// Asserts that the job compiles with no rewrite that saves first.
+    #[track_caller]
+    pub fn assert_unsaved(&self) {
+        for program in self.assert_accepted() {
+            let saved_keys = program.steps.last().unwrap().chunked().unwrap().saved_keys.as_ref();
+            assert!(saved_keys.is_none_or(|saved| saved.saved_by_rewrite().is_none()), "{:?}", program.dialect);
+        }
     }
 
     /// Calls a test, for each dialect, with the context in which the stages would get the job's first step.

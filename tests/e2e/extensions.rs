@@ -58,8 +58,12 @@ fn the_rules_know_what_kind_of_function_an_extension_has() {
         Command::new("cc").args(["-shared", "-fPIC", "own.c", "-o", "own.so"]).current_dir(scene.folder.path()),
     );
     let flag = "--load-extension own";
-    scene.step("source t\neach chunk { INSERT INTO totals SELECT tally(n) FROM t }").run_is_refused(flag, "tally");
-    scene.step("source t\neach chunk { UPDATE t SET n = (SELECT ticket()) }").run_is_refused(flag, "volatile");
+    scene
+        .step("source t\neach chunk { INSERT INTO totals SELECT tally(n) FROM t }\ncatch up")
+        .run_is_refused(flag, "tally");
+    scene
+        .step("source t\neach chunk { UPDATE t SET n = (SELECT ticket()) }\ncatch up")
+        .run_is_refused(flag, "volatile");
     scene.step("source t\neach chunk { DELETE FROM t WHERE v = 'abcde' COLLATE by_length }");
     scene.run_is_refused("", "--load-extension");
     scene.run_is_refused("--load-extension missing", "cannot load the extension");

@@ -106,6 +106,7 @@ fn filter_once_leaves_a_changed_or_replaced_row_alone() {
     ));
     scene.step("source t\nfilter once { id NOT IN (SELECT min(id) FROM t GROUP BY v) }\neach chunk { DELETE FROM t }\nchunk 3 rows").run("--max-chunks 1").exits(3);
     scene.sql("UPDATE t SET v = 'edited' WHERE id = 5; DELETE FROM t WHERE id = 9; INSERT INTO t (v) VALUES ('new'); ALTER TABLE t ADD COLUMN more");
-    scene.run("").exits(0).stderr_has("left alone: 2 rows");
+    scene.run("").exits(4);
+    assert_eq!(scene.query("SELECT key FROM rowmill_skipped ORDER BY 1"), "5, 9");
     assert_eq!(scene.query("SELECT id, v FROM t"), "1 same, 5 edited, 9 new");
 }

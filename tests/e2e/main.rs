@@ -32,6 +32,7 @@ mod records;
 mod resume;
 mod reuse;
 mod review;
+mod rewriting;
 mod rules;
 mod settings;
 mod sharing;

@@ -31,23 +31,24 @@ const COPY: &str = "step make { once { CREATE TABLE t2 (id INTEGER PRIMARY KEY, 
 fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
     match rule {
         Rule::SelfRead => vec![
-            ("", each("UPDATE t SET n = n - (SELECT avg(n) FROM t)")),
-            ("CREATE VIEW best AS SELECT max(n) AS n FROM t", each("DELETE FROM t WHERE n = (SELECT n FROM best)")),
-            ("", "step s {\n  source t\n  filter { id NOT IN (SELECT min(id) FROM t GROUP BY n) }\n  each chunk { DELETE FROM t }\n}".to_owned()),
-            ("", each("DELETE FROM t WHERE n IN (SELECT v FROM child)")),
-            ("", each("WITH top AS (SELECT id FROM t ORDER BY n LIMIT 3) DELETE FROM t WHERE id IN top")),
+            ("", each("UPDATE t SET n = (SELECT u.n FROM t u WHERE u.id = t.up)")),
+            ("CREATE VIEW best AS SELECT max(n) AS n FROM t", each("UPDATE t SET up = 0; DELETE FROM t WHERE n = (SELECT n FROM best)")),
+            ("", each("UPDATE t SET up = 0; DELETE FROM t WHERE n IN (SELECT v FROM child)")),
             (
                 "CREATE TABLE node (id INTEGER PRIMARY KEY, up REFERENCES node ON DELETE SET NULL)",
-                "step s {\n  source node\n  filter once { id < 5 }\n  each chunk { DELETE FROM node }\n}".to_owned(),
+                "step s {\n  source node\n  filter once { up < 5 }\n  each chunk { DELETE FROM node }\n}".to_owned(),
             ),
         ],
-        Rule::KeyChange => vec![("", each("UPDATE t SET oid = oid + 100")), ("", each("INSERT INTO t (n) SELECT n FROM t"))],
-        Rule::WholeResult => vec![
-            ("", each("INSERT INTO other (a) SELECT n FROM t LIMIT 5")),
-            ("", each("INSERT INTO other (a) SELECT DISTINCT n FROM t")),
-            ("", each("INSERT INTO other (a) SELECT group_concat(n) FROM t")),
+        Rule::KeyChange => vec![
+            ("", each("UPDATE t SET n = 0; UPDATE t SET oid = oid + 100")),
+            ("CREATE TRIGGER twin AFTER UPDATE ON t BEGIN INSERT INTO t (n) VALUES (new.n); END", each("UPDATE t SET n = 0")),
         ],
-        Rule::OuterJoin => vec![("", each("INSERT INTO other (a, b) SELECT o.id, t.id FROM owner o LEFT JOIN t ON t.owner_id = o.id"))],
+        Rule::WholeResult => vec![
+            ("", each("INSERT INTO other (a) SELECT n FROM {{ chunk }} LIMIT 5")),
+            ("", each("INSERT INTO other (a) SELECT DISTINCT n FROM t; DELETE FROM t")),
+            ("", each("INSERT INTO other (a) SELECT group_concat(n) FROM t; DELETE FROM t")),
+        ],
+        Rule::OuterJoin => vec![("", each("INSERT INTO other (a, b) SELECT o.id, t.id FROM owner o LEFT JOIN {{ chunk }} t ON t.owner_id = o.id"))],
         Rule::Unbounded => vec![("", each("UPDATE owner SET total = total + 1"))],
         Rule::ChunkUse => vec![
             ("", each("DELETE FROM child WHERE t_id NOT IN (SELECT id FROM {{ chunk }})")),
@@ -56,17 +57,17 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
         Rule::OtherRows => vec![("CREATE UNIQUE INDEX by_at ON t (at)", each("UPDATE OR REPLACE t SET at = date(at, '+4 days')"))],
         Rule::OwnWhere => vec![("", each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }}); DELETE FROM t WHERE n = 1"))],
         Rule::SharedTarget => vec![("", each("DELETE FROM other WHERE a IN (SELECT n FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t"))],
-        Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n}".to_owned()), ("", each("DELETE FROM t; DELETE FROM owner WHERE id IN (SELECT owner_id FROM {{ chunk }})"))],
+        Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n  catch up\n}".to_owned()), ("", each("DELETE FROM t; DELETE FROM owner WHERE id IN (SELECT owner_id FROM {{ chunk }})"))],
         Rule::RowOrder => vec![
             ("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n")),
             (CHILD_LOG, each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }})")),
             ("CREATE TABLE tag (t_id INTEGER, name UNIQUE)", each("UPDATE OR IGNORE tag SET name = 0 WHERE t_id IN (SELECT id FROM {{ chunk }})")),
         ],
         Rule::Volatile => vec![
-            ("", each("UPDATE t SET n = (SELECT random())")),
+            ("", each("UPDATE t SET up = 0; UPDATE t SET n = (SELECT random())")),
             ("", "step s { once { UPDATE t SET n = last_insert_rowid() } }".to_owned()),
             ("CREATE TRIGGER log AFTER UPDATE ON t BEGIN INSERT INTO other (a) VALUES (changes()); END", each("UPDATE t SET n = 0")),
-            ("CREATE VIEW draw AS SELECT random() AS x", each("UPDATE t SET n = x FROM draw")),
+            ("CREATE VIEW draw AS SELECT random() AS x", each("UPDATE t SET up = 0; UPDATE t SET n = x FROM draw")),
             (
                 "CREATE TRIGGER expire AFTER UPDATE ON t BEGIN DELETE FROM child WHERE t_id = new.id AND v < unixepoch(); END",
                 each("UPDATE t SET n = 0"),
@@ -222,7 +223,7 @@ fn allow_lifts_one_rule_and_shows_its_reason() {
 
 #[test]
 fn every_step_is_checked_before_the_first_runs() {
-    let job = "step a { once { CREATE TABLE made AS SELECT * FROM t } }\nstep b {\nsource made\neach chunk { UPDATE made SET n = (SELECT sum(n) FROM made) }\n}";
+    let job = "step a { once { CREATE TABLE made AS SELECT * FROM t } }\nstep b {\nsource made\neach chunk { UPDATE made SET n = (SELECT sum(n) FROM made m WHERE m.id < made.id) }\n}";
     scene("").job(job).run_is_refused("", "error[self_read]");
 }
 
@@ -245,20 +246,25 @@ fn a_swap_cascades_nowhere_and_names_what_is_lost() {
 }
 
 #[test]
-fn work_that_every_batch_repeats_gets_a_warning_with_its_cure() {
+fn work_that_every_batch_repeats_gets_a_warning_only_if_no_rewrite_spares_it() {
     let scene = scene(&format!("{} INSERT INTO other SELECT i, i, 0 FROM s", series(11_000)));
-    scene.job(&each("DELETE FROM other WHERE a IN (SELECT id FROM {{ chunk }})"));
+    for spared in [
+        "DELETE FROM other WHERE a IN (SELECT id FROM {{ chunk }})",
+        "UPDATE t SET n = 0 WHERE up IN (SELECT a FROM other WHERE b = 0)",
+        "UPDATE t SET n = c.n FROM (SELECT a, count(*) AS n FROM other GROUP BY a) c WHERE c.a = t.id",
+    ] {
+        scene
+            .job(&each(spared))
+            .rowmill("compile job.mill")
+            .exits(0)
+            .stdout_has("ON other (a)")
+            .never_prints("warning");
+    }
     scene
+        .job(&each("UPDATE t SET n = (SELECT sum(a) FROM other)"))
         .rowmill("compile job.mill")
         .exits(0)
-        .stderr_has("every batch reads `other` again")
-        .stderr_has("CREATE INDEX other_a ON other(a);");
-    scene.sql("CREATE INDEX other_a ON other(a)").rowmill("compile job.mill").exits(0).never_prints("warning");
-    scene
-        .job(&each("UPDATE t SET n = 0 WHERE up IN (SELECT a FROM other WHERE b = 0)"))
-        .rowmill("compile job.mill")
-        .exits(0)
-        .stderr_has("EXISTS");
+        .stderr_has("every batch reads `other` again");
 }
 
 #[test]

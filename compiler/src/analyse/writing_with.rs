@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use super::Context;
 use crate::catalog::{Column, Table};
-use crate::effects::{OutlinedStatement, Part, ReturnedColumn, ReturnedRows, Whole};
+use crate::effects::{OutlinedStatement, Part, ReturnedColumn, ReturnedRows, ReturnedValue, Whole};
 use crate::job::StepAction;
 use crate::sql::Sql;
-use crate::sql::tree::{Change, Output, Statement, Verb, WithPart};
+use crate::sql::tree::{Change, Expr, Output, Statement, Verb, WithPart};
 
 pub(super) fn statements(context: &Context, sql: &Sql, parts: Vec<WithPart>) -> Vec<OutlinedStatement> {
     let source = match &context.step().action {
@@ -18,13 +18,21 @@ pub(super) fn statements(context: &Context, sql: &Sql, parts: Vec<WithPart>) -> 
     let mut returned = Vec::new();
     let mut statements = Vec::new();
     for WithPart { name, columns: names, change } in parts {
-        let part = Part { whole: Whole::WritingWith(returned.clone()), is_first: statements.is_empty() };
+        let values = returned_values(context, &change, &returned).unwrap_or_default();
+        let part =
+            Part { whole: Whole::WritingWith { returned: returned.clone(), values }, is_first: statements.is_empty() };
         if let Some(name) = name {
             let mut columns = returned_columns(context, &change, source.as_ref());
             for (column, name) in columns.iter_mut().zip(names) {
                 column.name = name;
             }
-            returned.push(ReturnedRows { name, columns });
+            let table = change
+                .target
+                .table()
+                .and_then(|name| context.catalog.table(name))
+                .map(|table| table.sql())
+                .unwrap_or_default();
+            returned.push(ReturnedRows { name, table, columns });
         }
         statements.push(OutlinedStatement {
             sql: sql.clone(),
@@ -35,11 +43,41 @@ pub(super) fn statements(context: &Context, sql: &Sql, parts: Vec<WithPart>) -> 
     statements
 }
 
+/// The values that a change takes as they are from what is `returned`, through its outermost `FROM`.
+fn returned_values(context: &Context, change: &Change, returned: &[ReturnedRows]) -> Option<Vec<ReturnedValue>> {
+    let target = context.catalog.table(change.target.table()?)?;
+    let [core] = change.rows()?.cores.as_slice() else { return None };
+    let given: Vec<(String, &Expr)> = match &change.verb {
+        Verb::Update { assignments, .. } => {
+            assignments.iter().map(|set| (set.columns[0].clone(), &set.value)).collect()
+        }
+        Verb::Insert { columns, upserts, .. } if upserts.iter().all(|upsert| upsert.assignments.is_empty()) => {
+            let all = || target.visible_columns().map(|column| column.name.clone()).collect();
+            let names: Vec<_> = if columns.is_empty() { all() } else { columns.clone() };
+            names.into_iter().zip(core.results.iter().map_while(Output::expr)).collect()
+        }
+        _ => return None,
+    };
+    let has_shared_columns = core.from.iter().any(|item| item.natural || !item.using.is_empty());
+    let value = |(column, expr): (String, &Expr)| {
+        let name = expr.column().filter(|name| name.table.is_some() || !has_shared_columns)?;
+        let mut items = core.from.iter().filter(|item| name.table.is_none() || name.table.as_deref() == item.label());
+        items.find_map(|item| {
+            let table = item.table().filter(|table| table.schema.is_none())?;
+            let rows = returned.iter().find(|rows| rows.name == table.name)?;
+            let from_column = rows.columns.iter().find(|own| own.name == name.name)?.own_column.clone()?;
+            Some(ReturnedValue { column: column.clone(), from_table: rows.table.clone(), from_column })
+        })
+    };
+    Some(given.into_iter().filter_map(value).collect())
+}
+
 fn returned_columns(context: &Context, change: &Change, source: Option<&Rc<Table>>) -> Vec<ReturnedColumn> {
     let Some(target) = change.target.table().and_then(|name| context.catalog.table(name)) else { return Vec::new() };
     let is_target = |label: &Option<String>| label.is_none() || label.as_deref() == change.target.label();
     let returned = |name: &str, own: Option<&Column>| ReturnedColumn {
         name: name.to_owned(),
+        own_column: own.map(|own| own.name.clone()),
         source_column: own.zip(source).and_then(|(own, source)| source_column(context, change, &target, own, source)),
     };
     let mut columns = Vec::new();

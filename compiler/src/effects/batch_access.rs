@@ -27,6 +27,16 @@ pub(crate) struct BatchAccess {
     pub own_condition: Option<Span>,
     /// An entry for each item of the outermost `FROM`, which is present if that is a table.
     pub tables: Vec<Option<TableUse>>,
+    /// The columns that it gives a value of a row which an entry of its `WITH` has written in the same batch.
+    pub returned_values: Vec<ReturnedValue>,
+}
+
+#[derive(Clone)]
+pub(crate) struct ReturnedValue {
+    pub column: String,
+    /// That row's table, ready for SQL.
+    pub from_table: String,
+    pub from_column: String,
 }
 
 /// One occurrence of `{{ chunk }}`.

@@ -20,7 +20,9 @@ mod write;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-pub(crate) use self::batch_access::{BatchAccess, ChunkUse, Operator, OperatorUse, OrderTerm, QueryBlock, TableUse};
+pub(crate) use self::batch_access::{
+    BatchAccess, ChunkUse, Operator, OperatorUse, OrderTerm, QueryBlock, ReturnedValue, TableUse,
+};
 pub use self::footprint::Footprint;
 use self::join_path::PathFinder;
 pub(crate) use self::join_path::{Lineage, TableColumn};
@@ -55,14 +57,21 @@ pub(crate) struct Part {
 #[derive(Clone)]
 pub(crate) enum Whole {
     Merge(Rc<Merge>),
-    /// A statement whose `WITH` changes rows, with the entries before this part that do.
-    WritingWith(Vec<ReturnedRows>),
+    /// A statement whose `WITH` changes rows.
+    WritingWith {
+        /// Those of the entries before this part.
+        returned: Vec<ReturnedRows>,
+        /// See [`BatchAccess::returned_values`].
+        values: Vec<ReturnedValue>,
+    },
 }
 
 /// What an entry of a `WITH` returns. Each of its rows comes from one source row of the batch.
 #[derive(Clone)]
 pub(crate) struct ReturnedRows {
     pub name: String,
+    /// The entry's target, ready for SQL.
+    pub table: String,
     pub columns: Vec<ReturnedColumn>,
 }
 
@@ -71,6 +80,8 @@ pub(crate) struct ReturnedColumn {
     pub name: String,
     /// The column of that source row which it equals, if any.
     pub source_column: Option<String>,
+    /// The column of the entry's own target that it is, if any.
+    pub own_column: Option<String>,
 }
 
 impl OutlinedStatement {
@@ -82,14 +93,14 @@ impl OutlinedStatement {
     pub fn merge(&self) -> Option<&Merge> {
         match &self.part.as_ref()?.whole {
             Whole::Merge(merge) => Some(merge),
-            Whole::WritingWith(_) => None,
+            Whole::WritingWith { .. } => None,
         }
     }
 
     /// Absent unless it is a part of a statement whose `WITH` changes rows.
     pub fn returned_rows(&self) -> Option<&[ReturnedRows]> {
         match &self.part.as_ref()?.whole {
-            Whole::WritingWith(returned) => Some(returned),
+            Whole::WritingWith { returned, .. } => Some(returned),
             Whole::Merge(_) => None,
         }
     }
@@ -134,6 +145,8 @@ pub(crate) struct Effects {
     pub writing_calls: Vec<Span>,
     /// The conditions that call a function which writes, where it is up to the planner how often that runs.
     pub writing_conditions: Vec<Span>,
+    /// Whether a function that is declared volatile reads a table. It sees the changes that its statement has made so far.
+    pub reads_in_volatile_function: bool,
     /// Whether numbers are drawn from a sequence.
     pub uses_sequence: bool,
     /// The first place where one of PostgreSQL's settings is changed.
@@ -213,6 +226,9 @@ impl Effects {
             let mut access = visitor.into_batch_access();
             // A `MERGE` fails if it meets a row twice.
             access.is_idempotent &= statement.merge().is_none();
+            if let Some(Part { whole: Whole::WritingWith { values, .. }, .. }) = &statement.part {
+                access.returned_values.clone_from(values);
+            }
             found.effects.batch_accesses.push(access);
         }
         if step.source.dialect.after_triggers_see_whole_statement() {

@@ -37,6 +37,8 @@ pub struct ChunkedStep {
     pub rewrites: Vec<String>,
     /// The indexes without which each batch would read the whole of a table.
     pub job_indexes: Vec<Arc<JobIndex>>,
+    /// For an aggregate, the same step as one that saves its whole result first, which suits many groups; and the reverse.
+    pub other_form: Option<Arc<ChunkedStep>>,
 }
 
 /// What each batch does with its rows.
@@ -85,6 +87,13 @@ impl ChunkedStep {
     /// The same for keys that are yet to be saved, as the compiled SQL names it.
     pub fn new_saved_table(&self) -> Option<SavedKeysTable<'_>> {
         self.saved_table(SAVED, self.saved_keys.as_ref()?.digested_columns(&self.keyed))
+    }
+
+    /// Makes the step its [`other_form`](Self::other_form), if it has one.
+    pub fn take_other_form(&mut self) {
+        if let Some(other) = self.other_form.take() {
+            *self = Self { other_form: Some(Arc::new(self.clone())), ..Self::clone(&other) };
+        }
     }
 
     /// The step as it runs in its [`storage_order`](Self::storage_order).

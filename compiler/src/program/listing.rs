@@ -75,7 +75,7 @@ fn step_listing(program: &Program, index: usize) -> String {
             page.paragraph("The job fails here if this returns a row.");
             page.sql([query]);
         }
-        StepBody::Chunked(chunked) => write_chunked(&mut page, chunked),
+        StepBody::Chunked(chunked) => write_forms(&mut page, chunked),
         StepBody::Online(change) => online_listing::write(&mut page, change),
         StepBody::CleaningUp => page.paragraph("The switch has been made, and only the cleaning up is left."),
     }
@@ -146,6 +146,15 @@ fn write_once(page: &mut Page, once: &Once) {
         page.paragraph("Not chunked: one transaction, which holds its locks for as long as it takes.");
     }
     page.sql(&once.statements);
+}
+
+/// The listing is the same whichever form a run has chosen.
+fn write_forms(page: &mut Page, chunked: &ChunkedStep) {
+    let Some(other) = chunked.other_form.as_deref() else { return write_chunked(page, chunked) };
+    let (split, saved) = if chunked.saved_result().is_some() { (other, chunked) } else { (chunked, other) };
+    write_chunked(page, split);
+    page.paragraph("If a sample of a large source shows many groups, the merge would be long, and the step goes as follows instead.");
+    write_chunked(page, saved);
 }
 
 fn write_chunked(page: &mut Page, chunked: &ChunkedStep) {

@@ -13,7 +13,7 @@ mod saved;
 pub(crate) mod saved_filter;
 
 use self::aggregate::SplitAggregate;
-pub(crate) use self::saved::SavedStatement;
+pub(crate) use self::saved::{SavedStatement, saved_statement};
 use crate::analyse::{Block, Checked, Context, Source};
 
 /// A step that is ready to be judged.

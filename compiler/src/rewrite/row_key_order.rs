@@ -53,7 +53,7 @@ mod tests {
             TestJob::only(dialect)
                 .trigger("INSERT ON archive", "UPDATE orders SET placed = 0 WHERE id = NEW.id;")
                 .each("orders by placed", "INSERT INTO archive SELECT * FROM orders ORDER BY placed")
-                .assert_refused(Rule::KeyChange, "changes `placed`");
+                .assert_saved_for(Rule::KeyChange, "changes `placed`");
         }
     }
 }

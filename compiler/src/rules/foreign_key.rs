@@ -4,7 +4,7 @@
 use super::hazard::USE_ONCE;
 use super::{Hazard, RuleInput};
 use crate::base::rule::Rule;
-use crate::catalog::{ForeignKey, ReferentialAction, Table};
+use crate::catalog::{ColumnPair, ForeignKey, ReferentialAction, Table};
 use crate::effects::{NewValue, Via, Write, WriteKind};
 
 pub fn check(input: &RuleInput) -> Option<Hazard> {
@@ -17,7 +17,8 @@ pub fn check(input: &RuleInput) -> Option<Hazard> {
             continue;
         }
         for parent in input.effects.writes.iter().filter(|parent| !share_batch(input, child, parent)) {
-            if keys.iter().any(|key| key.applies_to(&parent.table) && breaks_between_batches(key, child, parent)) {
+            if keys.iter().any(|key| key.applies_to(&parent.table) && breaks_between_batches(input, key, child, parent))
+            {
                 return Some(hazard(input, child, parent));
             }
         }
@@ -62,7 +63,7 @@ fn share_batch(input: &RuleInput, child: &Write, parent: &Write) -> bool {
 }
 
 /// Whether the key only holds once both writes are done, and they may be done in different batches.
-fn breaks_between_batches(key: &ForeignKey, child: &Write, parent: &Write) -> bool {
+fn breaks_between_batches(input: &RuleInput, key: &ForeignKey, child: &Write, parent: &Write) -> bool {
     let pairs = key.pairs(&child.table, &parent.table);
     let child_columns: Vec<_> = pairs.iter().map(|pair| &pair.child).collect();
     let parent_changes_key = pairs.iter().any(|pair| parent.updates(&pair.parent));
@@ -77,9 +78,18 @@ fn breaks_between_batches(key: &ForeignKey, child: &Write, parent: &Write) -> bo
         parent_removes_key && child_removes_reference && !(are_joined_by_key && parent.lineage.is_joined());
 
     let parent_adds_key = parent.is_insert() || parent_changes_key;
+    let is_returned = |pair: &ColumnPair| {
+        let values = &input.effects.batch_accesses[child.statement].returned_values;
+        values.iter().any(|value| {
+            value.column == pair.child && value.from_table == parent.table.sql() && value.from_column == pair.parent
+        })
+    };
+    let refers_to_own_batch = child.is_direct() && pairs.iter().all(is_returned);
     // What is known of an updated row is its old values, which say nothing of where it points next.
-    let child_may_come_first =
-        parent_adds_key && adds_reference(child, &child_columns) && (!are_joined_by_key || child_changes_key);
+    let child_may_come_first = !refers_to_own_batch
+        && parent_adds_key
+        && adds_reference(child, &child_columns)
+        && (!are_joined_by_key || child_changes_key);
 
     parent_may_go_first || child_may_come_first
 }
@@ -108,19 +118,19 @@ mod tests {
     #[test]
     fn a_row_could_be_deleted_before_those_that_refer_to_it() {
         let job = TestJob::new().ddl(STAFF);
-        job.each("staff", "DELETE FROM staff").assert_refused(Rule::ForeignKey, "refers to itself");
-        job.each("staff", "UPDATE staff SET pay = 1").assert_accepted();
+        job.each("staff", "DELETE FROM staff").assert_saved_for(Rule::ForeignKey, "refers to itself");
+        job.each("staff", "UPDATE staff SET pay = 1").assert_unsaved();
     }
 
     #[test]
     fn children_may_be_deleted_in_the_batch_of_their_parent() {
         let delete = "DELETE FROM lines WHERE order_id IN (SELECT id FROM {{ chunk }}); DELETE FROM orders";
         let job = TestJob::new().ddl("CREATE TABLE lines (id INTEGER PRIMARY KEY, order_id INTEGER REFERENCES orders)");
-        job.each("orders", delete).assert_accepted();
+        job.each("orders", delete).assert_unsaved();
     }
 
     #[test]
     fn keys_that_are_off_cannot_break() {
-        TestJob::sqlite().ddl(STAFF).clause("foreign keys off").each("staff", "DELETE FROM staff").assert_accepted();
+        TestJob::sqlite().ddl(STAFF).clause("foreign keys off").each("staff", "DELETE FROM staff").assert_unsaved();
     }
 }

@@ -74,16 +74,16 @@ mod tests {
     #[test]
     fn a_column_may_only_change_if_the_step_does_not_go_by_it() {
         let job = TestJob::new();
-        job.each("orders", "UPDATE orders SET id = id + 1000").assert_refused(Rule::KeyChange, "changes `id`");
+        job.each("orders", "UPDATE orders SET id = id + 1000").assert_saved_for(Rule::KeyChange, "changes `id`");
         job.each("orders by placed", "UPDATE orders SET placed = 0")
-            .assert_refused(Rule::KeyChange, "changes `placed`");
-        job.each("orders", "UPDATE orders SET placed = 0").assert_accepted();
+            .assert_saved_for(Rule::KeyChange, "changes `placed`");
+        job.each("orders", "UPDATE orders SET placed = 0").assert_unsaved();
     }
 
     #[test]
     fn rows_may_be_copied_to_any_table_but_the_source() {
         let copy_to = |table| TestJob::new().each("orders", &format!("INSERT INTO {table} SELECT * FROM orders"));
-        copy_to("orders").assert_refused(Rule::KeyChange, "inserts into");
-        copy_to("archive").assert_accepted();
+        copy_to("orders").assert_saved_for(Rule::KeyChange, "inserts into");
+        copy_to("archive").assert_unsaved();
     }
 }

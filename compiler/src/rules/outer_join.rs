@@ -21,7 +21,7 @@ mod tests {
     fn the_source_must_be_the_side_whose_rows_are_kept() {
         let insert =
             "INSERT INTO totals SELECT c.id, o.cents FROM customers c LEFT JOIN orders o ON o.customer_id = c.id";
-        TestJob::new().each("orders", insert).assert_refused(Rule::OuterJoin, "may be NULL");
-        TestJob::new().each("customers", insert).assert_accepted();
+        TestJob::new().each("orders", insert).assert_saved_for(Rule::OuterJoin, "may be NULL");
+        TestJob::new().each("customers", insert).assert_unsaved();
     }
 }

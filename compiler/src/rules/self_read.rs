@@ -110,8 +110,8 @@ mod tests {
     fn other_rows_may_only_be_read_in_columns_that_stay_as_they_are() {
         let job = TestJob::new();
         job.each("orders", "UPDATE orders SET cents = (SELECT max(cents) FROM orders)")
-            .assert_refused(Rule::SelfRead, "this statement reads");
-        job.each("orders", "UPDATE orders SET cents = (SELECT max(placed) FROM orders)").assert_accepted();
+            .assert_saved_for(Rule::SelfRead, "this statement reads");
+        job.each("orders", "UPDATE orders SET cents = (SELECT max(placed) FROM orders)").assert_unsaved();
     }
 
     #[test]
@@ -120,8 +120,8 @@ mod tests {
             let source = format!("orders\n{filter} {{ cents < (SELECT avg(cents) FROM orders) }}");
             TestJob::new().each(&source, "DELETE FROM orders")
         };
-        job("filter").assert_refused(Rule::SelfRead, "this filter reads");
-        job("filter once").assert_accepted();
+        job("filter").assert_saved_for(Rule::SelfRead, "this filter reads");
+        job("filter once").assert_unsaved();
     }
 
     #[test]
@@ -132,7 +132,7 @@ mod tests {
                 .ddl("CREATE TABLE coupons (id INTEGER PRIMARY KEY, code INTEGER UNIQUE)")
                 .each("coupons", &statement)
         };
-        copy("code NOT IN (SELECT customer_id FROM totals)").assert_refused(Rule::SelfRead, "totals`");
-        copy("NOT EXISTS (SELECT 1 FROM totals WHERE customer_id = code)").assert_accepted();
+        copy("code NOT IN (SELECT customer_id FROM totals)").assert_saved_for(Rule::SelfRead, "totals`");
+        copy("NOT EXISTS (SELECT 1 FROM totals WHERE customer_id = code)").assert_unsaved();
     }
 }

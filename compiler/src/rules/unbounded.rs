@@ -24,7 +24,7 @@ mod tests {
     fn a_statement_must_name_the_source_or_the_chunk() {
         let job = TestJob::new();
         job.each("orders", "DELETE FROM archive WHERE id IN (SELECT id FROM orders)")
-            .assert_refused(Rule::Unbounded, "neither as its target");
-        job.each("orders", "DELETE FROM archive WHERE id IN (SELECT id FROM {{ chunk }})").assert_accepted();
+            .assert_saved_for(Rule::Unbounded, "neither as its target");
+        job.each("orders", "DELETE FROM archive WHERE id IN (SELECT id FROM {{ chunk }})").assert_unsaved();
     }
 }

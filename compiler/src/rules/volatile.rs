@@ -108,11 +108,11 @@ mod tests {
     use crate::test_job::TestJob;
 
     #[test]
-    fn a_random_value_for_the_whole_statement_is_refused_but_one_for_each_row_is_not() {
+    fn a_random_value_for_the_whole_statement_is_saved_but_one_for_each_row_is_not() {
         let job = TestJob::new();
         job.each("orders", "UPDATE orders SET cents = (SELECT random())")
-            .assert_refused(Rule::Volatile, "one value for a whole statement");
-        job.each("orders", "UPDATE orders SET cents = random()").assert_accepted();
+            .assert_saved_for(Rule::Volatile, "one value for a whole statement");
+        job.each("orders", "UPDATE orders SET cents = random()").assert_unsaved();
     }
 
     #[test]

@@ -48,22 +48,22 @@ mod tests {
     }
 
     #[test]
-    fn operators_across_source_rows_are_refused() {
-        insert("SELECT id, cents FROM orders LIMIT 5").assert_refused(Rule::WholeResult, "`LIMIT`");
-        insert("SELECT DISTINCT customer_id, cents FROM orders").assert_refused(Rule::WholeResult, "`DISTINCT`");
-        insert("SELECT id, sum(cents) OVER () FROM orders").assert_refused(Rule::WholeResult, "a window function");
-        insert("SELECT id, cents FROM orders UNION SELECT 1, 2").assert_refused(Rule::WholeResult, "a set operator");
+    fn operators_across_source_rows_need_saving() {
+        insert("SELECT id, cents FROM orders LIMIT 5").assert_saved_for(Rule::WholeResult, "`LIMIT`");
+        insert("SELECT DISTINCT customer_id, cents FROM orders").assert_saved_for(Rule::WholeResult, "`DISTINCT`");
+        insert("SELECT id, sum(cents) OVER () FROM orders").assert_saved_for(Rule::WholeResult, "a window function");
+        insert("SELECT id, cents FROM orders UNION SELECT 1, 2").assert_saved_for(Rule::WholeResult, "a set operator");
     }
 
     #[test]
-    fn operators_within_one_source_row_are_accepted() {
-        insert("SELECT DISTINCT id, cents FROM orders").assert_accepted();
-        insert("SELECT id, (SELECT cents FROM archive LIMIT 1) FROM orders").assert_accepted();
+    fn operators_within_one_source_row_do_not() {
+        insert("SELECT DISTINCT id, cents FROM orders").assert_unsaved();
+        insert("SELECT id, (SELECT cents FROM archive LIMIT 1) FROM orders").assert_unsaved();
     }
 
     #[test]
     fn only_the_order_of_the_key_can_be_kept() {
-        insert("SELECT id, cents FROM orders ORDER BY id DESC").assert_refused(Rule::WholeResult, "`ORDER BY`");
-        insert("SELECT id, cents FROM orders ORDER BY id, cents DESC").assert_accepted();
+        insert("SELECT id, cents FROM orders ORDER BY id DESC").assert_saved_for(Rule::WholeResult, "`ORDER BY`");
+        insert("SELECT id, cents FROM orders ORDER BY id, cents DESC").assert_unsaved();
     }
 }

@@ -39,6 +39,7 @@ pub(super) fn step(source: &Source, effects: &Effects, action: ChunkAction) -> C
         family: None,
         rewrites: source.rewrites.clone(),
         job_indexes: Vec::new(),
+        other_form: None,
     }
 }
 

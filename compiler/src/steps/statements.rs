@@ -1,15 +1,18 @@
 //! `each chunk`: statements that change rows, which run for every batch with its bounds spliced in.
 
+use std::sync::Arc;
+
 use super::batch::{self, RowLock};
 use super::walk::{self, FoundRows};
-use super::{aggregate, family, job_indexes};
+use super::{aggregate, family, generated, job_indexes};
 use crate::analyse::{self, Block, Checked, Context, Source};
 use crate::effects::order;
 use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{BoundedSql, ChunkAction, ChunkedStep};
+use crate::job::pacing::{Chunking, OnError};
 use crate::judge::Judge;
 use crate::rewrite::{self, Rewritten, RewrittenWork, SavedStatement, plain_text, push_down};
-use crate::rules::{RuleInput, WorkKind};
+use crate::rules::{self, RuleInput, WorkKind};
 use crate::sql::Sql;
 
 pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source, sql: &Sql) -> Checked<ChunkedStep> {
@@ -23,7 +26,10 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
             apply_rules(context, judge, &source, &block)?;
             (source, block)
         }
-        RewrittenWork::Aggregate(split) => return aggregate::compile(context, judge, source, &block, split),
+        RewrittenWork::Aggregate(split) => {
+            let step = aggregate::compile(context, judge, source.clone(), &block, split)?;
+            return Ok(ChunkedStep { other_form: saved_form(context, &source, &block).map(Arc::new), ..step });
+        }
         RewrittenWork::Saved(saved) => {
             judge.any_sql(context, &block.effects);
             let SavedStatement { source, block, kind } = *saved?;
@@ -77,6 +83,25 @@ fn generate(context: &Context, source: &Source, block: &Block) -> Checked<Chunke
     let found_rows = if is_search_exact && deletes_its_rows { FoundRows::Deleted } else { FoundRows::MayStay };
     walk::decide(context, source, &mut step, &block.effects, found_rows)?;
     Ok(step)
+}
+
+/// An aggregate as a step that saves its whole result first. Only a writer that locks the database gains by that, and
+/// only a step whose chunks are not the user's concern can do without those of its source.
+fn saved_form(context: &mut Context, source: &Source, written: &Block) -> Option<ChunkedStep> {
+    let step = context.step();
+    let has_own_chunks = step.pacing.chunking != Chunking::Auto
+        || !step.pacing.waves.sizes.is_empty()
+        || step.pacing.on_error != OnError::Stop;
+    if !context.dialect().writer_locks_database() || has_own_chunks || source.filters.once.is_some() {
+        return None;
+    }
+    let SavedStatement { source, block, kind } = rewrite::saved_statement(context, source, written, false)?.ok()?;
+    if rules::hazards(&RuleInput::new(context, &source, &block.effects, kind)).next().is_some() {
+        return None;
+    }
+    let step = generate_saved_insert(&source, &block);
+    generated::validate(context.catalog, &step, source.span).ok()?;
+    Some(step)
 }
 
 /// The statement reads its rows from the batch's list, and so needs no bounds.

@@ -6,6 +6,7 @@ use rowmill_compiler::job::{Attachment, Job};
 use rowmill_compiler::program::StepProgress;
 use rowmill_compiler::{Program, Rendered};
 
+use super::aggregate_form;
 use crate::base::{Error, Request, destination_file};
 use crate::db::Setup;
 use crate::engine::{Engine, Fingerprints, SchemaScope};
@@ -53,7 +54,8 @@ pub fn with_schema(
     };
     let progress: Vec<_> = steps.iter().map(StepRecord::progress).collect();
     // What is wrong with a file or a setting is said best by the compiler, so its error comes first.
-    let program = program(engine, request, rendered, setup, &progress)?;
+    let mut program = program(engine, request, rendered, setup, &progress)?;
+    aggregate_form::choose(engine, setup, &mut program, steps);
     Ok(Compilation { program, schema: schema? })
 }
 

@@ -4,6 +4,7 @@
 pub(crate) mod abandon;
 mod admit;
 mod admitted;
+pub(crate) mod aggregate_form;
 mod amendment;
 mod checks;
 pub mod compile;

@@ -6,7 +6,7 @@ use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
-use crate::admission::{compile, online};
+use crate::admission::{aggregate_form, compile, online};
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::chunking::planner::Planner;
 use crate::chunking::{approach, seek};
@@ -29,7 +29,9 @@ pub struct Compiled<'a> {
 pub fn compile<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compiled<'a>, Error> {
     let rendered = render(request.job, bind(&request.job.params, request.settings, &Values::new())?, &engine.name())?;
     let now = engine.now()?;
-    let program = compile::program(engine, request, &rendered, &Setup::for_job(request, &rendered, &now), &[])?;
+    let setup = Setup::for_job(request, &rendered, &now);
+    let mut program = compile::program(engine, request, &rendered, &setup, &[])?;
+    aggregate_form::choose(engine, &setup, &mut program, &[]);
     Ok(Compiled { rendered, program, now, stored_steps: None })
 }
 
@@ -50,7 +52,9 @@ pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compi
     }
     let progress: Vec<_> = stored_steps.iter().map(StepRecord::progress).collect();
     let now = run.started_at;
-    let program = compile::program(engine, request, &rendered, &Setup::for_job(request, &rendered, &now), &progress)?;
+    let setup = Setup::for_job(request, &rendered, &now);
+    let mut program = compile::program(engine, request, &rendered, &setup, &progress)?;
+    aggregate_form::choose(engine, &setup, &mut program, &stored_steps);
     Ok(Compiled { rendered, program, now, stored_steps: Some(stored_steps) })
 }
 

@@ -6,6 +6,7 @@ mod locks;
 mod online;
 mod ordinary;
 mod replication;
+mod rewriting;
 mod roles;
 mod rules;
 mod settings;

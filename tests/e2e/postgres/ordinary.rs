@@ -62,7 +62,7 @@ fn keys_that_become_equal_on_their_way_into_a_table_are_not_taken_for_distinct()
         ("text", "text", lower),
     ] {
         let scene = scene(&format!("CREATE TABLE u (id {from} PRIMARY KEY); CREATE TABLE seen (id {to}); {trigger}"));
-        each_chunk(&scene, "u", sql).run_is_refused("", "self_read");
+        each_chunk(&scene, "u", sql).rowmill("compile job.mill").exits(0).stdout_has("reads what it writes");
     }
     let scene = scene("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1); CREATE TABLE seen (id bigint)");
     each_chunk(&scene, "u", sql).run_matches("", sql);

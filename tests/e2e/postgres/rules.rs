@@ -226,7 +226,8 @@ fn what_has_one_value_for_a_statement_is_found_wherever_it_is() {
         "year_of()",
         "CAST(1 AS stamped)",
     ] {
-        scene.step(&each(&format!("UPDATE t SET v = {value}"))).run_is_refused("", "error[volatile]");
+        // With `catch up`, nothing is saved first.
+        scene.step(&(each(&format!("UPDATE t SET v = {value}")) + "\ncatch up")).run_is_refused("", "error[volatile]");
     }
     let update = "UPDATE t SET n = (SELECT seven()) + length(gen_salt('bf')) + floor(dice()) + salted(v), v = year_of(current_date) || urgency(id)";
     scene.step(&each(update)).run_matches("", update).never_prints("warning");
@@ -284,7 +285,7 @@ fn a_trigger_or_function_may_not_depend_on_where_a_batch_ends() {
         (largest.to_owned(), "UPDATE t SET n = largest('t') + id", "self_read"),
     ] {
         let scene = scene(&format!("{} CREATE TABLE log (n bigint); {setup}", counters(10)));
-        scene.step(&each(statement)).run_is_refused("", &format!("error[{rule}]"));
+        scene.step(&(each(statement) + "\ncatch up")).run_is_refused("", &format!("error[{rule}]"));
     }
 }
 
@@ -308,7 +309,10 @@ fn a_trigger_cannot_change_the_key_that_a_step_goes_by() {
     scene.step(&format!("{by_time}\nchunk 2 rows\ncatch up")).run_matches("", "UPDATE t SET n = 1");
 
     let generated = "CREATE TABLE t (a int, b int, k int[] GENERATED ALWAYS AS (ARRAY[a, b]) STORED PRIMARY KEY)";
-    super::scene(generated).step(&each("UPDATE t SET b = b + 1")).run_is_refused("", "error[key_change]");
+    super::scene(generated)
+        .step(&each("UPDATE t SET b = b + 1"))
+        .rowmill("compile job.mill")
+        .stdout_has("would move or add rows");
 }
 
 #[test]

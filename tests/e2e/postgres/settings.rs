@@ -90,13 +90,13 @@ fn bounds_digests_and_a_pipes_values_do_not_depend_on_output_formats() {
         "step bounds {\nsource t by x\neach chunk { UPDATE t SET n = n + 1 }\nchunk 7 rows\n}
         step piped {\nsource t\nread { SELECT * FROM t }\nthrough \"tee -a sent\"
             write { INSERT INTO copies VALUES (:id, :x, :day, :span, :bytes, :n) }\nchunk 1 ways\n}
-        step digests {\nsource t\nfilter once { day::text = '02/01/2020' }\neach chunk { DELETE FROM t }\nchunk 30 rows\n}",
+        step digests {\nsource t\nfilter once { day::text = '02/01/2020' AND x > 0 }\neach chunk { DELETE FROM t }\nchunk 30 rows\n}",
     );
     run_with(&scene, odd, "--max-chunks 11").exits(3);
     assert!(scene.read("sent").contains(r#""day":"2020-01-02""#));
     assert_eq!(scene.query("SELECT count(*), sum(n) FROM (TABLE t INTERSECT TABLE copies) AS same"), "30 30");
     scene.sql("UPDATE t SET x = x + 1e-13 WHERE id = 50");
-    run_with(&scene, odd, "").exits(0);
+    run_with(&scene, odd, "").exits(4);
     assert_eq!(scene.query("SELECT id FROM t"), "50");
 }
 

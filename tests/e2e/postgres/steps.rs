@@ -203,6 +203,10 @@ fn the_rules_read_the_text_of_functions_and_triggers() {
         let update = format!("UPDATE t SET n = n + {value}");
         scene.step(&format!("source t\neach chunk {{ {update} }}\nchunk 2 rows"));
         match rule {
+            Some("self_read") if !setup.contains("TRIGGER") => {
+                scene.rowmill("compile job.mill").exits(0).stdout_has("reads what it writes");
+                scene.run_matches("", &update)
+            }
             Some(rule) => scene.run_is_refused("", &format!("error[{rule}]")),
             None => scene.run_matches("", &update),
         };
@@ -241,9 +245,6 @@ fn what_has_no_meaning_there_is_refused() {
         .run_is_refused("", "`attach` opens a SQLite file");
     scene.step(&format!("{INCREMENT}\nchunk 5 blocks")).run_is_refused("", "has no meaning on PostgreSQL");
     scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").run_is_refused("", "an unlogged table");
-    scene
-        .step("source t\neach chunk { UPDATE t SET n = (SELECT sum(n) FROM t) }")
-        .run_is_refused("", "error[self_read]");
     scene.rowmill("query 'SELECT 1'").exits(2).stderr_has("use psql");
     scene.step(INCREMENT).rowmill("compile job.mill").exits(0).never_prints("warning");
     // A stand-in for the one table by which Citus is recognised.

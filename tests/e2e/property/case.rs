@@ -51,6 +51,51 @@ const RISKY_STATEMENTS: [&str; 12] = [
     "INSERT INTO dest (x, y) SELECT a, n FROM t WHERE @ AND NOT EXISTS (SELECT 1 FROM dest WHERE x = t.a)^",
 ];
 
+/// Each needs a rewrite, and has a step to itself. None leaves an order to the planner that could show in the result.
+const SHAPES: [&str; 30] = [
+    "DELETE FROM t~ WHERE @ AND id NOT IN (SELECT min(id) FROM t GROUP BY a)",
+    "DELETE FROM t~ WHERE @ AND EXISTS (SELECT 1 FROM t u WHERE u.a = t.a AND u.id > t.id) AND n > 1",
+    "DELETE FROM t~ WHERE @ AND id IN (SELECT id FROM t ORDER BY n DESC, id LIMIT 4)",
+    "DELETE FROM t~ WHERE @ AND id IN (SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY a ORDER BY n, id) AS r FROM t) x WHERE r > 2)",
+    "DELETE FROM t~ WHERE @ AND (up IS NULL OR n > 5)",
+    "DELETE FROM t~ WHERE @ AND id NOT IN (SELECT t_id FROM child WHERE v > 1)",
+    "DELETE FROM t~ WHERE @ AND id NOT IN (SELECT other FROM child WHERE v = 1)",
+    "DELETE FROM t~ WHERE @ AND n IN (SELECT v FROM child GROUP BY v HAVING count(*) > 2)",
+    "UPDATE t~ SET n = n - (SELECT min(n) FROM t), stamp = stamp + p WHERE @",
+    "UPDATE t~ SET a = NULL WHERE @ AND a IN (SELECT a FROM t GROUP BY a HAVING count(*) > 3)",
+    "UPDATE t~ SET n = r.total FROM (SELECT id, sum(n) OVER (ORDER BY id) AS total FROM t) r WHERE @ AND r.id = t.id",
+    "UPDATE t~ SET (n, a) = (u.a, u.n) FROM t u WHERE @ AND u.id = t.up",
+    "UPDATE t~ SET n = r.place FROM (SELECT id, row_number() OVER (PARTITION BY a ORDER BY id) AS place FROM t) r WHERE @ AND r.id = t.id",
+    "UPDATE t~ SET n = c.n FROM (SELECT t_id, count(*) AS n FROM child WHERE v > 0 GROUP BY t_id) c WHERE @ AND c.t_id = t.id",
+    "WITH c AS (SELECT v, max(t_id) AS m, count(*) AS k FROM child GROUP BY 1) UPDATE t~ SET stamp = k FROM c WHERE @ AND c.v = t.n",
+    "UPDATE t~ SET b = b || 'z' WHERE @",
+    "UPDATE t~ SET id = CAST(id AS INTEGER) + 100 WHERE @ AND n > 6",
+    "INSERT INTO dest (x, y) SELECT DISTINCT a, p FROM t WHERE @ ORDER BY 1, 2",
+    "INSERT INTO dest (x, y) SELECT n, a FROM t WHERE @ ORDER BY n DESC, id LIMIT 5",
+    "INSERT INTO dest (x, y) SELECT row_number() OVER (ORDER BY n, id), a FROM t WHERE @ ORDER BY 1",
+    "INSERT INTO dest (x, y) SELECT a, count(DISTINCT n) FROM t WHERE @ GROUP BY a ORDER BY a",
+    "INSERT INTO dest (x, y) SELECT a, n FROM t WHERE @ AND NOT EXISTS (SELECT 1 FROM dest WHERE x = t.a)^ ON CONFLICT DO NOTHING",
+    "INSERT INTO dest (x, y) SELECT t.n, c.k FROM t LEFT JOIN (SELECT t_id, sum(v) AS k FROM child GROUP BY t_id) c ON c.t_id = t.id WHERE @^",
+    "INSERT INTO t (id, a, b, n, p) SELECT CAST(id AS INTEGER) + 100, a, b, n, p FROM t WHERE @^",
+    "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a ORDER BY a;\nDELETE FROM t~ WHERE @",
+    // These have no place for a filter.
+    "INSERT INTO dest (x, y) SELECT a, p FROM t UNION SELECT v, 1 FROM child ORDER BY 1, 2",
+    "INSERT INTO dest (x, y) SELECT parent.id, t.n FROM parent LEFT JOIN t ON t.p = parent.id AND t.n > 6 ORDER BY 1, 2",
+    "WITH big AS (SELECT a, n FROM t WHERE n > 2) INSERT INTO dest (x, y) SELECT a, n FROM big ORDER BY 1, 2",
+    "UPDATE parent SET total = s.n FROM (SELECT p, sum(n) AS n FROM t GROUP BY p) s WHERE s.p = parent.id",
+    "DELETE FROM child WHERE v IN (SELECT n FROM t)",
+];
+
+const POSTGRES_SHAPES: [&str; 7] = [
+    "WITH d AS (DELETE FROM t WHERE @ AND n > 3 RETURNING a, n) INSERT INTO dest SELECT * FROM d",
+    "WITH d AS (DELETE FROM t WHERE @ AND n > 3 RETURNING *) INSERT INTO dest SELECT a, count(*) FROM d GROUP BY a",
+    "WITH u AS (UPDATE t SET n = n + 1 WHERE @ RETURNING id, n) UPDATE child SET v = u.n FROM u WHERE u.id = child.t_id",
+    "WITH c AS (INSERT INTO log SELECT id, n FROM t WHERE @ AND a = 1 RETURNING t_id) UPDATE t SET stamp = 9 FROM c WHERE c.t_id = t.id",
+    "DELETE FROM t USING t u WHERE @ AND u.a = t.a AND u.n < t.n",
+    "UPDATE t SET n = f.v FROM (SELECT DISTINCT ON (t_id) t_id, v FROM child ORDER BY t_id, v DESC) f WHERE @ AND f.t_id = t.id",
+    "UPDATE t SET n = coalesce((SELECT max(u.n) FROM t u WHERE u.id = t.up), 0) WHERE @",
+];
+
 const FILTERS: [&str; 8] = [
     "n > 3",
     "a IS NULL OR n = 2",
@@ -67,7 +112,7 @@ impl Case {
         let random = &mut Rng::with_seed(seed);
         let key = pick(random, &schema::KEYS);
         let mut setup = schema::random_schema(random, &key, dialect);
-        let step = RandomStep::new(random);
+        let step = RandomStep::new(random, dialect);
         if step.has_by {
             setup += pick(random, &["CREATE INDEX by_a ON t (a);", "CREATE INDEX by_a ON t (a DESC, p);"]);
         }
@@ -91,14 +136,19 @@ struct RandomStep {
 }
 
 impl RandomStep {
-    fn new(random: &mut Rng) -> Self {
+    fn new(random: &mut Rng, dialect: Dialect) -> Self {
         let has_by = random.u8(..5) == 0;
         let mut statements = Vec::new();
-        for _ in 0..pick(random, &[1, 1, 1, 2, 2, 3]) {
+        if random.bool() {
+            let is_own = dialect == Dialect::Postgres && random.u8(..4) == 0;
+            statements.push(pick(random, if is_own { &POSTGRES_SHAPES } else { &SHAPES }));
+        }
+        for _ in 0..if statements.is_empty() { pick(random, &[1, 1, 1, 2, 2, 3]) } else { 0 } {
             let choices: &[&str] = if random.u8(..8) == 0 { &RISKY_STATEMENTS } else { &SAFE_STATEMENTS };
             statements.push(pick(random, choices));
         }
-        let filter = if random.bool() { Some(pick(random, &FILTERS)) } else { None };
+        let takes_filter = statements.iter().all(|sql| sql.contains('@') || sql.contains("{{"));
+        let filter = if takes_filter && random.bool() { Some(pick(random, &FILTERS)) } else { None };
         let is_filter_once = filter.is_some() && random.usize(..3) == 2;
         let pacing = format!(
             "chunk {} {}\nbatch {} rows\ndegree {}\nretry 20 backoff 1ms",

@@ -8,18 +8,20 @@ mod layout;
 pub mod online;
 mod schema;
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_runtime::{Ending, Error, FaultKind, Options};
 
 use self::case::Case;
 use crate::support::{Scene, seeds};
 
-#[derive(PartialEq)]
 enum Verdict {
     Accepted,
-    Refused,
+    /// By the rule with this name.
+    Refused(&'static str),
 }
 
 /// Runs the job to its end, with up to two stops or crashes on the way.
@@ -49,7 +51,7 @@ fn check_case(seed: u64, case: &Case, scene: &Scene) -> Verdict {
             assert!(scene.db.contents() == before, "{}", describe(errors));
             let plain = scene.step(&case.plain_step).run_in_process();
             assert!(matches!(plain, Err(Error::Job(_))), "only its layout was refused: {}", describe(errors));
-            return Verdict::Refused;
+            return Verdict::Refused(errors[0].rule.map_or("", Rule::name));
         }
         (Ok(Ending::Finished | Ending::AlreadyFinished), Ok(wanted)) => {
             assert_eq!(scene.db.contents(), wanted, "{}", describe(&ending))
@@ -63,14 +65,16 @@ fn check_case(seed: u64, case: &Case, scene: &Scene) -> Verdict {
 /// Checks so many cases, unless `ROWMILL_SEEDS` says otherwise. Refusing them all would be correct, so most must run.
 pub fn assert_cases_are_correct(new_scene: &dyn Fn(&str) -> Scene, dialect: Dialect, usual: u64) {
     let mut accepted = 0;
+    let mut refusals = BTreeMap::new();
     for seed in seeds(usual) {
         let case = Case::new(seed, dialect);
-        if check_case(seed, &case, &new_scene(&case.setup)) == Verdict::Accepted {
-            accepted += 1;
+        match check_case(seed, &case, &new_scene(&case.setup)) {
+            Verdict::Accepted => accepted += 1,
+            Verdict::Refused(rule) => *refusals.entry(rule).or_insert(0) += 1,
         }
     }
     let all = seeds(usual).count();
-    println!("{accepted} of {all} accepted");
+    println!("{accepted} of {all} accepted; refused: {refusals:?}");
     assert!(accepted * 2 > all);
 }
 

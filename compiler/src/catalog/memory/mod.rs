@@ -220,7 +220,7 @@ mod tests {
                 step copy {\n source orders by customer_id\n filter once { cents > 0 }\n\
                 each chunk { INSERT INTO old SELECT id, cents FROM orders; }\n}";
             assert_eq!(refusals(dialect, safe), []);
-            let renumber = "step s {\n source orders\n each chunk { UPDATE orders SET id = id + 1; }\n}";
+            let renumber = "step s {\n source orders\n each chunk { UPDATE orders SET id = id + 1; }\n catch up\n}";
             assert_eq!(refusals(dialect, renumber), [Some(Rule::KeyChange)]);
         }
     }

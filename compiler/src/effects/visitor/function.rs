@@ -159,6 +159,14 @@ impl Visitor<'_> {
 
     /// Adds what a function does at one call, and says whether it may give another value each time.
     fn follow_function(&mut self, function: &Arc<Function>, site: Span) -> bool {
+        let reads_before = self.found.effects.reads.len();
+        let varies = self.follow_body(function, site);
+        let has_read = self.found.effects.reads.len() > reads_before;
+        self.found.effects.reads_in_volatile_function |= has_read && function.volatility == Volatility::Volatile;
+        varies
+    }
+
+    fn follow_body(&mut self, function: &Arc<Function>, site: Span) -> bool {
         if function.body == FunctionBody::SelfContained {
             return function.volatility == Volatility::Volatile;
         }

@@ -120,6 +120,7 @@ impl RowMapping {
             saved_keys: None,
             rewrites: Vec::new(),
             job_indexes: Vec::new(),
+            other_form: None,
             chunk_by: None,
             batch: None,
             search: None,

@@ -96,6 +96,11 @@ mod tests {
     }
 
     #[test]
+    fn deletes_may_follow() {
+        assert_split(&TestJob::new().each("orders", &format!("{SUM_BY_CUSTOMER}; DELETE FROM orders")), true);
+    }
+
+    #[test]
     fn a_limit_goes_to_the_merge() {
         assert_split(&TestJob::new().each("orders", &format!("{SUM_BY_CUSTOMER} ORDER BY 2 LIMIT 3")), true);
     }
@@ -108,9 +113,9 @@ mod tests {
     #[test]
     fn the_hazard_stays_where_the_rewrite_does_not_apply_or_fails() {
         let job = TestJob::new();
-        job.each("orders", &format!("{SUM_BY_CUSTOMER}; DELETE FROM orders"))
+        job.each("orders", &format!("{SUM_BY_CUSTOMER}; UPDATE orders SET cents = 0"))
             .assert_refused(Rule::WholeResult, "`GROUP BY` needs all rows");
         job.each("orders", "INSERT INTO totals SELECT 0, string_agg(cents, ',') FROM orders")
-            .assert_refused(Rule::WholeResult, "`string_agg` cannot be merged");
+            .assert_saved_for(Rule::WholeResult, "`string_agg` cannot be merged");
     }
 }

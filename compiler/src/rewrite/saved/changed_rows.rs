@@ -344,3 +344,41 @@ fn first_late_item<'e>(
         _ => None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generate::BatchRows;
+    use crate::test_job::TestJob;
+
+    #[test]
+    fn what_the_step_cannot_upset_is_read_by_each_batch() {
+        let update = "UPDATE orders SET cents = cents - (SELECT min(cents) FROM orders), placed = placed + 1 \
+                      WHERE cents > (SELECT avg(cents) FROM orders) AND customer_id IN (SELECT id FROM customers)";
+        for program in TestJob::new().each("orders", update).assert_accepted() {
+            let chunked = program.steps[0].chunked().unwrap();
+            let batch = chunked.statements(BatchRows::Keys).concat();
+            assert!(batch.contains("placed + 1") && batch.contains("FROM customers"), "{batch}");
+            assert!(!batch.contains("min(") && !batch.contains("avg("), "{batch}");
+            assert_eq!(chunked.saved_keys.as_ref().unwrap().digested_columns(&chunked.keyed), ["cents"]);
+        }
+    }
+
+    #[test]
+    fn on_sqlite_a_value_must_be_worked_out_before_the_first_row() {
+        for (value, is_saved) in [
+            ("1 + (SELECT max(cents) FROM orders)", true),
+            ("coalesce((SELECT max(cents) FROM orders), 0)", true),
+            ("coalesce(cents, (SELECT max(cents) FROM orders))", false),
+            ("CASE WHEN id > 5 THEN (SELECT max(cents) FROM orders) END", false),
+        ] {
+            let update = format!("UPDATE orders SET cents = {value}");
+            TestJob::postgres().each("orders", &update).assert_saved_for(Rule::SelfRead, "reads");
+            if is_saved {
+                TestJob::sqlite().each("orders", &update).assert_saved_for(Rule::SelfRead, "reads");
+            } else {
+                TestJob::sqlite().each("orders", &update).assert_refused(Rule::SelfRead, "has changed before");
+            }
+        }
+    }
+}

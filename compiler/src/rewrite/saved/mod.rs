@@ -18,7 +18,7 @@ use crate::effects::{Effects, OutlinedStatement, ReadKind, Via};
 use crate::generate::KEYS;
 use crate::rules::{self, Hazard, RuleInput, WorkKind, self_read};
 use crate::sql::Sql;
-use crate::sql::tree::{Change, Statement};
+use crate::sql::tree::{Change, Statement, Verb};
 
 /// The step as it applies what has been saved.
 pub(crate) struct SavedStatement {
@@ -52,19 +52,30 @@ const REASONS: [(Rule, &str); 8] = [
 ];
 
 pub(super) fn rewrite(context: &mut Context, mut step: Rewritten) -> Rewritten {
-    if let Some(saved) = saved_statement(context, &step) {
+    let is_split = matches!(step.work, RewrittenWork::Aggregate(Ok(_)));
+    // With no schema nothing can be saved, and the reason why an aggregate does not split may be a mistake in it.
+    if matches!(step.work, RewrittenWork::Aggregate(_)) && !context.catalog.is_complete() {
+        return step;
+    }
+    if let Some(saved) = saved_statement(context, &step.source, &step.block, is_split) {
         step.work = RewrittenWork::Saved(saved.map(Box::new));
     }
     step
 }
 
 /// Absent if the step needs no saving, or if that would not help. It is then judged as it stands.
-fn saved_statement(context: &mut Context, step: &Rewritten) -> Option<Checked<SavedStatement>> {
-    let [OutlinedStatement { sql, outline: Statement::Change(change), part: None }] = step.block.statements.as_slice()
+/// One that `is_split` into partial aggregates needs none for its groups.
+pub(crate) fn saved_statement(
+    context: &mut Context,
+    source: &Source,
+    block: &Block,
+    is_split: bool,
+) -> Option<Checked<SavedStatement>> {
+    let [OutlinedStatement { sql, outline: Statement::Change(change), part: None }] = block.statements.as_slice()
     else {
         return None;
     };
-    let Rewritten { source, block: Block { effects, .. }, work } = step;
+    let effects = &block.effects;
     let input = RuleInput::new(context, source, effects, WorkKind::Statements);
     let hazards: Vec<_> = rules::hazards(&input).collect();
     let is_curable = |hazard: &&Hazard| REASONS.iter().any(|(rule, _)| *rule == hazard.rule);
@@ -75,8 +86,7 @@ fn saved_statement(context: &mut Context, step: &Rewritten) -> Option<Checked<Sa
     }
     let is_left = |rule: Rule| hazards.iter().any(|hazard| hazard.rule == rule && !is_allowed(hazard));
     let (_, reason) = REASONS.iter().find(|(rule, _)| is_left(*rule))?;
-    let is_split =
-        matches!(work, RewrittenWork::Aggregate(Ok(_))) && !is_left(Rule::OuterJoin) && !is_left(Rule::Volatile);
+    let is_split = is_split && !is_left(Rule::OuterJoin) && !is_left(Rule::Volatile);
     if is_split || context.step().pacing.catch_up || !can_run_ahead(&input) {
         return None;
     }
@@ -93,11 +103,12 @@ fn saved_statement(context: &mut Context, step: &Rewritten) -> Option<Checked<Sa
         changed_rows::save(context, &written)?
     };
     Some(saved.map(|mut saved| {
-        let what = if change.is_insert() { "The rows to insert are" } else { "Its rows and their new values are" };
-        let what = if effects.writes.iter().any(|write| write.is_direct() && write.is_delete()) {
-            "Its rows are"
-        } else {
-            what
+        let has_values = saved.source.saved_result.as_ref().is_some_and(|result| !result.values.is_empty());
+        let what = match change.verb {
+            Verb::Insert { .. } => "The rows to insert are",
+            Verb::Update { .. } if has_values => "The rows to update, with their new values, are",
+            Verb::Update { .. } => "The rows to update are",
+            Verb::Delete { .. } => "The rows to delete are",
         };
         saved.source.rewrites.push(format!("{what} saved before the first change, since the statement {reason}."));
         saved
@@ -109,9 +120,8 @@ fn can_run_ahead(input: &RuleInput) -> bool {
     let effects = input.effects;
     let uses_source = effects.reads.iter().any(|read| read.table.overlaps(input.source))
         || effects.writes.iter().any(|write| write.is_direct() && write.table.overlaps(input.source));
-    // A volatile function sees the changes that its statement has made so far.
-    let function_sees_changes = !effects.random_calls.is_empty()
-        && self_read::conflicts(input).any(|found| matches!(found.read.via, Via::Function(_)));
+    let function_sees_changes = effects.reads_in_volatile_function
+        && self_read::conflicts(input).any(|found| matches!(found.read.via, Via::Function(_) | Via::View(_)));
     uses_source
         && !effects.batch_accesses[0].uses_chunk()
         && !function_sees_changes
