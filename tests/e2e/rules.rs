@@ -35,8 +35,8 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
             ("CREATE VIEW best AS SELECT max(n) AS n FROM t", each("UPDATE t SET up = 0; DELETE FROM t WHERE n = (SELECT n FROM best)")),
             ("", each("UPDATE t SET up = 0; DELETE FROM t WHERE n IN (SELECT v FROM child)")),
             (
-                "CREATE TABLE node (id INTEGER PRIMARY KEY, up REFERENCES node ON DELETE SET NULL)",
-                "step s {\n  source node\n  filter once { up < 5 }\n  each chunk { DELETE FROM node }\n}".to_owned(),
+                "CREATE TRIGGER pass_on AFTER UPDATE OF at ON t BEGIN UPDATE t SET n = 0 WHERE id = new.up; END",
+                "step s {\n  source t\n  filter once { n > 2 }\n  each chunk { UPDATE t SET at = NULL }\n}".to_owned(),
             ),
         ],
         Rule::KeyChange => vec![

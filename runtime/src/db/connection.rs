@@ -106,7 +106,7 @@ pub trait ServerSession {
     /// Has all the statements of the next transaction that writes see the database as its first does.
     fn use_one_snapshot(&mut self);
 
-    /// Lets the open transaction's statements take any time, unless the job has set a limit itself.
+    /// Lets the open transaction's statements take any time. It is for those that cannot be cut up, and keep no writer out.
     fn lift_time_limit(&mut self);
 
     /// Gathers statistics on a table of rowmill's own that has just been filled.

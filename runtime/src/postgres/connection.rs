@@ -446,9 +446,7 @@ impl ServerSession for PostgresConnection {
     }
 
     fn lift_time_limit(&mut self) {
-        if self.setting("statement_timeout").is_none() {
-            self.session.queue("SET LOCAL statement_timeout = 0");
-        }
+        self.session.queue("SET LOCAL statement_timeout = 0");
     }
 
     fn analyze(&mut self, table: &str) -> Result<(), Fault> {

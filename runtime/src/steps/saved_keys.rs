@@ -79,7 +79,7 @@ impl<'a> SavedRows<'a> {
 
     /// Saves all the rows that pass a filter, from one snapshot.
     pub fn save_all(&self, connection: &mut dyn Connection, filter: &str) -> Result<(), Fault> {
-        // A sort or a join cannot be cut into statements that would each fit the role's limit. This one locks no row.
+        // A sort or a join cannot be cut into statements that would each fit a time limit.
         if let Some(session) = connection.server_session() {
             session.lift_time_limit();
         }

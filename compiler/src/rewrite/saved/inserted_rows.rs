@@ -91,10 +91,7 @@ fn numbering(target: &Table) -> Key {
 /// The query, for the source rows that pass the step's filters. Absent if those have no one place in it.
 fn filtered_query(written: &Written, query: &Query) -> Option<String> {
     let sql = written.sql;
-    let mut edits = vec![
-        Edit::new(Span::new(0, query.span.start), String::new()),
-        Edit::new(Span::new(query.span.end, sql.text.len()), String::new()),
-    ];
+    let mut edits = vec![Edit::new(Span::new(0, query.span.start), String::new())];
     if written.source.filter().is_some() || written.source.filters.once.is_some() {
         let access = &written.effects.batch_accesses[0];
         if query.compound.is_some() || access.nullable_source.is_some() || written.has_cte_that_hides_tables() {
@@ -110,7 +107,15 @@ fn filtered_query(written: &Written, query: &Query) -> Option<String> {
             }
             None => edits.push(Edit::new(Span::at(core.condition_at), format!("\nWHERE {filter}"))),
         }
+        // The filter may lead the planner to an index, whose order must not show in the result.
+        let is_row_by_row = query.order_by.is_empty() && access.operators().next().is_none();
+        if is_row_by_row && order::reason_of_step(written.effects).is_some() {
+            let prefix = format!("{}.", sql.dialect.ident(item.label()?));
+            let order = format!("\nORDER BY {}", written.source.keyed.key.order_by(&prefix));
+            edits.push(Edit::new(Span::at(query.span.end), order));
+        }
     }
+    edits.push(Edit::new(Span::new(query.span.end, sql.text.len()), String::new()));
     Some(sql.edited(edits).text)
 }
 
