@@ -59,7 +59,7 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
         Rule::SharedTarget => vec![("", each("DELETE FROM other WHERE a IN (SELECT n FROM {{ chunk }}); INSERT INTO other SELECT id, n, 0 FROM t"))],
         Rule::ForeignKey => vec![(SELF_KEY, "step s {\n  source node\n  each chunk { DELETE FROM node }\n  catch up\n}".to_owned()), ("", each("DELETE FROM t; DELETE FROM owner WHERE id IN (SELECT owner_id FROM {{ chunk }})"))],
         Rule::RowOrder => vec![
-            ("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n")),
+            ("", each("INSERT INTO other (a) SELECT id FROM t").replace("source t", "source t by n").replace("chunk 3 rows", "chunk by { SELECT 2 }")),
             (CHILD_LOG, each("DELETE FROM child WHERE t_id IN (SELECT id FROM {{ chunk }})")),
             ("CREATE TABLE tag (t_id INTEGER, name UNIQUE)", each("UPDATE OR IGNORE tag SET name = 0 WHERE t_id IN (SELECT id FROM {{ chunk }})")),
         ],

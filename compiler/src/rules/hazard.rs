@@ -29,8 +29,10 @@ pub(crate) struct Hazard {
 pub(crate) enum Cause {
     /// This operator needs all rows at once.
     WholeResult(Operator),
-    /// A trigger or a function may change a column of the key in whose order the step reads its source.
-    CodeChangesOrderKey,
+    /// The step may change a column after `by`.
+    ChangesOrderKey,
+    /// The order of `by` would show in the result.
+    OrderOfBy,
 }
 
 impl Hazard {

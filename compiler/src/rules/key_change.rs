@@ -1,7 +1,7 @@
 //! A step must not change the source's key, or insert into the source: rows would land in key ranges that are yet to
 //! come, and be met again.
 
-use super::hazard::USE_ONCE;
+use super::hazard::{SAVE_ALONE, USE_ONCE};
 use super::{Cause, Hazard, RuleInput, WorkKind};
 use crate::base::rule::Rule;
 use crate::effects::{Impact, OpaqueCode, Write};
@@ -31,7 +31,10 @@ fn write_to_source(input: &RuleInput, write: &Write) -> Option<Hazard> {
     }
     let in_order_key = input.key.names().find(|column| write.updates(column));
     let column = in_order_key.or_else(|| input.row_key.names().find(|column| write.updates(column)))?;
-    let help = if input.row_key.names().any(|name| name == column) {
+    let is_of_row_key = input.row_key.names().any(|name| name == column);
+    let help = if is_of_row_key && write.is_direct() {
+        format!("{SAVE_ALONE}; or {USE_ONCE}")
+    } else if is_of_row_key {
         format!("copy the rows to a new table with their new keys, or {USE_ONCE}")
     } else {
         "`by` walks by all the columns of the index that it starts; leave it out, or name other columns".to_owned()
@@ -39,10 +42,7 @@ fn write_to_source(input: &RuleInput, write: &Write) -> Option<Hazard> {
     let source = input.source.sql();
     let message = format!("this statement changes `{column}`{}, by which the step walks `{source}`", write.via);
     let hazard = Hazard::new(Rule::KeyChange, write.span, message).label(MET_AGAIN).help(help);
-    if in_order_key.is_some() && write.via.is_trigger_or_function() {
-        return Some(hazard.caused_by(Cause::CodeChangesOrderKey));
-    }
-    Some(hazard)
+    Some(if is_of_row_key { hazard } else { hazard.caused_by(Cause::ChangesOrderKey) })
 }
 
 /// SQL that is built at run time may be for any table, so the name of a column of the key is enough.
@@ -60,7 +60,7 @@ fn opaque_change_of_by(input: &RuleInput) -> Option<Hazard> {
     let code = input.effects.first_opaque(Impact::ChangesOwnRow)?;
     let message = format!("rowmill cannot see whether {} changes these columns", code.description);
     let hazard = Hazard::new(Rule::KeyChange, by.span, message)
-        .caused_by(Cause::CodeChangesOrderKey)
+        .caused_by(Cause::ChangesOrderKey)
         .label(MET_AGAIN)
         .help("leave `by` out, or if it leaves them alone say `allow key_change \"…\"`");
     Some(hazard)
@@ -75,8 +75,7 @@ mod tests {
     fn a_column_may_only_change_if_the_step_does_not_go_by_it() {
         let job = TestJob::new();
         job.each("orders", "UPDATE orders SET id = id + 1000").assert_saved_for(Rule::KeyChange, "changes `id`");
-        job.each("orders by placed", "UPDATE orders SET placed = 0")
-            .assert_saved_for(Rule::KeyChange, "changes `placed`");
+        job.each("orders by placed", "UPDATE orders SET placed = 0").assert_unsaved();
         job.each("orders", "UPDATE orders SET placed = 0").assert_unsaved();
     }
 

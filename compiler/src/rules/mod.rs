@@ -14,7 +14,7 @@ mod other_rows;
 mod outer_join;
 mod own_where;
 pub(crate) mod repoint;
-mod row_order;
+pub(crate) mod row_order;
 pub(crate) mod row_security;
 pub(crate) mod self_read;
 mod shared_target;

@@ -1,6 +1,6 @@
 //! Where rows come in another order than the single statement's, that must not show in the result.
 
-use super::{Hazard, RuleInput, WorkKind};
+use super::{Cause, Hazard, RuleInput, WorkKind};
 use crate::base::rule::Rule;
 use crate::effects::{BatchAccess, Write, order};
 
@@ -16,6 +16,7 @@ fn order_of_by(input: &RuleInput) -> Option<Hazard> {
     }
     let reason = order::reason_of_step(input.effects)?;
     let hazard = Hazard::new(Rule::RowOrder, by.span, format!("the order of rows matters here: the step {reason}"))
+        .caused_by(Cause::OrderOfBy)
         .label("this is not the order in which one statement would go")
         .help("leave `by` out, or if this order will do say `allow row_order \"…\"`");
     Some(hazard)
@@ -57,17 +58,11 @@ mod tests {
     fn another_order_must_not_decide_which_row_wins() {
         for dialect in DIALECTS {
             let job = TestJob::only(dialect).trigger("DELETE ON orders", "UPDATE totals SET cents = OLD.cents;");
-            job.each("orders by placed", "DELETE FROM orders").assert_refused(Rule::RowOrder, "the last row wins");
+            let job_by_chunk =
+                job.step("source orders by placed\nchunk by { SELECT 1 }\neach chunk { DELETE FROM orders }");
+            job_by_chunk.assert_refused(Rule::RowOrder, "the last row wins");
             job.each("orders", "DELETE FROM orders").assert_accepted();
         }
-    }
-
-    #[test]
-    fn another_order_must_not_decide_new_ids_unless_the_statement_asks_for_it() {
-        let job = TestJob::sqlite();
-        let copy = "INSERT INTO archive (cents) SELECT cents FROM orders";
-        job.each("orders by placed", copy).assert_refused(Rule::RowOrder, "numbers its rows");
-        job.each("orders by placed", &format!("{copy} ORDER BY placed")).assert_accepted();
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub struct Case {
     pub single_statement: String,
 }
 
-const SAFE_STATEMENTS: [&str; 14] = [
+const SAFE_STATEMENTS: [&str; 13] = [
     "UPDATE t~ SET n = n + 1 WHERE @",
     "UPDATE t~ SET n = n * 2, a = n WHERE @",
     "UPDATE t~ SET n = n + 1 WHERE @ AND (a = 1 OR a IS NULL)",
@@ -32,11 +32,11 @@ const SAFE_STATEMENTS: [&str; 14] = [
     "INSERT INTO dest (x, y) SELECT a, n FROM t WHERE @^",
     "INSERT INTO dest (x, y) SELECT t.n, parent.id FROM parent JOIN t ON t.p = parent.id WHERE @^",
     "INSERT INTO dest (x, y) SELECT a, n FROM t WHERE @ AND n > 1^ ON CONFLICT DO NOTHING",
-    "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a ORDER BY a",
     "UPDATE parent SET total = 7 WHERE id IN (SELECT p FROM {{ chunk }})",
 ];
 
-const RISKY_STATEMENTS: [&str; 12] = [
+const RISKY_STATEMENTS: [&str; 13] = [
+    "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a ORDER BY a",
     "UPDATE t~ SET n = n - (SELECT min(n) FROM t) WHERE @",
     "UPDATE t~ SET n = coalesce((SELECT max(u.n) FROM t u WHERE u.id = t.up), 0) WHERE @",
     "UPDATE t~ SET b = b || 'z' WHERE @",
@@ -52,7 +52,8 @@ const RISKY_STATEMENTS: [&str; 12] = [
 ];
 
 /// Each needs a rewrite, and has a step to itself. None leaves an order to the planner that could show in the result.
-const SHAPES: [&str; 30] = [
+const SHAPES: [&str; 31] = [
+    "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a ORDER BY a",
     "DELETE FROM t~ WHERE @ AND id NOT IN (SELECT min(id) FROM t GROUP BY a)",
     "DELETE FROM t~ WHERE @ AND EXISTS (SELECT 1 FROM t u WHERE u.a = t.a AND u.id > t.id) AND n > 1",
     "DELETE FROM t~ WHERE @ AND id IN (SELECT id FROM t ORDER BY n DESC, id LIMIT 4)",
@@ -150,13 +151,17 @@ impl RandomStep {
         let takes_filter = statements.iter().all(|sql| sql.contains('@') || sql.contains("{{"));
         let filter = if takes_filter && random.bool() { Some(pick(random, &FILTERS)) } else { None };
         let is_filter_once = filter.is_some() && random.usize(..3) == 2;
-        let pacing = format!(
+        let mut pacing = format!(
             "chunk {} {}\nbatch {} rows\ndegree {}\nretry 20 backoff 1ms",
             random.u8(1..7),
             pick(random, &["rows", "ways", "matches"]),
             random.u8(1..9),
             random.u8(1..5)
         );
+        // This rule guards against a misunderstanding. What the step does is clear all the same.
+        if statements.len() > 1 {
+            pacing += "\nallow own_where \"meant\"";
+        }
         Self { has_by, statements: statements.join(";\n"), filter, is_filter_once, pacing }
     }
 

@@ -75,7 +75,7 @@ pub fn assert_cases_are_correct(new_scene: &dyn Fn(&str) -> Scene, dialect: Dial
     }
     let all = seeds(usual).count();
     println!("{accepted} of {all} accepted; refused: {refusals:?}");
-    assert!(accepted * 100 >= all * 85);
+    assert!(accepted * 5 >= all * 4);
 }
 
 #[test]

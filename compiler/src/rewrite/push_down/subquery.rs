@@ -3,6 +3,7 @@
 use super::Pushed;
 use crate::catalog::{Catalog, Column, Table, TableKind};
 use crate::generate::pushed_bounds::{JoinedColumn, PushedBounds, WindowPartition};
+use crate::job::template::BATCH;
 use crate::sql::Sql;
 use crate::sql::tree::{Call, ColumnName, Cte, Expr, FromItem, Item, ItemKind, Output, Query, Relation, Select};
 
@@ -102,7 +103,10 @@ impl<'a> Pusher<'a> {
                 None
             };
         }
-        let table = self.catalog.table(core.from[item].table()?).filter(|table| table.kind == TableKind::Ordinary)?;
+        let table = self.catalog.table(core.from[item].table()?)?;
+        if table.kind != TableKind::Ordinary || table.name == BATCH {
+            return None;
+        }
         let column = table.column(&name.name).filter(|column| self.compares_alike(column, source_column))?;
         let keeps_nulls = keeps_nulls && (!column.not_null || core.is_nullable(item));
         let mut searched_columns = vec![column.name.clone()];
