@@ -11,9 +11,6 @@
 --           order_lines (delete; delete through a foreign key), orders (delete)
 --   paced   chunk 4 ways, degree auto, retry 3 backoff 1s
 
--- The batch's bounds are repeated inside the query of "temp".rowmill_batch, so that no batch reads all
--- of that.
-
 -- A destination that is missing is made.
 CREATE TABLE IF NOT EXISTS archive.orders (
   id INTEGER,
