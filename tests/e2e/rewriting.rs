@@ -140,6 +140,39 @@ pub fn assert_try_shows_the_saved_rows(new_scene: NewScene) {
     assert_eq!(scene.db.contents(), before);
 }
 
+pub fn assert_summary_of_large_source_is_worked_out_once(new_scene: NewScene) {
+    let setup = counters(12_000);
+    let ranks = |partition: &str| {
+        let ranked = format!("SELECT id, row_number() OVER ({partition} ORDER BY id DESC) AS place FROM t");
+        format!("UPDATE t SET n = r.place FROM ({ranked}) r WHERE r.id = t.id")
+    };
+    for (group, statement, is_saved) in [
+        ("id % 3", ranks("PARTITION BY v"), true),
+        ("id / 3", ranks("PARTITION BY v"), false),
+        ("id / 3", ranks(""), true),
+    ] {
+        let scene = new_scene(&format!("{setup} UPDATE t SET v = {group}"));
+        let wanted = scene.db.contents_after(&statement);
+        scene.step(&format!("source t\neach chunk {{ {statement} }}\nchunk 3 ways")).run("--max-chunks 1").exits(3);
+        assert_eq!(scene.query("SELECT count(*) FROM rowmill_object WHERE name LIKE '%picks%'") == "1", is_saved);
+        scene.run("").exits(0);
+        assert!(scene.db.contents() == wanted, "{statement}");
+    }
+}
+
+#[test]
+fn a_summary_of_a_large_source_is_worked_out_once() {
+    assert_summary_of_large_source_is_worked_out_once(&Scene::new);
+}
+
+#[test]
+fn new_rows_with_generated_ids_may_refer_to_older_ones() {
+    let tree =
+        "CREATE TABLE tree (id INTEGER PRIMARY KEY, up INTEGER REFERENCES tree); INSERT INTO tree VALUES (1, NULL)";
+    let insert = "INSERT INTO tree (up) SELECT nullif(id % 2, 0) FROM t ORDER BY id DESC";
+    Scene::new(&(counters(9) + tree)).step(&each(insert)).run_matches("", insert);
+}
+
 #[test]
 fn a_saved_row_that_has_changed_in_a_column_that_matters_is_skipped() {
     assert_changed_rows_are_skipped(&Scene::new);

@@ -37,8 +37,10 @@ pub struct ChunkedStep {
     pub rewrites: Vec<String>,
     /// The indexes without which each batch would read the whole of a table.
     pub job_indexes: Vec<Arc<JobIndex>>,
-    /// For an aggregate, the same step as one that saves its whole result first, which suits many groups; and the reverse.
+    /// The same step as one that saves its result first, where that is quicker on some data; and the reverse.
     pub other_form: Option<Arc<ChunkedStep>>,
+    /// For such a form of an `UPDATE`, a query that gives a row if the data is of that kind.
+    pub suits_if: Option<String>,
 }
 
 /// What each batch does with its rows.

@@ -313,19 +313,28 @@ impl SavedKeysTable<'_> {
         )
     }
 
-    /// The position and the row key of each saved row of a segment that the source still has, and [`KEYS`] does not.
+    /// The position and the row key of each saved row of a segment that the source may still have, and [`KEYS`] does not.
     pub fn find_changed(&self, segment: &Segment) -> String {
         let (order, row_key) = (&self.keyed.key, self.saved_row_key());
+        let KeyedSource { table, row_key: source_key, .. } = self.source;
+        // A row with no key that has been updated cannot be told from one that is gone.
+        let is_still_there = if source_key.is_by_storage() {
+            String::new()
+        } else {
+            format!(
+                " AND EXISTS (SELECT 1 FROM {} AS s WHERE {})",
+                table.sql(),
+                source_key.equals("s.", saved_key_part)
+            )
+        };
         format!(
-            "SELECT {}, {} FROM {} AS p WHERE {} AND NOT EXISTS (SELECT 1 FROM {KEYS} AS listed WHERE {}) \
-             AND EXISTS (SELECT 1 FROM {} AS s WHERE {}) ORDER BY {}",
+            "SELECT {}, {} FROM {} AS p WHERE {} AND NOT EXISTS (SELECT 1 FROM {KEYS} AS listed WHERE {}){is_still_there} \
+             ORDER BY {}",
             order.bound("p."),
             row_key.bound("p."),
             self.name(),
             order.condition("p.", segment),
             row_key.equals("listed.", saved_key_part),
-            self.source.table.sql(),
-            self.source.row_key.equals("s.", saved_key_part),
             order.order_by("p.")
         )
     }

@@ -151,9 +151,15 @@ fn write_once(page: &mut Page, once: &Once) {
 /// The listing is the same whichever form a run has chosen.
 fn write_forms(page: &mut Page, chunked: &ChunkedStep) {
     let Some(other) = chunked.other_form.as_deref() else { return write_chunked(page, chunked) };
-    let (split, saved) = if chunked.saved_result().is_some() { (other, chunked) } else { (chunked, other) };
-    write_chunked(page, split);
-    page.paragraph("If a sample of a large source shows many groups, the merge would be long, and the step goes as follows instead.");
+    let (first, saved) = if chunked.saved_result().is_some() { (other, chunked) } else { (chunked, other) };
+    write_chunked(page, first);
+    match &saved.suits_if {
+        Some(query) => {
+            page.paragraph("If this gives a row when the run starts, those batches would be slow, and the step goes as follows instead.");
+            page.sql([query]);
+        }
+        None => page.paragraph("If a sample of a large source shows many groups, the merge would be long, and the step goes as follows instead."),
+    }
     write_chunked(page, saved);
 }
 
@@ -211,7 +217,7 @@ fn write_saved_keys(page: &mut Page, chunked: &ChunkedStep) {
     let keyed = &chunked.keyed;
     let how = if chunked.filter_once().is_some() { "from one snapshot" } else { "in short batches" };
     let sorted = chunked.groups().map(|groups| format!(" sorted by {},", groups.columns(""))).unwrap_or_default();
-    page.paragraph(&if keyed.row_key.is_by_storage() {
+    page.paragraph(&if keyed.row_key.is_by_storage() && chunked.filter_once().is_none() {
         format!(
             "First the places of these rows are saved, from one snapshot, since they have no key. Each batch lists its \
              share in {KEYS}, and fails if one of them has changed or gone since."

@@ -10,10 +10,11 @@ pub(crate) mod plain_text;
 pub(crate) mod push_down;
 mod row_key_order;
 mod saved;
+mod saved_condition;
 pub(crate) mod saved_filter;
 
 use self::aggregate::SplitAggregate;
-pub(crate) use self::saved::{SavedStatement, saved_statement};
+pub(crate) use self::saved::{SavedStatement, saved_statement, saved_summary};
 use crate::analyse::{Block, Checked, Context, Source};
 
 /// A step that is ready to be judged.
@@ -36,7 +37,7 @@ pub(crate) enum RewrittenWork {
 
 /// The rewrites, in the order in which they are tried. Each gets what the one before has made.
 const REWRITES: &[fn(&mut Context, Rewritten) -> Rewritten] =
-    &[row_key_order::rewrite, saved_filter::rewrite, aggregate::rewrite, saved::rewrite];
+    &[row_key_order::rewrite, saved_condition::rewrite, saved_filter::rewrite, aggregate::rewrite, saved::rewrite];
 
 pub(crate) fn rewrite(context: &mut Context, source: Source, block: Block) -> Rewritten {
     let mut step = Rewritten { source, block, work: RewrittenWork::Statements };

@@ -77,7 +77,13 @@ fn breaks_between_batches(input: &RuleInput, key: &ForeignKey, child: &Write, pa
     let parent_may_go_first =
         parent_removes_key && child_removes_reference && !(are_joined_by_key && parent.lineage.is_joined());
 
-    let parent_adds_key = parent.is_insert() || parent_changes_key;
+    // A statement cannot know the ids that the database is yet to give to its own rows.
+    let is_generated = |pair: &ColumnPair| {
+        matches!(&parent.kind, WriteKind::Insert { columns } if !columns.contains(&pair.parent))
+            && parent.generates_ids()
+    };
+    let refers_to_older_rows = std::ptr::eq(child, parent) && pairs.iter().any(is_generated);
+    let parent_adds_key = (parent.is_insert() && !refers_to_older_rows) || parent_changes_key;
     let is_returned = |pair: &ColumnPair| {
         let values = &input.effects.batch_accesses[child.statement].returned_values;
         values.iter().any(|value| {

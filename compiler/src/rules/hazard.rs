@@ -9,8 +9,8 @@ use crate::effects::Operator;
 pub(super) const USE_ONCE: &str = "run it in one go with `once { … }`";
 
 /// The way out that a rewrite opens.
-pub(super) const SAVE_ALONE: &str = "give the statement a step of its own, with its conditions in its WHERE and no `{{ chunk }}` or \
-                                     `catch up`, so that rowmill can save its result first";
+pub(super) const SAVE_ALONE: &str = "write it as a plain INSERT, UPDATE or DELETE of whole columns, in a step of its own \
+                                     with no `{{ chunk }}` or `catch up`, so that rowmill can save its result first";
 
 /// One place where a step breaks a rule. The texts are only for the user: code goes by `rule` and `cause`.
 #[derive(Debug)]

@@ -49,15 +49,14 @@ fn changes_last_write(input: &RuleInput, write: &Write) -> bool {
 
 /// `SET place = place + 1` passes as a single statement under a deferrable unique key, but not at the end of a batch.
 fn shifted_key(input: &RuleInput, write: &Write) -> Option<Hazard> {
-    // Saved values come from other rows, as when places are numbered anew.
-    let may_shift = |value: &NewValue| {
-        *value == NewValue::Incremented || (*value == NewValue::Unknown && input.kind == WorkKind::SavedChange)
-    };
+    // A value that is drawn for each row is none that another row has now.
+    let is_drawn = !input.effects.random_calls.is_empty() && input.kind != WorkKind::SavedChange;
+    let may_shift = |value: &NewValue| *value == NewValue::Incremented || (*value == NewValue::Unknown && !is_drawn);
     let is_shifted = |column: &String| {
         write.kind.changes().iter().any(|change| change.column == *column && may_shift(&change.value))
     };
     let index = write.table.indexes.iter().find(|index| index.deferrable && index.depends_on.iter().any(is_shifted))?;
-    let message = format!("this shifts the values of the deferrable unique key `{}`", index.name);
+    let message = format!("this may shift the values of the deferrable unique key `{}`", index.name);
     let hazard = Hazard::new(Rule::OtherRows, write.span, message)
         .label("they would clash with those of the next batch")
         .help(format!("if they move clear of all the old ones, say `allow other_rows \"…\"`; or {USE_ONCE}"));

@@ -40,6 +40,7 @@ pub(super) fn step(source: &Source, effects: &Effects, action: ChunkAction) -> C
         rewrites: source.rewrites.clone(),
         job_indexes: Vec::new(),
         other_form: None,
+        suits_if: None,
     }
 }
 

@@ -11,8 +11,9 @@ use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{BoundedSql, ChunkAction, ChunkedStep};
 use crate::job::pacing::{Chunking, OnError};
 use crate::judge::Judge;
+use crate::rewrite::push_down::Pushed;
 use crate::rewrite::{self, Rewritten, RewrittenWork, SavedStatement, plain_text, push_down};
-use crate::rules::{self, RuleInput, WorkKind};
+use crate::rules::{self, Hazard, RuleInput, WorkKind};
 use crate::sql::Sql;
 
 pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source, sql: &Sql) -> Checked<ChunkedStep> {
@@ -40,13 +41,22 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
             (source, block)
         }
     };
+    let saved_summary = saved_summary_form(context, &source, &block);
     let pushed = push_down::apply(context, &mut source, &mut block);
     let mut step = generate(context, &source, &block)?;
+    if let Some(saved) = saved_summary
+        && let Some(query) = repeated_work_query(&source, &pushed)
+    {
+        step.other_form = Some(Arc::new(ChunkedStep { suits_if: Some(query), ..saved }));
+    }
 
     if step.batch.is_some() && row_lock(&source, &block) == RowLock::Held {
         judge.row_locks(&source);
     }
-    job_indexes::add(context, judge, &mut step, &block.effects, &pushed);
+    // Without bounds inside it, the statement only runs as it stands on a small table.
+    if step.other_form.is_none() || !pushed.is_empty() {
+        job_indexes::add(context, judge, &mut step, &block.effects, &pushed);
+    }
     Ok(step)
 }
 
@@ -102,6 +112,46 @@ fn saved_form(context: &mut Context, source: &Source, written: &Block) -> Option
     let step = generate_saved_insert(&source, &block);
     generated::validate(context.catalog, &step, source.span).ok()?;
     Some(step)
+}
+
+/// An `UPDATE` from a summary of its own source, as a step that saves its values first.
+fn saved_summary_form(context: &mut Context, source: &Source, written: &Block) -> Option<ChunkedStep> {
+    let step = context.step();
+    if source.saved_result.is_some() || source.has_chunk_by || step.pacing.on_error != OnError::Stop {
+        return None;
+    }
+    let SavedStatement { source, block, kind } = rewrite::saved_summary(context, source, written)?;
+    let is_refused = |hazard: Hazard| !step.allows(hazard.rule);
+    let locks_hide_rows = source.table.row_security.as_ref().is_some_and(|security| security.locks_hide_rows);
+    let has_hazard = rules::hazards(&RuleInput::new(context, &source, &block.effects, kind)).any(is_refused);
+    if has_hazard || locks_hide_rows || source.table.is_distributed {
+        return None;
+    }
+    let step = generate(context, &source, &block).ok()?;
+    generated::validate(context.catalog, &step, source.span).ok()?;
+    Some(step)
+}
+
+/// A query that gives a row if each batch would work out far more of such a summary than its own share. Absent if its
+/// bounds rule that out.
+fn repeated_work_query(source: &Source, pushed: &[Pushed]) -> Option<String> {
+    const LARGE_TABLE: u64 = 10_000;
+    const SAMPLED_ROWS: u64 = 200;
+    const MOST_ROWS_READ_FOR_ONE: u64 = 16;
+    let table = source.table.sql();
+    let Some(Pushed { bounds, .. }) = pushed.first() else {
+        return Some(format!("SELECT 1 FROM {table} LIMIT 1 OFFSET {LARGE_TABLE}"));
+    };
+    let joined = &bounds.joined.source_column;
+    let column = match &bounds.partition {
+        Some(partition) => partition.column.clone(),
+        None if source.keyed.key.names().next() == Some(joined) => return None,
+        None => source.table.dialect.ident(joined),
+    };
+    let sample =
+        format!("SELECT {column} FROM {table} ORDER BY {} LIMIT {SAMPLED_ROWS}", source.keyed.key.order_by(""));
+    let many = SAMPLED_ROWS * MOST_ROWS_READ_FOR_ONE;
+    Some(format!("SELECT 1 FROM {table} WHERE {column} IN ({sample}) OR {column} IS NULL LIMIT 1 OFFSET {many}"))
 }
 
 /// The statement reads its rows from the batch's list, and so needs no bounds.

@@ -6,7 +6,7 @@ use rowmill_compiler::job::{Attachment, Job};
 use rowmill_compiler::program::StepProgress;
 use rowmill_compiler::{Program, Rendered};
 
-use super::aggregate_form;
+use super::step_form;
 use crate::base::{Error, Request, destination_file};
 use crate::db::Setup;
 use crate::engine::{Engine, Fingerprints, SchemaScope};
@@ -55,7 +55,7 @@ pub fn with_schema(
     let progress: Vec<_> = steps.iter().map(StepRecord::progress).collect();
     // What is wrong with a file or a setting is said best by the compiler, so its error comes first.
     let mut program = program(engine, request, rendered, setup, &progress)?;
-    aggregate_form::choose(engine, setup, &mut program, steps);
+    step_form::choose(engine, setup, &mut program, steps);
     Ok(Compilation { program, schema: schema? })
 }
 

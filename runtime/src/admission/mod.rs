@@ -4,12 +4,12 @@
 pub(crate) mod abandon;
 mod admit;
 mod admitted;
-pub(crate) mod aggregate_form;
 mod amendment;
 mod checks;
 pub mod compile;
 pub mod online;
 mod reload;
+pub(crate) mod step_form;
 mod step_name;
 mod values;
 

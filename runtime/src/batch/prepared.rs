@@ -110,8 +110,10 @@ pub fn apply(
         all.changed += applied.changed;
         all.left_alone.add(applied.left_alone);
     }
-    let keyed = &step.compiled().keyed;
-    if keyed.row_key.is_by_storage() && (all.left_alone.gone > 0 || !all.left_alone.changed.is_empty()) {
+    let chunked = step.compiled();
+    let keyed = &chunked.keyed;
+    let skips_changed_rows = chunked.filter_once().is_some() || chunked.saved_result().is_some();
+    if keyed.row_key.is_by_storage() && !skips_changed_rows && !all.left_alone.changed.is_empty() {
         return Err(FaultKind::Data.fault(format!(
             "a row of `{}` has been changed, deleted or moved since the step began, and with no key it cannot be found \
              again; an index on columns that the step leaves alone would let a new run go by that",

@@ -6,7 +6,7 @@ use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
-use crate::admission::{aggregate_form, compile, online};
+use crate::admission::{compile, online, step_form};
 use crate::base::{Error, Fault, FaultKind, Request};
 use crate::chunking::planner::Planner;
 use crate::chunking::{approach, seek};
@@ -31,7 +31,7 @@ pub fn compile<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compile
     let now = engine.now()?;
     let setup = Setup::for_job(request, &rendered, &now);
     let mut program = compile::program(engine, request, &rendered, &setup, &[])?;
-    aggregate_form::choose(engine, &setup, &mut program, &[]);
+    step_form::choose(engine, &setup, &mut program, &[]);
     Ok(Compiled { rendered, program, now, stored_steps: None })
 }
 
@@ -54,7 +54,7 @@ pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compi
     let now = run.started_at;
     let setup = Setup::for_job(request, &rendered, &now);
     let mut program = compile::program(engine, request, &rendered, &setup, &progress)?;
-    aggregate_form::choose(engine, &setup, &mut program, &stored_steps);
+    step_form::choose(engine, &setup, &mut program, &stored_steps);
     Ok(Compiled { rendered, program, now, stored_steps: Some(stored_steps) })
 }
 

@@ -90,3 +90,27 @@ fn duplicates_go_from_a_table_with_no_key() {
         .step(&each(delete))
         .run_matches("", delete);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_duplicate_with_no_key_that_has_changed_is_skipped() {
+    let scene = scene("CREATE TABLE t AS SELECT i % 2 AS n, i FROM generate_series(1, 2000) i");
+    let delete = "DELETE FROM t a USING t b WHERE a.n = b.n AND a.ctid > b.ctid AND b.i < 3";
+    scene.step(&format!("source t\neach chunk {{ {delete} }}\nchunk 3 ways")).run("--max-chunks 1 --degree 1").exits(3);
+    scene.sql("UPDATE t SET n = 5 WHERE i = 1999").run("").exits(4);
+    scene.run("--accept-skipped").exits(0);
+    assert_eq!(scene.query("SELECT i FROM t ORDER BY i"), "1, 2, 1999");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_summary_of_a_large_source_is_worked_out_once() {
+    rewriting::assert_summary_of_large_source_is_worked_out_once(&scene);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn places_under_a_deferrable_key_are_not_numbered_anew_in_batches() {
+    let table = "CREATE TABLE t (id int PRIMARY KEY, place int UNIQUE DEFERRABLE)";
+    scene(table).step(&each("UPDATE t SET place = 10 - id")).run_is_refused("", "error[other_rows]");
+}

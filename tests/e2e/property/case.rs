@@ -52,7 +52,8 @@ const RISKY_STATEMENTS: [&str; 13] = [
 ];
 
 /// Each needs a rewrite, and has a step to itself. None leaves an order to the planner that could show in the result.
-const SHAPES: [&str; 31] = [
+const SHAPES: [&str; 32] = [
+    "DELETE FROM t~ WHERE @ AND id NOT IN (SELECT id FROM t WHERE n = 3 UNION SELECT t_id FROM child WHERE v > 3)",
     "INSERT INTO dest (x, y) SELECT a, sum(n) FROM t WHERE @ GROUP BY a ORDER BY a",
     "DELETE FROM t~ WHERE @ AND id NOT IN (SELECT min(id) FROM t GROUP BY a)",
     "DELETE FROM t~ WHERE @ AND EXISTS (SELECT 1 FROM t u WHERE u.a = t.a AND u.id > t.id) AND n > 1",
@@ -87,7 +88,9 @@ const SHAPES: [&str; 31] = [
     "DELETE FROM child WHERE v IN (SELECT n FROM t)",
 ];
 
-const POSTGRES_SHAPES: [&str; 7] = [
+const POSTGRES_SHAPES: [&str; 9] = [
+    "WITH d AS (DELETE FROM t WHERE @ AND n > 1 AND id NOT IN (SELECT min(id) FROM t GROUP BY a) RETURNING a, n) INSERT INTO dest SELECT * FROM d",
+    "WITH top AS (SELECT a, max(n) AS n FROM t GROUP BY a), d AS (DELETE FROM t USING top WHERE @ AND top.a = t.a AND t.n < top.n RETURNING t.a, t.n) INSERT INTO dest SELECT * FROM d",
     "WITH d AS (DELETE FROM t WHERE @ AND n > 3 RETURNING a, n) INSERT INTO dest SELECT * FROM d",
     "WITH d AS (DELETE FROM t WHERE @ AND n > 3 RETURNING *) INSERT INTO dest SELECT a, count(*) FROM d GROUP BY a",
     "WITH u AS (UPDATE t SET n = n + 1 WHERE @ RETURNING id, n) UPDATE child SET v = u.n FROM u WHERE u.id = child.t_id",

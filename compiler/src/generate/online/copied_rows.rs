@@ -121,6 +121,7 @@ impl RowMapping {
             rewrites: Vec::new(),
             job_indexes: Vec::new(),
             other_form: None,
+            suits_if: None,
             chunk_by: None,
             batch: None,
             search: None,

@@ -55,7 +55,9 @@ fn in_filter(context: &Context, source: &Source) -> Option<Vec<Pushed>> {
     let condition = outline::expression(&sql).ok()?;
     let pusher = Pusher { catalog: &*context.catalog, source: &source.table, sql: &sql, ctes: Vec::new() };
     let source_column = |name: &ColumnName| source.table.column(&name.name);
-    Some(condition.conjuncts().into_iter().filter_map(|term| in_list(&pusher, term, &source_column)).collect())
+    Some(
+        condition.conjuncts().into_iter().filter_map(|term| in_list(&pusher, term, &source_column)).flatten().collect(),
+    )
 }
 
 fn in_statement(
@@ -85,8 +87,8 @@ fn in_statement(
         _ => source.table.column(&name.name),
     };
     let mut all: Vec<_> =
-        core.conjuncts().into_iter().filter_map(|term| in_list(&pusher, term, &source_column)).collect();
-    all.extend((0..core.from.len()).filter_map(|item| in_from(&pusher, core, item, &source_column)));
+        core.conjuncts().into_iter().filter_map(|term| in_list(&pusher, term, &source_column)).flatten().collect();
+    all.extend((0..core.from.len()).filter_map(|item| in_from(&pusher, core, item, &source_column)).flatten());
     Some(all)
 }
 
@@ -95,7 +97,7 @@ fn in_list<'t>(
     pusher: &Pusher,
     term: &[Item],
     source_column: &impl Fn(&ColumnName) -> Option<&'t Column>,
-) -> Option<Pushed> {
+) -> Option<Vec<Pushed>> {
     let (operand, is_negated, subquery) = match term {
         [operand, word, subquery] if word.is("IN") => (operand, false, subquery),
         [operand, not, word, subquery] | [not, operand, word, subquery] if not.is("NOT") && word.is("IN") => {
@@ -115,7 +117,7 @@ fn in_from<'t>(
     core: &Select,
     position: usize,
     source_column: &impl Fn(&ColumnName) -> Option<&'t Column>,
-) -> Option<Pushed> {
+) -> Option<Vec<Pushed>> {
     let item = &core.from[position];
     let derived = pusher.derived_table(item)?;
     let mut terms = core.conjuncts();
@@ -154,6 +156,8 @@ mod tests {
             ("SELECT customer_id AS c, sum(cents) AS n FROM orders GROUP BY customer_id", true),
             ("SELECT customer_id AS c, sum(cents) AS n FROM orders GROUP BY 1, placed", true),
             ("SELECT id AS c, rank() OVER (PARTITION BY placed ORDER BY cents) AS n FROM orders", true),
+            ("SELECT customer_id AS c, cents AS n FROM orders UNION SELECT id, cents FROM archive", true),
+            ("SELECT customer_id AS c, cents AS n FROM orders UNION SELECT id + 1, cents FROM archive", false),
             ("SELECT max(customer_id) AS c, sum(cents) AS n FROM orders GROUP BY placed", false),
             ("SELECT customer_id AS c, sum(cents) AS n FROM orders GROUP BY customer_id LIMIT 3", false),
             ("SELECT customer_id AS c, rank() OVER (ORDER BY sum(cents)) AS n FROM orders GROUP BY customer_id", false),

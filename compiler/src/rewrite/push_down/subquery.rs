@@ -72,8 +72,26 @@ impl<'a> Pusher<'a> {
 
     /// Bounds a query whose result at some position must equal a column of the source. Absent if that could change it, or
     /// would gain nothing.
-    pub fn push(&self, query: &'a Query, position: usize, source_column: &Column, keeps_nulls: bool) -> Option<Pushed> {
-        let [core] = query.cores.as_slice() else { return None };
+    pub fn push(
+        &self,
+        query: &'a Query,
+        position: usize,
+        source_column: &Column,
+        keeps_nulls: bool,
+    ) -> Option<Vec<Pushed>> {
+        let arms = query.cores.iter().map(|core| self.push_into_arm(query, core, position, source_column, keeps_nulls));
+        Some(arms.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// The same for one `SELECT` of a query.
+    fn push_into_arm(
+        &self,
+        query: &'a Query,
+        core: &'a Select,
+        position: usize,
+        source_column: &Column,
+        keeps_nulls: bool,
+    ) -> Option<Vec<Pushed>> {
         let hides_source = self.ctes.iter().any(|cte| cte.name.eq_ignore_ascii_case(&self.source.name));
         let has_no_from = !self.sql.dialect.significant(&self.sql.text, core.span).first()?.is("SELECT");
         if hides_source || has_no_from || !query.limit.is_empty() || !query.ctes.is_empty() {
@@ -130,7 +148,7 @@ impl<'a> Pusher<'a> {
         };
         let condition = core.condition.as_ref().map(|condition| condition.span);
         let bounds = PushedBounds { condition, condition_at: core.condition_at, joined, partition, keeps_nulls };
-        Some(Pushed { bounds, table: table.clone(), searched_columns })
+        Some(vec![Pushed { bounds, table: table.clone(), searched_columns }])
     }
 
     /// The column that a term of `GROUP BY` or `DISTINCT ON` is, itself or by its position among the results.

@@ -96,15 +96,46 @@ pub(crate) fn saved_statement(
         return Some(Err(Diagnostic::error(message).at(span).help("add `--db` or `--schema`").into()));
     }
     let unsteady = UnsteadyParts::of(&input, Some(0));
-    let written = Written { source, sql, change, effects, unsteady, has_references: is_left(Rule::ForeignKey) };
-    let saved = if change.is_insert() {
-        inserted_rows::save(context, &written)?
+    save(
+        context,
+        &Written { source, sql, change, effects, unsteady, has_references: is_left(Rule::ForeignKey) },
+        reason,
+    )
+}
+
+/// The saved form of an `UPDATE` that is safe as it stands, and takes its values from a window, a grouping or a recursion
+/// over the source and no other table. Absent for any other statement.
+pub(crate) fn saved_summary(context: &mut Context, source: &Source, block: &Block) -> Option<SavedStatement> {
+    let [OutlinedStatement { sql, outline: Statement::Change(change), part: None }] = block.statements.as_slice()
+    else {
+        return None;
+    };
+    let Verb::Update { rows, .. } = &change.verb else { return None };
+    let effects = &block.effects;
+    let input = RuleInput::new(context, source, effects, WorkKind::Statements);
+    let mut own_reads = effects.reads.iter().filter(|read| matches!(read.via, Via::Direct | Via::View(_)));
+    let is_summary = rows.cores[0].from.len() > 1
+        && effects.batch_accesses[0].source_item == Some(0)
+        && sql.tokens().iter().any(|token| token.is_any(&["OVER", "GROUP", "DISTINCT", "UNION"]))
+        && own_reads.all(|read| read.table.overlaps(&source.table));
+    if !is_summary || context.step().pacing.catch_up || !context.catalog.is_complete() || !can_run_ahead(&input) {
+        return None;
+    }
+    let unsteady = UnsteadyParts::of(&input, Some(0));
+    let written = Written { source, sql, change, effects, unsteady, has_references: false };
+    save(context, &written, "would read most of its source for each batch")?.ok()
+}
+
+/// `reason` follows "the statement".
+fn save(context: &mut Context, written: &Written, reason: &str) -> Option<Checked<SavedStatement>> {
+    let saved = if written.change.is_insert() {
+        inserted_rows::save(context, written)?
     } else {
-        changed_rows::save(context, &written)?
+        changed_rows::save(context, written)?
     };
     Some(saved.map(|mut saved| {
         let has_values = saved.source.saved_result.as_ref().is_some_and(|result| !result.values.is_empty());
-        let what = match change.verb {
+        let what = match written.change.verb {
             Verb::Insert { .. } => "The rows to insert are",
             Verb::Update { .. } if has_values => "The rows to update, with their new values, are",
             Verb::Update { .. } => "The rows to update are",

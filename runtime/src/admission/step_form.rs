@@ -1,5 +1,6 @@
-//! Chooses between the two forms of an aggregate. With many groups, partial rows are nearly as many as the source's, and
-//! their merge would hold the write lock for long. A run keeps the form that it has recorded.
+//! Chooses between the two forms of a step, of which one saves its result first. That suits an aggregate with many groups,
+//! whose merge would hold the write lock for long, and an `UPDATE` whose batches would each read most of the table. A run
+//! keeps the form that it has recorded.
 
 use rowmill_compiler::Program;
 use rowmill_compiler::catalog::key::KeyRange;
@@ -8,9 +9,9 @@ use rowmill_compiler::program::StepBody;
 
 use crate::base::Fault;
 use crate::chunking::seek;
-use crate::db::{Connection, Setup};
+use crate::db::{Connection, Setup, params};
 use crate::engine::Engine;
-use crate::records::steps::{StepKind, StepRecord, StepState};
+use crate::records::steps::{StepKind, StepRecord};
 use crate::steps::SAVED_BY_REWRITE;
 
 const SAMPLED_ROWS: u64 = 20_000;
@@ -23,18 +24,26 @@ pub fn choose(engine: &dyn Engine, setup: &Setup, program: &mut Program, records
         if chunked.other_form.is_none() {
             continue;
         }
+        let is_aggregate = matches!(chunked.action, ChunkAction::Aggregate(_));
         let saves_result = match records.get(index).filter(|record| record.kind != StepKind::Unknown) {
-            Some(record) if record.state == StepState::Started => record.types.contains_key(SAVED_BY_REWRITE),
-            Some(record) => record.kind != StepKind::Aggregate,
+            Some(record) if record.key_order.is_some() => record.types.contains_key(SAVED_BY_REWRITE),
+            Some(record) if is_aggregate => record.kind != StepKind::Aggregate,
             // The sample fails if an earlier step is yet to make the source. Any other error is met again by the run.
-            None => {
+            _ => {
                 engine.exists()
-                    && engine.connect(setup).and_then(|mut own| has_many_groups(&mut *own, chunked)).unwrap_or(false)
+                    && engine.connect(setup).and_then(|mut own| is_saving_quicker(&mut *own, chunked)).unwrap_or(false)
             }
         };
         if saves_result {
             chunked.take_other_form();
         }
+    }
+}
+
+fn is_saving_quicker(connection: &mut dyn Connection, chunked: &ChunkedStep) -> Result<bool, Fault> {
+    match chunked.other_form.as_ref().and_then(|saved| saved.suits_if.as_ref()) {
+        Some(query) => connection.exists(query, params![]),
+        None => has_many_groups(connection, chunked),
     }
 }
 
