@@ -50,6 +50,11 @@ pub enum Command {
     /// Start a job, or resume it
     #[command(after_help = EXIT_CODES)]
     Run(Run),
+    /// Take back the last run of an `undoable` job, finished or not
+    #[command(
+        after_help = "Examples:\n  rowmill undo purge_invoices --db shop.db --dry-run\n  rowmill undo purge_invoices --db shop.db"
+    )]
+    Undo(Undo),
     /// Show how jobs stand
     #[command(after_help = "Example:\n  rowmill status purge_invoices --db shop.db --watch")]
     Status(Status),
@@ -183,18 +188,41 @@ pub struct Run {
     /// Bring a rebuild up to its swap, and leave that to the next run
     #[arg(long)]
     pub postpone_swap: bool,
-    /// Stop cleanly after this long, such as 90s or 2h
-    #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
-    pub time: Option<Duration>,
-    /// Stop cleanly after this many chunks
-    #[arg(long, value_name = "N", value_parser = count_up_to(usize::MAX))]
-    pub max_chunks: Option<usize>,
     /// Run one unfinished step or chunk
     #[arg(long, value_name = "STEP[:CHUNK]", value_parser = parse_step_and_chunk)]
     pub only: Option<Only>,
     /// Run a finished step anew, and those after it
     #[arg(long, value_name = "STEP", conflicts_with = "again")]
     pub redo: Option<String>,
+    /// Refuse unless the SQL about to run is that of this file, from `compile`
+    #[arg(long, value_name = "FILE")]
+    pub reviewed: Option<PathBuf>,
+    #[command(flatten)]
+    pub conduct: Conduct,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    /// The job's name, or its file
+    pub job: String,
+    #[command(flatten)]
+    pub databases: Databases,
+    /// Show what would be put back, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub conduct: Conduct,
+}
+
+// The flags that `run` and `undo` share.
+#[derive(Args)]
+pub struct Conduct {
+    /// Stop cleanly after this long, such as 90s or 2h
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse::duration)]
+    pub time: Option<Duration>,
+    /// Stop cleanly after this many chunks
+    #[arg(long, value_name = "N", value_parser = count_up_to(usize::MAX))]
+    pub max_chunks: Option<usize>,
     /// Run the rows and chunks that were skipped
     #[arg(long)]
     pub retry_skipped: bool,
@@ -210,9 +238,6 @@ pub struct Run {
     /// With many databases, go on to the others after one has failed
     #[arg(long)]
     pub keep_going: bool,
-    /// Refuse unless the SQL about to run is that of this file, from `compile`
-    #[arg(long, value_name = "FILE")]
-    pub reviewed: Option<PathBuf>,
     /// Print only warnings and errors
     #[arg(short, long)]
     pub quiet: bool,

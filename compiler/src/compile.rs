@@ -40,6 +40,9 @@ pub fn compile(
         } else {
             compile_step(&mut context, &mut judge, &mut removed_tables)
         };
+        if progress(index) == StepProgress::Open {
+            judge.irreversible(&context);
+        }
         catalog.end_step();
         diagnostics.extend(judge.into_findings());
         match outcome {
@@ -69,6 +72,7 @@ fn compile_step(context: &mut Context, judge: &mut Judge, removed_tables: &mut V
         StepAction::Chunked(clauses) => {
             steps::chunked::compile(context, judge, clauses).map(Box::new).map(StepBody::Chunked)
         }
+        StepAction::Undo(saved) => steps::undo::compile(context, saved).map(Box::new).map(StepBody::Chunked),
         StepAction::Alter(_) | StepAction::Rebuild(_) => return compile_online_step(context, judge, removed_tables),
     };
     let guards = steps::check::compile_guards(context, judge);
@@ -115,8 +119,20 @@ fn assemble(context: &mut Context, body: StepBody, guards: Guards) -> Step {
     let tables = footprint.tables();
     let has_faulty_pruning = matches!(body, StepBody::Chunked(_))
         && context.catalog.tables().iter().any(|table| table.has_faulty_pruning && tables.contains(&*table.sql()));
+    let mut settings = Vec::from_iter(steps::capture::settings(context));
+    if has_faulty_pruning {
+        settings.push(Setting::no_partition_pruning());
+    }
+    if context.job().undoes().is_some() {
+        settings.extend(steps::undo::settings(context.dialect()));
+    }
     Step {
-        settings: if has_faulty_pruning { vec![Setting::no_partition_pruning()] } else { Vec::new() },
+        settings,
+        capture: if matches!(body, StepBody::Chunked(_) | StepBody::Once(_)) {
+            steps::capture::compile(context)
+        } else {
+            None
+        },
         name: step.name.value.clone(),
         body,
         pacing: step.pacing.clone(),
@@ -160,6 +176,7 @@ fn program(rendered: &Rendered, steps: Vec<Step>, warnings: Vec<Diagnostic>) -> 
         name: job.name.clone(),
         dialect: job.dialect,
         foreign_keys: job.foreign_keys,
+        is_undoable: job.undoable,
         settings: rendered.settings.clone(),
         values: rendered.values.clone(),
         attachments: attachments.collect(),

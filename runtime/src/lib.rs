@@ -4,7 +4,7 @@
 //! Each folder imports only from those below it:
 //!
 //! ```text
-//! commands    run, plan, try, status, pause and tune, forget, query
+//! commands    run, plan, try, status, pause and tune, forget, undo, query
 //! schedule    the scheduler over the DAG, and the coordinator that hands its tasks to worker threads
 //! tasks       a worker's tasks: start a step, run a chunk, ask a gate, finish; and what to do about a fault
 //! batch       a chunk's batches, by one protocol for a single writer and one for many
@@ -48,5 +48,5 @@ pub use self::base::{
 pub use self::commands::forget::forget;
 pub use self::commands::run::{Ending, Outcome, run};
 pub use self::commands::steer::steer;
-pub use self::commands::{plan, query, status, trial};
+pub use self::commands::{plan, query, status, trial, undo};
 pub use self::db::json;

@@ -7,9 +7,11 @@ mod plan;
 mod query;
 mod report;
 mod run;
+mod runs;
 mod status;
 mod steer;
 mod trial;
+mod undo;
 
 use crate::args::{Cli, Command};
 use crate::exit::Exit;
@@ -21,6 +23,7 @@ pub fn execute(cli: &Cli) -> Result<Exit, CommandError> {
         Command::Plan(args) => plan::plan(args),
         Command::Try(args) => trial::trial(args),
         Command::Run(args) => Ok(run::run(args, &cli.load_extension)),
+        Command::Undo(args) => Ok(undo::undo(args, &cli.load_extension)),
         Command::Status(args) => status::status(args),
         Command::Pause(args) => steer::pause(args),
         Command::Unpause(args) => steer::unpause(args),

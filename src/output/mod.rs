@@ -19,3 +19,4 @@ pub mod summary;
 pub mod table;
 pub mod terminal;
 pub mod trial;
+pub mod undo;

@@ -59,6 +59,9 @@ pub fn overview(entries: &[Entry]) -> String {
 
 pub fn details(status: &JobStatus) -> String {
     let mut text = format!("job {}, run {}: {}", status.job, status.run, status.state);
+    if let Some(run) = status.undoes {
+        text += &format!(", as the undo of run {run}");
+    }
     if status.processes > 1 {
         text += &format!(" in {} processes", status.processes);
     }
@@ -77,7 +80,11 @@ pub fn details(status: &JobStatus) -> String {
         text += &format!("  {error}\n");
     }
     if matches!(status.state, State::Interrupted | State::Stopped | State::Failed) {
-        text += "  `rowmill run` carries on from the checkpoints\n";
+        let command = if status.undoes.is_some() { "undo" } else { "run" };
+        text += &format!("  `rowmill {command}` carries on from the checkpoints\n");
+    }
+    if let Some(rows) = status.saved_rows {
+        text += &format!("  saved for `rowmill undo`: {}\n", format::counted(rows, "row"));
     }
     text += "\n";
     text + &table::render("  ", &["step", "state", "chunks", "rows", ""], status.steps.iter().map(step_row))

@@ -1,4 +1,4 @@
-//! What `run` says at its end: how it went, what is committed, and what to do next.
+//! What `run` and `undo` say at their end: how it went, what is committed, and what to do next.
 
 use std::time::Duration;
 
@@ -43,13 +43,31 @@ impl DatabaseResult {
     }
 }
 
+/// What the user can do after a run that has not finished.
+pub struct WaysOn {
+    /// The command that carries on.
+    pub resume: String,
+    /// The one that takes the run back, if its job is `undoable`.
+    pub undo: Option<String>,
+    pub is_repeatable: bool,
+    /// Whether the run is itself an undo.
+    pub is_undo: bool,
+}
+
+impl WaysOn {
+    /// With no end of line.
+    fn undo_offer(&self) -> Option<String> {
+        Some(format!("or take back all that it has done with: {}", self.undo.as_ref()?))
+    }
+}
+
 /// How the job ended on all the databases of one command.
 pub struct Summary {
     pub job: String,
     pub results: Vec<DatabaseResult>,
     /// The number of databases that have no result.
     pub not_started: usize,
-    pub resume_command: String,
+    pub ways_on: WaysOn,
     pub elapsed: Duration,
 }
 
@@ -69,20 +87,23 @@ impl Summary {
 
     /// A failure or a refusal has been shown already, as an error.
     fn one_database(&self, result: &DatabaseResult) -> String {
-        let job = &self.job;
+        let job = self.subject();
         let status = result.status.as_ref();
         let skipped: usize = status.map_or(0, |status| status.steps.iter().map(|step| step.skipped).sum());
         match result.exit {
+            Exit::Finished if result.was_finished_already && self.ways_on.is_undo => {
+                format!("{job} has finished already\n")
+            }
             Exit::Finished if result.was_finished_already => {
-                format!("job {job} has finished already; --again runs it anew\n")
+                format!("{job} has finished already; --again runs it anew\n")
             }
             Exit::Finished if skipped > 0 => {
-                format!("job {job} finished: {}, with {} skipped\n", self.totals(), format::number(skipped))
+                format!("{job} finished: {}, with {} skipped\n", self.totals(), format::number(skipped))
             }
-            Exit::Finished => format!("job {job} finished: {}\n", self.totals()),
-            Exit::Stopped if status.is_some() => format!("job {job} stopped; {}\n", what_is_committed(status)),
+            Exit::Finished => format!("{job} finished: {}\n", self.totals()),
+            Exit::Stopped if status.is_some() => format!("{job} stopped; {}\n", what_is_committed(status)),
             Exit::Skipped => format!(
-                "job {job} went as far as it can, with {} skipped; {}\n",
+                "{job} went as far as it can, with {} skipped; {}\n",
                 format::number(skipped),
                 what_is_committed(status)
             ),
@@ -102,11 +123,16 @@ impl Summary {
             counts.push(format!("{} not started", self.not_started));
         }
         let databases = self.results.len() + self.not_started;
-        let mut text = format!("job {} on {databases} databases: {}; {}\n", self.job, counts.join(", "), self.totals());
+        let mut text =
+            format!("{} on {databases} databases: {}; {}\n", self.subject(), counts.join(", "), self.totals());
         for result in self.results.iter().filter(|result| result.exit != Exit::Finished) {
             text += &format!("  {:<8} {}\n", result.exit.name(), result.db);
         }
         text
+    }
+
+    fn subject(&self) -> String {
+        format!("{}job {}", if self.ways_on.is_undo { "the undo of " } else { "" }, self.job)
     }
 
     fn totals(&self) -> String {
@@ -116,13 +142,14 @@ impl Summary {
     }
 
     fn what_to_do_next(&self) -> String {
-        let command = &self.resume_command;
+        let command = &self.ways_on.resume;
+        let undo = self.ways_on.undo_offer().map(|offer| offer + "\n").unwrap_or_default();
         match self.exit() {
-            Exit::Stopped => format!("carry on with: {command}\n"),
+            Exit::Stopped => format!("carry on with: {command}\n{undo}"),
             Exit::Skipped => format!(
                 "the view rowmill_skipped has each with its error\n\
                 mend them and run: {command} --retry-skipped\n\
-                or go on without them: {command} --accept-skipped\n"
+                or go on without them: {command} --accept-skipped\n{undo}"
             ),
             Exit::Finished | Exit::Refused | Exit::Failed => String::new(),
         }
@@ -130,12 +157,8 @@ impl Summary {
 }
 
 /// The error for a run that has failed: where and why, what is committed, and how to carry on.
-pub fn failure_error(
-    failure: &Failure,
-    status: Option<&JobStatus>,
-    is_repeatable: bool,
-    resume_command: &str,
-) -> CommandError {
+pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, ways_on: &WaysOn) -> CommandError {
+    let resume_command = &ways_on.resume;
     let mut detail = String::new();
     if let Some(found) = &failure.fault.rows {
         let heading: Vec<_> = found.columns.iter().map(String::as_str).collect();
@@ -154,16 +177,19 @@ pub fn failure_error(
         );
     } else if failure.batch.is_some() {
         detail += "\nnot committed: that batch, and what comes after it";
-        if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Pipe) {
+        if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Pipe) && !ways_on.is_undo {
             help += "\nadd --amend if you correct the job file; \
                 `on error skip rows up to N` in the step sets bad rows aside";
         }
     }
-    if let Some(status) = status.filter(|_| is_repeatable) {
+    if let Some(status) = status.filter(|_| ways_on.is_repeatable) {
         let values: Vec<_> = status.parameters.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let with_values = if values.is_empty() { String::new() } else { format!(", with {}", values.join(", ")) };
         detail += &format!("\nthis is run {}{with_values}; no later run starts until it has finished", status.run);
         help += &format!("\nor end it where it stands, and start a new run, with: {resume_command} --abandon");
+    }
+    if let Some(offer) = ways_on.undo_offer() {
+        help += &format!("\n{offer}");
     }
     CommandError::failed(Error::Refused(Refusal { message: failure.to_string(), detail, help }))
 }

@@ -42,4 +42,5 @@ mod statements;
 mod support;
 mod trial;
 mod unattended;
+mod undo;
 mod upkeep;

@@ -85,6 +85,11 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
                 "step s {\n  source child\n  move to child_old\n}".to_owned(),
             ),
         ],
+        Rule::Irreversible => vec![
+            ("", "undoable\nstep s { once { ALTER TABLE t ADD COLUMN note } }".to_owned()),
+            ("CREATE VIRTUAL TABLE words USING fts5(at)", format!("undoable\n{}", each("INSERT INTO words SELECT at FROM t"))),
+            (CHILD_LOG, "undoable\nstep s { once { DELETE FROM child; REPLACE INTO owner (id) VALUES (4) } }".to_owned()),
+        ],
         Rule::DateNumber => vec![("", format!("param day: date = \"2024-01-05\"\n{}", each("DELETE FROM t WHERE n < {{ day }}")))],
         Rule::Swap => vec![("", format!("{COPY}step swap {{ once {{ DROP TABLE t; ALTER TABLE t2 RENAME TO t }} }}")),
             ("CREATE VIEW every AS SELECT * FROM other", "step copy { once { CREATE TABLE kept AS SELECT * FROM every } }\nstep swap { once { DROP TABLE main.OTHER } }".to_owned())],

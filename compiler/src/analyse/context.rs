@@ -7,7 +7,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
 use crate::dialect::Dialect;
-use crate::effects::{Effects, Footprint, Impact};
+use crate::effects::{Changes, Effects, Footprint, Impact};
 use crate::generate::TempTable;
 use crate::job::render::Rendered;
 use crate::job::{Job, Step, StepAction};
@@ -20,11 +20,13 @@ pub(crate) struct Context<'a> {
     pub catalog: &'a mut dyn Catalog,
     /// What the step has been found to touch so far.
     pub footprint: Footprint,
+    /// The same in more detail, if the job is `undoable`.
+    pub changes: Changes,
 }
 
 impl<'a> Context<'a> {
     pub fn new(rendered: &'a Rendered<'a>, index: usize, catalog: &'a mut dyn Catalog) -> Self {
-        Self { rendered, index, catalog, footprint: Footprint::default() }
+        Self { rendered, index, catalog, footprint: Footprint::default(), changes: Changes::default() }
     }
 
     pub fn job(&self) -> &'a Job {
@@ -77,6 +79,9 @@ impl<'a> Context<'a> {
     /// Adds some of the step's SQL to its footprint, with a note for each piece of code that cannot be read.
     pub fn add_to_footprint(&mut self, effects: &Effects) {
         self.footprint.add(effects);
+        if self.job().undoable {
+            self.changes.add(effects);
+        }
         for code in &effects.opaque_code {
             let note = code.warning().replace('`', "");
             if (self.is_chunked() || code.impact == Impact::Anything) && !self.footprint.notes.contains(&note) {

@@ -25,10 +25,11 @@ pub enum Rule {
     SharedArchive,
     WiderAccess,
     Publication,
+    Irreversible,
 }
 
 impl Rule {
-    pub const ALL: [Rule; 23] = [
+    pub const ALL: [Rule; 24] = [
         Self::SelfRead,
         Self::KeyChange,
         Self::WholeResult,
@@ -52,6 +53,7 @@ impl Rule {
         Self::SharedArchive,
         Self::WiderAccess,
         Self::Publication,
+        Self::Irreversible,
     ];
 
     /// The name that follows `allow`.
@@ -80,6 +82,7 @@ impl Rule {
             Self::SharedArchive => "shared_archive",
             Self::WiderAccess => "wider_access",
             Self::Publication => "publication",
+            Self::Irreversible => "irreversible",
         }
     }
 }

@@ -12,6 +12,7 @@ pub(crate) mod memory;
 pub mod stored;
 mod table;
 mod trigger;
+pub(crate) mod upkeep;
 
 use std::rc::Rc;
 use std::sync::Arc;

@@ -49,6 +49,8 @@ pub struct Table {
     pub unsafe_to_write: Option<&'static str>,
     /// Whether the role may delete its rows and update none. It may then lock the whole table, but no row.
     pub is_delete_only: bool,
+    /// Whether the role lacks what it takes to save changes to its rows and to put them back with no trigger firing.
+    pub is_beyond_undo: bool,
     /// Whether it is a view with a check option, a security barrier or the caller's rights.
     pub has_view_options: bool,
     /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.

@@ -5,6 +5,7 @@
 //! only where that is certain.
 
 mod batch_access;
+mod changes;
 mod footprint;
 mod join_path;
 mod opaque_code;
@@ -23,6 +24,7 @@ use std::rc::Rc;
 pub(crate) use self::batch_access::{
     BatchAccess, ChunkUse, Operator, OperatorUse, OrderTerm, QueryBlock, ReturnedValue, TableUse,
 };
+pub(crate) use self::changes::{Changes, TableChanges};
 pub use self::footprint::Footprint;
 use self::join_path::PathFinder;
 pub(crate) use self::join_path::{Lineage, TableColumn};
@@ -155,6 +157,8 @@ pub(crate) struct Effects {
     pub reads_setting: bool,
     /// What `BEFORE` triggers change in rows that are being inserted.
     pub changed_inserts: Vec<Write>,
+    /// The statements that empty a table with no trigger for its rows, such as `TRUNCATE`.
+    pub truncations: Vec<Span>,
     /// The tables that are named in DDL.
     pub altered_tables: Vec<Rc<Table>>,
     /// The code that may do more than its text shows.

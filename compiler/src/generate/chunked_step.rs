@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::undo::Undo;
 use super::{
     Aggregate, BatchRows, BatchTable, BoundedSql, ChangeCheck, DeleteTree, Family, JobIndex, KeyedSource, Move,
     PARTIALS, Pipe, RowSearch, SAVED, SavedKeys, SavedKeysTable, SavedResult, TempTable,
@@ -53,9 +54,33 @@ pub enum ChunkAction {
     Pipe(Pipe),
     /// That of a rebuild. Its last statement copies the rows, and any before it keep rowmill's own tables.
     Copy(Vec<BoundedSql>),
+    /// The source lists the batches of an earlier run, and each is taken back.
+    Undo(Arc<Undo>),
 }
 
 impl ChunkedStep {
+    /// A step that does something with every row of a source, in any order.
+    pub(crate) fn new(keyed: KeyedSource, action: ChunkAction) -> Self {
+        Self {
+            keyed,
+            filter: None,
+            saved_keys: None,
+            chunk_by: None,
+            batch: None,
+            search: None,
+            action,
+            order_reason: None,
+            ends_with_sweep: false,
+            storage_order: None,
+            may_go_by_partition: false,
+            family: None,
+            rewrites: Vec::new(),
+            job_indexes: Vec::new(),
+            other_form: None,
+            suits_if: None,
+        }
+    }
+
     /// The order in which chunks and batches are cut.
     pub fn order(&self) -> &Key {
         self.own_order().unwrap_or(&self.keyed.key)
@@ -73,6 +98,13 @@ impl ChunkedStep {
     /// Whether its batches insert saved rows, and never look at the source.
     pub fn inserts_saved_rows(&self) -> bool {
         self.saved_result().is_some_and(|result| result.numbering.is_some())
+    }
+
+    pub fn as_undo(&self) -> Option<&Undo> {
+        match &self.action {
+            ChunkAction::Undo(undo) => Some(undo),
+            _ => None,
+        }
     }
 
     /// The temporary table that lists a batch's rows, where they were found beforehand.
@@ -191,6 +223,7 @@ impl ChunkedStep {
                 statements.extend(aggregate.deletes.iter().map(fill));
             }
             ChunkAction::Pipe(pipe) => statements.push(fill(&pipe.read)),
+            ChunkAction::Undo(undo) => statements.extend(Undo::statements(&undo.tables.iter().collect::<Vec<_>>())),
         }
         statements
     }

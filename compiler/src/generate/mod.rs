@@ -20,6 +20,7 @@ pub(crate) mod saved_result;
 pub(crate) mod search;
 pub(crate) mod splice;
 mod temp_table;
+pub mod undo;
 
 pub use self::aggregate::{Aggregate, PARTIALS};
 pub use self::batch_table::BatchTable;

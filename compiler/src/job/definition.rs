@@ -23,6 +23,7 @@ impl Definition {
             StepAction::Once(sql) => Self { rows: "once\n".to_owned(), work: block(sql) },
             StepAction::Check(sql) => Self { rows: "check\n".to_owned(), work: block(sql) },
             StepAction::Alter(sql) => Self { rows: "alter\n".to_owned(), work: block(sql) },
+            StepAction::Undo(saved) => Self { rows: format!("undo run {}\n", saved.run), work: String::new() },
             StepAction::Rebuild(clauses) => {
                 Self { rows: format!("rebuild {}\n", clauses.table), work: rebuild_clauses(clauses) }
             }

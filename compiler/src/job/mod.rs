@@ -10,6 +10,7 @@ pub(crate) mod render;
 pub mod setting;
 mod step;
 pub(crate) mod template;
+pub mod undo;
 
 pub use self::param_value::{ParamType, ParamValue, Scalar};
 pub use self::step::{
@@ -28,6 +29,8 @@ pub struct Job {
     pub params: Vec<Param>,
     /// Whether a finished job starts a new run when it is run again.
     pub repeatable: bool,
+    /// Whether each batch saves what it changes.
+    pub undoable: bool,
     pub attachments: Vec<AttachClause>,
     /// False if the job says `foreign keys off`.
     pub foreign_keys: bool,

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::pacing::Pacing;
+use super::undo::SavedChanges;
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
 use crate::sql::TableName;
@@ -44,6 +45,7 @@ impl<B> Step<B> {
             StepAction::Check(block) => StepAction::Check(convert(block)),
             StepAction::Chunked(clauses) => StepAction::Chunked(Box::new(clauses.map_blocks(&mut convert))),
             StepAction::Alter(block) => StepAction::Alter(convert(block)),
+            StepAction::Undo(saved) => StepAction::Undo(saved.clone()),
             StepAction::Rebuild(clauses) => StepAction::Rebuild(Box::new(RebuildClauses {
                 table: clauses.table.clone(),
                 keep: clauses.keep.as_ref().map(&mut convert),
@@ -75,6 +77,8 @@ pub enum StepAction<B> {
     /// `alter { … }`. Once the job is rendered, each such step has one statement.
     Alter(B),
     Rebuild(Box<RebuildClauses<B>>),
+    /// No job file has this. See [`Job::undoing`](super::Job::undoing).
+    Undo(SavedChanges),
 }
 
 impl<B> StepAction<B> {
@@ -82,7 +86,7 @@ impl<B> StepAction<B> {
     pub(crate) fn ddl_block(&self) -> Option<&B> {
         match self {
             Self::Once(block) | Self::Alter(block) => Some(block),
-            Self::Check(_) | Self::Chunked(_) | Self::Rebuild(_) => None,
+            Self::Check(_) | Self::Chunked(_) | Self::Rebuild(_) | Self::Undo(_) => None,
         }
     }
 }

@@ -55,6 +55,13 @@ impl<'a> Judge<'a> {
         self.report(rules::swap::check(context.catalog, &rendered.steps, &rendered.order, context.index));
     }
 
+    /// Judges whether all that the step has been found to change can be undone, if the job asks for that.
+    pub fn irreversible(&mut self, context: &Context) {
+        if context.job().undoable {
+            self.report(rules::irreversible::check(context.catalog, context.step(), &context.changes));
+        }
+    }
+
     /// Judges the work of a chunked step, by the rules for batches and by those for any SQL.
     pub fn batches(&mut self, context: &Context, input: &RuleInput) -> Checked<()> {
         self.any_sql(context, input.effects);

@@ -53,6 +53,12 @@ fn heading(program: &Program) -> String {
     for setting in &program.settings {
         page.field("setting", vec![setting.to_string()]);
     }
+    if program.is_undoable {
+        page.field(
+            "undo",
+            vec!["each batch saves what it changes, deleted rows too, until the next run or `forget`".to_owned()],
+        );
+    }
     page.into_text() + "--\n-- Written by `rowmill compile`. To change it, edit the job file.\n"
 }
 
@@ -100,6 +106,10 @@ fn write_fields(page: &mut Page, step: &Step) {
         page.field("reads", tables(&step.footprint.reads));
         page.field("writes", tables(&step.footprint.writes));
     }
+    page.field(
+        "saves",
+        step.capture.iter().flat_map(|capture| &capture.tables).map(|table| table.logged.summary()).collect(),
+    );
     page.field("paced", pacing(step));
     page.field("setting", step.settings.iter().map(ToString::to_string).collect());
     for allow in &step.allows {
@@ -261,7 +271,10 @@ fn write_action_details(page: &mut Page, chunked: &ChunkedStep) {
         ChunkAction::DeleteWithChildren(tree) if tree.has_cycle => {
             page.paragraph("The statements that list children are repeated until they add no row.");
         }
-        ChunkAction::Statements(_) | ChunkAction::DeleteWithChildren(_) | ChunkAction::Copy(_) => {}
+        ChunkAction::Statements(_)
+        | ChunkAction::DeleteWithChildren(_)
+        | ChunkAction::Copy(_)
+        | ChunkAction::Undo(_) => {}
         ChunkAction::Move(action) if action.file.is_some() => page.paragraph(
             "The copies are committed to the other file first, and taken back if the deletes are not. A batch fails \
              unless it copies exactly the rows that it deletes.",

@@ -13,6 +13,7 @@ pub use crate::effects::Footprint;
 use crate::generate::ChunkedStep;
 pub use crate::generate::Once;
 use crate::generate::online::{Build, OnlineChange};
+use crate::generate::undo::Capture;
 use crate::job::order::StepOrder;
 use crate::job::pacing::Pacing;
 use crate::job::params::Values;
@@ -24,6 +25,7 @@ pub struct Program {
     pub name: String,
     pub dialect: Dialect,
     pub foreign_keys: bool,
+    pub is_undoable: bool,
     pub settings: Vec<Setting>,
     pub values: Values,
     /// With their paths as the job writes them.
@@ -45,6 +47,8 @@ pub struct Step {
     /// What its own SQL needs, beside the job's settings.
     pub settings: Vec<Setting>,
     pub footprint: Footprint,
+    /// Present if it saves what it changes.
+    pub capture: Option<Capture>,
 }
 
 /// How far an earlier round or `run` has taken a step, as far as that decides how it is compiled.

@@ -181,7 +181,8 @@ impl Script<'_> {
             ChunkAction::Statements(_)
             | ChunkAction::DeleteWithChildren(_)
             | ChunkAction::Pipe(_)
-            | ChunkAction::Copy(_) => {}
+            | ChunkAction::Copy(_)
+            | ChunkAction::Undo(_) => {}
         }
         if !self.dialect.temp_tables_end_at_commit() {
             for table in tables_of_each_batch(chunked) {

@@ -8,6 +8,7 @@ pub(crate) mod date_number;
 mod foreign_key;
 mod hazard;
 mod input;
+pub(crate) mod irreversible;
 pub(crate) mod key_change;
 pub(crate) mod lossy_move;
 mod other_rows;

@@ -25,22 +25,11 @@ pub(super) fn step(source: &Source, effects: &Effects, action: ChunkAction) -> C
     };
     let saves_keys = saved_keys.filter_once.is_some() || saved_keys.result.is_some();
     ChunkedStep {
-        keyed: source.keyed.clone(),
         filter: source.filter().map(parenthesised),
         saved_keys: if saves_keys { Some(saved_keys) } else { None },
-        chunk_by: None,
-        batch: None,
         search: Some(filter_search(source)),
-        action,
-        order_reason: None,
-        ends_with_sweep: false,
-        storage_order: None,
-        may_go_by_partition: false,
-        family: None,
         rewrites: source.rewrites.clone(),
-        job_indexes: Vec::new(),
-        other_form: None,
-        suits_if: None,
+        ..ChunkedStep::new(source.keyed.clone(), action)
     }
 }
 

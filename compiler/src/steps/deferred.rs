@@ -116,6 +116,7 @@ fn analyse(context: &mut Context) -> Preview {
     let mut preview = Preview { tables: Vec::new(), effects: Vec::new() };
     let statements = match &context.step().action {
         StepAction::Once(block) | StepAction::Check(block) | StepAction::Alter(block) => block.statements(),
+        StepAction::Undo(_) => Vec::new(),
         StepAction::Rebuild(clauses) => {
             if let Some(table) = context.catalog.table(&clauses.table) {
                 context.footprint.write(&table, "rebuild");
@@ -130,6 +131,7 @@ fn analyse(context: &mut Context) -> Preview {
     for sql in statements.iter().filter(|sql| !statement_kind::only_changes_schema(sql)) {
         let effects = Effects::of_text(context.catalog, sql, true);
         context.footprint.add(&effects);
+        context.changes.add(&effects);
         preview.effects.push(effects);
     }
     preview

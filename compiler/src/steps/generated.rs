@@ -90,7 +90,7 @@ fn statements(chunked: &ChunkedStep) -> Vec<String> {
         ChunkAction::Pipe(pipe) => statements.extend(pipe.write_statements(keyed)),
         // Compiling a pragma would apply it.
         ChunkAction::DeleteWithChildren(tree) => statements.retain(|sql| Some(sql.as_str()) != tree.deferral),
-        ChunkAction::Statements(_) | ChunkAction::Move(_) | ChunkAction::Copy(_) => {}
+        ChunkAction::Statements(_) | ChunkAction::Move(_) | ChunkAction::Copy(_) | ChunkAction::Undo(_) => {}
     }
     let mut seen = HashSet::new();
     statements.retain(|sql| seen.insert(sql.clone()));

@@ -13,6 +13,7 @@
 mod aggregate;
 mod batch;
 pub(crate) mod between_waves;
+pub(crate) mod capture;
 pub(crate) mod check;
 pub(crate) mod chunked;
 pub(crate) mod deferred;
@@ -24,5 +25,6 @@ pub(crate) mod once;
 pub(crate) mod online;
 mod pipe;
 mod statements;
+pub(crate) mod undo;
 mod walk;
 mod with_children;

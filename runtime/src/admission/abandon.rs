@@ -10,13 +10,16 @@ use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepKind, StepState};
 
 /// Makes sure that nobody is working on the run, and that it has left no batch in both a source and its archive.
-pub fn prepare(engine: &dyn Engine, run: &RunRecord) -> Result<(), Error> {
+/// An undo needs none of its totals, since it puts their rows back.
+pub fn prepare(engine: &dyn Engine, run: &RunRecord, is_undone: bool) -> Result<(), Error> {
     let job = &run.job;
     // With a single writer, this process is the only one that has the job.
     if !engine.writers().is_single() && !engine.live_statuses(job)?.is_empty() {
         return Err(Error::refused(format!("job `{job}` is running"), "stop it first, with Ctrl-C or SIGTERM"));
     }
-    check_no_totals_are_lost(&mut *engine.connect(&Setup::default())?, run)?;
+    if !is_undone {
+        check_no_totals_are_lost(&mut *engine.connect(&Setup::default())?, run)?;
+    }
     if let Some(step) = engine.release_archives(job)?.first() {
         return Err(Error::refused(
             format!("step `{step}` was killed, and its last batch may be in both its source and its archive"),

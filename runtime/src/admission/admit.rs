@@ -4,6 +4,7 @@ use rowmill_compiler::{Rendered, render};
 
 use super::amendment::{self, StepChanges};
 use super::compile::{self, Compilation};
+use super::succession::{self, Succession};
 use super::{Admitted, abandon, checks, step_named, values};
 use crate::base::{Error, Request};
 use crate::db::{Access, Connection, Setup};
@@ -12,8 +13,10 @@ use crate::records::chunks::{self, ChunkState};
 use crate::records::format::Format;
 use crate::records::runs::{self, RunRecord, RunState};
 use crate::records::steps::{self, StepRecord, StepState};
+use crate::records::undo;
 use crate::records::{self, StepId, migration, skips};
 use crate::steps::online::removal;
+use crate::steps::undo::erase_in_batches;
 
 /// A run that has passed every check, and what is to change in the records for it.
 struct Decision<'a> {
@@ -40,7 +43,10 @@ pub fn admit<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Option<Ad
             Err(error) => return Err(error),
         };
         if let Some(abandoned) = &decision.abandoned {
-            abandon::prepare(engine, abandoned)?;
+            abandon::prepare(engine, abandoned, request.job.undoes().is_some())?;
+        }
+        if let Some(last) = last.as_ref().filter(|_| decision.admitted.replaces_saved_changes()) {
+            erase_in_batches(engine, last)?;
         }
         // What an online change has made is too big to drop in the transaction that follows.
         let is_given_up = |step: &&StepRecord| {
@@ -105,12 +111,12 @@ fn decide<'a>(
     last: Option<&RunRecord>,
 ) -> Result<Option<Decision<'a>>, Error> {
     let job = request.job;
-    let starts_anew = |last: &RunRecord| {
-        last.state == RunState::Done && request.options.redo.is_none() && (job.repeatable || request.options.again)
+    let Succession { resumed, abandoned } = Succession::of(request, last)?;
+    let values = match last.filter(|_| job.undoes().is_some()) {
+        Some(last) => last.values.clone(),
+        None => values::for_run(request, resumed)?,
     };
-    let abandoned = last.filter(|last| request.options.abandon && last.state != RunState::Done);
-    let resumed = last.filter(|last| abandoned.is_none() && !starts_anew(last));
-    let rendered = render(job, values::for_run(request, resumed)?, &engine.name())?;
+    let rendered = render(job, values, &engine.name())?;
     let session = engine.session_settings(&rendered)?;
     let mut run = RunRecord {
         job: job.name.clone(),
@@ -121,6 +127,8 @@ fn decide<'a>(
         settings: rendered.clauses() + &session.path_and_zone,
         session: Some(session.comparable_with(resumed.and_then(|run| run.session.as_deref()))),
         redoing: request.options.redo.clone(),
+        has_saved_changes: job.undoable || job.undoes().is_some(),
+        undoes: job.undoes().map(|saved| saved.run),
         started_at: resumed.map_or_else(|| engine.now(), |run| Ok(run.started_at.clone()))?,
         ended_at: None,
         error: None,
@@ -133,6 +141,7 @@ fn decide<'a>(
         if resumed.state == RunState::Done && !is_amended && changes.resets.is_empty() {
             return Ok(None);
         }
+        succession::check_saves_as_before(request, resumed)?;
         amendment::revise_steps(job.dialect, resumed, &mut run, &changes);
     }
     let setup = Setup { watched_settings: session.names, ..Setup::for_job(request, &rendered, &run.started_at) };
@@ -211,6 +220,12 @@ fn store(
     migration::bring_up_to_date(engine, connection)?;
     if let Some(abandoned) = &decision.abandoned {
         abandon::store(connection, abandoned)?;
+    }
+    if decision.admitted.replaces_saved_changes() {
+        undo::drop_all(connection, &run.job)?;
+        if run.has_saved_changes {
+            undo::create_batches_table(engine, connection, &run.job)?;
+        }
     }
     runs::open(connection, run)?;
     runs::remove_old(connection, run)?;

@@ -19,3 +19,10 @@ pub struct Admitted<'a> {
     /// Whether it goes on without saved rows that have changed, which a new run of the `repeatable` job is to deal with.
     pub leaves_rows_to_next_run: bool,
 }
+
+impl Admitted<'_> {
+    /// Whether it is a new run, with which the changes that the last one has saved are removed.
+    pub fn replaces_saved_changes(&self) -> bool {
+        !self.is_resumed && self.run.undoes.is_none()
+    }
+}

@@ -11,6 +11,7 @@ pub mod online;
 mod reload;
 pub(crate) mod step_form;
 mod step_name;
+mod succession;
 mod values;
 
 pub use self::admit::admit;

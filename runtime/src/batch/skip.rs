@@ -14,9 +14,6 @@ use crate::records::skips::{self, Skip};
 use crate::records::{self, ChunkId};
 use crate::steps::ChangedRow;
 
-pub const ROW_HAS_CHANGED: &str =
-    "the row has changed since the step saved it, in a column that picked it or gave it its values";
-
 /// What the step's `on error` skips after a fault that no smaller batch gets past, if anything.
 pub fn for_fault(cursor: &ChunkCursor, fault: &Fault) -> Option<Skip> {
     let chunk = cursor.chunk.number;
@@ -63,7 +60,7 @@ pub(super) fn record_changed_rows(
         for row in of_position {
             let range = KeyRange::new(lo.clone(), hi.clone());
             let key = records::shown(Some(&row.row_key));
-            all.push(Skip { id: 0, chunk, is_chunk: false, range, key, error: ROW_HAS_CHANGED.to_owned() });
+            all.push(Skip { id: 0, chunk, is_chunk: false, range, key, error: row.error.clone() });
         }
         lo = hi;
     }

@@ -11,6 +11,7 @@ use crate::pace::WAITING_PAUSE;
 use crate::records::format;
 use crate::records::runs::{self, RunState};
 use crate::steps::online::removal;
+use crate::steps::undo;
 
 /// Gives the names of the steps whose move between files may have left its last batch in both.
 pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>, Error> {
@@ -22,10 +23,11 @@ pub fn forget(engine: &dyn Engine, job: &str, force: bool) -> Result<Vec<String>
     let mut connection = engine.connect(&Setup::default())?;
     check_may_forget(engine, &mut *connection, job, force)?;
     let unreleased_steps = release_archives(engine, job)?;
-    for step in
-        runs::last(&mut *connection, job)?.iter().flat_map(|run| &run.steps).filter(|step| step.may_have_built())
-    {
-        removal::discard(engine, step.id)?;
+    if let Some(last) = runs::last(&mut *connection, job)? {
+        for step in last.steps.iter().filter(|step| step.may_have_built()) {
+            removal::discard(engine, step.id)?;
+        }
+        undo::erase_in_batches(engine, &last)?;
     }
     connection.in_transaction(Access::Records, |connection| {
         // Another process may have started it since.

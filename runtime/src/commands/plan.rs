@@ -40,7 +40,9 @@ pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compi
     let job = request.job;
     let engine = &*engine.for_job(&job.name, Some(job))?;
     let last_run = runs::last(&mut *engine.connect(&Setup::default())?, &job.name)?;
-    let Some(run) = last_run.filter(|run| run.state != RunState::Done) else { return compile(engine, request) };
+    let Some(run) = last_run.filter(|run| run.state != RunState::Done && run.undoes.is_none()) else {
+        return compile(engine, request);
+    };
     let rendered = render(job, bind(&job.params, request.settings, &run.values)?, &engine.name())?;
     let mut stored_steps = Vec::new();
     for (index, name) in rendered.step_names().into_iter().enumerate() {

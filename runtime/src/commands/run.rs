@@ -43,7 +43,7 @@ pub struct Outcome {
 /// An error means that nothing was changed.
 pub fn run(engine: &dyn Engine, request: &Request, events: &mut dyn FnMut(Event)) -> Result<Outcome, Error> {
     let job = request.job;
-    let engine = &*engine.for_job(&job.name, Some(job))?;
+    let engine = &*engine.for_job(&job.name, if job.undoes().is_some() { None } else { Some(job) })?;
     let command = RunCommand {
         engine,
         request,

@@ -15,6 +15,7 @@ use crate::records::runs::{self, RunRecord, RunState};
 pub use crate::records::skips::Skip;
 pub use crate::records::steps::StepKind;
 use crate::records::steps::{StepRecord, StepState};
+use crate::records::undo;
 use crate::records::{chunks, skips};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -42,6 +43,10 @@ pub struct JobStatus {
     pub waiting_for: Option<String>,
     pub error: Option<String>,
     pub rows: u64,
+    /// Present if the run can be undone, or is an undo that has not finished: the changes to rows that are saved for that.
+    pub saved_rows: Option<u64>,
+    /// For an undo, the number of the run that it takes back.
+    pub undoes: Option<i64>,
     pub rows_per_second: Option<f64>,
     /// For the steps that are under way.
     pub seconds_left: Option<f64>,
@@ -138,6 +143,8 @@ fn job_status(connection: &mut dyn Connection, run: RunRecord, processes: &[Live
     }
     let progress = || processes.iter().flat_map(|process| &process.progress);
     let mut status = JobStatus {
+        saved_rows: if run.has_saved_changes { Some(undo::count(connection, &run.job)?) } else { None },
+        undoes: run.undoes,
         job: run.job,
         run: run.number,
         state,

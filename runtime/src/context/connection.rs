@@ -20,6 +20,7 @@ pub struct StepConnection<'a> {
     connection: Box<dyn Connection>,
     schema: Box<dyn SchemaWatcher>,
     keys: Box<dyn KeyVerifier>,
+    has_capture_attached: bool,
 }
 
 impl<'a> StepConnection<'a> {
@@ -33,6 +34,7 @@ impl<'a> StepConnection<'a> {
             connection: run.engine.connect(&setup)?,
             schema: run.engine.schema_watcher(&setup, SchemaScope::Tables(tables)),
             keys: run.engine.key_verifier(),
+            has_capture_attached: false,
         })
     }
 
@@ -51,6 +53,12 @@ impl<'a> StepConnection<'a> {
     }
 
     fn begin_with(&mut self, ddl: Ddl) -> Result<StepTransaction<'_>, Fault> {
+        if let Some(capture) = self.step.capture()
+            && !self.has_capture_attached
+        {
+            self.run.engine.attach_capture(&mut *self.connection, capture)?;
+            self.has_capture_attached = true;
+        }
         StepTransaction::begin(self.run, self.step, &mut *self.connection, &mut *self.schema, &mut *self.keys, ddl)
     }
 

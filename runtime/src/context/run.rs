@@ -85,7 +85,7 @@ impl<'a> RunContext<'a> {
         for (index, (step, record)) in program.steps.iter().zip(&run.steps).enumerate() {
             let earlier = (0..run.steps.len()).filter(|earlier| program.order.precedes(*earlier, index));
             let earlier_steps = earlier.map(|earlier| run.steps[earlier].id).collect();
-            let mut setup = steps::connection_setup(step, &admitted.setup);
+            let mut setup = steps::connection_setup(request.job, step, &admitted.setup);
             setup.notices = Some(notices::sink(&step.name, messages.clone()));
             let environment = StepEnvironment { engine, request, step, id: record.id, setup };
             contexts.push(StepContext::new(environment, record.revision, earlier_steps));
@@ -170,8 +170,9 @@ impl<'a> RunContext<'a> {
 
     /// How long a transaction of a step should hold its locks now.
     pub fn hold(&self, step: &StepContext, connection: &dyn Connection) -> Duration {
-        let has_time_limit =
-            step.chunked.as_ref().is_some_and(|chunked| chunked.executor.preparation() == Preparation::Nothing);
+        // An undo cannot give up a saved batch for another writer, so that must be short.
+        let has_time_limit = step.step.capture.is_none()
+            && step.chunked.as_ref().is_some_and(|chunked| chunked.executor.preparation() == Preparation::Nothing);
         let asked = self.control().hold.or(step.step.pacing.hold);
         asked.unwrap_or_else(|| connection.default_hold(has_time_limit))
     }

@@ -5,6 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use rowmill_compiler::generate::ChunkedStep;
+use rowmill_compiler::generate::undo::Capture;
 use rowmill_compiler::program::Step;
 
 use super::SeenProgress;
@@ -15,6 +16,7 @@ use crate::pace::{LockShare, Pacer, RateLimiter};
 use crate::records::StepId;
 use crate::records::chunks::ChunkRecord;
 use crate::records::steps::StepRecord;
+use crate::records::undo::Pass;
 use crate::steps::{self, BatchExecutor, Preparation, StepEnvironment};
 
 pub struct StepContext<'a> {
@@ -86,6 +88,15 @@ impl<'a> StepContext<'a> {
             lock_share: LockShare::of(&environment.step.pacing),
             has_met_new_schema: AtomicBool::new(false),
         }
+    }
+
+    /// What its transactions save for an undo. Those that start it change no row, and come before its logs.
+    pub fn capture(&self) -> Option<&'a Capture> {
+        self.step.capture.as_ref().filter(|_| self.started.get().is_some_and(|started| !started.record.is_done()))
+    }
+
+    pub fn pass(&self) -> Pass {
+        Pass { step: self.id, revision: self.revision }
     }
 }
 

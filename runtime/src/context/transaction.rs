@@ -13,6 +13,7 @@ use crate::engine::{KeyVerifier, SchemaWatcher};
 use crate::records::ChunkId;
 use crate::records::checkpoint::{self, Claim};
 use crate::records::steps::{self, StepRecord};
+use crate::steps::undo::saving::ChangeSaver;
 
 pub struct StepTransaction<'t> {
     transaction: Transaction<'t>,
@@ -22,6 +23,8 @@ pub struct StepTransaction<'t> {
     keys: &'t mut dyn KeyVerifier,
     key_fingerprint: Option<String>,
     verifies_schema_at_commit: bool,
+    /// Present while its changes are being saved for an undo.
+    saver: Option<ChangeSaver<'t>>,
 }
 
 /// Whether a transaction runs DDL, and so must verify the schema before its work.
@@ -53,7 +56,12 @@ impl<'t> StepTransaction<'t> {
         if !verifies_schema_at_commit {
             run.schemas.verify(&schema.read(transaction.connection())?)?;
         }
+        let job = &run.record.job;
+        let saver = step
+            .capture()
+            .map(|capture| ChangeSaver::begin(run.engine, transaction.connection(), job, step.pass(), capture));
         Ok(Self {
+            saver: saver.transpose()?,
             transaction,
             run,
             step,
@@ -64,7 +72,18 @@ impl<'t> StepTransaction<'t> {
         })
     }
 
+    fn end_saving(&mut self) -> Result<(), Fault> {
+        self.saver.take().map_or(Ok(()), |saver| saver.end(self.transaction.connection()))
+    }
+
+    /// Marks the step as done, and drops all that it owns. No change to a row may follow.
+    pub fn finish_step(&mut self) -> Result<(), Fault> {
+        self.end_saving()?;
+        steps::finish(self.transaction.connection(), self.step.id)
+    }
+
     pub fn commit(mut self) -> Result<(), Fault> {
+        self.end_saving()?;
         if self.verifies_schema_at_commit
             && let Err(changed) = self.run.schemas.verify(&self.schema.read(self.transaction.connection())?)
         {
@@ -108,7 +127,7 @@ impl<'t> StepTransaction<'t> {
         if self.step.step.is_online() {
             return Ok(());
         }
-        if self.step.step.chunked().is_some_and(ChunkedStep::inserts_saved_rows) {
+        if self.step.step.chunked().is_some_and(|chunked| chunked.inserts_saved_rows() || chunked.as_undo().is_some()) {
             return Ok(());
         }
         let connection = self.transaction.connection();

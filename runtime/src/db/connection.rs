@@ -60,6 +60,9 @@ pub trait Connection: Send {
 
     fn rollback(&mut self);
 
+    /// Goes back to a savepoint of the open transaction, even after a statement has failed.
+    fn roll_back_to(&mut self, savepoint: &str) -> Result<(), Fault>;
+
     /// Fails if the open transaction has broken a constraint that is only checked at its commit.
     fn check_deferred_constraints(&mut self) -> Result<(), Fault>;
 

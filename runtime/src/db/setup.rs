@@ -26,6 +26,10 @@ pub struct Notice {
 pub struct Setup {
     pub purpose: Purpose,
     pub foreign_keys: bool,
+    /// On SQLite, whether only temporary triggers fire.
+    pub has_triggers_off: bool,
+    /// On SQLite, whether each commit must be on the disk before another file is changed.
+    pub is_durable: bool,
     /// The job's own settings.
     pub settings: Vec<Setting>,
     /// The names of the other settings that must not change under a run.

@@ -1,7 +1,7 @@
 //! Transactions as values. One that is dropped without a commit is rolled back, on every path.
 
 use super::Connection;
-use crate::base::Fault;
+use crate::base::{Fault, FaultKind};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -61,6 +61,24 @@ impl<'c> Snapshot<'c> {
 }
 
 impl dyn Connection + '_ {
+    /// Keeps what `work` did in the open transaction if it gives true. Takes that back if it gives false, or a fault in the
+    /// data, which the transaction then outlives.
+    pub fn in_savepoint(
+        &mut self,
+        work: impl FnOnce(&mut dyn Connection) -> Result<bool, Fault>,
+    ) -> Result<bool, Fault> {
+        const NAME: &str = "rowmill_attempt";
+        self.execute_all([format!("SAVEPOINT {NAME}")])?;
+        let result = work(self);
+        match &result {
+            Ok(true) => {}
+            Err(fault) if fault.kind != FaultKind::Data => return result,
+            Ok(false) | Err(_) => self.roll_back_to(NAME)?,
+        }
+        self.execute_all([format!("RELEASE {NAME}")])?;
+        result
+    }
+
     /// Commits what `work` did if it succeeds, and else rolls it back.
     pub fn in_transaction<T, E: From<Fault>>(
         &mut self,

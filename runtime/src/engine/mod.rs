@@ -8,6 +8,7 @@ mod layout;
 pub mod live;
 mod schema;
 mod settings;
+mod undo;
 mod writers;
 
 use rowmill_compiler::catalog::Catalog;
@@ -27,13 +28,14 @@ pub(crate) use self::layout::{DiskSpace, FEW_PAGES, SizedPartition, SourceLayout
 use self::live::LiveRuns;
 pub(crate) use self::schema::{Fingerprints, SchemaPart, SchemaScope, SchemaWatcher};
 pub(crate) use self::settings::SessionSettings;
+pub(crate) use self::undo::{HeldTriggers, KeptCopies, NeededCopies, UndoSupport};
 pub(crate) use self::writers::{SharedDatabase, Writers};
 use crate::base::{Error, Fault};
 use crate::db::{Connection, Setup};
 use crate::records::steps::StepRecord;
 use crate::records::{RecordStore, StepId};
 
-pub trait Engine: RecordStore + LiveRuns + Send + Sync {
+pub trait Engine: RecordStore + LiveRuns + UndoSupport + Send + Sync {
     fn dialect(&self) -> Dialect;
 
     /// The value of `{{ db_name }}`.
@@ -70,8 +72,8 @@ pub trait Engine: RecordStore + LiveRuns + Send + Sync {
     /// For one connection.
     fn key_verifier(&self) -> Box<dyn KeyVerifier>;
 
-    /// For a step whose connections are opened with `setup`.
-    fn move_destination(&self, setup: &Setup, step: StepId) -> Box<dyn MoveDestination>;
+    /// For a step whose connections are opened with `setup`. `undoable_job` is its job, if its copies are to be taken back by an undo.
+    fn move_destination(&self, setup: &Setup, step: StepId, undoable_job: Option<&str>) -> Box<dyn MoveDestination>;
 
     /// Starts to count what the connection's open transaction changes in some tables.
     fn count_changes(

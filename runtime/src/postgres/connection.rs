@@ -375,6 +375,13 @@ impl Connection for PostgresConnection {
         }
     }
 
+    fn roll_back_to(&mut self, savepoint: &str) -> Result<(), Fault> {
+        self.session.clear_queue();
+        self.session.send(&format!("ROLLBACK TO {savepoint}"))?;
+        self.is_aborted = false;
+        Ok(())
+    }
+
     fn check_deferred_constraints(&mut self) -> Result<(), Fault> {
         self.send("SET CONSTRAINTS ALL IMMEDIATE").map(drop)
     }

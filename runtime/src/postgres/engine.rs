@@ -289,7 +289,7 @@ impl Engine for Postgres {
         Box::new(PostgresKeyVerifier { records_schema: self.records_schema.clone() })
     }
 
-    fn move_destination(&self, _setup: &Setup, _step: StepId) -> Box<dyn MoveDestination> {
+    fn move_destination(&self, _setup: &Setup, _step: StepId, _undoable_job: Option<&str>) -> Box<dyn MoveDestination> {
         Box::new(SameDatabase)
     }
 

@@ -53,9 +53,8 @@ pub fn check_exposure(connection: &mut dyn Connection, records_schema: &str, run
     let records = record_sets::all(connection)?.into_iter().find(|set| set.schema == records_schema);
     for (index, step) in run.program.steps.iter().enumerate() {
         let written = run.rendered.written_step(index);
-        if let Some(chunked) = step.chunked()
-            && !written.allows(Rule::WiderAccess)
-            && let Some(refusal) = privileges::wider_access(connection, chunked, records.as_ref())?
+        if !written.allows(Rule::WiderAccess)
+            && let Some(refusal) = privileges::wider_access(connection, step, records.as_ref())?
         {
             return Err(vec![refusal.at(written.name.span)].into());
         }

@@ -30,6 +30,7 @@ mod shared_database;
 mod split_points;
 mod temp_tables;
 mod tls;
+mod undo;
 
 pub use self::address::without_password;
 pub use self::engine::Postgres;

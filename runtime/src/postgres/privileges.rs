@@ -6,6 +6,7 @@ use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::catalog::Table;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::{ChunkedStep, MovedTable};
+use rowmill_compiler::program::Step;
 
 use super::record_sets::RecordSet;
 use crate::base::Fault;
@@ -50,8 +51,10 @@ pub fn grant_to_job_runners(
     let table = format!("{}.{name}", dialect.ident(schema));
     revoke_defaults_on(connection, schema, name)?;
     if let Some(role) = job_role {
-        connection
-            .execute(&format!("GRANT SELECT, INSERT, DELETE ON {table} TO {}", dialect.ident(role)), params![])?;
+        connection.execute(
+            &format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {table} TO {}", dialect.ident(role)),
+            params![],
+        )?;
     }
     let steps = format!("{}.rowmill_step", dialect.ident(schema));
     run_all(connection, include_str!("step_table_grants.sql"), params![steps, table])
@@ -60,23 +63,42 @@ pub fn grant_to_job_runners(
 /// Says how a step would show its rows to a role that may not read them now.
 pub fn wider_access(
     connection: &mut dyn Connection,
-    chunked: &ChunkedStep,
+    step: &Step,
     records: Option<&RecordSet>,
 ) -> Result<Option<Diagnostic>, Fault> {
-    if let Some(action) = chunked.as_move() {
+    if let Some(action) = step.chunked().and_then(ChunkedStep::as_move) {
         for table in &action.tables {
             if let Some(refusal) = wider_destination(connection, table)? {
                 return Ok(Some(refusal));
             }
         }
     }
-    let Some(RecordSet { schema, owner, .. }) = records else { return Ok(None) };
-    if may_read(connection, owner, &chunked.keyed.table)? {
+    let Some(records) = records else { return Ok(None) };
+    let source = step.chunked().map(|chunked| (&chunked.keyed.table, "keys and errors"));
+    let saved =
+        step.capture.iter().flat_map(|capture| &capture.tables).map(|table| (&table.logged.table, "the saved changes"));
+    for (table, what) in source.into_iter().chain(saved) {
+        if let Some(refusal) = wider_records(connection, table, what, records)? {
+            return Ok(Some(refusal));
+        }
+    }
+    Ok(None)
+}
+
+/// Says so if the owner of the records may not read a table, of which `what` would go into them.
+fn wider_records(
+    connection: &mut dyn Connection,
+    table: &Table,
+    what: &str,
+    records: &RecordSet,
+) -> Result<Option<Diagnostic>, Fault> {
+    let RecordSet { schema, owner, .. } = records;
+    if may_read(connection, owner, table)? {
         return Ok(None);
     }
-    let source = chunked.keyed.table.sql();
+    let source = table.sql();
     let message = format!(
-        "keys and errors of `{source}` would go into the records in schema {schema}, whose owner {owner} may not read it"
+        "{what} of `{source}` would go into the records in schema {schema}, whose owner {owner} may not read it"
     );
     let help = format!("run CREATE SCHEMA rowmill as this role, and new jobs keep their records there; {ALLOW}");
     Ok(Some(Rule::WiderAccess.error(message).help(help)))

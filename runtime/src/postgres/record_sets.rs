@@ -140,6 +140,7 @@ fn text_of(job: &Job) -> String {
     let step = |step: &rowmill_compiler::job::Step| match &step.action {
         StepAction::Chunked(clauses) => format!("\nsource {}\n", clauses.source.table),
         StepAction::Once(sql) | StepAction::Check(sql) | StepAction::Alter(sql) => format!("\n{}\n", sql.of(&job.text)),
+        StepAction::Undo(_) => String::new(),
         StepAction::Rebuild(clauses) => format!("\nrebuild {}\n", clauses.table),
     };
     job.steps.iter().map(step).collect()

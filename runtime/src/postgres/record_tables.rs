@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::job::undo::BATCHES_PREFIX;
 use rowmill_compiler::sql::lexer::TokenKind;
 
 use crate::records::format::{TABLES, VIEWS};
@@ -36,7 +37,11 @@ pub fn qualified<'a>(sql: &'a str, schema: &str) -> Cow<'a, str> {
 pub fn is_about_records(sql: &str) -> bool {
     let mut words = DIALECT.tokens(sql).filter(|token| token.kind == TokenKind::Word).peekable();
     let is_ddl = words.peek().is_some_and(|first| first.is_any(&["CREATE", "DROP", "ANALYZE"]));
-    words.any(|word| TABLES.contains(&word.text) || (is_ddl && StepTable::is_name(word.text)))
+    words.any(|word| {
+        TABLES.contains(&word.text)
+            || word.text.starts_with(BATCHES_PREFIX)
+            || (is_ddl && StepTable::is_name(word.text))
+    })
 }
 
 #[cfg(test)]

@@ -86,6 +86,7 @@ struct Relation {
     has_child_tables: bool,
     has_faulty_pruning: bool,
     is_delete_only: bool,
+    is_beyond_undo: bool,
     has_view_options: bool,
     ancestors: Vec<i64>,
     columns: Vec<ColumnEntry>,
@@ -123,6 +124,7 @@ impl Relation {
             has_child_tables: self.has_child_tables,
             has_faulty_pruning: self.has_faulty_pruning,
             is_delete_only: self.is_delete_only,
+            is_beyond_undo: self.is_beyond_undo,
             has_view_options: self.has_view_options,
             ..names[&self.oid].clone()
         };

@@ -70,6 +70,10 @@ SELECT json_build_object(
   -- The unique keys of a table do not hold across its child tables, as they do across its partitions.
   'has_child_tables', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
   'is_delete_only', has_table_privilege(c.oid, 'DELETE') AND NOT has_any_column_privilege(c.oid, 'UPDATE'),
+  'is_beyond_undo', NOT pg_has_role(c.relowner, 'USAGE') AND (
+    EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal AND tgname !~ '^rowmill_')
+    OR EXISTS (
+      SELECT FROM unnest('{SELECT, INSERT, UPDATE, DELETE, TRIGGER}'::text[]) AS needed WHERE NOT has_table_privilege(c.oid, needed))),
   'ancestors', coalesce(above.ancestors, '{}'),
   'columns', ARRAY(
     SELECT json_build_object(

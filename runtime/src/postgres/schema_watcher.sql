@@ -5,7 +5,8 @@ SELECT relation, concat_ws(' ', count(*), sum(xmin::text::bigint), pg_table_is_v
 FROM (
   SELECT oid, xmin FROM pg_catalog.pg_class WHERE oid = ANY (:1)
   UNION ALL SELECT attrelid, xmin FROM pg_catalog.pg_attribute WHERE attrelid = ANY (:2) AND attnum > 0
-  UNION ALL SELECT tgrelid, xmin FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (:1)
+  -- A trigger that an undo has turned off and on again is as it was.
+  UNION ALL SELECT tgrelid, (hashtext(g::text) & 2147483647)::text::xid FROM pg_catalog.pg_trigger g WHERE tgrelid = ANY (:1)
   UNION ALL SELECT indrelid, xmin FROM pg_catalog.pg_index WHERE indrelid = ANY (:1)
   UNION ALL SELECT polrelid, xmin FROM pg_catalog.pg_policy WHERE polrelid = ANY (:1)
   UNION ALL SELECT inhparent, xmin FROM pg_catalog.pg_inherits WHERE inhparent = ANY (:1)

@@ -15,6 +15,7 @@ pub mod runs;
 pub mod skips;
 pub mod steps;
 mod store;
+pub mod undo;
 
 pub use self::encoding::{now, shown, to_json};
 pub use self::ids::{ChunkId, MoveBatchId, StepId, random_id};

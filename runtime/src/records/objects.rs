@@ -5,6 +5,7 @@
 
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::online::{ObjectKind, OwnObject};
+use rowmill_compiler::job::undo::{BATCHES_PREFIX, UNDO_PREFIX};
 use serde::{Deserialize, Serialize};
 
 use super::encoding::{damaged, read_all, to_json, to_name};
@@ -14,7 +15,7 @@ use crate::base::Fault;
 use crate::db::{Connection, params};
 
 const REGISTER_COLUMNS: &str = "step BIGINT NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, in_schema TEXT NOT NULL, \
-                                of_table TEXT NOT NULL, covers TEXT, PRIMARY KEY (step, name, in_schema, of_table)";
+                                of_table TEXT NOT NULL, covers TEXT, logs TEXT, PRIMARY KEY (step, name, in_schema, of_table)";
 const IS_OBJECT: &str = "step = :1 AND name = :2 AND in_schema = :3 AND of_table = :4";
 
 pub struct Registered {
@@ -58,9 +59,13 @@ impl StepTable {
         format!("{}{:x}", self.prefix(), step.0)
     }
 
-    /// Whether a name is that of such a table. That of its index is not.
+    /// Whether a name is that of such a table, or of something among the records that serves an undo. That of an index is not.
     pub fn is_name(name: &str) -> bool {
-        let id = Self::ALL.iter().find_map(|table| name.strip_prefix(table.prefix()));
+        let id = Self::ALL
+            .map(Self::prefix)
+            .into_iter()
+            .chain([BATCHES_PREFIX, UNDO_PREFIX])
+            .find_map(|prefix| name.strip_prefix(prefix));
         id.is_some_and(|id| id.bytes().all(|digit| digit.is_ascii_hexdigit()))
     }
 
@@ -79,8 +84,12 @@ impl StepTable {
     }
 
     fn object(self, step: StepId) -> OwnObject {
-        OwnObject { kind: ObjectKind::Table, schema: String::new(), table: String::new(), name: self.name(step) }
+        among_records(ObjectKind::Table, &self.name(step))
     }
+}
+
+pub fn among_records(kind: ObjectKind, name: &str) -> OwnObject {
+    OwnObject { kind, schema: String::new(), table: String::new(), name: name.to_owned() }
 }
 
 /// Adds an object to the register, in place of any with its name.

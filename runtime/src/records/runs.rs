@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::encoding::{Record, now, read_all, read_one, to_json, to_name};
 use super::format::Format;
 use super::steps::{self, StepRecord};
+use super::undo;
 use crate::base::{Error, Fault};
 use crate::db::{Connection, params};
 
@@ -39,6 +40,10 @@ pub struct RunRecord {
     pub session: Option<String>,
     /// The step of a `--redo` that is under way, so that the same command carries on with it.
     pub redoing: Option<String>,
+    /// Whether the job's saved changes are this run's, or those that it takes back; and none of them has been erased.
+    pub has_saved_changes: bool,
+    /// For an undo, the number of the run that it takes back.
+    pub undoes: Option<i64>,
     /// Also the value of `:now`.
     pub started_at: String,
     pub ended_at: Option<String>,
@@ -47,6 +52,11 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
+    /// Whether it is an undo that has nothing left to do, even if it was killed before it could say so.
+    pub fn has_undone_all(&self) -> bool {
+        self.undoes.is_some() && self.steps.iter().all(StepRecord::is_done)
+    }
+
     /// Without its steps.
     fn read(row: Record) -> Result<Self, Fault> {
         Ok(Self {
@@ -58,6 +68,8 @@ impl RunRecord {
             settings: row.get("settings")?,
             session: row.get("session")?,
             redoing: row.get("redoing")?,
+            has_saved_changes: row.get("has_saved_changes")?,
+            undoes: row.get("undoes")?,
             started_at: row.get("started_at")?,
             ended_at: row.get("ended_at")?,
             error: row.get("error")?,
@@ -78,8 +90,8 @@ pub fn jobs(connection: &mut dyn Connection) -> Result<Vec<String>, Error> {
 pub fn last(connection: &mut dyn Connection, job: &str) -> Result<Option<RunRecord>, Error> {
     let Some(format) = Format::read(connection)? else { return Ok(None) };
     let added_columns = match format {
-        Format::V1 => "NULL AS session, NULL AS job_text",
-        Format::V2 => "session, job_text",
+        Format::V1 => "NULL AS session, NULL AS job_text, 0 AS has_saved_changes, NULL AS undoes",
+        Format::V2 => "session, job_text, has_saved_changes, undoes",
     };
     let sql = format!(
         "SELECT job, run, state, parameters, settings, redoing, started_at, ended_at, error, {added_columns} \
@@ -100,12 +112,14 @@ pub fn open(connection: &mut dyn Connection, run: &RunRecord) -> Result<(), Faul
         run.redoing.clone(),
         &*run.started_at,
         run.session.clone(),
-        run.job_text.clone()
+        run.job_text.clone(),
+        u64::from(run.has_saved_changes),
+        run.undoes
     ];
     let update = "UPDATE rowmill_run SET state = 'running', parameters = :3, settings = :4, redoing = :5, session = :7, \
                   job_text = :8, ended_at = NULL, error = NULL WHERE job = :1 AND run = :2";
-    let insert = "INSERT INTO rowmill_run (job, run, state, parameters, settings, redoing, started_at, session, job_text) \
-                  VALUES (:1, :2, 'running', :3, :4, :5, :6, :7, :8)";
+    let insert = "INSERT INTO rowmill_run (job, run, state, parameters, settings, redoing, started_at, session, job_text, \
+                  has_saved_changes, undoes) VALUES (:1, :2, 'running', :3, :4, :5, :6, :7, :8, :9, :10)";
     if connection.execute(update, values)? == 0 {
         connection.execute(insert, values)?;
     }
@@ -141,6 +155,9 @@ pub fn remove_all(connection: &mut dyn Connection, job: &str) -> Result<(), Erro
     let Some(format) = Format::read(connection)? else { return Ok(()) };
     for step in read_all(connection, "SELECT id FROM rowmill_step WHERE job = :1", params![job], |row| row.get("id"))? {
         steps::remove(connection, step, format)?;
+    }
+    if format != Format::V1 {
+        undo::drop_all(connection, job)?;
     }
     connection.execute("DELETE FROM rowmill_run WHERE job = :1", params![job])?;
     Ok(())

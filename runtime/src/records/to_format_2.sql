@@ -3,6 +3,8 @@
 
 ALTER TABLE rowmill_run ADD COLUMN session TEXT;
 ALTER TABLE rowmill_run ADD COLUMN job_text TEXT;
+ALTER TABLE rowmill_run ADD COLUMN has_saved_changes BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE rowmill_run ADD COLUMN undoes BIGINT;
 
 ALTER TABLE rowmill_step ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE rowmill_step ADD COLUMN is_saved BIGINT NOT NULL DEFAULT 0;

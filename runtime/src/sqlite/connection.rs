@@ -10,6 +10,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::TempTable;
 use rowmill_compiler::generate::online::sqlite::{EDIT_SCHEMA, RELOAD_SCHEMA};
 use rowmill_compiler::job::Attachment;
+use rusqlite::config::DbConfig;
 
 use super::deadline::{Deadline, ProgressHandler};
 use super::handle::{self, prepare_fault};
@@ -87,6 +88,9 @@ impl SqliteConnection {
         let is_wal = db.query_row(journal_mode, [], |row| row.get::<_, String>(0))? == "wal";
         for pragma in settings::pragmas(setup, is_wal) {
             db.execute_batch(&pragma)?;
+        }
+        if setup.has_triggers_off {
+            db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
         }
         let log_pages = Arc::new(AtomicU64::new(0));
         if matches!(setup.purpose, Purpose::Batches { .. }) {
@@ -386,6 +390,10 @@ impl Connection for SqliteConnection {
             let _ = self.db.execute_batch(RELOAD_SCHEMA);
         }
         self.transaction = None;
+    }
+
+    fn roll_back_to(&mut self, savepoint: &str) -> Result<(), Fault> {
+        self.as_dyn().execute_all([format!("ROLLBACK TO {savepoint}")])
     }
 
     fn check_deferred_constraints(&mut self) -> Result<(), Fault> {

@@ -18,6 +18,8 @@ pub struct SameFile;
 /// The copies commit first, as [`archive`] explains.
 pub struct OtherFile {
     pub step: StepId,
+    /// Present if the list of each batch's copies is saved for an undo of this job.
+    pub undoable_job: Option<String>,
     /// For all that is done under the source's write lock. It is kept open between batches.
     pub for_batches: Mutex<Archive>,
     /// For the start of the step. It may wait for a lock, and is closed after its use.
@@ -69,7 +71,11 @@ impl OtherFile {
             let moved = delete_copied(source, action, &copies.iter().map(Copies::count).collect::<Vec<_>>())?;
             source.set_time_limit(None);
             if moved > 0 {
-                Archive::record_batch(db, self.step, last_batch, this_batch, &copies)?;
+                let listed = Copies::to_json(&copies)?;
+                Archive::record_batch(db, self.step, last_batch, this_batch, &listed)?;
+                if let Some(job) = &self.undoable_job {
+                    records::undo::add_copies(source, job, self.step, &listed)?;
+                }
                 steps::set_last_move_batch(source, self.step, this_batch)?;
             }
             Ok(moved)

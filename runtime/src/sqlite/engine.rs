@@ -44,7 +44,7 @@ use rowmill_compiler::generate::online::OnlineChange;
 pub struct Sqlite {
     file: Arc<DatabaseFile>,
     may_create: bool,
-    hook: Option<CommitHook>,
+    pub(super) hook: Option<CommitHook>,
 }
 
 impl Sqlite {
@@ -82,7 +82,7 @@ impl Sqlite {
         Self { hook: Some(hook), ..self }
     }
 
-    fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         &self.file.path
     }
 
@@ -221,12 +221,17 @@ impl Engine for Sqlite {
         Box::new(SqliteKeyVerifier::default())
     }
 
-    fn move_destination(&self, setup: &Setup, step: StepId) -> Box<dyn MoveDestination> {
+    fn move_destination(&self, setup: &Setup, step: StepId, undoable_job: Option<&str>) -> Box<dyn MoveDestination> {
         let (Some(for_batches), Some(for_start)) = (self.archive(setup), self.archive(setup)) else {
             return Box::new(SameFile);
         };
         let for_batches = Mutex::new(for_batches.under_source_lock());
-        Box::new(OtherFile { step, for_batches, for_start: Mutex::new(for_start) })
+        Box::new(OtherFile {
+            step,
+            undoable_job: undoable_job.map(str::to_owned),
+            for_batches,
+            for_start: Mutex::new(for_start),
+        })
     }
 
     fn count_changes(

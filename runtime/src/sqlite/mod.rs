@@ -26,6 +26,7 @@ mod settings;
 mod sharing;
 mod statistics;
 pub mod tenants;
+mod undo;
 mod values;
 
 pub use self::catalog::SchemaCopy;

@@ -35,8 +35,7 @@ pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
         pragmas.push(format!("PRAGMA threads = {workers}"));
         pragmas.extend(["PRAGMA temp_store = FILE", "PRAGMA temp.secure_delete = off"].map(str::to_owned));
     }
-    if setup.destination.is_some() {
-        // The archive may be only one batch ahead of its source.
+    if setup.is_durable {
         pragmas.push(DURABLE.to_owned());
     } else if matches!(setup.purpose, Purpose::Batches { .. }) && is_wal {
         // A power cut can then lose the last batches, whole and with their checkpoints, but cannot corrupt the file.

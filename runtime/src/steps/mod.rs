@@ -16,11 +16,13 @@ mod saved_keys;
 mod selection;
 mod statements;
 mod stored_types;
+pub mod undo;
 mod with_children;
 
 use std::collections::BTreeMap;
 
 use rowmill_compiler::generate::{ChunkAction, ChunkedStep};
+use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::program::{Step, StepBody};
 
@@ -32,6 +34,7 @@ pub use self::saved_keys::{ChangedRow, LeftAlone, SavedRows};
 pub use self::selection::{RowSelection, RowSource};
 use self::statements::StatementsExecutor;
 pub use self::stored_types::SAVED_BY_REWRITE;
+use self::undo::UndoExecutor;
 use self::with_children::DeleteExecutor;
 use crate::db::Setup;
 use crate::records::steps::StepKind;
@@ -51,6 +54,7 @@ pub fn kind(step: &Step) -> Option<StepKind> {
             ChunkAction::Aggregate(_) => StepKind::RollUp,
             ChunkAction::Pipe(_) => StepKind::Pipe,
             ChunkAction::Copy(_) => StepKind::Rebuild,
+            ChunkAction::Undo(_) => StepKind::Undo,
         }),
     }
 }
@@ -62,6 +66,7 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
             let (uncounted, statements) = all.split_at(all.len() - 1);
             Box::new(StatementsExecutor { uncounted, statements })
         }
+        ChunkAction::Undo(undo) => Box::new(UndoExecutor::new(undo, environment)),
         ChunkAction::Move(action) => Box::new(MoveExecutor::new(action, environment)),
         ChunkAction::DeleteWithChildren(tree) => Box::new(DeleteExecutor { tree }),
         ChunkAction::Aggregate(aggregate) => Box::new(AggregateExecutor::new(aggregate, environment)),
@@ -70,13 +75,22 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
 }
 
 /// The setup of a step's connections, from that of its run.
-pub fn connection_setup(step: &Step, run: &Setup) -> Setup {
+pub fn connection_setup(job: &Job, step: &Step, run: &Setup) -> Setup {
     let mut setup = run.clone();
     setup.settings.extend(step.settings.iter().cloned());
     setup.has_wal_limit = step.pacing.throttles.iter().any(|throttle| matches!(throttle, Throttle::WalBytes(_)));
     match &step.body {
         StepBody::Once(once) if once.checked_keys.is_some() => setup.foreign_keys = false,
-        StepBody::Chunked(chunked) => setup.destination = chunked.as_move().and_then(|action| action.file.clone()),
+        StepBody::Chunked(chunked) if chunked.as_undo().is_some() => {
+            setup.foreign_keys = false;
+            setup.has_triggers_off = true;
+            setup.is_durable = job.undoes().is_some_and(|saved| saved.has_copies);
+        }
+        StepBody::Chunked(chunked) => {
+            setup.destination = chunked.as_move().and_then(|action| action.file.clone());
+            // The archive may be only one batch ahead of its source.
+            setup.is_durable = setup.destination.is_some();
+        }
         _ => {}
     }
     setup
@@ -93,7 +107,8 @@ pub fn stored_types(chunked: &ChunkedStep) -> BTreeMap<String, String> {
         ChunkAction::Statements(_)
         | ChunkAction::DeleteWithChildren(_)
         | ChunkAction::Pipe(_)
-        | ChunkAction::Copy(_) => {}
+        | ChunkAction::Copy(_)
+        | ChunkAction::Undo(_) => {}
     }
     types
 }

@@ -29,11 +29,18 @@ pub fn stored_types(action: &Move) -> impl Iterator<Item = (String, String)> {
 
 impl<'a> MoveExecutor<'a> {
     pub fn new(action: &'a Move, environment: &StepEnvironment<'a>) -> Self {
+        let job = &*environment.request.job.name;
+        let allows = |rule: Rule| environment.step.allows.iter().any(|allow| allow.rule.value == rule);
+        let saves_copies = environment.step.capture.is_some() && !allows(Rule::LossyMove);
         Self {
             action,
-            destination: environment.engine.move_destination(&environment.setup, environment.id),
-            job: &environment.request.job.name,
-            may_share_archive: environment.step.allows.iter().any(|allow| allow.rule.value == Rule::SharedArchive),
+            destination: environment.engine.move_destination(
+                &environment.setup,
+                environment.id,
+                if saves_copies { Some(job) } else { None },
+            ),
+            job,
+            may_share_archive: allows(Rule::SharedArchive),
         }
     }
 }

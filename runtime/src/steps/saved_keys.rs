@@ -11,6 +11,9 @@ use crate::records::objects::StepTable;
 use crate::records::steps::{self, StepRecord};
 use crate::records::{RecordStore, StepId};
 
+const ROW_HAS_CHANGED: &str =
+    "the row has changed since the step saved it, in a column that picked it or gave it its values";
+
 pub struct SavedRows<'a> {
     step: StepId,
     table: SavedKeysTable<'a>,
@@ -32,6 +35,8 @@ pub struct LeftAlone {
 pub struct ChangedRow {
     pub position: Bound,
     pub row_key: Bound,
+    /// Where a step has rows of several tables, this starts with the table and a colon.
+    pub error: String,
 }
 
 impl LeftAlone {
@@ -150,7 +155,7 @@ impl<'a> SavedRows<'a> {
             let query = self.table.find_changed(segment);
             for mut position in connection.with_exact_output(|connection| connection.rows(&query, range))? {
                 let row_key = Bound(position.split_off(self.keyed().key.parts.len()));
-                changed.push(ChangedRow { position: Bound(position), row_key });
+                changed.push(ChangedRow { position: Bound(position), row_key, error: ROW_HAS_CHANGED.to_owned() });
             }
         }
         Ok(LeftAlone { gone: missing.saturating_sub(changed.len() as u64), changed })

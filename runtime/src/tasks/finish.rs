@@ -10,8 +10,8 @@ use crate::batch;
 use crate::batch::sweep::Sweep;
 use crate::context::{AttemptOutcome, RunningStep, StepConnection, TaskOutcome};
 use crate::records::skips::{self, Skip};
-use crate::records::{self, ChunkId, chunks, erasure, steps};
-use crate::steps::{ReadStats, check};
+use crate::records::{self, ChunkId, chunks, erasure};
+use crate::steps::{ChangedRow, ReadStats, check};
 
 pub struct FinishRunner<'a> {
     step: RunningStep<'a>,
@@ -121,7 +121,7 @@ fn end_step(step: RunningStep, connection: &mut StepConnection) -> Result<TaskOu
     let changed = step.executor().finish(connection)?;
     chunks::add_rows(connection, ChunkId { step: id, number: step.started.chunks.len() }, changed)?;
     erasure::of_step(connection, id, step.compiled().order())?;
-    steps::finish(connection, id)?;
+    transaction.finish_step()?;
     transaction.commit()?;
     Ok(TaskOutcome::Done)
 }
@@ -137,8 +137,13 @@ fn retry_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip) -
     }
     transaction.verify_keys(&step.compiled().keyed)?;
     let rows = batch::apply(step, transaction.connection(), &skip.range, &[prepared])?;
-    if rows.left_alone.changed.iter().any(|row| records::shown(Some(&row.row_key)).text() == skip.key.text()) {
-        return Err(FaultKind::Data.fault(batch::skip::ROW_HAS_CHANGED));
+    let is_of_same_table = |row: &ChangedRow| {
+        step.compiled().as_undo().is_none() || row.error.split(": ").next() == skip.error.split(": ").next()
+    };
+    let is_skipped_row =
+        |row: &&ChangedRow| records::shown(Some(&row.row_key)).text() == skip.key.text() && is_of_same_table(row);
+    if let Some(row) = rows.left_alone.changed.iter().find(is_skipped_row) {
+        return Err(FaultKind::Data.fault(&row.error));
     }
     chunks::add_rows(transaction.connection(), ChunkId { step: step.id(), number: skip.chunk }, rows.changed)?;
     transaction.renew_key_fingerprint(step.compiled(), skip.range.hi.as_ref())?;

@@ -26,6 +26,7 @@ use crate::db::Access;
 use crate::records;
 use crate::records::chunks::{self, ChunkRecord};
 use crate::records::steps::{self, StepRecord, StepState};
+use crate::steps::undo::saving;
 use crate::steps::{Preparation, SavedRows};
 
 /// The most chunks that one transaction of a single writer stores, so that it holds the lock no longer than a batch.
@@ -76,6 +77,9 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
             }
         }
         let started = load(connection, self.approach.take(), &started_at, since)?;
+        if !started.record.is_done() && !set_up_saving(connection)? {
+            return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere));
+        }
         let layout = layout(connection.step, &started);
         connection.step.rows.store(started.chunks.iter().map(|chunk| chunk.rows).sum(), Relaxed);
         connection.step.started.get_or_init(|| started);
@@ -108,6 +112,18 @@ impl<'a> StartRunner<'a> {
         }
         Ok(Some(AttemptOutcome::Continue))
     }
+}
+
+/// Readies a step of an `undoable` job to save its changes. False if another process is doing that.
+fn set_up_saving(connection: &mut StepConnection) -> Result<bool, Fault> {
+    let (run, step) = (connection.run, connection.step);
+    let Some(capture) = &step.step.capture else { return Ok(true) };
+    let mut transaction = connection.begin_ddl()?;
+    let Some(record) = transaction.lock_step()? else { return Ok(false) };
+    let has_changed_schema = !record.is_done()
+        && saving::set_up(run.engine, transaction.connection(), &run.record.job, step.pass(), capture)?;
+    transaction.commit()?;
+    if has_changed_schema { Err(FaultKind::Outdated.fault("the step has made its triggers")) } else { Ok(true) }
 }
 
 fn plan_chunks(connection: &mut StepConnection, approach: &Approach) -> Result<Vec<Chunk>, Fault> {

@@ -15,7 +15,7 @@ use crate::db::{Connection, Purpose, Setup, params};
 use crate::engine::{SchemaScope, SharedDatabase, Writers};
 use crate::records::checkpoint::{Advance, ChunkHistory, Claim};
 use crate::records::chunks::{self, ChunkState, RowCounts};
-use crate::records::{self, ChunkId, steps};
+use crate::records::{self, ChunkId};
 use crate::steps::{check, once};
 
 pub(super) const ONLY_CHUNK: usize = 1;
@@ -121,7 +121,7 @@ impl<'a> UnchunkedRunner<'a> {
         };
         let rows = RowCounts { changed: work(claim.connection())?, left_alone: 0 };
         claim.advance(Advance { checkpoint: None, ends_chunk: true, rows }, &self.history)?;
-        steps::finish(transaction.connection(), self.started.record.id)?;
+        transaction.finish_step()?;
         transaction.commit()?;
         Ok(TaskOutcome::Done)
     }

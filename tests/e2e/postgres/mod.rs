@@ -13,6 +13,7 @@ mod settings;
 mod steps;
 mod storage;
 mod trial;
+mod undo;
 mod upkeep;
 
 use std::sync::LazyLock;

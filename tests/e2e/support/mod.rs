@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::job::Job;
 use rowmill_runtime::db::CommitHook;
 use rowmill_runtime::engine::Engine;
 use rowmill_runtime::postgres::Postgres;
@@ -154,6 +155,10 @@ impl Scene {
         Running::start(&mut self.command(&format!("run job.mill {flags}")))
     }
 
+    pub fn undo(&self, flags: &str) -> Output {
+        self.rowmill(&format!("undo j {flags}"))
+    }
+
     /// The status of the job `j`, which is null until the job has records.
     pub fn status(&self) -> serde_json::Value {
         serde_json::from_str(&self.rowmill("status j --format json").stdout).unwrap_or_default()
@@ -193,23 +198,45 @@ impl Scene {
     /// Runs the job in this process, with a fault at one of the moments just before and just after its commits, which
     /// are counted from 0. After a fatal fault nothing more commits, as after a crash.
     pub fn run_with_fault(&self, options: Options, kind: FaultKind, at: usize) -> FaultedRun {
+        Self::with_fault(kind, at, |hook| self.run_with_commit_hook(options, hook))
+    }
+
+    /// The same for an undo.
+    pub fn undo_with_fault(&self, options: Options, kind: FaultKind, at: usize) -> FaultedRun {
+        Self::with_fault(kind, at, |hook| {
+            self.in_process(options, hook, |engine| rowmill_runtime::undo::job(engine, "j"))
+        })
+    }
+
+    fn with_fault(kind: FaultKind, at: usize, run: impl FnOnce(CommitHook) -> Result<Ending, Error>) -> FaultedRun {
         let moments = Arc::new(AtomicUsize::new(0));
         let counter = moments.clone();
         let hook = move || {
             let moment = counter.fetch_add(1, Relaxed);
             if moment == at || (moment > at && kind == FaultKind::Fatal) { Err(kind.fault("injected")) } else { Ok(()) }
         };
-        let ending = self.run_with_commit_hook(options, Arc::new(hook));
+        let ending = run(Arc::new(hook));
         FaultedRun { ending, met_fault: moments.load(Relaxed) > at }
     }
 
     /// Runs the job in this process, with a hook that is called just before and just after each commit.
     pub fn run_with_commit_hook(&self, options: Options, hook: CommitHook) -> Result<Ending, Error> {
+        self.in_process(options, hook, |engine| {
+            Ok(rowmill_compiler::parse(&self.read("job.mill"), engine.dialect()).unwrap())
+        })
+    }
+
+    fn in_process(
+        &self,
+        options: Options,
+        hook: CommitHook,
+        job: impl FnOnce(&dyn Engine) -> Result<Job, Error>,
+    ) -> Result<Ending, Error> {
         let engine: Box<dyn Engine> = match &self.db {
             Database::Sqlite(path) => Box::new(Sqlite::open(path, false).unwrap().around_commits(hook)),
             Database::Postgres(url) => Box::new(Postgres::open(url).unwrap().around_commits(hook)),
         };
-        let job = rowmill_compiler::parse(&self.read("job.mill"), engine.dialect()).unwrap();
+        let job = job(&*engine)?;
         let request =
             Request { job: &job, folder: self.folder.path(), settings: &[], options, interrupt: Arc::default() };
         rowmill_runtime::run(&*engine, &request, &mut drop).map(|outcome| outcome.ending)

@@ -24,6 +24,11 @@ impl Database {
 
     /// The names of what an online change of a table has made for itself.
     pub fn objects_for(&self, table: &str) -> String {
+        self.names_like(&format!(r"rowmill\_%\_{table}"))
+    }
+
+    /// Those of all the objects that match a pattern of `LIKE`.
+    pub fn names_like(&self, pattern: &str) -> String {
         let names = match self {
             Self::Sqlite(_) => "SELECT name FROM sqlite_master",
             Self::Postgres(_) => {
@@ -31,6 +36,6 @@ impl Database {
                  UNION SELECT tgname FROM pg_trigger UNION SELECT conname FROM pg_constraint"
             }
         };
-        self.query(&format!(r"SELECT name FROM ({names}) AS names WHERE name LIKE 'rowmill\_%\_{table}' ESCAPE '\'"))
+        self.query(&format!(r"SELECT name FROM ({names}) AS names WHERE name LIKE '{pattern}' ESCAPE '\'"))
     }
 }

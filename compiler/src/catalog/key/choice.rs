@@ -27,6 +27,16 @@ impl Key {
         Self::of_rows(table).filter(|key| !key.is_hidden_rowid()).or_else(declared)
     }
 
+    /// The key that still names a row after a `VACUUM`, or once it has been deleted and put back. Only a table with no such
+    /// key goes by SQLite's hidden rowid. A primary key of SQLite's may hold NULLs.
+    pub(crate) fn of_saved_changes(table: &Table) -> Option<Self> {
+        let is_complete = |key: &Self| {
+            key.names().eq(table.primary_key().iter().map(String::as_str))
+                || key.parts.iter().all(|part| part.column.not_null)
+        };
+        Self::of_referred_rows(table).filter(is_complete).or_else(|| Self::of_rows(table))
+    }
+
     /// The same as [`of_rows`](Self::of_rows), or else the place where a row is stored, if that can name it. The table may gain columns for that.
     pub(crate) fn of_rows_or_storage(table: &mut Table) -> Option<Self> {
         let has_own_storage =

@@ -147,6 +147,9 @@ impl Visitor<'_> {
             }
             return;
         };
+        if matches!(target.action, WriteVerb::Truncate { .. } | WriteVerb::Refresh) {
+            self.found.effects.truncations.push(span);
+        }
         let kind = match target.action {
             WriteVerb::Truncate { cascades } => {
                 self.visit_truncate(self.new_write(&table, WriteKind::Delete, Lineage::default(), span), cascades);

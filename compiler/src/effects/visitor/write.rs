@@ -170,7 +170,7 @@ impl Visitor<'_> {
         if let Some(when) = &outline.when {
             visitor.visit_items(&when.items);
         }
-        for statement in &outline.body {
+        for (statement, _) in &outline.body {
             visitor.visit_statement(statement);
         }
         let may_skip_row = self.dialect.tokens(&trigger.sql).any(|token| token.is("IGNORE"));

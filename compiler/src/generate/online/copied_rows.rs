@@ -114,24 +114,7 @@ impl RowMapping {
                 ]
             }
         };
-        ChunkedStep {
-            keyed,
-            filter: self.keep.clone(),
-            saved_keys: None,
-            rewrites: Vec::new(),
-            job_indexes: Vec::new(),
-            other_form: None,
-            suits_if: None,
-            chunk_by: None,
-            batch: None,
-            search: None,
-            action: ChunkAction::Copy(statements),
-            order_reason: None,
-            ends_with_sweep: false,
-            storage_order: None,
-            may_go_by_partition: false,
-            family: None,
-        }
+        ChunkedStep { filter: self.keep.clone(), ..ChunkedStep::new(keyed, ChunkAction::Copy(statements)) }
     }
 
     fn insert_rows(&self) -> String {

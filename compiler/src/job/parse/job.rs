@@ -18,7 +18,7 @@ use crate::base::span::Spanned;
 use crate::job::setting::boolean;
 use crate::job::{AttachClause, Job};
 
-const JOB_CLAUSES: [&str; 7] = ["job", "param", "repeatable", "attach", "foreign", "setting", "step"];
+const JOB_CLAUSES: [&str; 8] = ["job", "param", "repeatable", "undoable", "attach", "foreign", "setting", "step"];
 
 pub fn job(file: ParseContext) -> Result<Job, Vec<Diagnostic>> {
     let mut job = Job {
@@ -27,6 +27,7 @@ pub fn job(file: ParseContext) -> Result<Job, Vec<Diagnostic>> {
         name: String::new(),
         params: Vec::new(),
         repeatable: false,
+        undoable: false,
         attachments: Vec::new(),
         foreign_keys: true,
         settings: Vec::new(),
@@ -68,6 +69,10 @@ fn add_clause<'a>(reader: &mut ClauseReader<'a>, input: Input<'a>, job: &mut Job
         }
         "repeatable" => {
             job.repeatable = true;
+            Ok((rest, ()))
+        }
+        "undoable" => {
+            job.undoable = true;
             Ok((rest, ()))
         }
         "attach" => {

@@ -32,7 +32,7 @@ pub fn created_tables(step: &Step<Sql>) -> Vec<TableName> {
 /// The tables whose rows a step puts into another table, or into a file.
 pub fn copied_tables(catalog: &dyn Catalog, step: &Step<Sql>) -> Vec<TableName> {
     match &step.action {
-        StepAction::Check(_) | StepAction::Alter(_) | StepAction::Rebuild(_) => Vec::new(),
+        StepAction::Check(_) | StepAction::Alter(_) | StepAction::Rebuild(_) | StepAction::Undo(_) => Vec::new(),
         StepAction::Once(block) => copied_by_block(catalog, block, None),
         StepAction::Chunked(clauses) => match &clauses.work {
             Work::Each(block) => copied_by_block(catalog, block, Some(&clauses.source.table)),

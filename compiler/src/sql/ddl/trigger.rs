@@ -1,5 +1,6 @@
 //! Outlines SQLite's `CREATE TRIGGER`. A PostgreSQL trigger is described by the catalog, and has no body of its own.
 
+use crate::base::span::Span;
 use crate::dialect::Dialect;
 use crate::sql::outline::{Outlined, Outliner};
 use crate::sql::tree::{Expr, Statement};
@@ -18,7 +19,8 @@ pub(crate) struct TriggerOutline {
     pub event: TriggerEvent,
     pub is_after: bool,
     pub when: Option<Expr>,
-    pub body: Vec<Statement>,
+    /// Each statement, with its place.
+    pub body: Vec<(Statement, Span)>,
 }
 
 pub(crate) fn trigger(create_trigger: &str) -> Outlined<TriggerOutline> {
@@ -42,7 +44,10 @@ pub(crate) fn trigger(create_trigger: &str) -> Outlined<TriggerOutline> {
     cursor.expect("BEGIN")?;
     let mut body = Vec::new();
     while !cursor.eat("END") {
-        body.push(cursor.statement()?);
+        let next_start =
+            |cursor: &Outliner| cursor.rest().first().map_or(create_trigger.len(), |token| token.span.start);
+        let start = next_start(&cursor);
+        body.push((cursor.statement()?, Span::new(start, next_start(&cursor))));
         cursor.expect(";")?;
     }
     Ok(TriggerOutline { event, is_after, when, body })

@@ -41,6 +41,7 @@ pub enum StepKind {
     /// An online change that copies no table.
     Alter,
     Rebuild,
+    Undo,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,6 +75,7 @@ pub struct StepRecord {
     /// Present once an online change has been set up.
     pub phase: Option<OnlinePhase>,
     /// A digest of that change's preparation, with its table's version. Absent once some of it has been taken back.
+    /// It is present too if the step has made triggers that save its changes.
     pub prepared_for: Option<String>,
     /// The file that it moves rows to, from the database's folder.
     pub archive: Option<String>,
@@ -154,7 +156,7 @@ impl StepRecord {
         self.state == StepState::Done
     }
 
-    /// Whether it may own tables or indexes that are too big to drop in one transaction.
+    /// Whether it may own objects that take too long, or too strong a lock, to drop along with a change of the records.
     pub fn may_have_built(&self) -> bool {
         self.phase.is_some() || self.prepared_for.is_some()
     }

@@ -1,11 +1,11 @@
 //! The rows that one batch has copied to an archive, listed so that they can be taken back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use rowmill_compiler::base::quote::ident;
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::key::Key;
+use rowmill_compiler::catalog::key::{Bound, Key};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::MovedTable;
 use rusqlite::{OptionalExtension, params_from_iter};
@@ -126,8 +126,46 @@ impl Copies {
         self.rows.len() as u64
     }
 
-    /// Deletes each copy. Its row is still in the source, or else the application has deleted it since.
-    pub fn take_back(&self, archive: &rusqlite::Connection) -> Result<(), Fault> {
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    /// For the tables of one batch.
+    pub fn to_json(all: &[Self]) -> Result<String, Fault> {
+        serde_json::to_string(all).map_err(|error| FaultKind::Fatal.fault(error.to_string()))
+    }
+
+    /// Deletes each copy but those with some digests, and those that have been changed. Only these stay listed, and it gives
+    /// the key of each with a message about the `file`.
+    pub fn take_back_unless(
+        &mut self,
+        archive: &rusqlite::Connection,
+        needed: &HashSet<i64>,
+        file: &str,
+    ) -> Result<Vec<(Bound, String)>, Fault> {
+        let mut kept: Vec<_> = self.rows.extract_if(.., |copy| needed.contains(&copy.digest)).collect();
+        let not_found = self.take_back(archive)?;
+        let mut has_row =
+            archive.prepare(&format!("SELECT 1 FROM {} WHERE {}", self.to, equals_parameters(&self.to_key, 1)))?;
+        for copy in self.rows.iter().filter(|copy| not_found.contains_key(&copy.digest)) {
+            if has_row.exists(params_from_iter(copy.key.iter().map(as_value_ref)))? {
+                kept.push(copy.clone());
+            }
+        }
+        self.rows = kept;
+        let reason = |copy: &CopiedRow| {
+            let why = if needed.contains(&copy.digest) {
+                "it is the only copy of a row that could not go back"
+            } else {
+                "the copy has been changed since"
+            };
+            (Bound(copy.key.clone()), format!("`{}` in {file}: {why}", self.to))
+        };
+        Ok(self.rows.iter().map(reason).collect())
+    }
+
+    /// Deletes each copy, and gives the number with each digest that it has not found. Its row is still in the source, or else the application has deleted it since.
+    pub fn take_back(&self, archive: &rusqlite::Connection) -> Result<HashMap<i64, usize>, Fault> {
         let digest = Dialect::Sqlite.digest(&self.columns);
         let is_copy = format!("{} AND {digest} = :digest", equals_parameters(&self.to_key, 1));
         let mut statement = archive.prepare(&format!("DELETE FROM {} WHERE {is_copy}", self.to))?;
@@ -140,18 +178,18 @@ impl Copies {
                 *not_found.entry(copy.digest).or_default() += 1;
             }
         }
-        for copy in self.find_renumbered(archive, not_found)? {
+        for copy in self.find_renumbered(archive, &mut not_found)? {
             delete(&copy)?;
         }
-        Ok(())
+        Ok(not_found)
     }
 
     /// A `VACUUM` of the archive may have renumbered the copies. They are then its last rows with their digests.
-    /// `wanted` has the number of copies with each digest.
+    /// `wanted` has the number of copies with each digest, and loses those that are found.
     fn find_renumbered(
         &self,
         archive: &rusqlite::Connection,
-        mut wanted: HashMap<i64, usize>,
+        wanted: &mut HashMap<i64, usize>,
     ) -> Result<Vec<CopiedRow>, Fault> {
         let digest = Dialect::Sqlite.digest(&self.columns);
         let sql = format!("SELECT {digest}, {} FROM {} ORDER BY 2 DESC", self.to_key.join(", "), self.to);

@@ -20,7 +20,9 @@ const CREATE: &str = "CREATE TABLE IF NOT EXISTS rowmill_archive (
   ticket INTEGER NOT NULL,
   previous INTEGER,
   copies TEXT,
-  is_forgotten INTEGER NOT NULL DEFAULT 0
+  is_forgotten INTEGER NOT NULL DEFAULT 0,
+  undone INTEGER,
+  kept TEXT
 )";
 const SELECT: &str = "SELECT step, job, source, ticket, previous, is_forgotten FROM rowmill_archive";
 
@@ -126,5 +128,16 @@ pub fn make_level(db: &Connection, step: StepId, committed: MoveBatchId) -> Resu
 
 pub fn mark_forgotten(db: &Connection, step: StepId) -> Result<()> {
     db.execute("UPDATE rowmill_archive SET is_forgotten = 1, previous = NULL, copies = NULL WHERE step = ?", [step.0])?;
+    Ok(())
+}
+
+/// The copies that are left of the batch at a position, as JSON, if that is the last which an undo has worked on.
+pub fn kept_by_undo(db: &Connection, step: StepId, position: i64) -> Result<Option<String>> {
+    db.query_row("SELECT kept FROM rowmill_archive WHERE step = ? AND undone = ?", [step.0, position], |row| row.get(0))
+        .optional()
+}
+
+pub fn set_kept_by_undo(db: &Connection, step: StepId, position: i64, kept: &str) -> Result<()> {
+    db.execute("UPDATE rowmill_archive SET undone = ?2, kept = ?3 WHERE step = ?1", (step.0, position, kept))?;
     Ok(())
 }

@@ -9,9 +9,11 @@ mod copies;
 mod ledger;
 mod refusals;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rowmill_compiler::catalog::key::Bound;
 use rowmill_compiler::generate::Move;
 use rusqlite::{Transaction, TransactionBehavior};
 
@@ -22,8 +24,10 @@ use super::files::{self, FileId};
 use super::{handle, settings};
 use crate::base::{Fault, FaultKind};
 use crate::db::{CommitHook, Purpose, Setup};
+use crate::engine::KeptCopies;
 use crate::engine::MovingStep;
 use crate::records::steps::StepRecord;
+use crate::records::undo::SavedBatch;
 use crate::records::{MoveBatchId, StepId};
 
 /// How long an archive's lock is waited for while the source's is held. It is enough for a short read to end.
@@ -154,10 +158,9 @@ impl Archive {
         step: StepId,
         last: MoveBatchId,
         next: MoveBatchId,
-        copies: &[Copies],
+        copies: &str,
     ) -> Result<(), Fault> {
-        let copies = serde_json::to_string(copies).map_err(|error| FaultKind::Fatal.fault(error.to_string()))?;
-        if !ledger::advance(db, step, last, next, &copies)? {
+        if !ledger::advance(db, step, last, next, copies)? {
             return Err(FaultKind::Transient.fault("the archive has changed under the batch"));
         }
         Ok(())
@@ -192,6 +195,38 @@ impl Archive {
     pub fn end_step(&mut self, step: StepId, committed: MoveBatchId) -> Result<(), Fault> {
         self.undo_uncommitted_copies(step, committed)?;
         self.write(|db| Ok(ledger::make_level(db, step, committed)?))
+    }
+
+    /// For an undo: deletes the copies that a batch has `listed`, and gives those that stay. `needed` is asked about the
+    /// columns of each table. The ledger keeps that answer, so that a repeat after a crash deletes nothing twice.
+    pub fn remove_copies(
+        &mut self,
+        batch: &SavedBatch,
+        listed: &str,
+        mut needed: impl FnMut(&[String]) -> Result<HashSet<i64>, Fault>,
+    ) -> Result<KeptCopies, Fault> {
+        let name = self.path.display().to_string();
+        if !self.exists() || ledger::entry(self.db()?, batch.step)?.is_none() {
+            let reason =
+                format!("{name}: the file to which this batch moved its rows is not there, so their copies stay");
+            return Ok(KeptCopies {
+                copies: Some(listed.to_owned()),
+                reasons: vec![(Bound(vec![batch.position.into()]), reason)],
+            });
+        }
+        self.db()?.execute_batch("PRAGMA foreign_keys = OFF")?;
+        self.write(|db| {
+            let kept_before = ledger::kept_by_undo(db, batch.step, batch.position)?;
+            let mut all: Vec<Copies> = copies::read_batch(kept_before.as_deref().unwrap_or(listed))?;
+            let mut reasons = Vec::new();
+            for copies in all.iter_mut().rev() {
+                let needed = needed(copies.columns())?;
+                reasons.extend(copies.take_back_unless(db, &needed, &name)?);
+            }
+            let kept = Copies::to_json(&all)?;
+            ledger::set_kept_by_undo(db, batch.step, batch.position, &kept)?;
+            Ok(KeptCopies { copies: if reasons.is_empty() { None } else { Some(kept) }, reasons })
+        })
     }
 
     /// Notes that one of the `recorded` steps of a job is leaving the source's records. The caller holds the source's

@@ -8,6 +8,7 @@ use rowmill_compiler::catalog::stored::StoredTable;
 use rowmill_compiler::generate::KeyedSource;
 use rowmill_compiler::generate::online::sqlite::IndexTree;
 use rowmill_compiler::generate::online::{ObjectKind, OwnObject};
+use rowmill_compiler::job::undo::UNDO_PREFIX;
 
 use crate::base::{Fault, FaultKind};
 use crate::chunking::seek;
@@ -34,7 +35,7 @@ pub enum Removal {
 /// A step's objects, but for its saved keys and partial rows. Those only go in the transaction that records why.
 pub fn removable(connection: &mut dyn Connection, step: StepId) -> Result<Vec<Registered>, Fault> {
     let mut all = objects::of_step(connection, step)?;
-    all.retain(|registered| !StepTable::is_name(&registered.object.name));
+    all.retain(|Registered { object, .. }| !StepTable::is_name(&object.name) || object.name.starts_with(UNDO_PREFIX));
     Ok(all)
 }
 
