@@ -1,5 +1,6 @@
 -- job refund_fee
 --   param   fee = 150
+--   undo    each batch saves what it changes, deleted rows too, until the next run or `forget`
 --
 -- Written by `rowmill compile`. To change it, edit the job file.
 -- :now is the moment at which the run started.
@@ -7,15 +8,17 @@
 -- ----------------------------------------------------------------------------
 -- step prepare
 --   writes  refunds (create)
+--   allow   irreversible: "the table stays, empty"
 
 -- Not chunked: one transaction, which holds its locks for as long as it takes.
-CREATE TABLE refunds (order_id INTEGER PRIMARY KEY, cents_before INTEGER NOT NULL, at TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS refunds (order_id INTEGER PRIMARY KEY, cents_before INTEGER NOT NULL, at TEXT NOT NULL);
 
 -- ----------------------------------------------------------------------------
 -- step refund
 --   after   prepare
 --   reads   orders
 --   writes  orders (update cents), refunds (insert)
+--   saves   refunds (whole rows), orders (id, cents)
 --   paced   chunk 10 ways, degree auto, waves 1 then 3 chunks, retry 3 backoff 1s,
 --           on error skip rows up to 10
 
@@ -45,4 +48,4 @@ WHERE id IN (SELECT r1 FROM rowmill_keys)
   AND (placed_at BETWEEN '2021-01-01' AND '2021-12-31');
 
 -- After each wave, the job fails if this returns a row.
-SELECT o.id FROM refunds r JOIN orders o ON o.id = r.order_id WHERE o.cents <> r.cents_before - 150;
+SELECT o.id FROM refunds r JOIN orders o ON o.id = r.order_id WHERE o.cents >= r.cents_before;

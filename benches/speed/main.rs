@@ -14,13 +14,14 @@ mod scale;
 #[path = "../../tests/e2e/support/server.rs"]
 mod server;
 mod statements;
+mod undo;
 mod workspace;
 
 use self::workspace::Workspace;
 
 type Part = (&'static str, fn(&Workspace));
 
-const PARTS: [Part; 23] = [
+const PARTS: [Part; 25] = [
     ("update", statements::update),
     ("scan", statements::scan),
     ("delete", statements::delete),
@@ -37,12 +38,14 @@ const PARTS: [Part; 23] = [
     ("two-jobs", live::two_jobs),
     ("deferred", live::deferred),
     ("online", online::online),
+    ("undo", undo::undo),
     ("slow-start", pipes::slow_start),
     ("slow-pipe", pipes::slow),
     ("cheap-pipe", pipes::cheap),
     ("postgres", on_postgres::postgres),
     ("purge", on_postgres::purge),
     ("widen", on_postgres::widen),
+    ("postgres-undo", on_postgres::undo),
     ("bloat", on_postgres::bloat),
 ];
 

@@ -7,6 +7,7 @@ use postgres::{Client, NoTls};
 
 use crate::compare::{Measurement, compare, measure};
 use crate::server::{Server, program};
+use crate::undo;
 use crate::workspace::Workspace;
 
 const SETTINGS: &str = "shared_buffers = 2GB\nmax_wal_size = 10GB\nautovacuum = off";
@@ -96,6 +97,16 @@ pub fn bloat(workspace: &Workspace) {
     }
 }
 
+pub fn undo(workspace: &Workspace) {
+    let bench = ServerBench::start(workspace);
+    bench.build(2_000_000);
+    undo::compare_with_undo("PostgreSQL: UPDATE of 2 million rows", &sums(&bench.original), |variant| {
+        let copy = if variant == "undo" { bench.server.url("copy") } else { bench.fresh_copy() };
+        let measurement = measure(undo::command(workspace, variant, UPDATE.sql, &copy));
+        Measurement { result: sums(&copy), ..measurement }
+    });
+}
+
 struct ServerBench<'a> {
     workspace: &'a Workspace,
     server: Server,
@@ -131,15 +142,19 @@ impl<'a> ServerBench<'a> {
         }
     }
 
-    fn run(&self, variant: &str, change: &Change, pacing: &str) -> Measurement {
+    /// Gives its URL.
+    fn fresh_copy(&self) -> String {
         let name = self.original.rsplit('/').next().unwrap();
         for sql in ["DROP DATABASE IF EXISTS copy", &format!("CREATE DATABASE copy TEMPLATE {name}"), "CHECKPOINT"] {
             connect(&self.server.url("postgres")).batch_execute(sql).unwrap();
         }
-        let copy = self.server.url("copy");
+        self.server.url("copy")
+    }
+
+    fn run(&self, variant: &str, change: &Change, pacing: &str) -> Measurement {
+        let copy = self.fresh_copy();
         let measurement = measure(self.command(variant, change, pacing, &copy));
-        let result = connect(&copy).query_one("SELECT concat(min(n), max(n), count(*)) FROM t", &[]).unwrap().get(0);
-        Measurement { result, ..measurement }
+        Measurement { result: sums(&copy), ..measurement }
     }
 
     fn command(&self, variant: &str, change: &Change, pacing: &str, url: &str) -> Command {
@@ -166,6 +181,10 @@ impl<'a> ServerBench<'a> {
             }
         }
     }
+}
+
+fn sums(url: &str) -> String {
+    connect(url).query_one("SELECT concat(min(n), max(n), count(*)) FROM t", &[]).unwrap().get(0)
 }
 
 fn psql(url: &str, sql: &str) -> Command {

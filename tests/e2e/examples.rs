@@ -150,6 +150,22 @@ fn assert_script_agrees(finished: &Scene, name: &str, run_script: ScriptRunner) 
 }
 
 #[test]
+fn a_wrong_refund_stops_at_its_canary_and_is_undone() {
+    let scene = shop();
+    let before = scene.db.contents();
+    scene
+        .rowmill("run refund_fee.mill --set fee=-150")
+        .exits(1)
+        .stderr_has("with 1 of 10 chunks done")
+        .stderr_has("rowmill undo refund_fee");
+    scene.rowmill("undo refund_fee").exits(0);
+    let mut after = scene.db.contents();
+    assert_eq!(after.remove("refunds"), Some(Vec::new()));
+    assert!(after == before);
+    scene.rowmill("run refund_fee.mill").exits(4);
+}
+
+#[test]
 fn a_plan_comes_in_five_formats() {
     let scene = shop();
     let small = scene.read("purge_orders.mill").replace("8 ways", "3 ways").replace("4 chunks", "2 chunks");

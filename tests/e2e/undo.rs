@@ -143,7 +143,7 @@ pub fn assert_no_write_is_lost(new_scene: NewScene) {
             let mut write = scene.db.writer();
             while !is_done.load(Relaxed) {
                 let id = fastrand::u32(1..=3_000);
-                let clash = if id % 10 == 0 { ", n = n + 100, clashes = clashes + 1" } else { "" };
+                let clash = if id.is_multiple_of(10) { ", n = n + 100, clashes = clashes + 1" } else { "" };
                 write(&format!("BEGIN; UPDATE t SET own = own + 1{clash} WHERE id = {id}; INSERT INTO t (id, n, own) SELECT min(id) - 1, 0, -1 FROM t; COMMIT"));
                 write("ROLLBACK");
                 std::thread::sleep(Duration::from_millis(1));

@@ -32,6 +32,8 @@ pub struct Table {
     pub triggers: Vec<Trigger>,
     /// Its triggers and rules, on PostgreSQL. Those of its partitions and child tables count too.
     pub routines: Vec<Routine>,
+    /// The names of those that would only fire under another `session_replication_role`.
+    pub idle_triggers: Vec<String>,
     /// The tables that show this one's rows as their own: those that it is a partition or a child table of.
     pub ancestors: Vec<String>,
     /// The columns that decide which partition a row is in.

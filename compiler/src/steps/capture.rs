@@ -25,7 +25,8 @@ pub(crate) fn compile(context: &Context) -> Option<Capture> {
     });
     let mut tables = Vec::new();
     for changes in &changed {
-        let logged = LoggedTable::new(&log(context, changes), &changes.table, tables.len() + 1).ok()?;
+        let logged = LoggedTable::new(&log(context, changes), &changes.table, tables.len() + 1)
+            .expect("a log fits the table that it is made from");
         let mut relations = vec![changes.table.sql()];
         if !changes.table.partitioned_by.is_empty() {
             relations.extend(
@@ -91,7 +92,7 @@ fn log(context: &Context, changes: &TableChanges) -> UndoLog {
         has_inserts: changes.inserts(),
         has_updates,
         has_deletes: changes.deletes(),
-        triggers: triggers.cloned().collect(),
+        triggers: triggers.chain(&table.idle_triggers).cloned().collect(),
     };
     log.has_updates &= log.columns.iter().any(|column| column.is_updated);
     log.name = undo_name(&format!("{} {log:?}", context.job().name));

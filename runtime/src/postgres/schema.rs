@@ -93,6 +93,7 @@ struct Relation {
     indexes: Vec<IndexEntry>,
     foreign_keys: Vec<ForeignKeyEntry>,
     routines: Vec<RoutineEntry>,
+    idle_triggers: Vec<String>,
 }
 
 impl Relation {
@@ -117,6 +118,7 @@ impl Relation {
             columns: self.columns.into_iter().map(ColumnEntry::into_column).collect(),
             foreign_keys: self.foreign_keys.into_iter().filter_map(|key| key.into_foreign_key(names)).collect(),
             routines: self.routines.into_iter().map(|routine| routine.into_routine(functions)).collect(),
+            idle_triggers: self.idle_triggers,
             refreshed_by: self.refreshed_by,
             has_row_security: self.has_row_security,
             row_security: self.row_security,

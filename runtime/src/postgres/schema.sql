@@ -141,6 +141,10 @@ SELECT json_build_object(
       -- A partition's copy of its parent's key is left out. A copy for a partition of the table referred to is not.
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid <> c.oid)
     ORDER BY k.conname),
+  'idle_triggers', ARRAY(
+    SELECT tgname FROM pg_trigger
+    WHERE tgrelid = ANY (c.oid || below.descendants)
+      AND NOT (tgisinternal AND tgfoid < 16384) AND tgenabled <> 'D' AND tgenabled::text NOT IN (TABLE firing_mode)),
   'routines', ARRAY(
     SELECT to_json(routine) FROM (
       SELECT tgname::text AS name, tgfoid::bigint AS function, encode(tgargs, 'hex') AS arguments,

@@ -28,8 +28,19 @@ impl Trigger {
     }
 }
 
-fn is_replica(connection: &mut dyn Connection) -> Result<bool, Fault> {
-    Ok(connection.value::<String>("SHOW session_replication_role", params![])? == "replica")
+/// Whether a table's triggers are to fire even on a replica, as a step may make its session one. Only an owner can have that.
+/// Any other role is only asked to if it could be such a session.
+fn must_fire_always(connection: &mut dyn Connection, table: &CapturedTable) -> Result<bool, Fault> {
+    let sql = "SELECT 1 FROM pg_catalog.pg_class WHERE oid = to_regclass(:1) AND pg_has_role(relowner, 'USAGE')";
+    Ok(connection.exists(sql, params![table.logged.table.sql()])? || may_be_replica(connection)?)
+}
+
+fn may_be_replica(connection: &mut dyn Connection) -> Result<bool, Fault> {
+    let may_set = match connection.value::<u64>("SHOW server_version_num", params![])? {
+        ..150_000 => "current_setting('is_superuser') = 'on'",
+        _ => "has_parameter_privilege('session_replication_role', 'SET')",
+    };
+    connection.value(&format!("SELECT {may_set} OR current_setting('session_replication_role') = 'replica'"), params![])
 }
 
 /// Whether a table and each of its partitions have the triggers of a function, and these fire.
@@ -40,16 +51,6 @@ fn is_installed(connection: &mut dyn Connection, function: &str, table: &Capture
         text_array(&table.relations)
     );
     Ok(connection.value::<usize>(&sql, params![function])? == table.trigger_count())
-}
-
-/// Turns off every trigger at once, those of foreign keys too, if the role may. That takes no lock.
-fn try_as_replica(connection: &mut dyn Connection) -> Result<bool, Fault> {
-    let may_set = match connection.value::<u64>("SHOW server_version_num", params![])? {
-        ..150_000 => "current_setting('is_superuser') = 'on'",
-        _ => "has_parameter_privilege('session_replication_role', 'SET')",
-    };
-    connection
-        .exists(&format!("SELECT set_config('session_replication_role', 'replica', true) WHERE {may_set}"), params![])
 }
 
 impl UndoSupport for Postgres {
@@ -76,14 +77,13 @@ impl UndoSupport for Postgres {
         }
         steps::set_prepared_for(connection, step, Some("saving its changes".to_owned()))?;
         let mut triggers = Vec::new();
-        let is_replica = is_replica(connection)?;
         for table in &capture.tables {
             let name = function(table);
             let create = table.create_function(&name, self.records_location(), &batches_table(job));
             let revoke = format!("REVOKE ALL ON FUNCTION {name} FROM PUBLIC");
             connection.with_login_role(|connection| connection.execute_all([create, revoke]))?;
             objects::register(connection, step, &objects::among_records(ObjectKind::Function, &name), None)?;
-            triggers.extend(table.create_triggers(&name, step.0, is_replica));
+            triggers.extend(table.create_triggers(&name, step.0, must_fire_always(connection, table)?));
         }
         // This locks the tables, and so comes last.
         connection.execute_all([triggers.join(";\n")])?;
@@ -142,9 +142,13 @@ impl UndoSupport for Postgres {
         );
         if !triggers.iter().any(|trigger| trigger.fires_on_replica)
             && !connection.exists(&has_deferrable_key, params![])?
-            && try_as_replica(connection)?
+            && may_be_replica(connection)?
         {
-            return Ok(HeldTriggers { has_keys_off: true, turn_on: Vec::new() });
+            // This takes no lock, and turns off the triggers of foreign keys too.
+            let set_role = |role: &str| format!("SET LOCAL session_replication_role = {role}");
+            let before: String = connection.value("SHOW session_replication_role", params![])?;
+            connection.execute_all([set_role("replica")])?;
+            return Ok(HeldTriggers { has_keys_off: true, turn_on: vec![set_role(&before)] });
         }
         // No other transaction ever sees them off, but each waits to write these tables.
         connection.execute_all(triggers.iter().map(|trigger| &trigger.turn_off))?;

@@ -87,6 +87,10 @@ fn partitions_and_equal_rows_with_no_key_go_back() {
         assert_is_undone(&scene, &format!("undoable\nstep s {{ once {{ {statement} }} }}"));
     }
     assert_is_undone(&scene, &each("DELETE FROM t WHERE id = 1"));
+    assert_is_undone(
+        &scene,
+        "undoable\nstep s { once { SET LOCAL session_replication_role = replica; DELETE FROM t } }",
+    );
 }
 
 #[test]

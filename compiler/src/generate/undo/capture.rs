@@ -153,8 +153,8 @@ impl CapturedTable {
         )
     }
 
-    /// The statements that make those triggers for a step. With `is_replica` they fire though no other does.
-    pub fn create_triggers(&self, function: &str, step: i64, is_replica: bool) -> Vec<String> {
+    /// The statements that make those triggers for a step. With `fire_always`, no `session_replication_role` turns them off.
+    pub fn create_triggers(&self, function: &str, step: i64, fire_always: bool) -> Vec<String> {
         let mut statements = Vec::new();
         for relation in &self.relations {
             for event in self.events() {
@@ -169,8 +169,8 @@ impl CapturedTable {
                      WHEN (pg_catalog.current_setting('{SAVING_STEP}', true) = '{step}') EXECUTE FUNCTION {function}()",
                     event.keyword()
                 ));
-                if is_replica {
-                    statements.push(format!("ALTER TABLE {relation} ENABLE ALWAYS TRIGGER {name}"));
+                if fire_always {
+                    statements.push(format!("ALTER TABLE ONLY {relation} ENABLE ALWAYS TRIGGER {name}"));
                 }
             }
         }

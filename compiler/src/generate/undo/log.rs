@@ -78,8 +78,7 @@ impl LoggedTable {
     /// The log's columns, for `CREATE TABLE`. An entry that has been left has the position of its batch in `left_at`.
     pub fn definitions(&self) -> String {
         let id = if self.dialect().has_clustered_tables() { "INTEGER" } else { "BIGINT" };
-        let own =
-            "has_old SMALLINT NOT NULL, has_new SMALLINT NOT NULL, was_broken SMALLINT, left_at BIGINT, conflict TEXT";
+        let own = "has_old SMALLINT, has_new SMALLINT, was_broken SMALLINT, left_at BIGINT, conflict TEXT";
         let mut definitions = vec![format!("id {id} PRIMARY KEY"), own.to_owned()];
         definitions.extend(
             self.slots().map(|(at, side)| format!("{} {}", self.slot(at, side), self.log.columns[at].definition)),
