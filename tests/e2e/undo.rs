@@ -340,3 +340,19 @@ fn the_listing_the_status_and_a_dry_run_say_what_is_saved() {
     snapshot("undo_dry_run", &(said.join("\n") + "\n" + &scene.undo("--dry-run").exits(0).stdout));
     assert_eq!(scene.db.contents(), after);
 }
+
+#[test]
+fn a_full_text_trigger_must_act_on_an_update_as_on_its_reverse() {
+    let with_trigger = |when: &str, body: &str| {
+        let index = "CREATE VIRTUAL TABLE words USING fts5 (v); INSERT INTO words (rowid, v) SELECT id, v FROM t;";
+        Scene::new(&format!("{}{index} CREATE TRIGGER u AFTER UPDATE ON t {when} BEGIN {body}; END", counters(3)))
+    };
+    let (job, follow) = (each("UPDATE t SET v = 'other'"), "UPDATE words SET v = new.v WHERE rowid = old.id");
+    with_trigger("WHEN new.v = 'other'", follow).job(&job).run_is_refused("", "error[irreversible]");
+    with_trigger("", "DELETE FROM words WHERE rowid = old.id").job(&job).run_is_refused("", "error[irreversible]");
+
+    let scene = with_trigger("WHEN old.v IS NOT new.v OR (new.n <> old.n)", follow);
+    scene.job(&job).run("").exits(0);
+    scene.undo("").exits(0);
+    assert_eq!(scene.query("SELECT count(*) FROM words ('row')"), "3");
+}

@@ -23,6 +23,8 @@ pub struct Column {
     pub default_sql: Option<String>,
     /// Whether its default is the next number of a sequence.
     pub is_sequential: bool,
+    /// Whether it is `GENERATED ALWAYS AS IDENTITY`, which an update can only set to the next number.
+    pub is_always_identity: bool,
     /// For a generated column, the names in its expression.
     pub generated_from: Option<Vec<String>>,
     /// The operators by which its type sorts, if a bare `<` or `=` would not reach them.

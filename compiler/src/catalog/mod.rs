@@ -23,7 +23,7 @@ pub use self::foreign_key::{ColumnPair, ForeignKey, ReferentialAction};
 pub use self::function::{Cast, Function, FunctionBody, Volatility};
 pub use self::index::{Index, KeyColumn};
 use self::stored::StoredTable;
-pub use self::table::{MAIN, RowSecurity, Table, TableKind};
+pub use self::table::{MAIN, RowSecurity, Table, TableKind, UnvalidatedConstraint};
 pub use self::trigger::{Routine, Trigger};
 use crate::job::setting::Setting;
 use crate::sql::TableName;

@@ -28,6 +28,8 @@ pub struct Table {
     pub on_conflict: Option<OnConflict>,
     pub indexes: Vec<Index>,
     pub foreign_keys: Vec<ForeignKey>,
+    /// The constraints that are `NOT VALID`, and so hold for new values though old rows may break them.
+    pub unvalidated_constraints: Vec<UnvalidatedConstraint>,
     /// Its triggers, on SQLite.
     pub triggers: Vec<Trigger>,
     /// Its triggers and rules, on PostgreSQL. Those of its partitions and child tables count too.
@@ -69,6 +71,12 @@ pub enum TableKind {
     View(String),
     /// A virtual table, with the table whose rows it shows, or one of its shadow tables, with its owner.
     Virtual(Option<String>),
+}
+
+#[derive(Clone, Debug, serde::Deserialize)]
+pub struct UnvalidatedConstraint {
+    pub name: String,
+    pub columns: Vec<String>,
 }
 
 /// How row security limits the role that the job runs as.

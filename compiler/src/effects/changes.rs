@@ -11,6 +11,7 @@ pub(crate) struct Changes {
     /// Each has the number of its statement among all those of the step.
     pub writes: Vec<Write>,
     pub truncations: Vec<Span>,
+    pub large_object_changes: Vec<Span>,
     /// The name and the place of the first piece of code that may write more than is known.
     pub opaque_writer: Option<(String, Span)>,
     /// Whether any code may set columns that it does not name.
@@ -35,6 +36,7 @@ impl Changes {
             self.writes.push(Write { statement: first + write.statement, ..write.clone() });
         }
         self.truncations.extend(&effects.truncations);
+        self.large_object_changes.extend(&effects.large_object_changes);
         if let Some(code) = effects.first_opaque(Impact::ChangesNamedTables) {
             self.opaque_writer.get_or_insert((code.description.clone(), code.span));
         }

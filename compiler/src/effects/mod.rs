@@ -159,6 +159,8 @@ pub(crate) struct Effects {
     pub changed_inserts: Vec<Write>,
     /// The statements that empty a table with no trigger for its rows, such as `TRUNCATE`.
     pub truncations: Vec<Span>,
+    /// The calls that change or remove one of PostgreSQL's large objects.
+    pub large_object_changes: Vec<Span>,
     /// The tables that are named in DDL.
     pub altered_tables: Vec<Rc<Table>>,
     /// The code that may do more than its text shows.

@@ -11,6 +11,7 @@ use crate::job::StepAction;
 use crate::job::setting::Setting;
 use crate::job::undo::{LoggedColumn, UndoLog, undo_name};
 use crate::rules::irreversible;
+use crate::sql::ddl::{self, StatementKind};
 
 /// Absent if the step saves nothing.
 pub(crate) fn compile(context: &Context) -> Option<Capture> {
@@ -118,7 +119,13 @@ fn may_repeat(context: &Context, changes: &TableChanges) -> bool {
             false
         }
         [update] if update.is_direct() && step.pipe_write().is_none() => {
-            !update.lineage.is_source_row() && !matches!(step.action, StepAction::Once(_))
+            match &step.action {
+                // A `DO` block may run one statement many times.
+                StepAction::Once(block) => {
+                    block.statements().iter().any(|sql| matches!(ddl::classify(sql), StatementKind::Code))
+                }
+                _ => !update.lineage.is_source_row(),
+            }
         }
         _ => true,
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rowmill_compiler::catalog::key::append_row_key_to_indexes;
 use rowmill_compiler::catalog::{
     Affinity, Column, ForeignKey, Function, FunctionBody, Index, KeyColumn, Operators, ReferentialAction, Routine,
-    RowSecurity, Table, TableKind,
+    RowSecurity, Table, TableKind, UnvalidatedConstraint,
 };
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
@@ -94,6 +94,7 @@ struct Relation {
     foreign_keys: Vec<ForeignKeyEntry>,
     routines: Vec<RoutineEntry>,
     idle_triggers: Vec<String>,
+    unvalidated_constraints: Vec<UnvalidatedConstraint>,
 }
 
 impl Relation {
@@ -119,6 +120,7 @@ impl Relation {
             foreign_keys: self.foreign_keys.into_iter().filter_map(|key| key.into_foreign_key(names)).collect(),
             routines: self.routines.into_iter().map(|routine| routine.into_routine(functions)).collect(),
             idle_triggers: self.idle_triggers,
+            unvalidated_constraints: self.unvalidated_constraints,
             refreshed_by: self.refreshed_by,
             has_row_security: self.has_row_security,
             row_security: self.row_security,
@@ -149,6 +151,7 @@ struct ColumnEntry {
     /// Its default, or the expression of a generated column.
     default: Option<String>,
     is_identity: bool,
+    is_always_identity: bool,
     is_generated: bool,
 }
 
@@ -169,6 +172,7 @@ impl ColumnEntry {
             is_time: self.category == 'D',
             has_default: self.is_identity || self.default.is_some(),
             is_sequential: self.is_identity || self.default.as_ref().is_some_and(|sql| sql.contains("nextval(")),
+            is_always_identity: self.is_always_identity,
             operators: self.operators,
             ..Column::default()
         };

@@ -93,6 +93,7 @@ SELECT json_build_object(
         LIMIT 1),
       'default', coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(t.typdefaultbin, 0)),
       'is_identity', a.attidentity <> '',
+      'is_always_identity', a.attidentity = 'a',
       'is_generated', a.attgenerated <> '')
     FROM pg_attribute a
     JOIN pg_type t ON t.oid = a.atttypid
@@ -141,6 +142,12 @@ SELECT json_build_object(
       -- A partition's copy of its parent's key is left out. A copy for a partition of the table referred to is not.
       AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND conrelid <> c.oid)
     ORDER BY k.conname),
+  'unvalidated_constraints', ARRAY(
+    SELECT json_build_object(
+      'name', conname, 'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)))
+    FROM pg_constraint k
+    WHERE conrelid = ANY (c.oid || below.descendants) AND NOT convalidated AND conname !~ '^rowmill_'
+      AND coalesce(to_jsonb(k) ->> 'conenforced', 'true')::boolean),
   'idle_triggers', ARRAY(
     SELECT tgname FROM pg_trigger
     WHERE tgrelid = ANY (c.oid || below.descendants)

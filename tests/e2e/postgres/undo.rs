@@ -123,3 +123,23 @@ fn only_the_job_s_own_changes_are_saved_and_no_other_role_can_read_them() {
     scene.undo("").exits(0);
     assert_eq!(scene.query("SELECT sum(n) FROM t"), "5");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_block_that_updates_a_row_again_and_again_goes_back_whole() {
+    let block = "DO $$ BEGIN FOR i IN 1..3 LOOP UPDATE t SET n = n + 1; END LOOP; END $$";
+    assert_is_undone(&scene(&counters(3)), &format!("undoable\nstep s {{ once {{ {block} }} }}"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_the_server_would_not_take_back_is_refused() {
+    let scene = scene(&counters(3));
+    scene.sql("ALTER TABLE t ADD place int GENERATED ALWAYS AS IDENTITY, ADD image oid");
+    scene.job(&each("UPDATE t SET place = DEFAULT")).run_is_refused("", "GENERATED ALWAYS");
+    scene.job(&each("UPDATE t SET n = lo_unlink(image)")).run_is_refused("", "large object");
+    scene.sql("ALTER TABLE t ADD CONSTRAINT is_positive CHECK (n > 0) NOT VALID");
+    for statement in ["DELETE FROM t", "UPDATE t SET n = 1"] {
+        scene.job(&each(statement)).run_is_refused("", "`is_positive` of `public.t` is NOT VALID");
+    }
+}

@@ -14,6 +14,8 @@ const DEEPEST_CALL: usize = 50;
 const DYNAMIC_SQL_FUNCTIONS: [&str; 7] =
     ["query_to_xml", "cursor_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml", "ts_stat", "ts_rewrite"];
 
+const LARGE_OBJECT_WRITERS: [&str; 5] = ["lo_put", "lo_truncate", "lo_truncate64", "lo_unlink", "lowrite"];
+
 /// A call, as far as it is known.
 pub(super) struct Invocation<'a> {
     pub schema: Option<&'a str>,
@@ -46,6 +48,9 @@ impl Visitor<'_> {
         let site = self.locate(call.span);
         self.find_session_function(call.name, site);
         self.found.effects.uses_sequence |= matches!(call.name, "nextval" | "setval");
+        if LARGE_OBJECT_WRITERS.contains(&call.name) {
+            self.found.effects.large_object_changes.push(site);
+        }
         let mut arguments_may_name_tables = false;
         if DYNAMIC_SQL_FUNCTIONS.iter().any(|name| call.name.starts_with(name)) {
             self.add_opaque(OpaqueCode::new(format!("function `{}`", call.name), Impact::ReadsAnyTable, site));
