@@ -272,3 +272,14 @@ fn the_compiled_sql_says_what_is_rewritten_and_its_script_does_the_same() {
     }
     snapshot("rewritten_statements", &listings);
 }
+
+#[test]
+fn a_window_under_a_saved_filter_resumes_in_the_form_that_it_began_in() {
+    let scene = Scene::new(&counters(9));
+    let update = "UPDATE t SET n = r.place FROM (SELECT id, row_number() OVER (PARTITION BY v ORDER BY id) AS place FROM t) r \
+                  WHERE r.id = t.id";
+    scene.step(&format!("source t\nfilter {{ n >= (SELECT avg(n) FROM t) }}\neach chunk {{ {update} }}\nchunk 3 rows"));
+    scene.run("--max-chunks 1").exits(3);
+    scene.run("").exits(0);
+    assert_eq!(scene.query("SELECT sum(n) FROM t"), "9");
+}

@@ -12,7 +12,7 @@ use crate::chunking::seek;
 use crate::db::{Connection, Setup, params};
 use crate::engine::Engine;
 use crate::records::steps::{StepKind, StepRecord};
-use crate::steps::SAVED_BY_REWRITE;
+use crate::steps::{SAVED_BY_REWRITE, stored_types};
 
 const SAMPLED_ROWS: u64 = 20_000;
 const MANY_GROUPS: u64 = SAMPLED_ROWS / 4;
@@ -21,12 +21,13 @@ const MANY_GROUPS: u64 = SAMPLED_ROWS / 4;
 pub fn choose(engine: &dyn Engine, setup: &Setup, program: &mut Program, records: &[StepRecord]) {
     for (index, step) in program.steps.iter_mut().enumerate() {
         let StepBody::Chunked(chunked) = &mut step.body else { continue };
-        if chunked.other_form.is_none() {
-            continue;
-        }
+        let Some(saving_form) = &chunked.other_form else { continue };
         let is_aggregate = matches!(chunked.action, ChunkAction::Aggregate(_));
         let saves_result = match records.get(index).filter(|record| record.kind != StepKind::Unknown) {
-            Some(record) if record.key_order.is_some() => record.types.contains_key(SAVED_BY_REWRITE),
+            Some(record) if record.key_order.is_some() => {
+                // The first form may save the rows of a rewritten filter.
+                record.types.get(SAVED_BY_REWRITE) == stored_types(saving_form).get(SAVED_BY_REWRITE)
+            }
             Some(record) if is_aggregate => record.kind != StepKind::Aggregate,
             // The sample fails if an earlier step is yet to make the source. Any other error is met again by the run.
             _ => {
