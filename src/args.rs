@@ -5,15 +5,20 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use rowmill_compiler::base::diagnostic::closest;
 use rowmill_compiler::base::limits;
+use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::job::parse;
+use rowmill_compiler::plain_sql::names;
 use rowmill_runtime::{Only, target};
 
 static VERSION: LazyLock<String> =
     LazyLock::new(|| format!("{} ({})", env!("CARGO_PKG_VERSION"), target::sqlite_version()));
 
 const EXIT_CODES: &str = "\
-Example:
+Examples:
+  rowmill run --db shop.db -c \"DELETE FROM events WHERE at < '2023-01-01'\"
+  rowmill run 0042_split_names.sql --db postgres://app@db.example.com/shop
   rowmill run purge.mill --db shop.db --set cutoff=2023-01-01
 
 Exit codes:
@@ -36,6 +41,9 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Print the job file that some plain SQL stands for
+    #[command(after_help = "Example:\n  rowmill init 0042_split_names.sql --db shop.db > split_names.mill")]
+    Init(Init),
     /// Check a job, and print the SQL that it becomes
     #[command(
         after_help = "Examples:\n  rowmill compile purge.mill --db shop.db\n  rowmill compile purge.mill --schema schema.sql --check purge.sql"
@@ -83,14 +91,46 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Job {
-    /// The job file
-    #[arg(value_name = "JOB")]
-    pub file: PathBuf,
+    /// The job file, or a .sql file
+    #[arg(value_name = "JOB", required_unless_present = "sql")]
+    pub file: Option<PathBuf>,
+    /// The SQL itself, in place of a file
+    #[arg(short = 'c', long = "command", value_name = "SQL", conflicts_with = "file", allow_hyphen_values = true)]
+    pub sql: Option<String>,
     /// Give a parameter a value
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_assignment)]
     pub settings: Vec<(String, String)>,
+    /// For plain SQL, the job's name [default: after the file, or after the SQL]
+    #[arg(long, value_parser = parse_name)]
+    pub name: Option<String>,
+    /// For plain SQL, override a safety rule; may be repeated
+    #[arg(long, value_name = "RULE", value_parser = parse_rule, value_delimiter = ',')]
+    pub allow: Vec<Rule>,
+    /// For plain SQL, save what is changed, so that `undo` can take it back
+    #[arg(long)]
+    pub undoable: bool,
+}
+
+#[derive(Args)]
+pub struct Schema {
+    /// Take the schema from this SQLite file or postgres:// URL [default: $ROWMILL_DB]
+    #[arg(long, conflicts_with = "schema")]
+    pub db: Option<String>,
+    /// Take the schema from SQLite DDL, such as the output of `.schema`
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+}
+
+impl Schema {
+    /// clap does not read `ROWMILL_DB` here, since `--schema` must override it.
+    pub fn database(&self) -> Option<String> {
+        if self.db.is_some() || self.schema.is_some() {
+            return self.db.clone();
+        }
+        std::env::var("ROWMILL_DB").ok().filter(|db| !db.is_empty())
+    }
 }
 
 #[derive(Args)]
@@ -116,15 +156,19 @@ pub struct JobInDatabase {
 }
 
 #[derive(Args)]
+pub struct Init {
+    #[command(flatten)]
+    pub job: Job,
+    #[command(flatten)]
+    pub schema: Schema,
+}
+
+#[derive(Args)]
 pub struct Compile {
     #[command(flatten)]
     pub job: Job,
-    /// Take the schema from this SQLite file or postgres:// URL [default: $ROWMILL_DB]
-    #[arg(long, conflicts_with = "schema")]
-    pub db: Option<String>,
-    /// Take the schema from SQLite DDL, such as the output of `.schema`
-    #[arg(long, value_name = "FILE")]
-    pub schema: Option<PathBuf>,
+    #[command(flatten)]
+    pub schema: Schema,
     /// Write the SQL to this file
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -336,6 +380,22 @@ fn parse_count(text: &str, most: usize) -> Result<usize, String> {
         _ if most == usize::MAX => Err("write a whole number, from 1".to_owned()),
         _ => Err(format!("write a number from 1 to {most}")),
     }
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    if names::is_valid(text) {
+        Ok(text.to_owned())
+    } else {
+        Err("write letters, digits and `_`, with single hyphens between them")
+    }
+}
+
+fn parse_rule(text: &str) -> Result<Rule, String> {
+    let names = Rule::ALL.map(Rule::name);
+    Rule::named(text).ok_or_else(|| match closest(text, names) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => format!("the rules are {}", names.join(", ")),
+    })
 }
 
 fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {

@@ -5,7 +5,7 @@ mod args;
 mod commands;
 mod databases;
 mod exit;
-mod job_file;
+mod job_input;
 mod output;
 mod signals;
 mod text_file;

@@ -12,7 +12,7 @@
 //! SQL --analyse--> effects --rewrite--> work with fewer hazards --judge--> allowed work --generate--> Step
 //! ```
 //!
-//! `steps` has the stages of each kind of step. There is no database driver here, no clock and no thread.
+//! `steps` has the stages of each kind of step, and [`plain_sql`] makes the text of a job from a script. There is no database driver here, no clock and no thread.
 
 mod analyse;
 pub mod base;
@@ -23,6 +23,7 @@ mod effects;
 pub mod generate;
 pub mod job;
 mod judge;
+pub mod plain_sql;
 pub mod program;
 pub mod query;
 mod rewrite;
@@ -32,7 +33,7 @@ mod steps;
 #[cfg(test)]
 mod test_job;
 
-pub use self::compile::compile;
+pub use self::compile::{compile, foresee, has_ddl_to_try};
 pub use self::job::parse::parse;
 pub use self::job::render::{Definition, Rendered, render};
 pub use self::program::Program;

@@ -48,5 +48,5 @@ pub use self::base::{
 pub use self::commands::forget::forget;
 pub use self::commands::run::{Ending, Outcome, run};
 pub use self::commands::steer::steer;
-pub use self::commands::{plan, query, status, trial, undo};
+pub use self::commands::{plain_sql, plan, query, status, trial, undo};
 pub use self::db::json;

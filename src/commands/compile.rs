@@ -5,29 +5,20 @@ use std::path::Path;
 use rowmill_compiler::job::params::{Values, bind};
 use rowmill_compiler::program::listing::listing;
 use rowmill_compiler::{Program, render};
-use rowmill_runtime::sqlite::SchemaCopy;
-use rowmill_runtime::{Error, plan, target};
+use rowmill_runtime::{Error, Request, plan, target};
 
+use super::without_database::{self, schema_copy};
 use crate::exit::Exit;
-use crate::job_file::JobFile;
+use crate::job_input::JobInput;
 use crate::output::error::CommandError;
 use crate::output::{self, terminal};
 use crate::{args, text_file};
 
 pub fn compile(args: &args::Compile) -> Result<Exit, CommandError> {
-    let db = database(args);
-    let file = JobFile::load(&args.job.file, db.as_deref().map(target::dialect).unwrap_or_default())?;
-    let program = match &db {
-        Some(db) => with_database(&file, args, db),
-        None => without_database(&file, args),
+    let program = match args.schema.database() {
+        Some(db) => with_database(args, &db)?,
+        None => without_database::noted(&args.schema, || with_schema_file(args))?,
     };
-    let program = program.map_err(|error| file.error(error))?;
-    file.print_warnings(&program);
-    if db.is_none() && args.schema.is_none() {
-        terminal::message(
-            "warning: with no --db or --schema, each source is taken to have a rowid, and only the text of the job is checked",
-        );
-    }
     let listing = listing(&program);
     if let Some(path) = &args.check {
         check_is_current(path, &listing)?;
@@ -39,27 +30,27 @@ pub fn compile(args: &args::Compile) -> Result<Exit, CommandError> {
     Ok(Exit::Finished)
 }
 
-/// The database to take the schema from. clap does not read `ROWMILL_DB` here, since `--schema` must override it.
-fn database(args: &args::Compile) -> Option<String> {
-    if args.db.is_some() || args.schema.is_some() {
-        return args.db.clone();
-    }
-    std::env::var("ROWMILL_DB").ok().filter(|db| !db.is_empty())
-}
-
-fn with_database(file: &JobFile, args: &args::Compile, db: &str) -> Result<Program, Error> {
+fn with_database(args: &args::Compile, db: &str) -> Result<Program, CommandError> {
     let engine = target::open(db, false)?;
-    Ok(plan::compile(&*engine, &file.request(&args.job))?.program)
+    let input = JobInput::load(&args.job, engine.dialect())?;
+    let job = input.for_database(&*engine, None).map_err(|error| input.error(error))?;
+    let program = plan::compile(&*engine, &job.request()).map_err(|error| job.error(error))?.program;
+    job.print_warnings(&program);
+    Ok(program)
 }
 
-fn without_database(file: &JobFile, args: &args::Compile) -> Result<Program, Error> {
-    let job = &file.job;
-    let rendered = render(job, bind(&job.params, &args.job.settings, &Values::new())?, "")?;
-    let mut catalog = match &args.schema {
-        Some(path) => SchemaCopy::of_script(&text_file::read_sql(path)?, &rendered.attachments)?,
-        None => SchemaCopy::unknown()?,
-    };
-    Ok(rowmill_compiler::compile(&rendered, &mut catalog, &[])?)
+fn with_schema_file(args: &args::Compile) -> Result<Program, CommandError> {
+    let input = JobInput::load(&args.job, Default::default())?;
+    let job =
+        input.ready(|script| without_database::translate(&args.schema, script)).map_err(|error| input.error(error))?;
+    let program = compile_request(&args.schema, &job.request()).map_err(|error| job.error(error))?;
+    job.print_warnings(&program);
+    Ok(program)
+}
+
+fn compile_request(schema: &args::Schema, request: &Request) -> Result<Program, Error> {
+    let rendered = render(request.job, bind(&request.job.params, request.settings, &Values::new())?, "")?;
+    Ok(rowmill_compiler::compile(&rendered, &mut schema_copy(schema, &rendered.attachments)?, &[])?)
 }
 
 fn check_is_current(path: &Path, listing: &str) -> Result<(), CommandError> {

@@ -4,7 +4,7 @@ use rowmill_runtime::target;
 
 use crate::args;
 use crate::exit::Exit;
-use crate::job_file::job_name;
+use crate::job_input::job_name;
 use crate::output::error::CommandError;
 use crate::output::terminal;
 

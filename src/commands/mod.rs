@@ -1,8 +1,9 @@
-//! One file for each command.
+//! One file for each command, and one for each thing that several share.
 
 mod compile;
 mod completions;
 mod forget;
+mod init;
 mod plan;
 mod query;
 mod report;
@@ -12,6 +13,7 @@ mod status;
 mod steer;
 mod trial;
 mod undo;
+mod without_database;
 
 use crate::args::{Cli, Command};
 use crate::exit::Exit;
@@ -19,6 +21,7 @@ use crate::output::error::CommandError;
 
 pub fn execute(cli: &Cli) -> Result<Exit, CommandError> {
     match &cli.command {
+        Command::Init(args) => init::init(args),
         Command::Compile(args) => compile::compile(args),
         Command::Plan(args) => plan::plan(args),
         Command::Try(args) => trial::trial(args),

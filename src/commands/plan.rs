@@ -8,19 +8,20 @@ use rowmill_runtime::{Error, Request, target};
 
 use crate::args::{self, PlanFormat};
 use crate::exit::Exit;
-use crate::job_file::JobFile;
+use crate::job_input::JobInput;
 use crate::output::error::CommandError;
 use crate::output::{self, diagram, escape, terminal};
 
 pub fn plan(args: &args::Plan) -> Result<Exit, CommandError> {
     let engine = target::open(&args.database.db, false)?;
-    let file = JobFile::load(&args.job.file, engine.dialect())?;
-    let request = file.request(&args.job);
-    let compiled = plan::remainder(&*engine, &request).map_err(|error| file.error(error))?;
+    let input = JobInput::load(&args.job, engine.dialect())?;
+    let job = input.for_next_run(&*engine)?;
+    let request = job.request();
+    let compiled = plan::remainder(&*engine, &request).map_err(|error| job.error(error))?;
     let is_for_script = args.format == PlanFormat::Sql;
     let plan = compiled.plan(&*engine, &request, is_for_script)?;
     let program = &compiled.program;
-    file.print_warnings(program);
+    job.print_warnings(program);
     if compiled.is_remainder() {
         terminal::message("this is what is left of the job's unfinished run");
     }

@@ -31,6 +31,8 @@ pub struct Work {
     pub job: String,
     pub text: JobText,
     pub may_create: bool,
+    /// Whether it is an error that there is nothing to do. SQL on the command line is likely to be meant anew each time.
+    pub refuses_if_finished: bool,
     pub ways_on: WaysOn,
     /// Those that only one of the two commands has.
     pub options: Options,
@@ -54,8 +56,8 @@ pub fn refuse(flags: &Conduct, error: &CommandError) -> Exit {
 }
 
 /// The words of a command about a job, on the same databases as this one.
-pub fn command_line(command: &str, job: &str, databases: &args::Databases, extensions: &[PathBuf]) -> Vec<String> {
-    let mut words = vec!["rowmill".to_owned(), command.to_owned(), job.to_owned()];
+pub fn command_line(command: &str, job: &[&str], databases: &args::Databases, extensions: &[PathBuf]) -> Vec<String> {
+    let mut words: Vec<_> = ["rowmill", command].iter().chain(job).map(ToString::to_string).collect();
     let is_db_from_environment = std::env::var("ROWMILL_DB").is_ok_and(|db| databases.db == [db]);
     if !is_db_from_environment {
         for db in &databases.db {
@@ -84,6 +86,12 @@ impl<'a> Runs<'a> {
     pub fn run(self, start: Start) -> Exit {
         self.warn_of_archives();
         let results = self.run_on_all(start);
+        if self.work.refuses_if_finished && results.iter().all(|result| result.was_finished_already) {
+            let message = format!("this SQL has been run to its end already, as job `{}`", self.work.job);
+            let error = CommandError::from(Error::refused(message, "to run it once more, or from cron, add --again"));
+            self.display().error("", &error);
+            return error.exit;
+        }
         // This takes the progress bars off the terminal.
         drop(self.display);
         let summary = Summary {

@@ -9,7 +9,7 @@ use rowmill_runtime::{Error, target};
 use crate::args::{self, TextOrJson};
 use crate::databases;
 use crate::exit::Exit;
-use crate::job_file::job_name;
+use crate::job_input::job_name;
 use crate::output::error::CommandError;
 use crate::output::status::Entry;
 use crate::output::{self, terminal};

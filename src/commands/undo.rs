@@ -9,7 +9,7 @@ use rowmill_runtime::{Options, Request, target, undo};
 
 use super::runs::{self, Runs, Work};
 use crate::exit::Exit;
-use crate::job_file::job_name;
+use crate::job_input::job_name;
 use crate::output::error::CommandError;
 use crate::output::job_text::JobText;
 use crate::output::summary::WaysOn;
@@ -26,11 +26,12 @@ fn try_undo(args: &args::Undo, extensions: &[PathBuf]) -> Result<Exit, CommandEr
     if args.dry_run {
         return show(&name, &databases.targets);
     }
-    let resume = shell_words::join(runs::command_line("undo", &name, &args.databases, extensions));
+    let resume = shell_words::join(runs::command_line("undo", &[&name], &args.databases, extensions));
     let work = Work {
         job: name.clone(),
         text: JobText::default(),
         may_create: false,
+        refuses_if_finished: false,
         ways_on: WaysOn { resume, undo: None, is_repeatable: false, is_undo: true },
         // The saved values mean the same under any settings of the session.
         options: Options { amend: true, ..Options::default() },

@@ -12,6 +12,8 @@ pub struct CommandError {
     error: Error,
     /// The text that the error's diagnostics point into, if it has any.
     job_text: Box<JobText>,
+    /// What is said after its diagnostics.
+    note: Option<&'static str>,
     pub exit: Exit,
 }
 
@@ -23,7 +25,7 @@ impl<E: Into<Error>> From<E> for CommandError {
             Error::Fault(fault) if fault.kind != FaultKind::Fatal => Exit::Failed,
             _ => Exit::Refused,
         };
-        Self { error, job_text: Box::default(), exit }
+        Self { error, job_text: Box::default(), note: None, exit }
     }
 }
 
@@ -38,10 +40,17 @@ impl CommandError {
         Self { exit: Exit::Failed, ..Self::from(error) }
     }
 
+    pub fn with_note(self, note: &'static str) -> Self {
+        Self { note: Some(note), ..self }
+    }
+
     /// The error as escaped text, with colours.
     pub fn render(&self) -> String {
         match &self.error {
-            Error::Job(errors) => errors.iter().map(|error| self.job_text.render(error)).collect::<Vec<_>>().join("\n"),
+            Error::Job(errors) => {
+                let note = self.note.map(|note| format!("note: {note}\n"));
+                errors.iter().map(|error| self.job_text.render(error)).chain(note).collect::<Vec<_>>().join("\n")
+            }
             Error::Refused(Refusal { message, detail, help }) => render_without_snippet(message, detail, help),
             Error::Fault(fault) => render_without_snippet(&fault.message, "", ""),
         }

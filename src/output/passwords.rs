@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use rowmill_compiler::plain_sql::looks_like_sql;
 use rowmill_runtime::target;
 
 use super::escape;
@@ -26,12 +27,17 @@ fn given_values() -> Vec<String> {
             if target::is_postgres_url(value) {
                 values.push(value.to_owned());
             }
-        } else {
+        } else if !is_sql(value, &previous) {
             values.push(value.to_owned());
         }
         previous = argument;
     }
     values
+}
+
+/// SQL may well have `password =` in it. `previous` is the argument before.
+fn is_sql(value: &str, previous: &str) -> bool {
+    ["-c", "--command"].contains(&previous) || (looks_like_sql(value) && value.contains(char::is_whitespace))
 }
 
 /// The longest comes first, since one may be a part of another.

@@ -18,12 +18,12 @@ const BOUND_WIDTH: usize = 40;
 pub fn step_kind(step: &Step) -> &'static str {
     match step.body {
         StepBody::Finished => "finished",
-        StepBody::Deferred(_) => "checked and planned when it starts",
+        StepBody::Deferred { way: None } => "checked and planned when it starts",
         StepBody::Once(Once { is_quick: true, .. }) => "at once",
         StepBody::Once(_) => "once",
         StepBody::Check(_) => "check",
         StepBody::Chunked(_) => "chunked",
-        StepBody::Online(_) => "online",
+        StepBody::Online(_) | StepBody::Deferred { .. } => "online",
         StepBody::CleaningUp => "cleaning up",
     }
 }

@@ -15,7 +15,7 @@ const VALUE_WIDTH: usize = 40;
 pub struct DatabaseResult {
     pub db: String,
     pub exit: Exit,
-    was_finished_already: bool,
+    pub was_finished_already: bool,
     status: Option<JobStatus>,
 }
 
@@ -178,7 +178,7 @@ pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, ways_on: &Wa
     } else if failure.batch.is_some() {
         detail += "\nnot committed: that batch, and what comes after it";
         if matches!(failure.fault.kind, FaultKind::Data | FaultKind::Pipe) && !ways_on.is_undo {
-            help += "\nadd --amend if you correct the job file; \
+            help += "\nadd --amend if you correct the job; \
                 `on error skip rows up to N` in the step sets bad rows aside";
         }
     }

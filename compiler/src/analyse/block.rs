@@ -23,7 +23,7 @@ impl Block {
             filter: source.filter(),
             filter_once: source.filters.once.as_ref(),
             statements: &statements,
-            foreign_keys: context.job().foreign_keys,
+            foreign_keys: context.has_foreign_keys(),
             deletes_children: source.deletes_children,
         };
         let mut effects = Effects::of_step(context.catalog, &step);

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::Checked;
+use super::doubts::Doubts;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::catalog::{Catalog, Table};
@@ -22,11 +23,13 @@ pub(crate) struct Context<'a> {
     pub footprint: Footprint,
     /// The same in more detail, if the job is `undoable`.
     pub changes: Changes,
+    /// Present if the job's DDL is being tried on [stand-ins](crate::catalog::stand_ins).
+    pub doubts: Option<Doubts>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(rendered: &'a Rendered<'a>, index: usize, catalog: &'a mut dyn Catalog) -> Self {
-        Self { rendered, index, catalog, footprint: Footprint::default(), changes: Changes::default() }
+        Self { rendered, index, catalog, footprint: Footprint::default(), changes: Changes::default(), doubts: None }
     }
 
     pub fn job(&self) -> &'a Job {
@@ -39,6 +42,10 @@ impl<'a> Context<'a> {
 
     pub fn dialect(&self) -> Dialect {
         self.job().dialect
+    }
+
+    pub fn has_foreign_keys(&self) -> bool {
+        self.step().foreign_keys.unwrap_or(self.job().foreign_keys)
     }
 
     pub fn is_chunked(&self) -> bool {

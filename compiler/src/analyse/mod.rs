@@ -6,6 +6,7 @@
 mod block;
 pub(crate) mod clock;
 mod context;
+pub(crate) mod doubts;
 pub(crate) mod lexical;
 pub(crate) mod query;
 pub(crate) mod repeated_scans;

@@ -21,7 +21,7 @@ pub(crate) struct RepeatedScan {
 
 pub(crate) fn of_step(context: &Context, step: &ChunkedStep, effects: &Effects) -> Vec<RepeatedScan> {
     let mut scans = scans_of_reads(context, step, effects);
-    if context.job().foreign_keys {
+    if context.has_foreign_keys() {
         scans.extend(scans_of_foreign_keys(context.catalog, effects));
     }
     scans

@@ -3,9 +3,9 @@
 use super::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
-use crate::job::setting::Setting;
+use crate::job::setting::{self, Setting};
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::lexer::Token;
+use crate::sql::set_statement::SetStatement;
 use crate::sql::{Sql, mentions};
 
 /// What a pragma acts on, and so how long it holds.
@@ -97,7 +97,9 @@ pub(crate) fn affects_analysis(sql: &Sql) -> bool {
     const NAMES: [&str; 6] = ["search_path", "SCHEMA", "ROLE", "SESSION", "session_replication_role", "ALL"];
     let tokens = sql.tokens();
     let name = tokens.get(mentions::skip_words(&tokens, 1, &["LOCAL"]));
-    tokens[0].is_any(&["SET", "RESET"]) && name.is_some_and(|name| name.is_any(&NAMES))
+    sql.dialect.has_set_statement()
+        && tokens[0].is_any(&["SET", "RESET"])
+        && name.is_some_and(|name| name.is_any(&NAMES))
 }
 
 fn is_set(sql: &Sql) -> bool {
@@ -133,32 +135,18 @@ enum Replacement {
 }
 
 fn replacement_of_set(sql: &Sql) -> Replacement {
-    let tokens = sql.tokens();
-    let text = |tokens: &[Token]| match (tokens.first(), tokens.last()) {
-        (Some(first), Some(last)) => first.span.to(last.span).of(&sql.text).to_owned(),
-        _ => "VALUE".to_owned(),
-    };
-    let setting = |name: &str, value: &[Token]| {
-        let value = text(value);
-        match Setting::new(sql.dialect, name, std::slice::from_ref(&value), Span::default()) {
-            Ok(_) => Replacement::Clause(format!("setting {name} = {value}")),
+    let has = |words: &[&str]| sql.tokens().iter().take(3).any(|token| token.is_any(words));
+    match SetStatement::of(sql) {
+        Some(SetStatement { name, values, .. }) => match Setting::new(sql.dialect, &name, &values, Span::default()) {
+            Ok(_) => Replacement::Clause(setting::clause(&name, &values)),
             Err(error) => Replacement::Advice(error.help.unwrap_or_default()),
-        }
-    };
-    let rest = &tokens[mentions::skip_words(&tokens, 1, &["LOCAL", "SESSION"])..];
-    match rest {
-        [first, ..] if first.is("CONSTRAINTS") => Replacement::Advice(
+        },
+        None if has(&["CONSTRAINTS"]) => Replacement::Advice(
             "declare the constraint INITIALLY DEFERRED, or run the statement in a `once` step".to_owned(),
         ),
-        [first, ..] if first.is_any(&["TRANSACTION", "CHARACTERISTICS"]) => {
+        None if has(&["TRANSACTION", "CHARACTERISTICS"]) => {
             Replacement::Advice("remove it: rowmill begins each transaction itself".to_owned())
         }
-        _ if let Some(equals) = rest.iter().position(|token| token.is_any(&["=", "TO"])) => {
-            setting(&text(&rest[..equals]).to_lowercase(), &rest[equals + 1..])
-        }
-        [first, value @ ..] if first.is_any(&["ROLE", "AUTHORIZATION"]) => setting("role", value),
-        [first, value @ ..] if first.is("SCHEMA") => setting("search_path", value),
-        [first, _zone, value @ ..] if first.is("TIME") => setting("timezone", value),
-        _ => Replacement::Clause("setting NAME = VALUE".to_owned()),
+        None => Replacement::Clause("setting NAME = VALUE".to_owned()),
     }
 }

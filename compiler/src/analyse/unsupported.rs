@@ -37,7 +37,7 @@ fn on_postgres(rendered: &Rendered) -> Vec<Diagnostic> {
         let error = Diagnostic::error("`attach` opens a SQLite file, and this is PostgreSQL").at(attach.name.span);
         errors.push(error.help("use another schema, as in `archive.orders`"));
     }
-    if !rendered.job.foreign_keys {
+    if !rendered.job.foreign_keys || rendered.steps.iter().any(|step| step.foreign_keys == Some(false)) {
         let error = Diagnostic::error("PostgreSQL cannot turn foreign keys off");
         errors.push(error.help("remove `foreign keys off`; drop and add the constraint in `once` steps"));
     }

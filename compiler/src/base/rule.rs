@@ -26,10 +26,11 @@ pub enum Rule {
     WiderAccess,
     Publication,
     Irreversible,
+    LongLock,
 }
 
 impl Rule {
-    pub const ALL: [Rule; 24] = [
+    pub const ALL: [Rule; 25] = [
         Self::SelfRead,
         Self::KeyChange,
         Self::WholeResult,
@@ -54,7 +55,13 @@ impl Rule {
         Self::WiderAccess,
         Self::Publication,
         Self::Irreversible,
+        Self::LongLock,
     ];
+
+    /// The rule with a name, in any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|rule| rule.name().eq_ignore_ascii_case(name))
+    }
 
     /// The name that follows `allow`.
     pub fn name(self) -> &'static str {
@@ -83,6 +90,7 @@ impl Rule {
             Self::WiderAccess => "wider_access",
             Self::Publication => "publication",
             Self::Irreversible => "irreversible",
+            Self::LongLock => "long_lock",
         }
     }
 }

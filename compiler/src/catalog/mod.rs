@@ -9,6 +9,7 @@ mod index;
 pub mod key;
 #[cfg(test)]
 pub(crate) mod memory;
+pub mod stand_ins;
 pub mod stored;
 mod table;
 mod trigger;
@@ -22,6 +23,7 @@ use self::description::{TableDescription, TriedChange};
 pub use self::foreign_key::{ColumnPair, ForeignKey, ReferentialAction};
 pub use self::function::{Cast, Function, FunctionBody, Volatility};
 pub use self::index::{Index, KeyColumn};
+use self::stand_ins::StandIns;
 use self::stored::StoredTable;
 pub use self::table::{MAIN, RowSecurity, Table, TableKind, UnvalidatedConstraint};
 pub use self::trigger::{Routine, Trigger};
@@ -41,6 +43,16 @@ pub trait Catalog {
 
     /// Changes the copy of the schema.
     fn apply(&mut self, ddl: &str) -> Result<(), SqlError>;
+
+    /// Starts work that [`end_attempt`](Self::end_attempt) may take back. Attempts may be nested.
+    fn begin_attempt(&mut self);
+
+    fn end_attempt(&mut self, is_kept: bool);
+
+    /// Present on an engine that has no copy of its schema.
+    fn stand_ins(&mut self) -> Option<&mut dyn StandIns> {
+        None
+    }
 
     /// Makes an object of SQLite's again from its stored text, which may have strings in double quotes.
     fn restore(&mut self, ddl: &str) -> Result<(), SqlError> {
@@ -64,6 +76,11 @@ pub trait Catalog {
 
     /// Applies the job's settings, on an engine whose copy of the schema is not on a connection of the run.
     fn configure(&mut self, _settings: &[Setting]) {}
+
+    /// Applies a step's own settings, until its end.
+    fn begin_step(&mut self, _settings: &[Setting]) -> Result<(), SqlError> {
+        Ok(())
+    }
 
     /// Applies a `SET LOCAL` until the end of the step.
     fn set_local(&mut self, _statement: &str) -> Result<(), SqlError> {

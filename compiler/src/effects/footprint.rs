@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Effects, Impact, ReadKind, Via, WriteKind};
 use crate::catalog::{self, Catalog, Table};
 
+const INSERT: &str = "insert";
+
 /// The tables that a step touches, each with the ways in which it does.
 #[derive(Default)]
 pub struct Footprint {
@@ -68,6 +70,15 @@ impl Footprint {
         self.writes.entry(table).or_default().insert(how.to_owned());
     }
 
+    pub(crate) fn only_reads(&self) -> bool {
+        self.writes.is_empty() && self.writes_anything.is_none()
+    }
+
+    /// Whether it does more to a table than to insert rows.
+    pub(crate) fn changes_old_rows(&self, table: &str) -> bool {
+        self.writes.get(table).is_some_and(|ways| ways.iter().any(|way| !way.starts_with(INSERT)))
+    }
+
     /// Whether one of its tables is a partition or a child table of some other.
     pub(crate) fn is_below(&self, table: &str, other: &str) -> bool {
         self.ancestors.get(table).is_some_and(|ancestors| ancestors.iter().any(|ancestor| ancestor == other))
@@ -89,7 +100,7 @@ impl Footprint {
 
 fn verb(kind: &WriteKind) -> String {
     match kind {
-        WriteKind::Insert { .. } => "insert".to_owned(),
+        WriteKind::Insert { .. } => INSERT.to_owned(),
         WriteKind::Update(changes) => {
             let columns: Vec<_> = changes.iter().map(|change| change.column.as_str()).collect();
             format!("update {}", columns.join(", "))

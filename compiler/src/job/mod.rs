@@ -1,6 +1,7 @@
 //! A job file as it was written. Nothing here has been checked against a database.
 
 mod definition;
+pub(crate) mod implied_source;
 pub mod order;
 pub mod pacing;
 mod param_value;

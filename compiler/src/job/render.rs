@@ -11,7 +11,7 @@ use crate::job::order::StepOrder;
 use crate::job::params::Values;
 use crate::job::setting::Setting;
 use crate::job::template::Templates;
-use crate::job::{Attachment, Job, SettingClause, Step, StepAction};
+use crate::job::{Attachment, Job, SettingClause, Step, StepAction, implied_source};
 use crate::sql::lexer::TokenKind;
 use crate::sql::{Edit, Sql};
 
@@ -29,6 +29,8 @@ pub struct Rendered<'a> {
     origins: Vec<usize>,
     /// For each step of the job, the words of its pipe's command.
     commands: Vec<Vec<String>>,
+    /// For each step of the job, its own settings.
+    step_settings: Vec<Vec<Setting>>,
 }
 
 /// Runs the templates of a job, and puts its steps in order.
@@ -56,13 +58,12 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
             Err(error) => errors.push(error),
         }
     }
-    let mut settings = Vec::new();
-    for clause in &job.settings {
-        match render_setting(&templates, job, clause, db_name) {
-            Ok(setting) => settings.push(setting),
-            Err(error) => errors.push(error),
-        }
-    }
+    let mut render_settings = |clauses: &[SettingClause]| {
+        let rendered = clauses.iter().map(|clause| render_setting(&templates, job, clause, db_name));
+        rendered.filter_map(|setting| setting.map_err(|error| errors.push(error)).ok()).collect::<Vec<_>>()
+    };
+    let settings = render_settings(&job.settings);
+    let step_settings = job.steps.iter().map(|step| render_settings(&step.settings)).collect();
     errors.extend(StepOrder::of(&job.steps).err().into_iter().flatten());
     if !errors.is_empty() {
         return Err(errors);
@@ -73,7 +74,17 @@ pub fn render<'a>(job: &'a Job, values: Values, db_name: &str) -> Result<Rendere
             Diagnostic::error(format!("with one for each statement of `alter`, this is over {} steps", limits::STEPS));
         return Err(error.at(extra.name.span).help("make it several jobs").into());
     }
-    Ok(Rendered { job, values, order: StepOrder::of(&steps)?, attachments, settings, steps, origins, commands })
+    Ok(Rendered {
+        job,
+        values,
+        order: StepOrder::of(&steps)?,
+        attachments,
+        settings,
+        steps,
+        origins,
+        commands,
+        step_settings,
+    })
 }
 
 /// Splits an `alter` step `s` with several statements into `s.1`, `s.2` and so on, since each goes its own way. Each step
@@ -107,14 +118,25 @@ fn one_alter_to_a_step(steps: Vec<Step<Sql>>) -> Vec<(usize, Step<Sql>)> {
 
 /// A block that has an error is left empty, so that the others can report theirs.
 fn render_step(templates: &Templates, step: &Step, errors: &mut Vec<Diagnostic>) -> Step<Sql> {
-    step.map_blocks(|block| match templates.render(*block) {
+    let errors_before = errors.len();
+    let mut rendered = step.map_blocks(|block| match templates.render(*block) {
         Ok(sql) if step.pipe_write() == Some(block) => sql,
         Ok(sql) => with_slices_spaced(&sql),
         Err(block_errors) => {
             errors.extend(block_errors);
             Sql::default()
         }
-    })
+    });
+    if let StepAction::Chunked(clauses) = &mut rendered.action
+        && clauses.source.is_implied
+        && errors.len() == errors_before
+    {
+        match implied_source::find(clauses) {
+            Ok(table) => clauses.source.table = table,
+            Err(error) => errors.push(error),
+        }
+    }
+    rendered
 }
 
 /// Puts a space after the colon of an array's slice, as in `a[:n]`, which would otherwise read as a parameter.
@@ -174,7 +196,18 @@ impl Rendered<'_> {
     }
 
     pub fn definition(&self, step: usize) -> Definition {
-        Definition::of(self.job.dialect, &self.steps[step].action, self.command(step))
+        let mut definition = Definition::of(self.job.dialect, &self.steps[step].action, self.command(step));
+        let mut settings: Vec<_> =
+            self.step_settings(step).iter().map(|setting| format!("setting {setting}\n")).collect();
+        settings.extend(self.steps[step].foreign_keys.map(|is_on| format!("setting foreign_keys = {is_on}\n")));
+        settings.sort();
+        definition.work += &settings.concat();
+        definition
+    }
+
+    /// Those of a step's own `setting` clauses.
+    pub fn step_settings(&self, step: usize) -> &[Setting] {
+        &self.step_settings[self.origins[step]]
     }
 
     /// The names of the steps, in the order of the file.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::base::diagnostic::{Diagnostic, listed};
+use crate::base::quote;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 
@@ -52,6 +53,30 @@ impl Setting {
             }
         }
     }
+
+    /// The one that gives it the value that it has in a job which does not name it.
+    pub(crate) fn reset_statement(&self, dialect: Dialect) -> String {
+        let name = &self.name;
+        match dialect {
+            Dialect::Sqlite => format!("PRAGMA {name} = {}", if is_on_by_default(name) { "on" } else { "off" }),
+            Dialect::Postgres => format!("RESET {name}"),
+        }
+    }
+}
+
+/// The `setting` clause that gives some values.
+pub(crate) fn clause(name: &str, values: &[String]) -> String {
+    let is_word = |value: &str| !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let written = |value: &String| if is_word(value) { value.clone() } else { quote::string(value) };
+    format!("setting {name} = {}", values.iter().map(written).collect::<Vec<_>>().join(", "))
+}
+
+pub(crate) fn is_pragma_of_job(name: &str) -> bool {
+    PRAGMAS.contains(&name)
+}
+
+pub(crate) fn is_on_by_default(pragma: &str) -> bool {
+    matches!(pragma, "foreign_keys" | "secure_delete" | "trusted_schema")
 }
 
 /// Writes the setting as a job would, on one line.

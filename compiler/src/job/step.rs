@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::SettingClause;
 use super::pacing::Pacing;
 use super::undo::SavedChanges;
 use crate::base::rule::Rule;
@@ -24,6 +25,10 @@ pub struct Step<B = Span> {
     /// The queries of its `throttle while` clauses.
     pub throttle_while: Vec<B>,
     pub allows: Vec<Allow>,
+    /// They take the place of the job's.
+    pub settings: Vec<SettingClause>,
+    /// Absent if it is as in the job.
+    pub foreign_keys: Option<bool>,
 }
 
 impl<B> Step<B> {
@@ -62,6 +67,8 @@ impl<B> Step<B> {
             between_waves: self.between_waves.as_ref().map(&mut convert),
             throttle_while: self.throttle_while.iter().map(convert).collect(),
             allows: self.allows.clone(),
+            settings: self.settings.clone(),
+            foreign_keys: self.foreign_keys,
         }
     }
 }
@@ -194,6 +201,8 @@ pub struct OrderColumn {
 pub struct SourceClause {
     pub table: TableName,
     pub by: Vec<OrderColumn>,
+    /// Whether the step has no such clause. Its table then has no name until the job is rendered.
+    pub is_implied: bool,
 }
 
 /// `with CHILD to TABLE`: rows that refer to a moved row, and move with it.

@@ -83,6 +83,8 @@ impl Job {
             between_waves: None,
             throttle_while: Vec::new(),
             allows: self.steps.iter().flat_map(|step| step.allows.clone()).collect(),
+            settings: Vec::new(),
+            foreign_keys: None,
         };
         Self { repeatable: false, undoable: false, attachments: Vec::new(), steps: vec![step], ..self.clone() }
     }

@@ -12,6 +12,8 @@ use crate::job::pacing::Pacing;
 
 /// Starts each step's part of a listing.
 const STEP_HEADING: &str = "-- ----------------------------------------------------------------------------\n-- step ";
+const ORIGIN: &str = "--\n-- Written by `rowmill compile`. To change it, edit the job file.\n";
+const AT_ONCE: &str = "The change is made at once, since no writer has to wait while rows are read.";
 const ABOUT_NOW: &str = "-- :now is the moment at which the run started.\n";
 
 pub fn listing(program: &Program) -> String {
@@ -27,16 +29,32 @@ pub fn listing(program: &Program) -> String {
     text
 }
 
-/// A listing without what is about the steps that are finished, whose SQL is not about to run.
-pub fn still_to_run(program: &Program, listing: &str) -> String {
-    let is_finished = |part: &str| {
-        program.steps.iter().any(|step| {
-            matches!(step.body, StepBody::Finished | StepBody::CleaningUp) && part.lines().next() == Some(&step.name)
-        })
+pub fn is_listing(text: &str) -> bool {
+    text.starts_with("-- job ") && text.contains(ORIGIN)
+}
+
+/// A reviewed listing and a program's own, so that they are equal if the one covers what the other is about to run. Both are
+/// without the steps that are finished. A step that depended on DDL may have been reviewed as it is written.
+pub fn comparable(program: &Program, reviewed: &str) -> (String, String) {
+    let step_of = |part: &str| program.steps.iter().position(|step| part.lines().next() == Some(&step.name));
+    let parts_to_run = |listing: &str| {
+        let is_finished = |index: usize| matches!(program.steps[index].body, StepBody::Finished | StepBody::CleaningUp);
+        let listing = listing.replacen(ABOUT_NOW, "", 1);
+        let parts = listing.split(STEP_HEADING).filter(|part| !step_of(part).is_some_and(is_finished));
+        parts.map(|part| part.trim_end().to_owned()).collect::<Vec<_>>()
     };
-    let listing = listing.replacen(ABOUT_NOW, "", 1);
-    let parts: Vec<_> = listing.split(STEP_HEADING).filter(|part| !is_finished(part)).map(str::trim_end).collect();
-    parts.join(&format!("\n\n{STEP_HEADING}")) + "\n"
+    let reviewed = parts_to_run(reviewed);
+    let mut own = parts_to_run(&listing(program));
+    for part in &mut own {
+        let Some(index) = step_of(part) else { continue };
+        let as_written = [way(&program.steps[index]), None].map(|way| listing_as_written(program, index, way));
+        let mut forms = as_written.iter().map(|form| form[STEP_HEADING.len()..].trim_end().to_owned());
+        if let Some(form) = forms.find(|form| reviewed.contains(form)) {
+            *part = form;
+        }
+    }
+    let joined = |parts: Vec<String>| parts.join(&format!("\n\n{STEP_HEADING}")) + "\n";
+    (joined(reviewed), joined(own))
 }
 
 fn heading(program: &Program) -> String {
@@ -59,23 +77,51 @@ fn heading(program: &Program) -> String {
             vec!["each batch saves what it changes, deleted rows too, until the next run or `forget`".to_owned()],
         );
     }
-    page.into_text() + "--\n-- Written by `rowmill compile`. To change it, edit the job file.\n"
+    page.into_text() + ORIGIN
+}
+
+fn step_page(program: &Program, index: usize) -> Page {
+    let mut page = Page::starting_with(format!("{STEP_HEADING}{}\n", program.steps[index].name));
+    let after = program.order.after(index).iter().map(|earlier| program.steps[*earlier].name.clone());
+    page.field("after", after.collect());
+    page
+}
+
+/// How a step that changes the schema does that.
+fn way(step: &Step) -> Option<&'static str> {
+    match &step.body {
+        StepBody::Deferred { way } => *way,
+        StepBody::Online(change) => Some(change.way),
+        StepBody::Once(once) if once.is_quick => Some(AT_ONCE),
+        _ => None,
+    }
+}
+
+fn listing_as_written(program: &Program, index: usize, way: Option<&str>) -> String {
+    let step = &program.steps[index];
+    let mut page = step_page(program, index);
+    page.field("paced", own_pacing(step));
+    write_allows(&mut page, step);
+    if let Some(way) = way {
+        page.paragraph(way);
+    }
+    page.paragraph("This step depends on DDL that has not run yet. It is compiled when it starts:");
+    for line in step.definition.lines() {
+        page.line(&format!("  {line}"));
+    }
+    page.into_text()
 }
 
 fn step_listing(program: &Program, index: usize) -> String {
     let step = &program.steps[index];
-    let mut page = Page::starting_with(format!("{STEP_HEADING}{}\n", step.name));
-    let after = program.order.after(index).iter().map(|earlier| program.steps[*earlier].name.clone());
-    page.field("after", after.collect());
-    write_fields(&mut page, step);
+    if matches!(step.body, StepBody::Deferred { .. }) || (step.is_foreseen && step.chunked().is_none()) {
+        return listing_as_written(program, index, way(step));
+    }
+    let mut page = step_page(program, index);
+    write_fields(&mut page, program, step);
     match &step.body {
         StepBody::Finished => page.paragraph("Finished."),
-        StepBody::Deferred(definition) => {
-            page.paragraph("This step depends on DDL that has not run yet. It is checked and bounded when it starts:");
-            for line in definition.lines() {
-                page.line(&format!("  {line}"));
-            }
-        }
+        StepBody::Deferred { .. } => {}
         StepBody::Once(once) => write_once(&mut page, once),
         StepBody::Check(query) => {
             page.paragraph("The job fails here if this returns a row.");
@@ -100,23 +146,27 @@ fn step_listing(program: &Program, index: usize) -> String {
     page.into_text()
 }
 
-fn write_fields(page: &mut Page, step: &Step) {
-    // Of a deferred step's tables only those are known that exist already.
-    if !matches!(step.body, StepBody::Deferred(_)) {
-        page.field("reads", tables(&step.footprint.reads));
-        page.field("writes", tables(&step.footprint.writes));
-    }
+fn write_fields(page: &mut Page, program: &Program, step: &Step) {
+    page.field("reads", tables(&step.footprint.reads));
+    page.field("writes", tables(&step.footprint.writes));
     page.field(
         "saves",
         step.capture.iter().flat_map(|capture| &capture.tables).map(|table| table.logged.summary()).collect(),
     );
-    page.field("paced", pacing(step));
-    page.field("setting", step.settings.iter().map(ToString::to_string).collect());
-    for allow in &step.allows {
-        page.field("allow", vec![format!("{}: {:?}", allow.rule.value.name(), allow.reason)]);
+    page.field("paced", if step.chunked().is_some() { step.pacing.clauses() } else { own_pacing(step) });
+    if step.foreign_keys != program.foreign_keys {
+        page.field("keys", vec![format!("foreign keys are {}", if step.foreign_keys { "on" } else { "off" })]);
     }
+    page.field("setting", step.settings.iter().map(ToString::to_string).collect());
+    write_allows(page, step);
     for note in &step.footprint.notes {
         page.field("note", vec![note.clone()]);
+    }
+}
+
+fn write_allows(page: &mut Page, step: &Step) {
+    for allow in &step.allows {
+        page.field("allow", vec![format!("{}: {:?}", allow.rule.value.name(), allow.reason)]);
     }
 }
 
@@ -134,15 +184,15 @@ fn tables(tables: &BTreeMap<String, BTreeSet<String>>) -> Vec<String> {
     entries
 }
 
-/// A step that is not chunked shows only the clauses that it sets itself.
-fn pacing(step: &Step) -> Vec<String> {
+/// Only the clauses that the step sets itself.
+fn own_pacing(step: &Step) -> Vec<String> {
     let defaults = Pacing::default().clauses();
-    step.pacing.clauses().into_iter().filter(|clause| step.chunked().is_some() || !defaults.contains(clause)).collect()
+    step.pacing.clauses().into_iter().filter(|clause| !defaults.contains(clause)).collect()
 }
 
 fn write_once(page: &mut Page, once: &Once) {
     if once.is_quick {
-        page.paragraph("The change is made at once, since no writer has to wait while rows are read.");
+        page.paragraph(AT_ONCE);
     } else if once.incremental_vacuum().is_some() {
         page.paragraph("The pages are freed in short transactions, which are paced like batches.");
     } else if once.outside_transaction {

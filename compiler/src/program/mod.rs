@@ -39,6 +39,11 @@ pub struct Program {
 pub struct Step {
     pub name: String,
     pub body: StepBody,
+    /// Its action as the job has it.
+    pub definition: String,
+    /// Whether it has been compiled for a schema that PostgreSQL's stand-ins have shown. It is compiled again before it runs.
+    pub is_foreseen: bool,
+    pub foreign_keys: bool,
     pub pacing: Pacing,
     pub gate: Option<String>,
     pub between_waves: Vec<String>,
@@ -64,8 +69,11 @@ pub enum StepProgress {
 pub enum StepBody {
     /// Done by an earlier `run`, and not checked again: the schema that it was written for may be gone.
     Finished,
-    /// On PostgreSQL, it depends on DDL that has not run yet, and is checked when that has. With its definition.
-    Deferred(String),
+    /// On PostgreSQL, it depends on DDL that has not run yet, and is compiled when that has.
+    Deferred {
+        /// For an online change that has been foreseen, the sentence that says how it is to be made.
+        way: Option<&'static str>,
+    },
     Once(Once),
     Check(String),
     Chunked(Box<ChunkedStep>),
@@ -75,6 +83,14 @@ pub enum StepBody {
 }
 
 impl Step {
+    /// The SQL of an online change would be about the stand-in.
+    pub(crate) fn into_foreseen(mut self) -> Self {
+        if let Some(change) = self.online() {
+            self.body = StepBody::Deferred { way: Some(change.way) };
+        }
+        Self { is_foreseen: true, ..self }
+    }
+
     /// Whether anything runs after each of its waves.
     pub fn has_work_after_waves(&self) -> bool {
         self.gate.is_some() || !self.between_waves.is_empty()

@@ -25,13 +25,18 @@ pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now
     for &index in program.order.sequence() {
         let step = &program.steps[index];
         script.text += &format!("\n{}\n", comment(&format!("step {}", step.name)));
+        if step.foreign_keys != program.foreign_keys {
+            script.statement(&format!("PRAGMA foreign_keys = {}", step.foreign_keys));
+        }
         for setting in &step.settings {
             script.statement(&setting.statement(program.dialect));
         }
         match &step.body {
             StepBody::Finished => script.text += "-- Finished already.\n",
-            StepBody::Deferred(_) => return Err(format!("step `{}` depends on DDL that has not run yet", step.name)),
-            StepBody::Online(_) | StepBody::CleaningUp => {
+            StepBody::Deferred { way: None } => {
+                return Err(format!("step `{}` depends on DDL that cannot be tried beforehand", step.name));
+            }
+            StepBody::Online(_) | StepBody::CleaningUp | StepBody::Deferred { .. } => {
                 return Err(format!("step `{}` changes a table online", step.name));
             }
             StepBody::Once(once) => script.once(once),
@@ -50,6 +55,7 @@ pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now
                 }
             },
         }
+        script.restore_settings(program, step);
     }
     Ok(script.text)
 }
@@ -75,6 +81,19 @@ impl Script<'_> {
         }
         for Attachment { name, path } in attachments {
             self.statement(&format!("ATTACH {} AS {}", string(path), ident(name)));
+        }
+    }
+
+    /// Takes back those that only hold for a step.
+    fn restore_settings(&mut self, program: &Program, step: &Step) {
+        if step.foreign_keys != program.foreign_keys {
+            self.statement(&format!("PRAGMA foreign_keys = {}", program.foreign_keys));
+        }
+        for own in &step.settings {
+            let of_job = program.settings.iter().find(|setting| setting.name == own.name);
+            self.statement(
+                &of_job.map_or_else(|| own.reset_statement(self.dialect), |setting| setting.statement(self.dialect)),
+            );
         }
     }
 

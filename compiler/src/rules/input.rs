@@ -70,7 +70,7 @@ impl<'a> RuleInput<'a> {
             row_key: &keyed.row_key,
             by,
             effects,
-            foreign_keys: context.job().foreign_keys,
+            foreign_keys: context.has_foreign_keys(),
             moved: &[],
             kind,
             has_linked_rows: source.has_linked_rows(),

@@ -18,6 +18,7 @@ pub(crate) mod mentions;
 pub(crate) mod outline;
 pub(crate) mod parentheses;
 pub(crate) mod plpgsql;
+pub(crate) mod set_statement;
 mod split;
 mod table_name;
 pub(crate) mod tables;

@@ -1,32 +1,22 @@
-//! A step that depends on DDL which has not run yet, and is compiled when that has. PostgreSQL has no copy of its
-//! schema to try DDL on, and trying it on the real one would lock the application out.
+//! A step that depends on DDL which has not run yet on PostgreSQL. A run compiles it when that has.
 //!
-//! What the step does to the tables that exist already is looked at now, so that a conflict with another step, or row
-//! security, is refused before the job changes anything.
+//! It is checked beforehand on [stand-ins](super::tried_ddl), as far as those can show that DDL. In any case, what it does to the
+//! tables that exist already is looked at now, so that a conflict with another step, or row security, is refused before the job
+//! changes anything.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use crate::analyse::doubts::{Doubts, calls_ddl};
 use crate::analyse::{Context, statement_kind};
-use crate::base::quote;
 use crate::base::span::Span;
-use crate::catalog::Table;
-use crate::dialect::Dialect;
+use crate::catalog::{Catalog, Table};
 use crate::effects::{Effects, Via};
 use crate::job::render::Rendered;
 use crate::job::{ChunkedClauses, StepAction, Work};
 use crate::judge::Judge;
 use crate::rules::row_security;
 use crate::sql::ddl::{self, StatementKind};
-use crate::sql::lexer::TokenKind;
 use crate::sql::{Edit, Sql, TableName};
-
-/// The objects whose definitions a step may change.
-#[derive(Clone)]
-enum Changed {
-    Named(BTreeSet<String>),
-    Anything,
-}
 
 /// What can be known of a deferred step.
 struct Preview {
@@ -42,74 +32,63 @@ struct NamedTable {
 }
 
 /// For each step, whether it is deferred: it names something that the DDL of an earlier, unfinished step names.
-pub(crate) fn which(rendered: &Rendered, finished: &[bool]) -> Vec<bool> {
+pub(crate) fn which(rendered: &Rendered, catalog: &dyn Catalog, finished: &[bool]) -> Vec<bool> {
     let mut deferred = vec![false; finished.len()];
-    if rendered.job.dialect.can_replay_ddl() {
+    let dialect = rendered.job.dialect;
+    if dialect.can_replay_ddl() {
         return deferred;
     }
-    let mut changed = vec![Changed::Named(BTreeSet::new()); finished.len()];
+    let mut changed = vec![Doubts::default(); finished.len()];
     for &index in rendered.order.sequence().iter().filter(|index| !finished[**index]) {
-        let used = used_names(rendered, index);
+        let text = all_text(rendered, index);
         let mut earlier = (0..finished.len()).filter(|earlier| rendered.order.precedes(*earlier, index));
-        deferred[index] = earlier.any(|earlier| match &changed[earlier] {
-            Changed::Named(names) => !names.is_disjoint(&used),
-            Changed::Anything => true,
-        });
+        deferred[index] = earlier.any(|earlier| changed[earlier].cover(dialect, &text));
+        let own = &mut changed[index];
         let action = &rendered.steps[index].action;
-        if let Some(block) = action.ddl_block() {
-            changed[index] = changed_by(block);
-        } else if deferred[index] || matches!(action, StepAction::Rebuild(_)) {
+        for sql in action.ddl_block().iter().flat_map(|block| block.statements()) {
+            // The function that a query calls may be yet to be made.
+            let is_unknown_query = deferred[index] && sql.tokens()[0].is("SELECT");
+            own.is_about_anything |= reaches_unnamed_objects(&sql) || is_unknown_query || calls_ddl(catalog, &sql);
+            if statement_kind::may_change_schema(&sql) {
+                own.add_names(&sql);
+            }
+        }
+        match action {
+            StepAction::Rebuild(clauses) => own.add_name(&clauses.table.name),
             // A move makes its destination.
-            changed[index] = Changed::Named(used);
+            StepAction::Chunked(clauses) if deferred[index] && matches!(clauses.work, Work::Move { .. }) => {
+                own.add_names(&Sql::generated(dialect, &text, Span::default()));
+            }
+            _ => {}
         }
     }
     deferred
 }
 
-fn used_names(rendered: &Rendered, index: usize) -> BTreeSet<String> {
-    let dialect = rendered.job.dialect;
+/// All the clauses of a step that can name something.
+pub(crate) fn all_text(rendered: &Rendered, index: usize) -> String {
     let step = &rendered.steps[index];
     let definition = rendered.definition(index);
-    let mut used = names(dialect, &(definition.rows + &definition.work));
     let blocks = step.gate.iter().chain(&step.between_waves).chain(&step.throttle_while);
-    used.extend(blocks.flat_map(|block| names(dialect, &block.text)));
-    used
-}
-
-fn changed_by(block: &Sql) -> Changed {
-    let statements: Vec<_> = block.statements().into_iter().filter(statement_kind::may_change_schema).collect();
-    if statements.iter().any(reaches_unnamed_objects) {
-        return Changed::Anything;
-    }
-    Changed::Named(statements.iter().flat_map(|sql| names(sql.dialect, &sql.text)).collect())
+    blocks.fold(definition.rows + &definition.work, |text, block| text + "\n" + &block.text)
 }
 
 /// Whether a later step may depend on a statement without using any of its names. An extension brings functions and
-/// types, and a type is used through the columns that have it.
+/// types, a type is used through the columns that have it, a function through triggers, and an index through its table.
 fn reaches_unnamed_objects(sql: &Sql) -> bool {
     match sql.tokens().as_slice() {
         [first, ..] if first.is_any(&["DO", "CALL"]) => true,
         [_, second, ..] if second.is_any(&["EXTENSION", "CAST", "OPERATOR"]) => true,
+        [first, second, ..] if first.is_any(&["ALTER", "DROP"]) && second.is_any(&["INDEX", "SCHEMA"]) => true,
+        [first, .., last] if first.is("DROP") && last.is("CASCADE") => true,
         [first, second, ..] => first.is("ALTER") && second.is_any(&["TYPE", "DOMAIN"]),
         _ => false,
     }
 }
 
-/// The words of a text that are not keywords, in lower case.
-fn names(dialect: Dialect, text: &str) -> BTreeSet<String> {
-    let is_keyword = |word: &str| word.is_ascii() && quote::ident(word) != word;
-    let tokens = dialect.tokens(text);
-    let names = tokens
-        .filter(|token| token.kind == TokenKind::Quoted || (token.kind == TokenKind::Word && !is_keyword(token.text)));
-    names.map(|token| dialect.name(token).to_lowercase()).collect()
-}
-
-/// Returns the step's definition, which stands in for its SQL.
-pub(crate) fn compile(context: &mut Context, judge: &mut Judge) -> String {
+pub(crate) fn compile(context: &mut Context, judge: &mut Judge) {
     let preview = analyse(context);
     apply_rules(context, judge, &preview);
-    let definition = context.rendered.definition(context.index);
-    definition.rows + &definition.work
 }
 
 fn analyse(context: &mut Context) -> Preview {

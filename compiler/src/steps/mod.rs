@@ -25,6 +25,7 @@ pub(crate) mod once;
 pub(crate) mod online;
 mod pipe;
 mod statements;
+pub(crate) mod tried_ddl;
 pub(crate) mod undo;
 mod walk;
 mod with_children;

@@ -35,7 +35,7 @@ pub(super) fn compile(context: &mut Context, judge: &mut Judge, source: &Source,
     if !context.catalog.is_complete() {
         return error("`delete with children` follows foreign keys, so it needs the schema", "add --db or --schema");
     }
-    if !context.job().foreign_keys {
+    if !context.has_foreign_keys() {
         return error("`delete with children` follows foreign keys, and they are off", "remove `foreign keys off`");
     }
     let delete = Sql::generated(context.dialect(), &format!("DELETE FROM {}", source.table.sql()), span);

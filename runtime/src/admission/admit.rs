@@ -1,6 +1,6 @@
 //! From a request and the job's last run to a run that is recorded as under way.
 
-use rowmill_compiler::{Rendered, render};
+use rowmill_compiler::{Rendered, has_ddl_to_try, render};
 
 use super::amendment::{self, StepChanges};
 use super::compile::{self, Compilation};
@@ -145,7 +145,13 @@ fn decide<'a>(
         amendment::revise_steps(job.dialect, resumed, &mut run, &changes);
     }
     let setup = Setup { watched_settings: session.names, ..Setup::for_job(request, &rendered, &run.started_at) };
-    let Compilation { program, schema } = compile::with_schema(engine, request, &rendered, &setup, &run.steps)?;
+    let Compilation { program, schemas } = compile::with_schema(engine, request, &rendered, &setup, &run.steps)?;
+    let progress: Vec<_> = run.steps.iter().map(StepRecord::progress).collect();
+    let foreseen = if has_ddl_to_try(&rendered, &progress) {
+        Some(compile::foreseen(engine, request, &rendered, &setup, &progress)?)
+    } else {
+        None
+    };
     amendment::set_step_kinds(&mut run, &program)?;
     let leaves_rows_to_next_run = match resumed {
         Some(resumed) if job.repeatable && !request.options.retry_skipped => {
@@ -153,8 +159,16 @@ fn decide<'a>(
         }
         _ => false,
     };
-    let admitted =
-        Admitted { rendered, program, run, setup, schema, is_resumed: resumed.is_some(), leaves_rows_to_next_run };
+    let admitted = Admitted {
+        rendered,
+        program,
+        foreseen,
+        run,
+        setup,
+        schemas,
+        is_resumed: resumed.is_some(),
+        leaves_rows_to_next_run,
+    };
     checks::all(engine, request, &admitted)?;
     Ok(Some(Decision { admitted, changes, abandoned: abandoned.cloned() }))
 }

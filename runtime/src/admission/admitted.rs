@@ -13,8 +13,10 @@ pub struct Admitted<'a> {
     pub run: RunRecord,
     /// For every connection that runs the job's SQL.
     pub setup: Setup,
-    /// As it was just before the program was compiled.
-    pub schema: Fingerprints,
+    /// Present if the program has left the job's own DDL untried. It shows the deferred steps as they were at the start.
+    pub foreseen: Option<Program>,
+    /// As they were just before the program was compiled. See [`Compilation`](super::compile::Compilation).
+    pub schemas: Vec<Fingerprints>,
     pub is_resumed: bool,
     /// Whether it goes on without saved rows that have changed, which a new run of the `repeatable` job is to deal with.
     pub leaves_rows_to_next_run: bool,

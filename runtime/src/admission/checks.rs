@@ -4,7 +4,7 @@ use rowmill_compiler::Program;
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::{StepBody, listing};
 
-use super::{Admitted, compile, online, step_named};
+use super::{Admitted, online, step_named};
 use crate::base::{Error, FaultKind, Only, Request};
 use crate::chunking::approach;
 use crate::chunking::planner::Planner;
@@ -18,7 +18,7 @@ const START_OVER: &str = "see which rows are done, narrow the filter to the othe
 
 pub fn all(engine: &dyn Engine, request: &Request, admitted: &Admitted) -> Result<(), Error> {
     if let Some(reviewed) = &request.options.reviewed {
-        check_reviewed(engine, request, admitted, reviewed)?;
+        check_reviewed(admitted, reviewed)?;
     }
     check_workers(engine, request, &admitted.program)?;
     if let Some(only) = &request.options.only {
@@ -56,20 +56,11 @@ fn check_database(
     online::check(engine, request, admitted)
 }
 
-fn check_reviewed(engine: &dyn Engine, request: &Request, admitted: &Admitted, reviewed: &str) -> Result<(), Error> {
-    let program = &admitted.program;
-    let still_to_run = |compiled: &Program| listing::still_to_run(program, &listing::listing(compiled));
-    let reviewed = listing::still_to_run(program, reviewed);
-    let about_to_run = still_to_run(program);
+fn check_reviewed(admitted: &Admitted, reviewed: &str) -> Result<(), Error> {
+    let (reviewed, about_to_run) =
+        listing::comparable(admitted.foreseen.as_ref().unwrap_or(&admitted.program), reviewed);
     if reviewed == about_to_run {
         return Ok(());
-    }
-    // A step that was waiting for the job's own DDL was reviewed as it is written, as a new run would list it.
-    if !engine.dialect().replays_ddl_when_compiling() {
-        let as_new_run = compile::program(engine, request, &admitted.rendered, &admitted.setup, &[]);
-        if as_new_run.is_ok_and(|as_new_run| still_to_run(&as_new_run) == reviewed) {
-            return Ok(());
-        }
     }
     Err(Error::differs(
         "the SQL about to run is not the reviewed SQL",

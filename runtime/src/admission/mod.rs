@@ -18,3 +18,4 @@ pub use self::admit::admit;
 pub use self::admitted::Admitted;
 pub use self::reload::reload;
 pub use self::step_name::step_named;
+pub use self::succession::Succession;

@@ -13,18 +13,20 @@ use crate::records::steps::{self, StepKind, StepRecord};
 
 pub fn reload(engine: &dyn Engine, request: &Request, admitted: &mut Admitted) -> Result<(), Error> {
     let mut connection = engine.connect(&Setup::default())?;
-    let Compilation { program, schema } = compile_again(engine, &mut *connection, request, admitted)?;
-    if schema.get(&SchemaPart::Settings) != admitted.schema.get(&SchemaPart::Settings) {
+    let Compilation { program, schemas } = compile_again(engine, &mut *connection, request, admitted)?;
+    if schemas[0].get(&SchemaPart::Settings) != admitted.schemas[0].get(&SchemaPart::Settings) {
         return Err(Error::refused(
             "the settings of the role, the database or the server have changed under the run",
             "the same command shows which; put them back, or name the old values in PGOPTIONS",
         ));
     }
     if request.options.reviewed.is_some() {
-        check_still_reviewed(&admitted.program, &program)?;
+        for reviewed in admitted.foreseen.iter().chain([&admitted.program]) {
+            check_still_reviewed(reviewed, &program)?;
+        }
     }
     admitted.program = program;
-    admitted.schema = schema;
+    admitted.schemas = schemas;
     checks::of_database(engine, request, admitted)?;
     Ok(store_new_kinds(&mut *connection, admitted)?)
 }
@@ -83,7 +85,7 @@ fn store_new_kinds(connection: &mut dyn Connection, admitted: &mut Admitted) -> 
     Ok(())
 }
 
-/// A step that was waiting for the job's own DDL is left out, since it was reviewed as it is written.
+/// A step that could not be foreseen is left out, since it was reviewed as it is written.
 fn check_still_reviewed(reviewed: &Program, now: &Program) -> Result<(), Error> {
     let sql = |chunked: &ChunkedStep| chunked.statements(BatchRows::Review).join(";\n") + ";\n";
     for (before, after) in reviewed.steps.iter().zip(&now.steps) {

@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod forget;
+pub mod plain_sql;
 pub mod plan;
 pub mod query;
 pub mod run;

@@ -3,6 +3,7 @@
 use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::job::pacing::Pacing;
 use rowmill_compiler::job::params::{Values, bind};
+use rowmill_compiler::program::StepBody;
 use rowmill_compiler::program::plan::{Chunk, JobPlan, StepPlan};
 use rowmill_compiler::{Program, Rendered, render};
 
@@ -30,7 +31,7 @@ pub fn compile<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compile
     let rendered = render(request.job, bind(&request.job.params, request.settings, &Values::new())?, &engine.name())?;
     let now = engine.now()?;
     let setup = Setup::for_job(request, &rendered, &now);
-    let mut program = compile::program(engine, request, &rendered, &setup, &[])?;
+    let mut program = compile::foreseen(engine, request, &rendered, &setup, &[])?;
     step_form::choose(engine, &setup, &mut program, &[]);
     Ok(Compiled { rendered, program, now, stored_steps: None })
 }
@@ -55,7 +56,7 @@ pub fn remainder<'a>(engine: &dyn Engine, request: &Request<'a>) -> Result<Compi
     let progress: Vec<_> = stored_steps.iter().map(StepRecord::progress).collect();
     let now = run.started_at;
     let setup = Setup::for_job(request, &rendered, &now);
-    let mut program = compile::program(engine, request, &rendered, &setup, &progress)?;
+    let mut program = compile::foreseen(engine, request, &rendered, &setup, &progress)?;
     step_form::choose(engine, &setup, &mut program, &stored_steps);
     Ok(Compiled { rendered, program, now, stored_steps: Some(stored_steps) })
 }
@@ -73,7 +74,9 @@ impl Compiled<'_> {
         let mut plans = Vec::new();
         for (index, step) in self.program.steps.iter().enumerate() {
             let mut about_online = Vec::new();
-            if let Some(change) = step.online() {
+            if let StepBody::Deferred { way: Some(way) } = step.body {
+                about_online.push(way.to_owned());
+            } else if let Some(change) = step.online() {
                 about_online.push(change.way.to_owned());
                 about_online.extend(online::space_needed(engine, connection, change)?);
             }
@@ -85,7 +88,7 @@ impl Compiled<'_> {
                 Some(record) if record.state == StepState::Started => what_is_left(connection, record, chunked)?,
                 _ => {
                     let degree = request.degree(step.pacing.degree);
-                    if self.is_source_changed_earlier(index, chunked) {
+                    if step.is_foreseen || self.is_source_changed_earlier(index, chunked) {
                         // Where its rows are now says nothing of where they will be.
                         let whole = ChunkedStep {
                             search: None,

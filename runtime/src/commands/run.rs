@@ -226,7 +226,7 @@ fn ending_of(request: &Request, program: &Program, round: &mut RoundResult) -> O
     let mut steps = program.steps.iter().zip(&round.phases);
     let has_finished_a_step =
         steps.any(|(step, phase)| *phase == Phase::Done && !matches!(step.body, StepBody::Finished));
-    let has_deferred_step = program.steps.iter().any(|step| matches!(step.body, StepBody::Deferred(_)));
+    let has_deferred_step = program.steps.iter().any(|step| matches!(step.body, StepBody::Deferred { .. }));
     let may_compile_more = has_deferred_step && has_finished_a_step && request.options.only.is_none();
     if let Some(failure) = round.failure.take() {
         Some(Ending::Failed(Box::new(failure)))

@@ -71,7 +71,7 @@ pub fn preview(engine: &dyn Engine, request: &Request) -> Result<Preview, Error>
     let run = last_run(engine, &job.name)?;
     let rendered = render(job, run.values, &engine.name())?;
     let setup = Setup::for_job(request, &rendered, &run.started_at);
-    let program = compile::program(engine, request, &rendered, &setup, &[])?;
+    let program = compile::foreseen(engine, request, &rendered, &setup, &[])?;
     let undo = program.steps[0].chunked().and_then(|chunked| chunked.as_undo());
     let changes = engine.connect(&setup)?.in_transaction(Access::Read, |connection| {
         let mut changes = Vec::new();

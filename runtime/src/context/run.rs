@@ -96,7 +96,7 @@ impl<'a> RunContext<'a> {
             record: run,
             command,
             steps: contexts,
-            schemas: JudgedSchemas::new(admitted.schema.clone()),
+            schemas: JudgedSchemas::new(admitted.schemas.clone()),
             waits: Waits::default(),
             has_committed: AtomicBool::new(false),
             has_lost_commits: AtomicBool::new(false),

@@ -10,8 +10,8 @@ use crate::engine::{Fingerprints, SchemaPart};
 pub struct JudgedSchemas(Mutex<Vec<Fingerprints>>);
 
 impl JudgedSchemas {
-    pub fn new(schema: Fingerprints) -> Self {
-        Self(Mutex::new(vec![schema]))
+    pub fn new(schemas: Vec<Fingerprints>) -> Self {
+        Self(Mutex::new(schemas))
     }
 
     /// Adds a schema that the compiler has foreseen, by replaying the DDL that has made it.

@@ -114,7 +114,7 @@ impl PostgresConnection {
     }
 
     fn setting(&self, name: &str) -> Option<&Setting> {
-        self.settings.iter().find(|setting| setting.name == name)
+        self.settings.iter().rfind(|setting| setting.name == name)
     }
 
     /// A statement as the server gets it: with the schema of the records, and with literals for its parameters.

@@ -42,6 +42,16 @@ pub fn try_change(
     })
 }
 
+/// Makes room for an empty table of some name. The sequences of a stand-in stay, since its defaults name them. The caller rolls back.
+pub fn drop_stand_in(connection: &mut dyn Connection, name: &str) -> Result<(), Fault> {
+    let table = format!("pg_temp.{}", Dialect::Postgres.ident(name));
+    let sql = "SELECT format('ALTER SEQUENCE %s OWNED BY NONE', objid::regclass) FROM pg_depend JOIN pg_sequence ON seqrelid = objid \
+               WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = to_regclass(:1) AND deptype = 'a'";
+    let mut statements: Vec<String> = connection.column(sql, params![&*table])?;
+    statements.push(format!("DROP TABLE IF EXISTS {table} CASCADE"));
+    connection.execute_all(statements)
+}
+
 fn activity(connection: &mut dyn Connection, table: &str) -> Result<Activity, Fault> {
     let sql = "SELECT CASE WHEN current_setting('track_counts')::boolean THEN pg_stat_get_xact_numscans(:1::regclass) END AS scans, \
                pg_relation_filenode(:1::regclass) AS file";

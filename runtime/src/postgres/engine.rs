@@ -12,7 +12,6 @@ use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
-use rowmill_compiler::program::Step;
 
 use super::address::{Address, without_password};
 use super::catalog::ServerCatalog;
@@ -275,8 +274,11 @@ impl Engine for Postgres {
     }
 
     fn check_environment(&self, run: &PlannedRun) -> Result<(), Error> {
-        if !run.setup.settings.is_empty() && run.program.steps.iter().any(Step::runs_outside_transaction) {
-            self.check_startup_options(run.setup)?;
+        let outside = run.program.steps.iter().filter(|step| step.runs_outside_transaction());
+        let mut setups = outside
+            .map(|step| Setup { settings: [&run.setup.settings[..], &step.settings].concat(), ..run.setup.clone() });
+        if let Some(setup) = setups.find(|setup| !setup.settings.is_empty()) {
+            self.check_startup_options(&setup)?;
         }
         environment::check_exposure(&mut self.open_connection(&run.setup.for_checks())?, &self.records_schema, run)
     }

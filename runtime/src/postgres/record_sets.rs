@@ -138,7 +138,7 @@ pub fn find_job<'a>(
 /// A job's sources, or else its SQL, as a step's stored definition has them.
 fn text_of(job: &Job) -> String {
     let step = |step: &rowmill_compiler::job::Step| match &step.action {
-        StepAction::Chunked(clauses) => format!("\nsource {}\n", clauses.source.table),
+        StepAction::Chunked(clauses) => format!("\nsource {}\n", job.source_as_written(clauses)),
         StepAction::Once(sql) | StepAction::Check(sql) | StepAction::Alter(sql) => format!("\n{}\n", sql.of(&job.text)),
         StepAction::Undo(_) => String::new(),
         StepAction::Rebuild(clauses) => format!("\nrebuild {}\n", clauses.table),

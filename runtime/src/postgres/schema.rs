@@ -26,18 +26,33 @@ pub struct SchemaTable {
 /// The functions of the database, by their oids.
 pub type FunctionsByOid = HashMap<i64, Arc<Function>>;
 
-pub fn tables(connection: &mut dyn Connection, functions: &FunctionsByOid) -> Result<Vec<SchemaTable>, Fault> {
-    let relations: Vec<Relation> = json_rows(connection, include_str!("schema.sql"))?;
+/// The application's tables and views.
+pub fn relations(connection: &mut dyn Connection) -> Result<Vec<Relation>, Fault> {
+    let mut relations = relations_where(connection, "n.nspname !~ '^(pg_|information_schema$)'")?;
     let distributed = distributed_tables(connection)?;
-    let names = names_with_ancestors(&relations);
-    let mut tables = Vec::new();
-    for relation in relations {
-        let is_visible = relation.is_visible;
-        let is_distributed = distributed.contains(&relation.oid);
-        let table = Table { is_distributed, ..relation.into_table(&names, functions) };
-        tables.push(SchemaTable { table: Rc::new(table), is_visible });
+    for relation in &mut relations {
+        relation.is_distributed = distributed.contains(&relation.oid);
     }
-    Ok(tables)
+    Ok(relations)
+}
+
+/// Those that DDL has been tried on.
+pub fn temporary_relations(connection: &mut dyn Connection) -> Result<Vec<Relation>, Fault> {
+    relations_where(connection, "c.relnamespace = pg_my_temp_schema() AND c.relname !~ '^rowmill_'")
+}
+
+fn relations_where(connection: &mut dyn Connection, condition: &str) -> Result<Vec<Relation>, Fault> {
+    json_rows(connection, &format!("{} AND {condition}", include_str!("schema.sql")))
+}
+
+pub fn tables(mut relations: Vec<Relation>, functions: &FunctionsByOid) -> Vec<SchemaTable> {
+    relations.sort_by(|one, other| (&one.schema, &one.name).cmp(&(&other.schema, &other.name)));
+    let names = names_with_ancestors(&relations);
+    let table = |relation: Relation| SchemaTable {
+        is_visible: relation.is_visible,
+        table: Rc::new(relation.into_table(&names, functions)),
+    };
+    relations.into_iter().map(table).collect()
 }
 
 /// The rows of a query that gives one JSON object in each.
@@ -70,12 +85,14 @@ fn names_with_ancestors(relations: &[Relation]) -> HashMap<i64, Table> {
 }
 
 /// A table or a view.
-#[derive(Deserialize)]
-struct Relation {
-    oid: i64,
-    schema: String,
-    name: String,
-    is_visible: bool,
+#[derive(Clone, Deserialize)]
+pub struct Relation {
+    pub oid: i64,
+    pub schema: String,
+    pub name: String,
+    pub is_visible: bool,
+    #[serde(default)]
+    is_distributed: bool,
     view: Option<String>,
     refreshed_by: Option<String>,
     has_row_security: bool,
@@ -98,6 +115,36 @@ struct Relation {
 }
 
 impl Relation {
+    /// A stand-in, with what it cannot show of its real table.
+    pub fn standing_in_for(self, real: &Self) -> Self {
+        let Self { name, view, has_row_security, columns, indexes, foreign_keys, routines, idle_triggers, .. } = self;
+        let row_security = if has_row_security { real.row_security.clone().or(self.row_security) } else { None };
+        // Those of its partitions are only known from the real one.
+        let routines =
+            if real.partition_keys.is_some() || real.has_child_tables { real.routines.clone() } else { routines };
+        let unvalidated_constraints = self.unvalidated_constraints;
+        Self {
+            name,
+            view,
+            has_row_security,
+            row_security,
+            columns,
+            indexes,
+            foreign_keys,
+            routines,
+            idle_triggers,
+            unvalidated_constraints,
+            ..real.clone()
+        }
+    }
+
+    /// Has its foreign keys refer to other oids.
+    pub fn map_parents(&mut self, map: impl Fn(i64) -> i64) {
+        for key in &mut self.foreign_keys {
+            key.parent = map(key.parent);
+        }
+    }
+
     fn name_only(&self) -> Table {
         Table { dialect: Dialect::Postgres, schema: self.schema.clone(), name: self.name.clone(), ..Table::default() }
     }
@@ -121,6 +168,7 @@ impl Relation {
             routines: self.routines.into_iter().map(|routine| routine.into_routine(functions)).collect(),
             idle_triggers: self.idle_triggers,
             unvalidated_constraints: self.unvalidated_constraints,
+            is_distributed: self.is_distributed,
             refreshed_by: self.refreshed_by,
             has_row_security: self.has_row_security,
             row_security: self.row_security,
@@ -138,7 +186,7 @@ impl Relation {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct ColumnEntry {
     name: String,
     type_name: String,
@@ -185,7 +233,7 @@ impl ColumnEntry {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct IndexEntry {
     name: String,
     unique: bool,
@@ -219,7 +267,7 @@ impl IndexEntry {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct IndexColumnEntry {
     /// Absent for an expression.
     name: Option<String>,
@@ -235,7 +283,7 @@ impl IndexColumnEntry {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct ForeignKeyEntry {
     name: String,
     parent: i64,
@@ -277,7 +325,7 @@ fn referential_action(code: char) -> ReferentialAction {
 }
 
 /// A trigger or a rule.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct RoutineEntry {
     name: String,
     /// The oid of a trigger's function.

@@ -1,4 +1,4 @@
--- Every table and view outside the system's schemas, each as one JSON object. What rowmill has added to one is left out.
+-- Tables and views, each as one JSON object. What rowmill has added to one is left out. The caller adds to the last condition.
 WITH RECURSIVE
 -- Each partition or child table, with every table above it.
 lineage (descendant, ancestor) AS (
@@ -177,5 +177,4 @@ SELECT json_build_object(
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN (SELECT ancestor, array_agg(descendant) AS descendants FROM lineage GROUP BY ancestor) AS below ON below.ancestor = c.oid
 LEFT JOIN (SELECT descendant, array_agg(ancestor::bigint) AS ancestors FROM lineage GROUP BY descendant) AS above ON above.descendant = c.oid
-WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
-ORDER BY n.nspname, c.relname
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')

@@ -94,7 +94,7 @@ impl Round<'_> {
         for (index, step) in program.steps.iter().enumerate() {
             let first_phase = match step.body {
                 StepBody::Finished => Phase::Done,
-                StepBody::Deferred(_) => Phase::Excluded,
+                StepBody::Deferred { .. } => Phase::Excluded,
                 _ if only_step.is_some_and(|only| only != index) => Phase::Excluded,
                 _ => Phase::Waiting,
             };

@@ -45,7 +45,11 @@ pub fn pragmas(setup: &Setup, is_wal: bool) -> Vec<String> {
 }
 
 pub fn defers_foreign_keys(setup: &Setup) -> bool {
-    setup.settings.iter().any(|setting| setting.name == "defer_foreign_keys" && setting.value == "on")
+    setup
+        .settings
+        .iter()
+        .rfind(|setting| setting.name == "defer_foreign_keys")
+        .is_some_and(|setting| setting.value == "on")
 }
 
 /// In a rollback journal a commit that waits for readers keeps new ones out, so a batch soon gives up.

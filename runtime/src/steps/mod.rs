@@ -42,7 +42,7 @@ use crate::records::steps::StepKind;
 /// Absent for a step that has not been compiled.
 pub fn kind(step: &Step) -> Option<StepKind> {
     match &step.body {
-        StepBody::Finished | StepBody::Deferred(_) | StepBody::CleaningUp => None,
+        StepBody::Finished | StepBody::Deferred { .. } | StepBody::CleaningUp => None,
         StepBody::Online(change) => Some(if change.copy.is_some() { StepKind::Rebuild } else { StepKind::Alter }),
         StepBody::Once(_) => Some(StepKind::Once),
         StepBody::Check(_) => Some(StepKind::Check),
@@ -77,6 +77,7 @@ pub fn executor<'a>(chunked: &'a ChunkedStep, environment: &StepEnvironment<'a>)
 /// The setup of a step's connections, from that of its run.
 pub fn connection_setup(job: &Job, step: &Step, run: &Setup) -> Setup {
     let mut setup = run.clone();
+    setup.foreign_keys = step.foreign_keys;
     setup.settings.extend(step.settings.iter().cloned());
     setup.has_wal_limit = step.pacing.throttles.iter().any(|throttle| matches!(throttle, Throttle::WalBytes(_)));
     match &step.body {

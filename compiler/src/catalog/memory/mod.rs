@@ -22,6 +22,8 @@ pub(crate) struct MemoryCatalog {
     dialect: Dialect,
     /// Each table as its own DDL describes it.
     declared: Vec<Table>,
+    /// Those as they were when each open attempt began.
+    before_attempts: Vec<Vec<Table>>,
     /// The same tables, with what each takes from its partitions and from the tables that it refers to.
     tables: Vec<Rc<Table>>,
     /// By their names in lower case.
@@ -31,7 +33,13 @@ pub(crate) struct MemoryCatalog {
 impl MemoryCatalog {
     /// `ddl` is any number of statements. It panics on one that it cannot read.
     pub fn new(dialect: Dialect, ddl: &str) -> Self {
-        let mut catalog = Self { dialect, declared: Vec::new(), tables: Vec::new(), functions: HashMap::new() };
+        let mut catalog = Self {
+            dialect,
+            declared: Vec::new(),
+            before_attempts: Vec::new(),
+            tables: Vec::new(),
+            functions: HashMap::new(),
+        };
         match dialect {
             Dialect::Sqlite => {}
             Dialect::Postgres => catalog.add_builtin_functions(),
@@ -165,6 +173,17 @@ impl Catalog for MemoryCatalog {
         let executed = self.execute(ddl);
         self.link_tables();
         executed.map_err(|place| SqlError { message: format!("cannot read `{ddl}`: {place:?}"), offset: None })
+    }
+
+    fn begin_attempt(&mut self) {
+        self.before_attempts.push(self.declared.clone());
+    }
+
+    fn end_attempt(&mut self, is_kept: bool) {
+        if let Some(before) = self.before_attempts.pop().filter(|_| !is_kept) {
+            self.declared = before;
+            self.link_tables();
+        }
     }
 
     fn end_step(&mut self) {

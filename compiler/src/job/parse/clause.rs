@@ -11,15 +11,16 @@ use super::atoms::{block, commas, keyword, name, one_of, quoted, sql_name, symbo
 use super::input::{Input, ParseContext, Parsed, fail};
 use super::number::duration;
 use super::pacing;
+use super::setting::setting;
 use crate::base::diagnostic::{Diagnostic, listed};
 use crate::base::rule::Rule;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Degree, OnError, Retry, Throttle, Waves, Window};
-use crate::job::{Allow, MoveChild, OrderColumn, SourceClause};
+use crate::job::{Allow, MoveChild, OrderColumn, SettingClause, SourceClause};
 use crate::sql::TableName;
 
 /// The first word of each clause.
-pub const STEP_CLAUSES: [&str; 35] = [
+pub const STEP_CLAUSES: [&str; 36] = [
     "once",
     "check",
     "each",
@@ -55,6 +56,7 @@ pub const STEP_CLAUSES: [&str; 35] = [
     "order",
     "timeout",
     "reuse",
+    "setting",
 ];
 
 pub enum Clause {
@@ -96,6 +98,7 @@ pub enum Clause {
     Order(Vec<OrderColumn>),
     Timeout(Duration),
     Reuse,
+    Setting(SettingClause),
 }
 
 /// A clause as it stands in the job file.
@@ -164,6 +167,7 @@ fn clause_after<'a>(word: &str, file: ParseContext<'a>, rest: Input<'a>) -> Pars
         "order" => order(file, rest),
         "timeout" => duration.map(Clause::Timeout).parse(rest),
         "reuse" => Ok((rest, Clause::Reuse)),
+        "setting" => setting(file, rest).map(|(rest, clause)| (rest, Clause::Setting(clause))),
         _ => allow(file, rest),
     }
 }
@@ -186,7 +190,7 @@ fn source<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (rest, table) = table(file)(input)?;
     let (rest, by) =
         opt(preceded(keyword("by"), cut(|input| commas(input, |input| ordering(file, input))))).parse(rest)?;
-    Ok((rest, Clause::Source(SourceClause { table, by: by.unwrap_or_default() })))
+    Ok((rest, Clause::Source(SourceClause { table, by: by.unwrap_or_default(), is_implied: false })))
 }
 
 fn filter<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
@@ -241,7 +245,7 @@ fn ordering<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, OrderCol
 
 fn allow<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Clause> {
     let (after_rule, typed) = name(file, "the name of a rule")(input)?;
-    let Some(rule) = Rule::ALL.into_iter().find(|rule| rule.name().eq_ignore_ascii_case(&typed.value)) else {
+    let Some(rule) = Rule::named(&typed.value) else {
         let names = Rule::ALL.map(Rule::name);
         let error = Diagnostic::error(format!("unknown rule `{}`", typed.value));
         return Err(fail(input, error.help(format!("the rules: {}", listed(names))).suggest(&typed.value, names)));

@@ -10,12 +10,11 @@ use super::clause::STEP_CLAUSES;
 use super::input::{Input, ParseContext, Parsed, fail};
 use super::param::param;
 use super::reader::ClauseReader;
-use super::setting::setting;
+use super::setting::{foreign_keys, setting};
 use super::step::step_body;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Spanned;
-use crate::job::setting::boolean;
 use crate::job::{AttachClause, Job};
 
 const JOB_CLAUSES: [&str; 8] = ["job", "param", "repeatable", "undoable", "attach", "foreign", "setting", "step"];
@@ -46,6 +45,9 @@ pub fn job(file: ParseContext) -> Result<Job, Vec<Diagnostic>> {
     errors.extend(duplicates("parameter", job.params.iter().map(|param| &param.name)));
     errors.extend(duplicates("attached file", job.attachments.iter().map(|attach| &attach.name)));
     errors.extend(duplicates("setting", job.settings.iter().map(|setting| &setting.name)));
+    for step in &job.steps {
+        errors.extend(duplicates("setting", step.settings.iter().map(|setting| &setting.name)));
+    }
     errors.extend(duplicates("step", job.steps.iter().map(|step| &step.name)));
     if errors.is_empty() { Ok(job) } else { Err(errors) }
 }
@@ -101,12 +103,11 @@ fn first_word(input: Input<'_>) -> Parsed<'_, &'static str> {
     word
 }
 
-/// `setting foreign_keys = off` is another way to write `foreign keys off`.
 fn add_setting<'a>(file: ParseContext<'a>, input: Input<'a>, job: &mut Job) -> Parsed<'a, ()> {
     let (rest, clause) = setting(file, input)?;
-    match boolean(&clause.values[0].value) {
-        Some(is_on) if clause.name.value == "foreign_keys" => job.foreign_keys = is_on,
-        _ => job.settings.push(clause),
+    match foreign_keys(&clause) {
+        Some(is_on) => job.foreign_keys = is_on,
+        None => job.settings.push(clause),
     }
     Ok((rest, ()))
 }

@@ -5,6 +5,7 @@ use super::input::{Input, ParseContext, Parsed, fail, skip_spaces};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Spanned;
 use crate::job::SettingClause;
+use crate::job::setting::boolean;
 
 pub fn setting<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, SettingClause> {
     let (mut rest, mut full_name) = name(file, "the setting's name")(input)?;
@@ -18,6 +19,11 @@ pub fn setting<'a>(file: ParseContext<'a>, input: Input<'a>) -> Parsed<'a, Setti
     let (rest, ()) = symbol("=")(rest)?;
     let (rest, values) = commas(rest, |input| value(file, input))?;
     Ok((rest, SettingClause { name: full_name, values }))
+}
+
+/// `setting foreign_keys = off` is another way to write `foreign keys off`. Absent for any other setting.
+pub fn foreign_keys(clause: &SettingClause) -> Option<bool> {
+    boolean(&clause.values[0].value).filter(|_| clause.name.value == "foreign_keys")
 }
 
 /// Text in quotes, or else all up to a comma, a comment or the end of the line.

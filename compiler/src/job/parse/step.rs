@@ -4,12 +4,14 @@ use super::atoms::{keyword, skip_blank};
 use super::clause::{Clause, NamedClause, named_clause};
 use super::input::{Input, Parsed};
 use super::reader::ClauseReader;
+use super::setting::foreign_keys;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::{Span, Spanned};
 use crate::job::pacing::{Chunking, Pacing};
 use crate::job::{
-    Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, RebuildClauses, SourceClause, Step, StepAction, Work,
+    Allow, ChunkedClauses, MoveChild, Pipe, PipeCommand, RebuildClauses, SettingClause, SourceClause, Step, StepAction,
+    Work,
 };
 use crate::sql::TableName;
 
@@ -23,9 +25,9 @@ const ROW_CLAUSES: [&str; 5] = ["source", "filter", "filter once", "catch up", "
 /// What only a step whose action is `read` may have.
 const PIPE_CLAUSES: [&str; 7] = ["through", "write", "partition by", "cluster by", "order by", "timeout", "reuse"];
 /// What a step may have more than once.
-const REPEATABLE_CLAUSES: [&str; 3] = ["with", "throttle", "allow"];
+const REPEATABLE_CLAUSES: [&str; 4] = ["with", "throttle", "allow", "setting"];
 /// What a `once` or `check` step may have beside its action.
-const UNCHUNKED_CLAUSES: [&str; 5] = ["after", "retry", "allow", "window", "throttle"];
+const UNCHUNKED_CLAUSES: [&str; 6] = ["after", "retry", "allow", "window", "throttle", "setting"];
 
 const PIPE_HELP: &str = "a pipe is `read { … }`, `through \"COMMAND\"` and `write { … }`";
 
@@ -79,7 +81,7 @@ fn check_clauses(step: &Spanned<String>, clauses: &[NamedClause]) -> Vec<Diagnos
             errors.push(Diagnostic::error(format!("this pipe has no `{needed}`")).at(action.span).help(PIPE_HELP));
         }
     }
-    if is_chunked(action) && !is_online(action) && !has("source") {
+    if matches!(action.clause, Clause::Move(_) | Clause::DeleteWithChildren) && !has("source") {
         let error = Diagnostic::error(format!("`{}` needs a table to walk", action.name));
         errors.push(error.at(action.span).help("add `source TABLE` to the step"));
     }
@@ -161,6 +163,8 @@ struct StepParts {
     between_waves: Option<Span>,
     throttle_while: Vec<Span>,
     allows: Vec<Allow>,
+    settings: Vec<SettingClause>,
+    foreign_keys: Option<bool>,
 }
 
 impl StepParts {
@@ -215,6 +219,10 @@ impl StepParts {
             Clause::Cluster(columns) => self.through.cluster = columns,
             Clause::Order(columns) => self.through.order = columns,
             Clause::Timeout(timeout) => self.through.timeout = Some(timeout),
+            Clause::Setting(clause) => match foreign_keys(&clause) {
+                Some(is_on) => self.foreign_keys = Some(is_on),
+                None => self.settings.push(clause),
+            },
             Clause::Reuse => self.through.is_reused = true,
         }
     }
@@ -241,9 +249,11 @@ impl StepParts {
                 Work::Pipe(Pipe { read: self.read?, write: self.write?, through: self.through })
             };
             let Self { filter, filter_once, chunk_by, .. } = self;
-            StepAction::Chunked(Box::new(ChunkedClauses { source: self.source?, filter, filter_once, chunk_by, work }))
+            let implied = SourceClause { table: TableName::bare(""), by: Vec::new(), is_implied: true };
+            let source = self.source.unwrap_or(implied);
+            StepAction::Chunked(Box::new(ChunkedClauses { source, filter, filter_once, chunk_by, work }))
         };
-        let Self { after, pacing, gate, between_waves, throttle_while, allows, .. } = self;
-        Some(Step { name, after, action, pacing, gate, between_waves, throttle_while, allows })
+        let Self { after, pacing, gate, between_waves, throttle_while, allows, settings, foreign_keys, .. } = self;
+        Some(Step { name, after, action, pacing, gate, between_waves, throttle_while, allows, settings, foreign_keys })
     }
 }

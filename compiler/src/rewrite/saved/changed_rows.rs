@@ -40,7 +40,7 @@ pub(super) fn save(context: &mut Context, written: &Written) -> Option<Checked<S
     let deciding_columns = parts.deciding_columns(&source);
     let mut links = None;
     if matches!(written.change.verb, Verb::Delete { .. })
-        && context.job().foreign_keys
+        && context.has_foreign_keys()
         && has_free_order(written.effects)
     {
         links = links::of_deleted_rows(context.catalog, &source.keyed, &deciding_columns, written.has_references);

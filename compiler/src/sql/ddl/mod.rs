@@ -6,6 +6,7 @@ mod foreign_key;
 mod kind;
 mod removal;
 mod sqlite_table;
+mod subject;
 mod table_body;
 mod trigger;
 
@@ -15,6 +16,7 @@ pub(crate) use self::foreign_key::ForeignKeyClause;
 pub(crate) use self::kind::{StatementKind, classify, filling_query};
 pub(crate) use self::removal::{removed_schemas, removed_tables};
 pub use self::sqlite_table::{generated_from, on_conflict, virtual_content};
+pub(crate) use self::subject::{Subject, subject};
 pub(crate) use self::table_body::{Clause, ClauseKind, Entry, TableBody, without_qualifiers};
 pub(crate) use self::trigger::{TriggerEvent, trigger};
 use super::outline::{Outlined, Outliner};

@@ -10,6 +10,7 @@ use crate::sql::ddl::{self, StatementKind};
 use crate::sql::lexer::Token;
 use crate::sql::mentions::{self, WriteVerb};
 use crate::sql::{self, Edit, Sql, outline};
+use crate::steps::tried_ddl;
 
 pub(super) struct AnalysedStatement {
     /// The statement, with the run's clock.
@@ -136,7 +137,7 @@ fn filling_query(context: &mut Context, sql: &Sql) -> Checked<Option<Effects>> {
 
 /// Finds what a statement does, and adds that to the step's footprint.
 fn effects(context: &mut Context, sql: &Sql) -> Effects {
-    let effects = Effects::of_text(context.catalog, sql, context.job().foreign_keys);
+    let effects = Effects::of_text(context.catalog, sql, context.has_foreign_keys());
     context.add_to_footprint(&effects);
     for target in mentions::targets(sql.dialect, &sql.tokens()) {
         if target.action == WriteVerb::Create {
@@ -150,7 +151,8 @@ fn effects(context: &mut Context, sql: &Sql) -> Effects {
 pub(super) fn replay(context: &mut Context, statement: &AnalysedStatement, catalog_state: CatalogState) -> Checked<()> {
     let sql = &statement.sql;
     match &statement.kind {
-        StatementKind::Maintenance if sql.dialect.has_set_statement() => replay_setting(context, sql, catalog_state),
+        StatementKind::Maintenance if session::affects_analysis(sql) => replay_setting(context, sql, catalog_state),
+        _ if context.doubts.is_some() => tried_ddl::replay(context, sql),
         _ if !statement.is_about_schema() || !sql.dialect.can_replay_ddl() => Ok(()),
         StatementKind::Pragma(name) if name != "legacy_alter_table" => Ok(()),
         StatementKind::Vacuum | StatementKind::Maintenance => validate::statement(context, sql),
@@ -163,8 +165,7 @@ pub(super) fn replay(context: &mut Context, statement: &AnalysedStatement, catal
 
 /// The rest of the step is analysed under a setting that changes what its names mean.
 fn replay_setting(context: &mut Context, sql: &Sql, catalog_state: CatalogState) -> Checked<()> {
-    if session::affects_analysis(sql)
-        && let Err(error) = context.catalog.set_local(&sql.text)
+    if let Err(error) = context.catalog.set_local(&sql.text)
         && catalog_state == CatalogState::Current
     {
         return Err(validate::explain(context, sql, &error).into());

@@ -37,7 +37,7 @@ pub(super) fn before_replay(context: &Context, judge: &mut Judge, statement: &An
         judge.report(repoint::renamed_away(
             context.catalog,
             &removed.table,
-            context.job().foreign_keys,
+            context.has_foreign_keys(),
             &unreplayed,
             removed.span,
         ));

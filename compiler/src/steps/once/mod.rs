@@ -31,7 +31,10 @@ pub(crate) fn compile(
     for (position, sql) in statements.iter().enumerate() {
         let placement = analyse::placement(&statements, position)?;
         judge::new_unlogged_table(judge, sql, &statements[position + 1..]);
-        if !sql.dialect.can_replay_ddl() && statement_kind::may_change_schema(sql) {
+        if let Some(doubts) = &context.doubts {
+            catalog_state =
+                if doubts.cover(sql.dialect, &sql.text) { CatalogState::Stale } else { CatalogState::Current };
+        } else if !sql.dialect.can_replay_ddl() && statement_kind::may_change_schema(sql) {
             catalog_state = CatalogState::Stale;
         }
         let statement = analyse::statement(context, sql, catalog_state, removed)?;
@@ -44,7 +47,7 @@ pub(crate) fn compile(
     let removed_here = &removed[removed_before..];
     if removed_here.iter().any(RemovedTable::is_dropped_parent) {
         judge::after_dropping_parent(context, judge, removed_here);
-        if context.job().foreign_keys {
+        if context.has_foreign_keys() {
             once.checked_keys = Some(tables_with_keys_at_risk(context));
         }
     }

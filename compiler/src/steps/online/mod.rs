@@ -13,6 +13,7 @@ mod sqlite_rebuild;
 use std::rc::Rc;
 
 use super::once::{self, RemovedTable};
+use super::tried_ddl;
 use crate::analyse::{Checked, Context, validate};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
@@ -54,6 +55,8 @@ fn alter(context: &mut Context, judge: &mut Judge, block: &Sql, removed: &mut Ve
             // The plain statement is judged, and shows later steps the schema that this one leaves.
             if context.dialect().can_replay_ddl() {
                 once::compile(context, judge, block, removed)?;
+            } else if context.doubts.is_some() {
+                tried_ddl::replay(context, &sql)?;
             }
             StepBody::Online(Box::new(change))
         }
@@ -69,6 +72,9 @@ pub(super) fn sqlite_index(context: &mut Context, statement: &str, span: Span) -
 fn rebuild(context: &mut Context, judge: &mut Judge, clauses: &RebuildClauses<Sql>) -> Checked<OnlineChange> {
     let table = changed_table(context, &clauses.table, clauses.table.span)?;
     context.footprint.write(&table, "rebuild");
+    if let Some(doubts) = context.doubts.as_mut().filter(|_| clauses.definition.is_some()) {
+        doubts.add_name(&table.name);
+    }
     match context.dialect() {
         Dialect::Sqlite => sqlite_rebuild::of_clauses(context, judge, &table, clauses),
         Dialect::Postgres => postgres_rebuild::of_clauses(context, judge, &table, clauses),
@@ -137,6 +143,10 @@ fn definition_statements(context: &Context, table: &Table, block: &Sql) -> Check
             StatementKind::CreateTable(_, None) => {
                 sql.tokens().windows(2).any(|pair| pair[0].is("PARTITION") && pair[1].is("OF"))
             }
+            StatementKind::Schema(on) if position > 0 && sql.dialect == Dialect::Sqlite => match on {
+                Some(on) => has_word(0, "CREATE") && is_own(&on),
+                None => sqlite_rebuild::dropped_object(table, sql).is_some(),
+            },
             _ => position > 0 && ddl::CreateIndex::of(sql.dialect, &sql.text).is_some_and(|index| is_own(&index.table)),
         };
         if !is_expected {

@@ -166,7 +166,7 @@ impl Planner<'_, '_, '_> {
     fn what_a_delete_would_reach(&self) -> Option<String> {
         let table = self.table;
         if let Some(child) = catalog::referrers(self.context.catalog, table).first()
-            && self.context.job().foreign_keys
+            && self.context.has_foreign_keys()
         {
             return Some(format!("rows of `{}` may refer to them", child.name));
         }
@@ -229,7 +229,7 @@ pub(super) fn check_referred_columns(
     compares_alike: impl Fn(&str) -> bool,
     span: Span,
 ) -> Checked<()> {
-    if !context.job().foreign_keys {
+    if !context.has_foreign_keys() {
         return Ok(());
     }
     for ChildKey { child, key } in catalog::children(context.catalog, table) {

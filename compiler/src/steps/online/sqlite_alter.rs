@@ -84,7 +84,7 @@ fn drop_table(context: &mut Context, sql: &Sql, name: &TableName) -> Checked<Opt
     }
     let table = changed_table(context, name, span)?;
     if let Some(found) = catalog::children(context.catalog, &table).iter().find(|found| found.child != table)
-        && context.job().foreign_keys
+        && context.has_foreign_keys()
     {
         let error = has_no_online_way(span).label(format!("rows of `{}` may refer to its rows", found.child.name));
         return Err(error.help("drop that table first, or rebuild it without its foreign key").into());

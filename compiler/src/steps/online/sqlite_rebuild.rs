@@ -10,7 +10,7 @@ use crate::base::quote::{ident, string, unquote};
 use crate::base::span::Span;
 use crate::catalog::key::{Key, Segment};
 use crate::catalog::stored::StoredTable;
-use crate::catalog::{self, ChildKey, Column, ForeignKey, Table, TableKind};
+use crate::catalog::{self, ChildKey, Column, ForeignKey, Table, TableKind, Trigger};
 use crate::dialect::Dialect;
 use crate::effects::Effects;
 use crate::generate::online::sqlite::{self, IndexTree, bare_definition};
@@ -22,6 +22,7 @@ use crate::rules::sqlite_version;
 use crate::sql::Sql;
 use crate::sql::ddl::{ClauseKind, TableBody};
 use crate::sql::lexer::TokenKind;
+use crate::sql::outline::Outliner;
 
 /// The table as it is to be.
 pub(super) struct NewTable {
@@ -40,11 +41,9 @@ impl NewTable {
 
 /// Takes back whatever `work` does to the copy of the schema.
 pub(super) fn tentatively<T>(context: &mut Context, work: impl FnOnce(&mut Context) -> T) -> T {
-    // These cannot fail on a database in memory.
-    let _ = context.catalog.apply("SAVEPOINT rowmill");
+    context.catalog.begin_attempt();
     let value = work(context);
-    let _ = context.catalog.apply("ROLLBACK TO rowmill");
-    let _ = context.catalog.apply("RELEASE rowmill");
+    context.catalog.end_attempt(false);
     value
 }
 
@@ -174,6 +173,20 @@ pub(super) fn of_clauses(
     Ok(change)
 }
 
+/// The name of the table's own index or trigger that a statement drops, if it is such a statement.
+pub(super) fn dropped_object(table: &Table, sql: &Sql) -> Option<String> {
+    let mut cursor = Outliner::new(sql.dialect, &sql.text);
+    let own: Vec<_> = if cursor.eat("DROP INDEX") {
+        table.indexes.iter().map(|index| &index.name).collect()
+    } else {
+        cursor.expect("DROP TRIGGER").ok()?;
+        table.triggers.iter().map(|trigger| &trigger.name).collect()
+    };
+    cursor.eat("IF EXISTS");
+    let name = cursor.table_name().ok()?;
+    own.into_iter().find(|own| name.is(own)).cloned()
+}
+
 /// Gives the table in the copy of the schema the definition of `as`, if there is one, with its old indexes and triggers.
 fn redefine(
     context: &mut Context,
@@ -185,13 +198,19 @@ fn redefine(
     if !statements.is_empty() {
         let before = working_statements(context, table);
         apply(context, &format!("DROP TABLE {}", table.sql()), span)?;
+        let mut replaced = Vec::new();
         for sql in statements {
-            context.catalog.apply(&sql.text).map_err(|error| validate::explain(context, sql, &error))?;
+            match dropped_object(table, sql) {
+                Some(name) => replaced.push(name),
+                None => context.catalog.apply(&sql.text).map_err(|error| validate::explain(context, sql, &error))?,
+            }
         }
-        let written = context.catalog.stored_table(&table.name).map(|new| new.indexes).unwrap_or_default();
-        for index in
-            old.indexes.iter().filter(|index| !written.iter().any(|new| new.name.eq_ignore_ascii_case(&index.name)))
-        {
+        if let Some(written) = NewTable::read(context, table) {
+            replaced.extend(written.stored.indexes.into_iter().map(|index| index.name));
+            replaced.extend(written.table.triggers.iter().map(|trigger| trigger.name.clone()));
+        }
+        let stays = |name: &str| !replaced.iter().any(|other| other.eq_ignore_ascii_case(name));
+        for index in old.indexes.iter().filter(|index| stays(&index.name)) {
             if let Some(Err(error)) = index.definition.as_ref().map(|definition| context.catalog.restore(definition)) {
                 let why = format!("its index `{}` does not fit the new definition: {}", index.name, error.message);
                 return Err(cannot_rebuild(table, span, &why)
@@ -199,7 +218,9 @@ fn redefine(
                     .into());
             }
         }
-        old.triggers.iter().try_for_each(|trigger| apply(context, trigger, span))?;
+        let is_replaced =
+            |text: &String| table.triggers.iter().any(|trigger| trigger.sql == *text && !stays(&trigger.name));
+        old.triggers.iter().filter(|text| !is_replaced(text)).try_for_each(|trigger| apply(context, trigger, span))?;
         check_still_working(context, table, &before, span)?;
     }
     NewTable::read(context, table)
@@ -233,9 +254,19 @@ pub(super) fn plan(
         keep: rows.keep,
         columns: rows.columns,
     };
-    let change = sqlite::rebuild(mapping, &old, &new.stored, &copy);
+    let mut change = sqlite::rebuild(mapping, &old, &new.stored, &copy);
+    change.switch.statements = with_new_triggers(change.switch.statements, table, &new.table);
     check_preparation(context, &change, span)?;
     Ok(change)
+}
+
+/// The statements of a switch, after those that drop the triggers which go or change, and before those that make the new ones.
+fn with_new_triggers(switch: Vec<String>, old: &Table, new: &Table) -> Vec<String> {
+    let lacks = |table: &Table, trigger: &Trigger| table.triggers.iter().all(|own| own.sql != trigger.sql);
+    let going = old.triggers.iter().filter(|trigger| lacks(new, trigger));
+    let coming = new.triggers.iter().filter(|trigger| lacks(old, trigger));
+    let drops = going.map(|trigger| format!("DROP TRIGGER {}", ident(&trigger.name)));
+    drops.chain(switch).chain(coming.map(|trigger| trigger.sql.clone())).collect()
 }
 
 fn new_columns(new: &NewTable) -> Vec<NewColumn> {
@@ -367,5 +398,5 @@ fn checked_keys(context: &Context, old: &Table, new: &Table, rows: &NewRows) -> 
         key.columns.iter().all(is_carried) && old.foreign_keys.iter().any(|was| identity(was) == identity(key))
     };
     let checked = |key: &ForeignKey| CheckedKey::new(new, key, &*context.catalog.table(&old.sibling(&key.parent))?);
-    new.foreign_keys.iter().filter(|key| context.job().foreign_keys && !is_unchanged(key)).filter_map(checked).collect()
+    new.foreign_keys.iter().filter(|key| context.has_foreign_keys() && !is_unchanged(key)).filter_map(checked).collect()
 }

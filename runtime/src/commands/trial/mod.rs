@@ -96,7 +96,8 @@ impl TryCommand<'_> {
         let quick_steps: Vec<_> = earlier.iter().filter_map(|earlier| earlier.as_quick_step()).collect();
         let side_effect = self.stored_code.as_ref().and_then(|code| code.side_effect(&statements(&quick_steps, step)));
         let trial = match &step.body {
-            StepBody::Finished | StepBody::Deferred(_) => return untried("it depends on DDL that has not run"),
+            StepBody::Deferred { way: Some(_) } => return untried("it changes a table online, after other DDL"),
+            StepBody::Finished | StepBody::Deferred { .. } => return untried("it depends on DDL that cannot be tried"),
             StepBody::CleaningUp => return untried("it has made its change, and only has to clean up"),
             StepBody::Check(_) => return untried("a check is about the finished work"),
             StepBody::Once(once) if once.outside_transaction || once.checked_keys.is_some() => {
@@ -118,8 +119,13 @@ impl TryCommand<'_> {
         Ok(trial)
     }
 
+    fn setup_of(&self, step: &Step) -> Setup {
+        let settings = [&self.setup.settings[..], &step.settings].concat();
+        Setup { settings, foreign_keys: step.foreign_keys, ..self.setup.clone() }
+    }
+
     fn try_once(&self, step: &Step, once: &Once, quick_steps: &[&Once]) -> Result<Trial, Fault> {
-        let mut sandbox = Sandbox { connection: self.engine.connect(&self.setup)?, quick_steps };
+        let mut sandbox = Sandbox { connection: self.engine.connect(&self.setup_of(step))?, quick_steps };
         let limit = step.pacing.hold.unwrap_or(DEFAULT_HOLD) / 2;
         Ok(match sandbox.rolled_back(Some(limit), |connection| connection.execute_all(&once.statements)) {
             Ok(()) => Trial::Quick,
@@ -157,7 +163,7 @@ impl TryCommand<'_> {
         let budget = TimeBudget::start(time, self.request.interrupt.clone());
         let request =
             Request { interrupt: budget.interrupt.clone(), options: self.request.options.clone(), ..*self.request };
-        let setup = Setup { interrupt: Some(budget.interrupt.clone()), ..self.setup.clone() };
+        let setup = Setup { interrupt: Some(budget.interrupt.clone()), ..self.setup_of(step) };
         let mut sandbox = Sandbox { connection: self.engine.connect(&setup)?, quick_steps };
         // It may need a table or a column that an earlier step makes, which only the batches are given.
         let whole = ChunkedStep { search: None, ..chunked.clone() };
@@ -230,7 +236,7 @@ impl<'a> TriedStep<'a> {
 
     /// Whether it may make something that later steps need, and is not run before them.
     fn is_left_out_ddl(&self) -> bool {
-        matches!(self.step.body, StepBody::Once(_) | StepBody::Deferred(_) | StepBody::Online(_))
+        matches!(self.step.body, StepBody::Once(_) | StepBody::Deferred { .. } | StepBody::Online(_))
             && !matches!(self.trial, Trial::Quick)
     }
 }
@@ -251,7 +257,7 @@ fn statements(quick_steps: &[&Once], step: &Step) -> Vec<String> {
         StepBody::Online(change) => {
             statements.extend(change.copy.iter().flat_map(|copy| copy.step.statements(BatchRows::Keys)))
         }
-        StepBody::Finished | StepBody::Deferred(_) | StepBody::Check(_) | StepBody::CleaningUp => {}
+        StepBody::Finished | StepBody::Deferred { .. } | StepBody::Check(_) | StepBody::CleaningUp => {}
     }
     statements
 }

@@ -8,7 +8,7 @@ use rowmill_compiler::job::pacing::{OnError, Pacing};
 
 use super::estimate::{self, Place, RunConditions, TimedBatch};
 use super::examples::RowsBefore;
-use super::sandbox::Sandbox;
+use super::sandbox::{HOLD_UNDER_DDL, Sandbox};
 use super::saved_sample::SavedSample;
 use super::time_budget::TimeBudget;
 use super::{Example, Sample, Trial};
@@ -40,6 +40,8 @@ pub struct Sampler<'a> {
     sandbox: Sandbox<'a>,
     budget: &'a TimeBudget,
     hold: Duration,
+    /// The time that a sample aims at.
+    sample_hold: Duration,
     pacer: Pacer,
     places: Vec<Place>,
     /// It has the examples, the skips and the slow rows as they are found.
@@ -61,14 +63,16 @@ impl<'a> Sampler<'a> {
         budget: &'a TimeBudget,
     ) -> Self {
         let first_size = if executor.preparation() == Preparation::Pipe { executor.first_read_size() } else { 1 };
+        let hold = environment.step.pacing.hold.unwrap_or(DEFAULT_HOLD);
         Self {
+            hold,
+            sample_hold: if sandbox.keeps_readers_out() { hold.min(HOLD_UNDER_DDL) } else { hold },
             environment,
             approach,
             chunked: &approach.chunked,
             executor,
             sandbox,
             budget,
-            hold: environment.step.pacing.hold.unwrap_or(DEFAULT_HOLD),
             pacer: Pacer::new(first_size),
             places: Vec::new(),
             sample: Sample { takes_families_apart: approach.chunked.family.is_some(), ..Sample::default() },
@@ -282,7 +286,7 @@ impl<'a> Sampler<'a> {
         if batch.changed.is_none() {
             self.sample.untried_rows.extend(range.hi.clone());
         } else if !batch.is_one_time_start {
-            let target = if self.runs_program() { PROGRAM_TIME } else { self.hold };
+            let target = if self.runs_program() { PROGRAM_TIME } else { self.sample_hold };
             self.pacer.observe(BatchSize::full(rows), batch.preparing + batch.applying, target);
         }
         if rows == 1 && batch.changed.is_some() && batch.applying > self.hold * 2 {
@@ -293,7 +297,7 @@ impl<'a> Sampler<'a> {
 
     /// Applies a batch to time it, and again to see what it changes, which slows it down.
     fn apply(&mut self, prepared: &dyn PreparedBatch, range: &KeyRange, batch: &mut TimedBatch) -> Result<(), Fault> {
-        let limit = self.pacer.time_limit(batch.rows, self.hold).unwrap_or(LONGEST_ROW);
+        let limit = self.pacer.time_limit(batch.rows, self.sample_hold).unwrap_or(LONGEST_ROW);
         let executor = self.executor;
         let timed = self.sandbox.rolled_back(Some(limit), |connection| {
             executor.open_for_trial(connection)?;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::Once;
 use rowmill_compiler::program::Step;
 
@@ -10,6 +11,8 @@ use crate::db::{Connection, Transaction};
 use crate::engine::{Engine, FailedWork};
 use crate::pace::WAITING_PAUSE;
 
+/// The time of a sample whose transaction [keeps readers out](Sandbox::keeps_readers_out), and of the gap before it.
+pub const HOLD_UNDER_DDL: Duration = Duration::from_millis(10);
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Sandbox<'a> {
@@ -20,12 +23,24 @@ pub struct Sandbox<'a> {
 }
 
 impl Sandbox<'_> {
+    /// Whether each transaction begins with DDL that keeps even readers out of a table.
+    pub fn keeps_readers_out(&self) -> bool {
+        let dialect = self.connection.dialect();
+        let is_ddl = |sql: &String| {
+            dialect.significant_tokens(sql).first().is_some_and(|first| first.is_any(&["ALTER", "DROP", "LOCK"]))
+        };
+        dialect == Dialect::Postgres && self.quick_steps.iter().flat_map(|once| &once.statements).any(is_ddl)
+    }
+
     /// Runs the quick steps and then `work`, within a time limit, and undoes it all. It fails where a commit would.
     pub fn rolled_back<T>(
         &mut self,
         limit: Option<Duration>,
         work: impl FnOnce(&mut dyn Connection) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
+        if self.keeps_readers_out() {
+            std::thread::sleep(HOLD_UNDER_DDL);
+        }
         let give_up_at = Instant::now() + LONGEST_LOCK_WAIT;
         loop {
             let mut transaction = match Transaction::begin(&mut *self.connection) {

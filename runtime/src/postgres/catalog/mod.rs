@@ -1,7 +1,8 @@
-//! Asks the server itself, inside one transaction that is never committed. The only DDL that the compiler applies
-//! here makes tables of rowmill's own, so no lock on the application's is ever stronger than a statement's.
+//! Asks the server itself, inside one transaction that is never committed. The only DDL that the compiler applies here makes new
+//! objects or changes [`stand_ins`], so no lock on the application's tables is ever stronger than a statement's.
 
 mod functions;
+mod stand_ins;
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -10,31 +11,49 @@ use std::sync::Arc;
 
 use postgres::error::{DbError, ErrorPosition, SqlState};
 use rowmill_compiler::catalog::description::{TableDescription, TriedChange};
+use rowmill_compiler::catalog::stand_ins::StandIns;
 use rowmill_compiler::catalog::{Cast, Catalog, Function, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
+use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::TableName;
 use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 use self::functions::Functions;
+use self::stand_ins::TemporaryRelations;
 use super::connection::PostgresConnection;
-use super::description;
-use super::schema::{self, SchemaTable};
+use super::schema::{self, Relation, SchemaTable};
+use super::{description, settings};
 use crate::base::Fault;
 use crate::db::{Connection, params};
 
 const EXPLAIN: &str = "EXPLAIN ";
+const USUAL_WAIT: &str = "SET LOCAL lock_timeout = '30s'";
+/// The settings on which it depends what the catalog shows, in the order in which they can be put back.
+const DECIDING_SETTINGS: [&str; 4] = ["session_authorization", "role", "search_path", "session_replication_role"];
 const ROLL_BACK: &str = "ROLLBACK TO question; RELEASE question";
 
 pub struct ServerCatalog {
     connection: RefCell<PostgresConnection>,
+    real: Vec<Relation>,
+    temporary: TemporaryRelations,
+    /// Those two together.
     tables: Vec<SchemaTable>,
     /// The names of all aggregates.
     aggregates: HashSet<String>,
     functions: Functions,
-    /// The tables that the step being checked has made.
-    temporary_tables: Vec<String>,
-    /// Whether the savepoint `step` is there to undo the `SET LOCAL`s of the step that is being checked.
-    has_local_settings: bool,
+    /// The tables that the step being checked has made for its batches.
+    batch_tables: Vec<String>,
+    /// The values that settings had before the step that is being checked.
+    before_step: Vec<Setting>,
+    /// Counts the statements that may have changed the schema.
+    changes: u64,
+    attempts: Vec<Attempt>,
+}
+
+/// How things were when an attempt began.
+struct Attempt {
+    temporary: TemporaryRelations,
+    changes: u64,
 }
 
 fn sql_error(fault: Fault) -> SqlError {
@@ -43,20 +62,18 @@ fn sql_error(fault: Fault) -> SqlError {
 
 impl ServerCatalog {
     pub fn new(mut connection: PostgresConnection) -> Result<Self, Fault> {
-        connection.session.send("BEGIN; SET LOCAL lock_timeout = '30s'; SET LOCAL jit = off")?;
-        let aggregates = connection
-            .as_dyn()
-            .rows("SELECT DISTINCT proname FROM pg_proc WHERE prokind = 'a'", params![])?
-            .iter()
-            .filter_map(|row| row[0].text())
-            .collect();
+        connection.session.send(&format!("BEGIN; {USUAL_WAIT}; SET LOCAL jit = off"))?;
         let mut catalog = Self {
             connection: RefCell::new(connection),
+            real: Vec::new(),
+            temporary: TemporaryRelations::default(),
             tables: Vec::new(),
-            aggregates,
+            aggregates: HashSet::new(),
             functions: Functions::default(),
-            temporary_tables: Vec::new(),
-            has_local_settings: false,
+            batch_tables: Vec::new(),
+            before_step: Vec::new(),
+            changes: 0,
+            attempts: Vec::new(),
         };
         catalog.read_all()?;
         Ok(catalog)
@@ -64,8 +81,48 @@ impl ServerCatalog {
 
     /// Reads the functions and the tables, both of which depend on the role and the settings.
     fn read_all(&mut self) -> Result<(), Fault> {
-        self.functions = Functions::read(self.connection.get_mut())?;
-        self.read_tables()
+        self.real = schema::relations(self.connection.get_mut())?;
+        self.read_code()
+    }
+
+    /// Reads all but the tables themselves.
+    fn read_code(&mut self) -> Result<(), Fault> {
+        let connection = self.connection.get_mut().as_dyn();
+        self.aggregates = connection
+            .column("SELECT DISTINCT proname FROM pg_proc WHERE prokind = 'a'", params![])?
+            .into_iter()
+            .collect();
+        self.functions = Functions::read(connection)?;
+        self.temporary.read_path(connection)?;
+        self.merge_tables();
+        Ok(())
+    }
+
+    fn merge_tables(&mut self) {
+        self.tables = schema::tables(self.temporary.merged_with(&self.real), &self.functions.by_oid);
+    }
+
+    /// Runs a statement that changes some settings until the end of the step.
+    fn change_settings(&mut self, names: &[String], statement: &str) -> Result<(), SqlError> {
+        let before = settings::values(self.connection.get_mut(), names).map_err(sql_error)?;
+        self.execute_or_roll_back(statement)?;
+        self.before_step.splice(..0, before);
+        if names.iter().any(|name| DECIDING_SETTINGS.contains(&name.as_str())) {
+            self.read_all().map_err(sql_error)?;
+        }
+        Ok(())
+    }
+
+    fn restore_settings(&mut self) -> Result<(), Fault> {
+        let before = std::mem::take(&mut self.before_step);
+        let sql = "SELECT set_config(:1, :2, true) WHERE current_setting(:1, true) <> :2";
+        for Setting { name, value } in &before {
+            self.connection.get_mut().as_dyn().execute(sql, params![&**name, &**value])?;
+        }
+        if before.iter().any(|setting| DECIDING_SETTINGS.contains(&setting.name.as_str())) {
+            self.read_all()?;
+        }
+        Ok(())
     }
 
     /// A statement that fails leaves the transaction as it was.
@@ -77,11 +134,6 @@ impl ServerCatalog {
         result.map(drop).map_err(sql_error)
     }
 
-    fn read_tables(&mut self) -> Result<(), Fault> {
-        self.tables = schema::tables(self.connection.get_mut(), &self.functions.by_oid)?;
-        Ok(())
-    }
-
     /// Asks the server something and then rolls back, so that neither an error nor a lock remains.
     fn in_savepoint<T>(&self, ask: impl FnOnce(&mut PostgresConnection) -> T) -> Result<T, SqlError> {
         let connection = &mut *self.connection.borrow_mut();
@@ -91,16 +143,20 @@ impl ServerCatalog {
         Ok(answer)
     }
 
+    /// Some SQL as the server is asked about it.
+    fn as_asked(&self, sql: &str) -> String {
+        self.temporary.redirect(&with_nulls(sql))
+    }
+
     /// Has the server plan a statement that has no parameters. Gives its error, if there is one.
     fn planning_error(&self, sql: &str) -> Result<Option<postgres::Error>, SqlError> {
         self.in_savepoint(|connection| connection.session.try_send(&format!("{EXPLAIN}{sql}")).err())
     }
 }
 
-/// The SQL with NULL for each parameter, which takes its type from where it stands. Spaces fill up a longer name, so
-/// that offsets stay the same.
+/// The SQL with NULL for each parameter, which takes its type from where it stands.
 fn with_nulls(sql: &str) -> String {
-    Dialect::Postgres.with_literals(sql, |name| Some(format!("{:1$}", "NULL", name.len())))
+    Dialect::Postgres.with_literals(sql, |_| Some("NULL".to_owned()))
 }
 
 /// Whether an error may only be due to the NULLs that stand for a pipe's fields, which get their types from the
@@ -122,11 +178,22 @@ fn is_due_to_missing_records(error: &DbError) -> bool {
     views.iter().any(|view| error.message() == format!("relation \"{view}\" does not exist"))
 }
 
-/// The byte of the explained SQL that an error points at. The server counts characters, from 1.
-fn error_offset(error: &DbError, explained: &str) -> Option<usize> {
-    let ErrorPosition::Original(position) = error.position()? else { return None };
-    let character = (*position as usize).checked_sub(EXPLAIN.len() + 1)?;
-    explained.char_indices().map(|(offset, _)| offset).nth(character)
+/// Whether an error may only be due to the stand-ins: they have no grants, and the body of a function may name a real table.
+fn is_due_to_stand_ins(error: &DbError) -> bool {
+    *error.code() == SqlState::INSUFFICIENT_PRIVILEGE || error.where_().is_some()
+}
+
+/// The server's error for the text that was `sent` after a `prefix`. It points at the same token of the SQL that was `written`.
+fn error_at(error: &DbError, prefix: &str, sent: &str, written: &str) -> SqlError {
+    let offset = || {
+        let ErrorPosition::Original(position) = error.position()? else { return None };
+        // The server counts characters, from 1.
+        let (offset, _) = sent.char_indices().nth((*position as usize).checked_sub(prefix.len() + 1)?)?;
+        let earlier =
+            Dialect::Postgres.significant_tokens(sent).iter().filter(|token| token.span.end <= offset).count();
+        Some(Dialect::Postgres.significant_tokens(written).get(earlier)?.span.start)
+    };
+    SqlError { message: error.message().to_owned(), offset: offset() }
 }
 
 impl Drop for ServerCatalog {
@@ -154,50 +221,87 @@ impl Catalog for ServerCatalog {
     }
 
     fn validate(&self, sql: &str) -> Result<(), SqlError> {
-        let explained = with_nulls(sql);
+        let explained = self.as_asked(sql);
         let Some(error) = self.planning_error(&explained)? else { return Ok(()) };
         let Some(error) = error.as_db_error() else {
             return Err(SqlError { message: error.to_string(), offset: None });
         };
-        if is_due_to_untyped_fields(error, sql) || is_due_to_missing_records(error) {
-            return Ok(());
-        }
-        Err(SqlError { message: error.message().to_owned(), offset: error_offset(error, &explained) })
+        // A value that tried DDL has added to an enum cannot be used before it is committed.
+        let is_not_at_fault = *error.code() == SqlState::UNSAFE_NEW_ENUM_VALUE_USAGE
+            || is_due_to_untyped_fields(error, sql)
+            || is_due_to_missing_records(error)
+            || (!self.temporary.is_empty() && is_due_to_stand_ins(error));
+        if is_not_at_fault { Ok(()) } else { Err(error_at(error, EXPLAIN, &explained, sql)) }
     }
 
     fn apply(&mut self, ddl: &str) -> Result<(), SqlError> {
-        self.execute_or_roll_back(ddl)?;
-        match ddl.strip_prefix("CREATE TEMP TABLE ").and_then(|rest| rest.split(' ').next()) {
-            Some(name) => self.temporary_tables.push(name.to_owned()),
-            None => self.read_tables().map_err(sql_error)?,
+        self.execute_or_roll_back(&self.temporary.redirect(ddl))?;
+        if let Some(name) = ddl.strip_prefix("CREATE TEMP TABLE ").and_then(|rest| rest.split(' ').next()) {
+            self.batch_tables.push(name.to_owned());
+            return Ok(());
         }
+        self.changes += 1;
+        self.real = schema::relations(self.connection.get_mut()).map_err(sql_error)?;
+        self.merge_tables();
         Ok(())
     }
 
+    fn begin_attempt(&mut self) {
+        // Here and below: if the connection is lost, the next question says so.
+        let _ = self.connection.get_mut().session.send("SAVEPOINT attempt");
+        self.attempts.push(Attempt { temporary: self.temporary.clone(), changes: self.changes });
+    }
+
+    fn end_attempt(&mut self, is_kept: bool) {
+        let ending = if is_kept { "RELEASE attempt" } else { "ROLLBACK TO attempt; RELEASE attempt" };
+        let _ = self.connection.get_mut().session.send(ending);
+        if let Some(attempt) = self.attempts.pop().filter(|attempt| !is_kept && attempt.changes != self.changes) {
+            self.temporary = attempt.temporary;
+            let _ = self.read_all();
+        }
+    }
+
+    fn stand_ins(&mut self) -> Option<&mut dyn StandIns> {
+        Some(self)
+    }
+
     fn describe(&self, table: &Table) -> Result<TableDescription, SqlError> {
-        self.in_savepoint(|connection| description::read(connection, &table.sql()))?.map_err(sql_error)
+        let read = |name: &str| self.in_savepoint(|connection| description::read(connection, name))?.map_err(sql_error);
+        let mut described = read(&self.temporary.redirect(&table.sql()))?;
+        if let Some(real) = self.real.iter().find(|real| Some(real.oid) == self.temporary.real_oid(table)) {
+            let dialect = Dialect::Postgres;
+            let real = read(&format!("{}.{}", dialect.ident(&real.schema), dialect.ident(&real.name)))?;
+            described = TableDescription { obstacles: real.obstacles, publication: real.publication, ..described };
+        }
+        Ok(described)
     }
 
     fn try_on_empty_table(&self, name: &str, create: &[String], change: &[String]) -> Result<TriedChange, SqlError> {
-        self.in_savepoint(|connection| description::try_change(connection, name, create, change))?.map_err(sql_error)
+        let redirected =
+            |statements: &[String]| statements.iter().map(|sql| self.temporary.redirect(sql)).collect::<Vec<_>>();
+        let tried = self.in_savepoint(|connection| {
+            if !self.temporary.is_empty() {
+                description::drop_stand_in(connection, name)?;
+            }
+            description::try_change(connection, name, &redirected(create), &redirected(change))
+        });
+        tried?.map_err(sql_error)
+    }
+
+    fn begin_step(&mut self, step_settings: &[Setting]) -> Result<(), SqlError> {
+        let Some(statement) = settings::statement(step_settings) else { return Ok(()) };
+        let mut names: Vec<_> = step_settings.iter().map(|setting| setting.name.clone()).collect();
+        names.sort_by_key(|name| name != "role");
+        self.change_settings(&names, &statement)
     }
 
     fn set_local(&mut self, statement: &str) -> Result<(), SqlError> {
-        if !self.has_local_settings {
-            self.connection.get_mut().session.send("SAVEPOINT step").map_err(sql_error)?;
-            self.has_local_settings = true;
-        }
-        self.execute_or_roll_back(statement)?;
-        self.read_all().map_err(sql_error)
+        self.change_settings(&DECIDING_SETTINGS.map(str::to_owned), statement)
     }
 
     fn end_step(&mut self) {
-        // If the connection is lost, the next step's first question says so.
-        if std::mem::take(&mut self.has_local_settings) {
-            let _ = self.connection.get_mut().session.send("ROLLBACK TO step; RELEASE step");
-            let _ = self.read_all();
-        }
-        for name in self.temporary_tables.drain(..) {
+        let _ = self.restore_settings();
+        for name in self.batch_tables.drain(..) {
             let _ = self.connection.get_mut().session.send(&format!("DROP TABLE pg_temp.{name}"));
         }
     }
@@ -212,7 +316,7 @@ impl Catalog for ServerCatalog {
     }
 
     fn result_types(&self, query: &str) -> Result<Vec<String>, SqlError> {
-        let columns = self.in_savepoint(|connection| connection.describe(&with_nulls(query)))?.map_err(sql_error)?;
+        let columns = self.in_savepoint(|connection| connection.describe(&self.as_asked(query)))?.map_err(sql_error)?;
         Ok(columns.into_iter().map(|column| column.type_name).collect())
     }
 
@@ -241,7 +345,7 @@ impl Catalog for ServerCatalog {
             ("date", "date"),
             ("time", "time"),
         ];
-        let error = self.planning_error(&with_nulls(sql)).ok()??;
+        let error = self.planning_error(&self.as_asked(sql)).ok()??;
         let error = error.as_db_error().filter(|error| *error.code() == SqlState::INVALID_DATETIME_FORMAT)?;
         TYPES.iter().find(|(name, _)| error.message().contains(name)).map(|(_, ty)| *ty)
     }

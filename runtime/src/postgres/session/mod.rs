@@ -132,6 +132,13 @@ impl Session {
         Ok(response)
     }
 
+    /// Has the server parse a statement, which it does not run.
+    pub fn try_parse(&mut self, sql: &str) -> Result<(), postgres::Error> {
+        let parsed = self.client.prepare(sql);
+        self.has_failed |= parsed.is_err();
+        parsed.map(drop)
+    }
+
     /// Runs the queued statements, and then `sql`.
     pub fn send(&mut self, sql: &str) -> Result<Response, Fault> {
         if sql.contains('\0') {

@@ -54,6 +54,7 @@ pub struct SchemaCopy {
     missing: HashMap<String, String>,
     placeholders: Vec<Placeholder>,
     settings: Vec<Setting>,
+    step_settings: Vec<Setting>,
 }
 
 struct Tables {
@@ -88,6 +89,7 @@ impl SchemaCopy {
             missing: HashMap::new(),
             placeholders: Vec::new(),
             settings: Vec::new(),
+            step_settings: Vec::new(),
         })
     }
 
@@ -98,6 +100,12 @@ impl SchemaCopy {
 
     /// A catalog from DDL such as `.schema` or `.dump` prints. Other statements are skipped.
     pub fn of_script(script: &str, attached: &[Attachment]) -> Result<Self, Error> {
+        if script.contains("-- PostgreSQL database dump") {
+            return Err(Error::refused(
+                "--schema takes SQLite's DDL, and this is from pg_dump",
+                "load it into an empty database with psql, and name that with --db",
+            ));
+        }
         let mut copy = Self::new(attached.iter().map(|attached| &attached.name), true)?;
         for span in Dialect::Sqlite.statements(script) {
             let first = Dialect::Sqlite.significant(script, span)[0];
@@ -108,7 +116,7 @@ impl SchemaCopy {
                 let line = script[..first.span.start].matches('\n').count() + 1;
                 return Err(Error::refused(
                     format!("the schema file has an error at line {line}: {message}"),
-                    "give it SQLite's DDL, as `sqlite3 DB .schema` prints it",
+                    "give it SQLite's DDL, as `sqlite3 DB .schema` prints it; load PostgreSQL's into an empty database, and name that with --db",
                 ));
             }
         }
@@ -189,8 +197,8 @@ impl SchemaCopy {
 
     /// Gives the copy those of the job's settings that affect what DDL does, or on what compiles.
     fn apply_settings(&self) {
-        let _ = self.db.execute_batch("PRAGMA legacy_alter_table = OFF");
-        for setting in &self.settings {
+        let _ = self.db.execute_batch("PRAGMA legacy_alter_table = OFF; PRAGMA trusted_schema = ON");
+        for setting in self.settings.iter().chain(&self.step_settings) {
             if matches!(setting.name.as_str(), "legacy_alter_table" | "trusted_schema") {
                 let _ = self.db.execute_batch(&setting.statement(Dialect::Sqlite));
             }
@@ -280,6 +288,19 @@ impl Catalog for SchemaCopy {
         self.compiler_result(self.run_ddl(ddl))
     }
 
+    fn begin_attempt(&mut self) {
+        // This and the statements that end it cannot fail on a database in memory.
+        let _ = self.db.execute_batch("SAVEPOINT attempt");
+    }
+
+    fn end_attempt(&mut self, is_kept: bool) {
+        if !is_kept {
+            self.tables.take();
+            let _ = self.db.execute_batch("ROLLBACK TO attempt");
+        }
+        let _ = self.db.execute_batch("RELEASE attempt");
+    }
+
     fn restore(&mut self, ddl: &str) -> Result<(), SqlError> {
         self.tables.take();
         self.compiler_result(self.db.prepare(ddl).and_then(|mut statement| statement.raw_query().next().map(drop)))
@@ -295,8 +316,15 @@ impl Catalog for SchemaCopy {
         self.apply_settings();
     }
 
+    fn begin_step(&mut self, settings: &[Setting]) -> Result<(), SqlError> {
+        self.step_settings = settings.to_vec();
+        self.apply_settings();
+        Ok(())
+    }
+
     fn triggers_recurse(&self) -> bool {
-        self.settings.iter().any(|setting| setting.name == "recursive_triggers" && setting.value == "on")
+        let mut settings = self.settings.iter().chain(&self.step_settings);
+        settings.rfind(|setting| setting.name == "recursive_triggers").is_some_and(|setting| setting.value == "on")
     }
 
     fn has_legacy_alter_table(&self) -> bool {
@@ -310,6 +338,7 @@ impl Catalog for SchemaCopy {
                 self.tables.take();
             }
         }
+        self.step_settings.clear();
         self.apply_settings();
     }
 
