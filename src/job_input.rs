@@ -38,6 +38,8 @@ pub struct ReadyJob<'a> {
     map: Option<SourceMap>,
     /// What `run` refuses, since a table is large.
     pub long_locks: Vec<Diagnostic>,
+    /// Those about a script as a whole.
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl<'a> JobInput<'a> {
@@ -77,10 +79,12 @@ impl<'a> JobInput<'a> {
         translate: impl FnOnce(&PlainSql) -> Result<Translation, Error>,
     ) -> Result<ReadyJob<'_>, Error> {
         Ok(match &self.contents {
-            Contents::Job(job) => ReadyJob { input: self, job: job.clone(), map: None, long_locks: Vec::new() },
+            Contents::Job(job) => {
+                ReadyJob { input: self, job: job.clone(), map: None, long_locks: Vec::new(), warnings: Vec::new() }
+            }
             Contents::Sql(script) => {
-                let Translation { job, map, long_locks, .. } = translate(script)?;
-                ReadyJob { input: self, job, map: Some(map), long_locks }
+                let Translation { job, map, long_locks, warnings, .. } = translate(script)?;
+                ReadyJob { input: self, job, map: Some(map), long_locks, warnings }
             }
         })
     }
@@ -141,9 +145,8 @@ impl ReadyJob<'_> {
     }
 
     pub fn print_warnings(&self, program: &Program) {
-        for warning in
-            program.warnings.iter().map(|warning| self.locate(warning.clone())).chain(self.long_locks.clone())
-        {
+        let of_job = program.warnings.iter().map(|warning| self.locate(warning.clone()));
+        for warning in of_job.chain(self.warnings.clone()).chain(self.long_locks.clone()) {
             self.input.print_warning(warning);
         }
     }

@@ -38,8 +38,8 @@ fn job_text(
         return Err(Error::refused(message, "give `init` a .sql file, or -c with the SQL").into());
     };
     let translation = translate(script).map_err(|error| input.error(error))?;
-    for refusal in translation.long_locks {
-        input.print_warning(refusal);
+    for finding in translation.warnings.into_iter().chain(translation.long_locks) {
+        input.print_warning(finding);
     }
     Ok(translation.readable)
 }

@@ -23,6 +23,9 @@ fn try_run(args: &args::Run, extensions: &[PathBuf]) -> Result<Exit, CommandErro
         if !job.long_locks.is_empty() {
             return Err(Error::Job(job.long_locks));
         }
+        for warning in &job.warnings {
+            events(Event::warning(warning.clone()));
+        }
         let mut located = |event| match event {
             Event::Warning { diagnostic, .. } => events(Event::warning(job.locate(*diagnostic))),
             other => events(other),

@@ -20,6 +20,15 @@ use crate::job::{Job, setting};
 /// The step of a script that has no statement.
 const NOTHING: &str = "step nothing {\n  check { SELECT 1 WHERE 1 = 0 }\n}\n";
 
+/// What the steps of a part say beside their actions and the script's settings.
+#[derive(Default)]
+pub(super) struct Exceptions {
+    /// Those of the rules on the command line that it needs.
+    pub allowed: Vec<Rule>,
+    /// Whether it drops one of SQLite's tables before those that refer to it.
+    pub leaves_keys_dangling: bool,
+}
+
 /// The steps that an earlier `run` has stored for a part.
 pub(super) struct StoredSteps<'a> {
     pub text: &'a str,
@@ -44,19 +53,28 @@ impl PlainSql {
         text
     }
 
-    /// The steps of a part in one of its forms, which allow some rules.
-    pub(super) fn write_steps(&self, part: &Part, form: &Form, allowed: &[Rule]) -> String {
+    /// The steps of a part in one of its forms.
+    pub(super) fn write_steps(&self, part: &Part, form: &Form, exceptions: &Exceptions) -> String {
+        let mut settings = part.settings();
+        if exceptions.leaves_keys_dangling {
+            settings.insert(FOREIGN_KEYS.to_owned(), vec!["off".to_owned()]);
+        }
         let mut clauses = String::new();
-        for (name, values) in part.settings() {
+        for (name, values) in settings {
             if !self.common_settings.contains_key(&name) {
                 clauses += &layout::line(&setting::clause(&name, &values));
             }
         }
-        for rule in allowed {
-            clauses += &layout::line(&format!("allow {} \"on the command line\"", rule.name()));
+        let mut allow =
+            |rule: Rule, reason: &str| clauses += &layout::line(&format!("allow {} \"{reason}\"", rule.name()));
+        for rule in &exceptions.allowed {
+            allow(*rule, "on the command line");
         }
-        if part.drops_scratch_table && !allowed.contains(&Rule::Swap) {
-            clauses += &layout::line("allow swap \"the script has made this table for its own use\"");
+        if part.drops_scratch_table {
+            allow(Rule::Swap, "the script has made this table for its own use");
+        }
+        if part.renames_table_away || exceptions.leaves_keys_dangling {
+            allow(Rule::Repoint, "what refers to the table fares as it would in a shell");
         }
         let mut text: String = part
             .reasons

@@ -7,6 +7,7 @@
 //! The parts depend on the text alone, and their forms on the schema too. Only the rule `long_lock` looks at rows, so the same script
 //! gives the same job on an empty copy of the schema as in production.
 
+mod dangling;
 mod directives;
 mod facts;
 mod forms;
@@ -20,6 +21,7 @@ mod statements;
 mod ties;
 mod translate;
 
+use self::job_text::Exceptions;
 use self::parts::Part;
 pub use self::source_map::SourceMap;
 use self::statements::{Session, Settings};
@@ -61,6 +63,8 @@ pub struct Translation {
     pub readable: String,
     /// What the rule `long_lock` has found. These point into the script already.
     pub long_locks: Vec<Diagnostic>,
+    /// These do too.
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl PlainSql {
@@ -86,7 +90,7 @@ impl PlainSql {
     pub fn draft(&self) -> Result<(Job, SourceMap), Vec<Diagnostic>> {
         let steps = |part: &Part| {
             let form = forms::online(part, None).into_iter().next().unwrap_or_else(|| forms::once(part));
-            self.write_steps(part, &form, &[])
+            self.write_steps(part, &form, &Exceptions::default())
         };
         let texts: Vec<_> = self.parts.iter().map(steps).collect();
         self.assemble(self.parts.iter().zip(texts.iter().map(String::as_str)))

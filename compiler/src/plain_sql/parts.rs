@@ -24,6 +24,8 @@ pub(super) struct Part {
     pub copied: Vec<(usize, TableName)>,
     /// Whether it drops a table that the script has made for its own use, and no other.
     pub drops_scratch_table: bool,
+    /// Whether it renames a table that the script goes on to drop or to replace.
+    pub renames_table_away: bool,
 }
 
 /// Quick statements that follow each other share a step, if that keeps nothing that the application uses locked for longer.
@@ -161,7 +163,14 @@ fn describe(statements: &[Statement], facts: &[Facts], ties: &[Tie], range: &Ran
         .peekable();
     let drops_scratch_table =
         taken_away.peek().is_some() && taken_away.all(|table| ties::is_scratch_table(&facts[..range.start], table));
+    let is_renamed_away = |(old, new): &(String, String)| {
+        let takes_name = |later: &Facts| {
+            later.creates.as_ref() == Some(old) || later.renames.as_ref().is_some_and(|(_, to)| to == old)
+        };
+        facts[range.start..].iter().any(|later| later.drops.contains(new) || takes_name(later))
+    };
     Part {
+        renames_table_away: facts[range.clone()].iter().filter_map(|own| own.renames.as_ref()).any(is_renamed_away),
         name: names::of_statement(&statements[range.start].sql),
         statements: statements[range.clone()].to_vec(),
         facts: Vec::new(),

@@ -2,10 +2,13 @@
 
 use std::rc::Rc;
 
+use super::dangling::DanglingKeys;
 use super::forms::{self, Form};
+use super::job_text::Exceptions;
 use super::long_lock::{self, Sizes};
 use super::parts::Part;
-use super::{EarlierRun, PlainSql, Translation};
+use super::statements::FOREIGN_KEYS;
+use super::{EarlierRun, PlainSql, Translation, layout};
 use crate::analyse::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
@@ -35,6 +38,8 @@ pub(super) struct Translator<'a, 'c> {
     earlier: Option<&'a EarlierRun<'a>>,
     sizes: Sizes,
     long_locks: Vec<Diagnostic>,
+    /// The refusals of drops that leave a foreign key dangling. They stand if one still does at the end.
+    early_drops: Vec<Diagnostic>,
 }
 
 /// A part in a form that has compiled.
@@ -51,18 +56,22 @@ impl<'a, 'c> Translator<'a, 'c> {
             earlier,
             sizes: Sizes::default(),
             long_locks: Vec::new(),
+            early_drops: Vec::new(),
         }
     }
 
     pub fn translate(mut self) -> Checked<Translation> {
         let script = self.script;
+        let dangling_before = DanglingKeys::of(self.compiler.catalog);
         let mut texts = Vec::new();
         for part in &script.parts {
             let tables = self.compiler.catalog.tables();
             texts.push(match self.translate_part(part, &tables) {
                 Ok(text) => text,
                 // The schema may have the work of what the part was before. The run then shows what has changed.
-                Err(_) if self.is_edited_after_start() => script.write_steps(part, &forms::once(part), &[]),
+                Err(_) if self.is_edited_after_start() => {
+                    script.write_steps(part, &forms::once(part), &Exceptions::default())
+                }
                 Err(errors) => return Err(errors),
             });
             if texts.len() < script.parts.len() {
@@ -71,8 +80,13 @@ impl<'a, 'c> Translator<'a, 'c> {
                 }
             }
         }
+        let warnings = DanglingKeys::of(self.compiler.catalog).warnings(&dangling_before);
+        if !warnings.is_empty() && !self.early_drops.is_empty() {
+            self.early_drops.truncate(1);
+            return Err(self.early_drops);
+        }
         let (job, map) = script.assemble(script.parts.iter().zip(texts.iter().map(String::as_str)))?;
-        Ok(Translation { job, map, readable: script.without_tags(&texts), long_locks: self.long_locks })
+        Ok(Translation { job, map, readable: script.without_tags(&texts), long_locks: self.long_locks, warnings })
     }
 
     fn progress(&self, step: &str) -> Option<StepProgress> {
@@ -141,9 +155,8 @@ impl<'a, 'c> Translator<'a, 'c> {
                 continue;
             }
             let tables = self.compiler.catalog.tables();
-            let mut alone = |keyword| {
-                self.compile_form(part, &vec![super::layout::statements(sql.dialect, keyword, &[&sql.text])]).ok()
-            };
+            let mut alone =
+                |keyword| self.compile_form(part, &vec![layout::statements(sql.dialect, keyword, &[&sql.text])]).ok();
             let compiled = if forms::is_ddl(sql) { alone("alter").or_else(|| alone("once")) } else { alone("once") };
             let met = match compiled.as_ref().map(|compiled| &compiled.steps[0]) {
                 Some(Step { body: StepBody::Once(once), .. }) if once.is_quick => Vec::new(),
@@ -162,24 +175,28 @@ impl<'a, 'c> Translator<'a, 'c> {
         self.compiler.doubts = doubts;
     }
 
-    /// Compiles a form, with as few of the allowed rules as it needs.
+    /// Compiles a form, with as few exceptions as it needs.
     fn compile_form(&mut self, part: &Part, form: &Form) -> Checked<CompiledPart> {
         let on_command_line = &self.script.options.allowed;
-        let mut allowed: Vec<_> =
-            ALLOWED_EVERYWHERE.into_iter().filter(|rule| on_command_line.contains(rule)).collect();
+        let allowed = ALLOWED_EVERYWHERE.into_iter().filter(|rule| on_command_line.contains(rule)).collect();
+        let mut exceptions = Exceptions { allowed, leaves_keys_dangling: false };
         loop {
-            let text = self.script.write_steps(part, form, &allowed);
+            let text = self.script.write_steps(part, form, &exceptions);
             let errors = match self.compile(part, &text) {
                 Ok(steps) => return Ok(CompiledPart { text, steps }),
                 Err(errors) => errors,
             };
-            match errors
-                .iter()
-                .filter_map(|error| error.rule)
-                .find(|rule| on_command_line.contains(rule) && !allowed.contains(rule))
+            let mut rules = errors.iter().filter_map(|error| error.rule);
+            if let Some(rule) = rules.find(|rule| on_command_line.contains(rule) && !exceptions.allowed.contains(rule))
             {
-                Some(rule) => allowed.push(rule),
-                None => return Err(errors),
+                exceptions.allowed.push(rule);
+            } else if errors.iter().all(|error| error.rule == Some(Rule::Repoint)) && !exceptions.leaves_keys_dangling {
+                exceptions.leaves_keys_dangling = true;
+                if !part.settings().contains_key(FOREIGN_KEYS) {
+                    self.early_drops.extend(errors);
+                }
+            } else {
+                return Err(errors);
             }
         }
     }

@@ -24,7 +24,9 @@ fn order_of_by(input: &RuleInput) -> Option<Hazard> {
 
 /// A single statement changes another table's rows in that table's own order, and not source row by source row.
 fn order_of_other_table(input: &RuleInput) -> Option<Hazard> {
-    if input.kind != WorkKind::Statements || !input.source.dialect.visits_rows_in_table_order() {
+    if !matches!(input.kind, WorkKind::Statements | WorkKind::RollUp)
+        || !input.source.dialect.visits_rows_in_table_order()
+    {
         return None;
     }
     input.effects.writes.iter().filter(|write| is_reordered(input, write)).find_map(|write| {
@@ -75,5 +77,11 @@ mod tests {
         let [sqlite, postgres] = DIALECTS.map(job);
         sqlite.assert_refused(Rule::RowOrder, "the statement updates `totals`");
         postgres.assert_accepted();
+        let roll_up = "INSERT INTO archive (cents) SELECT sum(spent) FROM customers; \
+                       DELETE FROM orders WHERE customer_id IN (SELECT id FROM {{ chunk }})";
+        TestJob::sqlite()
+            .trigger("DELETE ON orders", "UPDATE totals SET cents = OLD.cents;")
+            .each("customers", roll_up)
+            .assert_refused(Rule::RowOrder, "the statement updates `totals`");
     }
 }
