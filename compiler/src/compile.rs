@@ -188,7 +188,8 @@ impl<'c> StepCompiler<'c> {
 fn apply_settings(context: &mut Context) -> Checked<()> {
     let step = context.step();
     let settings = context.rendered.step_settings(context.index);
-    context.catalog.begin_step(settings).map_err(|error| {
+    let foreign_keys = context.has_foreign_keys();
+    context.catalog.begin_step(settings, foreign_keys).map_err(|error| {
         let error = Diagnostic::error(format!("a `setting` of this step cannot be made: {}", error.message));
         error.at(step.name.span).help("correct it, or connect as a role that may make it").into()
     })

@@ -52,6 +52,7 @@ fn prepare<'a>(args: &'a args::Run, extensions: &[PathBuf], input: &JobInput) ->
         redo: args.redo.clone(),
         only: args.only.clone(),
         reviewed: args.reviewed.as_ref().map(|path| text_file::read_sql(path)).transpose()?,
+        has_tried_ddl: file.is_none(),
         ..Options::default()
     };
     let undo = runs::command_line("undo", &[input.name()], &args.databases, extensions);

@@ -114,6 +114,12 @@ impl Grammar {
             Term::Word(word) => advance(&|token| token == word),
             Term::Name(name) => match self.0.get(name) {
                 Some(rule) => self.ends(rule, tokens, starts),
+                // A bare value runs to the next comma.
+                None if name == "VALUE" => {
+                    let longest =
+                        |start: usize| start + tokens[start..].iter().take_while(|token| *token != ",").count();
+                    starts.iter().flat_map(|start| start + 1..=longest(*start)).collect()
+                }
                 None => advance(&|token| samples(name).contains(&token) || (name.ends_with("NAME") && is_word(token))),
             },
             Term::Sequence(terms) => terms.iter().fold(starts, |starts, term| self.ends(term, tokens, starts)),

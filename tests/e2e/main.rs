@@ -24,6 +24,7 @@ mod moving;
 mod online;
 mod output;
 mod pipes;
+mod plain_sql;
 mod planning;
 mod postgres;
 mod property;

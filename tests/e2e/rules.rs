@@ -76,7 +76,7 @@ fn harmful(rule: Rule) -> Vec<(&'static str, String)> {
         // Only PostgreSQL has them, and its tests cover both sides.
         Rule::StatementTrigger | Rule::RowSecurity | Rule::Publication => Vec::new(),
         // These have test files of their own.
-        Rule::SqliteVersion | Rule::SharedArchive | Rule::WiderAccess => Vec::new(),
+        Rule::SqliteVersion | Rule::SharedArchive | Rule::WiderAccess | Rule::LongLock => Vec::new(),
         Rule::LossyMove => vec![
             ("", "step s {\n  source t\n  move to t_old\n}".to_owned()),
             ("CREATE TABLE child_old (t_id INTEGER)", "step s {\n  source child\n  move to child_old\n}".to_owned()),

@@ -78,7 +78,7 @@ pub trait Catalog {
     fn configure(&mut self, _settings: &[Setting]) {}
 
     /// Applies a step's own settings, until its end.
-    fn begin_step(&mut self, _settings: &[Setting]) -> Result<(), SqlError> {
+    fn begin_step(&mut self, _settings: &[Setting], _foreign_keys: bool) -> Result<(), SqlError> {
         Ok(())
     }
 

@@ -4,18 +4,26 @@
 
 use std::rc::Rc;
 
+use super::description::TableDescription;
 use super::{SqlError, Table};
 use crate::sql::TableName;
 
 /// The schema in which the stand-ins, and all the relations that tried DDL makes, really are.
 pub const TEMPORARY: &str = "pg_temp";
 
+/// A table that is to get a stand-in.
+pub struct RealTable {
+    pub table: Rc<Table>,
+    /// That of a view is empty.
+    pub description: TableDescription,
+}
+
 pub trait StandIns {
     /// Whether a table is a stand-in, or has been made by DDL that was tried.
     fn contains(&self, table: &Table) -> bool;
 
     /// Runs the statements that make stand-ins for some tables. False if the server has refused any of them.
-    fn add(&mut self, tables: &[Rc<Table>], statements: &[String]) -> bool;
+    fn add(&mut self, tables: &[RealTable], statements: &[String]) -> bool;
 
     /// Whether a name reaches a real relation of any kind.
     fn reaches_real_relation(&self, name: &TableName) -> bool;

@@ -55,8 +55,17 @@ pub(super) fn of_statement(sql: &Sql) -> String {
     };
     let verb =
         tokens.iter().find(|token| tokens[0].is("WITH") && token.is_any(&["INSERT", "UPDATE", "DELETE", "MERGE"]));
-    let words = [verb.unwrap_or(&tokens[0]).text.to_owned()].into_iter().chain(words.into_iter().flatten());
-    let short: Vec<String> = words.map(|word| word.to_lowercase().chars().take(LONGEST_WORD).collect()).collect();
+    joined([verb.unwrap_or(&tokens[0]).text.to_owned()].into_iter().chain(words.into_iter().flatten()))
+}
+
+pub(super) fn of_copy(table: &str) -> String {
+    joined(["copy", table].map(str::to_owned))
+}
+
+/// Hyphens are kept for the numbers that tell steps of one name apart.
+fn joined(words: impl IntoIterator<Item = String>) -> String {
+    let short: Vec<String> =
+        words.into_iter().map(|word| word.to_lowercase().chars().take(LONGEST_WORD).collect()).collect();
     as_name(&short.join("_").replace('-', "_"))
 }
 

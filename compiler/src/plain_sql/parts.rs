@@ -46,6 +46,21 @@ impl Part {
         settings
     }
 
+    /// Whether it would run with SQLite's foreign keys off in a shell.
+    pub fn may_have_keys_off(&self) -> bool {
+        self.statements
+            .iter()
+            .all(|statement| statement.sql.dialect.can_disable_foreign_keys() && !statement.asks_for_foreign_keys)
+    }
+
+    /// Whether it renames a table and then drops it, so that the keys which have followed it dangle.
+    pub fn drops_renamed_table(&self) -> bool {
+        let is_dropped_later = |(at, own): (usize, &Facts)| {
+            own.renames.as_ref().is_some_and(|(_, new)| self.facts[at..].iter().any(|later| later.drops.contains(new)))
+        };
+        self.facts.iter().enumerate().any(is_dropped_later)
+    }
+
     pub fn sql(&self) -> Vec<Sql> {
         self.statements.iter().map(|statement| statement.sql.clone()).collect()
     }
@@ -163,21 +178,27 @@ fn describe(statements: &[Statement], facts: &[Facts], ties: &[Tie], range: &Ran
         .peekable();
     let drops_scratch_table =
         taken_away.peek().is_some() && taken_away.all(|table| ties::is_scratch_table(&facts[..range.start], table));
-    let is_renamed_away = |(old, new): &(String, String)| {
-        let takes_name = |later: &Facts| {
-            later.creates.as_ref() == Some(old) || later.renames.as_ref().is_some_and(|(_, to)| to == old)
-        };
-        facts[range.start..].iter().any(|later| later.drops.contains(new) || takes_name(later))
+    let name = match reasons.iter().find_map(|reason| if let Reason::Copy(table) = reason { Some(table) } else { None })
+    {
+        Some(table) => names::of_copy(table),
+        None => names::of_statement(&statements[range.start].sql),
     };
     Part {
-        renames_table_away: facts[range.clone()].iter().filter_map(|own| own.renames.as_ref()).any(is_renamed_away),
-        name: names::of_statement(&statements[range.start].sql),
+        name,
+        renames_table_away: range.clone().any(|at| renames_table_away(&facts[at], &facts[at + 1..])),
         statements: statements[range.clone()].to_vec(),
         facts: Vec::new(),
         reasons,
         copied,
         drops_scratch_table,
     }
+}
+
+fn renames_table_away(own: &Facts, later: &[Facts]) -> bool {
+    let Some((old, new)) = &own.renames else { return false };
+    let takes_name =
+        |later: &Facts| later.creates.as_ref() == Some(old) || later.renames.as_ref().is_some_and(|(_, to)| to == old);
+    later.iter().any(|later| later.drops.contains(new) || takes_name(later))
 }
 
 #[cfg(test)]

@@ -38,6 +38,8 @@ pub(super) struct Statement {
     /// As the script has it, with the comments above it.
     pub sql: Sql,
     pub settings: Settings,
+    /// Whether the script has turned SQLite's foreign keys on itself, as a shell has them off.
+    pub asks_for_foreign_keys: bool,
 }
 
 impl Statement {
@@ -60,7 +62,6 @@ pub(super) struct Session {
     pub transactions: Vec<Range<usize>>,
     settings: Settings,
     open: Option<OpenTransaction>,
-    /// Whether the script has turned SQLite's foreign keys on itself.
     asks_for_foreign_keys: bool,
 }
 
@@ -102,7 +103,8 @@ impl Session {
         if sets_isolation || SetStatement::of(&sql).is_some_and(|set| self.take_setting(sql.dialect, set)) {
             return Ok(());
         }
-        let statement = Statement { sql, settings: self.settings.clone() };
+        let statement =
+            Statement { sql, settings: self.settings.clone(), asks_for_foreign_keys: self.asks_for_foreign_keys };
         match &mut self.open {
             Some(open) if statement.is_foreign_key_check() => open.checks.push(statement),
             _ => self.statements.push(statement),

@@ -179,7 +179,8 @@ impl<'a, 'c> Translator<'a, 'c> {
     fn compile_form(&mut self, part: &Part, form: &Form) -> Checked<CompiledPart> {
         let on_command_line = &self.script.options.allowed;
         let allowed = ALLOWED_EVERYWHERE.into_iter().filter(|rule| on_command_line.contains(rule)).collect();
-        let mut exceptions = Exceptions { allowed, leaves_keys_dangling: false };
+        let mut exceptions =
+            Exceptions { allowed, leaves_keys_dangling: part.may_have_keys_off() && part.drops_renamed_table() };
         loop {
             let text = self.script.write_steps(part, form, &exceptions);
             let errors = match self.compile(part, &text) {
@@ -190,7 +191,10 @@ impl<'a, 'c> Translator<'a, 'c> {
             if let Some(rule) = rules.find(|rule| on_command_line.contains(rule) && !exceptions.allowed.contains(rule))
             {
                 exceptions.allowed.push(rule);
-            } else if errors.iter().all(|error| error.rule == Some(Rule::Repoint)) && !exceptions.leaves_keys_dangling {
+            } else if errors.iter().all(|error| error.rule == Some(Rule::Repoint))
+                && part.may_have_keys_off()
+                && !exceptions.leaves_keys_dangling
+            {
                 exceptions.leaves_keys_dangling = true;
                 if !part.settings().contains_key(FOREIGN_KEYS) {
                     self.early_drops.extend(errors);

@@ -147,7 +147,8 @@ fn decide<'a>(
     let setup = Setup { watched_settings: session.names, ..Setup::for_job(request, &rendered, &run.started_at) };
     let Compilation { program, schemas } = compile::with_schema(engine, request, &rendered, &setup, &run.steps)?;
     let progress: Vec<_> = run.steps.iter().map(StepRecord::progress).collect();
-    let foreseen = if has_ddl_to_try(&rendered, &progress) {
+    let needs_foresight = !request.options.has_tried_ddl || request.options.reviewed.is_some();
+    let foreseen = if needs_foresight && has_ddl_to_try(&rendered, &progress) {
         Some(compile::foreseen(engine, request, &rendered, &setup, &progress)?)
     } else {
         None

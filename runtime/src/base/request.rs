@@ -38,6 +38,8 @@ pub struct Options {
     pub until: Option<Instant>,
     /// The listing that was reviewed.
     pub reviewed: Option<String>,
+    /// Whether the job has just been made of plain SQL, which has tried all its DDL.
+    pub has_tried_ddl: bool,
 }
 
 /// What `--only` names.

@@ -5,6 +5,8 @@ mod hosts;
 mod locks;
 mod online;
 mod ordinary;
+mod own_ddl;
+mod plain_sql;
 mod replication;
 mod rewriting;
 mod roles;

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use super::{on_stand_ins, stand_ins};
 use crate::analyse::Context;
 use crate::base::span::Span;
-use crate::catalog::description::ConstraintKind;
+use crate::catalog::description::{ConstraintKind, TableDescription};
+use crate::catalog::stand_ins::RealTable;
 use crate::catalog::{Table, TableKind};
 use crate::generate::online::postgres::EmptyTable;
 use crate::sql::ddl::{self, Subject};
@@ -37,13 +38,14 @@ pub(super) fn add(context: &mut Context, wanted: &[Rc<Table>]) -> bool {
     {
         return false;
     }
-    let (mut creations, mut attachments) = (Vec::new(), Vec::new());
-    for table in &tables {
-        let Some(copy) = TableCopy::of(context, table) else { return false };
-        creations.extend(copy.create);
-        attachments.extend(copy.attach);
+    let (mut creations, mut attachments, mut real) = (Vec::new(), Vec::new(), Vec::new());
+    for table in tables {
+        let Some(TableCopy { create, attach, description }) = TableCopy::of(context, &table) else { return false };
+        creations.extend(create);
+        attachments.extend(attach);
+        real.push(RealTable { table, description });
     }
-    tables.is_empty() || stand_ins(context).add(&tables, &[creations, attachments].concat())
+    real.is_empty() || stand_ins(context).add(&real, &[creations, attachments].concat())
 }
 
 /// With these, a change that would break a view fails as it would on the real table.
@@ -65,6 +67,7 @@ struct TableCopy {
     create: Vec<String>,
     /// Those that need the other stand-ins.
     attach: Vec<String>,
+    description: TableDescription,
 }
 
 impl TableCopy {
@@ -73,7 +76,11 @@ impl TableCopy {
         if let TableKind::View(text) = &table.kind {
             let query = text.split_once(" AS ")?.1.trim_end_matches(';');
             let attach = vec![format!("CREATE VIEW {} AS {query}", empty.name)];
-            return if table.routines.is_empty() { Some(Self { create: Vec::new(), attach }) } else { None };
+            return if table.routines.is_empty() {
+                Some(Self { create: Vec::new(), attach, description: TableDescription::default() })
+            } else {
+                None
+            };
         }
         if table.refreshed_by.is_some() {
             return None;
@@ -89,6 +96,6 @@ impl TableCopy {
             let Subject::Relations(names) = ddl::subject(&sql) else { return None };
             Some(on_stand_ins(&sql, &names).text)
         });
-        Some(Self { create: empty.create_like(&description), attach: attach.collect() })
+        Some(Self { create: empty.create_like(&description), attach: attach.collect(), description })
     }
 }

@@ -33,6 +33,8 @@ pub(crate) fn replay(context: &mut Context, sql: &Sql) -> Checked<()> {
     }
     let is_in_doubt = doubts(context).cover(sql.dialect, &sql.text);
     match try_statement(context, sql) {
+        // It may have used an object that the real run will find otherwise.
+        Ok(true) if is_in_doubt => doubts(context).add_names(sql),
         Ok(true) => {}
         Err(failure) if !is_in_doubt => return Err(validate::explain(context, &failure.sql, &failure.error).into()),
         Ok(false) | Err(_) => doubts(context).add_statement(sql),

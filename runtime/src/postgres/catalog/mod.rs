@@ -266,12 +266,14 @@ impl Catalog for ServerCatalog {
     }
 
     fn describe(&self, table: &Table) -> Result<TableDescription, SqlError> {
-        let read = |name: &str| self.in_savepoint(|connection| description::read(connection, name))?.map_err(sql_error);
-        let mut described = read(&self.temporary.redirect(&table.sql()))?;
-        if let Some(real) = self.real.iter().find(|real| Some(real.oid) == self.temporary.real_oid(table)) {
-            let dialect = Dialect::Postgres;
-            let real = read(&format!("{}.{}", dialect.ident(&real.schema), dialect.ident(&real.name)))?;
-            described = TableDescription { obstacles: real.obstacles, publication: real.publication, ..described };
+        let name = self.temporary.redirect(&table.sql());
+        let mut described = self.in_savepoint(|connection| description::read(connection, &name))?.map_err(sql_error)?;
+        if let Some(real) = self.temporary.real_description(table) {
+            described = TableDescription {
+                obstacles: real.obstacles.clone(),
+                publication: real.publication.clone(),
+                ..described
+            };
         }
         Ok(described)
     }
@@ -288,7 +290,7 @@ impl Catalog for ServerCatalog {
         tried?.map_err(sql_error)
     }
 
-    fn begin_step(&mut self, step_settings: &[Setting]) -> Result<(), SqlError> {
+    fn begin_step(&mut self, step_settings: &[Setting], _foreign_keys: bool) -> Result<(), SqlError> {
         let Some(statement) = settings::statement(step_settings) else { return Ok(()) };
         let mut names: Vec<_> = step_settings.iter().map(|setting| setting.name.clone()).collect();
         names.sort_by_key(|name| name != "role");

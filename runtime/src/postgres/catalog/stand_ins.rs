@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use postgres::error::SqlState;
-use rowmill_compiler::catalog::stand_ins::{StandIns, TEMPORARY};
+use rowmill_compiler::catalog::description::TableDescription;
+use rowmill_compiler::catalog::stand_ins::{RealTable, StandIns, TEMPORARY};
 use rowmill_compiler::catalog::{SqlError, Table};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::TableName;
@@ -30,6 +31,8 @@ pub(super) struct TemporaryRelations {
     taken_names: HashSet<(String, String)>,
     /// The tables and views among them.
     relations: Vec<Relation>,
+    /// By their oids, those of the real tables that have stand-ins.
+    descriptions: HashMap<i64, Rc<TableDescription>>,
     /// The schemas on the search path.
     path: Vec<String>,
 }
@@ -68,10 +71,12 @@ impl TemporaryRelations {
         self.taken_names.contains(&(schema.to_owned(), name.to_owned()))
     }
 
-    /// The oid of the real table for which a table of the catalog stands in.
-    pub fn real_oid(&self, table: &Table) -> Option<i64> {
+    /// That of the real table for which a table of the catalog stands in.
+    pub fn real_description(&self, table: &Table) -> Option<&TableDescription> {
         let relation = self.relations.iter().find(|relation| relation.name == table.name)?;
-        self.places.get(&relation.oid).filter(|place| place.schema == table.schema)?.real
+        self.descriptions
+            .get(&self.places.get(&relation.oid).filter(|place| place.schema == table.schema)?.real?)
+            .map(Rc::as_ref)
     }
 
     /// Some SQL with the temporary schema in each name that has been taken, as in `public.t` and `'public.t_id_seq'`. A bare name
@@ -157,21 +162,25 @@ impl StandIns for ServerCatalog {
         self.temporary.is_taken(&table.schema, &table.name)
     }
 
-    fn add(&mut self, tables: &[Rc<Table>], statements: &[String]) -> bool {
+    fn add(&mut self, tables: &[RealTable], statements: &[String]) -> bool {
         let mut with_these = self.temporary.clone();
-        with_these.taken_names.extend(tables.iter().map(|table| (table.schema.clone(), table.name.clone())));
+        let mut places = HashMap::new();
+        for RealTable { table, description } in tables {
+            let real = self
+                .real
+                .iter()
+                .find(|real| real.schema == table.schema && real.name == table.name)
+                .map(|real| real.oid);
+            with_these.taken_names.insert((table.schema.clone(), table.name.clone()));
+            with_these.descriptions.extend(real.map(|oid| (oid, Rc::new(description.clone()))));
+            places.insert(table.name.as_str(), Place { schema: table.schema.clone(), real });
+        }
         if !with_these.come_first() || self.try_ddl(&with_these.redirect(&statements.join(";\n"))).is_err() {
             return false;
         }
-        let real_oid = |table: &Table| {
-            self.real.iter().find(|real| real.schema == table.schema && real.name == table.name).map(|real| real.oid)
-        };
-        let places: HashMap<_, _> = tables
-            .iter()
-            .map(|table| (table.name.as_str(), Place { schema: table.schema.clone(), real: real_oid(table) }))
-            .collect();
+        self.temporary = with_these;
         // Any other is the sequence of an identity column.
-        let other = Place { schema: tables[0].schema.clone(), real: None };
+        let other = Place { schema: tables[0].table.schema.clone(), real: None };
         self.read_stand_ins(|name| places.get(name).unwrap_or(&other).clone())
     }
 

@@ -205,6 +205,11 @@ impl SchemaCopy {
         }
     }
 
+    /// The pragma would do nothing inside an attempt.
+    fn enforce_foreign_keys(&self, is_on: bool) {
+        let _ = self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, is_on);
+    }
+
     fn read_tables(&self) -> &Tables {
         self.tables.get_or_init(|| {
             let all: Vec<_> = schema::tables(&self.db).into_iter().map(Rc::new).collect();
@@ -246,7 +251,11 @@ impl SchemaCopy {
         let first = Dialect::Sqlite.tokens(ddl).find(|token| !token.is_blank());
         let is_create = first.is_some_and(|first| first.is("CREATE"));
         self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, !is_create)?;
+        // A run has foreign keys off while it drops a table that any refer to.
+        let has_foreign_keys = self.db.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY)?;
+        self.enforce_foreign_keys(has_foreign_keys && !first.is_some_and(|first| first.is("DROP")));
         let result = self.db.prepare(ddl).and_then(|mut statement| statement.raw_query().next().map(drop));
+        self.enforce_foreign_keys(has_foreign_keys);
         self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, true)?;
         result
     }
@@ -316,7 +325,8 @@ impl Catalog for SchemaCopy {
         self.apply_settings();
     }
 
-    fn begin_step(&mut self, settings: &[Setting]) -> Result<(), SqlError> {
+    fn begin_step(&mut self, settings: &[Setting], foreign_keys: bool) -> Result<(), SqlError> {
+        self.enforce_foreign_keys(foreign_keys);
         self.step_settings = settings.to_vec();
         self.apply_settings();
         Ok(())
@@ -339,6 +349,7 @@ impl Catalog for SchemaCopy {
             }
         }
         self.step_settings.clear();
+        self.enforce_foreign_keys(true);
         self.apply_settings();
     }
 
