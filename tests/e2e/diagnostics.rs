@@ -8,7 +8,7 @@ fn each_mistake_shows_its_place_and_the_way_out() {
     let each = |sql: &str| format!("step s {{\n  source t\n  each chunk {{ {sql} }}\n}}");
     for (name, job) in [
         ("clauses", "step s {\n  sorce t\n  chunk 10,000 rows\n  each chunk { DELETE FROM t }\n  hold 5\n  allow self_raed \"why\"\n}".to_owned()),
-        ("misfits", "step a {\n  once { SELECT 1 }\n  chunk 2 ways\n}\nstep b {\n  each chunk { DELETE FROM t }\n}\nstep c {\n  source t\n  read { SELECT 1 }\n}".to_owned()),
+        ("misfits", "step a {\n  once { SELECT 1 }\n  chunk 2 ways\n}\nstep b {\n  move to lines\n}\nstep c {\n  source t\n  read { SELECT 1 }\n}".to_owned()),
         ("unclosed", each("UPDATE t SET v = 'it's'")),
         ("order", "step first { check { SELECT 1 } }\nstep second {\n  after frist\n  check { SELECT 1 }\n}".to_owned()),
         ("values", "param day: date = \"2023-02-30\"\nparam ids: [int] = [1, two]\nstep s { check { SELECT 1 } }".to_owned()),

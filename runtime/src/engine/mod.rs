@@ -8,6 +8,7 @@ mod layout;
 pub mod live;
 mod schema;
 mod settings;
+mod side_effects;
 mod undo;
 mod writers;
 
@@ -28,6 +29,7 @@ pub(crate) use self::layout::{DiskSpace, FEW_PAGES, SizedPartition, SourceLayout
 use self::live::LiveRuns;
 pub(crate) use self::schema::{Fingerprints, SchemaPart, SchemaScope, SchemaWatcher};
 pub(crate) use self::settings::SessionSettings;
+pub(crate) use self::side_effects::StoredCode;
 pub(crate) use self::undo::{HeldTriggers, KeptCopies, NeededCopies, UndoSupport};
 pub(crate) use self::writers::{SharedDatabase, Writers};
 use crate::base::{Error, Fault};

@@ -62,9 +62,9 @@ fn a_big_table_is_planned_from_a_sample() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_step_that_needs_earlier_ddl_is_checked_when_it_starts() {
+fn a_step_after_ddl_that_cannot_be_tried_is_checked_when_it_starts() {
     let scene = scene(&counters(30));
-    let job = "step a { once { ALTER TABLE t ADD COLUMN at timestamptz } }\nstep b {\nsource t\neach chunk { UPDATE t SET at = now() }\nchunk 10 rows\n}
+    let job = "step a { once { DO $$ BEGIN EXECUTE 'ALTER TABLE t ADD COLUMN at ' || 'timestamptz'; END $$ } }\nstep b {\nsource t\neach chunk { UPDATE t SET at = now() }\nchunk 10 rows\n}
         step c { once { CREATE INDEX CONCURRENTLY by_at ON t (at) } }\nstep d { check { SELECT 1 FROM t WHERE at IS NULL } }";
     scene.job(&job.replace("SET at", "SET ta")).run("").exits(1).stderr_has("did you mean `at`?");
     scene.job(job).run("--amend --max-chunks 1").exits(3);

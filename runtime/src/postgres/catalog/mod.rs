@@ -48,6 +48,8 @@ pub struct ServerCatalog {
     /// Counts the statements that may have changed the schema.
     changes: u64,
     attempts: Vec<Attempt>,
+    /// Absent until some DDL is to be tried.
+    ddl_has_side_effects: Option<bool>,
 }
 
 /// How things were when an attempt began.
@@ -74,6 +76,7 @@ impl ServerCatalog {
             before_step: Vec::new(),
             changes: 0,
             attempts: Vec::new(),
+            ddl_has_side_effects: None,
         };
         catalog.read_all()?;
         Ok(catalog)

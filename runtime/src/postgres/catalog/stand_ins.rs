@@ -15,6 +15,7 @@ use rowmill_compiler::sql::lexer::{Token, TokenKind};
 use super::{ServerCatalog, error_at, with_nulls};
 use crate::base::Fault;
 use crate::db::{Connection, Row, params};
+use crate::engine::StoredCode;
 use crate::postgres::schema::{self, Relation};
 
 const DIALECT: Dialect = Dialect::Postgres;
@@ -130,6 +131,15 @@ impl TemporaryRelations {
 }
 
 impl ServerCatalog {
+    /// Whether a bare name would find a stand-in, and no event trigger does what a rollback would not undo.
+    fn can_try_ddl(&mut self) -> bool {
+        let connection = self.connection.get_mut().as_dyn();
+        let has_side_effects = *self
+            .ddl_has_side_effects
+            .get_or_insert_with(|| event_triggers_have_side_effects(connection).unwrap_or(true));
+        self.temporary.come_first() && !has_side_effects
+    }
+
     /// Runs DDL, or else leaves all as it was.
     fn try_ddl(&mut self, ddl: &str) -> Result<(), postgres::Error> {
         let session = &mut self.connection.get_mut().session;
@@ -147,6 +157,11 @@ impl ServerCatalog {
         self.merge_tables();
         is_read
     }
+}
+
+fn event_triggers_have_side_effects(connection: &mut dyn Connection) -> Result<bool, Fault> {
+    Ok(connection.exists("SELECT 1 FROM pg_event_trigger WHERE evtenabled <> 'D'", params![])?
+        && StoredCode::read(connection)?.side_effect(&["CREATE ALTER DROP".to_owned()]).is_some())
 }
 
 /// Whether an error is about what a statement says, and not about the role, the server or temporary tables.
@@ -175,7 +190,7 @@ impl StandIns for ServerCatalog {
             with_these.descriptions.extend(real.map(|oid| (oid, Rc::new(description.clone()))));
             places.insert(table.name.as_str(), Place { schema: table.schema.clone(), real });
         }
-        if !with_these.come_first() || self.try_ddl(&with_these.redirect(&statements.join(";\n"))).is_err() {
+        if !self.can_try_ddl() || self.try_ddl(&with_these.redirect(&statements.join(";\n"))).is_err() {
             return false;
         }
         self.temporary = with_these;
@@ -196,9 +211,9 @@ impl StandIns for ServerCatalog {
     }
 
     fn change_relations(&mut self, ddl: &str, schema: Option<&str>) -> Result<bool, SqlError> {
+        let can_try = self.can_try_ddl();
         let first_on_path = self.temporary.path.iter().find(|schema| !schema.starts_with(TEMPORARY));
-        let Some(schema) = schema.map(str::to_owned).or(first_on_path.cloned()).filter(|_| self.temporary.come_first())
-        else {
+        let Some(schema) = schema.map(str::to_owned).or(first_on_path.cloned()).filter(|_| can_try) else {
             return Ok(false);
         };
         let sent = self.temporary.redirect(&with_nulls(ddl));
@@ -214,7 +229,7 @@ impl StandIns for ServerCatalog {
     }
 
     fn change_other_object(&mut self, ddl: &str) -> bool {
-        self.try_ddl(&self.temporary.redirect(ddl)).is_ok() && self.read_code().is_ok()
+        self.can_try_ddl() && self.try_ddl(&self.temporary.redirect(ddl)).is_ok() && self.read_code().is_ok()
     }
 
     fn check_syntax(&self, sql: &str) -> Result<(), SqlError> {
