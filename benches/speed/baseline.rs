@@ -9,7 +9,7 @@ use rusqlite::types::ValueRef;
 pub const FLAG: &str = "--baseline";
 const BATCH: i64 = 10_000;
 
-/// `kind` is `single`, `cached` (with rowmill's cache size) or `keyset`. In `sql`, `@` stands for a range of `t`.
+/// `kind` is `single`, `script`, `cached` (with rowmill's cache size) or `keyset`. In `sql`, `@` stands for a range of `t`.
 pub fn command(kind: &str, db: &Path, sql: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([FLAG, kind]).arg(db).arg(sql);
@@ -28,6 +28,7 @@ pub fn run(arguments: &[String]) {
     db.execute_batch("PRAGMA secure_delete = on").unwrap();
     match kind.as_str() {
         "single" => single_statement(&db, sql),
+        "script" => db.execute_batch(sql).unwrap(),
         "cached" => {
             db.execute_batch("PRAGMA cache_size = -65536").unwrap();
             single_statement(&db, sql);

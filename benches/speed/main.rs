@@ -10,6 +10,7 @@ mod live;
 mod on_postgres;
 mod online;
 mod pipes;
+mod plain_sql;
 mod scale;
 #[path = "../../tests/e2e/support/server.rs"]
 mod server;
@@ -21,7 +22,7 @@ use self::workspace::Workspace;
 
 type Part = (&'static str, fn(&Workspace));
 
-const PARTS: [Part; 25] = [
+const PARTS: [Part; 27] = [
     ("update", statements::update),
     ("scan", statements::scan),
     ("delete", statements::delete),
@@ -39,6 +40,7 @@ const PARTS: [Part; 25] = [
     ("deferred", live::deferred),
     ("online", online::online),
     ("undo", undo::undo),
+    ("plain-sql", plain_sql::plain_sql),
     ("slow-start", pipes::slow_start),
     ("slow-pipe", pipes::slow),
     ("cheap-pipe", pipes::cheap),
@@ -46,6 +48,7 @@ const PARTS: [Part; 25] = [
     ("purge", on_postgres::purge),
     ("widen", on_postgres::widen),
     ("postgres-undo", on_postgres::undo),
+    ("postgres-sql", on_postgres::plain_sql),
     ("bloat", on_postgres::bloat),
 ];
 

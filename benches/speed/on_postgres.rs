@@ -7,8 +7,8 @@ use postgres::{Client, NoTls};
 
 use crate::compare::{Measurement, compare, measure};
 use crate::server::{Server, program};
-use crate::undo;
 use crate::workspace::Workspace;
+use crate::{plain_sql, undo};
 
 const SETTINGS: &str = "shared_buffers = 2GB\nmax_wal_size = 10GB\nautovacuum = off";
 const UPDATE: Change =
@@ -105,6 +105,27 @@ pub fn undo(workspace: &Workspace) {
         let measurement = measure(undo::command(workspace, variant, UPDATE.sql, &copy));
         Measurement { result: sums(&copy), ..measurement }
     });
+}
+
+pub fn plain_sql(workspace: &Workspace) {
+    let bench = ServerBench::start(workspace);
+    let columns: String = (1..=20).map(|number| format!("ALTER TABLE t ADD c{number} int;\n")).collect();
+    for (title, rows, script) in [
+        ("PostgreSQL: UPDATE of 1,000 rows", 1_000, UPDATE.sql),
+        ("PostgreSQL: 20 statements that add a column", 1_000, &columns),
+        ("PostgreSQL: a new column, its backfill and its index", 2_000_000, plain_sql::BACKFILL),
+    ] {
+        bench.build(rows);
+        std::fs::write(workspace.path("change.sql"), script).unwrap();
+        compare(title, 3, &["psql", "rowmill"], |variant| {
+            let copy = bench.fresh_copy();
+            let mut psql = Command::new(program("psql"));
+            psql.args(["-X", "-v", "ON_ERROR_STOP=1", &copy, "-f"]).arg(workspace.path("change.sql"));
+            let measurement =
+                measure(if variant == "psql" { psql } else { workspace.rowmill("run change.sql", &copy) });
+            Measurement { result: sums(&copy), ..measurement }
+        });
+    }
 }
 
 struct ServerBench<'a> {

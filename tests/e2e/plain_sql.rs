@@ -23,18 +23,16 @@ pub fn job_of(scene: &Scene, script: &str) -> String {
     scene.write("change.sql", script).rowmill("init change.sql").exits(0).stdout
 }
 
-fn run_in_shell(scene: &Scene, script: &str) {
-    let path = scene.write("shell.sql", script).path("shell.sql");
-    let target = scene.db.target();
-    let mut shell = match scene.db {
-        Database::Sqlite(_) => Command::new("sqlite3"),
-        Database::Postgres(_) => Command::new(program("psql")),
-    };
-    match scene.db {
-        Database::Sqlite(_) => shell.args(["-bail", &target, &format!(".read {}", path.display())]),
-        Database::Postgres(_) => shell.args(["-X", "-v", "ON_ERROR_STOP=1", &target, "-f"]).arg(path),
-    };
-    Running::start(&mut shell).wait().exits(0);
+/// SQLite's shell does no more than its library does with foreign keys off.
+pub fn run_in_shell(scene: &Scene, script: &str) {
+    if let Database::Postgres(url) = &scene.db {
+        let path = scene.write("shell.sql", script).path("shell.sql");
+        Running::start(Command::new(program("psql")).args(["-X", "-v", "ON_ERROR_STOP=1", url, "-f"]).arg(path))
+            .wait()
+            .exits(0);
+    } else {
+        scene.sql(&format!("PRAGMA foreign_keys = OFF; {script}"));
+    }
 }
 
 /// Asserts that a script leaves the schema and the rows that the shell does, and that its job has some words.

@@ -108,9 +108,9 @@ impl<'a, 'c> Translator<'a, 'c> {
     fn translate_part(&mut self, part: &Part, tables: &[Rc<Table>]) -> Checked<String> {
         if let Some(stored) = self.earlier.and_then(|earlier| self.script.stored_steps(part, earlier.job_text)) {
             let has_started = self.progress(&part.name).is_some();
-            let is_kept =
-                (has_started || stored.has_same_flags) && (self.compile(part, stored.text).is_ok() || has_started);
-            if is_kept {
+            // It is compiled even if it must be kept, so that later parts find what it does to the schema.
+            let compiles = (has_started || stored.has_same_flags) && self.compile(part, stored.text).is_ok();
+            if has_started || compiles {
                 return Ok(stored.text.to_owned());
             }
         }

@@ -2,10 +2,19 @@
 
 use std::process::Command;
 
+use rowmill_compiler::dialect::Dialect;
+
 use super::scene;
 use crate::plain_sql::{self, LARGE, assert_is_refused, assert_runs_as_in_shell, run_script};
+use crate::property;
 use crate::support::server::program;
 use crate::support::{Running, counters, eventually};
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_script_leaves_what_a_shell_does_through_stops_and_kills() {
+    property::scripts::assert_scripts_leave_what_a_shell_does(&scene, Dialect::Postgres, 3);
+}
 
 #[test]
 #[ignore = "needs PostgreSQL"]

@@ -7,6 +7,7 @@ mod fuzz;
 mod layout;
 pub mod online;
 mod schema;
+pub mod scripts;
 pub mod undo;
 
 use std::collections::BTreeMap;
