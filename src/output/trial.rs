@@ -19,7 +19,7 @@ pub fn text(trials: &[TriedStep]) -> String {
             Trial::Sampled(sample) => sample_text(sample),
         };
     }
-    text + "\nEverything was rolled back. Each step was tried on the rows as they are now.\n"
+    text + "\nEverything was rolled back. A step is tried on the rows as they are now.\n"
 }
 
 fn sample_text(sample: &Sample) -> String {

@@ -64,6 +64,7 @@ pub fn assert_usual_scripts_run_in_batches(new_scene: NewScene) {
             "ALTER TABLE t ADD COLUMN twice INTEGER; UPDATE t SET twice = id * 2; CREATE INDEX by_twice ON t (twice)",
             "alter {",
         ),
+        ("INSERT INTO old (id) VALUES (1) RETURNING old.id; UPDATE t SET n = 1 RETURNING *", "{ UPDATE t SET n = 1; }"),
         ("BEGIN; UPDATE t SET n = 1; UPDATE t SET v = NULL WHERE id > 9; COMMIT;", "source t"),
         (
             "DELETE FROM child; INSERT INTO old SELECT * FROM t WHERE id > 50; DELETE FROM t WHERE id > 50",
@@ -97,6 +98,11 @@ pub fn assert_long_locks_are_refused_on_large_tables(new_scene: NewScene) {
             "CREATE TEMP TABLE odd AS SELECT id FROM t WHERE id % 2 = 1; DELETE FROM t WHERE id IN (SELECT id FROM odd)",
             "ordinary table",
         ),
+        (
+            "ALTER TABLE t ADD COLUMN m TEXT; UPDATE t SET m = v; ALTER TABLE t RENAME v TO was; ALTER TABLE t RENAME m TO v",
+            "`--allow swap` parts",
+        ),
+        ("BEGIN; ALTER TABLE t RENAME TO u; UPDATE u SET n = 1; COMMIT", "`u` is large"),
         ("INSERT INTO old SELECT * FROM t; CREATE TABLE z (a INTEGER); DELETE FROM t", "what another takes away"),
         ("ALTER TABLE t RENAME TO u; BEGIN; UPDATE u SET n = 1; DELETE FROM old; COMMIT", "`u` is large"),
         (
@@ -112,6 +118,17 @@ pub fn assert_long_locks_are_refused_on_large_tables(new_scene: NewScene) {
         scene.rowmill("run change.sql --allow long_lock").exits(0);
         assert_eq!(scene.db.contents(), wanted);
     }
+}
+
+pub fn assert_copy_is_not_parted_from_a_removal_that_only_the_schema_shows(new_scene: NewScene) {
+    let child = CHILD.replace("REFERENCES t", "REFERENCES t ON DELETE CASCADE");
+    let scene = new_scene(&(counters(9) + ARCHIVE + &child + "CREATE VIEW inner_view AS SELECT * FROM t;"));
+    let through_views = "CREATE VIEW w AS SELECT * FROM inner_view; INSERT INTO old SELECT * FROM w; DELETE FROM t";
+    assert_is_refused(&scene, through_views, "error[swap]: this takes away rows of `t`");
+    let by_cascade = "INSERT INTO old (id) SELECT id FROM child; DELETE FROM t";
+    assert_is_refused(&scene, by_cascade, "error[swap]: this takes away rows of `child`");
+    run_script(&scene, &format!("BEGIN; {by_cascade}; COMMIT"), "").exits(0);
+    assert_eq!(scene.query("SELECT count(*) FROM old"), "9");
 }
 
 pub fn assert_mistake_in_last_statement_changes_nothing(new_scene: NewScene) {
@@ -170,11 +187,26 @@ fn what_stays_in_one_transaction_is_refused_on_a_large_table() {
     let script = "BEGIN;\nALTER TABLE t ADD COLUMN m INTEGER;\nUPDATE t SET m = id;\nCOMMIT;";
     snapshot("long_lock", &assert_is_refused(&scene, script, "long_lock").stderr);
     assert_is_refused(&scene, "VACUUM", "long_lock");
+    let search = "CREATE VIRTUAL TABLE search USING fts5(v, content='t', content_rowid='id');
+        INSERT INTO search (search) VALUES ('rebuild')";
+    assert_is_refused(&scene, search, "`t` is large");
     assert_is_refused(
         &scene,
         "UPDATE t SET n = (SELECT u.n + 1 FROM t u WHERE u.id = t.id - 1)",
         "it cannot run in batches",
     );
+}
+
+#[test]
+fn a_copy_is_not_parted_from_a_removal_that_only_the_schema_shows() {
+    assert_copy_is_not_parted_from_a_removal_that_only_the_schema_shows(&Scene::new);
+}
+
+#[test]
+fn a_subquery_that_is_narrowed_to_the_batch_gives_no_warning() {
+    let scene = Scene::new(&(counters(LARGE) + ARCHIVE));
+    let script = "PRAGMA table_info(t); DELETE FROM t WHERE n IN (SELECT id FROM old WHERE v = 'gone')";
+    run_script(&scene, script, "").exits(0).never_prints("every batch reads `t`");
 }
 
 #[test]
@@ -277,6 +309,9 @@ fn a_copy_that_takes_the_place_of_its_table_becomes_a_rebuild() {
         trigger("changes", 3)
     );
     assert_runs_as_in_shell(&Scene::new, &setup, &as_django, "rebuild t");
+    let again = "CREATE TABLE new (id INTEGER PRIMARY KEY, n, v); INSERT INTO new SELECT * FROM t; DROP TABLE t;
+        ALTER TABLE new RENAME TO t;";
+    assert_runs_as_in_shell(&Scene::new, &counters(LARGE), &again.repeat(2), "copy_t-2");
     let by_renaming = "ALTER TABLE t RENAME TO t_old; CREATE TABLE t (id INTEGER PRIMARY KEY, count, v);
         INSERT INTO t SELECT * FROM t_old WHERE t_old.id > 5; DROP TABLE t_old";
     assert_runs_as_in_shell(&Scene::new, &counters(LARGE), by_renaming, "keep { t.id > 5 }");
@@ -347,6 +382,7 @@ fn a_file_as_people_save_it_runs_only_its_up_half() {
     assert_eq!(scene.query("SELECT n FROM t"), "2");
     scene.write("empty.sql", "-- This is an empty migration.").rowmill("run empty.sql").exits(0);
     assert_is_refused(&scene, "DELETE FROM t;\n.import rows.csv t", "`.import` is a command of the sqlite3 shell");
+    assert_is_refused(&Scene::new(""), r#"CREATE TABLE z (a CHECK (a = "x"))"#, "for text write 'x'");
     assert_is_refused(&scene, "BEGIN; DELETE FROM t; ROLLBACK", "cannot roll back");
     assert_is_refused(&scene, "DELETE FROM t }\nstep x { once { DROP TABLE t }", "no braces");
 }

@@ -4,6 +4,7 @@
 //! batches is for the [judge](crate::judge) to say, so nothing here knows the rules.
 
 mod block;
+pub(crate) mod called_code;
 pub(crate) mod clock;
 mod context;
 pub(crate) mod doubts;

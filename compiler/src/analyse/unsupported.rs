@@ -37,11 +37,15 @@ fn on_postgres(rendered: &Rendered) -> Vec<Diagnostic> {
         let error = Diagnostic::error("`attach` opens a SQLite file, and this is PostgreSQL").at(attach.name.span);
         errors.push(error.help("use another schema, as in `archive.orders`"));
     }
-    if !rendered.job.foreign_keys || rendered.steps.iter().any(|step| step.foreign_keys == Some(false)) {
-        let error = Diagnostic::error("PostgreSQL cannot turn foreign keys off");
-        errors.push(error.help("remove `foreign keys off`; drop and add the constraint in `once` steps"));
+    let keys_stay_on = "PostgreSQL cannot turn foreign keys off";
+    let cure = |clause: &str| format!("remove `{clause}`; drop and add the constraint in `once` steps");
+    if !rendered.job.foreign_keys {
+        errors.push(Diagnostic::error(keys_stay_on).help(cure("foreign keys off")));
     }
     for step in &rendered.steps {
+        if step.foreign_keys == Some(false) {
+            errors.push(in_step(step, keys_stay_on).help(cure("setting foreign_keys = off")));
+        }
         if matches!(step.pacing.chunking, Chunking::Blocks(_)) {
             let message = "`chunk … blocks` has no meaning on PostgreSQL: an updated row moves to another page there";
             errors.push(in_step(step, message).help("write `chunk auto`, which samples the table and starts at once"));

@@ -117,7 +117,7 @@ pub(crate) fn explain(context: &Context, sql: &Sql, error: &SqlError) -> Diagnos
 fn unknown_name<'a>(dialect: Dialect, error: &'a SqlError, phrases: &[&str]) -> Option<&'a str> {
     let (_, rest) = phrases.iter().find_map(|phrase| error.message.split_once(phrase))?;
     let qualified = match dialect {
-        Dialect::Sqlite => rest,
+        Dialect::Sqlite => rest.split(" - should this be").next()?.trim_matches('"'),
         Dialect::Postgres => rest.strip_suffix(" does not exist")?.split(" of relation").next()?.trim_matches('"'),
     };
     qualified.rsplit('.').next()

@@ -22,6 +22,9 @@ pub trait StandIns {
     /// Whether a table is a stand-in, or has been made by DDL that was tried.
     fn contains(&self, table: &Table) -> bool;
 
+    /// The schema in which a bare name is made.
+    fn first_schema(&self) -> Option<&String>;
+
     /// Runs the statements that make stand-ins for some tables. False if the server has refused any of them.
     fn add(&mut self, tables: &[RealTable], statements: &[String]) -> bool;
 

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 
 use crate::base::span::Span;
 use crate::sql::ddl::{self, ActionKind, AlterTable, StatementKind};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::mentions::{self, WriteVerb};
-use crate::sql::plpgsql::{self, PartPurpose};
+use crate::sql::plpgsql::{self, BodyPart};
 use crate::sql::tables::Tables;
-use crate::sql::tree::Statement;
+use crate::sql::tree::{Change, Statement, Verb};
 use crate::sql::{Sql, TableName, outline};
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub(super) struct Facts {
     pub drops: BTreeSet<String>,
     /// Each with its table first.
     pub dropped_columns: Vec<(String, String)>,
+    pub renamed_columns: Vec<RenamedColumn>,
     pub creates: Option<String>,
     /// A table's old name, and its new one.
     pub renames: Option<(String, String)>,
@@ -33,6 +35,16 @@ pub(super) struct Facts {
     pub temporary: Option<String>,
     /// Whether it only inserts the rows that it lists.
     pub is_seed: bool,
+    /// The full-text table of SQLite's whose whole index it makes again.
+    pub reindexes: Option<String>,
+    /// Whether it builds a statement as it runs, which may then go through any table.
+    pub has_unknown_tables: bool,
+}
+
+pub(super) struct RenamedColumn {
+    pub table: String,
+    pub old: String,
+    pub new: String,
 }
 
 pub(super) fn lower(name: &TableName) -> String {
@@ -50,7 +62,8 @@ impl Facts {
         let body = plpgsql::string_value(&body);
         facts.names.extend(mentions::words(&body).map(str::to_lowercase));
         for piece in plpgsql::pieces(&body) {
-            let text = if piece.role == PartPurpose::Dynamic { piece.constant_statement() } else { Some(piece.sql) };
+            let text = piece.statement();
+            facts.has_unknown_tables |= text.is_none() && may_go_through_rows(&piece);
             facts.add(&Sql::generated(sql.dialect, &text.unwrap_or_default(), Span::default()));
         }
         // Any of the pieces may not run, and one may pass rows on to another.
@@ -94,6 +107,7 @@ impl Facts {
                 }
             }
         }
+        self.renamed_columns.extend(renamed_column(sql));
         self.temporary = self.temporary.take().or(temporary_object(sql));
     }
 
@@ -119,11 +133,47 @@ impl Facts {
         self.reads.extend(self.certain_reads.iter().map(lower));
         if let Statement::Change(change) = &statement {
             let has_from = change.rows().is_some_and(|rows| rows.cores.iter().any(|core| !core.from.is_empty()));
-            self.is_seed = change.is_insert() && !has_from && found.items.is_empty();
+            self.reindexes = reindexed_table(sql, change);
+            self.is_seed = change.is_insert() && !has_from && found.items.is_empty() && self.reindexes.is_none();
             if !change.is_insert() {
                 self.certain_reads.extend(change.target.table().cloned());
             }
         }
+    }
+}
+
+fn renamed_column(sql: &Sql) -> Option<RenamedColumn> {
+    let table = lower(&AlterTable::of(sql)?.table);
+    let name = |token: &Token| sql.dialect.name(*token).to_lowercase();
+    match sql.tokens().as_slice() {
+        [.., keyword, old, to, new] if keyword.is_any(&["RENAME", "COLUMN"]) && to.is("TO") => {
+            Some(RenamedColumn { table, old: name(old), new: name(new) })
+        }
+        _ => None,
+    }
+}
+
+/// A full-text table takes a command as a row, as in `INSERT INTO search (search) VALUES ('rebuild')`.
+fn reindexed_table(sql: &Sql, change: &Change) -> Option<String> {
+    let table = lower(change.target.table()?);
+    let is_command = matches!(&change.verb, Verb::Insert { columns, .. }
+        if columns.len() == 1 && columns[0].eq_ignore_ascii_case(&table));
+    let is_about_all_rows = |token: &Token| {
+        token.kind == TokenKind::String && ["rebuild", "optimize"].contains(&plpgsql::string_value(token).as_str())
+    };
+    if is_command && sql.tokens().iter().any(is_about_all_rows) { Some(table) } else { None }
+}
+
+/// Whether the text that an `EXECUTE` puts together may be of a kind whose time grows with a table.
+fn may_go_through_rows(execute: &BodyPart) -> bool {
+    let text = execute.constant_pieces().join(" ").to_uppercase();
+    let words: Vec<_> = mentions::words(&text).collect();
+    let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+    match words.first().copied() {
+        Some("COMMENT" | "DROP" | "GRANT" | "REVOKE" | "SELECT" | "SET") => false,
+        Some("ALTER") => has(&["ADD", "NULL", "TYPE", "TABLESPACE", "LOGGED"]),
+        Some("CREATE") => has(&["INDEX", "TABLE", "MATERIALIZED"]),
+        _ => true,
     }
 }
 

@@ -15,7 +15,7 @@ use crate::dialect::Dialect;
 use crate::program::Footprint;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::tree::{self, Item, ItemKind};
-use crate::sql::{Sql, outline};
+use crate::sql::{Sql, TableName, outline};
 
 /// Knows which tables are large when the script gets to them.
 #[derive(Default)]
@@ -63,6 +63,18 @@ pub(super) fn named_tables(tables: &[Rc<Table>], sql: &Sql, facts: &Facts) -> Ve
     } else {
         named
     }
+}
+
+/// Those of some tables that a statement may go through, though neither its text nor its effects name them.
+pub(super) fn unnamed_tables(catalog: &dyn Catalog, tables: &[Rc<Table>], facts: &Facts) -> Vec<Rc<Table>> {
+    let index = facts.reindexes.as_ref().and_then(|name| catalog.table(&TableName::bare(name)));
+    let is_indexed = |table: &Table| {
+        index.as_ref().is_some_and(|index| {
+            matches!(&index.kind, TableKind::Virtual(Some(content)) if content.eq_ignore_ascii_case(&table.name))
+                || matches!(&table.kind, TableKind::Virtual(Some(owner)) if *owner == index.name)
+        })
+    };
+    tables.iter().filter(|table| facts.has_unknown_tables || is_indexed(table)).cloned().collect()
 }
 
 /// Those of some tables whose rows a step may go through.

@@ -11,6 +11,8 @@ mod dangling;
 mod directives;
 mod facts;
 mod forms;
+mod hidden_settings;
+mod hidden_ties;
 mod job_text;
 mod layout;
 mod long_lock;

@@ -9,9 +9,9 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::dialect::Dialect;
 use crate::job::setting;
-use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::set_statement::SetStatement;
+use crate::sql::{Sql, outline, tree};
 
 /// The values of each setting that the script has given any.
 pub(super) type Settings = BTreeMap<String, Vec<String>>;
@@ -103,8 +103,11 @@ impl Session {
         if sets_isolation || SetStatement::of(&sql).is_some_and(|set| self.take_setting(sql.dialect, set)) {
             return Ok(());
         }
-        let statement =
-            Statement { sql, settings: self.settings.clone(), asks_for_foreign_keys: self.asks_for_foreign_keys };
+        let statement = Statement {
+            sql: without_returning(sql),
+            settings: self.settings.clone(),
+            asks_for_foreign_keys: self.asks_for_foreign_keys,
+        };
         match &mut self.open {
             Some(open) if statement.is_foreign_key_check() => open.checks.push(statement),
             _ => self.statements.push(statement),
@@ -159,7 +162,7 @@ impl Session {
             return !session::pragma_acts_on_file(name) && name != "foreign_key_check";
         };
         if !setting::is_pragma_of_job(name) {
-            return TUNING_PRAGMAS.contains(&name);
+            return TUNING_PRAGMAS.contains(&name) || name.ends_with("info") || name.ends_with("_list");
         }
         let is_on = setting::boolean(value);
         if name == FOREIGN_KEYS {
@@ -196,6 +199,15 @@ impl Session {
         }
         apply(&mut self.settings);
     }
+}
+
+/// A shell only prints what `RETURNING` gives, so that goes, unless it calls something.
+fn without_returning(sql: Sql) -> Sql {
+    let tokens = sql.tokens();
+    let Some(keyword) = tokens.iter().rposition(|token| token.is("RETURNING")).filter(|at| *at > 0) else { return sql };
+    let is_plain = !tokens[keyword..].iter().any(|token| token.is_any(&["(", ")", "ORDER", "LIMIT"]));
+    let has_clause = matches!(outline::statement(&sql, sql.whole()), Ok(tree::Statement::Change(change)) if change.returning.is_some());
+    if is_plain && has_clause { sql.part(Span::new(0, tokens[keyword - 1].span.end)) } else { sql.clone() }
 }
 
 #[cfg(test)]

@@ -77,8 +77,12 @@ fn copy_tie(statements: &[&Sql], facts: &[Facts], copy: usize) -> Vec<Tie> {
             facts[..copy].iter().rposition(|earlier| earlier.renames.as_ref().is_some_and(|(_, new)| new == table));
         let refills_old_name =
             |at: &usize| facts[*at].renames.as_ref().is_some_and(|(old, _)| own.inserts_into.contains(old));
-        let renaming = renaming.filter(refills_old_name);
-        let removal = (copy + 1..facts.len()).rfind(|later| takes_away(own, table, &facts[*later]));
+        // Then the earlier rename has ended another swap of the same table.
+        let copy_takes_name = facts[copy..].iter().any(|later| {
+            later.renames.as_ref().is_some_and(|(old, new)| own.inserts_into.contains(old) && new == table)
+        });
+        let renaming = renaming.filter(|at| refills_old_name(at) && !copy_takes_name);
+        let removal = last_removal(facts, copy, table);
         if renaming.is_some() || removal.is_some() {
             let range = renaming.unwrap_or(copy)..removal.unwrap_or(copy) + 1;
             let statements = with_whole_swap(statements, facts, range, own, table);
@@ -95,15 +99,35 @@ pub(super) fn is_scratch_table(earlier: &[Facts], table: &str) -> bool {
     is_made && !earlier.iter().any(has_had_name)
 }
 
-fn takes_away(copy: &Facts, table: &String, later: &Facts) -> bool {
-    let is_read = copy.reads.contains(table);
-    let is_renamed = later.renames.as_ref().is_some_and(|(old, _)| old == table);
-    let copies_rows = is_read && !copy.inserts_into.is_empty();
-    let copies_values = is_read && copy.updates.iter().any(|target| target != table);
-    let loses_column = |(altered, column): &(String, String)| altered == table && copy.names.contains(column);
-    (copies_rows && (is_renamed || later.deletes_from.contains(table)))
-        || ((copies_rows || copies_values) && later.drops.contains(table))
-        || later.dropped_columns.iter().any(loses_column)
+/// The position of the last statement that takes away some of what the one at `position` has read in a table. It follows the table
+/// and its columns to their new names.
+fn last_removal(facts: &[Facts], position: usize, table: &str) -> Option<usize> {
+    let copy = &facts[position];
+    let copies_rows = copy.reads.contains(table) && !copy.inserts_into.is_empty();
+    let copies_values = copy.reads.contains(table) && copy.updates.iter().any(|target| target != table);
+    let (mut table, mut columns) = (table, copy.names.clone());
+    let mut removal = None;
+    for (at, later) in facts.iter().enumerate().skip(position + 1) {
+        let new_name = later.renames.as_ref().filter(|(old, _)| old == table).map(|(_, new)| new);
+        let is_dropped = later.drops.contains(table);
+        if (copies_rows && (is_dropped || new_name.is_some())) || (copies_values && is_dropped) {
+            return Some(at);
+        }
+        let mut loses_column =
+            later.dropped_columns.iter().any(|(altered, column)| altered == table && columns.contains(column));
+        for renamed in later.renamed_columns.iter().filter(|renamed| renamed.table == table) {
+            // Another column takes the place of one that was read.
+            loses_column |= columns.contains(&renamed.new);
+            if columns.contains(&renamed.old) {
+                columns.insert(renamed.new.clone());
+            }
+        }
+        if loses_column || (copies_rows && later.deletes_from.contains(table)) {
+            removal = Some(at);
+        }
+        table = new_name.map_or(table, String::as_str);
+    }
+    removal
 }
 
 /// Where the copy takes the place of its table, this adds the statements that make it, and those that give it its name, its indexes
@@ -156,6 +180,20 @@ mod tests {
         assert_eq!(tied("ALTER TABLE a ADD y int; UPDATE a SET y = x; ALTER TABLE a DROP x"), [(1, 2)]);
         assert_eq!(tied("UPDATE b SET y = (SELECT x FROM a); DROP TABLE a"), [(0, 1)]);
         assert_eq!(tied("DO $$ BEGIN INSERT INTO b SELECT * FROM a; END $$; TRUNCATE a"), [(0, 1)]);
+    }
+
+    #[test]
+    fn a_copy_is_followed_through_renames() {
+        let swap = "UPDATE a SET y = x; ALTER TABLE a RENAME x TO was; ALTER TABLE a RENAME COLUMN y TO x";
+        assert_eq!(tied(swap), [(0, 2)]);
+        assert_eq!(tied(&format!("{swap}; ALTER TABLE a RENAME TO b; ALTER TABLE b DROP was")), [(0, 4)]);
+        assert_eq!(tied("UPDATE a SET y = x; ALTER TABLE a RENAME y TO z"), []);
+    }
+
+    #[test]
+    fn two_swaps_of_one_table_are_two_ties() {
+        let swap = "CREATE TABLE n (x int); INSERT INTO n SELECT * FROM a; DROP TABLE a; ALTER TABLE n RENAME TO a;";
+        assert_eq!(tied(&swap.repeat(2)), [(0, 3), (4, 7)]);
     }
 
     #[test]

@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use super::dangling::DanglingKeys;
 use super::forms::{self, Form};
+use super::hidden_ties::EarlierCopies;
 use super::job_text::Exceptions;
 use super::long_lock::{self, Sizes};
 use super::parts::Part;
 use super::statements::FOREIGN_KEYS;
-use super::{EarlierRun, PlainSql, Translation, layout};
+use super::{EarlierRun, PlainSql, Translation, hidden_settings, layout};
 use crate::analyse::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
@@ -64,7 +65,16 @@ impl<'a, 'c> Translator<'a, 'c> {
         let script = self.script;
         let dangling_before = DanglingKeys::of(self.compiler.catalog);
         let mut texts = Vec::new();
+        let mut copies = EarlierCopies::default();
         for part in &script.parts {
+            if self.progress(&part.name).is_none() {
+                if !script.options.allowed.contains(&Rule::Swap) {
+                    copies.check(self.compiler.catalog, part)?;
+                }
+                if texts.len() + 1 < script.parts.len() {
+                    hidden_settings::check(self.compiler.catalog, part)?;
+                }
+            }
             let tables = self.compiler.catalog.tables();
             texts.push(match self.translate_part(part, &tables) {
                 Ok(text) => text,
@@ -140,6 +150,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         let mut met = long_lock::touched_tables(tables, &step.footprint);
         for (statement, facts) in part.statements.iter().zip(&part.facts).filter(|(_, facts)| !facts.is_seed) {
             met.extend(long_lock::named_tables(tables, &statement.sql, facts));
+            met.extend(long_lock::unnamed_tables(self.compiler.catalog, tables, facts));
         }
         !self.script.options.allowed.contains(&Rule::LongLock)
             && self.sizes.first_large(self.compiler.catalog, &met).is_some()
@@ -158,7 +169,7 @@ impl<'a, 'c> Translator<'a, 'c> {
             let mut alone =
                 |keyword| self.compile_form(part, &vec![layout::statements(sql.dialect, keyword, &[&sql.text])]).ok();
             let compiled = if forms::is_ddl(sql) { alone("alter").or_else(|| alone("once")) } else { alone("once") };
-            let met = match compiled.as_ref().map(|compiled| &compiled.steps[0]) {
+            let mut met = match compiled.as_ref().map(|compiled| &compiled.steps[0]) {
                 Some(Step { body: StepBody::Once(once), .. }) if once.is_quick => Vec::new(),
                 Some(step) if sql.tokens()[0].is("SELECT") && step.footprint.only_reads() => Vec::new(),
                 Some(step) if !step.footprint.tables().is_empty() => {
@@ -166,6 +177,8 @@ impl<'a, 'c> Translator<'a, 'c> {
                 }
                 _ => long_lock::named_tables(&tables, sql, facts),
             };
+            met.extend(long_lock::unnamed_tables(self.compiler.catalog, &tables, facts));
+            self.sizes.note(self.compiler.catalog, &tables, facts);
             if let Some(table) = self.sizes.first_large(self.compiler.catalog, &met) {
                 self.long_locks.push(long_lock::refusal(part, statement, &table, obstacle));
                 break;

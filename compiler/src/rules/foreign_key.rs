@@ -39,6 +39,9 @@ fn hazard(input: &RuleInput, child: &Write, parent: &Write) -> Hazard {
         )
     };
     let mut help = "deal with the references in a step of their own, and say `allow foreign_key \"…\"`; or ".to_owned();
+    if parent.is_delete() {
+        help += "use `delete with children`, if the rows that refer to it are to go too; or ";
+    }
     if input.source.dialect.can_disable_foreign_keys() {
         help += "say `foreign keys off` and end the job with a `check`; or ";
     }

@@ -1,5 +1,5 @@
 //! The safety rules. Each is one way in which chunks can change a result, and has one name, one file and one entry
-//! in `docs/rules.md`. The few that depend on files, roles or replicas are raised by the runtime's engines.
+//! under `docs/rules/`. The few that depend on files, roles or replicas are raised by the runtime's engines.
 //!
 //! A rule only looks at facts, and returns a [`Hazard`]. It writes no SQL that runs, and knows nothing of `allow`.
 

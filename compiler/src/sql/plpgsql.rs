@@ -46,6 +46,16 @@ impl BodyPart {
         Dialect::Postgres.significant_tokens(&self.sql)
     }
 
+    /// What it runs, unless it only puts that together as it runs.
+    pub fn statement(&self) -> Option<String> {
+        if self.role == PartPurpose::Dynamic { self.constant_statement() } else { Some(self.sql.clone()) }
+    }
+
+    /// The values of its strings. Of these an `EXECUTE` makes its statement.
+    pub fn constant_pieces(&self) -> Vec<String> {
+        self.tokens().iter().filter(|token| token.kind == TokenKind::String).map(string_value).collect()
+    }
+
     /// The statement of an `EXECUTE` that is given one string and no more.
     pub fn constant_statement(&self) -> Option<String> {
         match self.tokens().as_slice() {

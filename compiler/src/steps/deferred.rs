@@ -15,7 +15,7 @@ use crate::job::render::Rendered;
 use crate::job::{ChunkedClauses, StepAction, Work};
 use crate::judge::Judge;
 use crate::rules::row_security;
-use crate::sql::ddl::{self, StatementKind};
+use crate::sql::ddl::{self, ActionKind, AlterTable, StatementKind};
 use crate::sql::{Edit, Sql, TableName};
 
 /// What can be known of a deferred step.
@@ -51,6 +51,7 @@ pub(crate) fn which(rendered: &Rendered, catalog: &dyn Catalog, finished: &[bool
             own.is_about_anything |= reaches_unnamed_objects(&sql) || is_unknown_query || calls_ddl(catalog, &sql);
             if statement_kind::may_change_schema(&sql) {
                 own.add_names(&sql);
+                freed_parents(catalog, &sql).iter().for_each(|parent| own.add_name(parent));
             }
         }
         match action {
@@ -63,6 +64,20 @@ pub(crate) fn which(rendered: &Rendered, catalog: &dyn Catalog, finished: &[bool
         }
     }
     deferred
+}
+
+/// The tables to which a foreign key refers that some DDL may drop.
+fn freed_parents(catalog: &dyn Catalog, sql: &Sql) -> Vec<String> {
+    let drops_something = |alter: &AlterTable| {
+        alter
+            .actions
+            .iter()
+            .any(|action| matches!(action.kind, ActionKind::DropColumn(_) | ActionKind::DropConstraint(_)))
+    };
+    let mut children = ddl::removed_tables(sql);
+    children.extend(AlterTable::of(sql).filter(drops_something).map(|alter| alter.table));
+    let children = children.iter().filter_map(|name| catalog.table(name));
+    children.flat_map(|child| child.foreign_keys.clone()).map(|key| key.parent).collect()
 }
 
 /// All the clauses of a step that can name something.

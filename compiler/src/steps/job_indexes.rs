@@ -21,7 +21,9 @@ pub(super) fn add(
     pushed: &[Pushed],
 ) {
     let mut scans = repeated_scans::of_step(context, step, effects);
-    scans.retain(|scan| pushed.iter().all(|pushed| pushed.table != scan.table));
+    // A subquery that has been narrowed to the batch lists the batch's own rows of the source.
+    let is_of_batch = |scan: &RepeatedScan| scan.fills_in_list && *scan.table == step.keyed.table;
+    scans.retain(|scan| pushed.iter().all(|pushed| pushed.table != scan.table && !is_of_batch(scan)));
     for Pushed { table, searched_columns, .. } in pushed {
         let unindexed = searched_columns.iter().filter(|column| !table.is_indexed_by(column));
         let span = context.step().name.span;

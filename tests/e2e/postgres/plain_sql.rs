@@ -30,7 +30,44 @@ fn usual_scripts_run_in_batches() {
 #[ignore = "needs PostgreSQL"]
 fn what_stays_in_one_transaction_is_refused_on_a_large_table() {
     plain_sql::assert_long_locks_are_refused_on_large_tables(&scene);
-    assert_is_refused(&scene(&counters(LARGE)), "DO $$ BEGIN UPDATE t SET n = 1; END $$", "long_lock");
+    let scene = scene(&counters(LARGE));
+    assert_is_refused(&scene, "DO $$ BEGIN UPDATE t SET n = 1; END $$", "long_lock");
+    let on_unknown_table = |sql: &str| format!("DO $$ BEGIN EXECUTE format('{sql}', chr(116)); END $$");
+    assert_is_refused(&scene, &on_unknown_table("UPDATE %I SET n = 1"), "long_lock");
+    run_script(&scene, &on_unknown_table("GRANT SELECT ON %I TO PUBLIC"), "").exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_copy_is_not_parted_from_a_removal_that_only_the_schema_shows() {
+    plain_sql::assert_copy_is_not_parted_from_a_removal_that_only_the_schema_shows(&scene);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_setting_that_is_only_made_as_the_script_runs_is_refused() {
+    let setup = counters(3)
+        + "CREATE FUNCTION act_as(who text) RETURNS text LANGUAGE sql AS $$ SELECT set_config('app.who', who, false) $$";
+    let update = "UPDATE t SET v = current_setting('app.who', true)";
+    for first in [
+        "SELECT set_config('app.who', current_user, false)",
+        "DO $$ BEGIN SET app.who = 'x'; END $$",
+        "SELECT act_as('x')",
+    ] {
+        assert_is_refused(&scene(&setup), &format!("{first}; {update}"), "changes a setting as it runs");
+        assert_runs_as_in_shell(&scene, &setup, &format!("BEGIN; {first}; {update}; COMMIT"), "once {");
+    }
+    assert_is_refused(&scene(&setup), &format!("ALTER DATABASE shop SET timezone = 'UTC'; {update}"), "to the end");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_changes_its_type_once_nothing_refers_to_it() {
+    let setup = counters(9) + "CREATE TABLE child (id int PRIMARY KEY, t_id int CONSTRAINT of_t REFERENCES t)";
+    let script = "ALTER TABLE child DROP CONSTRAINT of_t; ALTER TABLE t ALTER id TYPE text";
+    assert_runs_as_in_shell(&scene, &setup, script, "alter {");
+    let in_front = "SET search_path TO front, public; CREATE TABLE t (id int)";
+    assert_runs_as_in_shell(&scene, &(counters(1) + "CREATE SCHEMA front"), in_front, "alter {");
 }
 
 #[test]
@@ -41,6 +78,14 @@ fn a_mistake_in_the_last_statement_changes_nothing() {
     assert_is_refused(&scene, "DELETE FROM t;\n\\copy t FROM 'rows.csv'", "`\\copy` is a command of psql");
     assert_is_refused(&scene, "DELETE FROM t;\nCOPY t FROM stdin;\n1\t\\N\n\\.", "FROM STDIN");
     assert_is_refused(&scene, "DELETE FROM t; SET work_mme = 1; DELETE FROM t", "work_mme");
+    assert_is_refused(
+        &scene,
+        "DELETE FROM t; DO $$ BEGIN UPDATE t SET n = 1; COMMIT; END $$",
+        "a COMMIT or a ROLLBACK",
+    );
+    let after_block = "DO $$ BEGIN CREATE TYPE kind AS ENUM ('a'); EXCEPTION WHEN duplicate_object THEN NULL; END $$;
+        ALTER TABLE t ADD k kind; UPDATE t SET kk = 'a'";
+    assert_is_refused(&scene, after_block, "change.sql:2:");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Analyses one statement of a `once` step, and replays it on the catalog.
 
 use super::schema_change::{self, RemovedTable};
-use crate::analyse::{Checked, Context, clock, session, validate};
+use crate::analyse::{Checked, Context, called_code, clock, session, validate};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::effects::Effects;
@@ -122,6 +122,13 @@ fn command(context: &mut Context, sql: &Sql) -> Checked<Option<Effects>> {
     {
         let error = Diagnostic::error("a step has no input or output to copy").at(sql.locate(pair[1].span));
         return Err(error.help("name a file on the server, or run it with psql before or after the job").into());
+    }
+    if called_code::bodies(context.catalog, sql).iter().any(|body| called_code::ends_transaction(body)) {
+        let error = Diagnostic::error("this runs a COMMIT or a ROLLBACK of its own").at(sql.locate(tokens[0].span));
+        return Err(error
+            .label("a step commits together with its checkpoint")
+            .help("take that out; in place of a loop that commits, write the one statement, which rowmill cuts into batches")
+            .into());
     }
     Ok(Some(effects(context, sql)))
 }

@@ -56,9 +56,11 @@ fn replay_block(context: &mut Context, block: &Sql) {
         doubts(context).is_about_anything = true;
         return;
     };
-    for piece in plpgsql::pieces(&body) {
-        let text = if piece.role == PartPurpose::Dynamic { piece.constant_statement() } else { Some(piece.sql) };
-        let Some(text) = text else {
+    let pieces = plpgsql::pieces(&body);
+    // One statement, with at most a handler that does nothing, as in `CREATE TYPE …; EXCEPTION WHEN duplicate_object THEN NULL`.
+    let always_runs = pieces.iter().skip(1).all(|piece| piece.role == PartPurpose::Condition);
+    for piece in pieces {
+        let Some(text) = piece.statement() else {
             doubts(context).is_about_anything = true;
             continue;
         };
@@ -66,7 +68,9 @@ fn replay_block(context: &mut Context, block: &Sql) {
         if !sql.tokens().first().is_some_and(|first| first.is_any(&["CREATE", "ALTER", "DROP"])) {
             doubts(context).is_about_anything |= calls_ddl(context.catalog, &sql);
         } else if matches!(try_statement(context, &sql), Ok(true)) {
-            doubts(context).add_names(&sql);
+            if !always_runs || doubts(context).cover(sql.dialect, &sql.text) {
+                doubts(context).add_names(&sql);
+            }
         } else {
             doubts(context).add_statement(&sql);
         }
@@ -101,6 +105,13 @@ fn try_statement(context: &mut Context, sql: &Sql) -> Result<bool, Failure> {
     }
     let subject = table_of(context, &names[0]);
     if is_temporary && subject.is_some() {
+        return Ok(false);
+    }
+    // The new table would come before another of its name on the search path.
+    if let (StatementKind::CreateTable(name, _), Some(found)) = (ddl::classify(sql), &subject)
+        && name.schema.is_none()
+        && stand_ins(context).first_schema() != Some(&found.schema)
+    {
         return Ok(false);
     }
     if subject.as_ref().is_some_and(|table| has_partitions(context, table)) {

@@ -177,6 +177,10 @@ impl StandIns for ServerCatalog {
         self.temporary.is_taken(&table.schema, &table.name)
     }
 
+    fn first_schema(&self) -> Option<&String> {
+        self.temporary.path.iter().find(|schema| !schema.starts_with(TEMPORARY))
+    }
+
     fn add(&mut self, tables: &[RealTable], statements: &[String]) -> bool {
         let mut with_these = self.temporary.clone();
         let mut places = HashMap::new();
@@ -212,8 +216,7 @@ impl StandIns for ServerCatalog {
 
     fn change_relations(&mut self, ddl: &str, schema: Option<&str>) -> Result<bool, SqlError> {
         let can_try = self.can_try_ddl();
-        let first_on_path = self.temporary.path.iter().find(|schema| !schema.starts_with(TEMPORARY));
-        let Some(schema) = schema.map(str::to_owned).or(first_on_path.cloned()).filter(|_| can_try) else {
+        let Some(schema) = schema.map(str::to_owned).or(self.first_schema().cloned()).filter(|_| can_try) else {
             return Ok(false);
         };
         let sent = self.temporary.redirect(&with_nulls(ddl));
