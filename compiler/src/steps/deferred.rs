@@ -51,7 +51,9 @@ pub(crate) fn which(rendered: &Rendered, catalog: &dyn Catalog, finished: &[bool
             own.is_about_anything |= reaches_unnamed_objects(&sql) || is_unknown_query || calls_ddl(catalog, &sql);
             if statement_kind::may_change_schema(&sql) {
                 own.add_names(&sql);
-                freed_parents(catalog, &sql).iter().for_each(|parent| own.add_name(parent));
+                for parent in freed_parents(catalog, &sql) {
+                    own.add_name(&parent);
+                }
             }
         }
         match action {
