@@ -41,7 +41,7 @@ fn the_tables_that_a_step_owns_are_registered_and_dropped() {
 fn a_table_of_the_application_is_not_dropped_on_the_word_of_the_register() {
     let scene = Scene::new(&counters(20));
     scene.step(&format!("{INCREMENT}\nchunk 5 rows")).run("--max-chunks 1").exits(3);
-    scene.sql("INSERT INTO rowmill_object SELECT id, 't', 'table', '', '', NULL FROM rowmill_step");
+    scene.sql("INSERT INTO rowmill_object SELECT id, 't', 'table', '', '', NULL, NULL FROM rowmill_step");
     scene.run("").exits(1).stderr_has("records in this database are damaged");
     assert_eq!(scene.query("SELECT count(*) FROM t"), "20");
 }

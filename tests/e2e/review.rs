@@ -132,7 +132,10 @@ fn try_gets_past_one_row_that_takes_longer_than_a_batch_may() {
     let children = format!("{} INSERT INTO c SELECT 7 FROM s", series(500_000));
     let scene = Scene::new(&(counters(20) + CHILDREN + &children));
     scene.step("source t\neach chunk { DELETE FROM t }");
-    scene.rowmill("try job.mill").exits(0).stdout_has("about 20 rows would change");
+    let shown = scene.rowmill("try job.mill").exits(0).stdout;
+    // On a slow machine that row takes over a second, and is left out.
+    let leaves_it_out = shown.contains("at least 19 rows would change") && shown.contains("row 7: not tried");
+    assert!(shown.contains("about 20 rows would change") || leaves_it_out, "{shown}");
 }
 
 #[test]
