@@ -166,7 +166,7 @@ fn reindexed_table(sql: &Sql, change: &Change) -> Option<String> {
 
 /// Whether the text that an `EXECUTE` puts together may be of a kind whose time grows with a table.
 fn may_go_through_rows(execute: &BodyPart) -> bool {
-    let text = execute.constant_pieces().join(" ").to_uppercase();
+    let text = execute.string_values().join(" ").to_uppercase();
     let words: Vec<_> = mentions::words(&text).collect();
     let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
     match words.first().copied() {

@@ -11,6 +11,7 @@ use crate::base::span::Span;
 use crate::catalog::Catalog;
 use crate::dialect::Dialect;
 use crate::sql::lexer::Token;
+use crate::sql::parentheses::Parentheses;
 use crate::sql::set_statement::SetStatement;
 use crate::sql::{Sql, mentions, plpgsql};
 
@@ -44,7 +45,7 @@ pub(super) fn check(catalog: &dyn Catalog, part: &Part) -> Result<(), Diagnostic
 fn leaves_setting(body: &str) -> bool {
     let mut changed = BTreeSet::new();
     for piece in plpgsql::pieces(body) {
-        let text = piece.statement().unwrap_or_else(|| piece.constant_pieces().join(" unknown ") + " unknown");
+        let text = piece.statement().unwrap_or_else(|| piece.string_values().join(" unknown ") + " unknown");
         let sql = Sql::generated(Dialect::Postgres, &text, Span::default());
         match SetStatement::of(&sql) {
             Some(set) if set.is_local => {}
@@ -63,15 +64,9 @@ fn leaves_setting(body: &str) -> bool {
 
 /// Whether there is a call whose last argument is not plainly `true`, which would make it local.
 fn calls_set_config(tokens: &[Token]) -> bool {
-    let is_local = |call: &[Token]| {
-        let mut depth = 0;
-        let closes_call = |token: &Token| {
-            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-            depth == 0
-        };
-        call[1..].iter().position(closes_call).is_none_or(|last| last == 0 || call[last].is("true"))
-    };
-    (0..tokens.len()).any(|at| tokens[at].is("set_config") && !is_local(&tokens[at..]))
+    let is_call = |at: &usize| tokens[*at].is("(") && mentions::follows(tokens, *at, &["set_config"]);
+    let is_local = |at: usize| Parentheses::first(&tokens[at..]).inside.last().is_some_and(|last| last.is("true"));
+    !(0..tokens.len()).filter(is_call).all(is_local)
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ impl BodyPart {
     }
 
     /// The values of its strings. Of these an `EXECUTE` makes its statement.
-    pub fn constant_pieces(&self) -> Vec<String> {
+    pub fn string_values(&self) -> Vec<String> {
         self.tokens().iter().filter(|token| token.kind == TokenKind::String).map(string_value).collect()
     }
 

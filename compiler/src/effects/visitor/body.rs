@@ -50,7 +50,7 @@ impl Visitor<'_> {
         for piece in &pieces {
             self.visit_piece(piece, fired_by, &mut changes);
         }
-        if pieces.iter().any(|piece| piece.role == PartPurpose::Dynamic && piece.constant_statement().is_none()) {
+        if pieces.iter().any(|piece| piece.statement().is_none()) {
             self.visit_unreadable(&strings_for_dynamic_sql(&pieces), description, volatility);
         }
         changes

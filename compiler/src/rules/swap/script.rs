@@ -8,7 +8,7 @@ use crate::dialect::Dialect;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 use crate::sql::mentions::{self, words};
-use crate::sql::plpgsql::{self, PartPurpose};
+use crate::sql::plpgsql;
 
 /// What a block runs, in itself and in the `DO` blocks and functions that it calls.
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Script {
 
     fn add_source(&mut self, source: &str, span: Span) {
         for piece in plpgsql::pieces(source) {
-            let text = if piece.role == PartPurpose::Dynamic { piece.constant_statement() } else { Some(piece.sql) };
+            let text = piece.statement();
             match text {
                 Some(text) => self.statements.push(Sql::generated(Dialect::Postgres, &text, span)),
                 None => self.opaque_code.push(OpaqueText { text: source.to_owned(), span }),
