@@ -65,7 +65,7 @@ fn chunked_step_text(chunked: &ChunkedStep, plan: &StepPlan) -> String {
     }
     text += &sentences(plan);
     let mut headings = vec!["chunk", "wave", "after", "up to"];
-    if plan.chunks.iter().any(|chunk| chunk.range.partition.is_some()) {
+    if plan.chunks.iter().any(|chunk| chunk.range.place().is_some()) {
         headings.push("in");
     }
     let mut rows: Vec<_> = plan.chunks.iter().map(chunk_row).collect();
@@ -89,7 +89,7 @@ fn chunk_row(chunk: &Chunk) -> Vec<String> {
     };
     let mut cells =
         vec![chunk.number.to_string(), chunk.wave.to_string(), cell(&chunk.range.lo), cell(&chunk.range.hi)];
-    cells.extend(chunk.range.partition.iter().map(|partition| partition.name.clone()));
+    cells.extend(chunk.range.place());
     cells
 }
 
@@ -119,6 +119,9 @@ fn chunk_json(plan: &StepPlan, chunk: &Chunk) -> Value {
         json!({"chunk": chunk.number, "wave": chunk.wave, "lo": bound(&chunk.range.lo), "hi": bound(&chunk.range.hi)});
     if let Some(partition) = &chunk.range.partition {
         json["partition"] = json!(partition.name);
+    }
+    if let Some(shard) = &chunk.range.shard {
+        json["shard"] = json!(shard.id);
     }
     json
 }

@@ -3,6 +3,8 @@
 
 mod aggregates;
 mod archives;
+#[cfg(feature = "citus-tests")]
+mod citus;
 mod control;
 mod crashes;
 mod diagnostics;

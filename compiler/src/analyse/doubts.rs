@@ -7,6 +7,7 @@ use crate::catalog::Catalog;
 use crate::dialect::Dialect;
 use crate::effects::{Effects, Impact};
 use crate::sql::ddl::{self, StatementKind};
+use crate::sql::lexer::{Token, TokenKind};
 use crate::sql::{Sql, mentions};
 
 #[derive(Clone, Default)]
@@ -56,9 +57,17 @@ impl Doubts {
 
     /// Whether a text may be about one of these objects.
     pub fn cover(&self, dialect: Dialect, text: &str) -> bool {
+        let has_name = |text: &str| dialect.names(text).iter().any(|name| self.names.contains(&name.to_lowercase()));
+        // A function is given a table or a sequence as a string with its name.
+        let is_name_in_call = |pair: &[Token]| {
+            pair[0].is("(")
+                && pair[1].kind == TokenKind::String
+                && !pair[1].text.contains(' ')
+                && has_name(pair[1].text.trim_matches('\''))
+        };
         self.is_about_anything
             || (!self.names.is_empty()
-                && dialect.names(text).iter().any(|name| self.names.contains(&name.to_lowercase())))
+                && (has_name(text) || dialect.significant_tokens(text).windows(2).any(is_name_in_call)))
     }
 }
 

@@ -4,6 +4,7 @@ use super::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::limits;
 use crate::base::span::Span;
+use crate::catalog::distribution::is_route_parameter;
 use crate::job::Step;
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
@@ -89,6 +90,9 @@ fn check_parameter(parameter: &str, parameters: Parameters) -> Option<Diagnostic
     match parameters {
         Parameters::Fields if parameter == ":now" => {
             Some(Diagnostic::error("`:now` stands for the run's clock").help("give the field another name"))
+        }
+        Parameters::Fields if is_route_parameter(parameter) => {
+            Some(Diagnostic::error("rowmill uses this parameter itself").help("give the field another name"))
         }
         Parameters::Fields if parameter.starts_with(':') => None,
         Parameters::Fields => Some(unbound.help("name a field of the program's output, as in `:id`")),

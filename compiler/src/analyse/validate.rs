@@ -100,6 +100,10 @@ pub(crate) fn explain(context: &Context, sql: &Sql, error: &SqlError) -> Diagnos
     if NEEDS_EXTENSION.iter().any(|phrase| error.message.contains(phrase)) {
         return diagnostic.help("if your application adds it, give its library with `--load-extension PATH`");
     }
+    if error.message.contains("distributed and local tables") && sql.text.contains(BATCH) {
+        return diagnostic
+            .help("`{{ chunk }}` is a local table; join it, or write `(…) IN (SELECT … FROM {{ chunk }})`");
+    }
     match (table, token) {
         (Some(BATCH), _) => diagnostic.help("`{{ chunk }}` is for the statements of `each chunk`, `read` and `write`"),
         (Some(table), _) => {

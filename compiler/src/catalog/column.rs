@@ -27,6 +27,8 @@ pub struct Column {
     pub is_always_identity: bool,
     /// For a generated column, the names in its expression.
     pub generated_from: Option<Vec<String>>,
+    /// Whether Citus places a row by its hash.
+    pub is_distribution_column: bool,
     /// The operators by which its type sorts, if a bare `<` or `=` would not reach them.
     pub operators: Option<Box<Operators>>,
 }

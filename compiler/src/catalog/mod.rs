@@ -3,6 +3,7 @@
 
 mod column;
 pub mod description;
+pub mod distribution;
 mod foreign_key;
 mod function;
 mod index;

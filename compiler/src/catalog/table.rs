@@ -1,6 +1,7 @@
 //! A table or a view, with all that the catalog knows about it.
 
 use super::column::{Affinity, Column};
+use super::distribution::Distribution;
 use super::foreign_key::ForeignKey;
 use super::index::{Index, KeyColumn};
 use super::trigger::{Routine, Trigger};
@@ -59,8 +60,8 @@ pub struct Table {
     pub has_view_options: bool,
     /// Whether other tables inherit from it, so that none of its keys is unique among all its rows.
     pub has_child_tables: bool,
-    /// Whether Citus spreads it over several servers, where a query cannot lock its rows.
-    pub is_distributed: bool,
+    /// Present if Citus keeps its rows.
+    pub distribution: Option<Distribution>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -57,6 +57,24 @@ pub(crate) struct TableUse {
     pub tested: BTreeSet<String>,
 }
 
+/// An item of any `FROM` that Citus distributes as it does the source. Its spans are in its statement's own text.
+pub(crate) struct ColocatedTable {
+    /// The position of that statement. It is absent for the filter.
+    pub statement: Option<usize>,
+    pub item: Span,
+    /// The condition that picks its rows.
+    pub condition: ConditionPlace,
+    /// The test of the batch's route, if only rows with the source row's distribution value matter.
+    pub route: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ConditionPlace {
+    Written(Span),
+    /// The offset at which a `WHERE` would go.
+    Missing(usize),
+}
+
 /// What one `SELECT` does to more than a row at a time. Whatever works within one source row is left out.
 pub(crate) struct QueryBlock {
     pub operators: Vec<OperatorUse>,

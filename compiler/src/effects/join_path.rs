@@ -89,6 +89,15 @@ impl JoinedValue {
         if self.path.joins.is_empty() { Some(&self.column) } else { None }
     }
 
+    /// The column of the source row that it equals, if every join of its path has passed that value on.
+    pub fn equal_source_column(&self) -> Option<&String> {
+        let mut column = &self.column;
+        for join in self.path.joins.iter().rev() {
+            column = &join.columns.iter().find(|joined| joined.to == *column)?.from;
+        }
+        Some(column)
+    }
+
     /// Whether rows that agree in all these values belong to one source row.
     pub fn identify_source_row(values: &[JoinedValue]) -> bool {
         values.iter().any(|JoinedValue { path, .. }| {

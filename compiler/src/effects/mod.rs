@@ -22,7 +22,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub(crate) use self::batch_access::{
-    BatchAccess, ChunkUse, Operator, OperatorUse, OrderTerm, QueryBlock, ReturnedValue, TableUse,
+    BatchAccess, ChunkUse, ColocatedTable, ConditionPlace, Operator, OperatorUse, OrderTerm, QueryBlock, ReturnedValue,
+    TableUse,
 };
 pub(crate) use self::changes::{Changes, TableChanges};
 pub use self::footprint::Footprint;
@@ -136,6 +137,8 @@ pub(crate) struct Effects {
     pub batch_accesses: Vec<BatchAccess>,
     /// The source's columns that are read through `{{ chunk }}`.
     pub chunk_columns: BTreeSet<String>,
+    /// On Citus, the other tables in the step's own SQL that are distributed as the source is.
+    pub colocated_tables: Vec<ColocatedTable>,
     /// Calls that have one value for a whole statement, and would have another in each batch.
     pub per_statement_calls: Vec<Span>,
     pub comparisons: Vec<Comparison>,

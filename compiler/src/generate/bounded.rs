@@ -6,6 +6,7 @@ use super::pushed_bounds::{JoinedColumn, PushedBounds};
 use crate::base::span::Span;
 use crate::catalog::Table;
 use crate::catalog::key::{Key, Segment, all_of};
+use crate::job::template::BATCH;
 
 /// The temporary table that lists a batch's rows when they were found beforehand.
 pub const KEYS: &str = "rowmill_keys";
@@ -100,23 +101,30 @@ impl KeyedSource {
             (Piece::Joined { column, otherwise }, _) => {
                 self.condition_on_joined(column, rows).unwrap_or_else(|| self.fill(otherwise, rows))
             }
-            (Piece::Rows { prefix, .. }, BatchRows::Keys) => {
-                self.row_key.is_in(prefix, KEYS, &self.row_key.numbered('r', None))
-            }
-            (Piece::Rows { prefix, .. }, BatchRows::KeyArrays) => self.row_key.is_in_arrays(prefix),
-            (Piece::Rows { prefix, likelihood }, BatchRows::Review) => {
-                likely(self.key.review_terms(prefix), *likelihood)
-            }
-            (Piece::Rows { prefix, likelihood }, BatchRows::Range(segment)) => {
-                likely(self.key.terms(prefix, segment), *likelihood)
+            (Piece::Rows { prefix, likelihood }, _) => {
+                self.table.on_route(prefix, self.condition_on_key(prefix, *likelihood, rows))
             }
         };
         self.key.dialect.joined(sql.0.iter().map(piece))
     }
 
+    fn condition_on_key(&self, prefix: &str, likelihood: Option<&str>, rows: BatchRows) -> String {
+        match rows {
+            BatchRows::Keys => self.row_key.is_in(prefix, KEYS, &self.row_key.numbered('r', None)),
+            BatchRows::KeyArrays => self.row_key.is_in_arrays(prefix),
+            BatchRows::Review => likely(self.key.review_terms(prefix), likelihood),
+            BatchRows::Range(segment) => likely(self.key.terms(prefix, segment), likelihood),
+        }
+    }
+
+    /// True of the rows that the batch table lists.
+    pub(super) fn is_in_batch_table(&self, prefix: &str) -> String {
+        self.table.on_route(prefix, self.row_key.is_in(prefix, BATCH, &self.row_key.as_stored()))
+    }
+
     fn condition_on_joined(&self, column: &JoinedColumn, rows: BatchRows) -> Option<String> {
         let mut key = match rows {
-            BatchRows::Range(segment) if segment.is_in_partition() => return None,
+            BatchRows::Range(segment) if segment.is_in_partition_or_shard() => return None,
             BatchRows::Review | BatchRows::Range(_) => self.key.clone(),
             BatchRows::Keys | BatchRows::KeyArrays => self.row_key.clone(),
         };
@@ -138,6 +146,17 @@ impl KeyedSource {
     /// The same table in another order.
     pub fn in_order_of(&self, key: &Key) -> Self {
         Self { key: key.clone(), ..self.clone() }
+    }
+
+    /// One of its shards as a table of its own, for a query on that shard's node. Absent if the key has a type whose operators
+    /// that node might not find.
+    pub fn as_shard(&self, name: &str) -> Option<Self> {
+        if !self.key.parts.iter().all(|part| part.column.example_of_hashed_value().is_some()) {
+            return None;
+        }
+        let Table { dialect, schema, .. } = &self.table;
+        let table = Table { dialect: *dialect, schema: schema.clone(), name: name.to_owned(), ..Table::default() };
+        Some(Self { table, key: self.key.clone(), row_key: self.row_key.clone() })
     }
 
     /// The definition of [`KEYS`].

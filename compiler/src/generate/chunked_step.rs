@@ -32,6 +32,8 @@ pub struct ChunkedStep {
     pub storage_order: Option<Key>,
     /// Whether each chunk may be confined to one partition of the source.
     pub may_go_by_partition: bool,
+    /// Whether each chunk lies in one shard of the source.
+    pub follows_shards: bool,
     /// Present if a source row can have children that may go ahead of it.
     pub family: Option<Family>,
     /// A sentence for each way in which rowmill has rewritten the step's SQL, with the reason.
@@ -73,6 +75,7 @@ impl ChunkedStep {
             ends_with_sweep: false,
             storage_order: None,
             may_go_by_partition: false,
+            follows_shards: false,
             family: None,
             rewrites: Vec::new(),
             job_indexes: Vec::new(),
@@ -195,12 +198,16 @@ impl ChunkedStep {
         self.saved_keys.as_ref().is_some_and(|saved| !saved.only_keep_places(&self.keyed)) && !self.inserts_saved_rows()
     }
 
+    /// Whether a batch keeps other writers off its rows of the source before it changes any.
+    pub fn locks_rows(&self) -> bool {
+        self.locks_saved_rows() || self.batch.as_ref().is_some_and(|batch| batch.locks_rows)
+    }
+
     /// What a batch starts with if it must keep other writers off its rows, and may not lock them one by one. The mode
     /// also keeps new rows from referring to them.
     pub fn table_lock(&self) -> Option<String> {
-        let locks_rows = self.locks_saved_rows() || self.batch.as_ref().is_some_and(|batch| batch.locks_rows);
         let table = &self.keyed.table;
-        if locks_rows && table.is_delete_only {
+        if self.locks_rows() && table.is_delete_only {
             Some(format!("LOCK TABLE {} IN EXCLUSIVE MODE", table.sql()))
         } else {
             None
@@ -223,7 +230,10 @@ impl ChunkedStep {
                 statements.extend(aggregate.deletes.iter().map(fill));
             }
             ChunkAction::Pipe(pipe) => statements.push(fill(&pipe.read)),
-            ChunkAction::Undo(undo) => statements.extend(Undo::statements(&undo.tables.iter().collect::<Vec<_>>())),
+            ChunkAction::Undo(undo) => {
+                let tables: Vec<_> = undo.tables.iter().collect();
+                statements.extend(Undo::statements(&tables).into_iter().map(|(_, sql)| sql));
+            }
         }
         statements
     }

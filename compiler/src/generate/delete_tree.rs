@@ -32,6 +32,10 @@ pub struct DeleteTree {
 impl DeleteTree {
     /// `tables` start with the source, and each follows its parents, as far as cycles allow.
     pub(crate) fn new(tables: &[TreeTable], outline: Vec<String>) -> Self {
+        // A foreign key between distributed tables always pairs their distribution columns.
+        let on_route = |table: &Table, condition: String| {
+            if table.is_colocated_with(&tables[0].table) { table.on_route("", condition) } else { condition }
+        };
         let mut listings = Vec::new();
         let mut leaf_deletes = Vec::new();
         let mut has_cycle = false;
@@ -43,17 +47,22 @@ impl DeleteTree {
                 let Some(parent_rows) = &parent.rows else { continue };
                 has_cycle |= *parent_position >= position;
                 has_cycle_of_tables |= *parent_position > position;
-                let refers = refers_to(&child.table, key, &parent.table, &parent_rows.table.name);
+                let refers =
+                    on_route(&child.table, refers_to(&child.table, key, &parent.table, &parent_rows.table.name));
                 match &child.rows {
                     None => leaf_deletes.push(delete(&child.table, &refers)),
-                    Some(rows) if *parent_position == position => own_listings.push(descendants(rows, key)),
+                    // Citus takes no recursive query on a local table, so there each round lists one more level.
+                    Some(rows) if *parent_position == position && !child.table.is_distributed() => {
+                        own_listings.push(descendants(rows, key))
+                    }
                     Some(rows) => listings.push(rows.listing(&format!("{refers}\n  AND {}", rows.lacks_row()))),
                 }
             }
             listings.extend(own_listings);
         }
         let rows_tables: Vec<_> = tables.iter().filter_map(|table| table.rows.clone()).collect();
-        let inner_deletes = rows_tables.iter().rev().map(|rows| delete(&rows.of, &rows.contains_row()));
+        let inner_deletes =
+            rows_tables.iter().rev().map(|rows| delete(&rows.of, &on_route(&rows.of, rows.contains_row())));
         let deferral = if has_cycle { tables[0].table.dialect.defer_foreign_keys() } else { None };
         let mut deletes = leaf_deletes;
         let mut joint_delete = None;

@@ -50,7 +50,12 @@ impl MovedTable {
         if conditions.is_empty() {
             return None;
         }
-        Some(Self { from: from.clone(), to: to.clone(), columns, condition: conditions.join(" OR ") })
+        let mut condition = conditions.join(" OR ");
+        // A foreign key between distributed tables always pairs their distribution columns.
+        if from.is_colocated_with(parents.first().map_or(from, |first| &first.from)) {
+            condition = from.on_route("", if conditions.len() > 1 { format!("({condition})") } else { condition });
+        }
+        Some(Self { from: from.clone(), to: to.clone(), columns, condition })
     }
 
     /// The statements that make a missing destination: the same columns, and an index where the key was.
@@ -67,9 +72,15 @@ impl MovedTable {
         statements
     }
 
-    /// [`create`](Self::create), for this table's destination.
+    /// [`create`](Self::create), for this table's destination. On Citus it is distributed as the table is.
     pub fn create_destination(&self) -> Vec<String> {
-        Self::create(&self.from, &self.destination())
+        let mut statements = Self::create(&self.from, &self.destination());
+        if let Some(column) = self.from.distribution_column() {
+            let [to, column, from] =
+                [&self.to.sql(), &column.name, &self.from.sql()].map(|name| self.from.dialect.string(name));
+            statements.push(format!("SELECT create_distributed_table({to}, {column}, colocate_with => {from})"));
+        }
+        statements
     }
 
     /// The same, on a connection to the destination's own file.
@@ -156,8 +167,18 @@ impl Move {
             return self.statements();
         }
         let mut statements = self.lock_statements();
-        statements.push(self.single_statement());
+        if self.takes_single_statement() {
+            statements.push(self.single_statement());
+        } else {
+            statements.extend(self.statements());
+        }
         statements
+    }
+
+    /// Citus would run the parts of [`single_statement`](Self::single_statement) one by one, so that a cascade could take the
+    /// children before they are copied.
+    pub fn takes_single_statement(&self) -> bool {
+        !self.tables.iter().any(|table| table.from.is_distributed() || table.to.is_distributed())
     }
 
     /// Every copy, parents first, and then every delete, children first.
@@ -165,13 +186,14 @@ impl Move {
         self.tables.iter().map(MovedTable::copy).chain(self.tables.iter().rev().map(MovedTable::delete)).collect()
     }
 
-    /// Locks that keep new rows from referring to the children that are about to move.
+    /// Locks that keep new rows from referring to the children that are about to move, and those that are copied and deleted by
+    /// different statements from changing in between.
     pub fn lock_statements(&self) -> Vec<String> {
         let is_parent = |table: &&MovedTable| {
             self.tables.iter().any(|child| child.from.foreign_keys.iter().any(|key| key.refers(&table.from)))
         };
         let lock = |table: &MovedTable| table.select("1") + table.from.dialect.row_lock();
-        self.tables[1..].iter().filter(is_parent).map(lock).collect()
+        self.tables[1..].iter().filter(|table| is_parent(table) || !self.takes_single_statement()).map(lock).collect()
     }
 
     /// One statement that copies exactly what it deletes. It gives the number of rows deleted and the number copied,

@@ -27,6 +27,8 @@ pub(crate) struct JoinedColumn {
     pub source_column: String,
     /// Whether the ends of a range of the source's column can be compared with it as they are.
     pub takes_bounds: bool,
+    /// The test of the batch's route, if both are distribution columns that lie together.
+    pub route: Option<String>,
 }
 
 #[derive(Clone)]
@@ -52,6 +54,9 @@ impl PushedBounds {
         let mut bounds = is_among(dialect, &column, values, self.keeps_nulls);
         if is_by_range && joined.takes_bounds {
             bounds = BoundedSql(vec![Piece::Joined { column: joined.clone(), otherwise: bounds }]);
+        }
+        if let Some(route) = &joined.route {
+            bounds = bounds.push(format!(" AND {route}"));
         }
         if self.keeps_nulls {
             bounds = or_null(bounds, &column);

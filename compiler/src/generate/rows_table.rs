@@ -65,6 +65,10 @@ impl RowsTable {
 
     /// True of the rows that it does not list yet.
     pub(super) fn lacks_row(&self) -> String {
+        // Citus takes no correlated subquery on a local table.
+        if self.of.is_distributed() {
+            return format!("NOT ({})", self.contains_row());
+        }
         let own = |part: usize| format!("{}.{}", self.of.sql(), self.row_key.parts[part].sql());
         let is_same = self.row_key.as_stored().equals("listed.", own);
         format!("NOT EXISTS (SELECT 1 FROM {} AS listed WHERE {is_same})", self.table.name)

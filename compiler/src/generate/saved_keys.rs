@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{BatchRows, KEYS, KeyedSource, SAVED, SavedResult, TempTable};
 use crate::catalog::key::{Key, Segment};
-use crate::catalog::{Column, Table};
+use crate::catalog::{Column, Table, distribution};
 use crate::dialect::Dialect;
 
 /// The temporary table that holds one snapshot of the rows, on their way to the table of saved keys.
@@ -15,6 +15,8 @@ const SNAPSHOT: &str = "rowmill_snapshot";
 
 /// The temporary table that lists the saved rows of a batch that have changed, and so stay saved.
 const CHANGED: &str = "rowmill_changed";
+/// On Citus, the temporary table that has a batch's rows of the source as they are now.
+const CURRENT: &str = "rowmill_current";
 
 /// Why a step saves keys: for `filter once`, to bring a pipe's groups together, or for a result. With none, it is because the
 /// application could move a row in the step's order, so that it would be met twice or not at all.
@@ -24,6 +26,8 @@ pub struct SavedKeys {
     pub filter_once: Option<String>,
     /// The columns that make a pipe's groups.
     pub groups: Option<Key>,
+    /// Present if the step follows shards. It is the order of the groups, or else of the source, after a hash.
+    pub(crate) by_shard: Option<Key>,
     pub result: Option<SavedResult>,
     /// The columns of the source on which it depends that a row is saved, and with which values.
     pub(crate) deciding_columns: BTreeSet<String>,
@@ -43,6 +47,7 @@ pub enum ChangeCheck {
 pub struct SavedKeysTable<'a> {
     source: &'a KeyedSource,
     groups: Option<&'a Key>,
+    is_by_shard: bool,
     result: Option<&'a SavedResult>,
     change_check: ChangeCheck,
     /// The table itself, in the step's order.
@@ -67,7 +72,7 @@ impl SavedKeys {
 
     /// The order of the saved rows, if it is none of the source's.
     pub fn own_order(&self) -> Option<&Key> {
-        self.groups.as_ref().or(self.numbering())
+        self.by_shard.as_ref().or(self.groups.as_ref()).or(self.numbering())
     }
 
     /// What a rewrite has had the step save, if anything. A step that has started cannot carry on with something else.
@@ -106,7 +111,8 @@ impl SavedKeys {
         let key = order.numbered('k', if is_by_rowid { None } else { Some(format!("{name}_order")) });
         let schema = dialect.schema_of_step_tables().to_owned();
         let table = Table { dialect, schema, name: name.to_owned(), ..Table::default() };
-        SavedKeysTable { source, groups, result, change_check, keyed: KeyedSource { table, row_key: key.clone(), key } }
+        let keyed = KeyedSource { table, row_key: key.clone(), key };
+        SavedKeysTable { source, groups, is_by_shard: self.by_shard.is_some(), result, change_check, keyed }
     }
 }
 
@@ -137,9 +143,10 @@ impl SavedKeysTable<'_> {
         if columns.is_empty() {
             return None;
         }
-        let columns: Vec<_> =
-            columns.iter().map(|column| format!("{prefix}{}", self.dialect().ident(column))).collect();
-        Some(self.dialect().digest(&columns))
+        let value = |column: &String| {
+            self.source.table.printed_alike(column, format!("{prefix}{}", self.dialect().ident(column)))
+        };
+        Some(self.dialect().digest(&columns.iter().map(value).collect::<Vec<_>>()))
     }
 
     pub fn has_digests(&self) -> bool {
@@ -196,7 +203,10 @@ impl SavedKeysTable<'_> {
     /// The values that are saved of a source row.
     fn results(&self, prefix: &str) -> String {
         let order = self.groups.unwrap_or(&self.source.key);
-        let keys = format!("{}, {}", order.columns(prefix), self.source.row_key.columns(prefix));
+        let mut keys = format!("{}, {}", order.columns(prefix), self.source.row_key.columns(prefix));
+        if let Some(part) = order.distribution_part().filter(|_| self.is_by_shard) {
+            keys = format!("{}, {keys}", distribution::hash(&format!("{prefix}{}", order.parts[part].sql())));
+        }
         match self.change_check {
             ChangeCheck::None => keys,
             ChangeCheck::Digest(_) => format!("{keys}, {}", self.digest(prefix).unwrap_or("NULL".to_owned())),
@@ -316,14 +326,14 @@ impl SavedKeysTable<'_> {
     /// The position and the row key of each saved row of a segment that the source may still have, and [`KEYS`] does not.
     pub fn find_changed(&self, segment: &Segment) -> String {
         let (order, row_key) = (&self.keyed.key, self.saved_row_key());
-        let KeyedSource { table, row_key: source_key, .. } = self.source;
+        let source_key = &self.source.row_key;
         // A row with no key that has been updated cannot be told from one that is gone.
         let is_still_there = if source_key.is_by_storage() {
             String::new()
         } else {
             format!(
                 " AND EXISTS (SELECT 1 FROM {} AS s WHERE {})",
-                table.sql(),
+                self.checked_table(),
                 source_key.equals("s.", saved_key_part)
             )
         };
@@ -344,15 +354,69 @@ impl SavedKeysTable<'_> {
         let dialect = self.dialect();
         let mut tests = vec![self.source.row_key.equals("s.", saved_key_part)];
         if let Some(groups) = self.groups {
-            for (index, part) in groups.parts.iter().enumerate() {
-                tests.push(dialect.same(&format!("s.{}", part.sql()), &format!("p.k{}", index + 1)));
+            let first = if self.is_by_shard { 2 } else { 1 };
+            for (number, part) in (first..).zip(&groups.parts) {
+                tests.push(dialect.same(&format!("s.{}", part.sql()), &format!("p.k{number}")));
             }
         }
+        let is_copied = self.source.table.is_distributed();
         if let Some(digest) = self.digest("s.") {
-            tests.push(format!("p.digest = {digest}"));
+            tests.push(format!("p.digest = {}", if is_copied { "s.rowmill_digest" } else { &digest }));
         }
-        let source = self.source.table.sql();
-        format!("EXISTS (SELECT 1 FROM {source} AS s WHERE {}{})", tests.join(" AND "), self.source.table.row_lock())
+        let lock = if is_copied { "" } else { self.source.table.row_lock() };
+        format!("EXISTS (SELECT 1 FROM {} AS s WHERE {}{lock})", self.checked_table(), tests.join(" AND "))
+    }
+
+    /// The table with which saved rows are compared.
+    fn checked_table(&self) -> String {
+        if self.source.table.is_distributed() { CURRENT.to_owned() } else { self.source.table.sql() }
+    }
+
+    /// The columns of the source that such a comparison needs beside the digest.
+    fn checked_columns(&self) -> Vec<&Column> {
+        let is_checked = |column: &&Column| {
+            self.source
+                .row_key
+                .names()
+                .chain(self.groups.iter().flat_map(|groups| groups.names()))
+                .any(|name| name == column.name)
+        };
+        self.source.table.columns.iter().filter(is_checked).collect()
+    }
+
+    /// Present if a batch must first [copy](Self::copy_current_rows) its rows of the source to compare them. Citus cannot look a
+    /// row up for each one of a local table.
+    pub fn current_rows_table(&self) -> Option<TempTable> {
+        if !self.checks_rows() || !self.source.table.is_distributed() {
+            return None;
+        }
+        let dialect = self.dialect();
+        let definitions: Vec<_> =
+            self.checked_columns().iter().map(|column| column.definition_as(dialect, &column.name)).collect();
+        let definitions = format!("{}, rowmill_digest {}", definitions.join(", "), dialect.digest_type());
+        Some(TempTable::new(dialect, CURRENT, &definitions, ""))
+    }
+
+    /// Locks the source rows that a segment has saved, and adds them to that table.
+    pub fn copy_current_rows(&self, segment: &Segment) -> String {
+        let KeyedSource { table, row_key, .. } = self.source;
+        let columns: Vec<_> = self.checked_columns().iter().map(|column| self.dialect().ident(&column.name)).collect();
+        let saved = format!("{} WHERE {}", self.name(), self.keyed.key.condition("", segment));
+        format!(
+            "INSERT INTO {CURRENT} SELECT {}, {} FROM {} WHERE {}{}",
+            columns.join(", "),
+            self.digest("").unwrap_or("NULL".to_owned()),
+            table.sql(),
+            table.on_route("", row_key.is_in("", &saved, &self.saved_row_key())),
+            table.row_lock()
+        )
+    }
+
+    /// A query for the distribution values of the rows that a segment has saved. Absent if the source has none.
+    pub fn distribution_values(&self, segment: &Segment) -> Option<String> {
+        let part = self.source.row_key.distribution_part().filter(|_| !self.is_numbered())?;
+        let value = self.saved_row_key().parts[part].bound_value("");
+        Some(format!("SELECT DISTINCT {value} FROM {} WHERE {}", self.name(), self.keyed.key.condition("", segment)))
     }
 
     /// Removes the saved keys of a segment.

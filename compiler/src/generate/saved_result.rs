@@ -24,6 +24,8 @@ pub struct SavedResult {
     pub(crate) values: Vec<Column>,
     /// For an `INSERT`, the number that each row is given as it is saved.
     pub numbering: Option<Key>,
+    /// Citus loses all the rows of some queries on a reference table, if the same plan takes numbers from a sequence.
+    pub(crate) reads_reference_table: bool,
     /// Whether a join may give a row several times. One of them counts, as in the single statement.
     pub(crate) may_repeat_rows: bool,
     pub(crate) links: Option<Links>,
@@ -65,9 +67,14 @@ impl SavedResult {
     /// The statement that saves it. `own_columns` are a changed row's position, key and digest.
     pub(crate) fn save(&self, insert_into: &str, own_columns: &str) -> String {
         let Self { with, query, .. } = self;
-        match self.numbering {
-            Some(_) => format!("{with}{insert_into} ({})\n{query}", self.value_list("").trim_start_matches(", ")),
-            None => format!("{with}{insert_into}\nSELECT {own_columns}{query}"),
+        if self.numbering.is_none() {
+            return format!("{with}{insert_into}\nSELECT {own_columns}{query}");
+        }
+        let insert = format!("{with}{insert_into} ({})", self.value_list("").trim_start_matches(", "));
+        if self.reads_reference_table {
+            format!("{insert}\nWITH rowmill_result AS MATERIALIZED (\n{query}\n) SELECT * FROM rowmill_result")
+        } else {
+            format!("{insert}\n{query}")
         }
     }
 

@@ -4,6 +4,7 @@
 use super::bounded::Piece;
 use super::pushed_bounds::PushedBounds;
 use super::{BoundedSql, KeyedSource};
+use crate::catalog::distribution;
 use crate::catalog::key::Key;
 use crate::sql::Sql;
 use crate::sql::tree::{Item, ItemKind, span_of};
@@ -55,7 +56,17 @@ impl RowSearch {
 
     /// The same rows. It finds all the matches of the table, by whichever index the engine picks, and reads no others.
     pub fn by_index(&self, keyed: &KeyedSource) -> BoundedSql {
-        let head = format!("SELECT {} FROM {}\nWHERE ", keyed.position_and_key(""), self.matches_as_table(keyed));
+        self.select_by_index(keyed, &keyed.position_and_key(""))
+    }
+
+    /// The same, each after the hash of its distribution column. Absent if the source has none.
+    pub fn by_index_with_hashes(&self, keyed: &KeyedSource) -> Option<BoundedSql> {
+        let hash = distribution::hash(&keyed.key.parts[keyed.key.distribution_part()?].sql());
+        Some(self.select_by_index(keyed, &format!("{hash}, {}", keyed.position_and_key(""))))
+    }
+
+    fn select_by_index(&self, keyed: &KeyedSource, results: &str) -> BoundedSql {
+        let head = format!("SELECT {results} FROM {}\nWHERE ", self.matches_as_table(keyed));
         let order = format!("\nORDER BY {}", keyed.key.order_by(""));
         BoundedSql(vec![Piece::Text(head), Piece::Rows { prefix: String::new(), likelihood: None }, Piece::Text(order)])
     }
@@ -97,6 +108,11 @@ impl RowSearch {
     /// Counts the matches, up to `:1`.
     pub fn count(&self, keyed: &KeyedSource) -> String {
         format!("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT :1) AS counted", self.matches_as_table(keyed))
+    }
+
+    /// Counts them all. Citus does that in the shards, where it would fetch the rows up to a limit from each.
+    pub fn count_all(&self, keyed: &KeyedSource) -> String {
+        format!("SELECT count(*) FROM ({}) AS counted", self.all_matches(keyed))
     }
 
     /// The position of every `:1`th match.

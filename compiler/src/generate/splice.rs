@@ -275,7 +275,7 @@ impl<'a> Splicer<'a> {
             BatchBounds::KeyRange(_) => (self.keyed.rows_that_pass(None), true),
             BatchBounds::BatchTable => {
                 let KeyedSource { table, row_key, .. } = self.keyed;
-                let in_batch = row_key.is_in("", BATCH, &row_key.as_stored());
+                let in_batch = self.keyed.is_in_batch_table("");
                 (BoundedSql::text(format!("{}{} WHERE {in_batch}", table.sql(), row_key.index_hint())), false)
             }
             BatchBounds::WholeTable(_) | BatchBounds::OwnCondition => return Vec::new(),
@@ -309,7 +309,6 @@ impl<'a> Splicer<'a> {
     /// The condition that is true of the source's rows in the batch.
     fn batch_condition(&self, selection: BatchBounds) -> BoundedSql {
         let prefix = if self.has_join() { self.qualifier() } else { String::new() };
-        let row_key = &self.keyed.row_key;
         let filter = match selection {
             BatchBounds::KeyRange(filter) => filter,
             BatchBounds::WholeTable(filter) => {
@@ -317,7 +316,7 @@ impl<'a> Splicer<'a> {
                 return BoundedSql::text(filter.map_or("1 = 1".to_owned(), |filter| format!("({filter})")));
             }
             BatchBounds::BatchTable | BatchBounds::OwnCondition => {
-                return BoundedSql::text(row_key.is_in(&prefix, BATCH, &row_key.as_stored()));
+                return BoundedSql::text(self.keyed.is_in_batch_table(&prefix));
             }
         };
         let likelihood = if !self.sql.dialect.takes_likelihood_hints() {

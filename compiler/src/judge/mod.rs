@@ -159,22 +159,6 @@ impl<'a> Judge<'a> {
         self.add_unless_known(Diagnostic::warning(message).at(source.span).help(help));
     }
 
-    /// Judges the way in which the generated SQL finds the rows of a batch.
-    pub fn row_selection(&mut self, source: &Source, step: &ChunkedStep) -> Checked<()> {
-        if step.locks_saved_rows() {
-            self.row_locks(source);
-        }
-        if source.table.is_distributed && (step.batch.is_some() || step.saved_keys.is_some()) {
-            let message = format!(
-                "this step must lock the rows of each batch, which Citus cannot do across the shards of `{}`",
-                source.table.name
-            );
-            let help = "give each statement a step of its own, with its table as the `source`, and no `filter once`";
-            return Err(Diagnostic::error(message).at(source.span).help(help).into());
-        }
-        Ok(())
-    }
-
     /// Warns of a table that the generated SQL would read again for every batch, if it is large.
     pub fn repeated_scan(&mut self, context: &Context, scan: &RepeatedScan) {
         if context.catalog.is_large(&scan.table) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::page::Page;
 use super::{Program, Step, StepBody, online_listing};
 use crate::base::quote::comment;
+use crate::catalog::distribution::{ANY_SHARD, SHARD_VALUES};
 use crate::generate::saved_keys::select_all;
 use crate::generate::{BatchRows, ChunkAction, ChunkedStep, Family, KEYS, Once, PARTIALS, SAVED, SavedKeysTable};
 use crate::job::Attachment;
@@ -308,11 +309,26 @@ fn write_batch(page: &mut Page, chunked: &ChunkedStep) {
         format!(" :lo and :hi are its ends in the order {key}; the comparison runs as one index seek for each column.")
     };
     page.paragraph(&format!("Each batch is one transaction, with its checkpoint.{bounds}"));
+    write_route(page, chunked);
     let mut statements = Vec::from_iter(chunked.table_lock());
     statements.extend(chunked.batch_tables().into_iter().map(|table| table.create.clone()));
     let rows = if chunked.saved_keys.is_some() { BatchRows::Keys } else { BatchRows::Review };
     statements.extend(chunked.statements(rows));
     page.sql(statements);
+}
+
+fn write_route(page: &mut Page, chunked: &ChunkedStep) {
+    let Some(column) = chunked.keyed.table.distribution_column().filter(|_| !chunked.inserts_saved_rows()) else {
+        return;
+    };
+    let values = format!("{SHARD_VALUES} are the values of {} among its rows there", column.name);
+    page.paragraph(&if chunked.follows_shards {
+        format!("It lies in one shard: {ANY_SHARD} is false, and {values}.")
+    } else {
+        format!(
+            "It spans the shards, so {ANY_SHARD} is true. Only what locks rows runs for each shard in turn: {values}."
+        )
+    });
 }
 
 /// What the action does beside the statements of a batch.

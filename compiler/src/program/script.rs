@@ -3,6 +3,7 @@
 use super::plan::{Chunk, JobPlan};
 use super::{Program, Step, StepBody};
 use crate::base::quote::{comment, ident, string};
+use crate::catalog::distribution::{ANY_SHARD, SHARD_VALUES};
 use crate::catalog::key::KeyRange;
 use crate::dialect::Dialect;
 use crate::generate::{
@@ -45,6 +46,9 @@ pub fn script(program: &Program, plan: &JobPlan, attachments: &[Attachment], now
                 ChunkAction::Pipe(_) => return Err(format!("step `{}` runs a program", step.name)),
                 ChunkAction::DeleteWithChildren(tree) if tree.has_cycle => {
                     return Err(format!("step `{}` follows foreign keys that form a cycle", step.name));
+                }
+                _ if chunked.locks_rows() && chunked.keyed.table.distribution_column().is_some() => {
+                    return Err(format!("step `{}` locks rows, which Citus only does shard by shard", step.name));
                 }
                 _ => {
                     let planned = &plan.steps[index];
@@ -105,6 +109,8 @@ impl Script<'_> {
     fn statement_for(&mut self, sql: &str, range: &KeyRange) {
         let literal = |name: &str| match name {
             ":now" => Some(string(self.now)),
+            ANY_SHARD => Some("true".to_owned()),
+            SHARD_VALUES => Some("NULL".to_owned()),
             _ => range.parameter(name).map(|value| self.dialect.literal(value)),
         };
         let sql = self.dialect.with_literals(sql, literal);

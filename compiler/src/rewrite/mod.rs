@@ -3,9 +3,10 @@
 //! Each rewrite has a file or a folder of its own. It asks a rule for its hazards, and acts on those whose
 //! [`Cause`](crate::rules::Cause) it can remove, unless the step allows that rule. What comes out is
 //! judged next. A rewrite that applies and then fails hands its errors on with the step, for after that judgement.
-//! [`plain_text`] comes before the analysis, and [`push_down`], which only saves time, after the judgement.
+//! [`plain_text`] comes before the analysis, and [`colocation`] and [`push_down`], which only save work, after the judgement.
 
 pub(crate) mod aggregate;
+pub(crate) mod colocation;
 pub(crate) mod plain_text;
 pub(crate) mod push_down;
 mod row_key_order;

@@ -3,10 +3,12 @@
 use super::Hazard;
 use crate::base::rule::Rule;
 use crate::base::span::Span;
+use crate::catalog::key::Key;
 use crate::catalog::{self, Catalog, MAIN, ReferentialAction, TableKind, upkeep};
 use crate::dialect::Dialect;
 use crate::effects::{Changes, TableChanges, Via, Write};
-use crate::job::{Step, StepAction};
+use crate::generate::undo::plain_change;
+use crate::job::{Step, StepAction, Work};
 use crate::sql::Sql;
 use crate::sql::ddl::{self, StatementKind};
 
@@ -37,7 +39,7 @@ pub fn check(catalog: &dyn Catalog, step: &Step<Sql>, changes: &Changes) -> Opti
             .or_else(|| unseen_change(catalog, changes, write))
     });
     of_write.or_else(|| {
-        tables.iter().find_map(|table| cannot_be_written(table).or_else(|| has_no_way_back(catalog, table)))
+        tables.iter().find_map(|table| cannot_be_written(step, table).or_else(|| has_no_way_back(catalog, table)))
     })
 }
 
@@ -125,7 +127,7 @@ fn unseen_change(catalog: &dyn Catalog, changes: &Changes, write: &Write) -> Opt
 }
 
 /// Says so if no change to a table can be saved, or none put back.
-pub fn cannot_be_written(changes: &TableChanges) -> Option<Hazard> {
+pub fn cannot_be_written(step: &Step<Sql>, changes: &TableChanges) -> Option<Hazard> {
     let (table, span) = (&changes.table, changes.writes[0].span);
     let name = table.sql();
     if table.is_beyond_undo {
@@ -137,12 +139,66 @@ pub fn cannot_be_written(changes: &TableChanges) -> Option<Hazard> {
         "other tables inherit from it"
     } else if table.routines.iter().any(|routine| routine.is_rule) {
         "it has a rule"
-    } else if table.is_distributed || table.refreshed_by.is_some() {
+    } else if table.refreshed_by.is_some() {
         "it takes no trigger"
+    } else if table.is_distributed() {
+        return is_not_returned(step, changes);
     } else {
         return None;
     };
     Some(hazard(span, format!("rows cannot be put back into `{name}`, since {why}"), "leave `undoable` out"))
+}
+
+/// A table of Citus's takes no trigger, so only the rows that a statement returns can be saved.
+fn is_not_returned(step: &Step<Sql>, changes: &TableChanges) -> Option<Hazard> {
+    let table = &changes.table;
+    let on_citus = |span: Span, what: String, cure: &str| {
+        Some(hazard(span, format!("{what}, which cannot be saved on Citus"), cure))
+    };
+    let (block, writes_out_deletes) = match &step.action {
+        StepAction::Once(block) => (Some(block), false),
+        StepAction::Chunked(clauses) => match &clauses.work {
+            Work::Each(block) => (Some(block), false),
+            Work::Pipe(pipe) => (Some(&pipe.write), false),
+            Work::Move { .. } => (None, !step.allows(Rule::LossyMove)),
+            Work::DeleteWithChildren(_) => (None, true),
+        },
+        _ => (None, false),
+    };
+    let is_written_out = |write: &Write| writes_out_deletes && write.is_delete() && !write.via.is_trigger_or_function();
+    if let Some(write) = changes.writes.iter().find(|write| !write.is_direct() && !is_written_out(write)) {
+        let cure = "make that change in a statement of its own, or use `delete with children`";
+        return on_citus(write.span, format!("this step {}", write.describe()), cure);
+    }
+    if let Some(routine) = table.routines.first() {
+        return on_citus(
+            changes.writes[0].span,
+            format!("`{}` has the trigger `{}`", table.sql(), routine.name),
+            "drop it",
+        );
+    }
+    // Citus cannot change its rows by a join with the log.
+    if let Some(write) = changes.writes.iter().find(|write| !write.is_delete() && table.distribution_column().is_none())
+    {
+        let message = format!(
+            "this step {}, and Citus cannot take that back in a table with no distribution column",
+            write.describe()
+        );
+        return Some(hazard(write.span, message, "change it in a job of its own"));
+    }
+    let key = Key::of_saved_changes(table);
+    let keeps_key = |write: &Write| key.as_ref().is_some_and(|key| !key.names().any(|name| write.updates(name)));
+    if let Some(write) = changes.writes.iter().find(|write| write.is_update() && !keeps_key(write)) {
+        let what = format!("this step updates rows of `{}` with no key that stays the same", table.sql());
+        return on_citus(write.span, what, "give it a key, and leave that alone");
+    }
+    let may_hide_change = |sql: &Sql| {
+        let has_verb = sql.tokens().iter().any(|token| token.is_any(&["INSERT", "UPDATE", "DELETE", "MERGE", "COPY"]));
+        (has_verb || matches!(ddl::classify(sql), StatementKind::Code)) && plain_change(sql).is_none()
+    };
+    let sql = block?.statements().into_iter().find(may_hide_change)?;
+    let cure = "write it as plain INSERTs, UPDATEs and DELETEs, with no RETURNING and no DO UPDATE";
+    on_citus(sql.locate(sql.tokens()[0].span), "this statement does more than make one kind of change".to_owned(), cure)
 }
 
 /// A batch is put back by one change for each row, which some constraints would not let through.

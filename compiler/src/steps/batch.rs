@@ -19,6 +19,7 @@ pub(super) fn step(source: &Source, effects: &Effects, action: ChunkAction) -> C
     let saved_keys = SavedKeys {
         filter_once: source.filters.once.as_ref().map(parenthesised),
         groups: None,
+        by_shard: None,
         result: source.saved_result.clone(),
         deciding_columns: effects.saved_row_columns(),
         is_filter_rewritten: source.filters.is_once_rewritten,

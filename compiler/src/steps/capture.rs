@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use crate::analyse::Context;
 use crate::catalog::key::Key;
-use crate::catalog::{self, Catalog, Column, MAIN};
+use crate::catalog::{self, Catalog, Column, MAIN, Table};
 use crate::effects::{TableChanges, Via};
 use crate::generate::undo::{Capture, CapturedTable, ConflictCheck, LoggedTable};
 use crate::job::StepAction;
 use crate::job::setting::Setting;
 use crate::job::undo::{LoggedColumn, UndoLog, undo_name};
 use crate::rules::irreversible;
+use crate::sql::TableName;
 use crate::sql::ddl::{self, StatementKind};
 
 /// Absent if the step saves nothing.
@@ -22,19 +23,22 @@ pub(crate) fn compile(context: &Context) -> Option<Capture> {
     let mut changed = context.changes.by_table(catalog);
     changed.retain(|changes| {
         let is_in_other_file = context.dialect().schemas_are_files() && changes.table.schema != MAIN;
-        !is_in_other_file && irreversible::cannot_be_written(changes).is_none()
+        !is_in_other_file && irreversible::cannot_be_written(context.step(), changes).is_none()
     });
     let mut tables = Vec::new();
     for changes in &changed {
         let logged = LoggedTable::new(&log(context, changes), &changes.table, tables.len() + 1)
             .expect("a log fits the table that it is made from");
-        let mut relations = vec![changes.table.sql()];
+        let mut relations = vec![changes.table.clone()];
         if !changes.table.partitioned_by.is_empty() {
-            relations.extend(
-                catalog.tables().iter().filter(|other| other.is_below(&changes.table)).map(|partition| partition.sql()),
-            );
+            relations.extend(catalog.tables().into_iter().filter(|other| other.is_below(&changes.table)));
         }
-        tables.push(CapturedTable { logged, relations, may_repeat: may_repeat(context, changes) });
+        tables.push(CapturedTable {
+            logged,
+            names: relations.iter().flat_map(|table| names(catalog, table)).collect(),
+            relations: relations.iter().map(|table| table.sql()).collect(),
+            may_repeat: may_repeat(context, changes),
+        });
     }
     tables.first()?;
     let mut capture = Capture { tables, ..Capture::default() };
@@ -47,6 +51,16 @@ pub(crate) fn compile(context: &Context) -> Option<Capture> {
             ConflictCheck::of_foreign_keys(catalog, &logged).iter().map(|check| check.exempt(&logged)).collect();
     }
     Some(capture)
+}
+
+/// A table's name with its schema, and without that if it reaches the same table.
+fn names(catalog: &dyn Catalog, table: &Table) -> Vec<TableName> {
+    let bare = TableName::bare(&table.name);
+    let mut names = vec![TableName { schema: Some(table.schema.clone()), ..bare.clone() }];
+    if catalog.table(&bare).is_some_and(|found| *found == *table) {
+        names.push(bare);
+    }
+    names
 }
 
 /// SQLite tells triggers of the rows that `REPLACE` deletes only under this setting, which changes nothing else where no

@@ -1,6 +1,6 @@
 //! What all chunked steps go through: the source first, then the kind of work, and last the checks of the whole.
 
-use super::{check, generated, moving, pipe, statements, with_children};
+use super::{check, generated, moving, pipe, shards, statements, with_children};
 use crate::analyse::query::Clock;
 use crate::analyse::{self, Checked, Context, Source, source};
 use crate::base::diagnostic::Diagnostic;
@@ -18,6 +18,7 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge, clauses: &Chunke
         analyse::both(filters, chunk_by).map_err(|errors| with_sql_errors(context, clauses, errors))?;
     let source = Source::new(clauses, keyed, filters);
 
+    shards::check_key(&source, &clauses.work)?;
     let mut step = match &clauses.work {
         Work::Each(block) => statements::compile(context, judge, &source, block)?,
         Work::Move { to, children } => moving::compile(context, judge, &source, to, children)?,
@@ -25,7 +26,9 @@ pub(crate) fn compile(context: &mut Context, judge: &mut Judge, clauses: &Chunke
         Work::Pipe(pipe) => pipe::compile(context, judge, &source, pipe)?,
     };
     step.chunk_by = chunk_by;
-    judge.row_selection(&source, &step)?;
+    if step.locks_saved_rows() {
+        judge.row_locks(&source);
+    }
     judge.table_lock(&source, &step);
     generated::validate(context.catalog, &step, source.span)?;
     Ok(step)

@@ -6,8 +6,9 @@ use crate::analyse::Checked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::span::Span;
 use crate::base::value::Value;
-use crate::catalog::Catalog;
+use crate::catalog::distribution::{ANY_SHARD, SHARD_VALUES};
 use crate::catalog::key::{Bound, Key, KeyRange, Segment};
+use crate::catalog::{Catalog, Column};
 use crate::generate::{BatchRows, ChunkAction, ChunkedStep, PARTIALS, SAVED, TempTable};
 
 /// An error points at `span`.
@@ -18,11 +19,22 @@ pub(super) fn validate(catalog: &mut dyn Catalog, chunked: &ChunkedStep, span: S
         catalog.apply(&table.create).map_err(|error| refusal(&error.message, &table.create, span))?;
     }
     for sql in statements(chunked) {
-        catalog.validate(&sql).map_err(|error| refusal(&error.message, &sql, span))?;
+        catalog.validate(&with_some_route(chunked, &sql)).map_err(|error| refusal(&error.message, &sql, span))?;
     }
     // A gate or a throttle runs outside any batch, and must not find these tables.
     catalog.end_step();
     Ok(())
+}
+
+/// Citus plans a statement for one shard in another way than for all, and only then lets it lock rows.
+fn with_some_route(chunked: &ChunkedStep, sql: &str) -> String {
+    let table = &chunked.keyed.table;
+    let value = table.distribution_column().and_then(Column::example_of_hashed_value);
+    table.dialect.with_literals(sql, |name| match name {
+        ANY_SHARD => Some("false".to_owned()),
+        SHARD_VALUES => value.map(|value| format!("'{{{value}}}'")),
+        _ => None,
+    })
 }
 
 fn refusal(engine_message: &str, sql: &str, span: Span) -> Diagnostic {
@@ -70,7 +82,7 @@ fn statements(chunked: &ChunkedStep) -> Vec<String> {
         statements.push(saved.save_all(""));
         statements.extend(saved.pull_linked(&Segment::default()));
     } else if let Some(saved_keys) = &chunked.saved_keys {
-        let order = chunked.order();
+        let order = chunked.groups().unwrap_or(&keyed.key);
         let select = keyed.select(&keyed.row_key.bound(""), saved_keys.filter_once.as_deref());
         let select = keyed.fill(&select, BatchRows::Range(&Segment::default()));
         statements.push(format!("{select}\nORDER BY {}", order.order_by(&format!("{}.", keyed.table.sql()))));

@@ -50,7 +50,7 @@ fn index_for(context: &mut Context, scan: &RepeatedScan) -> Option<JobIndex> {
         && table.partitioned_by.is_empty()
         && table.unsafe_to_write.is_none()
         && !table.has_child_tables
-        && !table.is_distributed
+        && !table.is_distributed()
         && !table.name.starts_with("rowmill_");
     if !is_plain || scan.fills_in_list || scan.is_indexed() || !context.catalog.is_complete() {
         return None;

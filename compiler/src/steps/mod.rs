@@ -24,6 +24,7 @@ mod moving;
 pub(crate) mod once;
 pub(crate) mod online;
 mod pipe;
+mod shards;
 mod statements;
 pub(crate) mod tried_ddl;
 pub(crate) mod undo;

@@ -12,6 +12,7 @@ use crate::generate::splice::{BatchBounds, Splicer};
 use crate::generate::{ChunkAction, ChunkedStep, Pipe};
 use crate::job::{self, PipeCommand};
 use crate::judge::Judge;
+use crate::rewrite::colocation;
 use crate::rules::{RuleInput, WorkKind, volatile};
 use crate::sql::Sql;
 
@@ -33,9 +34,11 @@ pub(super) fn compile(
     source: &Source,
     written: &job::Pipe<Sql>,
 ) -> Checked<ChunkedStep> {
-    let pipe = analyse(context, source, written)?;
+    let mut pipe = analyse(context, source, written)?;
     apply_rules(context, judge, source, &pipe)?;
-    let mut step = generate(context, source, &pipe, &written.through)?;
+    let mut source = source.clone();
+    colocation::apply(context, &mut source, &mut pipe.read);
+    let mut step = generate(context, &source, &pipe, &written.through)?;
     job_indexes::add(context, judge, &mut step, &pipe.read.effects, &[]);
     Ok(step)
 }

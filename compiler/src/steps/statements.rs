@@ -124,7 +124,7 @@ fn saved_summary_form(context: &mut Context, source: &Source, written: &Block) -
     let is_refused = |hazard: Hazard| !step.allows(hazard.rule);
     let locks_hide_rows = source.table.row_security.as_ref().is_some_and(|security| security.locks_hide_rows);
     let has_hazard = rules::hazards(&RuleInput::new(context, &source, &block.effects, kind)).any(is_refused);
-    if has_hazard || locks_hide_rows || source.table.is_distributed {
+    if has_hazard || locks_hide_rows {
         return None;
     }
     let step = generate(context, &source, &block).ok()?;

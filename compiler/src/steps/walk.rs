@@ -6,6 +6,7 @@
 //! - With no key to save, it goes by an index that it leaves alone. With no index either, it saves where each row is
 //!   stored, and fails if one is no longer there.
 
+use super::shards;
 use crate::analyse::{Checked, Context, Source, source};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::rule::Rule;
@@ -44,15 +45,15 @@ pub(super) fn decide(
 ) -> Checked<()> {
     step.search.take_if(|search| !gives_same_answer_twice(context, source, search, effects));
     let table = &source.table;
-    // Its batches must reach one shard each, which none of this is made for.
-    if table.is_distributed {
-        return Ok(());
-    }
     let is_changed =
         |column: &str| effects.writes.iter().any(|write| write.table.overlaps(table) && write.updates(column));
     let has_no_key = source.keyed.row_key.is_by_storage();
     if has_no_key {
         refuse_without_key(source, step, effects)?;
+    }
+    if has_no_key && table.is_distributed() {
+        step.keyed.key = shards::order_without_key(source, step, is_changed)?;
+        step.search = None;
     }
     let is_in_row_key = |name: &str| source.keyed.row_key.names().any(|own| own == name);
     let can_rows_move = has_no_key || !source.keyed.key.names().all(is_in_row_key);
@@ -63,7 +64,8 @@ pub(super) fn decide(
 
     if can_sweep {
         step.ends_with_sweep = can_rows_move;
-        if has_free_order && !has_no_key && table.dialect.has_row_positions() && step.family.is_none() {
+        let has_pages = table.dialect.has_row_positions() && !table.is_distributed();
+        if has_free_order && !has_no_key && has_pages && step.family.is_none() {
             step.storage_order = Some(Key::of_storage(table));
         }
     } else if step.keyed.key.is_by_storage() {
@@ -75,6 +77,12 @@ pub(super) fn decide(
         }
     } else if can_rows_move && !has_no_key && !catches_up && step.saved_keys.is_none() {
         step.saved_keys = Some(SavedKeys::default());
+    }
+    if table.is_distributed() {
+        if has_free_order {
+            shards::follow(context, source, step);
+        }
+        return Ok(());
     }
     // The application leaves the columns of the key alone. By any other it can move a row to another partition.
     let rows_stay_in_partition =

@@ -82,6 +82,14 @@ fn generate(context: &mut Context, source: &Source, block: &Block, span: Span) -
     }
     let tree = Arc::new(DeleteTree::new(&tree_tables, dependents.outline));
 
+    if tree.joint_delete.is_some() && tables.iter().any(|table| table.is_distributed()) {
+        let error =
+            Diagnostic::error("these tables refer to each other, and Citus cannot delete from them in one statement");
+        return Err(error
+            .at(span)
+            .help("set one of those foreign keys to NULL in an earlier step, and drop it")
+            .into());
+    }
     let mut step = batch::step(source, &block.effects, ChunkAction::DeleteWithChildren(tree));
     step.batch = Some(batch);
     // Where a foreign key sets NULL in a row that another deletes, the row is gone in either order.

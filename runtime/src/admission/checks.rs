@@ -74,7 +74,7 @@ fn check_reviewed(admitted: &Admitted, reviewed: &str) -> Result<(), Error> {
 fn check_workers(engine: &dyn Engine, request: &Request, program: &Program) -> Result<(), Error> {
     let most = engine.writers().most_workers(request.options.max_workers)?;
     for step in program.steps.iter().filter(|step| !matches!(step.body, StepBody::Finished)) {
-        let wanted = request.degree(step.pacing.degree);
+        let wanted = request.degree(step);
         if let Some(percent) = step.pacing.degree.min_percent
             && most.min(wanted) * 100 < wanted * percent as usize
         {
@@ -199,7 +199,7 @@ fn chunk_states(
     if record.state == StepState::Started {
         return Ok(chunks::of_step(&mut *connection, record.id)?.iter().map(|chunk| chunk.state).collect());
     }
-    let degree = request.degree(step.pacing.degree);
+    let degree = request.degree(step);
     let count = match step.chunked() {
         Some(chunked) => {
             let approach = &approach::choose(engine, &mut *connection, chunked, &step.pacing)?;

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use rowmill_compiler::Rendered;
-use rowmill_compiler::job::pacing::Degree;
 use rowmill_compiler::job::{Attachment, Job, Step, StepAction, Work};
+use rowmill_compiler::{Rendered, program};
 
 pub struct Request<'a> {
     pub job: &'a Job,
@@ -62,8 +61,11 @@ impl Request<'_> {
     }
 
     /// How many workers a step may have, unless it is tuned.
-    pub(crate) fn degree(&self, degree: Degree) -> usize {
-        self.options.degree.or(degree.workers).unwrap_or_else(cpus)
+    pub(crate) fn degree(&self, step: &program::Step) -> usize {
+        const WORKERS_FOR_A_NODE: usize = 2;
+        let by_shard = step.chunked().filter(|chunked| chunked.follows_shards);
+        let nodes = by_shard.and_then(|chunked| Some(chunked.keyed.table.distribution.as_ref()?.nodes)).unwrap_or(0);
+        self.options.degree.or(step.pacing.degree.workers).unwrap_or_else(|| cpus().max(nodes * WORKERS_FOR_A_NODE))
     }
 
     pub fn attachments(&self, rendered: &Rendered) -> Vec<Attachment<PathBuf>> {

@@ -40,6 +40,11 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
             return Ok(AttemptOutcome::End(TaskOutcome::DegreeUsedUp));
         }
         if !cursor.is_level_with(&claim) {
+            drop(transaction);
+            // The next batch may depend on the one that another process has just committed.
+            if step.compiled().order_reason.is_some() {
+                connection.wait_for_commits()?;
+            }
             return Ok(AttemptOutcome::Continue);
         }
 
@@ -54,8 +59,10 @@ impl<'a> BatchProtocol<'a> for ManyWriters<'_> {
         let may_give_up = is_cheap_to_repeat && (chunked.order_reason.is_none() || chunked.family.is_some());
         let time_limit = if may_give_up { cursor.time_limit(claim.connection(), &batch.range) } else { None };
         let rows = batch.apply_and_advance(step, claim, &cursor.history, time_limit)?;
-        // A batch that a crash of the server undoes loses its checkpoint too, and is done again.
-        if let Some(session) = transaction.connection().server_session()
+        // A batch that a crash of the server undoes loses its checkpoint too, and is done again. On a cluster it would
+        // lose only the checkpoint.
+        if transaction.connection().cluster()?.is_none()
+            && let Some(session) = transaction.connection().server_session()
             && is_cheap_to_repeat
             && chunked.order_reason.is_none()
         {

@@ -11,7 +11,7 @@ use super::range::BatchRange;
 use crate::base::mutex::lock;
 use crate::base::{Fault, FaultKind};
 use crate::chunking::matches::{self, Found, MOST_IN_A_CHUNK, Match};
-use crate::chunking::seek;
+use crate::chunking::{seek, shards};
 use crate::context::{RunningStep, SearchMethod};
 use crate::db::Connection;
 use crate::pace::BatchSize;
@@ -39,6 +39,8 @@ pub struct MatchSearch {
     /// How far the search has come. It is absent before its first read.
     searched_to: Option<Bound>,
     has_reached_end: bool,
+    /// Whether the matches are all the rows that it has passed, which then need no row keys.
+    has_whole_range: bool,
     /// When rows may have come to match that an index has not given.
     stale_at: Option<Instant>,
 }
@@ -48,7 +50,7 @@ impl MatchSearch {
     pub fn new(step: RunningStep, chunk: &ChunkRecord) -> Self {
         let method = chunk.range.hi.as_ref().and(step.started.search_method);
         let mut search = Self { method, ..Self::default() };
-        if let Some(found) = lock(&step.started.first_matches).take() {
+        if let Some(found) = lock(&step.started.first_matches).remove(&chunk.number) {
             search.add_found(found, chunk);
         }
         search
@@ -72,8 +74,28 @@ impl MatchSearch {
         match (self.method, step.compiled().narrowing_search()) {
             (Some(SearchMethod::Walking), Some(search)) => self.walk(step, connection, chunk, search, rows),
             (Some(SearchMethod::Index), Some(search)) => self.use_index(step, connection, chunk, search),
+            (Some(SearchMethod::Shard), _) => self.read_shard(step, connection, chunk, rows),
             _ => Ok(()),
         }
+    }
+
+    /// Every row of the shard counts as a match, and the batch's statements test it.
+    fn read_shard(
+        &mut self,
+        step: RunningStep,
+        connection: &mut dyn Connection,
+        chunk: &ChunkRecord,
+        rows: u64,
+    ) -> Result<(), Fault> {
+        if self.has_reached_end || self.matches.len() >= MOST_MATCHES.min(rows as usize) {
+            return Ok(());
+        }
+        let positions = shards::first_positions(connection, &step.compiled().keyed, &self.rest(chunk), MOST_MATCHES)?;
+        self.has_reached_end = positions.len() < MOST_MATCHES;
+        self.searched_to = if self.has_reached_end { chunk.range.hi.clone() } else { positions.last().cloned() };
+        self.has_whole_range = true;
+        self.matches.extend(positions.into_iter().map(|position| Match { position, row_key: Bound(Vec::new()) }));
+        Ok(())
     }
 
     /// Drops the matches that the checkpoint has passed. If it is at no place that this search knows, that starts over.
@@ -177,7 +199,7 @@ impl MatchSearch {
     }
 
     fn add_found(&mut self, mut found: Found, chunk: &ChunkRecord) {
-        self.has_reached_end = found.matches.len() < MOST_FROM_AN_INDEX;
+        self.has_reached_end = found.matches.len() < MOST_FROM_AN_INDEX || self.method == Some(SearchMethod::Shard);
         let last = found.matches.last().map(|last| last.position.clone());
         self.searched_to = if self.has_reached_end { chunk.range.hi.clone() } else { last };
         self.stale_at = Some(found.began + STALE_AGE.max(found.took * STALE_AGE_PER_TIME_TAKEN));
@@ -204,6 +226,13 @@ impl MatchSearch {
             return (range, None);
         }
         let keyed = &chunked.keyed;
+        if let Some(part) = keyed.key.distribution_part().filter(|_| self.method == Some(SearchMethod::Shard))
+            && (self.has_whole_range || keyed.key.is_simple())
+        {
+            let values = self.matches.iter().take(count).map(|found| found.position.0[part].clone());
+            let source = RowSource::Routed(values.collect());
+            return (range.clone(), Some(RowSelection { chunked, range: range.keys, source, can_shrink: count > 1 }));
+        }
         let (keys, source) = match close_together(keyed, &self.matches[0], &self.matches[count - 1], count) {
             Some(keys) => (keys, RowSource::Range),
             // A row with no key may have moved since it was found.

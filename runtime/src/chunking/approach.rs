@@ -1,5 +1,6 @@
 //! Chooses how a step finds its rows, from the data as it is when the step starts. The result never depends on that.
 
+use rowmill_compiler::catalog::distribution::Shard;
 use rowmill_compiler::catalog::key::{KeyRange, Partition};
 use rowmill_compiler::generate::{ChunkedStep, KeyedSource, RangeEnd, RowSearch};
 use rowmill_compiler::job::pacing::{Chunking, OnError, Pacing};
@@ -16,6 +17,8 @@ pub struct Approach {
     pub extent: Extent,
     /// Present if each chunk lies in one of these.
     pub partitions: Option<Vec<SizedPartition>>,
+    /// The same for shards.
+    pub shards: Option<Vec<Shard>>,
     /// Present if an index finds the rows.
     pub index_search: Option<IndexSearch>,
     /// About how many the source has.
@@ -49,6 +52,7 @@ pub fn choose(
         chunked: chunked.clone(),
         extent: Extent::Whole,
         partitions: None,
+        shards: None,
         index_search: None,
         pages: layout.pages,
         is_narrowed: false,
@@ -58,6 +62,10 @@ pub fn choose(
         if layout.pages >= FEW_PAGES || !keyed.key.has_same_order(&keyed.row_key) {
             approach.keep_to_bounds(connection, search)?;
         }
+    }
+    if keyed.table.is_distributed() {
+        approach.follow_shards(connection)?;
+    } else if let Some(search) = search {
         approach.try_index(connection, search, &layout)?;
     } else if chunked.filter_once().is_none() && chunked.saved_result().is_none() {
         approach.reasons.push("It reads every row, since it has no condition that an index could serve.".to_owned());
@@ -148,6 +156,18 @@ impl Approach {
     fn is_dense(&self, connection: &mut dyn Connection, found: &IndexSearch) -> Result<bool, Fault> {
         let Extent::Part(range) = &self.extent else { return Ok(false) };
         Ok(seek::nth(connection, &self.chunked.keyed, None, range, found.matches * 4 + 1)?.is_none())
+    }
+
+    fn follow_shards(&mut self, connection: &mut dyn Connection) -> Result<(), Fault> {
+        let table = &self.chunked.keyed.table;
+        if self.chunked.follows_shards {
+            let shards: Vec<_> = connection.shards(table)?.into_iter().map(|placed| placed.shard).collect();
+            self.reasons.push(format!("It goes shard by shard, through {}.", shards.len()));
+            self.shards = Some(shards);
+        } else if table.distribution_column().is_some() {
+            self.reasons.push("Each batch spans the shards, so more nodes do not make it quicker.".to_owned());
+        }
+        Ok(())
     }
 
     /// Goes by partitions or by pages, where the step allows that and gains by it.

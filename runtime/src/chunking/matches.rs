@@ -28,6 +28,15 @@ pub struct Match {
     pub row_key: Bound,
 }
 
+impl Match {
+    /// From the results of [`KeyedSource::position_and_key`].
+    pub(super) fn of_row(keyed: &KeyedSource, row: &[Value]) -> Self {
+        let position = Bound(row[..keyed.key.parts.len()].to_vec());
+        let row_key = Bound(row[row.len() - keyed.row_key.parts.len()..].to_vec());
+        Self { position, row_key }
+    }
+}
+
 /// What one search by an index has found.
 pub struct Found {
     pub matches: Vec<Match>,
@@ -143,10 +152,6 @@ fn read(
     params: &dyn Params,
     matches: &mut Vec<Match>,
 ) -> Result<(), Fault> {
-    let add = |row: &[Value]| {
-        let position = Bound(row[..keyed.key.parts.len()].to_vec());
-        let row_key = Bound(row[row.len() - keyed.row_key.parts.len()..].to_vec());
-        matches.push(Match { position, row_key });
-    };
+    let add = |row: &[Value]| matches.push(Match::of_row(keyed, row));
     connection.with_exact_output(|connection| connection.for_each_row(sql, params, add))
 }

@@ -1,6 +1,7 @@
 //! Gives a step its chunks, from its `chunk` clause and from how its rows are found.
 
 use rowmill_compiler::base::limits;
+use rowmill_compiler::catalog::distribution::Shard;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
 use rowmill_compiler::generate::KeyedSource;
 use rowmill_compiler::job::pacing::{Chunking, Pacing};
@@ -43,6 +44,9 @@ impl Planner<'_> {
         connection: &mut dyn Connection,
         saved: &KeyedSource,
     ) -> Result<Vec<Chunk>, Fault> {
+        if let Some(shards) = &self.approach.shards {
+            return self.numbered(self.split_saved_keys_by_shard(connection, saved, shards)?);
+        }
         // A pipe's groups and rows to insert are only in order among the saved keys, and those of a big table may be few.
         let is_big = self.approach.pages >= FEW_PAGES && self.pacing.chunking == Chunking::Auto;
         if self.approach.chunked.own_order().is_some() || is_big {
@@ -80,6 +84,13 @@ impl Planner<'_> {
 
     fn ranges_of_source(&self, connection: &mut dyn Connection) -> Result<Vec<KeyRange>, Fault> {
         let chunked = &self.approach.chunked;
+        // Until keys are saved, they have no hashes to be cut by.
+        if let Some(shards) = self.approach.shards.as_ref().filter(|_| chunked.saved_keys.is_some()) {
+            return Ok(shards
+                .iter()
+                .map(|shard| KeyRange { shard: Some(shard.clone()), ..KeyRange::default() })
+                .collect());
+        }
         let keyed = chunked.keyed.in_order_of(chunked.order());
         let filter = chunked.both_filters();
         let mut splitter = match &self.approach.extent {
@@ -97,6 +108,14 @@ impl Planner<'_> {
                 None => return Ok(Vec::new()),
             },
         };
+        if let Some(shards) = &self.approach.shards {
+            let mut ranges = Vec::new();
+            for shard in shards {
+                splitter.range.shard = Some(shard.clone());
+                ranges.extend(self.split_shard(&mut splitter, shards.len(), filter.as_deref())?);
+            }
+            return Ok(ranges);
+        }
         if let Some(partitions) = &self.approach.partitions {
             let mut ranges = Vec::new();
             for partition in partitions {
@@ -158,6 +177,46 @@ impl Planner<'_> {
         }
         let cuts = splitter.auto(None, chunks, Shares::Even { least_rows: LEAST_ROWS_IN_A_CHUNK })?;
         Ok(ranges(cuts, &splitter.range))
+    }
+
+    /// A shard is one chunk under `chunk auto`, and gets its share of those of `chunk N ways`.
+    fn split_shard(
+        &self,
+        splitter: &mut Splitter,
+        shards: usize,
+        filter: Option<&str>,
+    ) -> Result<Vec<KeyRange>, Fault> {
+        let ways = match self.pacing.chunking {
+            Chunking::Auto => 1,
+            Chunking::Ways(ways) => ways.div_ceil(shards as u64),
+            Chunking::Rows(_) | Chunking::Matches(_) | Chunking::Blocks(_) | Chunking::By => {
+                return self.split(splitter, filter);
+            }
+        };
+        let cuts = if ways > 1 { splitter.divide(None, ways, Shares::Even { least_rows: 1 })? } else { Vec::new() };
+        Ok(ranges(cuts, &splitter.range))
+    }
+
+    /// Their order starts with the hash, so each shard is one range of it. One with no saved key gets no chunk.
+    fn split_saved_keys_by_shard(
+        &self,
+        connection: &mut dyn Connection,
+        saved: &KeyedSource,
+        shards: &[Shard],
+    ) -> Result<Vec<KeyRange>, Fault> {
+        let mut ranges = Vec::new();
+        let mut lo = None;
+        for shard in shards {
+            let hi = seek::last_before(connection, saved, &(shard.max_hash + 1).into())?;
+            if hi != lo {
+                let range = KeyRange { shard: Some(shard.clone()), ..KeyRange::new(lo, hi.clone()) };
+                let mut splitter =
+                    Splitter { engine: self.engine, connection, keyed: saved, range, is_part: true, partition: None };
+                ranges.extend(self.split_shard(&mut splitter, shards.len(), None)?);
+            }
+            lo = hi;
+        }
+        Ok(ranges)
     }
 
     fn usual_chunks(&self) -> u64 {

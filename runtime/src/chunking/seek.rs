@@ -4,7 +4,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, KeyedSource, RangeEnd, TempTable};
 
-use super::storage;
+use super::{shards, storage};
 use crate::base::Fault;
 use crate::db::{Access, Connection, Params, RangeAndKeys, params};
 
@@ -56,15 +56,21 @@ pub(super) fn nth_by_sorting(
     mut n: u64,
 ) -> Result<Option<Bound>, Fault> {
     let segments = segments(connection, &keyed.key, range)?;
-    let query = keyed.in_order(&keyed.key.bound(""), filter);
     for (index, segment) in segments.iter().enumerate() {
-        let sql = keyed.fill(&query, BatchRows::Range(segment)) + " LIMIT 1 OFFSET :offset";
-        if let Some(bound) = connection.bound(&sql, &RangeAndOffset { range, offset: (n - 1).into() })? {
-            return Ok(Some(bound));
+        let sql = |keyed: &KeyedSource| {
+            keyed.fill(&keyed.in_order(&keyed.key.bound(""), filter), BatchRows::Range(segment))
+                + " LIMIT 1 OFFSET :offset"
+        };
+        let params = RangeAndOffset { range, offset: (n - 1).into() };
+        let bound = match filter {
+            None => shards::query(connection, keyed, range, sql, &params, keyed.key.parts.len())?.pop().map(Bound),
+            Some(_) => connection.bound(&sql(keyed), &params)?,
+        };
+        if bound.is_some() {
+            return Ok(bound);
         }
         if index + 1 < segments.len() {
-            let count = keyed.fill(&keyed.select("count(*)", filter), BatchRows::Range(segment));
-            let passed: u64 = connection.value(&count, range)?;
+            let passed = count_segment(connection, keyed, filter, range, segment)?;
             // Rows may have been added since the look above.
             n = n.saturating_sub(passed).max(1);
         }
@@ -128,10 +134,25 @@ pub fn count(
     range: &KeyRange,
 ) -> Result<u64, Fault> {
     let mut rows = 0;
-    for query in statements(connection, keyed, &keyed.select("count(*)", filter), range)? {
-        rows += connection.value::<u64>(&query, range)?;
+    for segment in segments(connection, &keyed.key, range)? {
+        rows += count_segment(connection, keyed, filter, range, &segment)?;
     }
     Ok(rows)
+}
+
+fn count_segment(
+    connection: &mut dyn Connection,
+    keyed: &KeyedSource,
+    filter: Option<&str>,
+    range: &KeyRange,
+    segment: &Segment,
+) -> Result<u64, Fault> {
+    let sql = |keyed: &KeyedSource| keyed.fill(&keyed.select("count(*)", filter), BatchRows::Range(segment));
+    if filter.is_some() || range.shard.is_none() {
+        return connection.value(&sql(keyed), range);
+    }
+    let count = shards::query(connection, keyed, range, sql, range, 1)?.concat().pop();
+    Ok(count.and_then(|count| count.int()).unwrap_or(0) as u64)
 }
 
 /// Those of some positions that lie in a range and before its end, in order and without repeats.

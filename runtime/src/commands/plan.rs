@@ -67,8 +67,8 @@ impl Compiled<'_> {
         self.stored_steps.is_some()
     }
 
-    /// With `is_open_ended`, a step's last chunk takes in the rows that earlier steps will add.
-    pub fn plan(&self, engine: &dyn Engine, request: &Request, is_open_ended: bool) -> Result<JobPlan, Error> {
+    /// For a script, a step's last chunk takes in the rows that earlier steps will add.
+    pub fn plan(&self, engine: &dyn Engine, request: &Request, is_for_script: bool) -> Result<JobPlan, Error> {
         let engine = &*engine.for_job(&request.job.name, Some(request.job))?;
         let connection = &mut *engine.connect(&Setup::for_job(request, &self.rendered, &self.now))?;
         let mut plans = Vec::new();
@@ -87,7 +87,12 @@ impl Compiled<'_> {
             let mut plan = match self.stored_steps.as_ref().map(|steps| &steps[index]) {
                 Some(record) if record.state == StepState::Started => what_is_left(connection, record, chunked)?,
                 _ => {
-                    let degree = request.degree(step.pacing.degree);
+                    let degree = request.degree(step);
+                    // A script has no route.
+                    let chunked = &ChunkedStep {
+                        follows_shards: chunked.follows_shards && !is_for_script,
+                        ..ChunkedStep::clone(chunked)
+                    };
                     if step.is_foreseen || self.is_source_changed_earlier(index, chunked) {
                         // Where its rows are now says nothing of where they will be.
                         let whole = ChunkedStep {
@@ -99,7 +104,7 @@ impl Compiled<'_> {
                         provisional_plan(
                             new_plan(engine, connection, &whole, &step.pacing, degree),
                             chunked,
-                            is_open_ended,
+                            is_for_script,
                         )?
                     } else {
                         new_plan(engine, connection, chunked, &step.pacing, degree)?
@@ -166,7 +171,7 @@ fn what_is_left(
     chunked: &ChunkedStep,
 ) -> Result<StepPlan, Fault> {
     let chunks = chunks::of_step(connection, record.id)?;
-    chunks::verify_partitions(&chunks, &chunked.keyed.table)?;
+    chunks::verify_places(&chunks, chunked)?;
     let mut left = Vec::new();
     for chunk in chunks.iter().filter(|chunk| !chunk.state.has_ended()) {
         left.push(Chunk {

@@ -263,7 +263,11 @@ fn record_ending(engine: &dyn Engine, run: &RunRecord, ending: &Ending) -> Resul
     };
     // The word "stopped" is not worth keeping the user waiting for a lock.
     let setup = Setup::of(if state == RunState::Done { Purpose::General } else { Purpose::Brief });
-    engine.connect(&setup)?.in_transaction(Access::Records, |connection| {
+    let mut connection = engine.connect(&setup)?;
+    if state == RunState::Done {
+        connection.check_commits()?;
+    }
+    connection.in_transaction(Access::Records, |connection| {
         for step in &run.steps {
             let stored = steps::progress(connection, step.id)?;
             if stored.revision != step.revision {

@@ -62,6 +62,11 @@ impl<'a> StepConnection<'a> {
         StepTransaction::begin(self.run, self.step, &mut *self.connection, &mut *self.schema, &mut *self.keys, ddl)
     }
 
+    /// See [`RunContext::wait_for_commits`].
+    pub fn wait_for_commits(&mut self) -> Result<(), Fault> {
+        self.run.wait_for_commits(&mut *self.connection)
+    }
+
     /// See [`RunContext::verify_progress`].
     pub fn verify_progress(&mut self) -> Result<StoredProgress, Fault> {
         self.run.verify_progress(self.step, &mut *self.connection)

@@ -21,7 +21,7 @@ use crate::base::{Event, Failure, Fault, FaultKind, Request};
 use crate::db::Connection;
 use crate::engine::live::Control;
 use crate::engine::{Engine, SchemaScope};
-use crate::pace::throttle;
+use crate::pace::{WAITING_PAUSE, throttle};
 use crate::records::runs::RunRecord;
 use crate::records::steps::StoredProgress;
 use crate::records::{self, StepId};
@@ -151,6 +151,17 @@ impl<'a> RunContext<'a> {
         Ok(())
     }
 
+    /// On a cluster, waits until all that has been committed so far is committed on every node, and so can be read.
+    pub fn wait_for_commits(&self, connection: &mut dyn Connection) -> Result<(), Fault> {
+        loop {
+            match connection.check_commits() {
+                Err(fault) if fault.kind == FaultKind::Waiting => self.waits.wait_for(fault.message),
+                result => return result,
+            }
+            self.sleep(WAITING_PAUSE)?;
+        }
+    }
+
     /// What `pause` and `tune` have asked for.
     pub fn control(&self) -> Control {
         lock(&self.command.control).clone()
@@ -165,7 +176,7 @@ impl<'a> RunContext<'a> {
 
     /// How many workers a step may have now.
     pub fn degree(&self, step: &Step) -> usize {
-        self.control().degree.unwrap_or_else(|| self.request.degree(step.pacing.degree))
+        self.control().degree.unwrap_or_else(|| self.request.degree(step))
     }
 
     /// How long a transaction of a step should hold its locks now.

@@ -1,5 +1,6 @@
 //! What the workers of one step share.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
@@ -59,8 +60,8 @@ pub struct StartedStep {
     pub seen: Mutex<SeenProgress>,
     /// Present if workers search for the matching rows before they cut a batch.
     pub search_method: Option<SearchMethod>,
-    /// All the matches of a step with one chunk, if they were found when it was planned. Its worker takes them.
-    pub first_matches: Mutex<Option<Found>>,
+    /// By their numbers, all the matches of the chunks, if they were found when the step started. Each one's worker takes them.
+    pub first_matches: Mutex<HashMap<usize, Found>>,
     /// Whether a second worker has nothing to do.
     pub is_serial: bool,
     pub since: Instant,
@@ -71,6 +72,8 @@ pub enum SearchMethod {
     /// They read their chunks ahead of a single writer.
     Walking,
     Index,
+    /// They read the keys of their shards, without which no batch could be kept to one.
+    Shard,
 }
 
 impl<'a> StepContext<'a> {

@@ -62,6 +62,8 @@ pub struct StepLayout {
 pub struct ChunkLayout {
     pub wave: usize,
     pub has_ended: bool,
+    /// The node that has its shard, if it lies in one.
+    pub node: Option<i64>,
     /// Since the epoch.
     pub started_at: Option<Duration>,
 }

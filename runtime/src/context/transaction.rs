@@ -91,7 +91,10 @@ impl<'t> StepTransaction<'t> {
             self.step.has_met_new_schema.store(true, Relaxed);
             return Err(FaultKind::CutAgain.fault(changed.message));
         }
-        self.transaction.commit()?;
+        self.transaction.commit_and_then(|connection| {
+            let is_in_doubt = connection.cluster()?.is_some_and(|cluster| cluster.is_commit_in_doubt());
+            if is_in_doubt { self.run.wait_for_commits(connection) } else { Ok(()) }
+        })?;
         self.run.has_committed.store(true, Relaxed);
         self.run.waits.end_if(|wait| !wait.is_throttle);
         Ok(())

@@ -9,7 +9,7 @@ use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::generate::TempTable;
 
 use super::row::convert;
-use super::{Access, FromValue, Params, Row};
+use super::{Access, Cluster, FromValue, Params, Row};
 use crate::base::Fault;
 
 /// How long a transaction holds its locks where nothing else is known: long enough for the commit's cost not to count.
@@ -114,6 +114,9 @@ pub trait ServerSession {
 
     /// Gathers statistics on a table of rowmill's own that has just been filled.
     fn analyze(&mut self, table: &str) -> Result<(), Fault>;
+
+    /// Absent unless the server is a node of a cluster.
+    fn cluster(&mut self) -> Result<Option<&mut dyn Cluster>, Fault>;
 }
 
 impl dyn Connection + '_ {

@@ -47,7 +47,7 @@ impl Params for RangeAndKeys<'_> {
 }
 
 /// The text of a PostgreSQL array. Its server gives all values as text.
-fn array<'v>(values: impl Iterator<Item = &'v Value>) -> Value {
+pub fn array<'v>(values: impl Iterator<Item = &'v Value>) -> Value {
     let item = |value: &Value| match value.text() {
         Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
         None => value.to_string(),

@@ -30,6 +30,10 @@ pub struct Setup {
     pub has_triggers_off: bool,
     /// On SQLite, whether each commit must be on the disk before another file is changed.
     pub is_durable: bool,
+    /// On Citus, whether a statement takes only one connection to each node.
+    pub is_sequential: bool,
+    /// The tables that its step is known to write.
+    pub written_tables: Vec<String>,
     /// The job's own settings.
     pub settings: Vec<Setting>,
     /// The names of the other settings that must not change under a run.

@@ -35,10 +35,15 @@ impl<'c> Transaction<'c> {
         self.connection
     }
 
-    pub fn commit(mut self) -> Result<(), Fault> {
+    pub fn commit(self) -> Result<(), Fault> {
+        self.commit_and_then(|_| Ok(()))
+    }
+
+    /// Commits, and has some more work done on the connection.
+    pub fn commit_and_then(mut self, work: impl FnOnce(&mut dyn Connection) -> Result<(), Fault>) -> Result<(), Fault> {
         self.connection.commit()?;
         self.has_committed = true;
-        Ok(())
+        work(self.connection)
     }
 }
 

@@ -69,4 +69,5 @@ SELECT name, 'update', 'table', 'delete insert' FROM relation WHERE relkind = 'p
 UNION ALL
 SELECT word, NULL, 'event trigger', f.call
 FROM pg_event_trigger JOIN routine f ON f.oid = evtfoid, unnest('{create,alter,drop,grant,revoke,refresh}'::text[]) AS word
-WHERE evtenabled <> 'D'
+-- What Citus's own does on the other nodes is part of the transaction.
+WHERE evtenabled <> 'D' AND evtfoid IS DISTINCT FROM to_regproc('pg_catalog.citus_drop_trigger')

@@ -32,6 +32,7 @@ pub trait UndoSupport {
     fn begin_capture(
         &self,
         connection: &mut dyn Connection,
+        job: &str,
         step: StepId,
         capture: &Capture,
     ) -> Result<Vec<i64>, Fault>;

@@ -12,6 +12,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::distribution::is_route_parameter;
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::sql::lexer::TokenKind;
 
@@ -78,10 +79,9 @@ impl<'a> ProcessPool<'a> {
     /// Has the program answer a batch, unless that is empty. `writes` are the statements that the output is for.
     pub fn run(&self, writes: &[String], dialect: Dialect, input: &Input) -> Result<Output, Fault> {
         let Program { pipe, folder, .. } = self.program;
-        let parameters = writes
-            .iter()
-            .flat_map(|sql| dialect.tokens(sql))
-            .filter(|token| token.kind == TokenKind::Parameter && token.text != ":now");
+        let parameters = writes.iter().flat_map(|sql| dialect.tokens(sql)).filter(|token| {
+            token.kind == TokenKind::Parameter && token.text != ":now" && !is_route_parameter(token.text)
+        });
         let mut lines = input.json_lines()?;
         let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
         if lines.is_empty() {

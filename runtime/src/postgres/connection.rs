@@ -6,17 +6,19 @@ use std::time::Duration;
 
 use rowmill_compiler::base::value::Value;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::generate::TempTable;
+use rowmill_compiler::generate::{TempTable, undo};
 use rowmill_compiler::job::setting::Setting;
 
 use super::blockers::BlockerWatch;
+use super::citus::{self, CitusState};
 use super::session::Response;
 use super::session_pool::PooledSession;
 use super::temp_tables::TempTables;
 use super::{record_tables, settings};
 use crate::base::{Fault, FaultKind};
 use crate::db::{
-    Access, CommitHook, Connection, DEFAULT_HOLD, Params, ResultColumn, Row, RowHandler, ServerSession, params,
+    Access, Cluster, CommitHook, Connection, DEFAULT_HOLD, Params, ResultColumn, Row, RowHandler, ServerSession, Setup,
+    params,
 };
 use crate::records::objects::StepTable;
 
@@ -33,7 +35,7 @@ const KEEPALIVES: [&str; 3] = [
     "SET LOCAL tcp_user_timeout = '15s'",
 ];
 /// With a short wait for locks, the application never queues behind a statement of ours for long.
-const SHORT_LOCK_WAIT: &str = "SET LOCAL lock_timeout = '250ms'";
+const LOCK_WAIT: &str = "250ms";
 /// The session's own limit on a statement, or NULL. rowmill's is never longer.
 const TIMEOUT_MILLIS: &str = "nullif(CAST(extract(epoch FROM CAST(pg_catalog.current_setting('statement_timeout') AS interval)) * 1000 AS int), 0)";
 /// The commit that says that a run has finished must outlast a crash of the server, and so must all before it.
@@ -48,10 +50,9 @@ pub struct PostgresConnection {
     pub(super) session: PooledSession,
     /// The schema of the job's records.
     pub(super) records_schema: String,
-    /// The value of `:now`.
-    now: Value,
-    /// Those of the job's own settings that each transaction is given.
-    settings: Vec<Setting>,
+    /// Its settings are those that each transaction is given.
+    pub(super) setup: Setup,
+    pub(super) citus: CitusState,
     output: SessionOutput,
     uses_exact_output: bool,
     uses_login_role: bool,
@@ -77,18 +78,12 @@ enum SessionOutput {
 }
 
 impl PostgresConnection {
-    pub fn new(
-        session: PooledSession,
-        records_schema: &str,
-        now: &str,
-        settings: Vec<Setting>,
-        hook: Option<CommitHook>,
-    ) -> Self {
+    pub fn new(session: PooledSession, records_schema: &str, setup: Setup, hook: Option<CommitHook>) -> Self {
         Self {
             session,
             records_schema: records_schema.to_owned(),
-            now: now.into(),
-            settings,
+            setup,
+            citus: CitusState::default(),
             output: SessionOutput::Unknown,
             uses_exact_output: false,
             uses_login_role: false,
@@ -108,21 +103,64 @@ impl PostgresConnection {
 
     /// Gives the job's settings to the next statement's transaction.
     pub fn queue_settings(&mut self) {
-        if let Some(statement) = settings::statement(&self.settings) {
+        if let Some(statement) = settings::statement(&self.setup.settings) {
             self.session.queue(statement);
         }
     }
 
     fn setting(&self, name: &str) -> Option<&Setting> {
-        self.settings.iter().rfind(|setting| setting.name == name)
+        self.setup.settings.iter().rfind(|setting| setting.name == name)
     }
 
     /// A statement as the server gets it: with the schema of the records, and with literals for its parameters.
-    fn expand(&self, sql: &str, params: &dyn Params) -> String {
-        DIALECT.with_literals(&record_tables::qualified(sql, &self.records_schema), |name| {
-            let value = if name == ":now" { Some(&self.now) } else { params.get(name) };
-            value.map(|value| DIALECT.literal(value))
+    pub(super) fn expand(&self, sql: &str, params: &dyn Params) -> String {
+        DIALECT.with_literals(&record_tables::qualified(sql, &self.records_schema), |name| match name {
+            ":now" => Some(DIALECT.string(&self.setup.now)),
+            _ => self.citus.transaction.route.literal(name).or_else(|| Some(DIALECT.literal(params.get(name)?))),
         })
+    }
+
+    /// Runs a statement, along with those that save its changes where no trigger can.
+    fn send_statement(&mut self, sql: &str, params: &dyn Params) -> Result<Response, Fault> {
+        let Some(saving) = undo::saving_statements(&self.citus.transaction.saved_tables, sql) else {
+            return self.send(&self.expand(sql, params));
+        };
+        if let Some(before) = &saving.before {
+            self.send(&self.expand(before, params))?;
+        }
+        let response = self.send(&self.expand(&saving.statement, params))?;
+        self.send(&self.expand(&saving.after.join(";\n"), params))?;
+        Ok(response)
+    }
+
+    pub(super) fn make_commit_durable(&mut self) {
+        self.session.queue(DURABLE_COMMIT);
+    }
+
+    pub(super) fn is_in_transaction(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Follows the `BEGIN` and the settings of a transaction that writes.
+    fn begin_write(&mut self, has_citus: bool) -> Result<(), Fault> {
+        self.allow_idle_transaction(false);
+        if has_citus {
+            citus::begin_write(self, &self.set_lock_timeout())?;
+        }
+        self.watch_for_blockers()
+    }
+
+    fn commit_write(&mut self) -> Result<(), Fault> {
+        if citus::is_installed(self)? {
+            citus::prepare_commit(self)?;
+        }
+        self.run_hook()?;
+        let warnings = self.session.warning_count();
+        self.end_transaction("COMMIT")?;
+        self.citus.is_commit_in_doubt = self.session.warning_count() != warnings;
+        self.temp_tables.note_commit();
+        self.blockers = None;
+        self.run_hook()
     }
 
     /// Runs statements under the settings that they need, and leaves those of the transaction as they were.
@@ -130,7 +168,7 @@ impl PostgresConnection {
         let mut sql = Cow::Borrowed(sql);
         let mut restore = Vec::new();
         let restore_output = if self.uses_exact_output { self.restore_output_statement()? } else { None };
-        let is_in_transaction = !self.open.is_empty();
+        let is_in_transaction = self.is_in_transaction();
         if !is_in_transaction {
             self.queue_settings();
         }
@@ -149,13 +187,13 @@ impl PostgresConnection {
             self.session.queue("SET LOCAL role TO DEFAULT");
             restore.extend(settings::statement(&[role]));
         }
-        let response = self.session.send(&sql);
+        let response = citus::send(self, &sql);
         if response.is_err() {
             self.is_aborted = is_in_transaction;
         } else if is_in_transaction {
             self.session.queue_all(restore);
         }
-        response.map_err(|fault| self.with_blocker(fault))
+        response.map_err(|fault| self.with_blocker(self.citus.transaction.route.explain(fault)))
     }
 
     fn with_blocker(&mut self, fault: Fault) -> Fault {
@@ -166,15 +204,19 @@ impl PostgresConnection {
         Fault { blocker: blockers.take_blocker(), ..fault }
     }
 
+    /// The statement for the job's own limit on the wait for a lock, or else for rowmill's.
+    fn set_lock_timeout(&self) -> String {
+        let timeout = self.setting("lock_timeout").map_or(LOCK_WAIT, |own| &own.value);
+        format!("SET LOCAL lock_timeout = {}", DIALECT.string(timeout))
+    }
+
     /// Has the transaction that is beginning watched, if the one before has given up on a lock.
     fn watch_for_blockers(&mut self) -> Result<(), Fault> {
         if self.blockers.is_none() {
             return Ok(());
         }
         let backend = self.as_dyn().value("SELECT pg_backend_pid()", params![])?;
-        let restore = self.setting("lock_timeout").map_or(SHORT_LOCK_WAIT.to_owned(), |own| {
-            format!("SET LOCAL lock_timeout = {}", DIALECT.string(&own.value))
-        });
+        let restore = self.set_lock_timeout();
         if let Some(blockers) = &self.blockers {
             blockers.watch(Some(backend));
             self.session.queue_all(blockers.past_autovacuum(&restore));
@@ -184,6 +226,7 @@ impl PostgresConnection {
 
     fn note_end_of_transaction(&mut self) {
         self.session.clear_queue();
+        self.citus.transaction = Default::default();
         self.session.set_holds_locks(false);
         if let Some(blockers) = &self.blockers {
             blockers.watch(None);
@@ -217,12 +260,6 @@ impl PostgresConnection {
         }
         Ok(())
     }
-
-    /// A read leaves neither temporary tables nor locks behind.
-    fn end_read(&mut self, sql: &str) -> Result<(), Fault> {
-        self.temp_tables.note_rollback();
-        self.end_transaction(sql)
-    }
 }
 
 impl Drop for PostgresConnection {
@@ -241,7 +278,7 @@ impl Connection for PostgresConnection {
     }
 
     fn run(&mut self, sql: &str, params: &dyn Params, on_row: RowHandler) -> Result<u64, Fault> {
-        let Response { result, changed } = self.send(&self.expand(sql, params))?;
+        let Response { result, changed } = self.send_statement(sql, params)?;
         for values in &result.rows {
             if on_row(Row { columns: &result.columns, values }).is_break() {
                 break;
@@ -256,10 +293,16 @@ impl Connection for PostgresConnection {
         values: &mut dyn Iterator<Item = &dyn Params>,
     ) -> Result<u64, Fault> {
         let mut expanded = Vec::new();
-        for params in values {
-            expanded.extend(statements.iter().map(|sql| self.expand(sql, params)));
-        }
         let mut changed = 0;
+        for params in values {
+            for sql in statements {
+                if self.citus.transaction.saved_tables.is_empty() {
+                    expanded.push(self.expand(sql, params));
+                } else {
+                    changed += self.send_statement(sql, params)?.changed;
+                }
+            }
+        }
         for statements in expanded.chunks(AT_ONCE) {
             changed += self.send(&statements.join(";\n"))?.changed;
         }
@@ -318,12 +361,20 @@ impl Connection for PostgresConnection {
         const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
         const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ";
         let is_nested = !self.open.is_empty();
+        let has_citus = access != Access::Read && citus::is_installed(self)?;
+        if has_citus && access == Access::Write {
+            citus::prepare_writes(self)?;
+        }
         match access {
-            Access::Read if is_nested => self.session.queue("SAVEPOINT rowmill"),
+            Access::Read if is_nested => {
+                self.temp_tables.note_nested_read();
+                self.session.queue("SAVEPOINT rowmill");
+            }
             Access::Read => self.session.queue(BEGIN_SNAPSHOT),
             Access::Write => {
                 let begin = if std::mem::take(&mut self.uses_one_snapshot) { BEGIN_SNAPSHOT } else { BEGIN_WRITE };
-                self.session.queue_all([begin, SHORT_LOCK_WAIT, "SET LOCAL jit = off"]);
+                let set_lock_timeout = self.set_lock_timeout();
+                self.session.queue_all([begin, &set_lock_timeout, "SET LOCAL jit = off"]);
             }
             Access::Records => {
                 self.session.queue_all([BEGIN_WRITE, "SET LOCAL lock_timeout = '30s'"]);
@@ -337,11 +388,13 @@ impl Connection for PostgresConnection {
         self.open.push(access);
         match access {
             Access::Read => {}
-            Access::Write => {
-                self.allow_idle_transaction(false);
-                self.watch_for_blockers().inspect_err(|_| self.rollback())?;
+            Access::Write => self.begin_write(has_citus).inspect_err(|_| self.rollback())?,
+            Access::Records => {
+                self.make_commit_durable();
+                if has_citus {
+                    self.session.queue(citus::KEEP_TABLES_LOCAL);
+                }
             }
-            Access::Records => self.session.queue(DURABLE_COMMIT),
         }
         Ok(())
     }
@@ -350,16 +403,17 @@ impl Connection for PostgresConnection {
         if self.is_aborted {
             return Err(FaultKind::Transient.fault("the transaction has ended by itself"));
         }
+        // A read leaves neither temporary tables nor locks behind.
         match self.open.as_slice() {
-            [_, _] => self.end_read("ROLLBACK TO rowmill; RELEASE rowmill"),
-            [Access::Read] => self.end_read("ROLLBACK"),
-            _ => {
-                self.run_hook()?;
-                self.end_transaction("COMMIT")?;
-                self.temp_tables.note_commit();
-                self.blockers = None;
-                self.run_hook()
+            [_, _] => {
+                self.temp_tables.note_end_of_nested_read();
+                self.end_transaction("ROLLBACK TO rowmill; RELEASE rowmill")
             }
+            [Access::Read] => {
+                self.temp_tables.note_rollback();
+                self.end_transaction("ROLLBACK")
+            }
+            _ => self.commit_write(),
         }
     }
 
@@ -464,5 +518,9 @@ impl ServerSession for PostgresConnection {
         }
         self.session.queue(sql);
         Ok(())
+    }
+
+    fn cluster(&mut self) -> Result<Option<&mut dyn Cluster>, Fault> {
+        Ok(if citus::is_installed(self)? { Some(self) } else { None })
     }
 }

@@ -1,4 +1,4 @@
-//! Moves rows within the database, by one statement that copies exactly what it deletes.
+//! Moves rows within the database, so that it copies exactly what it deletes.
 
 use rowmill_compiler::generate::{Move, MovedTable};
 
@@ -21,7 +21,12 @@ impl MoveDestination for SameDatabase {
     }
 
     fn move_rows(&self, source: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
-        source.execute_all(action.lock_statements())?;
+        for lock in action.lock_statements() {
+            source.in_each_shard(|source| source.execute(&lock, params![]))?;
+        }
+        if !action.takes_single_statement() {
+            return copy_and_delete(source, action);
+        }
         let count_moved = |counts: Row| {
             let mut moved = 0;
             for (index, table) in action.tables.iter().enumerate() {
@@ -34,6 +39,18 @@ impl MoveDestination for SameDatabase {
         };
         Ok(source.map_rows(&action.single_statement(), params![], count_moved)?.iter().sum())
     }
+}
+
+/// For rows that are all locked.
+fn copy_and_delete(connection: &mut dyn Connection, action: &Move) -> Result<u64, Fault> {
+    let mut copied = Vec::new();
+    for table in &action.tables {
+        copied.push(connection.execute(&table.copy(), params![])?);
+    }
+    for (table, copied) in action.tables.iter().zip(&copied).rev() {
+        check_moved_rows(table, *copied, connection.execute(&table.delete(), params![])?)?;
+    }
+    Ok(copied.iter().sum())
 }
 
 fn destination_exists(connection: &mut dyn Connection, table: &MovedTable) -> Result<bool, Fault> {

@@ -25,7 +25,8 @@ use super::schema_watcher::PostgresSchemaWatcher;
 use super::session::Session;
 use super::session_pool::{PooledSession, SessionPool};
 use super::{
-    description, environment, layout, privileges, record_sets, record_tables, settings, shared_database, split_points,
+    citus, description, environment, layout, privileges, record_sets, record_tables, settings, shared_database,
+    split_points,
 };
 use crate::base::mutex::lock;
 use crate::base::{Error, Fault};
@@ -85,7 +86,12 @@ impl Postgres {
 
     fn open_connection(&self, setup: &Setup) -> Result<PostgresConnection, Fault> {
         let connection = |session, settings| {
-            PostgresConnection::new(session, &self.records_schema, &setup.now, settings, self.hook.clone())
+            PostgresConnection::new(
+                session,
+                &self.records_schema,
+                Setup { settings, ..setup.clone() },
+                self.hook.clone(),
+            )
         };
         let Some(interrupt) = setup.interrupt.clone() else {
             return Ok(connection(self.pool.borrow(&self.address)?, setup.settings.clone()));
@@ -151,6 +157,9 @@ impl RecordStore for Postgres {
 
     fn create_table(&self, connection: &mut dyn Connection, name: &str, definitions: &str) -> Result<(), Fault> {
         let job_role = connection.server_session().and_then(|session| session.job_role());
+        if connection.cluster()?.is_some() {
+            connection.execute_all([citus::KEEP_TABLES_LOCAL])?;
+        }
         connection.with_login_role(|connection| {
             // A table with no key takes no UPDATE or DELETE once it is published.
             connection.execute_all([format!(

@@ -3,7 +3,7 @@
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::dialect::Dialect;
 
-use super::{privileges, publication, record_sets};
+use super::{citus, privileges, publication, record_sets};
 use crate::base::{Error, FaultKind};
 use crate::db::{Connection, params};
 use crate::engine::PlannedRun;
@@ -22,6 +22,7 @@ pub fn check_settings(connection: &mut dyn Connection) -> Result<(), Error> {
 
 /// Refuses a role that can neither use the records in a schema nor make them.
 pub fn check_records(connection: &mut dyn Connection, records_schema: &str) -> Result<(), Error> {
+    citus::check_records(connection, records_schema)?;
     let schema = Dialect::Postgres.ident(records_schema);
     if let Some(set) = record_sets::all(connection)?.iter().find(|set| set.schema == records_schema) {
         if set.is_readable {

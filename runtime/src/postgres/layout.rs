@@ -47,8 +47,9 @@ pub fn read(
     search: Option<&RowSearch>,
 ) -> Result<SourceLayout, Fault> {
     let table = &keyed.table;
-    if table.is_distributed {
-        return Ok(SourceLayout::default());
+    // Its pages are on other nodes, and it is taken to have many.
+    if table.is_distributed() {
+        return Ok(SourceLayout { pages: FEW_PAGES, ..SourceLayout::default() });
     }
     let mut relations = relations(connection, table)?;
     let all_partitions = partitions(table, &relations).map_or(0, |partitions| partitions.len());

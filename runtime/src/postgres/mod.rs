@@ -7,6 +7,7 @@ mod address;
 mod blockers;
 mod catalog;
 mod change_counter;
+mod citus;
 mod connection;
 mod description;
 mod destination;

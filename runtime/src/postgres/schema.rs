@@ -14,6 +14,7 @@ use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::citus::{self, DistributedTable};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, params};
 
@@ -29,9 +30,9 @@ pub type FunctionsByOid = HashMap<i64, Arc<Function>>;
 /// The application's tables and views.
 pub fn relations(connection: &mut dyn Connection) -> Result<Vec<Relation>, Fault> {
     let mut relations = relations_where(connection, "n.nspname !~ '^(pg_|information_schema$)'")?;
-    let distributed = distributed_tables(connection)?;
+    let distributed = citus::tables(connection)?;
     for relation in &mut relations {
-        relation.is_distributed = distributed.contains(&relation.oid);
+        relation.distributed = distributed.iter().find(|table| table.oid == relation.oid).cloned();
     }
     Ok(relations)
 }
@@ -64,16 +65,6 @@ pub fn json_rows<T: DeserializeOwned>(connection: &mut dyn Connection, query: &s
     connection.rows(query, params![])?.iter().map(|row| read(row[0].text())).collect()
 }
 
-/// The oids of the tables that Citus spreads over several servers.
-fn distributed_tables(connection: &mut dyn Connection) -> Result<Vec<i64>, Fault> {
-    let has_citus = connection.row("SELECT 1 WHERE to_regclass('pg_dist_partition') IS NOT NULL", params![])?.is_some();
-    if !has_citus {
-        return Ok(Vec::new());
-    }
-    let rows = connection.rows("SELECT logicalrelid::oid FROM pg_dist_partition WHERE partmethod <> 'n'", params![])?;
-    Ok(rows.iter().filter_map(|row| row[0].int()).collect())
-}
-
 /// For each oid, a table that has only its name and its ancestors. That is all that a foreign key needs of its parent.
 fn names_with_ancestors(relations: &[Relation]) -> HashMap<i64, Table> {
     let mut names: HashMap<_, _> = relations.iter().map(|relation| (relation.oid, relation.name_only())).collect();
@@ -91,8 +82,8 @@ pub struct Relation {
     pub schema: String,
     pub name: String,
     pub is_visible: bool,
-    #[serde(default)]
-    is_distributed: bool,
+    #[serde(skip)]
+    distributed: Option<DistributedTable>,
     view: Option<String>,
     refreshed_by: Option<String>,
     has_row_security: bool,
@@ -168,7 +159,6 @@ impl Relation {
             routines: self.routines.into_iter().map(|routine| routine.into_routine(functions)).collect(),
             idle_triggers: self.idle_triggers,
             unvalidated_constraints: self.unvalidated_constraints,
-            is_distributed: self.is_distributed,
             refreshed_by: self.refreshed_by,
             has_row_security: self.has_row_security,
             row_security: self.row_security,
@@ -180,6 +170,12 @@ impl Relation {
             has_view_options: self.has_view_options,
             ..names[&self.oid].clone()
         };
+        if let Some(DistributedTable { column: name, distribution, .. }) = self.distributed {
+            table.distribution = Some(distribution);
+            for column in &mut table.columns {
+                column.is_distribution_column = Some(&column.name) == name.as_ref();
+            }
+        }
         table.indexes = self.indexes.into_iter().map(|index| index.into_index(&table)).collect();
         append_row_key_to_indexes(&mut table);
         table

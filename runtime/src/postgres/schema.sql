@@ -170,6 +170,8 @@ SELECT json_build_object(
       -- An oid below 16384 is that of something built in.
       WHERE NOT (tgisinternal AND tgfoid < 16384 AND tgconstraint <> 0) AND tgenabled::text IN (TABLE firing_mode)
         AND tgrelid = ANY (c.oid || below.descendants) AND tgname !~ '^rowmill_'
+        -- This one is only how Citus empties the shards.
+        AND tgfoid IS DISTINCT FROM to_regproc('pg_catalog.citus_truncate_trigger')
       UNION
       SELECT rulename, NULL, '', NULL, pg_get_ruledef(r.oid), true, false, false, ev_type = '3', ev_type = '2', ev_type = '4', false, '{}'
       FROM pg_rewrite r WHERE ev_class = c.oid AND ev_type <> '1' AND ev_enabled::text IN (TABLE firing_mode)

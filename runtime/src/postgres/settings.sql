@@ -13,5 +13,5 @@ SELECT DISTINCT lower(name) FROM (
     UNION ALL SELECT pg_get_expr(polqual, polrelid) FROM pg_policy
   ) AS texts (code)
 ) AS found (name)
-WHERE name ~ '^[[:alnum:]_$]+([.][[:alnum:]_$]+)+$' AND name !~ '^(auto_explain|pg_hint_plan|pg_stat_statements|pgaudit)[.]'
+WHERE name ~ '^[[:alnum:]_$]+([.][[:alnum:]_$]+)+$' AND name !~ '^(auto_explain|citus|pg_hint_plan|pg_stat_statements|pgaudit)[.]'
 ORDER BY 1

@@ -19,7 +19,7 @@ pub fn from_sample(
     partition: Option<&SizedPartition>,
     spacing: Spacing,
 ) -> Result<Option<Vec<Bound>>, Fault> {
-    if keyed.table.is_distributed {
+    if keyed.table.is_distributed() {
         return Ok(None);
     }
     let size = "SELECT coalesce(sum(pg_relation_size(oid)), 0)::bigint / current_setting('block_size')::int FROM pg_class \

@@ -19,6 +19,8 @@ pub struct TempTables {
     committed: Vec<String>,
     /// Those that the open transaction has made for the session.
     uncommitted: Vec<String>,
+    /// How many of those it had made when a read began inside it.
+    before_nested_read: usize,
 }
 
 impl TempTables {
@@ -42,6 +44,14 @@ impl TempTables {
 
     pub fn note_rollback(&mut self) {
         self.uncommitted.clear();
+    }
+
+    pub fn note_nested_read(&mut self) {
+        self.before_nested_read = self.uncommitted.len();
+    }
+
+    pub fn note_end_of_nested_read(&mut self) {
+        self.uncommitted.truncate(self.before_nested_read);
     }
 
     /// The server would drop them some time after the connection has closed. Until then they would keep the next step

@@ -1,7 +1,7 @@
 //! Saves a step's changes with statement triggers, which act only in a transaction that says that it is the step's.
 
 use rowmill_compiler::generate::online::ObjectKind;
-use rowmill_compiler::generate::undo::{Capture, CapturedTable, LAST_ENTRY, SAVING_STEP, Undo};
+use rowmill_compiler::generate::undo::{Capture, CapturedTable, HAS_UNSAVED_ROW, LAST_ENTRY, SAVING_STEP, Undo};
 use rowmill_compiler::job::undo::{UNDO_PREFIX, batches_table, undo_name};
 
 use super::Postgres;
@@ -65,8 +65,9 @@ impl UndoSupport for Postgres {
         let mut registered: Vec<_> =
             objects::of_step(connection, step)?.into_iter().map(|registered| registered.object).collect();
         registered.retain(|object| object.kind == ObjectKind::Function && object.name.starts_with(UNDO_PREFIX));
-        let mut is_whole = registered.len() == capture.tables.len();
-        for table in &capture.tables {
+        let tables: Vec<_> = capture.tables.iter().filter(|table| !table.is_saved_by_statements()).collect();
+        let mut is_whole = registered.len() == tables.len();
+        for table in &tables {
             is_whole &= is_installed(connection, &function(table), table)?;
         }
         if is_whole {
@@ -77,7 +78,7 @@ impl UndoSupport for Postgres {
         }
         steps::set_prepared_for(connection, step, Some("saving its changes".to_owned()))?;
         let mut triggers = Vec::new();
-        for table in &capture.tables {
+        for table in tables {
             let name = function(table);
             let create = table.create_function(&name, self.records_location(), &batches_table(job));
             let revoke = format!("REVOKE ALL ON FUNCTION {name} FROM PUBLIC");
@@ -93,9 +94,22 @@ impl UndoSupport for Postgres {
     fn begin_capture(
         &self,
         connection: &mut dyn Connection,
+        job: &str,
         step: StepId,
-        _capture: &Capture,
+        capture: &Capture,
     ) -> Result<Vec<i64>, Fault> {
+        let by_statements: Vec<_> =
+            capture.tables.iter().filter(|table| table.is_saved_by_statements()).cloned().collect();
+        if !by_statements.is_empty() {
+            for table in by_statements.iter().flat_map(CapturedTable::returned_rows_tables) {
+                connection.reset_temp_table(&table)?;
+            }
+            let number_entries = CapturedTable::number_entries(self.records_location(), &batches_table(job));
+            connection.with_login_role(|connection| connection.execute_all([number_entries]))?;
+            if let Some(cluster) = connection.cluster()? {
+                cluster.save_changes(by_statements);
+            }
+        }
         connection.execute("SELECT pg_catalog.set_config(:1, :2, true)", params![SAVING_STEP, step.0.to_string()])?;
         Ok(Vec::new())
     }
@@ -108,13 +122,17 @@ impl UndoSupport for Postgres {
     ) -> Result<Vec<Entries>, Fault> {
         // A deferred trigger may write too.
         let sql = "SET CONSTRAINTS ALL IMMEDIATE; SELECT coalesce(nullif(pg_catalog.current_setting(:1, true), ''), '0'), \
-                   pg_catalog.current_setting(:2, true) <> ''";
-        let read = |row: Row| Ok((row.at::<i64>(0)?, row.at::<bool>(1)?));
-        let [(hi, true)] = connection.map_rows(sql, params![LAST_ENTRY, SAVING_STEP], read)?[..] else {
+                   pg_catalog.current_setting(:2, true) <> '', pg_catalog.current_setting(:3, true) IS NOT DISTINCT FROM 'on'";
+        let read = |row: Row| Ok((row.at::<i64>(0)?, row.at::<bool>(1)?, row.at::<bool>(2)?));
+        let settings = params![LAST_ENTRY, SAVING_STEP, HAS_UNSAVED_ROW];
+        let [(hi, true, has_unsaved_row)] = connection.map_rows(sql, settings, read)?[..] else {
             return Err(
                 FaultKind::Fatal.fault(format!("the step has reset {SAVING_STEP}, so its changes were not saved"))
             );
         };
+        if has_unsaved_row {
+            return Err(FaultKind::CutAgain.fault("a row came to match while the old values were being saved"));
+        }
         Ok(capture
             .tables
             .iter()

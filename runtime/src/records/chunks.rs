@@ -1,14 +1,14 @@
 //! One row in `rowmill_chunk` for each chunk. Its checkpoint can only be moved through
 //! [`checkpoint`](super::checkpoint).
 
-use rowmill_compiler::catalog::Table;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::generate::ChunkedStep;
 use rowmill_compiler::program::plan::Chunk;
 use serde::{Deserialize, Serialize};
 
 use super::encoding::{Record, damaged, read_all, read_one, shown, to_json, to_name};
 use super::{ChunkId, StepId};
-use crate::base::Fault;
+use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, params};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +96,7 @@ impl ChunkRecord {
                 lo: row.json("lo")?,
                 hi: row.json("hi")?,
                 partition: row.json_since_format_2("in_partition")?,
+                shard: row.json_since_format_2("in_shard")?,
             },
             going: row.json_since_format_2("going")?,
             checkpoint: row.json("reached")?,
@@ -134,9 +135,10 @@ pub fn store(connection: &mut dyn Connection, step: StepId, chunks: &[Chunk]) ->
             shown(lo),
             shown(hi),
             to_json(chunk.range.partition.as_ref()),
+            to_json(chunk.range.shard.as_ref()),
         ]);
     }
-    connection.insert("rowmill_chunk (step, chunk, wave, lo, hi, lo_shown, hi_shown, in_partition)", &rows)
+    connection.insert("rowmill_chunk (step, chunk, wave, lo, hi, lo_shown, hi_shown, in_partition, in_shard)", &rows)
 }
 
 pub fn remove_all(connection: &mut dyn Connection, step: StepId) -> Result<(), Fault> {
@@ -149,8 +151,20 @@ pub fn of_step(connection: &mut dyn Connection, step: StepId) -> Result<Vec<Chun
     read_all(connection, sql, params![step], ChunkRecord::read)
 }
 
-/// The condition of a partition goes into SQL, and the records are not to be trusted with the application's tables.
-pub fn verify_partitions(chunks: &[ChunkRecord], source: &Table) -> Result<(), Fault> {
+/// Fails unless the chunks' shards and partitions are those of the source. The condition of a partition goes into SQL, and the
+/// records are not to be trusted with the application's tables.
+pub fn verify_places(chunks: &[ChunkRecord], chunked: &ChunkedStep) -> Result<(), Fault> {
+    let source = &chunked.keyed.table;
+    let column = source.distribution_column().filter(|_| chunked.follows_shards).map(|column| &column.name);
+    if let Some(shard) =
+        chunks.iter().filter_map(|chunk| chunk.range.shard.as_ref()).find(|shard| Some(&shard.column) != column)
+    {
+        return Err(FaultKind::Fatal.fault(format!(
+            "the step began to go through `{}` shard by shard, by `{}`, and no longer can; put back what has changed, or `--abandon` the run",
+            source.sql(),
+            shard.column
+        )));
+    }
     match chunks.iter().filter_map(|chunk| chunk.range.partition.as_ref()).find(|partition| !partition.is_plain(source))
     {
         Some(partition) => Err(damaged(&format!("the bounds of `{}` do not fit `{}`", partition.name, source.sql()))),

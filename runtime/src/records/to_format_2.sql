@@ -16,6 +16,7 @@ ALTER TABLE rowmill_step ADD COLUMN phase TEXT;
 ALTER TABLE rowmill_step ADD COLUMN prepared_for TEXT;
 
 ALTER TABLE rowmill_chunk ADD COLUMN in_partition TEXT;
+ALTER TABLE rowmill_chunk ADD COLUMN in_shard TEXT;
 ALTER TABLE rowmill_chunk ADD COLUMN going TEXT;
 
 ALTER TABLE rowmill_skip ADD COLUMN has_changed BIGINT NOT NULL DEFAULT 0;

@@ -25,6 +25,7 @@ impl UndoSupport for Sqlite {
     fn begin_capture(
         &self,
         connection: &mut dyn Connection,
+        _job: &str,
         _step: StepId,
         capture: &Capture,
     ) -> Result<Vec<i64>, Fault> {

@@ -1,9 +1,10 @@
 //! The table of keys that a step saves before its first change.
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::generate::{ChunkedStep, KeyedSource, SavedKeysTable};
 
+use super::route;
 use crate::base::Fault;
 use crate::chunking::seek;
 use crate::db::{Connection, params};
@@ -132,12 +133,25 @@ impl<'a> SavedRows<'a> {
     }
 
     /// Lists for a batch the saved rows of a range that have not changed, and gives the others.
-    pub fn list_unchanged(&self, connection: &mut dyn Connection, range: &KeyRange) -> Result<LeftAlone, Fault> {
+    pub fn list_unchanged(
+        &self,
+        connection: &mut dyn Connection,
+        chunked: &ChunkedStep,
+        range: &KeyRange,
+    ) -> Result<LeftAlone, Fault> {
         let segments = seek::segments(connection, &self.keyed().key, range)?;
         for sql in segments.iter().filter_map(|segment| self.table.pull_linked(segment)) {
             connection.execute(&sql, range)?;
         }
+        route::set(connection, chunked, range, |connection| {
+            let mut values = Vec::new();
+            for query in segments.iter().filter_map(|segment| self.table.distribution_values(segment)) {
+                values.extend(connection.rows(&query, range)?.concat());
+            }
+            Ok(values)
+        })?;
         let list = |connection: &mut dyn Connection| {
+            self.copy_current_rows(connection, &segments, range)?;
             let mut listed = 0;
             for segment in &segments {
                 listed += connection.execute(&self.table.list_unchanged(segment), range)?;
@@ -159,6 +173,22 @@ impl<'a> SavedRows<'a> {
             }
         }
         Ok(LeftAlone { gone: missing.saturating_sub(changed.len() as u64), changed })
+    }
+
+    /// See [`SavedKeysTable::current_rows_table`].
+    fn copy_current_rows(
+        &self,
+        connection: &mut dyn Connection,
+        segments: &[Segment],
+        range: &KeyRange,
+    ) -> Result<(), Fault> {
+        let Some(table) = self.table.current_rows_table() else { return Ok(()) };
+        connection.reset_temp_table(&table)?;
+        for segment in segments {
+            let copy = self.table.copy_current_rows(segment);
+            connection.in_each_shard(|connection| connection.execute(&copy, range))?;
+        }
+        connection.analyze(&table.name)
     }
 
     /// Removes the saved keys of a batch, so that no big table is left to drop at the end. Those of the `changed` rows stay,

@@ -1,13 +1,14 @@
 //! Which rows a batch is for, and how its statements reach them.
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::distribution::SHARD_VALUES;
 use rowmill_compiler::catalog::key::{Bound, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, ChunkedStep, KEYS};
 
-use super::{LeftAlone, SavedRows};
+use super::{LeftAlone, SavedRows, route};
 use crate::base::Fault;
-use crate::chunking::seek;
-use crate::db::{Connection, Params, RangeAndKeys};
+use crate::chunking::{seek, shards};
+use crate::db::{Connection, Params, RangeAndKeys, array};
 
 pub struct RowSelection<'a> {
     pub chunked: &'a ChunkedStep,
@@ -20,6 +21,8 @@ pub struct RowSelection<'a> {
 pub enum RowSource<'a> {
     /// All the rows in the range.
     Range,
+    /// The same in a shard, where they are known to have these distribution values.
+    Routed(Vec<Value>),
     /// The rows with these keys, which were found beforehand. The statements test them again.
     Keys(Vec<Bound>),
     /// The rows whose saved keys are in the range, and that have not changed since.
@@ -52,8 +55,13 @@ impl RowSelection<'_> {
             left_alone: LeftAlone::default(),
         };
         connection.execute_all(self.chunked.table_lock())?;
+        self.set_route(connection)?;
         match &self.source {
-            RowSource::Range => selected.segments = Some(seek::segments(connection, &keyed.key, &self.range)?),
+            // The route takes the place of the shard.
+            RowSource::Range | RowSource::Routed(_) => {
+                let range = KeyRange { shard: None, ..self.range.clone() };
+                selected.segments = Some(seek::segments(connection, &keyed.key, &range)?);
+            }
             RowSource::Keys(keys) if matches!(keyed.listed_rows(), BatchRows::KeyArrays) => {
                 selected.listed = BatchRows::KeyArrays;
                 selected.params = RangeAndKeys::new(&self.range, keys);
@@ -71,7 +79,7 @@ impl RowSelection<'_> {
             }
             RowSource::Saved(saved) => {
                 connection.reset_temp_table(&self.chunked.keys_table())?;
-                selected.left_alone = saved.list_unchanged(connection, &self.range)?;
+                selected.left_alone = saved.list_unchanged(connection, self.chunked, &self.range)?;
                 connection.analyze(KEYS)?;
             }
         }
@@ -79,11 +87,26 @@ impl RowSelection<'_> {
             connection.reset_temp_table(table)?;
         }
         if let Some(batch) = &self.chunked.batch {
-            selected.execute(connection, &batch.fill)?;
+            connection.in_each_shard(|connection| selected.execute(connection, &batch.fill))?;
             connection.analyze(&batch.rows.table.name)?;
             selected.segments = None;
         }
         Ok(selected)
+    }
+
+    /// Saved rows set their own, once they have been brought together.
+    fn set_route(&self, connection: &mut dyn Connection) -> Result<(), Fault> {
+        if matches!(self.source, RowSource::Saved(_)) {
+            return Ok(());
+        }
+        let keyed = &self.chunked.keyed;
+        let of_row_key = |row: &Vec<Value>| Some(row[keyed.row_key.distribution_part()?].clone());
+        route::set(connection, self.chunked, &self.range, |connection| match &self.source {
+            RowSource::Routed(values) => Ok(values.clone()),
+            RowSource::Keys(keys) => Ok(keys.iter().filter_map(|key| of_row_key(&key.0)).collect()),
+            RowSource::Sample(rows) => Ok(rows.iter().filter_map(of_row_key).collect()),
+            RowSource::Range | RowSource::Saved(_) => shards::distribution_values(connection, keyed, &self.range),
+        })
     }
 }
 
@@ -97,9 +120,25 @@ impl SelectedRows<'_> {
     pub fn statements(&self, sql: &BoundedSql) -> Vec<String> {
         let keyed = &self.selection.chunked.keyed;
         match &self.segments {
-            Some(segments) => segments.iter().map(|segment| keyed.fill(sql, BatchRows::Range(segment))).collect(),
+            Some(segments) => segments.iter().map(|segment| self.for_segment(sql, segment)).collect(),
             None => vec![keyed.fill(sql, self.listed)],
         }
+    }
+
+    /// Citus takes time for each value of a route, so a segment with one distribution value is given no others.
+    fn for_segment(&self, sql: &BoundedSql, segment: &Segment) -> String {
+        let RowSelection { chunked, range, source, .. } = self.selection;
+        let keyed = &chunked.keyed;
+        let statement = keyed.fill(sql, BatchRows::Range(segment));
+        let RowSource::Routed(values) = source else { return statement };
+        let Some(only) = keyed.key.only_distribution_value(segment, range).filter(|_| !chunked.locks_rows()) else {
+            return statement;
+        };
+        let route = keyed.key.dialect.literal(&array(values.iter().find(|value| *value == only).into_iter()));
+        keyed
+            .key
+            .dialect
+            .with_literals(&statement, |name| if name == SHARD_VALUES { Some(route.clone()) } else { None })
     }
 
     /// Gives the number of rows changed.

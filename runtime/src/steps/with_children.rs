@@ -61,7 +61,7 @@ pub(super) fn delete_listed(connection: &mut dyn Connection, tree: &DeleteTree) 
 
 /// Gives the number of rows that it adds.
 pub(super) fn list(connection: &mut dyn Connection, listing: &Listing, params: &dyn Params) -> Result<u64, Fault> {
-    let listed = connection.execute(&listing.sql, params)?;
+    let listed = connection.in_each_shard(|connection| connection.execute(&listing.sql, params))?;
     connection.analyze(&listing.table)?;
     Ok(listed)
 }

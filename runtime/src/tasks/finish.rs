@@ -1,8 +1,6 @@
 //! The task of ending a chunked step: a retry of its skipped rows if that was asked for, its sweep if it has one, and its
 //! last transaction.
 
-use rowmill_compiler::catalog::key::KeyRange;
-
 use super::online::{PacedBatches, job_indexes};
 use super::runner::TaskRunner;
 use crate::base::{Event, Fault, FaultKind};
@@ -129,7 +127,8 @@ fn end_step(step: RunningStep, connection: &mut StepConnection) -> Result<TaskOu
 /// Runs a skipped row. Its record is removed in the same transaction, which is what makes that happen once.
 fn retry_skip(step: RunningStep, connection: &mut StepConnection, skip: &Skip) -> Result<(), Fault> {
     let chunk = step.started.chunks.iter().find(|chunk| chunk.number == skip.chunk);
-    let range = KeyRange { partition: chunk.and_then(|chunk| chunk.range.partition.clone()), ..skip.range.clone() };
+    let range =
+        chunk.map_or(skip.range.clone(), |chunk| chunk.range.between(skip.range.lo.clone(), skip.range.hi.clone()));
     let prepared = step.executor().prepare(connection.sql(), step.rows_in(range), &mut ReadStats::default())?;
     let mut transaction = connection.begin()?;
     if !skips::remove(transaction.connection(), step.id(), skip.id)? {

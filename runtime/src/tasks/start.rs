@@ -18,11 +18,12 @@ use crate::batch::match_search;
 use crate::chunking::approach::{self, Approach};
 use crate::chunking::matches::IndexSearch;
 use crate::chunking::planner::Planner;
+use crate::chunking::shards;
 use crate::context::{
     AttemptOutcome, ChunkLayout, SearchMethod, SeenProgress, StartedStep, StepConnection, StepContext, StepLayout,
     StepTransaction, TaskOutcome,
 };
-use crate::db::Access;
+use crate::db::{Access, PlacedShard};
 use crate::records;
 use crate::records::chunks::{self, ChunkRecord};
 use crate::records::steps::{self, StepRecord, StepState};
@@ -80,7 +81,7 @@ impl<'a> TaskRunner<'a> for StartRunner<'a> {
         if !started.record.is_done() && !set_up_saving(connection)? {
             return Ok(AttemptOutcome::End(TaskOutcome::LockedElsewhere));
         }
-        let layout = layout(connection.step, &started);
+        let layout = layout(connection, &started)?;
         connection.step.rows.store(started.chunks.iter().map(|chunk| chunk.rows).sum(), Relaxed);
         connection.step.started.get_or_init(|| started);
         Ok(AttemptOutcome::End(TaskOutcome::Started(layout)))
@@ -214,7 +215,7 @@ fn load(
     if let Some(context) = &step.chunked {
         let record = &started.record;
         let chunked = record.resumed(context.sql);
-        chunks::verify_partitions(&started.chunks, &chunked.keyed.table)?;
+        chunks::verify_places(&started.chunks, &chunked)?;
         if !record.is_done() && context.executor.open(connection.sql(), record)? {
             // A table that has just been made is news to the rules too.
             connection.verify_schema()?;
@@ -252,10 +253,16 @@ fn choose_search(
     let may_use_index =
         chunked.narrowing_search().is_some() && chunks.iter().all(|chunk| chunk.range.partition.is_none());
     let degree = connection.run.degree(connection.step.step);
-    if let Some(index_search) = index_search.filter(|search| may_use_index && search.serves(unfinished as u64)) {
+    if chunks.iter().any(|chunk| chunk.range.shard.is_some()) && chunked.saved_keys.is_none() {
+        started.search_method = Some(SearchMethod::Shard);
+        if let Some(search) = chunked.narrowing_search().filter(|_| unfinished > 0) {
+            started.first_matches =
+                Mutex::new(shards::matches_of_chunks(connection.sql(), &chunked.keyed, search, chunks)?);
+        }
+    } else if let Some(index_search) = index_search.filter(|search| may_use_index && search.serves(unfinished as u64)) {
         started.search_method = Some(SearchMethod::Index);
-        if chunks.len() == 1 {
-            started.first_matches = Mutex::new(index_search.found);
+        if let ([only], Some(found)) = (chunks.as_slice(), index_search.found) {
+            started.first_matches = Mutex::new([(only.number, found)].into());
         }
     } else if match_search::is_walk_worthwhile(connection.sql(), chunked, chunks, degree)? {
         started.search_method = Some(SearchMethod::Walking);
@@ -281,21 +288,23 @@ fn report_start(connection: &StepConnection, chunks: usize, is_serial: bool, sin
     }
 }
 
-fn layout(step: &StepContext, started: &StartedStep) -> StepLayout {
-    let Some(chunked) = &step.chunked else { return StepLayout::default() };
-    StepLayout {
-        chunks: started.chunks.iter().map(chunk_layout).collect(),
+fn layout(connection: &mut StepConnection, started: &StartedStep) -> Result<StepLayout, Fault> {
+    let Some(chunked) = &connection.step.chunked else { return Ok(StepLayout::default()) };
+    let shards = connection.sql().shards(&chunked.sql.keyed.table)?;
+    Ok(StepLayout {
+        chunks: started.chunks.iter().map(|chunk| chunk_layout(chunk, &shards)).collect(),
         last_gated_wave: started.record.last_gated_wave,
         is_serial: started.is_serial,
         is_ordered: chunked.sql.order_reason.is_some(),
-    }
+    })
 }
 
-fn chunk_layout(chunk: &ChunkRecord) -> ChunkLayout {
+fn chunk_layout(chunk: &ChunkRecord, placed: &[PlacedShard]) -> ChunkLayout {
     let since_epoch = |time: &String| time.parse::<jiff::Timestamp>().ok()?.as_duration().try_into().ok();
     ChunkLayout {
         wave: chunk.wave,
         has_ended: chunk.state.has_ended(),
+        node: chunk.range.shard.as_ref().and_then(|shard| Some(shards::containing(placed, shard)?.node)),
         started_at: chunk.started_at.as_ref().and_then(since_epoch),
     }
 }

@@ -22,11 +22,13 @@ use crate::steps::Preparation;
 pub struct Worker<'a> {
     run: &'a RunContext<'a>,
     connection: Option<StepConnection<'a>>,
+    /// Whether its next attempt may depend on what other connections have committed on a cluster.
+    must_wait_for_commits: bool,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(run: &'a RunContext) -> Self {
-        Self { run, connection: None }
+        Self { run, connection: None, must_wait_for_commits: false }
     }
 
     /// Carries out tasks until their sender is dropped.
@@ -95,6 +97,9 @@ impl<'a> Worker<'a> {
     fn attempt_until_ended(&mut self, task: Task, runner: &mut dyn TaskRunner<'a>) -> Result<TaskOutcome, Fault> {
         let step = &self.run.steps[task.step];
         let mut recovery = Recovery::new(self.run, step);
+        // Chunks that may run side by side read nothing of each other's.
+        let is_ordered = step.step.chunked().is_some_and(|chunked| chunked.order_reason.is_some());
+        self.must_wait_for_commits |= is_ordered || !matches!(task.kind, TaskKind::Chunk(_));
         loop {
             suspension::wait_until_resumed();
             self.run.check_not_stopped()?;
@@ -107,6 +112,8 @@ impl<'a> Worker<'a> {
                 }
                 Err(fault) => fault,
             };
+            // A commit that was cut short may have left its rows locked on some node.
+            self.must_wait_for_commits |= matches!(fault.kind, FaultKind::Busy | FaultKind::Transient);
             match recovery.decide(runner, fault, began) {
                 // A pragma of the first attempt would still be in force for the statements before it.
                 Decision::TryAgain
@@ -126,6 +133,10 @@ impl<'a> Worker<'a> {
     }
 
     fn attempt(&mut self, task: Task, runner: &mut dyn TaskRunner<'a>) -> Result<AttemptOutcome, Fault> {
+        if self.must_wait_for_commits {
+            self.connection_for(task)?.wait_for_commits()?;
+            self.must_wait_for_commits = false;
+        }
         let connection = self.connection_for(task)?;
         match runner.attempt(connection) {
             Err(fault) if matches!(fault.kind, FaultKind::Fatal | FaultKind::Data) => Err(connection.root_cause(fault)),

@@ -247,8 +247,4 @@ fn what_has_no_meaning_there_is_refused() {
     scene.step("source t\neach chunk { INSERT INTO u SELECT id FROM t }").run_is_refused("", "an unlogged table");
     scene.rowmill("query 'SELECT 1'").exits(2).stderr_has("use psql");
     scene.step(INCREMENT).rowmill("compile job.mill").exits(0).never_prints("warning");
-    // A stand-in for the one table by which Citus is recognised.
-    scene.sql("CREATE TABLE pg_dist_partition AS SELECT 't'::regclass AS logicalrelid, 'h' AS partmethod");
-    scene.step("source t\nmove to old").run_is_refused("", "Citus cannot do across the shards");
-    scene.step(INCREMENT).run_matches("", "UPDATE t SET n = 1");
 }

@@ -1,6 +1,6 @@
 //! Seeded tests over generated input. `ROWMILL_SEEDS=FIRST..END` runs other seeds, or more of them.
 
-mod case;
+pub mod case;
 pub mod families;
 pub mod finding;
 mod fuzz;
@@ -27,7 +27,7 @@ enum Verdict {
 }
 
 /// Runs the job to its end, with up to two stops or crashes on the way.
-fn run_with_interruptions(scene: &Scene, random: &mut fastrand::Rng) -> Result<Ending, Error> {
+pub fn run_with_interruptions(scene: &Scene, random: &mut fastrand::Rng) -> Result<Ending, Error> {
     for _ in 0..random.usize(..3) {
         let options = Options { max_chunks: Some(random.usize(1..4)), ..Options::default() };
         let crash_at = if random.bool() { random.usize(..16) } else { usize::MAX };

@@ -1,6 +1,8 @@
 //! The one builder that the tests use, so that each reads as database, job, outcome.
 
 mod backup;
+#[cfg(feature = "citus-tests")]
+pub mod cluster;
 mod database;
 mod process;
 mod schema;

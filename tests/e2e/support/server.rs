@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -12,6 +12,7 @@ const NOBODY: u32 = 65_534;
 pub struct Server {
     pub folder: PathBuf,
     pub port: u16,
+    pg_ctl: PathBuf,
     /// Stops the server and removes its folder when its input closes.
     cleanup: Child,
 }
@@ -42,7 +43,11 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 pub fn unprivileged(name: &str) -> Command {
-    let mut command = Command::new(program(name));
+    unprivileged_program(&program(name))
+}
+
+fn unprivileged_program(path: &Path) -> Command {
+    let mut command = Command::new(path);
     if is_root() {
         command.uid(NOBODY).gid(NOBODY);
     }
@@ -53,8 +58,13 @@ pub fn unprivileged(name: &str) -> Command {
 impl Server {
     /// `settings` are lines for `postgresql.conf`.
     pub fn start(settings: &str) -> Self {
+        Self::start_from(program("initdb").parent().unwrap(), settings)
+    }
+
+    /// The same, with the programs in some folder.
+    pub fn start_from(programs: &Path, settings: &str) -> Self {
         Self::initialised_by(
-            unprivileged("initdb").args([
+            unprivileged_program(&programs.join("initdb")).args([
                 "--username=postgres",
                 "--auth=trust",
                 "--no-sync",
@@ -65,17 +75,18 @@ impl Server {
         )
     }
 
-    /// `initialiser` fills a data folder.
+    /// `initialiser` fills a data folder. It lies beside the programs that then run the server.
     pub fn initialised_by(initialiser: &mut Command, settings: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("rowmill-pg").tempdir().unwrap().keep();
         let port = free_port();
+        let pg_ctl = Path::new(initialiser.get_program()).with_file_name("pg_ctl");
         if is_root() {
             std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
         let script = r#"read line; "$0" stop --pgdata="$1/data" --mode=immediate; rm -rf "$1""#;
         let cleanup = unprivileged("sh")
             .args(["-c", script])
-            .arg(program("pg_ctl"))
+            .arg(&pg_ctl)
             .arg(&folder)
             .process_group(0)
             .stdin(Stdio::piped())
@@ -83,7 +94,7 @@ impl Server {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let server = Self { folder, port, cleanup };
+        let server = Self { folder, port, pg_ctl, cleanup };
         run_to_success(initialiser.arg("--pgdata").arg(server.folder.join("data")));
         let settings =
             format!("port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\n{settings}\n");
@@ -96,7 +107,7 @@ impl Server {
     /// Runs `pg_ctl`.
     pub fn control(&self, arguments: &str) {
         run_to_success(
-            unprivileged("pg_ctl")
+            unprivileged_program(&self.pg_ctl)
                 .args(arguments.split(' '))
                 .arg("--pgdata")
                 .arg(self.folder.join("data"))

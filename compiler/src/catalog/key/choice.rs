@@ -39,8 +39,7 @@ impl Key {
 
     /// The same as [`of_rows`](Self::of_rows), or else the place where a row is stored, if that can name it. The table may gain columns for that.
     pub(crate) fn of_rows_or_storage(table: &mut Table) -> Option<Self> {
-        let has_own_storage =
-            table.dialect.has_row_positions() && table.unsafe_to_write.is_none() && !table.is_distributed;
+        let has_own_storage = table.dialect.has_row_positions() && table.unsafe_to_write.is_none();
         match Self::of_rows(table) {
             None if has_own_storage => Some(Self::of_stored_rows(table)),
             key => key,

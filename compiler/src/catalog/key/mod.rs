@@ -42,6 +42,24 @@ impl Key {
         self.parts.iter().map(|part| part.column.name.as_str())
     }
 
+    /// The position of the part that is the table's distribution column. Citus has that in every unique key.
+    pub fn distribution_part(&self) -> Option<usize> {
+        self.parts.iter().position(|part| part.column.is_distribution_column)
+    }
+
+    /// The same order within each hash of the distribution column, which comes first. A shard is then one range of it.
+    pub(crate) fn after_hash(&self) -> Self {
+        let hash = Column {
+            name: "rowmill_hash".to_owned(),
+            declared_type: "integer".to_owned(),
+            not_null: true,
+            ..Column::default()
+        };
+        let mut key = self.clone();
+        key.parts.insert(0, KeyPart::of_column(self.dialect, &hash));
+        key
+    }
+
     /// Whether bounds mean the same under both.
     pub fn has_same_order(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()

@@ -89,7 +89,7 @@ impl KeyPart {
     }
 
     /// The column as it is read into a bound. A time is read as JSON, whose text does not depend on the session.
-    pub(super) fn bound_value(&self, prefix: &str) -> String {
+    pub fn bound_value(&self, prefix: &str) -> String {
         let column = format!("{prefix}{}", self.sql());
         let is_time = ["timestamp", "date"].iter().any(|ty| self.column.declared_type.starts_with(ty));
         let is_array = self.column.declared_type.ends_with("[]");

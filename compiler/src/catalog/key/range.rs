@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Partition;
 use crate::base::value::Value;
+use crate::catalog::distribution::Shard;
 
 /// A place in a key's order: one value for each part. Only the engine compares them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,21 +38,34 @@ pub struct KeyRange {
     pub hi: Option<Bound>,
     /// Present if only the rows of one partition are meant.
     pub partition: Option<Partition>,
+    /// Present if only those of one shard are.
+    pub shard: Option<Shard>,
 }
 
 impl KeyRange {
     pub fn new(lo: Option<Bound>, hi: Option<Bound>) -> Self {
-        Self { lo, hi, partition: None }
+        Self { lo, hi, partition: None, shard: None }
     }
 
     /// The part of it that follows a position.
     pub fn after(&self, lo: Option<Bound>) -> Self {
-        Self { lo, hi: self.hi.clone(), partition: self.partition.clone() }
+        self.between(lo, self.hi.clone())
     }
 
     /// The part of it that ends at a position.
     pub fn up_to(&self, hi: Option<Bound>) -> Self {
-        Self { lo: self.lo.clone(), hi, partition: self.partition.clone() }
+        self.between(self.lo.clone(), hi)
+    }
+
+    /// Other keys, in the same partition or shard.
+    pub fn between(&self, lo: Option<Bound>, hi: Option<Bound>) -> Self {
+        Self { lo, hi, partition: self.partition.clone(), shard: self.shard.clone() }
+    }
+
+    /// The name of its partition or shard, if it has one.
+    pub fn place(&self) -> Option<String> {
+        let shard = self.shard.as_ref().map(|shard| format!("shard {}", shard.id));
+        shard.or_else(|| Some(self.partition.as_ref()?.name.clone()))
     }
 
     /// The value of `:lo`, `:hi`, or for a key of several parts `:lo1`, `:hi2` and so on.
@@ -71,6 +85,6 @@ impl fmt::Display for KeyRange {
             (Some(lo), None) => write!(f, "keys after {lo}"),
             (Some(lo), Some(hi)) => write!(f, "keys after {lo} up to {hi}"),
         }?;
-        self.partition.iter().try_for_each(|partition| write!(f, " in {}", partition.name))
+        self.place().iter().try_for_each(|place| write!(f, " in {place}"))
     }
 }

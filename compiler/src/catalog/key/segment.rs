@@ -14,17 +14,20 @@
 use super::range::{Bound, KeyRange};
 use super::{Key, KeyPart, Partition, all_of};
 use crate::base::value::Value;
+use crate::catalog::distribution::Shard;
 
 /// A part of a range that one index seek covers: some columns fixed, and the next between two values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Segment {
     terms: Vec<Term>,
     partition: Option<Partition>,
+    shard: Option<Shard>,
 }
 
 impl Segment {
-    pub(crate) fn is_in_partition(&self) -> bool {
-        self.partition.is_some()
+    /// Whether it has only some of the rows between its ends.
+    pub(crate) fn is_in_partition_or_shard(&self) -> bool {
+        self.partition.is_some() || self.shard.is_some()
     }
 }
 
@@ -81,6 +84,7 @@ impl Key {
         }
         for segment in &mut segments {
             segment.partition.clone_from(&range.partition);
+            segment.shard.clone_from(&range.shard);
         }
         segments
     }
@@ -95,10 +99,26 @@ impl Key {
         }
     }
 
+    /// The distribution value that all the rows of a segment have, if equal values are known to have the same text.
+    pub fn only_distribution_value<'r>(&self, segment: &Segment, range: &'r KeyRange) -> Option<&'r Value> {
+        let part = self.distribution_part().filter(|part| self.parts[*part].is_plain())?;
+        let bound = match segment.terms.iter().find(|term| term.position == part)?.test {
+            Test::Compare("=", End::Lo) => &range.lo,
+            Test::Compare("=", End::Hi) => &range.hi,
+            _ => return None,
+        };
+        Some(&bound.as_ref()?.0[part])
+    }
+
     /// The comparisons of a segment, with the parameters that [`KeyRange::parameter`] gives values for.
     pub fn terms(&self, prefix: &str, segment: &Segment) -> Vec<String> {
-        let terms = segment.terms.iter().map(|term| self.term_sql(prefix, term));
-        terms.chain(segment.partition.iter().map(|partition| partition.condition_with(prefix))).collect()
+        let mut terms: Vec<_> = segment.terms.iter().map(|term| self.term_sql(prefix, term)).collect();
+        terms.extend(segment.partition.iter().map(|partition| partition.condition_with(prefix)));
+        if let Some(shard) = &segment.shard {
+            let part = self.distribution_part().expect("a step only follows shards by a key with their column");
+            terms.push(shard.contains(&format!("{prefix}{}", self.parts[part].sql())));
+        }
+        terms
     }
 
     fn term_sql(&self, prefix: &str, term: &Term) -> String {
@@ -163,7 +183,7 @@ impl Interval<'_> {
     fn segments(&self, fixed: &[Term]) -> Vec<Segment> {
         let segment = |tests: Vec<Test>| {
             let own = tests.into_iter().map(|test| Term { position: self.position, test });
-            Segment { terms: fixed.iter().cloned().chain(own).collect(), partition: None }
+            Segment { terms: fixed.iter().cloned().chain(own).collect(), ..Segment::default() }
         };
         self.seeks().into_iter().map(segment).collect()
     }

@@ -6,6 +6,7 @@
 mod body;
 mod change;
 mod clock;
+mod colocation;
 mod comparison;
 mod equality;
 mod expression;
@@ -190,6 +191,8 @@ impl<'a> Visitor<'a> {
         effects.reads.push(Read { kind: ReadKind::SavedRow, ..saved_row });
         effects.per_statement_calls.truncate(per_statement_calls_before);
         effects.random_calls.truncate(random_calls_before);
+        // It is read before there is any batch, and is the first SQL to be visited.
+        effects.colocated_tables.clear();
         self.discard_transaction_values(start);
     }
 

@@ -95,6 +95,7 @@ impl<'a> Visitor<'a> {
         if context.leads_to_batch && self.has_found_source_row {
             self.record_query_block(query, core, &output.columns);
         }
+        self.record_colocated_tables(core);
         self.leave_scope();
     }
 

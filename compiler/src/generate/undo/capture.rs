@@ -4,6 +4,7 @@ use super::log::{LoggedTable, Side};
 use crate::catalog::key::all_of;
 use crate::dialect::Dialect;
 use crate::generate::TempTable;
+use crate::sql::TableName;
 
 /// On PostgreSQL, the setting by which a transaction says which step it is of. Only that step's triggers act.
 pub const SAVING_STEP: &str = "rowmill.saving_step";
@@ -22,16 +23,19 @@ pub struct Capture {
     pub is_divisible: bool,
 }
 
+#[derive(Clone)]
 pub struct CapturedTable {
     pub logged: LoggedTable,
     /// The table and its partitions, ready for SQL.
     pub relations: Vec<String>,
+    /// Each name by which a statement can reach one of those.
+    pub(crate) names: Vec<TableName>,
     /// Whether a transaction may change one of its rows twice.
     pub may_repeat: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Event {
+pub(super) enum Event {
     Insert,
     Update,
     Delete,
@@ -47,6 +51,12 @@ impl Event {
     }
 }
 
+/// The SQL for a new transaction's own upper bits of the ids of entries.
+fn before_first_entry(schema: &str, batches: &str) -> String {
+    let batches = Dialect::Postgres.string(&format!("{}.{batches}", Dialect::Postgres.ident(schema)));
+    format!("nextval(pg_get_serial_sequence({batches}, 'position')) << 32")
+}
+
 impl Capture {
     pub fn merged_table(dialect: Dialect) -> TempTable {
         TempTable::new(dialect, MERGED, "id BIGINT, last BIGINT", "")
@@ -54,7 +64,7 @@ impl Capture {
 }
 
 impl CapturedTable {
-    fn events(&self) -> Vec<Event> {
+    pub(super) fn events(&self) -> Vec<Event> {
         let log = &self.logged.log;
         let all =
             [(Event::Insert, log.has_inserts), (Event::Update, log.has_updates), (Event::Delete, log.has_deletes)];
@@ -62,13 +72,13 @@ impl CapturedTable {
     }
 
     /// The names of an entry's columns, but for its id.
-    fn entry_columns(&self) -> String {
+    pub(super) fn entry_columns(&self) -> String {
         let slots: Vec<_> = self.logged.slots().map(|(at, side)| self.logged.slot(at, side)).collect();
         format!("has_old, has_new, {}", slots.join(", "))
     }
 
     /// Their values, from the rows `old` and `new`. A row that has one side only fills both, since a domain may forbid NULL.
-    fn entry_values(&self, event: Event) -> String {
+    pub(super) fn entry_values(&self, event: Event) -> String {
         let value = |(at, side): (usize, Side)| {
             let is_new = event == Event::Insert || (event == Event::Update && side == Side::New);
             format!("{}.{}", if is_new { "new" } else { "old" }, self.logged.ident(at))
@@ -78,7 +88,7 @@ impl CapturedTable {
     }
 
     /// True if an update has changed anything.
-    fn is_change(&self) -> String {
+    pub(super) fn is_change(&self) -> String {
         let logged = &self.logged;
         let is_same =
             |at| logged.are_identical(at, &format!("old.{}", logged.ident(at)), &format!("new.{}", logged.ident(at)));
@@ -101,9 +111,18 @@ impl CapturedTable {
         self.events().into_iter().map(trigger).collect()
     }
 
+    /// Sets [`LAST_ENTRY`] for a transaction that has no such triggers to do that.
+    pub fn number_entries(schema: &str, batches: &str) -> String {
+        format!(
+            "SELECT pg_catalog.set_config('{LAST_ENTRY}', CAST({} AS text), true)",
+            before_first_entry(schema, batches)
+        )
+    }
+
     /// The function of PostgreSQL's triggers. `schema` is that of the records, and `batches` the table that lists the batches.
     pub fn create_function(&self, name: &str, schema: &str, batches: &str) -> String {
         let dialect = Dialect::Postgres;
+        let first_entry = before_first_entry(schema, batches);
         let (logged, schema) = (&self.logged, dialect.ident(schema));
         let columns: Vec<_> = logged.all().map(|at| logged.ident(at)).collect();
         let numbered = |side: &str| {
@@ -137,12 +156,11 @@ impl CapturedTable {
                 self.entry_values(event)
             );
         }
-        let batches = dialect.string(&format!("{schema}.{batches}"));
         // `old` and `new` are the function's variables too.
         let body = format!(
             "#variable_conflict use_column\n\
              DECLARE rowmill_last bigint := nullif(current_setting('{LAST_ENTRY}', true), '');\nBEGIN\n  \
-             rowmill_last := coalesce(rowmill_last, nextval(pg_get_serial_sequence({batches}, 'position')) << 32);\n\
+             rowmill_last := coalesce(rowmill_last, {first_entry});\n\
              {branches}  PERFORM set_config('{LAST_ENTRY}', rowmill_last::text, true);\n  RETURN NULL;\nEND"
         );
         // Its plans outlast the first batch, which has one row.

@@ -14,7 +14,7 @@ pub struct ConflictCheck {
     /// The log's number.
     pub log: usize,
     /// It gives the ids of such entries among those at hand.
-    pub(super) query: String,
+    pub query: String,
     pub(super) reason: String,
     /// On PostgreSQL, a query that locks the table's own rows, so that nothing comes to refer to them.
     pub lock_rows: Option<String>,
@@ -27,14 +27,11 @@ impl ConflictCheck {
         Self { log: logged.number, query, reason: reason.into(), lock_rows: None, lock_parents: None }
     }
 
-    /// The statement that leaves those entries, for the batch at `:position`.
-    pub fn leave(&self, tables: &[LoggedTable]) -> String {
+    /// The statement that leaves those entries, for the batch at `:position`. `ids` is its [`query`](Self::query), or what that gave.
+    pub fn leave(&self, tables: &[LoggedTable], ids: &str) -> String {
         let logged = &tables[self.log - 1];
         let reason = logged.dialect().string(&self.reason);
-        format!(
-            "UPDATE {} SET left_at = :position, conflict = {reason} WHERE id IN (\n{})",
-            logged.log.name, self.query
-        )
+        format!("UPDATE {} SET left_at = :position, conflict = {reason} WHERE id IN (\n{})", logged.log.name, ids)
     }
 
     /// The one that exempts them from the checks of foreign keys.
@@ -190,7 +187,15 @@ impl<'a> Reference<'a> {
         };
         let is_parent = all_of(self.referred.iter().zip(&values).map(is_equal).collect());
         let parent = self.parent.sql();
-        let mut tests = vec![format!("NOT EXISTS (SELECT 1 FROM {parent} AS p WHERE {is_parent})")];
+        let mut tests = vec![if self.parent.is_distributed() {
+            // Citus cannot look a row up for each one of a local table.
+            let keys: Vec<_> = self.parent_columns.iter().map(|name| format!("p.{}", dialect.ident(name))).collect();
+            let is_needed = is_among(&keys, &self.referred, &logged.select(&values.join(", "), &candidate));
+            let needed = format!("SELECT {} FROM {parent} AS p WHERE {is_needed}", keys.join(", "));
+            format!("NOT ({})", is_among(&values, &self.referred, &needed))
+        } else {
+            format!("NOT EXISTS (SELECT 1 FROM {parent} AS p WHERE {is_parent})")
+        }];
         let vanishing = self.values_only_on(Side::New, self.parent, &self.parent_columns);
         tests.extend(vanishing.iter().map(|query| is_among(&values, &self.referred, query)));
         // If the parent could not go back, a row that has its key is another.
@@ -210,7 +215,14 @@ impl<'a> Reference<'a> {
         );
         let check =
             ConflictCheck::new(logged, query, format!("the row of `{parent}` that it referred to is not there"));
-        Some(ConflictCheck { lock_parents: if dialect.writer_locks_database() { None } else { Some(lock) }, ..check })
+        Some(ConflictCheck {
+            lock_parents: if dialect.writer_locks_database() || self.parent.is_distributed() {
+                None
+            } else {
+                Some(lock)
+            },
+            ..check
+        })
     }
 
     /// For a log of the parent: the entries that would take away a key to which rows go on referring.
@@ -233,7 +245,7 @@ impl<'a> Reference<'a> {
         let query =
             self.unless_key_appears(logged, &candidate, &values, vec![is_among(&values, &self.referred, &remaining)]);
         let lock = format!(
-            "SELECT count(*) FROM (SELECT FROM {}, {} AS t WHERE {} AND {candidate} AND {} FOR UPDATE OF t) AS locked",
+            "SELECT 1 FROM {}, {} AS t WHERE {} AND {candidate} AND {} FOR UPDATE OF t",
             logged.located(),
             logged.table.sql(),
             logged.at_hand(),

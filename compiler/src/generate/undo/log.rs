@@ -191,13 +191,57 @@ impl LoggedTable {
     /// What stands for the entries in a join by [`is_row`](Self::is_row). Those of a table with no key each get a row that has their
     /// new values.
     pub(super) fn located(&self) -> String {
-        if self.key.is_some() {
-            return format!("{} AS e", self.log.name);
+        let log = &self.log.name;
+        match (&self.key, self.table.is_distributed()) {
+            (Some(_), false) => format!("{log} AS e"),
+            // Citus sends the nodes what a subquery gives.
+            (Some(_), true) => format!("({} OFFSET 0) AS e", self.select("*", "1 = 1")),
+            (None, false) => format!(
+                "(SELECT e.*, found.rowmill_table, found.rowmill_place\n  FROM {}\n  \
+                 JOIN (SELECT t.tableoid AS rowmill_table, t.ctid AS rowmill_place, {image} AS image,\n    \
+                 row_number() OVER (PARTITION BY {image} ORDER BY t.tableoid, t.ctid DESC) AS nth\n    \
+                 FROM {} AS t WHERE {}) AS found USING (image, nth)) AS e",
+                self.numbered_entries(),
+                self.table.sql(),
+                self.has_image_of_entry(),
+                image = self.row_image("t.")
+            ),
+            // A place names no row there, so equal rows are only counted.
+            (None, true) => format!(
+                "(SELECT e.* FROM {}\n  JOIN (SELECT {} AS image, count(*) AS equal_rows FROM {} AS t WHERE {} GROUP BY 1) \
+                 AS found USING (image) WHERE nth <= equal_rows) AS e",
+                self.numbered_entries(),
+                self.row_image("t."),
+                self.table.sql(),
+                self.has_image_of_entry()
+            ),
         }
-        let (log, table, stored) = (&self.log.name, self.table.sql(), self.stored());
-        let own: Vec<_> = stored.iter().map(|at| format!("t.{}", self.ident(*at))).collect();
-        let image = format!("ROW({})::text", own.join(", "));
-        let logged_image = format!("ROW({})::text", self.values(&stored, Side::New).join(", "));
+    }
+
+    /// A text that is the same for two rows only if their stored values are. `value` gives the SQL for each.
+    fn image(&self, value: impl Fn(usize) -> String) -> String {
+        let printed = |at: &usize| self.table.printed_alike(&self.columns[*at].name, value(*at));
+        format!("ROW({})::text", self.stored().iter().map(printed).collect::<Vec<_>>().join(", "))
+    }
+
+    pub(super) fn row_image(&self, prefix: &str) -> String {
+        self.image(|at| format!("{prefix}{}", self.ident(at)))
+    }
+
+    /// The entries at hand that have a new row, each with its `image`, and its number `nth` among those with the same.
+    pub(super) fn numbered_entries(&self) -> String {
+        let image = self.image(|at| self.value(at, Side::New));
+        format!(
+            "(SELECT e.*, {image} AS image, row_number() OVER (PARTITION BY {image} ORDER BY e.id) AS nth\n    \
+             FROM {} AS e WHERE {} AND e.has_new = 1) AS e",
+            self.log.name,
+            self.at_hand()
+        )
+    }
+
+    /// True of the rows that have the new values of an entry at hand.
+    pub(super) fn has_image_of_entry(&self) -> String {
+        let stored = self.stored();
         let is_indexed =
             |at: &&usize| self.table.is_indexed_by(&self.columns[**at].name) && self.columns[**at].operators.is_none();
         let is_short = |at: &&usize| self.columns[**at].has_short_values();
@@ -210,22 +254,20 @@ impl LoggedTable {
             };
             format!("(t.{column} {is_among} OR t.{column} IS NULL) AND ")
         });
-        format!(
-            "(SELECT e.*, found.rowmill_table, found.rowmill_place\n  \
-             FROM (SELECT e.*, {logged_image} AS image, row_number() OVER (PARTITION BY {logged_image} ORDER BY e.id) AS nth\n    \
-             FROM {log} AS e WHERE {} AND e.has_new = 1) AS e\n  \
-             JOIN (SELECT t.tableoid AS rowmill_table, t.ctid AS rowmill_place, {image} AS image,\n    \
-             row_number() OVER (PARTITION BY {image} ORDER BY t.tableoid, t.ctid DESC) AS nth\n    \
-             FROM {table} AS t WHERE {}{image} IN ({})) AS found USING (image, nth)) AS e",
-            self.at_hand(),
-            narrowing.unwrap_or_default(),
-            self.select(&logged_image, "e.has_new = 1")
-        )
+        let images = self.select(&self.image(|at| self.value(at, Side::New)), "e.has_new = 1");
+        self.table.on_route("t.", format!("{}{} IN ({images})", narrowing.unwrap_or_default(), self.row_image("t.")))
     }
 
     /// True of the row that an entry's change has left.
     pub(super) fn is_row(&self) -> String {
+        self.table.on_route("t.", self.has_key_of_entry())
+    }
+
+    fn has_key_of_entry(&self) -> String {
         let Some(key) = &self.key else {
+            if self.table.is_distributed() {
+                return format!("{} = e.image", self.row_image("t."));
+            }
             return "t.ctid = e.rowmill_place AND t.tableoid = e.rowmill_table".to_owned();
         };
         let values = self.values(&self.identity(), Side::New);

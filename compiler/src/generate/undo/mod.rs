@@ -8,8 +8,11 @@ mod capture;
 mod conflicts;
 mod log;
 mod restore;
+mod returning;
 
 pub use self::capture::{Capture, CapturedTable, LAST_ENTRY, MERGED, SAVING_STEP};
 pub use self::conflicts::ConflictCheck;
 pub use self::log::LoggedTable;
 pub use self::restore::Undo;
+pub(crate) use self::returning::plain_change;
+pub use self::returning::{HAS_UNSAVED_ROW, SavingStatements, saving_statements};

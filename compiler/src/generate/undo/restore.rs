@@ -16,18 +16,36 @@ pub struct Undo {
 }
 
 impl Undo {
-    /// The statements for some of the logs. A unique value is given up before it is taken again.
-    pub fn statements(tables: &[&LoggedTable]) -> Vec<String> {
-        let with = |has_any: fn(&LoggedTable) -> bool| tables.iter().filter(move |logged| has_any(logged));
-        let removals = with(|logged| logged.log.has_inserts).map(|logged| logged.remove());
-        let reverts = with(|logged| logged.log.has_updates).map(|logged| logged.revert());
-        let returns = with(|logged| logged.log.has_deletes).map(|logged| logged.reinsert());
-        removals.chain(reverts).chain(returns).collect()
+    /// The statements for some of the logs, each with its log. A unique value is given up before it is taken again.
+    pub fn statements<'t>(tables: &[&'t LoggedTable]) -> Vec<(&'t LoggedTable, String)> {
+        let mut parents_first = tables.to_vec();
+        let mut children_first = tables.to_vec();
+        if !Self::takes_one_query(tables) {
+            parents_first.sort_by_key(|logged| logged.parent_depth(tables, tables.len()));
+            children_first = parents_first.iter().rev().copied().collect();
+        }
+        let mut statements = Vec::new();
+        for logged in children_first.into_iter().filter(|logged| logged.log.has_inserts) {
+            statements.push((logged, logged.remove()));
+        }
+        for logged in parents_first.iter().filter(|logged| logged.log.has_updates) {
+            statements.push((logged, logged.revert()));
+        }
+        for logged in parents_first.iter().filter(|logged| logged.log.has_deletes) {
+            statements.push((logged, logged.reinsert()));
+        }
+        statements
+    }
+
+    /// Citus checks foreign keys after each part of [such a query](Self::as_one_query).
+    pub fn takes_one_query(tables: &[&LoggedTable]) -> bool {
+        !tables.iter().any(|logged| logged.table.is_distributed())
     }
 
     /// On PostgreSQL, those as one query for the number of rows that they change. Foreign keys are checked at its end.
-    pub fn as_one_query(statements: &[String]) -> String {
-        let numbered = || (1..).zip(statements);
+    pub fn as_one_query(tables: &[&LoggedTable]) -> String {
+        let statements = Self::statements(tables);
+        let numbered = || (1..).zip(statements.iter().map(|(_, sql)| sql));
         let parts: Vec<_> =
             numbered().map(|(number, sql): (u32, _)| format!("rowmill_{number} AS (\n{sql}\nRETURNING 1)")).collect();
         let counts: Vec<_> = numbered().map(|(number, _)| format!("(SELECT count(*) FROM rowmill_{number})")).collect();
@@ -36,6 +54,23 @@ impl Undo {
 }
 
 impl LoggedTable {
+    /// The longest chain of foreign keys that leads from its table to others of these, up to some length.
+    fn parent_depth(&self, tables: &[&LoggedTable], most: usize) -> usize {
+        if most == 0 {
+            return 0;
+        }
+        let is_parent = |other: &&&LoggedTable| {
+            other.table != self.table && self.table.foreign_keys.iter().any(|key| key.refers(&other.table))
+        };
+        tables.iter().filter(is_parent).map(|parent| parent.parent_depth(tables, most - 1) + 1).max().unwrap_or(0)
+    }
+
+    /// A query for the distribution values of the entries at hand. Absent if its table has none.
+    pub fn distribution_values(&self) -> Option<String> {
+        let column = self.positions([&self.table.distribution_column()?.name])?[0];
+        Some(self.select(&format!("DISTINCT to_jsonb({}) #>> '{{}}'", self.value(column, Side::Old)), "1 = 1"))
+    }
+
     /// A row that the table would ignore or replace must be an error.
     fn or_abort(&self) -> &'static str {
         if self.table.on_conflict.is_some_and(|how| how != OnConflict::Fail) { " OR ABORT" } else { "" }
@@ -81,8 +116,29 @@ impl LoggedTable {
                     format!("(SELECT {} FROM {entries} CROSS JOIN {table} AS t WHERE {condition})", named.join(", "));
                 format!("DELETE FROM {table} WHERE {}", key.is_in("", &rows, &key))
             }
+            None if self.key.is_none() && self.table.is_distributed() => self.remove_equal_rows(),
             None => format!("DELETE FROM {table} AS t USING {entries}\nWHERE {condition}"),
         }
+    }
+
+    /// On Citus, one of several equal rows cannot be picked. So all are deleted, and those that have no entry inserted again. The
+    /// last part changes nothing, and counts the entries that had a row.
+    fn remove_equal_rows(&self) -> String {
+        let (table, entries) = (self.table.sql(), self.numbered_entries());
+        let names = self.stored().iter().map(|at| self.ident(*at)).collect::<Vec<_>>().join(", ");
+        let image = self.row_image("t.");
+        format!(
+            "WITH rowmill_deleted AS (DELETE FROM {table} AS t WHERE {} RETURNING {names}),\n\
+             rowmill_numbered AS MATERIALIZED (SELECT t.*, {image} AS rowmill_image, \
+             row_number() OVER (PARTITION BY {image}) AS rowmill_nth FROM rowmill_deleted AS t),\n\
+             rowmill_kept AS (INSERT INTO {table} ({names}){} SELECT {names} FROM rowmill_numbered \
+             WHERE (rowmill_image, rowmill_nth) NOT IN (SELECT image, nth FROM {entries}) RETURNING 1)\n\
+             UPDATE {} SET conflict = NULL WHERE id IN (SELECT id FROM {entries} \
+             WHERE (image, nth) IN (SELECT rowmill_image, rowmill_nth FROM rowmill_numbered))",
+            self.has_image_of_entry(),
+            self.dialect().override_identity(),
+            self.log.name
+        )
     }
 
     fn revert(&self) -> String {

@@ -8,6 +8,7 @@ mod subquery;
 use std::rc::Rc;
 
 use self::subquery::Pusher;
+use super::colocation;
 use crate::analyse::{Block, Context, Source};
 use crate::base::span::Span;
 use crate::catalog::{Column, Table};
@@ -25,10 +26,10 @@ pub(crate) struct Pushed {
 
 /// Bounds the subqueries of a step's filter and statements, and gives them all.
 pub(crate) fn apply(context: &Context, source: &mut Source, block: &mut Block) -> Vec<Pushed> {
-    // Bounds on one table cannot be told to the shards of another.
-    if source.table.is_distributed || !context.catalog.is_complete() {
+    if !context.catalog.is_complete() {
         return Vec::new();
     }
+    colocation::apply(context, source, block);
     let mut all = in_filter(context, source).unwrap_or_default();
     source.pushed_into_filter = all.iter().map(|pushed| pushed.bounds.clone()).collect();
     for (statement, access) in block.statements.iter().zip(&block.effects.batch_accesses) {

@@ -140,8 +140,13 @@ impl<'a> Pusher<'a> {
             partition =
                 Some(WindowPartition { table, column: self.sql.dialect.ident(&by.name), may_be_null: !by.not_null });
         }
+        let prefix = name.table.as_ref().map(|table| format!("{}.", self.sql.dialect.ident(table))).unwrap_or_default();
+        let lies_with_source = column.is_distribution_column
+            && source_column.is_distribution_column
+            && table.is_colocated_with(self.source);
         let joined = JoinedColumn {
-            prefix: name.table.as_ref().map(|table| format!("{}.", self.sql.dialect.ident(table))).unwrap_or_default(),
+            route: if lies_with_source { table.is_on_route(&prefix) } else { None },
+            prefix,
             name: column.name.clone(),
             source_column: source_column.name.clone(),
             takes_bounds: self.takes_bounds(&table, column, source_column),

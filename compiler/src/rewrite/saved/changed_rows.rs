@@ -59,6 +59,7 @@ pub(super) fn save(context: &mut Context, written: &Written) -> Option<Checked<S
         prefix: parts.prefix.clone(),
         values,
         numbering: None,
+        reads_reference_table: false,
         may_repeat_rows,
         links,
     });

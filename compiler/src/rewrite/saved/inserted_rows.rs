@@ -28,6 +28,7 @@ pub(super) fn save(context: &mut Context, written: &Written) -> Option<Checked<S
         prefix: String::new(),
         values: value_columns(&target, &columns, written.has_references),
         numbering: Some(numbering(&target)),
+        reads_reference_table: written.effects.reads.iter().any(|read| read.table.is_reference_table()),
         may_repeat_rows: false,
         links: None,
     };

@@ -48,7 +48,7 @@ struct Builder<'a> {
 /// `block` holds the statements of the step, as they were analysed.
 pub(super) fn of_step(context: &Context, source: &Source, step: &ChunkedStep, block: &Block) -> Option<Family> {
     let row_key = &source.keyed.row_key;
-    let is_supported = context.catalog.is_complete() && context.has_foreign_keys() && !source.table.is_distributed;
+    let is_supported = context.catalog.is_complete() && context.has_foreign_keys() && !source.table.is_distributed();
     let has_writing_with = block.statements.iter().any(|statement| statement.returned_rows().is_some());
     if !is_supported || row_key.is_by_storage() || has_writing_with {
         return None;

@@ -122,8 +122,8 @@ fn changed_table(context: &Context, name: &TableName, span: Span) -> Checked<Rc<
     }
     let table = context.table(&TableName { span, ..name.clone() })?;
     validate::refuse_attached(table.dialect, &table.schema, span)?;
-    if table.kind != TableKind::Ordinary || table.refreshed_by.is_some() || table.is_distributed {
-        return Err(has_no_online_way(span).label("only an ordinary table on one server can be changed online").into());
+    if table.kind != TableKind::Ordinary || table.refreshed_by.is_some() {
+        return Err(has_no_online_way(span).label("only an ordinary table can be changed online").into());
     }
     Ok(table)
 }

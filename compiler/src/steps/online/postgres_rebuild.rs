@@ -180,6 +180,12 @@ pub(super) fn plan(
     clauses: &RowClauses,
     span: Span,
 ) -> Checked<OnlineChange> {
+    if table.is_distributed() {
+        let why = "Citus keeps its rows, and lets no trigger follow the application's writes to them";
+        return Err(cannot_rebuild(table, span, why)
+            .help("add a new column and fill it with `each chunk`; or, if a long lock is acceptable, use `once { … }`")
+            .into());
+    }
     if let Some(obstacle) = old.obstacles.first() {
         return Err(cannot_rebuild(table, span, obstacle)
             .help("change that first, or change the table with `once { … }`")

@@ -123,7 +123,7 @@ impl<'a> Sampler<'a> {
 
     /// How many batches a run can be expected to work on at once. How far a server shares them out is not known.
     fn workers(&self) -> f64 {
-        let degree = self.environment.request.degree(self.environment.step.pacing.degree) as f64;
+        let degree = self.environment.request.degree(self.environment.step) as f64;
         match self.executor.preparation() {
             Preparation::Pipe => degree,
             Preparation::Nothing
@@ -149,6 +149,7 @@ impl<'a> Sampler<'a> {
         let engine = self.environment.engine;
         let connection = &mut *self.sandbox.connection;
         if approach.partitions.is_some()
+            || approach.shards.is_some()
             || (approach.index_search.is_none() && !matches!(approach.extent, Extent::Whole))
         {
             let chunks = Planner { engine, approach, pacing: &Pacing::default(), degree: 2 }.chunks(connection)?;

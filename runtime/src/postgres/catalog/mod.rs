@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use postgres::error::{DbError, ErrorPosition, SqlState};
 use rowmill_compiler::catalog::description::{TableDescription, TriedChange};
+use rowmill_compiler::catalog::distribution::{ANY_SHARD, is_route_parameter};
 use rowmill_compiler::catalog::stand_ins::StandIns;
 use rowmill_compiler::catalog::{Cast, Catalog, Function, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
@@ -157,22 +158,25 @@ impl ServerCatalog {
     }
 }
 
-/// The SQL with NULL for each parameter, which takes its type from where it stands.
+/// The SQL with NULL for each parameter, which takes its type from where it stands, and with no route.
 fn with_nulls(sql: &str) -> String {
-    Dialect::Postgres.with_literals(sql, |_| Some("NULL".to_owned()))
+    Dialect::Postgres.with_literals(sql, |name| Some(if name == ANY_SHARD { "true" } else { "NULL" }.to_owned()))
 }
 
 /// Whether an error may only be due to the NULLs that stand for a pipe's fields, which get their types from the
 /// program's output.
 fn is_due_to_untyped_fields(error: &DbError, sql: &str) -> bool {
-    const TYPE_ERRORS: [SqlState; 4] = [
+    const OF_NULLS: [SqlState; 5] = [
+        // Citus plans an insert by its distribution value.
+        SqlState::NULL_VALUE_NOT_ALLOWED,
         SqlState::AMBIGUOUS_FUNCTION,
         SqlState::INDETERMINATE_DATATYPE,
         SqlState::DATATYPE_MISMATCH,
         SqlState::UNDEFINED_FUNCTION,
     ];
-    let is_field = |token: Token| token.kind == TokenKind::Parameter && token.text != ":now";
-    TYPE_ERRORS.contains(error.code()) && Dialect::Postgres.tokens(sql).any(is_field)
+    let is_field =
+        |token: Token| token.kind == TokenKind::Parameter && token.text != ":now" && !is_route_parameter(token.text);
+    OF_NULLS.contains(error.code()) && Dialect::Postgres.tokens(sql).any(is_field)
 }
 
 /// Whether an error is about one of rowmill's views, which are only made by the first run.

@@ -4,7 +4,7 @@ mod connect;
 
 use std::error::Error as _;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ pub struct Session {
     lock_guard: Option<LockGuard>,
     has_lock_guard: Arc<AtomicBool>,
     has_failed: bool,
+    warning_count: Arc<AtomicUsize>,
     pub address: Address,
     /// Dropping it ends the thread that cancels a statement on an interrupt, or for a suspension.
     _canceller: Sender<()>,
@@ -44,9 +45,14 @@ pub struct Response {
 impl Session {
     pub fn open(address: &Address, interrupt: Arc<AtomicBool>, notices: Option<NoticeSink>) -> Result<Self, Fault> {
         let mut address = address.clone();
-        if let Some(sink) = notices {
-            address.config.notice_callback(move |notice| pass_on(&notice, &sink));
-        }
+        let warning_count = Arc::<AtomicUsize>::default();
+        let counted = warning_count.clone();
+        address.config.notice_callback(move |notice| {
+            counted.fetch_add(usize::from(notice.parsed_severity() == Some(Severity::Warning)), Relaxed);
+            if let Some(sink) = &notices {
+                pass_on(&notice, sink);
+            }
+        });
         let Connected { client, handshake } =
             connect::connect(&address).map_err(|reason| FaultKind::Transient.fault(reason))?;
         let (canceller, closed) = mpsc::channel();
@@ -69,6 +75,7 @@ impl Session {
             lock_guard: None,
             has_lock_guard,
             has_failed: false,
+            warning_count,
             address,
             _canceller: canceller,
         };
@@ -81,6 +88,11 @@ impl Session {
     /// Whether any statement has failed.
     pub fn has_failed(&self) -> bool {
         self.has_failed
+    }
+
+    /// How many warnings the server has sent so far.
+    pub fn warning_count(&self) -> usize {
+        self.warning_count.load(Relaxed)
     }
 
     /// While it does, its statements are cancelled for a suspension, which then waits until it no longer does.

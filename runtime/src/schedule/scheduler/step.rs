@@ -58,7 +58,8 @@ pub(super) struct StepState {
     /// The last barrier that has been unblocked.
     reached_barrier: Option<NodeId>,
     wave_started_at: BTreeMap<usize, Time>,
-    running_chunks: usize,
+    /// The number of chunks that workers have, for each node.
+    running_on_node: BTreeMap<Option<i64>, usize>,
     /// Whether a worker has a task of the step as a whole: its start, a gate or its finish.
     is_own_task_running: bool,
     not_before: Time,
@@ -111,11 +112,11 @@ impl StepState {
     /// The first ready chunk. One that another process has is passed over, if the order allows.
     pub fn offer_chunk(&self, now: Time) -> Option<Offer> {
         let degree = if self.layout.is_serial { 1 } else { self.policy.degree };
-        if self.running_chunks >= degree {
+        if self.running_on_node.values().sum::<usize>() >= degree {
             return None;
         }
         let mut soonest: Option<Offer> = None;
-        for (&chunk, &postponed_until) in &self.ready {
+        for (&chunk, &postponed_until) in self.on_least_busy_node(now).into_iter().chain(&self.ready) {
             let not_before = match self.policy.only_chunk {
                 Some(_) => postponed_until,
                 None if self.must_come_last(chunk) => break,
@@ -129,6 +130,16 @@ impl StepState {
             }
         }
         soonest
+    }
+
+    /// The entry of `ready` to put first, so that the workers spread over the nodes. It is among the next few of the first wave.
+    fn on_least_busy_node(&self, now: Time) -> Option<(&usize, &Time)> {
+        const MOST_CANDIDATES: usize = 4_096;
+        let first = self.layout.chunks[*self.ready.keys().next()?];
+        first.node?;
+        let candidates = self.ready.iter().take(MOST_CANDIDATES);
+        let due = candidates.filter(|(chunk, time)| self.wave_of(**chunk) == first.wave && **time <= now);
+        due.min_by_key(|(chunk, _)| self.running_on_node.get(&self.layout.chunks[**chunk].node).copied().unwrap_or(0))
     }
 
     fn must_come_last(&self, chunk: usize) -> bool {
@@ -190,7 +201,7 @@ impl StepState {
         match kind {
             TaskKind::Chunk(chunk) => {
                 self.ready.remove(&chunk);
-                self.running_chunks += 1;
+                *self.running_on_node.entry(self.layout.chunks[chunk].node).or_default() += 1;
                 self.wave_started_at.entry(self.wave_of(chunk)).or_insert(now);
             }
             TaskKind::Start | TaskKind::Gate(_) | TaskKind::Finish => self.is_own_task_running = true,
@@ -199,7 +210,7 @@ impl StepState {
 
     pub fn note_returned(&mut self, kind: TaskKind) {
         match kind {
-            TaskKind::Chunk(_) => self.running_chunks -= 1,
+            TaskKind::Chunk(chunk) => *self.running_on_node.entry(self.layout.chunks[chunk].node).or_default() -= 1,
             TaskKind::Start | TaskKind::Gate(_) | TaskKind::Finish => self.is_own_task_running = false,
         }
     }

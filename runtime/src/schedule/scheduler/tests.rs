@@ -29,7 +29,8 @@ fn step(policy: StepPolicy, chunks: usize) -> TestStep {
 
 impl TestStep {
     fn started(&self) -> TaskOutcome {
-        let layout = |(index, wave)| ChunkLayout { wave, has_ended: self.ended.contains(&index), started_at: None };
+        let layout =
+            |(index, wave)| ChunkLayout { wave, has_ended: self.ended.contains(&index), node: None, started_at: None };
         let chunks = self.policy.waves.numbers().take(self.chunks).enumerate().map(layout).collect();
         TaskOutcome::Started(StepLayout { chunks, ..StepLayout::default() })
     }

@@ -11,7 +11,7 @@ use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, params};
 use crate::engine::HeldTriggers;
 use crate::records::undo::{Entries, SavedBatch};
-use crate::steps::ChangedRow;
+use crate::steps::{ChangedRow, route};
 
 /// Some entries of one log.
 #[derive(Clone)]
@@ -65,7 +65,13 @@ impl<'a> Restorer<'a> {
             .cloned()
             .collect();
         for check in &checks {
-            for lock in check.lock_rows.iter().chain(check.lock_parents.iter().filter(|_| triggers.has_keys_off)) {
+            if let Some(lock) = &check.lock_rows {
+                let logged = &self.undo.tables[check.log - 1];
+                route::along_entries(connection, logged, &ranges, |connection| {
+                    connection.in_each_shard(|connection| connection.execute(lock, &ranges))
+                })?;
+            }
+            if let Some(lock) = check.lock_parents.as_ref().filter(|_| triggers.has_keys_off) {
                 connection.execute(lock, &ranges)?;
             }
         }
@@ -96,7 +102,20 @@ impl<'a> Restorer<'a> {
     /// Gives the number of entries that some checks have left.
     fn leave(&self, connection: &mut dyn Connection, checks: &[ConflictCheck]) -> Result<u64, Fault> {
         let ranges = self.ranges(&self.parts);
-        checks.iter().map(|check| connection.execute(&check.leave(&self.undo.tables), &ranges)).sum()
+        let mut left = 0;
+        for check in checks {
+            let mut ids = check.query.clone();
+            // Citus sends an update of a local table to another node if it reads a reference table.
+            if connection.cluster()?.is_some() {
+                let found: Vec<String> = connection.column(&ids, &ranges)?;
+                if found.is_empty() {
+                    continue;
+                }
+                ids = found.join(", ");
+            }
+            left += connection.execute(&check.leave(&self.undo.tables, &ids), &ranges)?;
+        }
+        Ok(left)
     }
 
     fn count(&self, connection: &mut dyn Connection, parts: &[Part]) -> Result<u64, Fault> {
@@ -111,13 +130,18 @@ impl<'a> Restorer<'a> {
             return Ok(None);
         }
         let ranges = self.ranges(parts);
-        let statements = Undo::statements(&parts.iter().map(|part| part.logged).collect::<Vec<_>>());
+        let tables: Vec<_> = parts.iter().map(|part| part.logged).collect();
         let result = connection.in_savepoint(|connection| {
-            let changed: u64 = if connection.server_session().is_some() {
-                connection.value(&Undo::as_one_query(&statements), &ranges)?
+            let mut changed = 0;
+            if connection.server_session().is_some() && Undo::takes_one_query(&tables) {
+                changed = connection.value(&Undo::as_one_query(&tables), &ranges)?;
             } else {
-                statements.iter().map(|sql| connection.execute(sql, &ranges)).sum::<Result<_, Fault>>()?
-            };
+                for (logged, sql) in Undo::statements(&tables) {
+                    changed += route::along_entries(connection, logged, &ranges, |connection| {
+                        connection.execute(&sql, &ranges)
+                    })?;
+                }
+            }
             Ok(changed == wanted)
         });
         match result {

@@ -47,7 +47,7 @@ impl<'a> ChangeSaver<'a> {
         pass: Pass,
         capture: &'a Capture,
     ) -> Result<Self, Fault> {
-        Ok(Self { engine, job, pass, capture, begun: engine.begin_capture(connection, pass.step, capture)? })
+        Ok(Self { engine, job, pass, capture, begun: engine.begin_capture(connection, job, pass.step, capture)? })
     }
 
     /// Lists the transaction's entries as a batch. It holds the locks of its rows by now, so any batch that changes one of them
