@@ -16,6 +16,7 @@ mod table;
 mod trigger;
 pub(crate) mod upkeep;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -196,4 +197,15 @@ pub(crate) fn referrers(catalog: &dyn Catalog, parent: &Table) -> Vec<Rc<Table>>
     let name = parent.sql();
     let refers = |key: &ForeignKey| key.refers(parent) || key.parent_ancestors.contains(&name);
     catalog.tables().into_iter().filter(|child| child.foreign_keys.iter().any(refers)).collect()
+}
+
+/// The columns of a table that foreign keys refer to.
+pub(crate) fn referred_columns(catalog: &dyn Catalog, parent: &Table) -> BTreeSet<String> {
+    let mut columns = BTreeSet::new();
+    for child in referrers(catalog, parent) {
+        for key in child.foreign_keys.iter().filter(|key| key.refers(parent)) {
+            columns.extend(key.pairs(&child, parent).into_iter().map(|pair| pair.parent));
+        }
+    }
+    columns
 }

@@ -118,7 +118,7 @@ impl ChunkedStep {
     /// The table of its saved keys under some name, if it has one. `digested_columns` may be older than the step's SQL.
     pub fn saved_table(&self, name: &str, digested_columns: Vec<String>) -> Option<SavedKeysTable<'_>> {
         let check = if self.locks_saved_rows() { ChangeCheck::Digest(digested_columns) } else { ChangeCheck::None };
-        Some(self.saved_keys.as_ref()?.table(&self.keyed, name, check))
+        Some(SavedKeysTable::new(self.saved_keys.as_ref()?, &self.keyed, name, check))
     }
 
     /// The same for keys that are yet to be saved, as the compiled SQL names it.

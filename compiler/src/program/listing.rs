@@ -6,7 +6,7 @@ use super::page::Page;
 use super::{Program, Step, StepBody, online_listing};
 use crate::base::quote::comment;
 use crate::catalog::distribution::{ANY_SHARD, SHARD_VALUES};
-use crate::generate::saved_keys::select_all;
+use crate::generate::saved_keys_table::select_all;
 use crate::generate::{BatchRows, ChunkAction, ChunkedStep, Family, KEYS, Once, PARTIALS, SAVED, SavedKeysTable};
 use crate::job::Attachment;
 use crate::job::pacing::Pacing;

@@ -152,7 +152,10 @@ impl Script<'_> {
     }
 
     fn chunked(&mut self, step: &Step, chunked: &ChunkedStep, chunks: &[Chunk]) {
-        let saved = chunked.saved_keys.as_ref().map(|saved| saved.table(&chunked.keyed, SAVED, ChangeCheck::None));
+        let saved = chunked
+            .saved_keys
+            .as_ref()
+            .map(|saved| SavedKeysTable::new(saved, &chunked.keyed, SAVED, ChangeCheck::None));
         let to_drop = self.create_tables(chunked, saved.as_ref());
         for wave in chunks.chunk_by(|one, next| one.wave == next.wave) {
             for chunk in wave {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::{self, RowLock};
 use super::walk::{self, FoundRows};
-use super::{aggregate, family, generated, job_indexes};
+use super::{aggregate, family, generated, job_indexes, shards};
 use crate::analyse::{self, Block, Checked, Context, Source};
 use crate::effects::order;
 use crate::generate::splice::{BatchBounds, Splicer};
@@ -70,6 +70,7 @@ fn apply_rules(context: &Context, judge: &mut Judge, source: &Source, block: &Bl
 }
 
 fn generate(context: &Context, source: &Source, block: &Block) -> Checked<ChunkedStep> {
+    shards::check_writing_with(source, block)?;
     let splicers = batch::splicers(source, block);
     let selection = batch::row_selection(source, &splicers);
     let order_reason = order_reason(source, block);

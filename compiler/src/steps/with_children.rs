@@ -1,6 +1,5 @@
 //! `delete with children`. It is analysed and judged as one `DELETE` under which every foreign key cascades.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -58,7 +57,7 @@ fn generate(context: &mut Context, source: &Source, block: &Block, span: Span) -
         Dependents { catalog, met: Vec::new(), children_first: Vec::new(), outline: vec![source.table.sql()] };
     dependents.visit(&source.table, 1);
     let tables: Vec<_> = dependents.children_first.into_iter().rev().collect();
-    let batch = batch::table(source, &referred_columns(catalog, &source.table), RowLock::Held);
+    let batch = batch::table(source, &catalog::referred_columns(catalog, &source.table), RowLock::Held);
 
     let mut tree_tables = Vec::new();
     for (position, table) in tables.iter().enumerate() {
@@ -70,7 +69,7 @@ fn generate(context: &mut Context, source: &Source, block: &Block, span: Span) -
             let mut table = Table::clone(table);
             let row_key = Key::of_rows_or_storage(&mut table).ok_or_else(|| source::has_no_key(&table, span))?;
             let name = format!("rowmill_rows_{position}");
-            rows = Some(RowsTable::new(&name, &table, &row_key, &referred_columns(catalog, &table)));
+            rows = Some(RowsTable::new(&name, &table, &row_key, &catalog::referred_columns(catalog, &table)));
         }
         tree_tables.push(TreeTable { table: Table::clone(table), rows, keys: Vec::new() });
     }
@@ -126,17 +125,6 @@ impl Dependents<'_> {
 /// The foreign keys whose rows go with their parent.
 fn deleted_children(catalog: &dyn Catalog, parent: &Table) -> impl Iterator<Item = ChildKey> {
     catalog::children(catalog, parent).into_iter().filter(|child| child.key.on_delete.removes_or_forbids())
-}
-
-/// The columns of a table that foreign keys refer to.
-pub(super) fn referred_columns(catalog: &dyn Catalog, parent: &Table) -> BTreeSet<String> {
-    let mut columns = BTreeSet::new();
-    for child in catalog::referrers(catalog, parent) {
-        for key in child.foreign_keys.iter().filter(|key| key.refers(parent)) {
-            columns.extend(key.pairs(&child, parent).into_iter().map(|pair| pair.parent));
-        }
-    }
-    columns
 }
 
 /// Refuses a table whose children cannot be told by the values of their foreign keys alone.

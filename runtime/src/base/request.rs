@@ -62,10 +62,9 @@ impl Request<'_> {
 
     /// How many workers a step may have, unless it is tuned.
     pub(crate) fn degree(&self, step: &program::Step) -> usize {
-        const WORKERS_FOR_A_NODE: usize = 2;
         let by_shard = step.chunked().filter(|chunked| chunked.follows_shards);
         let nodes = by_shard.and_then(|chunked| Some(chunked.keyed.table.distribution.as_ref()?.nodes)).unwrap_or(0);
-        self.options.degree.or(step.pacing.degree.workers).unwrap_or_else(|| cpus().max(nodes * WORKERS_FOR_A_NODE))
+        self.options.degree.or(step.pacing.degree.workers).unwrap_or_else(|| cpus().max(nodes))
     }
 
     pub fn attachments(&self, rendered: &Rendered) -> Vec<Attachment<PathBuf>> {

@@ -28,6 +28,14 @@ const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(1);
 /// A search by an index is repeated once it is this old, and so many times as old as it took.
 const STALE_AGE: Duration = Duration::from_millis(250);
 const STALE_AGE_PER_TIME_TAKEN: u32 = 25;
+/// A batch of a shard can only end where a stretch does.
+const LEAST_STRETCHES_IN_A_BATCH: u64 = 8;
+
+struct FirstMatches {
+    count: usize,
+    rows: u64,
+    is_full: bool,
+}
 
 #[derive(Default)]
 pub struct MatchSearch {
@@ -87,15 +95,36 @@ impl MatchSearch {
         chunk: &ChunkRecord,
         rows: u64,
     ) -> Result<(), Fault> {
-        if self.has_reached_end || self.matches.len() >= MOST_MATCHES.min(rows as usize) {
+        if self.matches.front().is_some_and(|first| first.rows > rows) {
+            self.start_over();
+        }
+        if self.has_reached_end || self.matches.len() >= MOST_MATCHES || self.first_matches(rows).is_full {
             return Ok(());
         }
-        let positions = shards::first_positions(connection, &step.compiled().keyed, &self.rest(chunk), MOST_MATCHES)?;
-        self.has_reached_end = positions.len() < MOST_MATCHES;
-        self.searched_to = if self.has_reached_end { chunk.range.hi.clone() } else { positions.last().cloned() };
+        let longest = rows.div_ceil(LEAST_STRETCHES_IN_A_BATCH);
+        let most = MOST_MATCHES as u64;
+        let stretches = shards::first_stretches(connection, &step.compiled().keyed, &self.rest(chunk), most, longest)?;
+        self.has_reached_end = stretches.iter().map(|stretch| stretch.rows).sum::<u64>() < most;
+        self.searched_to = match stretches.last() {
+            Some(last) if !self.has_reached_end => Some(last.position.clone()),
+            _ => chunk.range.hi.clone(),
+        };
         self.has_whole_range = true;
-        self.matches.extend(positions.into_iter().map(|position| Match { position, row_key: Bound(Vec::new()) }));
+        self.matches.extend(stretches);
         Ok(())
+    }
+
+    /// The most that fit into a batch of so many rows.
+    fn first_matches(&self, most_rows: u64) -> FirstMatches {
+        let mut first = FirstMatches { count: 0, rows: 0, is_full: false };
+        for found in &self.matches {
+            if first.count > 0 && first.rows + found.rows > most_rows {
+                return FirstMatches { is_full: true, ..first };
+            }
+            first.count += 1;
+            first.rows += found.rows;
+        }
+        FirstMatches { is_full: first.rows >= most_rows, ..first }
     }
 
     /// Drops the matches that the checkpoint has passed. If it is at no place that this search knows, that starts over.
@@ -216,11 +245,11 @@ impl MatchSearch {
         rest: &KeyRange,
         rows: u64,
     ) -> (BatchRange, Option<RowSelection<'a>>) {
-        let count = self.matches.len().min(rows as usize);
+        let FirstMatches { count, rows, is_full } = self.first_matches(rows);
         // A single row ends its batch, so that it can be told by that.
-        let is_full = count as u64 == rows || count == 1;
+        let is_full = is_full || rows == 1;
         let hi = if is_full { Some(self.matches[count - 1].position.clone()) } else { self.searched_to.clone() };
-        let size = BatchSize { rows: count.max(1) as u64, is_full };
+        let size = BatchSize { rows: rows.max(1), is_full };
         let range = BatchRange { ends_chunk: hi == rest.hi, keys: rest.up_to(hi), size };
         if count == 0 {
             return (range, None);
@@ -231,7 +260,7 @@ impl MatchSearch {
         {
             let values = self.matches.iter().take(count).map(|found| found.position.0[part].clone());
             let source = RowSource::Routed(values.collect());
-            return (range.clone(), Some(RowSelection { chunked, range: range.keys, source, can_shrink: count > 1 }));
+            return (range.clone(), Some(RowSelection { chunked, range: range.keys, source, can_shrink: rows > 1 }));
         }
         let (keys, source) = match close_together(keyed, &self.matches[0], &self.matches[count - 1], count) {
             Some(keys) => (keys, RowSource::Range),
@@ -242,7 +271,7 @@ impl MatchSearch {
                 (range.keys.clone(), RowSource::Keys(keys.collect()))
             }
         };
-        (range, Some(RowSelection { chunked, range: keys, source, can_shrink: count > 1 }))
+        (range, Some(RowSelection { chunked, range: keys, source, can_shrink: rows > 1 }))
     }
 }
 
@@ -303,7 +332,7 @@ mod tests {
 
     /// What is left of a search that has found 3, 5 and 8 up to 10, once the checkpoint is at `checkpoint`.
     fn after(checkpoint: Option<i64>) -> (Vec<Bound>, Option<Bound>) {
-        let matches = [3, 5, 8].map(|id| Match { position: key(id), row_key: key(id) }).into();
+        let matches = [3, 5, 8].map(|id| Match { position: key(id), row_key: key(id), rows: 1 }).into();
         let mut search = MatchSearch { matches, searched_to: Some(key(10)), ..MatchSearch::default() };
         search.follow_checkpoint(checkpoint.map(key).as_ref());
         (search.matches.into_iter().map(|found| found.position).collect(), search.searched_to)
@@ -314,6 +343,14 @@ mod tests {
         assert_eq!(after(None), (vec![key(3), key(5), key(8)], Some(key(10))));
         assert_eq!(after(Some(5)), (vec![key(8)], Some(key(10))));
         assert_eq!(after(Some(10)), (vec![], Some(key(10))));
+    }
+
+    #[test]
+    fn a_batch_takes_the_stretches_that_fit_and_at_least_one() {
+        let stretch = |(id, rows)| Match { position: key(id), row_key: key(id), rows };
+        let search = MatchSearch { matches: [(1, 4), (2, 4), (3, 1)].map(stretch).into(), ..MatchSearch::default() };
+        let taken = [2, 7, 9, 10].map(|most| search.first_matches(most)).map(|it| (it.count, it.rows, it.is_full));
+        assert_eq!(taken, [(1, 4, true), (1, 4, true), (3, 9, true), (3, 9, false)]);
     }
 
     #[test]

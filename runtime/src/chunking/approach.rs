@@ -58,10 +58,10 @@ pub fn choose(
         is_narrowed: false,
         reasons: chunked.rewrites.clone(),
     };
-    if let Some(search) = search {
-        if layout.pages >= FEW_PAGES || !keyed.key.has_same_order(&keyed.row_key) {
-            approach.keep_to_bounds(connection, search)?;
-        }
+    if let Some(search) = search
+        && (layout.pages >= FEW_PAGES || !keyed.key.has_same_order(&keyed.row_key))
+    {
+        approach.keep_to_bounds(connection, search)?;
     }
     if keyed.table.is_distributed() {
         approach.follow_shards(connection)?;

@@ -26,6 +26,8 @@ pub struct Match {
     /// In the step's key order.
     pub position: Bound,
     pub row_key: Bound,
+    /// It is 1, unless this stands for a [stretch](super::shards::first_stretches) of a shard.
+    pub rows: u64,
 }
 
 impl Match {
@@ -33,7 +35,7 @@ impl Match {
     pub(super) fn of_row(keyed: &KeyedSource, row: &[Value]) -> Self {
         let position = Bound(row[..keyed.key.parts.len()].to_vec());
         let row_key = Bound(row[row.len() - keyed.row_key.parts.len()..].to_vec());
-        Self { position, row_key }
+        Self { position, row_key, rows: 1 }
     }
 }
 

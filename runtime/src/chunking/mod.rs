@@ -4,6 +4,7 @@ pub mod approach;
 pub mod matches;
 pub mod planner;
 pub mod seek;
+pub mod shard_query;
 pub mod shards;
 mod splitter;
 pub mod storage;

@@ -4,7 +4,7 @@ use rowmill_compiler::base::value::Value;
 use rowmill_compiler::catalog::key::{Bound, Key, KeyRange, Segment};
 use rowmill_compiler::generate::{BatchRows, BoundedSql, KeyedSource, RangeEnd, TempTable};
 
-use super::{shards, storage};
+use super::{shard_query, storage};
 use crate::base::Fault;
 use crate::db::{Access, Connection, Params, RangeAndKeys, params};
 
@@ -63,7 +63,7 @@ pub(super) fn nth_by_sorting(
         };
         let params = RangeAndOffset { range, offset: (n - 1).into() };
         let bound = match filter {
-            None => shards::query(connection, keyed, range, sql, &params, keyed.key.parts.len())?.pop().map(Bound),
+            None => shard_query::rows(connection, keyed, range, sql, &params, keyed.key.parts.len())?.pop().map(Bound),
             Some(_) => connection.bound(&sql(keyed), &params)?,
         };
         if bound.is_some() {
@@ -151,7 +151,7 @@ fn count_segment(
     if filter.is_some() || range.shard.is_none() {
         return connection.value(&sql(keyed), range);
     }
-    let count = shards::query(connection, keyed, range, sql, range, 1)?.concat().pop();
+    let count = shard_query::rows(connection, keyed, range, sql, range, 1)?.concat().pop();
     Ok(count.and_then(|count| count.int()).unwrap_or(0) as u64)
 }
 

@@ -1,67 +1,62 @@
-//! Finds the rows of one shard of Citus's.
-//!
-//! Through the coordinator that would take a read of every shard, so it is done on the shard's own node where it can be. Such a
-//! read only gives keys, which say where to look. All changes go through the coordinator.
+//! Finds the rows of a table of Citus's, shard by shard.
 
 use std::collections::HashMap;
 use std::time::Instant;
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::distribution::Shard;
-use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::catalog::key::{Bound, Key, KeyRange};
 use rowmill_compiler::generate::{BatchRows, KeyedSource, RowSearch};
 
 use super::matches::{Found, MOST_IN_A_CHUNK, Match, within_time_limit};
-use super::seek;
+use super::{seek, shard_query};
 use crate::base::Fault;
-use crate::db::{Connection, Params, PlacedShard, params};
+use crate::db::{Connection, params};
 use crate::records::chunks::ChunkRecord;
 
-/// The shard that has all the rows of one that was stored. Absent if that has been split since.
-pub fn containing<'p>(placed: &'p [PlacedShard], stored: &Shard) -> Option<&'p PlacedShard> {
-    placed.iter().find(|placed| placed.shard.min_hash <= stored.min_hash && placed.shard.max_hash >= stored.max_hash)
-}
-
-/// The rows of a query with so many `columns`, which is about one segment of a range and reads no other table.
-pub(super) fn query(
+/// The first `most` rows of a range, as stretches of at most `longest` rows that have one distribution value. Each is given by its
+/// last position, and has no row key.
+pub fn first_stretches(
     connection: &mut dyn Connection,
     keyed: &KeyedSource,
     range: &KeyRange,
-    sql: impl Fn(&KeyedSource) -> String,
-    params: &dyn Params,
-    columns: usize,
-) -> Result<Vec<Vec<Value>>, Fault> {
-    if let Some(shard) = &range.shard
-        && let Some(placed) = containing(&connection.shards(&keyed.table)?, shard)
-        && let Some(own_table) = keyed.as_shard(&placed.name)
-        && let Some(cluster) = connection.cluster()?
-        && let Some(rows) = cluster.query_node(placed, &sql(&own_table), params, columns)?
-    {
-        return Ok(rows);
-    }
-    connection.with_exact_output(|connection| connection.rows(&sql(keyed), params))
-}
-
-/// The positions of the first rows of a range.
-pub fn first_positions(
-    connection: &mut dyn Connection,
-    keyed: &KeyedSource,
-    range: &KeyRange,
-    most: usize,
-) -> Result<Vec<Bound>, Fault> {
-    let mut positions = Vec::new();
+    most: u64,
+    longest: u64,
+) -> Result<Vec<Match>, Fault> {
+    let is_numbered = longest > 1 && keyed.key.parts.len() > 1;
+    let mut stretches = Vec::new();
+    let mut left = most;
     for segment in seek::segments(connection, &keyed.key, range)? {
-        let left = most - positions.len();
         if left == 0 {
             break;
         }
         let sql = |keyed: &KeyedSource| {
             let query = keyed.fill(&keyed.in_order(&keyed.key.bound(""), None), BatchRows::Range(&segment));
-            format!("{query} LIMIT {left}")
+            let first = format!("{query} LIMIT {left}");
+            if is_numbered { ends_of_stretches(&keyed.key, &first, longest) } else { first }
         };
-        positions.extend(query(connection, keyed, range, sql, range, keyed.key.parts.len())?.into_iter().map(Bound));
+        let mut passed = 0;
+        for mut row in
+            shard_query::rows(connection, keyed, range, sql, range, keyed.key.parts.len() + usize::from(is_numbered))?
+        {
+            let number = if is_numbered { row.pop().and_then(|number| number.int()) } else { None };
+            let rows = number.map_or(1, |number| number as u64 - passed);
+            passed += rows;
+            stretches.push(Match { position: Bound(row), row_key: Bound(Vec::new()), rows });
+        }
+        left -= passed;
     }
-    Ok(positions)
+    Ok(stretches)
+}
+
+/// Those of some `positions` that end a stretch, each with its number among them all.
+fn ends_of_stretches(key: &Key, positions: &str, longest: u64) -> String {
+    let columns = (0..key.parts.len()).map(|part| format!("p{part}")).collect::<Vec<_>>().join(", ");
+    let value = format!("p{}", key.distribution_part().unwrap_or(0));
+    format!(
+        "SELECT {columns}, number FROM (\
+         SELECT *, row_number() OVER () AS number, lead({value}) OVER () AS next FROM ({positions}) AS positions ({columns})\
+         ) AS numbered WHERE number % {longest} = 0 OR next IS DISTINCT FROM {value}"
+    )
 }
 
 /// The distribution values of the rows in a range.
@@ -75,7 +70,7 @@ pub fn distribution_values(
     let mut values = Vec::new();
     for segment in seek::segments(connection, &keyed.key, range)? {
         let sql = |keyed: &KeyedSource| keyed.fill(&keyed.select(&results, None), BatchRows::Range(&segment));
-        values.extend(query(connection, keyed, range, sql, range, 1)?.concat());
+        values.extend(shard_query::rows(connection, keyed, range, sql, range, 1)?.concat());
     }
     Ok(values)
 }

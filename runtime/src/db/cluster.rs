@@ -34,15 +34,15 @@ pub trait Cluster {
     ) -> Result<Option<Vec<Vec<Value>>>, Fault>;
 
     /// Keeps the statements that follow to the rows with these distribution values, which cannot lock any.
-    fn set_route(&mut self, values: &[Value]);
+    fn set_route(&mut self, values: &[&Value]);
 
     /// The same for statements that may lock rows. If the values lie in several shards, the route only holds inside
     /// [`in_each_shard`](Connection#method.in_each_shard).
-    fn set_route_by_shard(&mut self, table: &Table, values: &[Value]) -> Result<(), Fault>;
+    fn set_route_by_shard(&mut self, table: &Table, values: &[&Value]) -> Result<(), Fault>;
 
     fn clear_route(&mut self);
 
-    /// The number of shards on the route. It is 1 if there is no route.
+    /// The number of shards on the route. It is 1 if there is no route, and 0 if that has no values.
     fn shards_on_route(&self) -> usize;
 
     /// Narrows the route to one of those, or widens it again.

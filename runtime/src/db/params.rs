@@ -48,11 +48,26 @@ impl Params for RangeAndKeys<'_> {
 
 /// The text of a PostgreSQL array. Its server gives all values as text.
 pub fn array<'v>(values: impl Iterator<Item = &'v Value>) -> Value {
-    let item = |value: &Value| match value.text() {
-        Some(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")),
-        None => value.to_string(),
-    };
-    format!("{{{}}}", values.map(item).collect::<Vec<_>>().join(",")).into()
+    let mut text = b"{".to_vec();
+    for value in values {
+        if text.len() > 1 {
+            text.push(b',');
+        }
+        let Value::Text(bytes) = value else {
+            text.extend(value.to_string().bytes());
+            continue;
+        };
+        text.push(b'"');
+        for &byte in bytes {
+            if byte == b'"' || byte == b'\\' {
+                text.push(b'\\');
+            }
+            text.push(byte);
+        }
+        text.push(b'"');
+    }
+    text.push(b'}');
+    Value::Text(text)
 }
 
 /// The values of `:1`, `:2` and so on, from anything that converts to a [`Value`].

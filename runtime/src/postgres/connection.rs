@@ -14,7 +14,8 @@ use super::citus::{self, CitusState};
 use super::session::Response;
 use super::session_pool::PooledSession;
 use super::temp_tables::TempTables;
-use super::{record_tables, settings};
+use super::transaction_settings::{DURABLE_COMMIT, KEEPALIVES, LOCK_WAIT, QUICK_COMMIT, TIMEOUT_MILLIS};
+use super::{record_tables, result_columns, settings};
 use crate::base::{Fault, FaultKind};
 use crate::db::{
     Access, Cluster, CommitHook, Connection, DEFAULT_HOLD, Params, ResultColumn, Row, RowHandler, ServerSession, Setup,
@@ -27,25 +28,6 @@ const DIALECT: Dialect = Dialect::Postgres;
 const RECORDS_LOCK: i64 = 0x0072_6f77_6d69_6c6c;
 /// The most statements or rows in one message.
 const AT_ONCE: usize = 1_000;
-/// By default the server would keep the locks of a host that has vanished for over two hours. These are set for each
-/// transaction, since a pooler shares its sessions.
-const KEEPALIVES: [&str; 3] = [
-    "SET LOCAL tcp_keepalives_idle = 5",
-    "SET LOCAL tcp_keepalives_interval = 5",
-    "SET LOCAL tcp_user_timeout = '15s'",
-];
-/// With a short wait for locks, the application never queues behind a statement of ours for long.
-const LOCK_WAIT: &str = "250ms";
-/// The session's own limit on a statement, or NULL. rowmill's is never longer.
-const TIMEOUT_MILLIS: &str = "nullif(CAST(extract(epoch FROM CAST(pg_catalog.current_setting('statement_timeout') AS interval)) * 1000 AS int), 0)";
-/// The commit that says that a run has finished must outlast a crash of the server, and so must all before it.
-const DURABLE_COMMIT: &str =
-    "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
-
-/// With a synchronous standby the wait stays, since it keeps rowmill from running ahead of the application's commits.
-const QUICK_COMMIT: &str = "SELECT pg_catalog.set_config('synchronous_commit', 'off', true) \
-                            WHERE pg_catalog.current_setting('synchronous_standby_names') = ''";
-
 pub struct PostgresConnection {
     pub(super) session: PooledSession,
     /// The schema of the job's records.
@@ -322,24 +304,11 @@ impl Connection for PostgresConnection {
         Ok(())
     }
 
-    /// The simple protocol gives no types, so they are asked of a row of NULLs.
     fn describe(&mut self, query: &str) -> Result<Vec<ResultColumn>, Fault> {
         if let Some(known) = self.described.get(query) {
             return Ok(known.clone());
         }
-        let no_rows = format!("SELECT * FROM (\n{}\n) AS asked LIMIT 0", self.expand(query, params![]));
-        let names = self.send(&no_rows)?.result.columns;
-        let aliases: Vec<_> = (0..names.len()).map(|column| format!("c{column}")).collect();
-        let types: Vec<_> = aliases.iter().map(|alias| format!("format_type(pg_typeof({alias}), -1)")).collect();
-        let types_query = format!(
-            "SELECT {} FROM (SELECT 1) AS one LEFT JOIN ({no_rows}) AS asked ({}) ON true",
-            types.join(", "),
-            aliases.join(", ")
-        );
-        let types = self.send(&types_query)?.result.rows.concat();
-        let column =
-            |(name, type_name): (String, Value)| ResultColumn { name, type_name: type_name.text().unwrap_or_default() };
-        let columns: Vec<_> = names.into_iter().zip(types).map(column).collect();
+        let columns = result_columns::read(&self.expand(query, params![]), |sql| self.send(sql))?;
         self.described.insert(query.to_owned(), columns.clone());
         Ok(columns)
     }

@@ -12,8 +12,8 @@ use rowmill_compiler::job::{Job, StepAction};
 use rowmill_compiler::sql::lexer::TokenKind;
 use serde::Deserialize;
 
+use super::json_rows::json_rows;
 use super::literal::text_array;
-use super::schema::json_rows;
 use crate::base::{Error, Fault};
 use crate::db::{Connection, Row, params};
 

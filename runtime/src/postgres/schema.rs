@@ -12,11 +12,11 @@ use rowmill_compiler::catalog::{
 };
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::citus::{self, DistributedTable};
-use crate::base::{Fault, FaultKind};
-use crate::db::{Connection, params};
+use super::json_rows::json_rows;
+use crate::base::Fault;
+use crate::db::Connection;
 
 /// A table, and whether its bare name reaches it on the search path.
 pub struct SchemaTable {
@@ -54,15 +54,6 @@ pub fn tables(mut relations: Vec<Relation>, functions: &FunctionsByOid) -> Vec<S
         table: Rc::new(relation.into_table(&names, functions)),
     };
     relations.into_iter().map(table).collect()
-}
-
-/// The rows of a query that gives one JSON object in each.
-pub fn json_rows<T: DeserializeOwned>(connection: &mut dyn Connection, query: &str) -> Result<Vec<T>, Fault> {
-    let read = |json: Option<String>| {
-        serde_json::from_str(&json.unwrap_or_default())
-            .map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
-    };
-    connection.rows(query, params![])?.iter().map(|row| read(row[0].text())).collect()
 }
 
 /// For each oid, a table that has only its name and its ancestors. That is all that a foreign key needs of its parent.

@@ -26,7 +26,9 @@ pub struct StepEnvironment<'a> {
 
 /// There is one for each chunked step, which all its workers share.
 pub trait BatchExecutor: Sync {
-    fn preparation(&self) -> Preparation;
+    fn preparation(&self) -> Preparation {
+        Preparation::Nothing
+    }
 
     /// The first half of a batch. `stats` is filled in as far as it gets, even if it fails.
     fn prepare<'b>(

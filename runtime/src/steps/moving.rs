@@ -4,7 +4,7 @@
 use rowmill_compiler::base::rule::Rule;
 use rowmill_compiler::generate::Move;
 
-use super::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection, StepEnvironment};
+use super::{Applied, BatchExecutor, PreparedBatch, ReadStats, RowSelection, StepEnvironment};
 use crate::base::Fault;
 use crate::db::{Connection, params};
 use crate::engine::{MoveDestination, MovingStep, destination_label};
@@ -46,10 +46,6 @@ impl<'a> MoveExecutor<'a> {
 }
 
 impl BatchExecutor for MoveExecutor<'_> {
-    fn preparation(&self) -> Preparation {
-        Preparation::Nothing
-    }
-
     fn prepare<'b>(
         &'b self,
         _connection: &mut dyn Connection,

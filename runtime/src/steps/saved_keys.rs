@@ -148,7 +148,7 @@ impl<'a> SavedRows<'a> {
             for query in segments.iter().filter_map(|segment| self.table.distribution_values(segment)) {
                 values.extend(connection.rows(&query, range)?.concat());
             }
-            Ok(values)
+            Ok(values.into())
         })?;
         let list = |connection: &mut dyn Connection| {
             self.copy_current_rows(connection, &segments, range)?;

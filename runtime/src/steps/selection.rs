@@ -102,10 +102,12 @@ impl RowSelection<'_> {
         let keyed = &self.chunked.keyed;
         let of_row_key = |row: &Vec<Value>| Some(row[keyed.row_key.distribution_part()?].clone());
         route::set(connection, self.chunked, &self.range, |connection| match &self.source {
-            RowSource::Routed(values) => Ok(values.clone()),
+            RowSource::Routed(values) => Ok(values.into()),
             RowSource::Keys(keys) => Ok(keys.iter().filter_map(|key| of_row_key(&key.0)).collect()),
             RowSource::Sample(rows) => Ok(rows.iter().filter_map(of_row_key).collect()),
-            RowSource::Range | RowSource::Saved(_) => shards::distribution_values(connection, keyed, &self.range),
+            RowSource::Range | RowSource::Saved(_) => {
+                Ok(shards::distribution_values(connection, keyed, &self.range)?.into())
+            }
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use rowmill_compiler::generate::BoundedSql;
 
-use super::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection};
+use super::{Applied, BatchExecutor, PreparedBatch, ReadStats, RowSelection};
 use crate::base::Fault;
 use crate::db::Connection;
 
@@ -18,10 +18,6 @@ struct StatementsBatch<'a> {
 }
 
 impl BatchExecutor for StatementsExecutor<'_> {
-    fn preparation(&self) -> Preparation {
-        Preparation::Nothing
-    }
-
     fn prepare<'b>(
         &'b self,
         _connection: &mut dyn Connection,

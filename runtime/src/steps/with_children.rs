@@ -2,7 +2,7 @@
 
 use rowmill_compiler::generate::{DeleteTree, Listing};
 
-use super::{Applied, BatchExecutor, Preparation, PreparedBatch, ReadStats, RowSelection};
+use super::{Applied, BatchExecutor, PreparedBatch, ReadStats, RowSelection};
 use crate::base::Fault;
 use crate::db::{Connection, Params, params};
 
@@ -16,10 +16,6 @@ struct DeleteBatch<'a> {
 }
 
 impl BatchExecutor for DeleteExecutor<'_> {
-    fn preparation(&self) -> Preparation {
-        Preparation::Nothing
-    }
-
     fn prepare<'b>(
         &'b self,
         _connection: &mut dyn Connection,

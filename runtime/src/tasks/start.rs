@@ -18,7 +18,7 @@ use crate::batch::match_search;
 use crate::chunking::approach::{self, Approach};
 use crate::chunking::matches::IndexSearch;
 use crate::chunking::planner::Planner;
-use crate::chunking::shards;
+use crate::chunking::{shard_query, shards};
 use crate::context::{
     AttemptOutcome, ChunkLayout, SearchMethod, SeenProgress, StartedStep, StepConnection, StepContext, StepLayout,
     StepTransaction, TaskOutcome,
@@ -304,7 +304,7 @@ fn chunk_layout(chunk: &ChunkRecord, placed: &[PlacedShard]) -> ChunkLayout {
     ChunkLayout {
         wave: chunk.wave,
         has_ended: chunk.state.has_ended(),
-        node: chunk.range.shard.as_ref().and_then(|shard| Some(shards::containing(placed, shard)?.node)),
+        node: chunk.range.shard.as_ref().and_then(|shard| Some(shard_query::containing(placed, shard)?.node)),
         started_at: chunk.started_at.as_ref().and_then(since_epoch),
     }
 }

@@ -76,6 +76,11 @@ fn a_write_to_one_node_commits_in_two_phases_whatever_the_role_may_do() {
         assert_ne!(scene.query("SELECT count(*) FROM pg_dist_transaction"), "0", "{step}");
         scene.sql(&format!("REVOKE {privilege} ON t FROM app"));
     }
+    scene.sql(
+        "CREATE FUNCTION add_row() RETURNS void SECURITY DEFINER LANGUAGE sql AS 'INSERT INTO t VALUES (2, 2, 0)'",
+    );
+    scene.step("once { SELECT add_row() }").run(&as_app).exits(1).stderr_has("to commit in two phases");
+    assert_eq!(scene.query("SELECT count(*) FROM t"), "0");
 }
 
 #[test]

@@ -35,7 +35,6 @@ fn a_job_equals_its_single_statement_or_is_refused() {
     let mut accepted = 0;
     let mut beyond_citus = 0;
     for seed in seeds(150) {
-        println!("seed {seed}");
         let random = &mut fastrand::Rng::with_seed(seed);
         let case = Case::new(seed, Dialect::Postgres);
         let scene = scene(&cluster, &format!("{}{FIT_FOR_CITUS}", case.setup));

@@ -206,6 +206,8 @@ fn what_cannot_work_is_refused_with_the_reason() {
     scene.step("rebuild by_id").run_is_refused("", "Citus keeps its rows");
     scene.step("alter { ALTER TABLE by_id ALTER n TYPE bigint }").run_is_refused("", "Citus keeps its rows");
     scene.step("source notes\nmove to old").run_is_refused("", "on Citus nothing else names one");
+    scene.step("each chunk { WITH d AS (DELETE FROM by_id RETURNING *) INSERT INTO copies SELECT 0, * FROM d }");
+    scene.run_is_refused("", "use `move to`");
     scene.step("each chunk { UPDATE by_id SET id = id + 1000 }").run_is_refused("", "partition value");
     scene.job("undoable\nstep s { each chunk { DELETE FROM lines } }").run_is_refused("", "cannot be saved on Citus");
     let on_worker = format!("--db {}", cluster.workers[0].url("postgres"));

@@ -1,3 +1,5 @@
+//! Keys, and the segments of their ranges.
+
 use super::*;
 use crate::base::value::Value;
 use crate::catalog::Catalog;

@@ -1,3 +1,5 @@
+//! What the rule refuses, and what it lets through.
+
 use super::*;
 use crate::catalog::memory::MemoryCatalog;
 use crate::dialect::Dialect;

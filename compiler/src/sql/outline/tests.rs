@@ -1,3 +1,5 @@
+//! The outlines of statements in both dialects.
+
 use super::*;
 use crate::dialect::Dialect;
 use crate::sql::tables::Tables;

@@ -10,7 +10,6 @@ use std::rc::Rc;
 use self::paths::Paths;
 use self::statements::Statements;
 pub(super) use self::statements::source_delete;
-use super::with_children::referred_columns;
 use crate::analyse::{Block, Context, Source};
 use crate::catalog::key::Key;
 use crate::catalog::{self, Catalog, ChildKey, ForeignKey, ReferentialAction, Table};
@@ -206,7 +205,7 @@ impl Builder<'_> {
             ChunkAction::DeleteWithChildren(tree) => Removal::with_children(tree, &table, &row_key, rows),
             ChunkAction::Move(action) => {
                 let name = format!("rowmill_rows_{}", action.tables.iter().position(|moved| moved.from == table)?);
-                let listed = RowsTable::new(&name, &table, &row_key, &referred_columns(self.catalog, &table));
+                let listed = RowsTable::new(&name, &table, &row_key, &catalog::referred_columns(self.catalog, &table));
                 Removal::moving(action, &listed, rows)
             }
             _ => Removal::delete(&table, &row_key, rows),

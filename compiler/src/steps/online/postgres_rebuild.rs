@@ -180,17 +180,7 @@ pub(super) fn plan(
     clauses: &RowClauses,
     span: Span,
 ) -> Checked<OnlineChange> {
-    if table.is_distributed() {
-        let why = "Citus keeps its rows, and lets no trigger follow the application's writes to them";
-        return Err(cannot_rebuild(table, span, why)
-            .help("add a new column and fill it with `each chunk`; or, if a long lock is acceptable, use `once { … }`")
-            .into());
-    }
-    if let Some(obstacle) = old.obstacles.first() {
-        return Err(cannot_rebuild(table, span, obstacle)
-            .help("change that first, or change the table with `once { … }`")
-            .into());
-    }
+    refuse_obstacles(table, old, span)?;
     let names = OwnNames::of(table);
     let is_fresh = |name: &str| new.fresh_columns.iter().any(|fresh| fresh == name);
     let is_filled = |name: &str| {
@@ -263,6 +253,21 @@ pub(super) fn plan(
         has_key_columns,
     };
     Ok(rebuild.generate(mapping, step))
+}
+
+fn refuse_obstacles(table: &Table, old: &TableDescription, span: Span) -> Checked<()> {
+    if table.is_distributed() {
+        let why = "Citus keeps its rows, and lets no trigger follow the application's writes to them";
+        return Err(cannot_rebuild(table, span, why)
+            .help("add a new column and fill it with `each chunk`; or, if a long lock is acceptable, use `once { … }`")
+            .into());
+    }
+    if let Some(obstacle) = old.obstacles.first() {
+        return Err(cannot_rebuild(table, span, obstacle)
+            .help("change that first, or change the table with `once { … }`")
+            .into());
+    }
+    Ok(())
 }
 
 fn plain_column(column: &DescribedColumn) -> Column {

@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use crate::base::Fault;
 use crate::db::Connection;
-use crate::postgres::schema::{FunctionsByOid, json_rows};
+use crate::postgres::json_rows::json_rows;
+use crate::postgres::schema::FunctionsByOid;
 
 /// The extensions whose functions in C touch no table of the user's. The trigger functions among them set only the
 /// columns that their arguments name.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 pub use self::commit::{begin_write, prepare_commit, prepare_writes};
 use self::route::Route;
 use super::connection::PostgresConnection;
-use super::schema::json_rows;
+use super::json_rows::json_rows;
 use super::session::Response;
 use crate::base::{Error, Fault};
 use crate::db::{Cluster, Connection, Params, PlacedShard, params};
@@ -125,11 +125,11 @@ impl Cluster for PostgresConnection {
         shards::query_node(self, shard, &query, columns)
     }
 
-    fn set_route(&mut self, values: &[Value]) {
+    fn set_route(&mut self, values: &[&Value]) {
         self.citus.transaction.route = Route::of_values(values);
     }
 
-    fn set_route_by_shard(&mut self, table: &Table, values: &[Value]) -> Result<(), Fault> {
+    fn set_route_by_shard(&mut self, table: &Table, values: &[&Value]) -> Result<(), Fault> {
         self.citus.transaction.route = Route::by_shard(self, table, values)?;
         Ok(())
     }

@@ -20,11 +20,11 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn of_values(values: &[Value]) -> Self {
-        Self { arrays: vec![array(values.iter())], current: Some(0), has_no_values: values.is_empty() }
+    pub fn of_values(values: &[&Value]) -> Self {
+        Self { arrays: vec![array(values.iter().copied())], current: Some(0), has_no_values: values.is_empty() }
     }
 
-    pub fn by_shard(connection: &mut dyn Connection, table: &Table, values: &[Value]) -> Result<Self, Fault> {
+    pub fn by_shard(connection: &mut dyn Connection, table: &Table, values: &[&Value]) -> Result<Self, Fault> {
         let Some(column) = table.distribution_column() else { return Ok(Self::default()) };
         // In the order of the shards, so that two batches take their locks in the same order.
         let sql = format!(
@@ -32,7 +32,7 @@ impl Route {
              FROM unnest(CAST(:2 AS text[])) AS value GROUP BY 2 ORDER BY 2",
             column.declared_type
         );
-        let rows = connection.rows(&sql, params![table.sql(), array(values.iter())])?;
+        let rows = connection.rows(&sql, params![table.sql(), array(values.iter().copied())])?;
         if rows.len() <= 1 {
             return Ok(Self::of_values(values));
         }

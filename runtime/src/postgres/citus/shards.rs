@@ -54,7 +54,8 @@ pub fn query_node(
 }
 
 fn rows_of_columns(columns: Vec<Vec<Option<String>>>) -> Vec<Vec<Value>> {
-    let mut rows = vec![Vec::new(); columns.first().map_or(0, Vec::len)];
+    let count = columns.first().map_or(0, Vec::len);
+    let mut rows: Vec<_> = (0..count).map(|_| Vec::with_capacity(columns.len())).collect();
     for column in columns {
         for (row, value) in rows.iter_mut().zip(column) {
             row.push(value.into());

@@ -14,6 +14,8 @@ struct TestStep {
     chunks: usize,
     /// The chunks that an earlier run has ended.
     ended: Vec<usize>,
+    /// The node of each chunk, on a cluster.
+    nodes: Vec<i64>,
 }
 
 /// A task, and the minute at which it was started.
@@ -24,13 +26,17 @@ fn policy(degree: usize, wave_sizes: &[usize]) -> StepPolicy {
 }
 
 fn step(policy: StepPolicy, chunks: usize) -> TestStep {
-    TestStep { policy, chunks, ended: Vec::new() }
+    TestStep { policy, chunks, ended: Vec::new(), nodes: Vec::new() }
 }
 
 impl TestStep {
     fn started(&self) -> TaskOutcome {
-        let layout =
-            |(index, wave)| ChunkLayout { wave, has_ended: self.ended.contains(&index), node: None, started_at: None };
+        let layout = |(index, wave)| ChunkLayout {
+            wave,
+            has_ended: self.ended.contains(&index),
+            node: self.nodes.get(index).copied(),
+            started_at: None,
+        };
         let chunks = self.policy.waves.numbers().take(self.chunks).enumerate().map(layout).collect();
         TaskOutcome::Started(StepLayout { chunks, ..StepLayout::default() })
     }
@@ -184,4 +190,14 @@ fn a_step_with_no_chunks_only_starts_and_finishes() {
     let steps = [step(policy(1, &[]), 0), step(policy(1, &[]), 0)];
     let log = simulate(vec![vec![], vec![0]], &steps, usize::MAX, |_| 1);
     assert_eq!(kinds(&log), [TaskKind::Start, TaskKind::Finish, TaskKind::Start, TaskKind::Finish]);
+}
+
+#[test]
+fn workers_spread_over_the_nodes() {
+    let log = simulate_one(TestStep { nodes: vec![1, 1, 1, 2, 2, 2], ..step(policy(2, &[]), 6) }, |_| 1);
+    let started = log.iter().filter_map(|(minute, task)| match task.kind {
+        TaskKind::Chunk(chunk) => Some((*minute, chunk)),
+        _ => None,
+    });
+    assert_eq!(started.collect::<Vec<_>>(), [(0, 0), (0, 3), (1, 1), (1, 4), (2, 2), (2, 5)]);
 }

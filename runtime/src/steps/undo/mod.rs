@@ -13,9 +13,7 @@ use rowmill_compiler::generate::undo::Undo;
 
 use self::restoring::Restorer;
 use super::online::removal;
-use super::{
-    Applied, BatchExecutor, ChangedRow, LeftAlone, Preparation, PreparedBatch, ReadStats, RowSelection, StepEnvironment,
-};
+use super::{Applied, BatchExecutor, ChangedRow, LeftAlone, PreparedBatch, ReadStats, RowSelection, StepEnvironment};
 use crate::base::Fault;
 use crate::db::{Access, Connection, Setup, params};
 use crate::engine::Engine;
@@ -74,10 +72,6 @@ impl<'a> UndoExecutor<'a> {
 }
 
 impl BatchExecutor for UndoExecutor<'_> {
-    fn preparation(&self) -> Preparation {
-        Preparation::Nothing
-    }
-
     fn prepare<'b>(
         &'b self,
         _connection: &mut dyn Connection,
