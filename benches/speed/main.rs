@@ -2,11 +2,15 @@
 //!
 //! Each comparison alternates its variants on fresh copies of one database, each in a process of its own; checks
 //! that their results agree; and prints medians with their spread. The parts that need them take `sqlite-utils`,
-//! `pg_batch`, `pg_repack`, `python3` and PostgreSQL from the PATH, and fail without them.
+//! `pg_batch`, `pg_repack`, `python3` and PostgreSQL from the PATH, and fail without them. The part `citus`
+//! only runs when it is named, and takes its installation from `ROWMILL_TEST_CITUS_BIN`.
 
 mod baseline;
+#[path = "../../tests/e2e/support/cluster.rs"]
+mod cluster;
 mod compare;
 mod live;
+mod on_citus;
 mod on_postgres;
 mod online;
 mod pipes;
@@ -22,7 +26,7 @@ use self::workspace::Workspace;
 
 type Part = (&'static str, fn(&Workspace));
 
-const PARTS: [Part; 27] = [
+const PARTS: [Part; 28] = [
     ("update", statements::update),
     ("scan", statements::scan),
     ("delete", statements::delete),
@@ -50,6 +54,7 @@ const PARTS: [Part; 27] = [
     ("postgres-undo", on_postgres::undo),
     ("postgres-sql", on_postgres::plain_sql),
     ("bloat", on_postgres::bloat),
+    ("citus", on_citus::citus),
 ];
 
 fn main() {
@@ -71,7 +76,7 @@ fn main() {
     );
     let workspace = Workspace::new();
     for (name, part) in PARTS {
-        if arguments.is_empty() || arguments.iter().any(|asked| asked == name) {
+        if (arguments.is_empty() && name != "citus") || arguments.iter().any(|asked| asked == name) {
             part(&workspace);
         }
     }

@@ -204,16 +204,16 @@ impl<'a> ServerBench<'a> {
     }
 }
 
-fn sums(url: &str) -> String {
+pub fn sums(url: &str) -> String {
     connect(url).query_one("SELECT concat(min(n), max(n), count(*)) FROM t", &[]).unwrap().get(0)
 }
 
-fn psql(url: &str, sql: &str) -> Command {
+pub fn psql(url: &str, sql: &str) -> Command {
     let mut command = Command::new(program("psql"));
     command.args([url, "-Xc", sql]);
     command
 }
 
-fn connect(url: &str) -> Client {
+pub fn connect(url: &str) -> Client {
     Client::connect(url, NoTls).unwrap()
 }
