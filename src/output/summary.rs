@@ -172,7 +172,7 @@ pub fn failure_error(failure: &Failure, status: Option<&JobStatus>, ways_on: &Wa
         status.filter(|_| step.is_some_and(|step| step.phase.is_some_and(|phase| phase != OnlinePhase::CleaningUp)))
     {
         help += &format!(
-            "\nuntil then rowmill logs each write to the table; or take it all back with: rowmill forget {} --force",
+            "\nuntil then its triggers or constraints act on each write to the table; or take it all back with: rowmill forget {} --force",
             status.job
         );
     } else if failure.batch.is_some() {

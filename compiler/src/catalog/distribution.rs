@@ -88,12 +88,6 @@ impl Table {
             None => condition,
         }
     }
-
-    /// A column's value, in a form whose text is the same in every time zone if nodes may have different ones.
-    pub(crate) fn printed_alike(&self, column: &str, value: String) -> String {
-        let has_zone = self.column(column).is_some_and(|column| column.base_type() == "timestamp with time zone");
-        if has_zone && self.is_distributed() { format!("({value} AT TIME ZONE 'UTC')") } else { value }
-    }
 }
 
 impl Column {

@@ -79,10 +79,9 @@ impl<'a> SavedKeysTable<'a> {
         if columns.is_empty() {
             return None;
         }
-        let value = |column: &String| {
-            self.source.table.printed_alike(column, format!("{prefix}{}", self.dialect().ident(column)))
-        };
-        Some(self.dialect().digest(&columns.iter().map(value).collect::<Vec<_>>()))
+        let columns: Vec<_> =
+            columns.iter().map(|column| format!("{prefix}{}", self.dialect().ident(column))).collect();
+        Some(self.dialect().digest(&columns))
     }
 
     pub fn has_digests(&self) -> bool {

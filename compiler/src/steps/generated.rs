@@ -9,7 +9,7 @@ use crate::base::value::Value;
 use crate::catalog::distribution::{ANY_SHARD, SHARD_VALUES};
 use crate::catalog::key::{Bound, Key, KeyRange, Segment};
 use crate::catalog::{Catalog, Column};
-use crate::generate::{BatchRows, ChunkAction, ChunkedStep, PARTIALS, SAVED, TempTable};
+use crate::generate::{BatchRows, ChunkAction, ChunkedStep, KeyedSource, PARTIALS, SAVED, TempTable};
 
 /// An error points at `span`.
 pub(super) fn validate(catalog: &mut dyn Catalog, chunked: &ChunkedStep, span: Span) -> Checked<()> {
@@ -26,13 +26,18 @@ pub(super) fn validate(catalog: &mut dyn Catalog, chunked: &ChunkedStep, span: S
     Ok(())
 }
 
-/// Citus plans a statement for one shard in another way than for all, and only then lets it lock rows.
+/// Citus plans a statement for one shard in another way than for all, and only then lets it lock rows. It also refuses some
+/// statements whose condition is never true, as it would be with NULL for the bounds.
 fn with_some_route(chunked: &ChunkedStep, sql: &str) -> String {
-    let table = &chunked.keyed.table;
+    let KeyedSource { table, key, .. } = &chunked.keyed;
     let value = table.distribution_column().and_then(Column::example_of_hashed_value);
+    let bound = Bound(key.parts.iter().map(|part| part.column.example_of_hashed_value().into()).collect());
+    let range = KeyRange::new(Some(bound.clone()), Some(bound));
+    let has_bounds = table.is_distributed() && chunked.saved_keys.is_none();
     table.dialect.with_literals(sql, |name| match name {
         ANY_SHARD => Some("false".to_owned()),
         SHARD_VALUES => value.map(|value| format!("'{{{value}}}'")),
+        _ if has_bounds => range.parameter(name).map(|value| table.dialect.literal(value)),
         _ => None,
     })
 }

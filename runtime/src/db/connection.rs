@@ -256,6 +256,13 @@ impl dyn Connection + '_ {
         }
     }
 
+    /// See [`ServerSession::use_one_snapshot`].
+    pub fn use_one_snapshot(&mut self) {
+        if let Some(session) = self.server_session() {
+            session.use_one_snapshot();
+        }
+    }
+
     /// See [`ServerSession::analyze`].
     pub fn analyze(&mut self, table: &str) -> Result<(), Fault> {
         self.server_session().map_or(Ok(()), |session| session.analyze(table))

@@ -40,6 +40,8 @@ impl<'a> RangeAndKeys<'a> {
 impl Params for RangeAndKeys<'_> {
     fn get(&self, name: &str) -> Option<&Value> {
         match name.strip_prefix(":keys") {
+            // As an array, it has no elements.
+            Some(_) if self.arrays.is_empty() => Some(&Value::Null),
             Some(number) => self.arrays.as_slice().get(number.parse::<usize>().ok()?.checked_sub(1)?),
             None => self.range.parameter(name),
         }

@@ -12,6 +12,7 @@ use rowmill_compiler::generate::{KeyedSource, RowSearch};
 use rowmill_compiler::job::Job;
 use rowmill_compiler::job::pacing::Throttle;
 use rowmill_compiler::job::setting::Setting;
+use rowmill_compiler::program::Step;
 
 use super::address::{Address, without_password};
 use super::catalog::ServerCatalog;
@@ -283,13 +284,20 @@ impl Engine for Postgres {
     }
 
     fn check_environment(&self, run: &PlannedRun) -> Result<(), Error> {
-        let outside = run.program.steps.iter().filter(|step| step.runs_outside_transaction());
-        let mut setups = outside
-            .map(|step| Setup { settings: [&run.setup.settings[..], &step.settings].concat(), ..run.setup.clone() });
+        let setup_of =
+            |step: &Step| Setup { settings: [&run.setup.settings[..], &step.settings].concat(), ..run.setup.clone() };
+        let mut setups = run.program.steps.iter().filter(|step| step.runs_outside_transaction()).map(setup_of);
         if let Some(setup) = setups.find(|setup| !setup.settings.is_empty()) {
             self.check_startup_options(&setup)?;
         }
-        environment::check_exposure(&mut self.open_connection(&run.setup.for_checks())?, &self.records_schema, run)
+        let mut connection = self.open_connection(&run.setup.for_checks())?;
+        if citus::is_installed(&mut connection)? {
+            for step in run.program.steps.iter().filter(|step| step.chunked().is_some() || step.capture.is_some()) {
+                let tables: Vec<_> = step.footprint.tables().into_iter().map(String::from).collect();
+                citus::check_settings(&mut self.open_connection(&setup_of(step))?, &step.name, &tables)?;
+            }
+        }
+        environment::check_exposure(&mut connection, &self.records_schema, run)
     }
 
     fn schema_watcher(&self, setup: &Setup, scope: SchemaScope) -> Box<dyn SchemaWatcher> {

@@ -7,9 +7,9 @@ use crate::db::{Connection, params};
 
 /// The rows of a query that gives one JSON object in each.
 pub fn json_rows<T: DeserializeOwned>(connection: &mut dyn Connection, query: &str) -> Result<Vec<T>, Fault> {
-    let read = |json: Option<String>| {
-        serde_json::from_str(&json.unwrap_or_default())
-            .map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
-    };
-    connection.rows(query, params![])?.iter().map(|row| read(row[0].text())).collect()
+    connection.rows(query, params![])?.iter().map(|row| parse(&row[0].text().unwrap_or_default())).collect()
+}
+
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Fault> {
+    serde_json::from_str(json).map_err(|error| FaultKind::Fatal.fault(format!("cannot read the catalog: {error}")))
 }

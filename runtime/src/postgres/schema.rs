@@ -12,9 +12,10 @@ use rowmill_compiler::catalog::{
 };
 use rowmill_compiler::dialect::Dialect;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::citus::{self, DistributedTable};
-use super::json_rows::json_rows;
+use super::json_rows::{json_rows, parse};
 use crate::base::Fault;
 use crate::db::Connection;
 
@@ -43,7 +44,24 @@ pub fn temporary_relations(connection: &mut dyn Connection) -> Result<Vec<Relati
 }
 
 fn relations_where(connection: &mut dyn Connection, condition: &str) -> Result<Vec<Relation>, Fault> {
-    json_rows(connection, &format!("{} AND {condition}", include_str!("schema.sql")))
+    #[derive(Deserialize)]
+    struct Identity {
+        oid: i64,
+    }
+
+    let query = |condition: &str| format!("{} AND {condition}", include_str!("schema.sql"));
+    let mut relations = Vec::new();
+    for json in json_rows::<Box<RawValue>>(connection, &query(condition))? {
+        if let Ok(relation) = parse(json.get()) {
+            relations.push(relation);
+            continue;
+        }
+        // The server's functions give NULL for what has been dropped since the query began.
+        let Identity { oid } = parse(json.get())?;
+        let again = query(&format!("c.oid = {oid} AND pg_table_is_visible(c.oid) IS NOT NULL"));
+        relations.extend(json_rows::<Relation>(connection, &again)?);
+    }
+    Ok(relations)
 }
 
 pub fn tables(mut relations: Vec<Relation>, functions: &FunctionsByOid) -> Vec<SchemaTable> {

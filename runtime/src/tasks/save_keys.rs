@@ -112,6 +112,11 @@ impl<'a> KeySaver<'a> {
         }
         let size = self.pacer.size();
         let step = connection.step;
+        // Citus runs a statement's subqueries first, each in a snapshot of its own. A row that changed after they had picked
+        // it would be saved with the digest of its new values.
+        if self.method == Method::AllAtOnce && connection.sql().cluster()?.is_some() {
+            connection.sql().use_one_snapshot();
+        }
         let mut transaction = connection.begin()?;
         let hold = step.lock_share.start_hold();
         let Some(record) = transaction.lock_step()? else { return Ok(SaveProgress::LockedElsewhere) };

@@ -2,7 +2,7 @@
 
 use super::{DISTRIBUTE_SHOP, SHOP, cluster, counters, scene};
 use crate::support::cluster::Cluster;
-use crate::support::{INCREMENT, Scene};
+use crate::support::{INCREMENT, Scene, eventually};
 
 const OF_CHUNK: &str = "(tenant, order_id) IN (SELECT tenant, id FROM {{ chunk }})";
 const SMALL: &str = "(SELECT tenant, id FROM orders WHERE id < 100)";
@@ -41,6 +41,9 @@ fn kinds() -> Vec<(String, String)> {
         step(
             "source orders\neach chunk { INSERT INTO imports SELECT p.id, o.tenant, p.fee FROM plans p LEFT JOIN orders o ON o.plan = p.id AND o.id < 3 }",
             "INSERT INTO imports VALUES (1, 2, 10), (2, 1, 20), (3, NULL, 30)",
+        ),
+        each(
+            "INSERT INTO notes SELECT tenant, order_id, l.id, fee FROM lines l LEFT JOIN plans p ON p.id = cents ORDER BY 1, 2, 3",
         ),
         each("INSERT INTO copies SELECT tenant, 0, sum(n) FROM orders GROUP BY tenant"),
         each("INSERT INTO copies SELECT tenant, 0, count(*) FROM notes GROUP BY tenant"),
@@ -109,10 +112,7 @@ fn every_kind_of_step_equals_its_single_statement_and_is_undone() {
         let wanted = scene.db.contents_after(&single_statement);
         assert_ne!(before, wanted, "{clauses}");
         let pacing = if clauses.starts_with("once") { "" } else { "batch 30 rows" };
-        // The nodes print times in another zone than the job does.
-        scene
-            .sql(DISTRIBUTE_SHOP)
-            .job(&format!("undoable\nsetting timezone = 'Asia/Tokyo'\nstep s {{\n{clauses}\n{pacing}\n}}"));
+        scene.sql(DISTRIBUTE_SHOP).job(&format!("undoable\nstep s {{\n{clauses}\n{pacing}\n}}"));
         println!("{clauses}");
         scene.rowmill("plan job.mill").exits(0);
         scene.run("").exits(0);
@@ -165,6 +165,25 @@ fn a_saved_row_that_has_changed_is_skipped() {
 }
 
 #[test]
+fn a_row_that_changes_while_a_subquery_picks_it_is_skipped() {
+    let cluster = cluster("");
+    let scene = counters(&cluster, 400);
+    // The subquery waits on the coordinator for this lock, once it has read its rows.
+    scene.sql("CREATE FUNCTION held(id int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN id; END'");
+    let mut application = scene.db.postgres();
+    application.batch_execute("SELECT pg_advisory_lock(1)").unwrap();
+    let picked = "SELECT held(id) FROM (SELECT id FROM t WHERE n = 0 ORDER BY id LIMIT 3) AS first LIMIT 3";
+    let running = scene
+        .step(&format!("each chunk {{ DELETE FROM t WHERE id IN ({picked}) }}\nsetting lock_timeout = 0"))
+        .start("");
+    eventually(|| scene.query("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted") == "1");
+    application.batch_execute("UPDATE t SET n = 1 WHERE tenant = 2 AND id = 2").unwrap();
+    drop(application);
+    running.wait().exits(4);
+    assert_eq!(scene.query("SELECT id FROM t WHERE id <= 3"), "2");
+}
+
+#[test]
 fn a_bad_row_is_skipped_and_retried_in_its_own_shard() {
     let cluster = cluster("");
     let scene = counters(&cluster, 400);
@@ -189,11 +208,17 @@ fn a_migration_in_plain_sql_changes_the_schema_in_place() {
     let scene = counters(&cluster, 20_000);
     let script = "ALTER TABLE t ADD note text; UPDATE t SET note = 'n' || id::text; ALTER TABLE t ALTER note SET NOT NULL; \
         CREATE INDEX t_note ON t (note); ALTER TABLE t ADD CONSTRAINT t_once UNIQUE (tenant, note); \
+        CREATE TABLE tenants AS SELECT generate_series(0, 49) AS id; ALTER TABLE tenants ADD PRIMARY KEY (id); \
+        SELECT create_reference_table('tenants'); \
+        ALTER TABLE t ADD CONSTRAINT t_counts CHECK (n >= 0); ALTER TABLE t ADD FOREIGN KEY (tenant) REFERENCES tenants; \
         CREATE TABLE u (id int PRIMARY KEY); SELECT create_distributed_table('u', 'id'); INSERT INTO u SELECT id FROM t;";
     scene.write("change.sql", script).rowmill("run change.sql").exits(0);
     assert_eq!(scene.query("SELECT (SELECT count(note) FROM t), (SELECT count(*) FROM u)"), "20000 20000");
     let indexes = "SELECT DISTINCT result FROM run_command_on_shards('t', $$SELECT count(*) FROM pg_index WHERE indrelid = '%s'::regclass AND indisvalid$$)";
     assert_eq!(scene.query(indexes), "3");
+    let constraints = "SELECT string_agg(conname, ' ' ORDER BY conname) FROM pg_constraint \
+        WHERE conrelid = 't'::regclass AND contype IN ('c', 'f') HAVING bool_and(convalidated)";
+    assert_eq!(scene.query(constraints), "t_counts t_tenant_fkey");
 }
 
 #[test]
@@ -210,6 +235,13 @@ fn what_cannot_work_is_refused_with_the_reason() {
     scene.run_is_refused("", "use `move to`");
     scene.step("each chunk { UPDATE by_id SET id = id + 1000 }").run_is_refused("", "partition value");
     scene.job("undoable\nstep s { each chunk { DELETE FROM lines } }").run_is_refused("", "cannot be saved on Citus");
+    for (setting, words) in [
+        ("datestyle = 'SQL, DMY'", "may misread"),
+        ("extra_float_digits = 0", "may misread"),
+        ("timezone = 'Pacific/Chatham'", "another time zone"),
+    ] {
+        scene.step(&format!("each chunk {{ DELETE FROM by_id }}\nsetting {setting}")).run_is_refused("", words);
+    }
     let on_worker = format!("--db {}", cluster.workers[0].url("postgres"));
     scene.step("each chunk { DELETE FROM by_id }").run_is_refused(&on_worker, "connect to the coordinator");
     scene.sql("SET citus.enable_schema_based_sharding = on; CREATE SCHEMA rowmill");

@@ -1,7 +1,7 @@
 //! Ordinary SQL, roles and keys, which `psql` takes without a word.
 
 use super::scene;
-use crate::support::{Database, Scene, counters};
+use crate::support::{Database, INCREMENT, Scene, counters};
 
 const PACING: &str = "chunk 7 rows\nbatch 3 rows";
 
@@ -169,4 +169,23 @@ fn a_role_that_may_not_update_locks_the_table_in_place_of_its_rows() {
     application.batch_execute("COMMIT").unwrap();
     running.wait().exits(0).stderr_has("GRANT UPDATE on any one column");
     assert_eq!(scene.query("SELECT count(*), min(v), (SELECT count(*) FROM t) FROM gone"), "20 edited 0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_that_others_keep_making_and_dropping_fails_no_command() {
+    let scene = scene(&counters(10));
+    scene.step(INCREMENT);
+    let mut other = scene.db.postgres();
+    std::thread::scope(|scope| {
+        let commands = scope.spawn(|| {
+            for _ in 0..12 {
+                scene.rowmill("compile job.mill").exits(0);
+            }
+        });
+        while !commands.is_finished() {
+            other.batch_execute("CREATE TABLE other (id int PRIMARY KEY)").unwrap();
+            other.batch_execute("DROP TABLE other").unwrap();
+        }
+    });
 }

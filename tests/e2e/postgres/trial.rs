@@ -107,3 +107,11 @@ fn a_deferred_foreign_key_fails_the_trial_as_it_would_the_run() {
         .exits(1)
         .stdout_has("from table \"child\"");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_sample_may_have_no_row_that_would_be_saved() {
+    let scene = scene(&counters(20));
+    scene.step("filter once { id + n = 20 }\neach chunk { UPDATE t SET n = n + 1 }");
+    scene.rowmill("try job.mill").exits(0).stdout_has("n '0' -> '1'");
+}

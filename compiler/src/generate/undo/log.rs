@@ -220,8 +220,7 @@ impl LoggedTable {
 
     /// A text that is the same for two rows only if their stored values are. `value` gives the SQL for each.
     fn image(&self, value: impl Fn(usize) -> String) -> String {
-        let printed = |at: &usize| self.table.printed_alike(&self.columns[*at].name, value(*at));
-        format!("ROW({})::text", self.stored().iter().map(printed).collect::<Vec<_>>().join(", "))
+        format!("ROW({})::text", self.stored().iter().map(|at| value(*at)).collect::<Vec<_>>().join(", "))
     }
 
     pub(super) fn row_image(&self, prefix: &str) -> String {

@@ -231,6 +231,10 @@ impl Statement<'_> {
         }
         let changes_keys = added.iter().any(|constraint| constraint.kind.has_index());
         for key in keys {
+            if self.table.is_distributed() && self.old.partitioning.is_some() {
+                let label = "Citus takes no foreign key on a partition, and PostgreSQL no unchecked one on their table";
+                return Err(has_no_online_way(self.span).label(label).into());
+            }
             if key.is_valid && !changes_keys && !key.columns.iter().any(|name| self.is_new_column(name)) {
                 change.add_foreign_key(key);
             } else if self.old.partitioning.is_some() {

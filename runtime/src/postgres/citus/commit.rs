@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use super::shards;
+use super::{has_any_of, shards};
 use crate::base::{Fault, FaultKind};
 use crate::db::{Connection, Row, params};
 use crate::postgres::connection::PostgresConnection;
@@ -50,14 +50,10 @@ pub fn begin_write(connection: &mut PostgresConnection, set_lock_timeout: &str) 
 /// Citus has no setting for two phases. It turns to them once a transaction that has written goes on to write to a node where it
 /// has not. So this writes to no row, and reaches no node. The savepoint gives its lock back.
 fn two_phase_statements(connection: &mut PostgresConnection) -> Result<Vec<String>, Fault> {
-    let written = text_array(&connection.setup.written_tables);
-    let query = include_str!("empty_write.sql").replace(":written", &written);
+    let written = connection.setup.written_tables.clone();
+    let query = include_str!("empty_write.sql").replace(":written", &text_array(&written));
     let Some(empty_write) = connection.as_dyn().value::<Option<String>>(&query, params![])? else {
-        let is_needed = format!(
-            "SELECT 1 FROM pg_catalog.pg_dist_partition JOIN pg_catalog.pg_class c ON c.oid = logicalrelid \
-             JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE format('%I.%I', nspname, relname) = ANY ({written})"
-        );
-        if connection.as_dyn().exists(&is_needed, params![])? {
+        if has_any_of(connection, &written)? {
             return Err(FaultKind::Fatal
                 .fault("to commit in two phases, this role needs INSERT, UPDATE or DELETE on one of Citus's tables"));
         }

@@ -3,6 +3,7 @@
 
 mod commit;
 mod route;
+mod settings;
 mod shards;
 
 use rowmill_compiler::base::value::Value;
@@ -14,8 +15,10 @@ use serde::Deserialize;
 
 pub use self::commit::{begin_write, prepare_commit, prepare_writes};
 use self::route::Route;
+pub use self::settings::check_settings;
 use super::connection::PostgresConnection;
 use super::json_rows::json_rows;
+use super::literal::text_array;
 use super::session::Response;
 use crate::base::{Error, Fault};
 use crate::db::{Cluster, Connection, Params, PlacedShard, params};
@@ -83,6 +86,16 @@ pub fn send(connection: &mut PostgresConnection, sql: &str) -> Result<Response, 
 /// The tables whose rows Citus keeps.
 pub fn tables(connection: &mut dyn Connection) -> Result<Vec<DistributedTable>, Fault> {
     if has_extension(connection)? { json_rows(connection, include_str!("tables.sql")) } else { Ok(Vec::new()) }
+}
+
+/// Whether Citus keeps the rows of any of these tables.
+fn has_any_of(connection: &mut dyn Connection, tables: &[String]) -> Result<bool, Fault> {
+    let sql = format!(
+        "SELECT 1 FROM pg_catalog.pg_dist_partition JOIN pg_catalog.pg_class c ON c.oid = logicalrelid \
+         JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE format('%I.%I', nspname, relname) = ANY ({})",
+        text_array(tables)
+    );
+    connection.exists(&sql, params![])
 }
 
 /// Refuses a place for the records in which another process would not find them, or they would not commit with the coordinator.

@@ -90,9 +90,7 @@ pub fn begin<'c>(connection: &'c mut StepConnection) -> Result<StepTransaction<'
 }
 
 pub fn begin_in_one_snapshot<'c>(connection: &'c mut StepConnection) -> Result<StepTransaction<'c>, Fault> {
-    if let Some(session) = connection.sql().server_session() {
-        session.use_one_snapshot();
-    }
+    connection.sql().use_one_snapshot();
     begin(connection)
 }
 

@@ -124,6 +124,10 @@ impl<'a> InPlace<'a> {
 
     fn validate_and_rename(&mut self, table: &Relation, name: &str, definition: &str) {
         let prepared = self.validate(table, definition);
+        // Citus renames no constraint. The prepared one has shown that the rows pass, and goes once the real one is there.
+        if self.table.is_distributed() {
+            return self.add_at_switch(name, definition, true);
+        }
         self.switch.statements.push(format!(
             "ALTER TABLE {} RENAME CONSTRAINT {} TO {}",
             table.sql(),
