@@ -178,8 +178,7 @@ fn is_not_returned(step: &Step<Sql>, changes: &TableChanges) -> Option<Hazard> {
         );
     }
     // Citus cannot change its rows by a join with the log.
-    if let Some(write) = changes.writes.iter().find(|write| !write.is_delete() && table.distribution_column().is_none())
-    {
+    if let Some(write) = changes.writes.iter().find(|write| !write.is_delete() && table.is_reference_table()) {
         let message = format!(
             "this step {}, and Citus cannot take that back in a table with no distribution column",
             write.describe()

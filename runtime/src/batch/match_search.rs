@@ -31,6 +31,7 @@ const STALE_AGE_PER_TIME_TAKEN: u32 = 25;
 /// A batch of a shard can only end where a stretch does.
 const LEAST_STRETCHES_IN_A_BATCH: u64 = 8;
 
+/// The first matches of a search, as many as one batch takes.
 struct FirstMatches {
     count: usize,
     rows: u64,
@@ -98,7 +99,7 @@ impl MatchSearch {
         if self.matches.front().is_some_and(|first| first.rows > rows) {
             self.start_over();
         }
-        if self.has_reached_end || self.matches.len() >= MOST_MATCHES || self.first_matches(rows).is_full {
+        if self.has_reached_end || self.matches.len() >= MOST_MATCHES || self.fit_into_batch(rows).is_full {
             return Ok(());
         }
         let longest = rows.div_ceil(LEAST_STRETCHES_IN_A_BATCH);
@@ -115,7 +116,7 @@ impl MatchSearch {
     }
 
     /// The most that fit into a batch of so many rows.
-    fn first_matches(&self, most_rows: u64) -> FirstMatches {
+    fn fit_into_batch(&self, most_rows: u64) -> FirstMatches {
         let mut first = FirstMatches { count: 0, rows: 0, is_full: false };
         for found in &self.matches {
             if first.count > 0 && first.rows + found.rows > most_rows {
@@ -245,7 +246,7 @@ impl MatchSearch {
         rest: &KeyRange,
         rows: u64,
     ) -> (BatchRange, Option<RowSelection<'a>>) {
-        let FirstMatches { count, rows, is_full } = self.first_matches(rows);
+        let FirstMatches { count, rows, is_full } = self.fit_into_batch(rows);
         // A single row ends its batch, so that it can be told by that.
         let is_full = is_full || rows == 1;
         let hi = if is_full { Some(self.matches[count - 1].position.clone()) } else { self.searched_to.clone() };
@@ -349,7 +350,7 @@ mod tests {
     fn a_batch_takes_the_stretches_that_fit_and_at_least_one() {
         let stretch = |(id, rows)| Match { position: key(id), row_key: key(id), rows };
         let search = MatchSearch { matches: [(1, 4), (2, 4), (3, 1)].map(stretch).into(), ..MatchSearch::default() };
-        let taken = [2, 7, 9, 10].map(|most| search.first_matches(most)).map(|it| (it.count, it.rows, it.is_full));
+        let taken = [2, 7, 9, 10].map(|most| search.fit_into_batch(most)).map(|it| (it.count, it.rows, it.is_full));
         assert_eq!(taken, [(1, 4, true), (1, 4, true), (3, 9, true), (3, 9, false)]);
     }
 

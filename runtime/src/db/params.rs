@@ -1,7 +1,9 @@
 //! The values of a statement's parameters.
 
 use rowmill_compiler::base::value::Value;
+use rowmill_compiler::catalog::distribution::is_route_parameter;
 use rowmill_compiler::catalog::key::{Bound, KeyRange};
+use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 pub trait Params {
     /// `name` starts with its colon.
@@ -46,6 +48,11 @@ impl Params for RangeAndKeys<'_> {
             None => self.range.parameter(name),
         }
     }
+}
+
+/// Whether a token is a parameter that a pipe's program gives the value of, and not one of rowmill's own.
+pub fn is_field(token: &Token) -> bool {
+    token.kind == TokenKind::Parameter && token.text != ":now" && !is_route_parameter(token.text)
 }
 
 /// The text of a PostgreSQL array. Its server gives all values as text.

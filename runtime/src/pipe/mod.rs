@@ -12,15 +12,14 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rowmill_compiler::base::value::Value;
-use rowmill_compiler::catalog::distribution::is_route_parameter;
 use rowmill_compiler::dialect::Dialect;
-use rowmill_compiler::sql::lexer::TokenKind;
 
 pub use self::output::Output;
 use self::process::Process;
 pub use self::process::Program;
 use crate::base::mutex::lock;
 use crate::base::{Error, Fault, FaultKind};
+use crate::db::is_field;
 use crate::db::{ResultColumn, json};
 
 /// How long a reused program has to exit by itself after its last batch.
@@ -79,9 +78,7 @@ impl<'a> ProcessPool<'a> {
     /// Has the program answer a batch, unless that is empty. `writes` are the statements that the output is for.
     pub fn run(&self, writes: &[String], dialect: Dialect, input: &Input) -> Result<Output, Fault> {
         let Program { pipe, folder, .. } = self.program;
-        let parameters = writes.iter().flat_map(|sql| dialect.tokens(sql)).filter(|token| {
-            token.kind == TokenKind::Parameter && token.text != ":now" && !is_route_parameter(token.text)
-        });
+        let parameters = writes.iter().flat_map(|sql| dialect.tokens(sql)).filter(is_field);
         let mut lines = input.json_lines()?;
         let mut output = Output::new(dialect, parameters.map(|token| token.text), lines.len());
         if lines.is_empty() {

@@ -28,6 +28,7 @@ const DIALECT: Dialect = Dialect::Postgres;
 const RECORDS_LOCK: i64 = 0x0072_6f77_6d69_6c6c;
 /// The most statements or rows in one message.
 const AT_ONCE: usize = 1_000;
+
 pub struct PostgresConnection {
     pub(super) session: PooledSession,
     /// The schema of the job's records.

@@ -80,8 +80,8 @@ pub fn connection_setup(job: &Job, step: &Step, run: &Setup) -> Setup {
     let mut setup = run.clone();
     setup.foreign_keys = step.foreign_keys;
     setup.settings.extend(step.settings.iter().cloned());
-    // On Citus, one connection to each node. The coordinator keeps only one, and would open the others anew for every batch. Each would also have its own snapshot.
-    // And after it has used several, it refuses to drop the functions that have saved changes.
+    // On Citus, a second connection to a node would be opened anew for every batch, and have a snapshot of its own. It would
+    // also keep Citus from dropping the functions that have saved changes.
     setup.is_sequential = step.chunked().is_some() || step.capture.is_some();
     setup.written_tables = step.footprint.writes.keys().cloned().collect();
     setup.has_wal_limit = step.pacing.throttles.iter().any(|throttle| matches!(throttle, Throttle::WalBytes(_)));

@@ -31,7 +31,9 @@ pub(crate) fn plain_change(sql: &Sql) -> Option<Change> {
 
 /// Absent unless the statement changes one of these tables.
 pub fn saving_statements(tables: &[CapturedTable], text: &str) -> Option<SavingStatements> {
-    tables.first()?;
+    if tables.is_empty() {
+        return None;
+    }
     let sql = Sql::generated(Dialect::Postgres, text, Span::at(0));
     let change = plain_change(&sql)?;
     let target = change.target.table()?;

@@ -11,13 +11,12 @@ use std::sync::Arc;
 
 use postgres::error::{DbError, ErrorPosition, SqlState};
 use rowmill_compiler::catalog::description::{TableDescription, TriedChange};
-use rowmill_compiler::catalog::distribution::{ANY_SHARD, is_route_parameter};
+use rowmill_compiler::catalog::distribution::ANY_SHARD;
 use rowmill_compiler::catalog::stand_ins::StandIns;
 use rowmill_compiler::catalog::{Cast, Catalog, Function, SqlError, Table, TableScan};
 use rowmill_compiler::dialect::Dialect;
 use rowmill_compiler::job::setting::Setting;
 use rowmill_compiler::sql::TableName;
-use rowmill_compiler::sql::lexer::{Token, TokenKind};
 
 use self::functions::Functions;
 use self::stand_ins::TemporaryRelations;
@@ -25,7 +24,7 @@ use super::connection::PostgresConnection;
 use super::schema::{self, Relation, SchemaTable};
 use super::{description, settings};
 use crate::base::Fault;
-use crate::db::{Connection, params};
+use crate::db::{Connection, is_field, params};
 
 const EXPLAIN: &str = "EXPLAIN ";
 const USUAL_WAIT: &str = "SET LOCAL lock_timeout = '30s'";
@@ -174,9 +173,7 @@ fn is_due_to_untyped_fields(error: &DbError, sql: &str) -> bool {
         SqlState::DATATYPE_MISMATCH,
         SqlState::UNDEFINED_FUNCTION,
     ];
-    let is_field =
-        |token: Token| token.kind == TokenKind::Parameter && token.text != ":now" && !is_route_parameter(token.text);
-    OF_NULLS.contains(error.code()) && Dialect::Postgres.tokens(sql).any(is_field)
+    OF_NULLS.contains(error.code()) && Dialect::Postgres.tokens(sql).any(|token| is_field(&token))
 }
 
 /// Whether an error is about one of rowmill's views, which are only made by the first run.
